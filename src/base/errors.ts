@@ -1,0 +1,16 @@
+/** A mistake in what the user gave us. The command prints it as one line, with no stack trace. */
+export class InputError extends Error {
+  constructor(cause: string, cure: string) {
+    super(`${cause}; ${cure}`.replace(/\s*[\r\n]+\s*/g, " "));
+  }
+}
+
+export function messageOf(error: unknown): string {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** The `code` that Node and most libraries put on their errors. */
+export function codeOf(error: unknown): string | undefined {
+  const code = (error as { code?: unknown } | undefined)?.code;
+  return typeof code === "string" ? code : undefined;
+}

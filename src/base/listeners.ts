@@ -1,0 +1,29 @@
+export type Unsubscribe = () => void;
+
+/** Those who want to hear of one kind of change. */
+export class Listeners<Args extends unknown[] = []> {
+  private readonly listeners = new Set<(...args: Args) => void>();
+
+  add(listener: (...args: Args) => void): Unsubscribe {
+    this.listeners.add(listener);
+    return () => void this.listeners.delete(listener);
+  }
+
+  emit(...args: Args): void {
+    for (const listener of [...this.listeners]) listener(...args);
+  }
+
+  /** Resolves at the next change, or when `signal` aborts. */
+  next(signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      if (signal.aborted) return resolve();
+      const wake = (): void => {
+        unsubscribe();
+        signal.removeEventListener("abort", wake);
+        resolve();
+      };
+      const unsubscribe = this.add(wake);
+      signal.addEventListener("abort", wake);
+    });
+  }
+}
