@@ -1,0 +1,9 @@
+// Finds or installs the lab's servers, and says in one line what is wrong if it cannot.
+import { tool } from "../test/lab/tools.js";
+
+try {
+  for (const name of ["kube-apiserver", "etcd", "kubectl"] as const) await tool(name);
+} catch (error) {
+  console.error((error as Error).message);
+  process.exitCode = 1;
+}

@@ -1,0 +1,18 @@
+export { Admin } from "./admin.js";
+export { type ApiServer, KUBERNETES_SERVICE_IP, SERVICE_RANGE } from "./api-server.js";
+export { type Answer, Client, type Json, KUBELET_HEADERS, PROTOBUF, type RequestOptions } from "./client.js";
+export { type ControlPlane, type ControlPlaneOptions, startControlPlane } from "./control-plane.js";
+export { Daemon } from "./daemon.js";
+export { type Etcd, startEtcd } from "./etcd.js";
+export { EDGEHUB, type Hub, hubFlags, newHubPlace, runEdgehub, spawnEdgehub, startHub } from "./hub.js";
+export { kubectl, type Target, writeKubeconfig } from "./kubeconfig.js";
+export { type Link, startLink } from "./link.js";
+export * from "./objects.js";
+export { type CertificateAuthority, type Credential, createCa } from "./pki.js";
+export { freePort } from "./ports.js";
+export { mustRun, type Outcome, Program, run } from "./program.js";
+export { scratchDir } from "./scratch.js";
+export { type Site, startSite } from "./site.js";
+export { findProgram, NEWEST_KUBERNETES, OLDEST_KUBERNETES, tool } from "./tools.js";
+export { until } from "./until.js";
+export type { Watch } from "./watch.js";

@@ -1,0 +1,124 @@
+import { once } from "node:events";
+import { createServer, type Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+import { type Direction, LinkConnection, type Wire } from "./link-connection.js";
+import { freePort } from "./ports.js";
+
+/** A slow link sends this many pieces a second, so that bytes keep moving and connections take turns. */
+const PIECES_PER_SECOND = 20;
+
+/** The line between a node and the cloud: a TCP relay to a loopback port, which can fail as real lines do. */
+export class Link implements Wire {
+  /** Bytes delivered to the server, TLS included. */
+  bytesUp = 0;
+  /** Bytes delivered to the client. */
+  bytesDown = 0;
+  /** Connections accepted so far. */
+  connections = 0;
+  delayMs = 0;
+  stallAbove = Number.POSITIVE_INFINITY;
+  readonly url: string;
+  #bytesPerSecond = Number.POSITIVE_INFINITY;
+  #busyUntil = { up: 0, down: 0 };
+  #swallowing = false;
+  readonly #open = new Set<LinkConnection>();
+  readonly #listener = createServer({ noDelay: true, allowHalfOpen: true }, (socket) => this.#accept(socket));
+
+  constructor(
+    /** May be changed: later connections then reach another server at the same address. */
+    public targetPort: number,
+    readonly host: string,
+    readonly port: number,
+  ) {
+    this.url = `https://${host}:${port}`;
+  }
+
+  get bytes(): number {
+    return this.bytesUp + this.bytesDown;
+  }
+
+  get openConnections(): number {
+    return this.#open.size;
+  }
+
+  /** Resets every connection and refuses new ones. */
+  async cut(): Promise<void> {
+    if (this.#listener.listening) this.#listener.close();
+    for (const connection of this.#open) connection.reset();
+  }
+
+  /** Accepts connections and bytes, and delivers nothing. */
+  async blackHole(): Promise<void> {
+    this.#swallowing = true;
+    for (const connection of this.#open) connection.hold();
+    await this.#listen();
+  }
+
+  /** Ends every fault, slowness included. Connections that were held carry on. */
+  async restore(): Promise<void> {
+    const listening = this.restoreNewConnectionsOnly();
+    for (const connection of this.#open) connection.release();
+    await listening;
+  }
+
+  /** As after a router has lost its state: held connections stay open and silent. */
+  async restoreNewConnectionsOnly(): Promise<void> {
+    this.#swallowing = false;
+    this.stallAbove = Number.POSITIVE_INFINITY;
+    this.slow({});
+    await this.#listen();
+  }
+
+  /** The rate is shared by all connections. Rate and delay hold for each direction. */
+  slow({ bytesPerSecond = Number.POSITIVE_INFINITY, delayMs = 0 }): void {
+    this.#bytesPerSecond = bytesPerSecond;
+    this.delayMs = delayMs;
+  }
+
+  /** As with a wrong MTU: small exchanges work, and a connection freezes at its first bigger answer. */
+  stallAnswersAbove(bytes: number): void {
+    this.stallAbove = bytes;
+  }
+
+  resetCounters(): void {
+    this.bytesUp = 0;
+    this.bytesDown = 0;
+    this.connections = 0;
+  }
+
+  stop(): Promise<void> {
+    return this.cut();
+  }
+
+  async transmit(direction: Direction, bytes: number): Promise<number> {
+    if (this.#bytesPerSecond === Number.POSITIVE_INFINITY) return bytes;
+    const size = Math.min(bytes, Math.ceil(this.#bytesPerSecond / PIECES_PER_SECOND));
+    const now = performance.now();
+    this.#busyUntil[direction] = Math.max(now, this.#busyUntil[direction]) + (size / this.#bytesPerSecond) * 1000;
+    await sleep(this.#busyUntil[direction] - now);
+    return size;
+  }
+
+  count(direction: Direction, bytes: number): void {
+    if (direction === "up") this.bytesUp += bytes;
+    else this.bytesDown += bytes;
+  }
+
+  async #listen(): Promise<void> {
+    if (!this.#listener.listening) await once(this.#listener.listen(this.port, this.host), "listening");
+  }
+
+  #accept(socket: Socket): void {
+    this.connections++;
+    const connection = new LinkConnection(socket, this.targetPort, this, () => this.#open.delete(connection));
+    this.#open.add(connection);
+    if (this.#swallowing) connection.hold();
+    else connection.release();
+  }
+}
+
+export async function startLink(targetPort: number, host = "127.0.0.1"): Promise<Link> {
+  const link = new Link(targetPort, host, await freePort());
+  await link.restore();
+  return link;
+}

@@ -1,0 +1,53 @@
+import type { Client } from "./client.js";
+import type { ControlPlane } from "./control-plane.js";
+import { type Hub, type HubOptions, startHub } from "./hub.js";
+import { type Link, startLink } from "./link.js";
+import { type Meta, node } from "./objects.js";
+
+export interface SiteOptions extends Partial<Omit<HubOptions, "kubeconfig">>, Omit<Meta, "namespace"> {}
+
+export interface Site {
+  nodeName: string;
+  link: Link;
+  hub: Hub;
+  /** The node's own kubeconfig, which leads through the link. */
+  kubeconfig: string;
+  /** The node's identity, straight to the API server. */
+  direct: Client;
+  /** Cuts the link and waits until the hub has noticed. */
+  goOffline(): Promise<void>;
+  /** Restores the link and waits until the hub has noticed. */
+  goOnline(): Promise<void>;
+  stop(): Promise<void>;
+}
+
+let sitesStarted = 0;
+
+/** A Node object, a link of its own, and a hub that is online. There is no kubelet. */
+export async function startSite(cp: ControlPlane, options: SiteOptions = {}): Promise<Site> {
+  const nodeName = options.nodeName ?? `edge-${++sitesStarted}`;
+  await cp.admin.apply(node(nodeName, options));
+  const link = await startLink(cp.port);
+  const kubeconfig = await cp.nodeKubeconfig(nodeName, link.url);
+  const hub = await startHub({ ...options, kubeconfig, nodeName });
+  await hub.waitForLink("online");
+  return {
+    nodeName,
+    link,
+    hub,
+    kubeconfig,
+    direct: await cp.nodeClient(nodeName),
+    async goOffline() {
+      await link.cut();
+      await hub.waitForLink("offline");
+    },
+    async goOnline() {
+      await link.restore();
+      await hub.waitForLink("online");
+    },
+    async stop() {
+      await hub.kill();
+      await link.stop();
+    },
+  };
+}
