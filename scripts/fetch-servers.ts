@@ -1,8 +1,10 @@
 // Finds or installs the lab's servers, and says in one line what is wrong if it cannot.
+import { checkNodeRequirements } from "../test/lab/node/requirements.js";
 import { tool } from "../test/lab/tools.js";
 
 try {
   for (const name of ["kube-apiserver", "etcd", "kubectl"] as const) await tool(name);
+  if (process.argv.includes("--node")) await checkNodeRequirements();
 } catch (error) {
   console.error((error as Error).message);
   process.exitCode = 1;

@@ -1,10 +1,21 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
-import { Client, configMap, crd, KUBELET_HEADERS, kubectl, startControlPlane, startLink, until } from "./index.js";
+import {
+  Client,
+  type ControlPlane,
+  configMap,
+  crd,
+  KUBELET_HEADERS,
+  kubectl,
+  type Link,
+  startControlPlane,
+  startLink,
+  until,
+} from "./index.js";
 
 const CONFIG_MAPS = "/api/v1/namespaces/default/configmaps";
 const briefly = { timeoutMs: 500 };
 
-let cp;
+let cp: ControlPlane;
 beforeAll(async () => {
   cp = await startControlPlane({ audit: true });
 });
@@ -59,8 +70,8 @@ describe("the lab's control plane", () => {
 });
 
 describe("the lab's link", () => {
-  let link;
-  let client;
+  let link: Link;
+  let client: Client;
   beforeAll(async () => {
     link = await startLink(cp.port);
     client = new Client({ ...cp.admin.target, url: link.url });
