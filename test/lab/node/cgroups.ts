@@ -1,9 +1,19 @@
-import { existsSync, mkdirSync, readdirSync, readFileSync, rmdirSync, writeFileSync } from "node:fs";
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { isAlive } from "../scratch.js";
-import { until } from "../until.js";
 
-const PREFIX = "edgehub-lab-";
+/** Removes the given cgroups once its input closes, as it also does when this process is killed. Gives up after 30 s. */
+const JANITOR = `
+read _
+for dir in "$@"; do
+  tries=0
+  until [ ! -d "$dir" ] || find "$dir" -depth -type d -exec rmdir {} +; do
+    [ $((tries += 1)) -lt 300 ] || exit 1
+    sleep 0.1
+  done
+done`;
+
 let made = 0;
 
 interface Hierarchy {
@@ -18,10 +28,15 @@ interface Hierarchy {
 export class CgroupSubtree {
   readonly #hierarchies = hierarchies();
   readonly #dirs: string[];
+  readonly #janitor;
 
   constructor() {
-    const name = `${PREFIX}${process.pid}-${++made}`;
+    const name = `edgehub-lab-${process.pid}-${++made}`;
     this.#dirs = this.#hierarchies.map(({ parent }) => join(parent, name));
+    this.#janitor = spawn("sh", ["-c", JANITOR, "sh", ...this.#dirs], {
+      detached: true,
+      stdio: ["pipe", "ignore", "ignore"],
+    });
     for (const { parent } of this.#hierarchies) makeCgroup(parent, name);
     // Version 2 allows no process in a cgroup that shares out resources, so the node's own programs live in a leaf.
     for (const dir of this.#dirs) makeCgroup(dir, "system");
@@ -51,16 +66,9 @@ export class CgroupSubtree {
   }
 
   async remove(): Promise<void> {
-    await until(() => this.#dirs.every(removeTree), "the node's cgroups to empty");
-  }
-}
-
-/** Removes the subtrees of labs that were killed. */
-export function removeAbandonedCgroups(): void {
-  for (const { parent } of hierarchies()) {
-    for (const name of readdirSync(parent).filter((name) => name.startsWith(PREFIX))) {
-      if (!isAlive(Number.parseInt(name.slice(PREFIX.length), 10))) removeTree(join(parent, name));
-    }
+    this.#janitor.stdin.end();
+    const [code] = await once(this.#janitor, "exit");
+    if (code !== 0) throw new Error(`Processes are left in ${this.#dirs[0]}`);
   }
 }
 
@@ -87,17 +95,5 @@ function makeCgroup(parent: string, name: string): void {
   // A version 1 cpuset takes no process until it has been given processors and memory.
   for (const file of ["cpuset.cpus", "cpuset.mems"].filter((file) => existsSync(join(parent, name, file)))) {
     if (existsSync(join(parent, "tasks"))) writeFileSync(join(parent, name, file), readFileSync(join(parent, file)));
-  }
-}
-
-function removeTree(dir: string): boolean {
-  try {
-    for (const entry of readdirSync(dir, { withFileTypes: true })) {
-      if (entry.isDirectory()) removeTree(join(dir, entry.name));
-    }
-    rmdirSync(dir);
-    return true;
-  } catch {
-    return !existsSync(dir);
   }
 }

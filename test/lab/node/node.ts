@@ -9,7 +9,6 @@ import { mustRun, type Outcome, type ProgramOptions, run } from "../program.js";
 import { removeDir, scratchDir } from "../scratch.js";
 import { tool } from "../tools.js";
 import { until } from "../until.js";
-import { removeAbandonedCgroups } from "./cgroups.js";
 import { containerOutput, runningContainers } from "./containers.js";
 import { busyboxArchive } from "./image.js";
 import { Machine } from "./machine.js";
@@ -39,7 +38,6 @@ let nodesStarted = 0;
 /** A node with real kubelet, containerd and runc, and a hub. Resolves once it is Ready. Needs root. */
 export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
   await checkNodeRequirements();
-  removeAbandonedCgroups();
   const number = ++nodesStarted;
   const nodeName = options.nodeName ?? `node-${number}`;
   const podCidr = `10.244.${number % 256}.0/24`;
