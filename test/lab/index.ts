@@ -19,3 +19,4 @@ export { type Site, startSite } from "./site.js";
 export { findProgram, NEWEST_KUBERNETES, OLDEST_KUBERNETES, tool } from "./tools.js";
 export { until } from "./until.js";
 export type { Watch } from "./watch.js";
+export { deployReaders, readerFiles, waitUntilReported, waitUntilRunning } from "./workload.js";
