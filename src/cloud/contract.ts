@@ -27,6 +27,16 @@ export class LinkError extends Error {
 /** `node` adds the node's credentials. `caller` adds none, and uses a connection with no client certificate. */
 export type Speaker = "node" | "caller";
 
+/** What the node trusts and what it proves itself with. Certificates and the key are PEM. */
+export interface Credentials {
+  /** Absent means Node's own list of authorities. */
+  ca?: string | undefined;
+  insecureSkipTlsVerify?: boolean | undefined;
+  cert?: string | undefined;
+  key?: string | undefined;
+  token?: string | undefined;
+}
+
 export interface CloudRequest {
   speaker: Speaker;
   method: string;

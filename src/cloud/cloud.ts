@@ -1,0 +1,186 @@
+import { Listeners } from "../base/listeners.js";
+import type { Log } from "../base/log.js";
+import type { Problems } from "../base/problems.js";
+import {
+  type Cloud,
+  type CloudRequest,
+  type CloudResponse,
+  type Link,
+  LinkError,
+  type Speaker,
+  type UpgradeRoute,
+} from "./contract.js";
+import type { NodeCredentials } from "./credentials.js";
+import { type Dial, dialTcp } from "./dial.js";
+import { sumBytes } from "./pool.js";
+import { type Environment, proxyFor } from "./proxy-choice.js";
+import { type OnTraffic, Server } from "./server.js";
+
+export interface CloudSettings {
+  servers: URL[];
+  balance: "rr" | "priority";
+  credentials: NodeCredentials;
+  tlsServerName?: string | undefined;
+  proxyUrl?: URL | undefined;
+  env: Environment;
+  userAgent: string;
+  log: Log;
+  problems: Problems;
+  onTraffic: OnTraffic;
+  dial?: Dial | undefined;
+}
+
+const REJECTED = "credentials-rejected";
+
+/** A request that met a closing connection was never sent, and on a busy server it can meet a few in a row. */
+const MOST_UNSENT_RETRIES = 3;
+
+/** The API servers, seen as one. The constructor throws an `InputError` for a malformed proxy variable. */
+export class CloudClient implements Cloud {
+  link: Link = { state: "connecting", since: new Date() };
+  readonly linkChanged = new Listeners<[Link]>();
+  private readonly all: Server[];
+  private readonly logged = new Map<Server, boolean>();
+  private turn = 0;
+  private stopped = false;
+
+  constructor(private readonly settings: CloudSettings) {
+    const { tlsServerName, proxyUrl, env, userAgent, onTraffic, dial = dialTcp } = settings;
+    if (settings.servers.length === 0) throw new RangeError("the cloud needs at least one server");
+    this.all = settings.servers.map((url) => {
+      const route = { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial };
+      const server = new Server({ route, credentials: () => settings.credentials.current(), userAgent, onTraffic });
+      server.changed.add(() => this.onServerChanged(server));
+      return server;
+    });
+  }
+
+  /** Watches the servers' health until `signal` aborts, and then closes every connection. */
+  async run(signal: AbortSignal): Promise<void> {
+    const { credentials } = this.settings;
+    let known = credentials.current();
+    const unsubscribe = credentials.changed.add(() => {
+      const next = credentials.current();
+      const sameTrust = next.ca === known.ca && next.insecureSkipTlsVerify === known.insecureSkipTlsVerify;
+      known = next;
+      for (const server of this.all) {
+        server.pool.retire(sameTrust ? ["node"] : ["node", "caller"]);
+        server.health.doubt(0);
+      }
+    });
+    try {
+      await Promise.all(this.all.map((server) => server.health.run(signal)));
+    } finally {
+      unsubscribe();
+      this.stopped = true;
+      const detail = "the hub is stopping";
+      for (const server of this.all) server.pool.dropAll("unreachable", detail);
+      this.setLink({ state: "offline", since: new Date(), cause: "unreachable", detail });
+    }
+  }
+
+  async request(request: CloudRequest): Promise<CloudResponse> {
+    if (this.link.state === "connecting") await this.firstVerdict(request.signal);
+    request.signal?.throwIfAborted();
+    const candidates = this.candidates();
+    const tried = new Set<Server>();
+    let [server] = candidates;
+    let repeats = 0;
+    for (;;) {
+      try {
+        return await server.request(request, tried.has(server) ? "recent" : "any");
+      } catch (error) {
+        if (!(error instanceof LinkError) || !maySendAgain(request, error) || this.stopped) throw error;
+        tried.add(server);
+        const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
+        const mostRepeats = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MOST_UNSENT_RETRIES;
+        if (next) server = next;
+        else if (!server.healthy || repeats++ >= mostRepeats) throw error;
+      }
+    }
+  }
+
+  async upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {
+    if (this.link.state === "connecting") await this.firstVerdict(undefined);
+    return this.candidates()[0].upgradeRoute(speaker);
+  }
+
+  servers(): { url: string; healthy: boolean }[] {
+    return this.all.map((server) => ({ url: nameOf(server), healthy: server.healthy && !this.stopped }));
+  }
+
+  /** Totals on the TCP sockets since the start, so with TLS, probes and upgraded connections. */
+  wireBytes(): { sent: number; received: number } {
+    return sumBytes(this.all.map((server) => server.pool.wireBytes()));
+  }
+
+  connections(): number {
+    return this.all.reduce((sum, server) => sum + server.pool.connections.size, 0);
+  }
+
+  private firstVerdict(signal: AbortSignal | undefined): Promise<void> {
+    return this.linkChanged.next(signal ?? new AbortController().signal);
+  }
+
+  /** The healthy servers, in the order in which to try them. Throws if there is none. */
+  private candidates(): [Server, ...Server[]] {
+    if (this.link.state === "offline") throw new LinkError(this.link.cause, false, this.link.detail);
+    const healthy = this.all.filter((server) => server.healthy);
+    const start = this.settings.balance === "rr" ? this.turn++ % healthy.length : 0;
+    const [first, ...rest] = [...healthy.slice(start), ...healthy.slice(0, start)];
+    if (!first) throw new LinkError("unreachable", false, "no server is healthy");
+    return [first, ...rest];
+  }
+
+  private onServerChanged(server: Server): void {
+    if (this.stopped) return;
+    this.reportRejection();
+    const before = this.link.state;
+    this.setLink(linkOf(this.all, this.link));
+    const { verdict } = server.health;
+    if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
+    this.logged.set(server, server.healthy);
+    const subject = before === this.link.state ? "an API server" : "the link to the cloud";
+    const fields = { server: nameOf(server) };
+    if (verdict.state === "up") this.settings.log.info(fields, `${subject} is up`);
+    else this.settings.log.warn({ ...fields, cause: verdict.cause, detail: verdict.detail }, `${subject} is down`);
+  }
+
+  /** A new reason for the same outage is kept for the status, but is not a change. */
+  private setLink(link: Link): void {
+    const changed = link.state !== this.link.state;
+    this.link = { ...link, since: changed ? link.since : this.link.since };
+    if (changed) this.linkChanged.emit(this.link);
+  }
+
+  private reportRejection(): void {
+    const server = this.all.find((each) => each.rejectsNode);
+    if (!server) this.settings.problems.clear(REJECTED);
+    else {
+      this.settings.problems.report({
+        code: REJECTED,
+        message: `${nameOf(server)} answers 401 to the node's credentials`,
+        cure: "renew the certificate or token in the kubeconfig, and check that it is for this cluster",
+      });
+    }
+  }
+}
+
+function nameOf({ url }: Server): string {
+  return url.origin + url.pathname.replace(/\/+$/, "");
+}
+
+function linkOf(servers: Server[], current: Link): Link {
+  const since = new Date();
+  if (servers.some((server) => server.healthy)) return { state: "online", since };
+  const verdicts = servers.map((server) => server.health.verdict);
+  const down = verdicts.find((verdict) => verdict.state === "down");
+  const undecided = current.state === "connecting" && verdicts.some((verdict) => verdict.state === "unknown");
+  return !down || undecided ? current : { state: "offline", since, cause: down.cause, detail: down.detail };
+}
+
+function maySendAgain({ method, body }: CloudRequest, error: LinkError): boolean {
+  // Once a connection has begun to read a stream, what it took is gone.
+  const bodyIsWhole = !body || Buffer.isBuffer(body) || (!body.readableDidRead && body.listenerCount("readable") === 0);
+  return bodyIsWhole && (method === "GET" || method === "HEAD" || !error.maybeSent);
+}

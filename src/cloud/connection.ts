@@ -1,0 +1,152 @@
+import type { Socket } from "node:net";
+import type { TLSSocket } from "node:tls";
+import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "./contract.js";
+import { addressOf } from "./dial.js";
+import { Exchange, type Outgoing, type Transport } from "./exchange.js";
+import { failureToConnect, handshake, type Route } from "./handshake.js";
+import { openHttp1 } from "./http1.js";
+import { openHttp2 } from "./http2.js";
+
+/** `probes` is an HTTP/1.1 connection kept for probes alone. `upgrade` is handed to its user once open. */
+export type Purpose = "requests" | "probes" | "upgrade";
+
+export interface ConnectionEvents {
+  /** It, or a request on it, failed by no wish of ours. */
+  onTrouble(error: LinkError): void;
+  onClosed(connection: Connection): void;
+}
+
+/** One TCP connection of one speaker, from the dial on, and the record of how long it has been silent. */
+export class Connection {
+  /** Rejects with a `LinkError`. */
+  readonly opened: Promise<Socket>;
+  readonly exchanges = new Set<Exchange>();
+  ageMs = 0;
+  unusedMs = 0;
+  silentMs = 0;
+  /** The part of the silence during which the server owed us bytes. */
+  owingMs = 0;
+  /** The silence since a ping or a handshake message, which a live connection answers in one round trip. */
+  unansweredMs: number | undefined = 0;
+  /** Set once it takes no more requests, as its credentials were replaced. */
+  retiredMs: number | undefined;
+  private phase: "opening" | "open" | "closed" = "opening";
+  private tcp: Socket | undefined;
+  private transport: Transport | undefined;
+  private heardBytes = 0;
+  private asked = false;
+  private readonly closing = new AbortController();
+
+  constructor(
+    readonly speaker: Speaker,
+    public purpose: Purpose,
+    route: Route,
+    credentials: Credentials,
+    private readonly events: ConnectionEvents,
+  ) {
+    this.opened = this.open(route, credentials).catch((error) => {
+      this.lose(failureToConnect(error, "unreachable"));
+      throw this.closing.signal.reason;
+    });
+  }
+
+  get opening(): boolean {
+    return this.phase === "opening";
+  }
+
+  get isHttp1(): boolean {
+    return this.transport !== undefined && !this.transport.ping;
+  }
+
+  get hasRoom(): boolean {
+    return this.phase === "open" && this.retiredMs === undefined && this.exchanges.size < this.capacity;
+  }
+
+  get wireBytes(): { sent: number; received: number } {
+    return { sent: this.tcp?.bytesWritten ?? 0, received: this.tcp?.bytesRead ?? 0 };
+  }
+
+  private get capacity(): number {
+    return this.transport?.capacity() ?? 0;
+  }
+
+  send(request: Outgoing): Promise<CloudResponse> {
+    if (!this.transport || !this.hasRoom) throw new LinkError("reset", false, "the connection closed as it opened");
+    const exchange = new Exchange(request, (error) => {
+      this.exchanges.delete(exchange);
+      if (error instanceof LinkError && this.phase === "open") this.events.onTrouble(error);
+    });
+    this.exchanges.add(exchange);
+    this.asked = true;
+    this.unusedMs = 0;
+    exchange.start(this.transport);
+    return exchange.response;
+  }
+
+  ping(): void {
+    if (!this.transport?.ping || this.unansweredMs !== undefined) return;
+    this.unansweredMs = 0;
+    this.transport.ping();
+  }
+
+  /** Moves its clocks on, and says whether any byte has arrived since the last call. */
+  tick(ms: number): boolean {
+    this.ageMs += ms;
+    this.unusedMs = this.exchanges.size > 0 || this.purpose === "upgrade" ? 0 : this.unusedMs + ms;
+    if (this.retiredMs !== undefined) this.retiredMs += ms;
+    const received = this.tcp?.bytesRead ?? 0;
+    if (received > this.heardBytes) {
+      this.heardBytes = received;
+      this.silentMs = this.owingMs = 0;
+      this.unansweredMs = this.opening ? 0 : undefined;
+      this.asked = false;
+      return true;
+    }
+    this.silentMs += ms;
+    if (this.unansweredMs !== undefined) this.unansweredMs += ms;
+    // `asked` outlives its request, so that clients who give up quickly still reveal a black hole.
+    const owing = this.asked || this.unansweredMs !== undefined || [...this.exchanges].some((each) => each.waiting);
+    this.owingMs = owing ? this.owingMs + ms : 0;
+    return false;
+  }
+
+  /** Closes it at once. Whatever it carries fails with a `LinkError`. */
+  drop(failure: LinkFailure, detail: string): void {
+    if (this.phase === "closed") return;
+    this.phase = "closed";
+    this.events.onClosed(this);
+    for (const exchange of this.exchanges) exchange.fail(new LinkError(failure, true, detail));
+    this.closing.abort(new LinkError(failure, false, detail));
+    this.transport?.close();
+    this.tcp?.destroy();
+  }
+
+  private lose(error: LinkError): void {
+    if (this.phase === "closed") return;
+    // HTTP/1.1 and upgraded connections end all the time. An HTTP/2 one should not.
+    const unexpected = this.opening || this.exchanges.size > 0 || this.transport?.ping !== undefined;
+    this.drop(error.failure, error.message);
+    if (unexpected) this.events.onTrouble(error);
+  }
+
+  private async open(route: Route, credentials: Credentials): Promise<Socket> {
+    const { signal } = this.closing;
+    const onError = (error: unknown): void => this.lose(failureToConnect(error, "reset"));
+    const tcp = await route.dial(addressOf(route.proxy ?? route.url), signal);
+    this.tcp = tcp;
+    tcp.on("error", () => {});
+    if (signal.aborted) tcp.destroy();
+    signal.throwIfAborted();
+    // A turn later, so that the layers above can first deliver the last bytes, or a better reason.
+    tcp.once("close", () => setImmediate(onError, tcp.errored ?? new Error("the connection was closed")));
+    const protocols = this.purpose === "upgrade" ? ["http/1.1"] : ["h2", "http/1.1"];
+    const socket = await handshake(tcp, route, credentials, protocols, signal);
+    if ((socket as TLSSocket).alpnProtocol === "h2")
+      this.transport = await openHttp2(socket, route.url, signal, onError);
+    else if (this.purpose !== "upgrade") this.transport = await openHttp1(socket, route.url);
+    signal.throwIfAborted();
+    this.phase = "open";
+    this.unansweredMs = undefined;
+    return socket;
+  }
+}

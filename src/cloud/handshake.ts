@@ -1,0 +1,63 @@
+import { once } from "node:events";
+import { isIP, type Socket } from "node:net";
+import { type ConnectionOptions, connect } from "node:tls";
+import { codeOf, messageOf } from "../base/errors.js";
+import { type Credentials, LinkError, type LinkFailure } from "./contract.js";
+import { addressOf, type Dial } from "./dial.js";
+import { tunnel } from "./tunnel.js";
+
+/** The way to one API server. */
+export interface Route {
+  url: URL;
+  proxy: URL | undefined;
+  tlsServerName: string | undefined;
+  dial: Dial;
+}
+
+const FAILURES: Record<string, LinkFailure> = {
+  ECONNREFUSED: "refused",
+  ECONNRESET: "reset",
+  EPIPE: "reset",
+  ETIMEDOUT: "stalled",
+};
+
+/** Names a failure that came before any request was sent. */
+export function failureToConnect(error: unknown, otherwise: LinkFailure): LinkError {
+  if (error instanceof LinkError) return error;
+  const code = codeOf(error) ?? "";
+  const failure = FAILURES[code] ?? (/^ERR_(SSL|TLS)_/.test(code) ? "tls" : otherwise);
+  // OpenSSL's message is a line of its internals; its reason is the readable part.
+  const detail = code.startsWith("ERR_SSL_")
+    ? `TLS failed: ${(error as { reason?: string }).reason}`
+    : messageOf(error);
+  return new LinkError(failure, false, detail || code);
+}
+
+async function secure(socket: Socket, name: string, options: ConnectionOptions, signal: AbortSignal): Promise<Socket> {
+  // No session is ever passed in, so no connection can inherit the identity of another.
+  const secured = connect({ ...options, socket, host: name, servername: isIP(name) ? undefined : name });
+  secured.on("error", (error) => socket.destroy(error));
+  try {
+    await once(secured, "secureConnect", { signal });
+  } catch (error) {
+    throw failureToConnect(error, "tls");
+  }
+  return secured;
+}
+
+/** Takes a new TCP connection through the proxy and TLS, to where HTTP can begin. */
+export async function handshake(
+  tcp: Socket,
+  { url, proxy, tlsServerName }: Route,
+  { ca, cert, key, insecureSkipTlsVerify }: Credentials,
+  protocols: string[],
+  signal: AbortSignal,
+): Promise<Socket> {
+  const address = addressOf(url);
+  let socket = tcp;
+  if (proxy?.protocol === "https:") socket = await secure(socket, addressOf(proxy).host, {}, signal);
+  if (proxy) await tunnel(socket, proxy, address, signal);
+  if (url.protocol === "http:") return socket;
+  const options = { ca, cert, key, rejectUnauthorized: !insecureSkipTlsVerify, ALPNProtocols: protocols };
+  return secure(socket, tlsServerName ?? address.host, options, signal);
+}

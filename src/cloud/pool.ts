@@ -1,0 +1,138 @@
+import type { Socket } from "node:net";
+import { Connection, type Purpose } from "./connection.js";
+import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "./contract.js";
+import type { Outgoing } from "./exchange.js";
+import type { Route } from "./handshake.js";
+import { SUSPECT_MS } from "./timings.js";
+
+/** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
+const MOST_CONNECTIONS = 900;
+
+/** A connection this young was opened after whatever made a request fail, so retries may share it. */
+const RECENT_MS = 3_000;
+
+/** An unused connection is kept this long, as a new one costs the link about 4 KB. */
+const UNUSED_MS = 90_000;
+
+/** The API server gives up on a request after a minute, so a retired connection need not wait longer for one. */
+const RETIREMENT_MS = 60_000;
+
+export type Freshness = "any" | "recent";
+
+/** The connections to one server. It opens another whenever those that it has are full. */
+export class Pool {
+  readonly connections = new Set<Connection>();
+  private readonly closedBytes = { sent: 0, received: 0 };
+  private lacksHttp2: boolean;
+
+  constructor(
+    private readonly route: Route,
+    private readonly credentials: () => Credentials,
+    private readonly onTrouble: (error: LinkError) => void,
+  ) {
+    this.lacksHttp2 = route.url.protocol === "http:";
+  }
+
+  async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
+    const suits = (each: Connection): boolean =>
+      each.speaker === request.speaker &&
+      each.purpose === "requests" &&
+      (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
+    for (;;) {
+      request.signal?.throwIfAborted();
+      const ready = this.find((each) => suits(each) && isReady(each));
+      if (ready) return ready.send(request);
+      const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
+      const connection = shared ?? this.open(request.speaker, "requests");
+      await this.untilOpen(connection, request.signal);
+      // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
+      if (connection.hasRoom || connection.exchanges.size === 0) return connection.send(request);
+    }
+  }
+
+  /** The connection for a probe: one of the node's, so that the probe meets what its requests meet. */
+  forProbe(fresh: boolean): Connection {
+    const suits = (each: Connection): boolean =>
+      each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && isReady(each);
+    return (fresh ? undefined : this.find(suits)) ?? this.open("node", "requests");
+  }
+
+  async probe(connection: Connection, request: Outgoing): Promise<CloudResponse> {
+    await this.untilOpen(connection, request.signal);
+    if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
+    return connection.send(request);
+  }
+
+  async openForUpgrade(speaker: Speaker): Promise<Socket> {
+    return this.open(speaker, "upgrade").opened;
+  }
+
+  /** New requests of these speakers will use new connections. */
+  retire(speakers: Speaker[]): void {
+    for (const each of this.connections) {
+      if (speakers.includes(each.speaker) && each.purpose !== "upgrade") each.retiredMs ??= 0;
+    }
+  }
+
+  /** Closes the connections that have done their work. */
+  sweep(): void {
+    for (const each of this.connections) {
+      if (each.unusedMs > UNUSED_MS) each.drop("reset", "the connection was not in use");
+      if (each.retiredMs === undefined) continue;
+      const finished = [...each.exchanges].every(({ request, waiting }) => request.endless && !waiting);
+      if (finished || each.retiredMs > RETIREMENT_MS) each.drop("reset", "the node's credentials were replaced");
+    }
+  }
+
+  dropAll(failure: LinkFailure, detail: string): void {
+    for (const each of [...this.connections]) each.drop(failure, detail);
+  }
+
+  wireBytes(): { sent: number; received: number } {
+    return sumBytes([this.closedBytes, ...[...this.connections].map((each) => each.wireBytes)]);
+  }
+
+  /** The oldest that fits, so that spare connections fall out of use and close. */
+  private find(fits: (connection: Connection) => boolean): Connection | undefined {
+    for (const each of this.connections) if (fits(each)) return each;
+    return undefined;
+  }
+
+  private open(speaker: Speaker, purpose: Purpose): Connection {
+    if (this.connections.size >= MOST_CONNECTIONS) {
+      throw new LinkError("unreachable", false, `${MOST_CONNECTIONS} connections to the server are open already`);
+    }
+    const all = this.credentials();
+    const credentials = speaker === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
+    const connection = new Connection(speaker, purpose, this.route, credentials, {
+      onTrouble: this.onTrouble,
+      onClosed: (closed) => {
+        this.connections.delete(closed);
+        Object.assign(this.closedBytes, sumBytes([this.closedBytes, closed.wireBytes]));
+      },
+    });
+    this.connections.add(connection);
+    return connection;
+  }
+
+  /** Aborting ends only the wait, as others may be waiting for the same connection. */
+  private async untilOpen(connection: Connection, signal: AbortSignal | undefined): Promise<void> {
+    await new Promise((resolve, reject) => {
+      const abort = (): void => reject(signal?.reason);
+      signal?.addEventListener("abort", abort);
+      connection.opened.finally(() => signal?.removeEventListener("abort", abort)).then(resolve, reject);
+    });
+    this.lacksHttp2 = connection.isHttp1;
+  }
+}
+
+function isReady(connection: Connection): boolean {
+  return connection.hasRoom && (connection.unansweredMs ?? 0) < SUSPECT_MS;
+}
+
+export function sumBytes(parts: { sent: number; received: number }[]): { sent: number; received: number } {
+  return parts.reduce((sum, part) => ({ sent: sum.sent + part.sent, received: sum.received + part.received }), {
+    sent: 0,
+    received: 0,
+  });
+}

@@ -1,0 +1,107 @@
+import { Agent as HttpAgent } from "node:http";
+import { Agent as HttpsAgent } from "node:https";
+import type { Duplex } from "node:stream";
+import { Listeners } from "../base/listeners.js";
+import type { CloudRequest, CloudResponse, Credentials, Speaker, UpgradeRoute } from "./contract.js";
+import type { Direction, Outgoing } from "./exchange.js";
+import type { Route } from "./handshake.js";
+import { Health } from "./health.js";
+import { type Freshness, Pool } from "./pool.js";
+import { faultIn } from "./probe.js";
+import { PROBE_GAP_MS } from "./timings.js";
+
+export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
+
+export interface ServerSettings {
+  route: Route;
+  credentials: () => Credentials;
+  userAgent: string;
+  onTraffic: OnTraffic;
+}
+
+const PROBE: CloudRequest = {
+  speaker: "node",
+  method: "GET",
+  path: "/readyz",
+  headers: {},
+  account: { client: "edgehub", resource: "readyz", verb: "get" },
+};
+
+const ENDLESS_PATH = /[?&](watch|follow)=(?!(false|0)(&|$))|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//i;
+
+/** One API server: its connections, its health, and what it thinks of the node's credentials. */
+export class Server {
+  readonly url: URL;
+  readonly pool: Pool;
+  readonly health: Health;
+  /** Its health or `rejectsNode` has changed. */
+  readonly changed = new Listeners();
+  rejectsNode = false;
+  private readonly prefix: string;
+
+  constructor(private readonly settings: ServerSettings) {
+    this.url = settings.route.url;
+    this.prefix = this.url.pathname.replace(/\/+$/, "");
+    this.pool = new Pool(settings.route, settings.credentials, (error) => this.health.onTrouble(error));
+    this.health = new Health(this.pool, (connection, signal) =>
+      this.pool.probe(connection, this.outgoing({ ...PROBE, signal })),
+    );
+    this.health.changed.add(() => {
+      const { verdict } = this.health;
+      this.rejectsNode = verdict.state === "down" && (this.rejectsNode || verdict.cause === "unauthorized");
+      this.changed.emit();
+    });
+  }
+
+  get healthy(): boolean {
+    return this.health.verdict.state === "up";
+  }
+
+  async request(request: CloudRequest, freshness: Freshness): Promise<CloudResponse> {
+    const response = await this.pool.send(this.outgoing(request), freshness);
+    const fault = faultIn(response);
+    const unauthorized = fault?.failure === "unauthorized";
+    if (request.speaker === "caller" && unauthorized) return response;
+    if (fault) this.health.doubt(unauthorized ? 0 : PROBE_GAP_MS);
+    if (request.speaker === "node" && this.rejectsNode !== unauthorized) {
+      this.rejectsNode = unauthorized;
+      this.changed.emit();
+    }
+    if (!unauthorized) return response;
+    response.body.destroy();
+    throw fault;
+  }
+
+  upgradeRoute(speaker: Speaker): UpgradeRoute {
+    const agent = this.url.protocol === "https:" ? new HttpsAgent() : new HttpAgent();
+    const createConnection = (_options: unknown, done: (error: Error | null, socket?: Duplex) => void): void => {
+      this.pool.openForUpgrade(speaker).then((socket) => done(null, socket), done);
+    };
+    return { target: this.url, agent: Object.assign(agent, { createConnection }), headers: this.tokenOf(speaker) };
+  }
+
+  private tokenOf(speaker: Speaker): Record<string, string> {
+    const { token } = this.settings.credentials();
+    return speaker === "node" && token ? { authorization: `Bearer ${token}` } : {};
+  }
+
+  private outgoing({ speaker, method, path, headers: given, body, signal, account }: CloudRequest): Outgoing {
+    // The hub's own listener has answered any `Expect` already.
+    const { expect: _, ...headers } = given;
+    headers["user-agent"] ??= this.settings.userAgent;
+    Object.assign(headers, this.tokenOf(speaker));
+    const isEmpty = !body || (Buffer.isBuffer(body) && body.length === 0);
+    if (isEmpty) delete headers["content-length"];
+    else if (Buffer.isBuffer(body)) headers["content-length"] = String(body.length);
+    return {
+      speaker,
+      method,
+      path: this.prefix + path,
+      headers,
+      body: isEmpty ? undefined : body,
+      signal,
+      endless: account.verb === "watch" || ENDLESS_PATH.test(path),
+      count: (direction, bytes) => this.settings.onTraffic(account, direction, bytes),
+    };
+  }
+}
