@@ -1,0 +1,105 @@
+/** Protobuf with no schema, so that fields which we do not know survive. */
+import protobuf from "protobufjs/minimal.js";
+import { WireError } from "./codec.js";
+
+const [VARINT, DELIMITED] = [0, 2];
+const EMPTY: Buffer = Buffer.alloc(0);
+
+/** Every Kubernetes protobuf body starts with these bytes. */
+export const MAGIC = Buffer.from("k8s\0");
+
+export interface WireField {
+  number: number;
+  /** The content of a string, bytes or message field; the number's own bytes otherwise. */
+  value: Buffer;
+  /** With its tag and length, ready to be written again. */
+  whole: Buffer;
+}
+
+export function fieldsOf(message: Buffer): WireField[] {
+  const reader = new protobuf.Reader(message);
+  const fields: WireField[] = [];
+  try {
+    while (reader.pos < reader.len) {
+      const start = reader.pos;
+      const tag = reader.uint32();
+      const length = (tag & 7) === DELIMITED ? reader.uint32() : undefined;
+      const valueStart = reader.pos;
+      if (length === undefined) reader.skipType(tag & 7);
+      else reader.skip(length);
+      const [value, whole] = [message.subarray(valueStart, reader.pos), message.subarray(start, reader.pos)];
+      fields.push({ number: tag >>> 3, value, whole });
+    }
+  } catch {
+    throw new WireError("the bytes are not a protobuf message");
+  }
+  return fields;
+}
+
+/** Empty where the field is not set. */
+export function valueIn(fields: WireField[], number: number): Buffer {
+  return fields.findLast((field) => field.number === number)?.value ?? EMPTY;
+}
+
+export function valuesIn(fields: WireField[], number: number): Buffer[] {
+  return fields.filter((field) => field.number === number).map((field) => field.value);
+}
+
+export function valueAt(message: Buffer, ...path: number[]): Buffer {
+  return path.reduce((outer, number) => valueIn(fieldsOf(outer), number), message);
+}
+
+export function integerIn(fields: WireField[], number: number): number {
+  const value = valueIn(fields, number);
+  return value.length > 0 ? protobuf.Reader.create(value).int32() : 0;
+}
+
+/** What goes before `length` bytes of a string, bytes or message field. */
+export function fieldHead(number: number, length: number): Buffer {
+  return protobuf.Writer.create()
+    .uint32((number << 3) | DELIMITED)
+    .uint32(length)
+    .finish() as Buffer;
+}
+
+export function field(number: number, ...content: (Buffer | string)[]): Buffer {
+  const parts = content.map((part) => (typeof part === "string" ? Buffer.from(part) : part));
+  return Buffer.concat([fieldHead(number, lengthOf(parts)), ...parts]);
+}
+
+export function integerField(number: number, value: number): Buffer {
+  return protobuf.Writer.create()
+    .uint32((number << 3) | VARINT)
+    .int64(value)
+    .finish() as Buffer;
+}
+
+export function lengthOf(parts: readonly Buffer[]): number {
+  return parts.reduce((sum, part) => sum + part.length, 0);
+}
+
+/** Sets the field at `path`, and leaves every other byte as it was. */
+export function replaceValue(message: Buffer, path: readonly number[], value: Buffer): Buffer {
+  const [number, ...deeper] = path;
+  if (number === undefined) return value;
+  const fields = fieldsOf(message);
+  const wholes = (keep: (other: number) => boolean): Buffer[] =>
+    fields.filter((other) => keep(other.number)).map((other) => other.whole);
+  const replaced = field(number, replaceValue(valueIn(fields, number), deeper, value));
+  return Buffer.concat([...wholes((other) => other < number), replaced, ...wholes((other) => other > number)]);
+}
+
+export function openEnvelope(body: Buffer): { apiVersion: string; kind: string; raw: Buffer } {
+  if (!body.subarray(0, MAGIC.length).equals(MAGIC)) throw new WireError("the body is not Kubernetes protobuf");
+  const fields = fieldsOf(body.subarray(MAGIC.length));
+  return { ...typeOf(valueIn(fields, 1)), raw: valueIn(fields, 2) };
+}
+
+export function typeOf(typeMeta: Buffer): { apiVersion: string; kind: string } {
+  return { apiVersion: valueAt(typeMeta, 1).toString(), kind: valueAt(typeMeta, 2).toString() };
+}
+
+export function envelope(apiVersion: string, kind: string, raw: readonly Buffer[]): Buffer[] {
+  const type = field(1, field(1, apiVersion), field(2, kind));
+  return [MAGIC, type, fieldHead(2, lengthOf(raw)), ...raw, field(3), field(4)];
+}

@@ -1,0 +1,45 @@
+export interface Status {
+  kind: "Status";
+  apiVersion: "v1";
+  metadata: object;
+  status: "Failure";
+  message: string;
+  reason: string;
+  details?: { name: string; group?: string; kind: string };
+  code: number;
+}
+
+const REASONS = {
+  400: "BadRequest",
+  401: "Unauthorized",
+  403: "Forbidden",
+  404: "NotFound",
+  409: "AlreadyExists",
+  410: "Expired",
+  413: "RequestEntityTooLarge",
+  429: "TooManyRequests",
+  500: "InternalError",
+  503: "ServiceUnavailable",
+} as const;
+
+export function failure(code: keyof typeof REASONS, message: string): Status {
+  return { kind: "Status", apiVersion: "v1", metadata: {}, status: "Failure", message, reason: REASONS[code], code };
+}
+
+/** Worded as the API server words it, since clients show and sometimes match the text. */
+export function objectFailure(
+  code: 404 | 409,
+  { group, resource }: { group: string; resource: string },
+  name: string,
+): Status {
+  const what = `${group ? `${resource}.${group}` : resource} ${JSON.stringify(name)}`;
+  const status = failure(code, `${what} ${code === 404 ? "not found" : "already exists"}`);
+  return { ...status, details: { name, ...(group && { group }), kind: resource } };
+}
+
+/** Thrown to end a request with this `Status`. */
+export class StatusError extends Error {
+  constructor(readonly status: Status) {
+    super(status.message);
+  }
+}
