@@ -1,0 +1,228 @@
+import type { Log } from "../base/log.js";
+import { Backoff, pause } from "../base/time.js";
+import { keyOf } from "../kube/codec.js";
+import { nameIn, type Query, queryPath, remainder } from "../kube/query.js";
+import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
+import type { Catalog } from "./catalog.js";
+import type { ClusterGuard } from "./cluster-guard.js";
+import { chooseEvictions } from "./eviction.js";
+import { Feed } from "./feed.js";
+import { Mirror } from "./mirror.js";
+import { SharedFetches } from "./shared-fetch.js";
+import { Singles } from "./singles.js";
+import { type Listing, Refusal, type Source } from "./source.js";
+import type { Storage } from "./storage.js";
+import type { View } from "./view.js";
+import { type ViewSpec, viewKey } from "./view-record.js";
+import type { Witness } from "./witness.js";
+
+export interface CacheNeeds {
+  storage: Storage;
+  source: Source;
+  guard: ClusterGuard;
+  /** Fetches one object as kubelet would, and keeps it. */
+  fetchSingle(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<void>;
+  maxBytes: number;
+  log: Log;
+}
+
+/** How often limits are checked, and how far apart fetches of lost views are. */
+const UPKEEP_MS = { first: 1_000, longest: 16_000 };
+/** A shared list that has moved no byte for this long is given up, so that the next reader starts a new one. */
+const LIST_SILENCE_MS = 20_000;
+
+/** Fills views from the source, keeps the watched ones current, and forgets what it must. */
+export class Cache {
+  readonly catalog: Catalog;
+  readonly singles: Singles;
+  private readonly feeds = new Map<View, Feed>();
+  private readonly lists = new SharedFetches<Witness>();
+  private readonly life = new AbortController();
+  private hasGrown = false;
+
+  constructor(private readonly needs: CacheNeeds) {
+    const { catalog, failedKeys } = needs.storage;
+    this.catalog = catalog;
+    this.singles = new Singles(catalog);
+    catalog.changed.add(() => {
+      this.hasGrown = true;
+    });
+    catalog.lost.add(({ spec, pinned }) => {
+      if (pinned) failedKeys.add({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec });
+    });
+  }
+
+  /** False in `--working-mode cloud`, where a view lives only while it is watched. */
+  get keeps(): boolean {
+    return this.needs.storage.folders !== undefined;
+  }
+
+  get upstreamWatches(): number {
+    return this.feeds.size;
+  }
+
+  origin(spec: ViewSpec): "cloud" | "pool" | undefined {
+    return this.needs.source.origin(spec);
+  }
+
+  /** Whether `version` may belong to a cluster that was since replaced or restored. */
+  isVoid(version: number, view: View): boolean {
+    return version > view.record.checkpoint && version <= this.needs.guard.voidUpTo;
+  }
+
+  /** Waits until what the cloud says now can be stored beside what it said before. */
+  async verified(): Promise<void> {
+    await this.needs.guard.verify();
+  }
+
+  /** Lists the view from its source. With `latest`, a list that is already under way will not do. */
+  refresh(spec: ViewSpec, asker: Asker, latest: boolean, onProgress: () => void = () => {}): Promise<Witness> {
+    const fetch = async (progress: () => void): Promise<Witness> => {
+      const silence = new AbortController();
+      const timer = setTimeout(() => silence.abort(), LIST_SILENCE_MS);
+      const moved = (): void => {
+        timer.refresh();
+        progress();
+      };
+      try {
+        const origin = this.origin(spec);
+        const before = this.catalog.find(spec);
+        const floor = origin === "cloud" ? before?.record.checkpoint : 0;
+        const listing = this.needs.source.list(spec, asker, moved, silence.signal);
+        const [listed] = await Promise.all([listing, origin === "cloud" && this.verified()]);
+        return await this.store(spec, asker, listed, before?.isDropped ? 0 : floor);
+      } catch (error) {
+        if (error instanceof Refusal) await this.refused(spec, error);
+        throw error;
+      } finally {
+        clearTimeout(timer);
+        silence.abort();
+      }
+    };
+    return this.lists.join(viewKey(spec), latest, fetch, onProgress);
+  }
+
+  /** Takes a complete list. `floor` is a version that the cloud had reached before it was asked for the latest. */
+  async store(spec: ViewSpec, asker: Asker, { items, ...state }: Listing, floor = 0): Promise<Witness> {
+    if (state.checkpoint < floor)
+      await this.needs.guard.reset("a list is older than the cache, so the cloud was restored");
+    const held = this.catalog.find(spec);
+    if (held && held.record.form !== state.form) await this.catalog.drop(held);
+    const view = await this.catalog.ensure(spec);
+    const objects = view.peek();
+    await view.replace(asker, state, items);
+    if (!objects || !view.isKnown) throw new Error("the view was dropped while it was stored");
+    return { view, objects };
+  }
+
+  /** A 403 revokes every view that would answer the request, and a 404 means that the resource is no more. */
+  async refused({ identity, query, single }: ViewSpec, { status }: Pick<Refusal, "status">): Promise<void> {
+    if (status !== 403 && (status !== 404 || single)) return;
+    const name = nameIn(query);
+    const isVoided = ({ record: { spec } }: View): boolean => {
+      if (status === 404) return spec.query.version === query.version && spec.query.namespace === query.namespace;
+      if (single) return sameObject(spec.query, query);
+      return !spec.single && rightsCover(spec.query, query, identity);
+    };
+    const voided = this.catalog.about(identity, query, status === 403 ? name : undefined).filter(isVoided);
+    await Promise.all(voided.map((view) => this.catalog.drop(view)));
+  }
+
+  feedOf(view: View): Feed | undefined {
+    return this.feeds.get(view);
+  }
+
+  /** The view's feed, started if it was dormant. */
+  follow({ view, objects }: Witness, asker: Asker): Feed {
+    const running = this.feeds.get(view);
+    if (running) return running;
+    const { source, guard, log } = this.needs;
+    const { spec } = view.record;
+    const feed = new Feed(new Mirror(view, objects), asker, {
+      source,
+      log,
+      relist: (by) => this.refresh(spec, by, true),
+      verify: async (afterFailure) => {
+        if (source.origin(spec) !== "cloud") return;
+        if (afterFailure) guard.doubtUnlessFresh();
+        await guard.verify();
+      },
+      refused: (_, refusal) => this.refused(spec, refusal),
+    });
+    this.feeds.set(view, feed);
+    const unsubscribe = view.dropped.add(() => feed.stop());
+    feed.stateChanged.add(() => {
+      if (feed.state.is !== "ended") return;
+      unsubscribe();
+      this.feeds.delete(view);
+    });
+    if (view.isDropped || this.life.signal.aborted) feed.stop();
+    return feed;
+  }
+
+  /** Makes sure that the view can name its objects' kind, which a bookmark needs. */
+  async learnItemKind(view: View, asker: Asker, signal: AbortSignal): Promise<void> {
+    if (view.record.shell.itemKind) return;
+    const itemKind = await this.needs.source.itemKind(view.record.spec, asker, signal).catch(() => undefined);
+    if (itemKind) await view.amend({ shell: { ...view.record.shell, itemKind } });
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const refetching = this.refetchLost(signal);
+    while (!signal.aborted) {
+      await pause(UPKEEP_MS.first, signal);
+      if (!this.hasGrown && this.keeps) continue;
+      this.hasGrown = false;
+      const isWatched = (view: View): boolean => this.feeds.has(view);
+      const views = this.catalog.all();
+      const unwanted = this.keeps
+        ? chooseEvictions(views, this.needs.maxBytes, isWatched)
+        : views.filter((view) => !isWatched(view) && Date.now() - view.record.usedAt > UPKEEP_MS.longest);
+      for (const view of unwanted) await this.catalog.drop(view);
+    }
+    this.life.abort();
+    const feeds = [...this.feeds.values()];
+    for (const feed of feeds) feed.stop();
+    await Promise.all([refetching, ...feeds.map((feed) => feed.done)]);
+  }
+
+  /** Fetches kubelet's views that were damaged, or could not be written before a restart. */
+  private async refetchLost(signal: AbortSignal): Promise<void> {
+    const { failedKeys } = this.needs.storage;
+    const backoff = new Backoff(UPKEEP_MS.first, UPKEEP_MS.longest);
+    const kubelet = nodeAsker("kubelet");
+    while (!signal.aborted) {
+      const lost = failedKeys.list().filter(({ key, refetch }) => refetch && !this.catalog.holds(key));
+      if (lost.length === 0) {
+        backoff.reset();
+        await failedKeys.changed.next(signal);
+        continue;
+      }
+      for (const { key, refetch: spec } of lost) {
+        if (!spec || !this.origin(spec) || signal.aborted) continue;
+        try {
+          await (spec.single ? this.needs.fetchSingle(spec, kubelet, signal) : this.refresh(spec, kubelet, false));
+        } catch (error) {
+          if (!(error instanceof Refusal) || error.status >= 429) continue;
+        }
+        if (!this.catalog.holds(key) && this.needs.storage.isWritable) failedKeys.clear(key);
+      }
+      await pause(backoff.nextMs(), signal);
+    }
+  }
+}
+
+function sameObject(a: Query, b: Query): boolean {
+  const key = (query: Query): string => keyOf({ namespace: query.namespace, name: nameIn(query) ?? "" });
+  return key(a) === key(b);
+}
+
+/**
+ * Whether the right to list `held` would include the right to list `refused`. Roles go by namespace and name alone,
+ * but a node's rights also go by selector: it may list its own pods, and not all of them.
+ */
+function rightsCover(held: Query, refused: Query, identity: string): boolean {
+  if (identity === NODE_IDENTITY) return remainder(held, refused) !== undefined;
+  const name = nameIn(held);
+  return (!held.namespace || held.namespace === refused.namespace) && (name === undefined || name === nameIn(refused));
+}

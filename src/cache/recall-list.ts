@@ -1,0 +1,103 @@
+import { type Item, keyOf } from "../kube/codec.js";
+import type { Form } from "../kube/forms.js";
+import { type Matcher, matcherFor } from "../kube/matching.js";
+import { nameIn, type Query, remainder, selectsAll } from "../kube/query.js";
+import { groupResource } from "../kube/request.js";
+import type { Asker } from "./asker.js";
+import type { Catalog } from "./catalog.js";
+import { type Corrections, correct, mayCorrect } from "./corrections.js";
+import { Objects } from "./objects.js";
+import type { View } from "./view.js";
+import { summon, type Witness } from "./witness.js";
+
+/** A view that can answer a query: its own, or a wider one. */
+export interface Cover extends Witness {
+  /** Picks the query's objects out of a wider view. */
+  matcher: Matcher | undefined;
+}
+
+export interface Snapshot extends Cover {
+  version: number;
+  items: readonly Item[];
+  /** Newer objects are laid over it. */
+  corrected: boolean;
+}
+
+/** For other resources only an object's own namespace proves that the resource has namespaces. */
+const NAMESPACED = new Set([
+  "pods",
+  "services",
+  "endpoints",
+  "configmaps",
+  "secrets",
+  "endpointslices.discovery.k8s.io",
+]);
+
+export function coverOf({ view, objects }: Witness, query: Query): Cover | undefined {
+  const { spec, form } = view.record;
+  const rest = remainder(spec.query, query);
+  if (!rest || spec.query.version !== query.version) return undefined;
+  if (selectsAll(rest)) return { view, objects, matcher: undefined };
+  if (rest.namespace || rest.fields.some(({ field }) => field === "metadata.namespace")) {
+    if (!NAMESPACED.has(groupResource(query)) && !objects.sorted()[0]?.namespace) return undefined;
+  }
+  const matcher = matcherFor(rest, form);
+  return matcher && { view, objects, matcher };
+}
+
+/** The views that could answer, the client's preferred form and the query's own view first. */
+export async function coversOf(catalog: Catalog, identity: string, query: Query, forms: Form[]): Promise<Cover[]> {
+  const views = catalog
+    .about(identity, query, nameIn(query))
+    .filter(({ record }) => !record.spec.single && forms.includes(record.form) && remainder(record.spec.query, query));
+  const rank = ({ view, matcher }: Cover): number => forms.indexOf(view.record.form) * 2 + (matcher ? 1 : 0);
+  return (await summon(views))
+    .flatMap((witness) => coverOf(witness, query) ?? [])
+    .sort((a, b) => rank(a) - rank(b) || b.view.record.checkpoint - a.view.record.checkpoint);
+}
+
+export function snapshotOf(cover: Cover): Snapshot {
+  const all = cover.objects.sorted();
+  const items = cover.matcher ? all.filter(cover.matcher) : all;
+  return { ...cover, version: cover.view.record.checkpoint, items, corrected: false };
+}
+
+/** What the identity's other views, those that `consult` picks, know beyond `cover`. */
+export async function correctionsFor(
+  catalog: Catalog,
+  cover: Cover,
+  query: Query,
+  consult: (view: View) => boolean = () => true,
+): Promise<{ snapshot: Snapshot } & Corrections> {
+  const { view, objects, matcher } = cover;
+  const others = catalog.about(view.record.spec.identity, query, nameIn(query));
+  const witnesses = await summon(others.filter((other) => mayCorrect(other, view) && consult(other)));
+  const snapshot = snapshotOf(cover);
+  const get = (key: string): Item | undefined => {
+    const item = objects.get(key);
+    return item && (!matcher || matcher(item)) ? item : undefined;
+  };
+  return { snapshot, ...correct(view, query, { get, all: () => snapshot.items }, witnesses) };
+}
+
+/** The best list that the identity holds for `query`. Nothing if none, or if this client has seen a newer one. */
+export async function recallList(
+  catalog: Catalog,
+  asker: Asker,
+  query: Query,
+  forms: Form[],
+  fits: (view: View) => boolean = () => true,
+): Promise<Snapshot | undefined> {
+  let best: { snapshot: Snapshot; changes: Corrections["changes"] } | undefined;
+  for (const cover of await coversOf(catalog, asker.identity, query, forms)) {
+    if (!fits(cover.view)) continue;
+    const { snapshot, changes, conflicts } = await correctionsFor(catalog, cover, query);
+    if (changes.size === 0 && conflicts.length === 0) return snapshot;
+    if (conflicts.some((view) => view.wasGivenTo(asker.client))) continue;
+    if (!best || snapshot.version > best.snapshot.version) best = { snapshot, changes };
+  }
+  if (!best || best.changes.size === 0) return best?.snapshot;
+  const objects = new Objects(new Map(best.snapshot.items.map((item) => [keyOf(item), item])));
+  objects.apply(best.changes);
+  return { ...best.snapshot, items: objects.sorted(), corrected: true };
+}

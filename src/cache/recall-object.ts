@@ -1,0 +1,50 @@
+import { type Item, keyOf } from "../kube/codec.js";
+import { placeFits } from "../kube/matching.js";
+import type { GetRead } from "../kube/read.js";
+import { type Asker, isKubelet } from "./asker.js";
+import type { Catalog } from "./catalog.js";
+import type { View } from "./view.js";
+import { provesAbsence, summon, verdictOn } from "./witness.js";
+
+export type RecalledObject = { is: "present"; view: View; item: Item } | { is: "gone"; view: View };
+
+/** The newest that the identity holds of one object. Nothing if that is unknown, or in a form it cannot take. */
+export async function recallObject(catalog: Catalog, asker: Asker, read: GetRead): Promise<RecalledObject | undefined> {
+  const place = { namespace: read.query.namespace, name: read.name };
+  const views = catalog.about(asker.identity, read.query, read.name);
+  const witnesses = await summon(views.filter(({ record }) => placeFits(record.spec.query, place)));
+  const holders: { view: View; item: Item }[] = [];
+  const lacking: View[] = [];
+  for (const { view, objects } of witnesses) {
+    const item = objects.get(keyOf(place));
+    if (item) holders.push({ view, item });
+    else lacking.push(view);
+  }
+  const rank = ({ record }: View): number =>
+    record.spec.query.version === read.query.version ? read.forms.indexOf(record.form) : -1;
+  holders.sort(
+    (a, b) =>
+      b.item.version - a.item.version ||
+      rank(a.view) - rank(b.view) ||
+      b.view.record.confirmedAt - a.view.record.confirmedAt,
+  );
+  const [newest] = holders;
+  const proof = lacking.find(({ record }) =>
+    newest ? verdictOn(newest.item, newest.view.record.form, record) === "gone" : provesAbsence(record),
+  );
+  if (proof) {
+    const changedSince = lacking.some(
+      ({ record }) => record.absence?.is === "changed" && record.checkpoint > proof.record.checkpoint,
+    );
+    return changedSince ? undefined : { is: "gone", view: proof };
+  }
+  const best = holders.find(({ view }) => rank(view) >= 0);
+  if (!best) return undefined;
+  const knowBetter = [
+    ...holders.filter(({ item }) => item.version > best.item.version).map(({ view }) => view),
+    ...lacking.filter(({ record }) => verdictOn(best.item, best.view.record.form, record)),
+  ];
+  // What someone else read in another form must not keep a node from booting.
+  const outdated = isKubelet(asker) ? knowBetter.some((view) => view.wasGivenTo(asker.client)) : knowBetter.length > 0;
+  return outdated ? undefined : { is: "present", ...best };
+}

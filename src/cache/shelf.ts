@@ -1,0 +1,166 @@
+import type { FailedKeys } from "./failed-keys.js";
+import { checksumOf, type Store } from "./store.js";
+
+export interface ShelfBounds {
+  entries: number;
+  bytes: number;
+}
+
+export interface Shelved {
+  value: Buffer;
+  /** When it was last put, in ms since 1970. After a restart, when it last changed. */
+  savedAt: number;
+}
+
+interface Entry {
+  bytes: number;
+  checksum: number;
+  savedAt: number;
+}
+
+const TIME_BYTES = 8;
+
+/**
+ * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. The least recently
+ * used go first. Keys must be safe text, such as `hashKey` gives. A change of layout takes a new shelf name.
+ */
+export class Shelf {
+  /** Oldest first. */
+  private readonly index = new Map<string, Entry>();
+  /** What the disk refused: a value to write, or nothing to delete. */
+  private readonly unsaved = new Map<string, Buffer | undefined>();
+  private readonly prefix: string;
+  private bytes = 0;
+  /** Writes take turns, since LevelDB could reorder two of one key. */
+  private writing: Promise<unknown> = Promise.resolve();
+  private indexed: Promise<void> | undefined;
+
+  constructor(
+    private readonly name: string,
+    private readonly store: Store,
+    private readonly bounds: ShelfBounds,
+    private readonly failedKeys: FailedKeys,
+  ) {
+    this.prefix = `r/${name}/`;
+  }
+
+  async get(key: string): Promise<Shelved | undefined> {
+    await this.ready();
+    const entry = this.index.get(key);
+    if (!entry) return undefined;
+    this.enter(key, entry);
+    const stored = this.unsaved.get(key) ?? (await this.store.get(this.prefix + key).catch(() => undefined));
+    if (!stored && this.index.get(key) === entry) this.leave(key);
+    return stored && { value: stored.subarray(TIME_BYTES), savedAt: entry.savedAt };
+  }
+
+  async has(key: string): Promise<boolean> {
+    await this.ready();
+    return this.index.has(key);
+  }
+
+  /** Least recently used first. */
+  async keys(): Promise<string[]> {
+    await this.ready();
+    return [...this.index.keys()];
+  }
+
+  /** Whether `put` would keep this many more bytes and evict nothing. */
+  async hasRoom(bytes: number): Promise<boolean> {
+    await this.ready();
+    return this.index.size < this.bounds.entries && this.bytes + bytes <= this.bounds.bytes;
+  }
+
+  /** Resolves to whether it is on disk. If not, it is served from memory and written when the disk allows. */
+  async put(key: string, value: Buffer): Promise<boolean> {
+    await this.ready();
+    if (value.length > this.bounds.bytes) {
+      await this.delete(key);
+      return false;
+    }
+    const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: Date.now() };
+    const old = this.index.get(key);
+    this.enter(key, entry);
+    if (old?.checksum === entry.checksum && old.bytes === entry.bytes) return !this.unsaved.has(key);
+    const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
+    stored.writeDoubleBE(entry.savedAt);
+    const saved = await this.save(key, stored);
+    for (const oldest of this.index.keys()) {
+      if (this.index.size <= this.bounds.entries && this.bytes <= this.bounds.bytes) break;
+      await this.delete(oldest);
+    }
+    return saved;
+  }
+
+  async delete(key: string): Promise<void> {
+    await this.ready();
+    if (this.leave(key)) await this.save(key, undefined);
+  }
+
+  async clear(): Promise<void> {
+    for (const key of await this.keys()) await this.delete(key);
+  }
+
+  get isSaved(): boolean {
+    return this.unsaved.size === 0;
+  }
+
+  holds(storeKey: string): boolean {
+    return storeKey.startsWith(this.prefix) && this.unsaved.has(storeKey.slice(this.prefix.length));
+  }
+
+  async repair(): Promise<void> {
+    for (const key of [...this.unsaved.keys()]) if (this.unsaved.has(key)) await this.save(key, this.unsaved.get(key));
+  }
+
+  private save(key: string, stored: Buffer | undefined): Promise<boolean> {
+    this.unsaved.set(key, stored);
+    const saved = this.writing.then(async () => {
+      if (!this.unsaved.has(key)) return true;
+      const value = this.unsaved.get(key);
+      try {
+        await this.store.write([{ key: this.prefix + key, value }]);
+      } catch {
+        this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
+        // Past this the list of failed keys has overflowed, which distrusts the disk as a whole.
+        if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
+        return false;
+      }
+      if (this.unsaved.get(key) === value) this.unsaved.delete(key);
+      this.failedKeys.clear(this.prefix + key);
+      return true;
+    });
+    this.writing = saved;
+    return saved;
+  }
+
+  private enter(key: string, entry: Entry): void {
+    this.leave(key);
+    this.index.set(key, entry);
+    this.bytes += entry.bytes;
+  }
+
+  private leave(key: string): boolean {
+    this.bytes -= this.index.get(key)?.bytes ?? 0;
+    return this.index.delete(key);
+  }
+
+  private ready(): Promise<void> {
+    this.indexed ??= this.readIndex().catch(() => {
+      this.indexed = undefined;
+    });
+    return this.indexed;
+  }
+
+  private async readIndex(): Promise<void> {
+    const found: [string, Entry][] = [];
+    await this.store.scan(this.prefix, (storeKey, stored) => {
+      if (!stored) return;
+      const [key, value] = [storeKey.slice(this.prefix.length), stored.subarray(TIME_BYTES)];
+      found.push([key, { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() }]);
+    });
+    for (const [key, entry] of found.sort(([, a], [, b]) => a.savedAt - b.savedAt)) {
+      if (!this.index.has(key) && !this.unsaved.has(key)) this.enter(key, entry);
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import { type Item, keyOf, type Shell } from "../kube/codec.js";
+import type { Form } from "../kube/forms.js";
+import { placeFits } from "../kube/matching.js";
+import { queryForName } from "../kube/query.js";
+import type { ResourceType } from "../kube/request.js";
+import { type Asker, isKubelet } from "./asker.js";
+import type { Catalog } from "./catalog.js";
+import type { View } from "./view.js";
+import type { Changes } from "./view-disk.js";
+import type { Absence } from "./view-record.js";
+
+export interface Place extends ResourceType {
+  namespace: string;
+  name: string;
+}
+
+/** An absence has no form, so all of them are kept under this one. */
+const ABSENCE_FORM = "json";
+
+/** Keeps what GETs and writes show of single objects, for as long as no list shows the same. */
+export class Singles {
+  constructor(private readonly catalog: Catalog) {
+    catalog.changed.add((view, changes) => {
+      if (!view.record.spec.single) this.dropSuperseded(view, changes);
+    });
+  }
+
+  /** The newest version of this resource that the identity has seen near `place`. The cloud is at least there. */
+  highWater(identity: string, place: Place): number {
+    const views = this.catalog.about(identity, place, place.name);
+    return views.reduce((highest, { record }) => Math.max(highest, record.checkpoint), 0);
+  }
+
+  async noteObject(
+    asker: Asker,
+    type: ResourceType,
+    form: Form,
+    shell: Shell,
+    item: Item,
+    lazy = false,
+  ): Promise<void> {
+    const listed = this.catalog.about(asker.identity, type, item.name).find((view) => {
+      const { spec, pinned } = view.record;
+      if (spec.single || view.record.form !== form || spec.query.version !== type.version) return false;
+      return (pinned || !isKubelet(asker)) && view.peek()?.get(keyOf(item))?.raw.equals(item.raw);
+    });
+    if (listed) return listed.use(asker);
+    const query = queryForName(type, item.namespace, item.name);
+    const view = await this.catalog.ensure({ identity: asker.identity, query, asked: form, single: true });
+    await view.replace(asker, { form, shell, checkpoint: item.version }, [item], lazy);
+  }
+
+  /** Every version up to `upTo`, and every one with the absence's UID, is no longer the object's state. */
+  async noteAbsence(asker: Asker, place: Place, absence: Absence, upTo: number): Promise<void> {
+    const query = queryForName(place, place.namespace, place.name);
+    const view = await this.catalog.ensure({ identity: asker.identity, query, asked: ABSENCE_FORM, single: true });
+    const held = view.peek()?.get(keyOf(place));
+    const checkpoint = held && held.uid === absence.uid ? Math.max(upTo, held.version) : upTo;
+    await view.replace(asker, { form: ABSENCE_FORM, shell: { apiVersion: "", kind: "" }, checkpoint, absence }, []);
+    const outdated = this.singlesAt(asker.identity, place).filter(
+      ({ record }) => absence.is === "gone" && !record.absence && record.checkpoint <= checkpoint,
+    );
+    await Promise.all(outdated.map((single) => this.catalog.drop(single)));
+  }
+
+  private singlesAt(identity: string, place: Place): View[] {
+    const views = this.catalog.about(identity, place, place.name);
+    return views.filter(({ record }) => record.spec.single && placeFits(record.spec.query, place));
+  }
+
+  private dropSuperseded(list: View, changes: Changes): void {
+    const { spec, form, pinned, checkpoint } = list.record;
+    for (const [key, item] of changes) {
+      const [namespace = "", name = ""] = key.split("/");
+      for (const single of this.singlesAt(spec.identity, { ...spec.query, namespace, name })) {
+        const { record } = single;
+        if (record.absence || record.checkpoint > (item?.version ?? checkpoint)) continue;
+        const sameForm = record.form === form && record.spec.query.version === spec.query.version;
+        const sameReaders = (pinned || !record.pinned) && record.clients.every((client) => list.wasGivenTo(client));
+        if (!item || (sameForm && sameReaders)) void this.catalog.drop(single);
+      }
+    }
+  }
+}

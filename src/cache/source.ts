@@ -1,0 +1,35 @@
+import type { Listeners } from "../base/listeners.js";
+import type { Headers } from "../cloud/contract.js";
+import type { Item, WatchEvent } from "../kube/codec.js";
+import type { Asker } from "./asker.js";
+import type { ViewSpec, ViewState } from "./view-record.js";
+
+export interface Listing extends ViewState {
+  items: Item[];
+}
+
+/** The server answered, with something other than what was asked for. */
+export class Refusal extends Error {
+  constructor(
+    readonly status: number,
+    readonly headers: Headers,
+    /** Not compressed. */
+    readonly body: Buffer,
+  ) {
+    super(`the API server answered ${status}`);
+  }
+}
+
+/** Where mirrors get their state and their events. Its methods throw a `LinkError`, a `Refusal` or a `WireError`. */
+export interface Source {
+  /** Who would answer for this view now; nothing if no one can be reached. */
+  origin(spec: ViewSpec): "cloud" | "pool" | undefined;
+  /** An origin may have changed. */
+  readonly changed: Listeners;
+  /** The whole view, as new as the origin has it. */
+  list(spec: ViewSpec, asker: Asker, onProgress: () => void, signal: AbortSignal): Promise<Listing>;
+  /** Resolves once the watch is accepted. It may end at any time, and is then resumed. */
+  watch(spec: ViewSpec, from: ViewState, asker: Asker, signal: AbortSignal): Promise<AsyncIterable<WatchEvent[]>>;
+  /** The kind of the view's objects, for an empty list that does not tell. */
+  itemKind(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<string | undefined>;
+}

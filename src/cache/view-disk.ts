@@ -1,0 +1,86 @@
+import { randomBytes } from "node:crypto";
+import { type Item, keyOf } from "../kube/codec.js";
+import type { Store, Write } from "./store.js";
+import { decodeItem, encodeItem, GARBAGE_PREFIX, objectPrefix, tally, type ViewRecord } from "./view-record.js";
+
+/** A batch is held in memory about three times while it is written, so a larger change goes in steps. */
+export const LARGEST_BATCH_BYTES = 1024 * 1024;
+const MARK = Buffer.alloc(0);
+
+/** Where a view's records lie. */
+export interface Placement {
+  store: Store;
+  generation: string;
+}
+
+/** An object's new state by its key; nothing if it is gone. */
+export type Changes = Map<string, Item | undefined>;
+
+export function newGeneration(): string {
+  return randomBytes(9).toString("base64url");
+}
+
+function recordWrite(key: string, record: ViewRecord): Write {
+  return { key, value: Buffer.from(JSON.stringify(record)) };
+}
+
+/** The changes and the record that describes their result go into one batch. */
+export function writeChanges(store: Store, key: string, record: ViewRecord, changes: Changes): Promise<void> {
+  const prefix = objectPrefix(record.generation);
+  const objects = [...changes].map(([place, item]) => ({ key: prefix + place, value: item && encodeItem(item) }));
+  return store.write([...objects, recordWrite(key, record)]);
+}
+
+/** Writes a whole new generation, and only then makes it the view: a kill at any moment leaves the old or the new. */
+export async function writeWhole(
+  store: Store,
+  key: string,
+  record: ViewRecord,
+  items: Iterable<Item>,
+  old: Placement | undefined,
+): Promise<void> {
+  const [prefix, garbageKey] = [objectPrefix(record.generation), GARBAGE_PREFIX + record.generation];
+  let batch: Write[] = [];
+  let bytes = 0;
+  for (const item of items) {
+    batch.push({ key: prefix + keyOf(item), value: encodeItem(item) });
+    bytes += item.raw.length;
+    if (bytes < LARGEST_BATCH_BYTES) continue;
+    await store.write([...batch, { key: garbageKey, value: MARK }]);
+    [batch, bytes] = [[], 0];
+  }
+  batch.push(recordWrite(key, record), { key: garbageKey });
+  if (old?.store === store) batch.push({ key: GARBAGE_PREFIX + old.generation, value: MARK });
+  await store.write(batch);
+  if (!old) return;
+  // The view is safe by now. What a failure leaves behind is found again at the next start.
+  await (old.store === store ? collectGarbage(old) : eraseView(key, old)).catch(() => {});
+}
+
+export async function eraseView(key: string, place: Placement): Promise<void> {
+  await place.store.write([{ key }, { key: GARBAGE_PREFIX + place.generation, value: MARK }]);
+  await collectGarbage(place);
+}
+
+export async function collectGarbage({ store, generation }: Placement): Promise<void> {
+  await store.clear(objectPrefix(generation));
+  await store.write([{ key: GARBAGE_PREFIX + generation }]);
+}
+
+/** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */
+export async function readItems(store: Store, record: ViewRecord): Promise<Map<string, Item>> {
+  const items = new Map<string, Item>();
+  const totals = { count: 0, bytes: 0, digest: 0 };
+  const prefix = objectPrefix(record.generation);
+  await store.scan(prefix, (key, value) => {
+    if (!value) throw new Error("an object fails its checksum");
+    const place = key.slice(prefix.length);
+    const item = decodeItem(place, value);
+    items.set(place, item);
+    tally(totals, item, 1);
+  });
+  if (totals.count !== record.count || totals.digest !== record.digest) {
+    throw new Error(`its ${totals.count} objects are not the ${record.count} that were written`);
+  }
+  return items;
+}
