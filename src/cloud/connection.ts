@@ -7,7 +7,7 @@ import { failureToConnect, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
 import { openHttp2 } from "./http2.js";
 
-/** `probes` is an HTTP/1.1 connection kept for probes alone. `upgrade` is handed to its user once open. */
+/** `probes` carries nothing else: for good over HTTP/1.1, else for one probe. `upgrade` is handed to its user once open. */
 export type Purpose = "requests" | "probes" | "upgrade";
 
 export interface ConnectionEvents {
@@ -34,7 +34,8 @@ export class Connection {
   private tcp: Socket | undefined;
   private transport: Transport | undefined;
   private heardBytes = 0;
-  private asked = false;
+  /** How many bytes had arrived when the last request was sent. */
+  private askedAtBytes = -1;
   private readonly closing = new AbortController();
 
   constructor(
@@ -52,6 +53,10 @@ export class Connection {
 
   get opening(): boolean {
     return this.phase === "opening";
+  }
+
+  get dialling(): boolean {
+    return this.tcp === undefined;
   }
 
   get isHttp1(): boolean {
@@ -77,7 +82,7 @@ export class Connection {
       if (error instanceof LinkError && this.phase === "open") this.events.onTrouble(error);
     });
     this.exchanges.add(exchange);
-    this.asked = true;
+    this.askedAtBytes = this.tcp?.bytesRead ?? 0;
     this.unusedMs = 0;
     exchange.start(this.transport);
     return exchange.response;
@@ -99,13 +104,13 @@ export class Connection {
       this.heardBytes = received;
       this.silentMs = this.owingMs = 0;
       this.unansweredMs = this.opening ? 0 : undefined;
-      this.asked = false;
       return true;
     }
     this.silentMs += ms;
     if (this.unansweredMs !== undefined) this.unansweredMs += ms;
-    // `asked` outlives its request, so that clients who give up quickly still reveal a black hole.
-    const owing = this.asked || this.unansweredMs !== undefined || [...this.exchanges].some((each) => each.waiting);
+    // This outlives its request, so that clients who give up quickly still reveal a black hole.
+    const asked = this.askedAtBytes === received;
+    const owing = asked || this.unansweredMs !== undefined || [...this.exchanges].some((each) => each.waiting);
     this.owingMs = owing ? this.owingMs + ms : 0;
     return false;
   }

@@ -59,7 +59,7 @@ export function kubeconfigCredentials(
   async function reread(): Promise<void> {
     const before = good;
     try {
-      good = await loadKubeconfig(path);
+      good = keepingIdentity(before, await loadKubeconfig(path));
     } catch (error) {
       const cure = "mend the file; until then the hub keeps the last good credentials";
       problems.report({ code: UNREADABLE, message: messageOf(error), cure });
@@ -84,6 +84,13 @@ export function kubeconfigCredentials(
       }
     },
   };
+}
+
+/** A file caught half-written can be valid YAML that merely lacks its user's last lines. */
+function keepingIdentity(before: Kubeconfig, next: Kubeconfig): Kubeconfig {
+  const hasIdentity = ({ credentials }: Kubeconfig): boolean => Boolean(credentials.cert ?? credentials.token);
+  if (hasIdentity(next) || !hasIdentity(before)) return next;
+  throw new Error(`kubeconfig ${next.path} no longer has a certificate or a token`);
 }
 
 function routeOf({ server, tlsServerName, proxyUrl }: Kubeconfig): string {

@@ -16,6 +16,10 @@ interface Probe {
   outcome: "passed" | LinkError | undefined;
 }
 
+function stalled(): LinkError {
+  return new LinkError("stalled", false, "the server does not answer");
+}
+
 /** Decides whether one server is up, and finds single connections that are dead while it is. */
 export class Health {
   verdict: Verdict = { state: "unknown" };
@@ -70,7 +74,7 @@ export class Health {
       if (this.now >= this.dueAt || (this.verdict.state === "up" && this.silenceNeedsProbe())) {
         await this.check(signal);
       } else {
-        this.pingSilent(IDLE_MS);
+        for (const each of this.pool.connections) if (each.silentMs >= IDLE_MS) each.ping();
         await this.stirred.next(signal);
       }
     }
@@ -78,12 +82,13 @@ export class Health {
 
   /** Whether a probe has passed since this connection began to leave us unanswered. */
   private failsAlone({ unansweredMs }: Connection): boolean {
-    return unansweredMs !== undefined && unansweredMs > 0 && this.passedAt >= this.now - unansweredMs;
+    return unansweredMs !== undefined && this.passedAt > this.now - unansweredMs;
   }
 
   private isDead(connection: Connection): boolean {
-    const linkIsBusy = this.now - this.heardAt < SUSPECT_MS;
-    return this.failsAlone(connection) && (connection.unansweredMs ?? 0) >= (linkIsBusy ? CONGESTED_MS : DEAD_MS);
+    // A dial may be waiting for a slow name server.
+    const mayBeSlow = connection.dialling || this.now - this.heardAt < SUSPECT_MS;
+    return this.failsAlone(connection) && (connection.unansweredMs ?? 0) >= (mayBeSlow ? CONGESTED_MS : DEAD_MS);
   }
 
   private silenceNeedsProbe(): boolean {
@@ -95,15 +100,13 @@ export class Health {
     });
   }
 
-  private pingSilent(silentMs: number): void {
-    for (const each of this.pool.connections) if (each.silentMs >= silentMs) each.ping();
-  }
-
   private async check(signal: AbortSignal): Promise<void> {
     this.dueAt = Number.POSITIVE_INFINITY;
     const before = this.verdict;
     const finished = new AbortController();
-    const outcome = await this.probeTwice(signal, finished.signal);
+    const outcome = await (before.state === "down"
+      ? this.probeForReturn(signal, finished.signal)
+      : this.probeTwice(signal, finished.signal));
     finished.abort();
     this.checkedAt = this.now;
     if (signal.aborted || this.verdict !== before) return;
@@ -117,7 +120,7 @@ export class Health {
     const began = this.now;
     const first = this.startProbe(false, finished);
     let second: Probe | undefined;
-    this.pingSilent(SUSPECT_MS);
+    for (const each of this.pool.connections) if (each.silentMs >= SUSPECT_MS || each.owingMs > 0) each.ping();
     for (;;) {
       await this.stirred.next(signal);
       if (signal.aborted || this.verdict !== before) return undefined;
@@ -129,16 +132,29 @@ export class Health {
       }
       if (first.outcome) {
         if (second?.outcome) return second.outcome;
-        if (!second && (before.state === "down" || first.outcome.failure === "refused")) return first.outcome;
+        if (!second && first.outcome.failure === "refused") return first.outcome;
       }
       const silentMs = this.now - Math.max(began, this.heardAt);
-      const stalled = (): LinkError => new LinkError("stalled", false, "the server does not answer");
       // An open connection answers in one round trip. A link that is not up yet must resolve, connect and shake hands.
       if (silentMs >= (before.state === "up" ? DEAD_MS : SUSPECT_MS + DEAD_MS)) return stalled();
       if (elapsed >= CONGESTED_MS) return before.state === "up" ? undefined : stalled();
       const firstIsLost = first.outcome || Math.min(elapsed, first.connection?.silentMs ?? 0) >= SUSPECT_MS;
       if (firstIsLost) second ??= this.startProbe(true, finished);
     }
+  }
+
+  /** While probes meet silence, new ones join them: a black hole's end is seen soon, and a slow dial can still win. */
+  private async probeForReturn(signal: AbortSignal, finished: AbortSignal): Promise<Probe["outcome"]> {
+    const began = this.now;
+    const probes = [this.startProbe(false, finished)];
+    while (!signal.aborted && this.now - began < CONGESTED_MS) {
+      await this.stirred.next(signal);
+      const outcome = probes.find((probe) => probe.outcome)?.outcome;
+      if (outcome) return outcome;
+      const allSilent = probes.every(({ connection }) => (connection?.silentMs ?? 0) >= DEAD_MS);
+      if (allSilent && !signal.aborted) probes.push(this.startProbe(true, finished));
+    }
+    return stalled();
   }
 
   private startProbe(fresh: boolean, finished: AbortSignal): Probe {

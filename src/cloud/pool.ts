@@ -54,13 +54,18 @@ export class Pool {
   forProbe(fresh: boolean): Connection {
     const suits = (each: Connection): boolean =>
       each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && isReady(each);
-    return (fresh ? undefined : this.find(suits)) ?? this.open("node", "requests");
+    return (fresh ? undefined : this.find(suits)) ?? this.open("node", fresh ? "probes" : "requests");
   }
 
   async probe(connection: Connection, request: Outgoing): Promise<CloudResponse> {
-    await this.untilOpen(connection, request.signal);
-    if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
-    return connection.send(request);
+    try {
+      await this.untilOpen(connection, request.signal);
+      if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
+      return await connection.send(request);
+    } finally {
+      // Not before: a request that broke the first probe's connection could break this one too.
+      if (!connection.isHttp1) connection.purpose = "requests";
+    }
   }
 
   async openForUpgrade(speaker: Speaker): Promise<Socket> {
