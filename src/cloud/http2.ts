@@ -74,9 +74,10 @@ function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
     const answer: Headers = {};
     for (const name in received) if (name !== ":status") answer[name] = received[name];
     exchange.onHeaders(Number(received[":status"]), answer);
-  });
-  stream.on("data", (chunk: Buffer) => {
-    if (!exchange.onData(chunk)) stream.pause();
+    // Not earlier: Node defers `response` but not `data`, so on a busy connection the first chunk can overtake it.
+    stream.on("data", (chunk: Buffer) => {
+      if (!exchange.onData(chunk)) stream.pause();
+    });
   });
   stream.on("end", () => {
     // Node also ends a stream that was reset or lost its connection.

@@ -38,6 +38,17 @@ describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
     context.expect(states).toEqual(["online"]);
   });
 
+  test.concurrent("on a busy connection no answer loses its first bytes", async (context) => {
+    const { call } = await start(context, { "/echo": echo });
+    const client = async (_, n) => {
+      for (let round = 0; round < 20; round++) {
+        const sent = `${n}-${round} `.repeat(1 + n * 40);
+        context.expect((await call("POST", "/echo", { body: Buffer.from(sent) })).text === sent).toBe(true);
+      }
+    };
+    await Promise.all(Array.from({ length: 30 }, client));
+  });
+
   test.concurrent("a write that may have arrived is never sent again; a read is, once", async (context) => {
     const { call, count, states } = await start(context, { "/kill": killConnection });
     for (const method of ["POST", "PUT", "PATCH", "DELETE", "GET"]) {
