@@ -4,6 +4,7 @@ import { keyOf } from "../kube/codec.js";
 import { nameIn, type Query, queryPath, remainder } from "../kube/query.js";
 import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
 import type { Catalog } from "./catalog.js";
+import type { CloudSource } from "./cloud-source.js";
 import type { ClusterGuard } from "./cluster-guard.js";
 import { chooseEvictions } from "./eviction.js";
 import { Feed } from "./feed.js";
@@ -20,8 +21,7 @@ export interface CacheNeeds {
   storage: Storage;
   source: Source;
   guard: ClusterGuard;
-  /** Fetches one object as kubelet would, and keeps it. */
-  fetchSingle(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<void>;
+  cloud: Pick<CloudSource, "object">;
   maxBytes: number;
   log: Log;
 }
@@ -65,6 +65,10 @@ export class Cache {
     return this.needs.source.origin(spec);
   }
 
+  get originChanged(): Source["changed"] {
+    return this.needs.source.changed;
+  }
+
   /** Whether `version` may belong to a cluster that was since replaced or restored. */
   isVoid(version: number, view: View): boolean {
     return version > view.record.checkpoint && version <= this.needs.guard.voidUpTo;
@@ -102,6 +106,13 @@ export class Cache {
     return this.lists.join(viewKey(spec), latest, fetch, onProgress);
   }
 
+  /** Reads one object from the cloud and keeps it. `spec.query` names it. */
+  async fetchObject(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<void> {
+    const [answer] = await Promise.all([this.needs.cloud.object(spec, asker, signal), this.verified()]);
+    if (answer.is === "object")
+      await this.singles.noteObject(asker, spec.query, answer.form, answer.shell, answer.item);
+  }
+
   /** Takes a complete list. `floor` is a version that the cloud had reached before it was asked for the latest. */
   async store(spec: ViewSpec, asker: Asker, { items, ...state }: Listing, floor = 0): Promise<Witness> {
     if (state.checkpoint < floor)
@@ -112,6 +123,7 @@ export class Cache {
     const objects = view.peek();
     await view.replace(asker, state, items);
     if (!objects || !view.isKnown) throw new Error("the view was dropped while it was stored");
+    await this.singles.forgetPages(spec);
     return { view, objects };
   }
 
@@ -147,7 +159,7 @@ export class Cache {
         if (afterFailure) guard.doubtUnlessFresh();
         await guard.verify();
       },
-      refused: (_, refusal) => this.refused(spec, refusal),
+      refused: (refusal) => this.refused(spec, refusal),
     });
     this.feeds.set(view, feed);
     const unsubscribe = view.dropped.add(() => feed.stop());
@@ -201,7 +213,7 @@ export class Cache {
       for (const { key, refetch: spec } of lost) {
         if (!spec || !this.origin(spec) || signal.aborted) continue;
         try {
-          await (spec.single ? this.needs.fetchSingle(spec, kubelet, signal) : this.refresh(spec, kubelet, false));
+          await (spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false));
         } catch (error) {
           if (!(error instanceof Refusal) || error.status >= 429) continue;
         }

@@ -1,12 +1,12 @@
 import { Listeners } from "../base/listeners.js";
 import type { Cloud, CloudResponse } from "../cloud/contract.js";
-import { type WatchEvent, WireError } from "../kube/codec.js";
+import { type ObjectAnswer, type WatchEvent, WireError } from "../kube/codec.js";
 import { codecFor } from "../kube/codecs.js";
 import { acceptHeader, encodingOf, encodingOfContentType, type Form, JSON_TYPE } from "../kube/forms.js";
 import { asObject, asString, parseObject } from "../kube/json-text.js";
-import { type Query, queryPath } from "../kube/query.js";
-import { discoveryPath, groupResource } from "../kube/request.js";
-import { isVersioned, plainBody, readAll, readListing, refusalOf } from "./answers.js";
+import { nameIn, type Query, queryPath } from "../kube/query.js";
+import { discoveryPath, groupResource, resourcePath } from "../kube/request.js";
+import { isVersioned, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./answers.js";
 import { type Asker, NODE_IDENTITY } from "./asker.js";
 import type { Listing, Source } from "./source.js";
 import type { ViewSpec, ViewState } from "./view-record.js";
@@ -81,6 +81,12 @@ export class CloudSource implements Source {
       return events(response, from.form);
     response.body.destroy();
     throw new WireError("the watch is in another encoding than its list");
+  }
+
+  async object({ query, asked }: ViewSpec, asker: Asker, signal: AbortSignal): Promise<ObjectAnswer & { form: Form }> {
+    const path = resourcePath(query, query.namespace, nameIn(query));
+    const response = await this.get(query, "get", path, acceptHeader(asked, false), asker, signal);
+    return readObjectAnswer(response.headers, await readAll(plainBody(response)), asked);
   }
 
   async itemKind({ query }: ViewSpec, asker: Asker, signal: AbortSignal): Promise<string | undefined> {

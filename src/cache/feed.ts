@@ -23,7 +23,7 @@ export interface FeedNeeds {
   relist(asker: Asker): Promise<unknown>;
   /** Resolves once the cloud is known to be the cluster that the view came from. */
   verify(afterFailure: boolean): Promise<void>;
-  refused(asker: Asker, refusal: Refusal): Promise<void>;
+  refused(refusal: Refusal): Promise<void>;
 }
 
 /** Outlasts a client's restart or its pause between two watches, so that neither costs the link anything. */
@@ -41,6 +41,7 @@ export class Feed {
   readonly done: Promise<void>;
   private readonly life = new AbortController();
   private attempt = new AbortController();
+  private holders = 0;
   private lingering: NodeJS.Timeout | undefined;
 
   constructor(
@@ -66,6 +67,15 @@ export class Feed {
     };
   }
 
+  /** Keeps it running with no watcher, until the returned function is called. */
+  hold(): () => void {
+    this.holders++;
+    return () => {
+      this.holders--;
+      this.linger();
+    };
+  }
+
   /** Resolves once the state is none of `passing`, or when `signal` aborts. */
   async past(passing: FeedState["is"][], signal: AbortSignal): Promise<FeedState> {
     while (passing.includes(this.state.is) && !signal.aborted) await this.stateChanged.next(signal);
@@ -86,7 +96,7 @@ export class Feed {
   private linger(): void {
     clearTimeout(this.lingering);
     if (this.life.signal.aborted) return;
-    this.lingering = setTimeout(() => this.mirror.watchers === 0 && this.stop(), LINGER_MS);
+    this.lingering = setTimeout(() => this.mirror.watchers + this.holders === 0 && this.stop(), LINGER_MS);
   }
 
   private enter(state: FeedState): void {
@@ -130,7 +140,7 @@ export class Feed {
 
   private async giveUp(refusal: Refusal): Promise<void> {
     this.stop(refusal);
-    await this.needs.refused(this.asker, refusal);
+    await this.needs.refused(refusal);
   }
 
   private async follow(signal: AbortSignal): Promise<void> {

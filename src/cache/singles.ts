@@ -1,13 +1,14 @@
 import { type Item, keyOf, type Shell } from "../kube/codec.js";
 import type { Form } from "../kube/forms.js";
 import { placeFits } from "../kube/matching.js";
-import { queryForName } from "../kube/query.js";
+import { nameIn, queryForName } from "../kube/query.js";
 import type { ResourceType } from "../kube/request.js";
 import { type Asker, isKubelet } from "./asker.js";
 import type { Catalog } from "./catalog.js";
+import type { Listing } from "./source.js";
 import type { View } from "./view.js";
 import type { Changes } from "./view-disk.js";
-import type { Absence } from "./view-record.js";
+import type { Absence, ViewSpec } from "./view-record.js";
 
 export interface Place extends ResourceType {
   namespace: string;
@@ -63,9 +64,28 @@ export class Singles {
     await Promise.all(outdated.map((single) => this.catalog.drop(single)));
   }
 
+  /** Keeps what the pages of an unfinished list showed beyond the identity's views. */
+  async notePages(asker: Asker, spec: ViewSpec, { items, ...state }: Listing): Promise<void> {
+    const held = this.catalog
+      .about(asker.identity, spec.query)
+      .filter(({ record }) => !record.spec.single || nameIn(record.spec.query));
+    const oldest = held.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
+    const newer = items.filter((item) => item.version > oldest);
+    if (newer.length === 0) return;
+    await (await this.catalog.ensure({ ...spec, single: true })).replace(asker, state, newer);
+  }
+
+  async forgetPages(spec: ViewSpec): Promise<void> {
+    const pages = nameIn(spec.query) ? undefined : this.catalog.find({ ...spec, single: true });
+    if (pages && pages.record.checkpoint <= (this.catalog.find(spec)?.record.checkpoint ?? 0))
+      await this.catalog.drop(pages);
+  }
+
   private singlesAt(identity: string, place: Place): View[] {
     const views = this.catalog.about(identity, place, place.name);
-    return views.filter(({ record }) => record.spec.single && placeFits(record.spec.query, place));
+    return views.filter(
+      ({ record }) => record.spec.single && nameIn(record.spec.query) && placeFits(record.spec.query, place),
+    );
   }
 
   private dropSuperseded(list: View, changes: Changes): void {

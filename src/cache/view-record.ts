@@ -10,7 +10,7 @@ export interface ViewSpec {
   query: Query;
   /** The form that was asked for, which the server may not have. */
   asked: Form;
-  /** The answer to a GET or a write of one object, which no list or watch keeps current. */
+  /** Objects seen one by one, in a GET, a write or a page. It claims nothing about what it lacks. */
   single: boolean;
 }
 

@@ -46,6 +46,7 @@ export class View {
   private inMemory: WeakRef<Objects> | undefined;
   /** Holds objects that exist nowhere else. */
   private onlyCopy: Objects | undefined;
+  private savedCheckpoint: number;
   private queue: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -54,6 +55,7 @@ export class View {
     private placement: Placement | undefined,
     private readonly home: ViewHome,
   ) {
+    this.savedCheckpoint = record.checkpoint;
     if (placement) return;
     this.onlyCopy = new Objects();
     this.inMemory = new WeakRef(this.onlyCopy);
@@ -136,6 +138,11 @@ export class View {
       await this.commit(objects, fields, changes, changes.size === 0);
     });
     return replaced;
+  }
+
+  /** Before a list is given out, so that a restart cannot take its version back. */
+  async saveCheckpoint(): Promise<void> {
+    if (this.savedCheckpoint < this.record.checkpoint) await this.flush();
   }
 
   /** Writes whatever the disk lacks. */
@@ -234,6 +241,7 @@ export class View {
         this.placement = { store, generation: record.generation };
       }
       this.unwritten = "nothing";
+      this.savedCheckpoint = record.checkpoint;
       failedKeys.clear(this.key);
     } catch {
       record.generation = this.placement?.generation ?? "";

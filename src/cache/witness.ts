@@ -30,7 +30,7 @@ export function provesAbsence({ spec, absence }: ViewRecord): boolean {
 export function verdictOn(item: Item, form: Form, record: ViewRecord): Absence["is"] | undefined {
   const { spec, absence, checkpoint } = record;
   if (absence?.uid) return absence.uid === item.uid || item.version <= checkpoint ? absence.is : undefined;
-  if (item.version > checkpoint) return undefined;
+  if (item.version > checkpoint || (spec.single && !absence)) return undefined;
   if (provesAbsence(record)) return "gone";
   return absence || matcherFor(spec.query, form)?.(item) ? "changed" : undefined;
 }

@@ -57,7 +57,7 @@ export interface ListReader {
   end(): { shell: Shell; position: ListPosition };
 }
 
-export type ObjectAnswer = { is: "object"; item: Item; shell: Shell } | { is: "status"; uid: string };
+export type ObjectAnswer = { is: "object"; item: Item; shell: Shell } | { is: "status"; name: string; uid: string };
 
 /** Reads and writes one form. Readers throw `WireError` on bytes that are not that form. */
 export interface Codec {

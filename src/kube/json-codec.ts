@@ -71,7 +71,10 @@ function listReader(): ListReader {
 
 function readObject(body: Buffer, object = parseObject(body)): ObjectAnswer {
   const [kind, apiVersion] = [asString(object.kind), asString(object.apiVersion)];
-  if (kind === "Status" && apiVersion === "v1") return { is: "status", uid: asString(asObject(object.details).uid) };
+  if (kind === "Status" && apiVersion === "v1") {
+    const { name, uid } = asObject(object.details);
+    return { is: "status", name: asString(name), uid: asString(uid) };
+  }
   const shell: Shell = { apiVersion, kind, itemKind: kind };
   const raw = onOneLine(body);
   if (kind === "Table" && apiVersion === META_API_VERSION) {

@@ -163,7 +163,9 @@ export const protobufCodec: Codec = {
   watchReader,
   readObject(body) {
     const { apiVersion, kind, raw } = openEnvelope(body);
-    if (kind === "Status" && apiVersion === "v1") return { is: "status", uid: valueAt(raw, 5, 6).toString() };
+    if (kind === "Status" && apiVersion === "v1") {
+      return { is: "status", name: valueAt(raw, 5, 1).toString(), uid: valueAt(raw, 5, 6).toString() };
+    }
     return { is: "object", item: itemOf(raw), shell: { apiVersion, kind, itemKind: kind } };
   },
   writeList(shell, { version, continueToken = "", remaining }, items) {

@@ -1,0 +1,22 @@
+import type { Encoding } from "./forms.js";
+import { asObject, asString, parseObject } from "./json-text.js";
+import { fieldsOf, openEnvelope, valueAt, valueIn, valuesIn } from "./protobuf-wire.js";
+
+/** What a service-account token is for. */
+export interface TokenPurpose {
+  /** Empty for the API server's own. */
+  audiences: string[];
+  boundTo: { kind: string; name: string; uid: string };
+}
+
+export function readTokenRequest(encoding: Encoding, body: Buffer): TokenPurpose {
+  if (encoding === "json") {
+    const { audiences, boundObjectRef } = asObject(parseObject(body).spec);
+    const { kind, name, uid } = asObject(boundObjectRef);
+    const boundTo = { kind: asString(kind), name: asString(name), uid: asString(uid) };
+    return { audiences: Array.isArray(audiences) ? audiences.map(asString) : [], boundTo };
+  }
+  const spec = fieldsOf(valueAt(openEnvelope(body).raw, 2));
+  const text = (number: number): string => valueAt(valueIn(spec, 3), number).toString();
+  return { audiences: valuesIn(spec, 1).map(String), boundTo: { kind: text(1), name: text(3), uid: text(4) } };
+}

@@ -1,0 +1,46 @@
+import type { Readable } from "node:stream";
+import type { Headers } from "../cloud/contract.js";
+import type { Item, ListPosition, Shell } from "../kube/codec.js";
+import { type Form, JSON_TYPE } from "../kube/forms.js";
+import type { Status } from "../kube/status.js";
+import type { WatchStream } from "./watch-stream.js";
+
+export interface Origin {
+  source: "cloud" | "cache" | "pool";
+  /** Set when the answer may be out of date: when the cloud last vouched for it, in ms since 1970. */
+  asOf?: number | undefined;
+}
+
+export const FROM_CLOUD: Origin = { source: "cloud" };
+
+/** An answer as the cloud sent it, whole and perhaps compressed. */
+export interface Wire {
+  status: number;
+  headers: Headers;
+  chunks: Buffer[];
+}
+
+/** What a request is answered with. Objects stay objects until the last step, so that filters can see them. */
+export type Answer = Origin &
+  (
+    | { is: "stream"; status: number; headers: Headers; body: Readable }
+    | ({ is: "whole" } & Wire)
+    /** `wire` is sent instead if no filter changes anything. */
+    | { is: "object"; form: Form; shell: Shell; item: Item; wire?: Wire | undefined }
+    | { is: "list"; form: Form; shell: Shell; position: ListPosition; items: readonly Item[]; wire?: Wire | undefined }
+    | { is: "watch"; stream: WatchStream }
+  );
+
+export function wholeAnswer(origin: Origin, status: number, headers: Headers, body: Buffer): Answer {
+  return { ...origin, is: "whole", status, headers, chunks: [body] };
+}
+
+/** No `Retry-After`: client-go would wait and retry inside the call, and a blocked kubelet call delays pods. */
+export function statusAnswer(status: Status, origin: Origin = { source: "cache" }): Answer {
+  return wholeAnswer(origin, status.code, { "content-type": JSON_TYPE }, Buffer.from(`${JSON.stringify(status)}\n`));
+}
+
+export function statusOf(answer: Answer): number {
+  if (answer.is === "stream" || answer.is === "whole") return answer.status;
+  return answer.is === "watch" ? 200 : (answer.wire?.status ?? 200);
+}

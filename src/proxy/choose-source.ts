@@ -1,0 +1,35 @@
+import { isTable } from "../kube/forms.js";
+import type { Read } from "../kube/read.js";
+
+/** Who can be reached: the cloud, the pool alone, or no one. */
+export type Reach = "cloud" | "pool" | "none";
+
+/** `live`: a mirror is being fed, and has reached `checkpoint`. */
+export type Held = { is: "live"; checkpoint: number } | { is: "not-live" };
+
+export type Choice =
+  /** Send the client's own request to the cloud. */
+  | "forward"
+  /** Bring the view up to date, then serve it. */
+  | "refresh"
+  /** Serve the live mirror as it is. */
+  | "mirror"
+  /** Serve what is on disk, marked with its age, or a 503. */
+  | "recall";
+
+export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
+  const { freshness } = read;
+  if (reach === "none") return "recall";
+  // Only a server can count pages at a past version, and only a server's continue token can follow them.
+  const needsServer =
+    freshness.need === "exact" || (read.verb === "list" && (read.limit > 0 || read.continueToken !== ""));
+  if (reach === "cloud" && read.verb !== "watch" && (needsServer || freshness.need === "latest")) return "forward";
+  const newEnough =
+    held.is === "live" &&
+    (freshness.need === "any" ||
+      (freshness.need === "latest" ? reach === "pool" : held.checkpoint >= freshness.version));
+  // A Table's cells, such as the age, go out of date with no event.
+  if (newEnough && !isTable(read.forms[0])) return "mirror";
+  if (read.verb === "get") return reach === "cloud" ? "forward" : "recall";
+  return "refresh";
+}

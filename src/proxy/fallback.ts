@@ -1,0 +1,68 @@
+import { Refusal } from "../cache/source.js";
+import { parseDuration } from "../kube/duration.js";
+import { StatusError } from "../kube/status.js";
+import type { Exchange } from "./exchange.js";
+
+/** Under half of kubelet's 10 s request timeout, which leaves time to answer from disk. */
+export const STALL_LIMIT_MS = 4_500;
+/** For a client that names no timeout. Most that have one use 30 s or more. */
+const PATIENCE_MS = 25_000;
+/** Of a client's own timeout, the share that the cloud may use. */
+const CLOUD_SHARE = 0.75;
+
+export interface Attempt {
+  signal: AbortSignal;
+  onProgress(): void;
+}
+
+/** A server error that the cache may stand in for. `result` is what the client gets if it cannot. */
+export class CloudFault<Result> extends Error {
+  constructor(readonly result: Result) {
+    super("the cloud answered with a server error");
+  }
+}
+
+function patienceOf({ request }: Exchange): number {
+  const timeout = "params" in request ? parseDuration(request.params.get("timeout") ?? "") : undefined;
+  return timeout && timeout > 0 ? Math.min(PATIENCE_MS, timeout * CLOUD_SHARE) : PATIENCE_MS;
+}
+
+/**
+ * Asks the cloud, and turns to the cache when that fails, stalls or would outlast the client. If the cache has
+ * nothing, a slow cloud is still waited for.
+ */
+export function withFallback<Result>(
+  exchange: Exchange,
+  fromCloud: (attempt: Attempt) => Promise<Result>,
+  fromCache: () => Promise<Result | undefined>,
+): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    const attempt = new AbortController();
+    const abort = (): void => attempt.abort();
+    const giveUpWaiting = (): void => {
+      fromCache().then((cached) => {
+        if (cached === undefined) return;
+        resolve(cached);
+        abort();
+      }, reject);
+    };
+    const stall = setTimeout(giveUpWaiting, STALL_LIMIT_MS);
+    const deadline = setTimeout(giveUpWaiting, patienceOf(exchange));
+    exchange.signal.addEventListener("abort", abort);
+    const recover = async (error: unknown): Promise<Result> => {
+      const isAnswer = error instanceof StatusError || (error instanceof Refusal && error.status < 500);
+      const cached = isAnswer || attempt.signal.aborted ? undefined : await fromCache();
+      if (cached !== undefined) return cached;
+      if (error instanceof CloudFault) return error.result;
+      throw error;
+    };
+    fromCloud({ signal: attempt.signal, onProgress: () => stall.refresh() })
+      .finally(() => {
+        clearTimeout(stall);
+        clearTimeout(deadline);
+        exchange.signal.removeEventListener("abort", abort);
+      })
+      .catch(recover)
+      .then(resolve, reject);
+  });
+}

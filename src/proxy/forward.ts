@@ -1,0 +1,87 @@
+import { Readable } from "node:stream";
+import { plainBody, readAll } from "../cache/answers.js";
+import type { Cloud, CloudResponse, Headers } from "../cloud/contract.js";
+import { WireError } from "../kube/codec.js";
+import { groupResource } from "../kube/request.js";
+import { failure, StatusError } from "../kube/status.js";
+import { type Answer, FROM_CLOUD, type Wire } from "./answer.js";
+import { type Exchange, endToEnd, upstreamHeaders } from "./exchange.js";
+
+/** Far above any list that the API server can make in its own time limit; it stops a stream that never ends. */
+const LARGEST_WHOLE_ANSWER_BYTES = 1024 * 1024 * 1024;
+
+export interface Overrides {
+  headers?: Headers;
+  /** In place of the client's stream, where that was already read. */
+  body?: Buffer | undefined;
+  signal?: AbortSignal;
+  onProgress?: () => void;
+}
+
+function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Promise<CloudResponse> {
+  const { message, request, asker } = exchange;
+  const headers = Object.assign(upstreamHeaders(exchange), overrides.headers);
+  for (const name in overrides.headers) if (headers[name] === undefined) delete headers[name];
+  if (overrides.body) headers["content-length"] = String(overrides.body.length);
+  const hasBody = message.headers["transfer-encoding"] !== undefined || Number(message.headers["content-length"]) > 0;
+  const [resource, verb] = request.kind === "resource" ? [groupResource(request), request.verb] : ["", "other"];
+  return cloud.request({
+    speaker: asker.speaker,
+    method: message.method ?? "GET",
+    path: message.url ?? "/",
+    headers,
+    body: overrides.body ?? (hasBody ? message : undefined),
+    signal: overrides.signal ?? exchange.signal,
+    account: { client: asker.client, resource, verb },
+  });
+}
+
+/** Passes the request on, streamed both ways. */
+export async function forward(cloud: Cloud, exchange: Exchange): Promise<Answer> {
+  const { status, headers, body } = await ask(cloud, exchange, {});
+  return { ...FROM_CLOUD, is: "stream", status, headers: endToEnd(headers), body };
+}
+
+/**
+ * Reads the whole answer before the client gets any of it, so that it is on disk first, and so that the cache can
+ * still step in if it is cut short. It always travels compressed.
+ */
+export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: Overrides = {}): Promise<Wire> {
+  const response = await ask(cloud, exchange, {
+    ...overrides,
+    headers: { ...overrides.headers, "accept-encoding": "gzip" },
+  });
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  overrides.onProgress?.();
+  for await (const chunk of response.body as AsyncIterable<Buffer>) {
+    bytes += chunk.length;
+    if (bytes > LARGEST_WHOLE_ANSWER_BYTES) {
+      throw new StatusError(
+        failure(413, `the answer is over the hub's limit of ${LARGEST_WHOLE_ANSWER_BYTES} bytes; ask for pages`),
+      );
+    }
+    chunks.push(chunk);
+    overrides.onProgress?.();
+  }
+  return { status: response.status, headers: endToEnd(response.headers), chunks };
+}
+
+export function asResponse({ headers, chunks }: Wire): Pick<CloudResponse, "headers" | "body"> {
+  return { headers, body: Readable.from(chunks, { objectMode: false }) };
+}
+
+export async function plainBytes(wire: Wire): Promise<Buffer> {
+  if (wire.headers["content-encoding"] === "gzip") return readAll(plainBody(asResponse(wire)));
+  return wire.chunks.length === 1 && wire.chunks[0] ? wire.chunks[0] : Buffer.concat(wire.chunks);
+}
+
+export function passOn(wire: Wire): Answer {
+  return { ...FROM_CLOUD, is: "whole", ...wire };
+}
+
+/** An answer that we cannot read is still the server's answer, and is passed on. */
+export function unlessWireError(error: unknown): undefined {
+  if (error instanceof WireError) return undefined;
+  throw error;
+}

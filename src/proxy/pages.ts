@@ -1,0 +1,73 @@
+import { randomUUID } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import type { Listing } from "../cache/source.js";
+import { hashKey } from "../cache/view-record.js";
+import { queryPath, selectsAll } from "../kube/query.js";
+import type { ListRead } from "../kube/read.js";
+import { failure, StatusError } from "../kube/status.js";
+import type { Answer } from "./answer.js";
+import type { Reading } from "./reading.js";
+import type { Served } from "./snapshots.js";
+
+/** As long as the API server's own tokens last. */
+const PAGING_MS = 5 * 60_000;
+/** Lists in progress at one time, and the objects that they may hold together. */
+const BOUNDS = { max: 64, maxSize: 500_000, ttl: PAGING_MS, ttlAutopurge: true };
+const OWN_TOKEN = /^edgehub\.([0-9a-f-]{36})\.(\d{1,9})$/;
+
+function keyFor({ asker, read }: Reading<ListRead>, token: string): string {
+  return hashKey(asker.identity, queryPath(read.query), read.forms[0], token);
+}
+
+export function isOwnToken(token: string): boolean {
+  return OWN_TOKEN.test(token);
+}
+
+/** Lists that span several requests: those that we hand out, and those that the cloud does. */
+export class Pages {
+  private readonly outgoing = new LRUCache<string, Served>(BOUNDS);
+  private readonly incoming = new LRUCache<string, Listing>(BOUNDS);
+
+  /** The first page, with a token for the rest of this same snapshot. */
+  first(reading: Reading<ListRead>, served: Served): Answer {
+    const { limit } = reading.read;
+    const id = limit > 0 && served.items.length > limit ? randomUUID() : "";
+    if (id) this.outgoing.set(keyFor(reading, id), served, { size: served.items.length });
+    return page(reading.read, served, id, 0);
+  }
+
+  next(reading: Reading<ListRead>): Answer {
+    const [, id = "", offset] = OWN_TOKEN.exec(reading.read.continueToken) ?? [];
+    const served = this.outgoing.get(keyFor(reading, id));
+    if (served && !served.view.isDropped) return page(reading.read, served, id, Number(offset));
+    throw new StatusError(failure(410, "the continue token has expired; start the list again without it"));
+  }
+
+  /** Joins a page from the cloud to those before it. Nothing if one of them did not pass through this hub. */
+  collect(reading: Reading<ListRead>, latest: Listing, nextToken: string): Listing | undefined {
+    const { continueToken } = reading.read;
+    let listing = latest;
+    if (continueToken) {
+      const earlier = this.incoming.get(keyFor(reading, continueToken));
+      this.incoming.delete(keyFor(reading, continueToken));
+      if (earlier?.checkpoint !== latest.checkpoint) return undefined;
+      const shell = { ...latest.shell, itemKind: latest.shell.itemKind ?? earlier.shell.itemKind };
+      listing = { ...latest, shell, items: earlier.items.concat(latest.items) };
+    }
+    if (nextToken) this.incoming.set(keyFor(reading, nextToken), listing, { size: listing.items.length + 1 });
+    return listing;
+  }
+}
+
+function page({ limit, query }: ListRead, served: Served, id: string, offset: number): Answer {
+  const { view, version, origin } = served;
+  const end = limit > 0 ? offset + limit : served.items.length;
+  const remaining = served.items.length - end;
+  const position = {
+    version,
+    continueToken: remaining > 0 ? `edgehub.${id}.${end}` : undefined,
+    remaining: remaining > 0 && selectsAll({ ...query, namespace: "" }) ? remaining : undefined,
+  };
+  const items = id ? served.items.slice(offset, end) : served.items;
+  return { ...origin, is: "list", form: view.record.form, shell: view.record.shell, position, items };
+}

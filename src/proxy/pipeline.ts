@@ -1,0 +1,138 @@
+/** A request's whole way through the hub: parse, identify, choose the source, filter, encode. */
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Log } from "../base/log.js";
+import type { Asker } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
+import { type Lens, type LensChooser, stackLenses } from "../cache/lens.js";
+import type { Cloud } from "../cloud/contract.js";
+import type { Query } from "../kube/query.js";
+import { parseRead, type Read } from "../kube/read.js";
+import { type ApiRequest, parseRequest, type ResourceRequest } from "../kube/request.js";
+import { failure, StatusError } from "../kube/status.js";
+import { type Answer, statusOf } from "./answer.js";
+import type { Documents } from "./documents.js";
+import { encode } from "./encode.js";
+import type { Exchange } from "./exchange.js";
+import type { Exclusions } from "./exclusions.js";
+import { answerForFailure } from "./failures.js";
+import { filter } from "./filter.js";
+import { forward } from "./forward.js";
+import type { Gets } from "./get.js";
+import type { Lists } from "./list.js";
+import { answerWatch } from "./watch.js";
+import type { WatchStream } from "./watch-stream.js";
+import type { Writes } from "./writes/writes.js";
+
+/** Says who a request on one port is from, or throws a `StatusError`. */
+export type Identify = (message: IncomingMessage) => Promise<Asker> | Asker;
+
+/** Leave to be served from a view that the node holds for everyone. */
+export interface Share {
+  /** The node, as this client. */
+  owner: Asker;
+  /** The query of the shared view. */
+  query: Query;
+  /** Aborts when the asker loses the right. */
+  revoked?: AbortSignal | undefined;
+}
+
+export interface PipelineParts {
+  cloud: Cloud;
+  /** The cache on disk; none in `--working-mode cloud`. */
+  kept: Cache | undefined;
+  /** Shares watches in memory, for what is not kept. */
+  passing: Cache;
+  exclusions: Exclusions;
+  /** `finished` aborts when the request ends. */
+  share(asker: Asker, read: Read, finished: AbortSignal): Promise<Share | undefined> | undefined;
+  lenses: LensChooser[];
+  documents: Documents;
+  gets: Gets;
+  lists: Lists;
+  writes: Writes;
+  /** Called as each answer starts. What it returns is called when that ends. */
+  observe(request: ApiRequest, client: string, status: number, source: string): () => void;
+  log: Log;
+}
+
+export class Pipeline {
+  private readonly watches = new Set<WatchStream>();
+
+  constructor(private readonly parts: PipelineParts) {}
+
+  async handle(identify: Identify, message: IncomingMessage, response: ServerResponse): Promise<void> {
+    const finished = new AbortController();
+    response.once("close", () => finished.abort(CLIENT_GONE));
+    const request = parseRequest(message.method ?? "", message.url ?? "");
+    let asker: Asker | undefined;
+    let answer: Answer;
+    try {
+      asker = await identify(message);
+      answer = await this.answer({ message, request, asker, signal: finished.signal });
+    } catch (error) {
+      if (finished.signal.aborted) return;
+      answer = answerForFailure(error, this.parts.log);
+    }
+    const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
+    if (finished.signal.aborted) ended();
+    else response.once("close", ended);
+    if (answer.is === "watch") this.track(answer.stream);
+    // Once the answer has begun, only a broken connection can tell the client that it is not whole.
+    await encode(answer, message, response).catch(() => response.destroy());
+  }
+
+  /** For a clean stop: clients resume where they were. */
+  endWatches(): void {
+    for (const stream of this.watches) stream.end();
+  }
+
+  private async answer(exchange: Exchange): Promise<Answer> {
+    const { cloud, kept, exclusions, documents } = this.parts;
+    const { request, asker } = exchange;
+    if (request.kind === "malformed") return this.forwardMalformed(exchange, request.reason);
+    if (request.kind === "document" && kept && !exclusions.hasClient(asker)) return documents.answer(exchange);
+    if (request.kind !== "resource" || request.verb === "other") return forward(cloud, exchange);
+    const lens = await this.lensFor(request, asker);
+    const answer = await this.answerResource({ ...exchange, request }, lens);
+    return lens ? filter(answer, lens, request) : answer;
+  }
+
+  private async answerResource(exchange: Exchange<ResourceRequest>, lens: Lens | undefined): Promise<Answer> {
+    const { cloud, kept, passing, exclusions, gets, lists, writes } = this.parts;
+    const { request, asker, message, signal } = exchange;
+    const excluded = exclusions.hasClient(asker) || exclusions.hasResource(request, request.subresource);
+    const cache = kept && !excluded ? kept : passing;
+    if (message.method !== "GET") return writes.answer(exchange, cache);
+
+    const read = parseRead(request, message.headers.accept);
+    if (read.verb === "malformed") return this.forwardMalformed(exchange, read.reason);
+    if (read.verb === "unsupported") return forward(cloud, exchange);
+    const { owner = asker, query = read.query, revoked } = (await this.parts.share(asker, read, signal)) ?? {};
+    const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
+    const reading = { ...exchange, cloud, cache, owner, spec, revoked, lens };
+    if (read.verb === "get") return gets.answer({ ...reading, read });
+    return read.verb === "list" ? lists.answer({ ...reading, read }) : answerWatch({ ...reading, read });
+  }
+
+  /** The server has the last word on what is malformed, while it can be asked. */
+  private forwardMalformed(exchange: Exchange, reason: string): Promise<Answer> {
+    return forward(this.parts.cloud, exchange).catch(() => Promise.reject(new StatusError(failure(400, reason))));
+  }
+
+  private async lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> {
+    const lenses: Lens[] = [];
+    for (const choose of this.parts.lenses) {
+      const lens = await choose(request, asker);
+      if (lens) lenses.push(lens);
+    }
+    return stackLenses(lenses);
+  }
+
+  private track(stream: WatchStream): void {
+    this.watches.add(stream);
+    stream.onClose(() => this.watches.delete(stream));
+  }
+}
+
+/** Shared, since making an error with its stack for every request is costly. */
+const CLIENT_GONE = new Error("the client has gone");

@@ -1,0 +1,66 @@
+/** The node's own Node and Lease. */
+import { readObjectAnswer } from "../../cache/answers.js";
+import { NODE_IDENTITY } from "../../cache/asker.js";
+import { recallObject } from "../../cache/recall-object.js";
+import { codecFor } from "../../kube/codecs.js";
+import { queryForName } from "../../kube/query.js";
+import type { ResourceRequest } from "../../kube/request.js";
+import { objectFailure } from "../../kube/status.js";
+import { statusAnswer } from "../answer.js";
+import { is, localAnswer, type StandIn, type Write } from "./write.js";
+
+const LEASES = { group: "coordination.k8s.io", resource: "leases", namespace: "kube-node-lease" };
+
+export function isNodeLease({ group, resource, namespace, name }: ResourceRequest, nodeName: string): boolean {
+  return group === LEASES.group && resource === LEASES.resource && namespace === LEASES.namespace && name === nodeName;
+}
+
+function objectIn({
+  encoding,
+  body,
+}: Write): Extract<ReturnType<typeof readObjectAnswer>, { is: "object" }> | undefined {
+  const sent = readObjectAnswer({ "content-type": codecFor(encoding).contentType }, body, encoding);
+  return sent.is === "object" ? sent : undefined;
+}
+
+/** Kubelet runs no pod until it has registered, and takes "already exists" for that. */
+export function registration(): StandIn {
+  return {
+    matches: (request, asker) => asker.identity === NODE_IDENTITY && is(request, "create", "", "nodes"),
+    async answer(write) {
+      const name = objectIn(write)?.item.name;
+      if (!name) return undefined;
+      const query = queryForName(write.request, "", name);
+      const read = { verb: "get", name, query, forms: ["protobuf", "json"], freshness: { need: "any" } } as const;
+      const held = await recallObject(write.cache.catalog, write.asker, { ...read, forms: [...read.forms] });
+      if (held?.is !== "present") return undefined;
+      return statusAnswer(objectFailure(409, write.request, name), {
+        source: "cache",
+        asOf: held.view.record.confirmedAt,
+      });
+    },
+  };
+}
+
+/** Accepted here to keep kubelet calm, and never sent on: a late heartbeat could make a dead kubelet look alive. */
+export function lease(nodeName: string): StandIn {
+  return {
+    matches: (request, asker) =>
+      asker.identity === NODE_IDENTITY &&
+      !request.subresource &&
+      (request.verb === "update" || request.verb === "create") &&
+      isNodeLease({ ...request, name: request.name || nodeName }, nodeName),
+    async answer(write) {
+      const sent = objectIn(write);
+      if (sent?.item.name !== nodeName) return undefined;
+      const { cache, asker, request } = write;
+      // A made-up version would hide the cloud's real ones for good.
+      const isHeld =
+        sent.item.version > 0 &&
+        sent.item.version <= cache.singles.highWater(asker.identity, { ...request, name: nodeName });
+      if (isHeld && sent.item.namespace)
+        await cache.singles.noteObject(asker, request, sent.form, sent.shell, sent.item, true);
+      return localAnswer(write, request.verb === "create" ? 201 : 200, write.body);
+    },
+  };
+}
