@@ -1,4 +1,6 @@
 import type { Asker } from "../cache/asker.js";
+import type { Catalog } from "../cache/catalog.js";
+import type { Shelf } from "../cache/shelf.js";
 import { groupResource, type ResourceType } from "../kube/request.js";
 
 /** What the operator keeps off the disk. It is proxied as usual, and gets a 503 offline. */
@@ -15,6 +17,16 @@ export class Exclusions {
   }
 
   hasClient({ client }: Pick<Asker, "client">): boolean {
-    return this.clients.includes(client);
+    return this.clients.some((excluded) => excluded.toLowerCase() === client);
+  }
+
+  /** Removes what an earlier run kept, before it was excluded. */
+  async purge(catalog: Catalog, tokens: Shelf): Promise<void> {
+    for (const view of catalog.all()) {
+      const { spec, clients } = view.record;
+      if (this.hasResource(spec.query) || clients.every((client) => this.hasClient({ client })))
+        await catalog.drop(view);
+    }
+    if (this.hasResource({ group: "", version: "v1", resource: "serviceaccounts" }, "token")) await tokens.clear();
   }
 }

@@ -4,7 +4,7 @@ import { type RecalledObject, recallObject } from "../cache/recall-object.js";
 import type { Shelf } from "../cache/shelf.js";
 import { hashKey } from "../cache/view-record.js";
 import type { GetRead } from "../kube/read.js";
-import { groupResource } from "../kube/request.js";
+import { groupResource, type ResourceRequest } from "../kube/request.js";
 import { objectFailure } from "../kube/status.js";
 import { type Answer, FROM_CLOUD, type Origin, statusAnswer, type Wire } from "./answer.js";
 import { chooseSource } from "./choose-source.js";
@@ -19,7 +19,7 @@ export class Gets {
     /** Facts that a list cannot tell: that a GET was refused, or that a resource has a `status` to GET. */
     private readonly marks: Shelf,
     /** Objects that change all the time and matter little. */
-    private readonly isLazy: (reading: Reading<GetRead>) => boolean,
+    private readonly isLazy: (request: ResourceRequest) => boolean,
   ) {}
 
   async answer(reading: Reading<GetRead>): Promise<Answer> {
@@ -73,7 +73,7 @@ export class Gets {
       await this.marks.delete(refusedKey(reading));
       if (request.subresource) await this.marks.put(subresourceKey(reading), Buffer.alloc(0));
       if (item.version === 0 || item.name !== read.name) await this.documents.keep(reading, wire);
-      else await cache.singles.noteObject(owner, request, form, shell, item, this.isLazy(reading));
+      else await cache.singles.noteObject(owner, request, form, shell, item, this.isLazy(request));
     }
     return { ...FROM_CLOUD, is: "object", form, shell, item, wire };
   }

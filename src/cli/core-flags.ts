@@ -1,0 +1,42 @@
+import { isIP } from "node:net";
+import { type Flag, flag } from "./flags.js";
+
+const serverUrl = {
+  expects: "URLs such as https://10.0.0.1:6443",
+  parse: (text: string): URL | undefined =>
+    /^https?:\/\//.test(text) && URL.canParse(text) ? new URL(text) : undefined,
+};
+
+const resourceName = {
+  expects: "plural names such as secrets, widgets.example.com or serviceaccounts/token",
+  parse: (text: string): string | undefined =>
+    /^[a-z0-9.-]+(\/[a-z]+)?$/i.test(text) ? text.toLowerCase() : undefined,
+};
+
+function address(help: string): Flag<string> {
+  return {
+    ...flag.text("IP", help, "127.0.0.1"),
+    expects: "an IP address",
+    parse: (text) => (isIP(text) ? text : undefined),
+  };
+}
+
+export const coreFlags = {
+  kubeconfig: flag.text("FILE", "The node's own credentials and server, such as kubelet's existing file."),
+  "node-name": flag.text("NAME", "This node's name in the cluster. Required."),
+  "nodepool-name": flag.text("NAME", "The pool of nodes at this site."),
+  "server-addr": flag.list("URL", "The API servers, in place of the kubeconfig's.", serverUrl),
+  "lb-mode": flag.choice("Take turns among the healthy servers, or always use the first.", "rr", "priority"),
+  "working-mode": flag.choice("A cloud node keeps nothing on disk and has no offline answers.", "edge", "cloud"),
+  "root-dir": flag.text("DIR", "The hub's own state, apart from the cache.", "/var/lib/yurthub"),
+  "disk-cache-path": flag.text("DIR", "Where the cache is kept.", "/etc/kubernetes/cache/"),
+  "max-cache-size": flag.size("Past this, the least recently used views go. Kubelet's never do.", "1Gi"),
+  "no-cache-resources": flag.list("RESOURCE", "Resources to keep off the disk.", resourceName),
+  "no-cache-clients": flag.list("CLIENT", "Programs, by User-Agent, whose reads are kept off the disk."),
+  "bind-proxy-address": address("The address of the plain port."),
+  "proxy-port": flag.port("The plain port, for kubelet. It speaks as the node.", 10261),
+  "proxy-secure-port": flag.port("The TLS port, for pods.", 10268),
+  "bind-address": address("The address of the management port."),
+  "serve-port": flag.port("The management port: health, status and metrics.", 10267),
+  "log-level": flag.choice("The least that is logged.", "info", "debug", "warn", "error"),
+};

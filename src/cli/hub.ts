@@ -1,0 +1,30 @@
+import type { Cache } from "../cache/cache.js";
+import type { LensChooser } from "../cache/lens.js";
+import type { Shelf } from "../cache/shelf.js";
+import type { Storage } from "../cache/storage.js";
+import type { CloudClient } from "../cloud/cloud.js";
+import type { Routes } from "../proxy/management.js";
+import type { Metrics } from "../proxy/metrics.js";
+import type { WriteHook } from "../proxy/writes/write.js";
+import type { Runtime } from "./runtime.js";
+import type { Access } from "./wire-cloud.js";
+
+/** The hub's core, and the places where features join it. Only the wiring in this folder sees it whole. */
+export interface Hub {
+  nodeName: string;
+  runtime: Runtime;
+  metrics: Metrics;
+  access: Access;
+  cloud: CloudClient;
+  /** On disk, or in memory alone in `--working-mode cloud`. */
+  cache: Cache;
+  storage: Storage;
+  /** The last real service-account tokens, by `tokenKey`. */
+  tokens: Shelf;
+  /** Applied to answers in this order. */
+  lenses: LensChooser[];
+  hooks: WriteHook[];
+  routes: Routes;
+  /** The sections of `/v1/status`. */
+  status: Map<string, () => unknown>;
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env node
+import { InputError } from "../base/errors.js";
+import { VERSION } from "./version.js";
+
+export interface Command {
+  help(): string;
+  /** Resolves to the exit code. */
+  run(args: string[]): Promise<number>;
+}
+
+/** Each is loaded only when it is asked for. With no name, the command is the hub. */
+const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([]);
+
+async function main(args: string[]): Promise<number> {
+  const named = COMMANDS.get(args[0] ?? "");
+  if (args.includes("--version")) {
+    process.stdout.write(`edgehub ${VERSION}\n`);
+    return 0;
+  }
+  const command: Command = await (named?.load() ?? import("./hub-command.js"));
+  if (!args.includes("--help") && !args.includes("-h")) return command.run(named ? args.slice(1) : args);
+  const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(12)}${summary}\n`);
+  process.stdout.write(command.help() + (named || others.length === 0 ? "" : `\nOther commands:\n${others.join("")}`));
+  return 0;
+}
+
+// The cache holds Secrets, and LevelDB takes no file mode.
+process.umask(0o077);
+try {
+  const code = await main(process.argv.slice(2));
+  process.stdout.write("", () => process.exit(code));
+} catch (error) {
+  if (!(error instanceof InputError)) throw error;
+  process.stderr.write(`edgehub: ${error.message}\n`, () => process.exit(1));
+}

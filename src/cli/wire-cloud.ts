@@ -1,0 +1,65 @@
+import { InputError } from "../base/errors.js";
+import { CloudClient } from "../cloud/cloud.js";
+import { kubeconfigCredentials, type NodeCredentials } from "../cloud/credentials.js";
+import type { Dial } from "../cloud/dial.js";
+import { loadKubeconfig } from "../cloud/kubeconfig.js";
+import type { Metrics } from "../proxy/metrics.js";
+import type { Runtime } from "./runtime.js";
+import { USER_AGENT } from "./version.js";
+
+/** How to reach the cloud, and as whom. */
+export interface Access {
+  servers: URL[];
+  credentials: NodeCredentials;
+  tlsServerName?: string | undefined;
+  proxyUrl?: URL | undefined;
+}
+
+/** `servers`, where there are any, take the place of the file's. */
+export async function accessByKubeconfig(runtime: Runtime, file: string, servers: URL[]): Promise<Access> {
+  if (!file)
+    throw new InputError(
+      "--kubeconfig is missing",
+      "name a file with credentials, such as /etc/kubernetes/kubelet.conf",
+    );
+  const kubeconfig = await loadKubeconfig(file);
+  const credentials = kubeconfigCredentials(kubeconfig, runtime);
+  runtime.start("credentials", (signal) => credentials.run(signal));
+  const { server, tlsServerName, proxyUrl } = kubeconfig;
+  return { servers: servers.length > 0 ? servers : [server], credentials, tlsServerName, proxyUrl };
+}
+
+export function wireCloud(
+  runtime: Runtime,
+  metrics: Metrics,
+  access: Access,
+  balance: "rr" | "priority",
+  dial?: Dial,
+): CloudClient {
+  const cloud = new CloudClient({
+    ...access,
+    balance,
+    dial,
+    env: process.env,
+    userAgent: USER_AGENT,
+    log: runtime.log,
+    problems: runtime.problems,
+    onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
+  });
+  runtime.start("link", (signal) => cloud.run(signal));
+  metrics.gauge("edgehub_link_up", "Whether the cloud can be reached.", () => Number(cloud.link.state === "online"));
+  metrics.gauge(
+    "edgehub_server_healthy",
+    "Whether an API server answers.",
+    () => cloud.servers().map(({ url, healthy }) => [{ server: url }, Number(healthy)]),
+    ["server"],
+  );
+  metrics.gauge("edgehub_link_connections", "Open connections to the cloud.", () => cloud.connections());
+  metrics.counter(
+    "edgehub_link_wire_bytes_total",
+    "Bytes on the sockets to the cloud, with TLS, probes and upgraded connections.",
+    () => Object.entries(cloud.wireBytes()).map(([direction, bytes]) => [{ direction }, bytes]),
+    ["direction"],
+  );
+  return cloud;
+}

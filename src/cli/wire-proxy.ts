@@ -1,0 +1,80 @@
+import type { Server } from "node:http";
+import type { Cache } from "../cache/cache.js";
+import type { ResourceRequest } from "../kube/request.js";
+import { Documents } from "../proxy/documents.js";
+import type { Exclusions } from "../proxy/exclusions.js";
+import { Gets } from "../proxy/get.js";
+import { Lists } from "../proxy/list.js";
+import { type Address, type Listener, listen } from "../proxy/listener.js";
+import { type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
+import { proxyUpgrade } from "../proxy/upgrade.js";
+import { isNodeLease, lease, registration } from "../proxy/writes/node.js";
+import { Outbox } from "../proxy/writes/outbox.js";
+import { reviews } from "../proxy/writes/reviews.js";
+import { tokens } from "../proxy/writes/tokens.js";
+import { type WriteParts, Writes } from "../proxy/writes/writes.js";
+import type { Hub } from "./hub.js";
+import { USER_AGENT } from "./version.js";
+
+const MEBIBYTE = 1024 * 1024;
+
+export const SHELF_BOUNDS = {
+  /** A few for each pod of the largest node. Those of pods that are gone age out, as kubelet renews the rest hourly. */
+  tokens: { entries: 4_000, bytes: 16 * MEBIBYTE },
+  /** Kubelet asks one question for each caller and path. */
+  reviews: { entries: 2_000, bytes: 2 * MEBIBYTE },
+  /** Days of a troubled node's events. When it is full, new ones get a 503. */
+  outbox: { entries: 5_000, bytes: 8 * MEBIBYTE },
+  /** Discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */
+  documents: { entries: 5_000, bytes: 64 * MEBIBYTE },
+  /** One for each refused GET. */
+  marks: { entries: 5_000, bytes: 1 },
+};
+
+/** Which reads are served from views that the node holds for everyone. */
+export type Sharing = Pick<PipelineParts, "share"> & Pick<WriteParts, "sharedOwner">;
+
+/** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
+export type OpenPort = (server: Server, address: Address, identify: Identify) => Promise<Listener>;
+
+export function wireProxy(hub: Hub, passing: Cache, exclusions: Exclusions, sharing: Sharing): OpenPort {
+  const { cloud, cache, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
+  const { log } = runtime;
+  const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), USER_AGENT, log);
+  runtime.start("outbox", (signal) => outbox.run(signal));
+  metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
+  metrics.counter(
+    "edgehub_outbox_refused_total",
+    "Events from the outbox that the cloud refused.",
+    () => outbox.refused,
+  );
+
+  const verdicts = storage.shelf("reviews", "essential", SHELF_BOUNDS.reviews);
+  const standIns = [registration(), lease(nodeName), tokens(hub.tokens), reviews(verdicts), outbox];
+  const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
+  const documents = new Documents(cloud, storage.shelf("documents", "bulk", SHELF_BOUNDS.documents));
+  const pipeline = new Pipeline({
+    cloud,
+    kept: cache.keeps ? cache : undefined,
+    passing,
+    exclusions,
+    share: sharing.share,
+    lenses,
+    documents,
+    gets: new Gets(documents, storage.shelf("marks", "essential", SHELF_BOUNDS.marks), isLazy),
+    lists: new Lists(documents),
+    writes: new Writes({ cloud, standIns, hooks, isLazy, sharedOwner: sharing.sharedOwner }),
+    observe: (request, client, status, source) => metrics.countAnswer(request, client, status, source),
+    log,
+  });
+  runtime.beforeStop(async () => pipeline.endWatches());
+
+  return async (server, address, identify) => {
+    const listener = await listen(server, address, {
+      request: (message, response) => void pipeline.handle(identify, message, response),
+      upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, identify, message, socket, head),
+    });
+    runtime.beforeStop(() => listener.close());
+    return listener;
+  };
+}
