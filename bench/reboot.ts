@@ -1,0 +1,96 @@
+// Power-on to last pod running, on real nodes. Needs root. Usage: npm run bench -- reboot [rounds]
+import { cpus } from "node:os";
+import {
+  type ControlPlane,
+  deployReaders,
+  type LabNode,
+  startControlPlane,
+  startNode,
+  waitUntilReported,
+  waitUntilRunning,
+} from "../test/lab/index.js";
+import { checkNodeRequirements } from "../test/lab/node/requirements.js";
+
+const PODS = 10;
+const TARGET_OFFLINE_RATIO = 1.1;
+
+const SETUPS = [
+  { name: "kubelet direct", direct: true },
+  { name: "hub, online" },
+  { name: "hub, link cut", fault: "cut" },
+  { name: "hub, black hole", fault: "blackHole" },
+] as const;
+
+/** Each setup has a node of its own, so that all have the same history. Only the one being timed has power. */
+interface Arm {
+  name: string;
+  fault?: "cut" | "blackHole";
+  node: LabNode;
+  pods: string[];
+  seconds: number[];
+}
+
+async function timeBoot(cp: ControlPlane, { node, pods, fault }: Arm): Promise<number> {
+  if (fault) await node.link[fault]();
+  const started = performance.now();
+  await node.powerOn();
+  await waitUntilRunning(node, pods);
+  const seconds = (performance.now() - started) / 1000;
+  await node.link.restore();
+  await waitUntilReported(cp, node);
+  await node.powerCut();
+  return seconds;
+}
+
+function median(values: number[]): number {
+  const sorted = values.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+function report(arms: Arm[]): void {
+  const direct = median(arms[0].seconds);
+  console.log(`\nPower-on to the last of ${PODS} pods running. ${cpus().length} x ${cpus()[0].model}\n`);
+  console.log("| Setup | Median | Range | Ratio to direct |\n| --- | --- | --- | --- |");
+  for (const { name, seconds } of arms) {
+    const range = `${Math.min(...seconds).toFixed(2)} to ${Math.max(...seconds).toFixed(2)} s`;
+    console.log(`| ${name} | ${median(seconds).toFixed(2)} s | ${range} | ${(median(seconds) / direct).toFixed(2)} |`);
+  }
+  console.log();
+  for (const { name, seconds } of arms.filter((arm) => arm.fault)) {
+    const met = median(seconds) / direct <= TARGET_OFFLINE_RATIO;
+    console.log(`Target for "${name}", at most ${TARGET_OFFLINE_RATIO} times direct: ${met ? "met" : "MISSED"}`);
+  }
+}
+
+const rounds = Number(process.argv[2] ?? 5);
+try {
+  if (!Number.isInteger(rounds) || rounds < 1) throw new Error("Give the rounds as a whole number, such as 5.");
+  await checkNodeRequirements();
+} catch (error) {
+  console.error((error as Error).message);
+  process.exit(1);
+}
+
+const cp = await startControlPlane();
+const arms: Arm[] = [];
+try {
+  for (const setup of SETUPS) {
+    const node = await startNode(cp, { direct: "direct" in setup });
+    arms.push({ ...setup, node, pods: await deployReaders(cp, node, PODS), seconds: [] });
+    await waitUntilReported(cp, node);
+    await node.powerCut();
+  }
+  for (let round = 0; round < rounds; round++) {
+    // The order turns with each round, so that no setup always follows the same one.
+    for (let turn = 0; turn < arms.length; turn++) {
+      const arm = arms[(round + turn) % arms.length];
+      const seconds = await timeBoot(cp, arm);
+      arm.seconds.push(seconds);
+      console.log(`Round ${round + 1} of ${rounds}, ${arm.name}: ${seconds.toFixed(2)} s`);
+    }
+  }
+  report(arms);
+} finally {
+  for (const { node } of arms) await node.stop();
+  await cp.stop();
+}
