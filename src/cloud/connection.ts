@@ -1,7 +1,7 @@
 import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
 import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "./contract.js";
-import { addressOf } from "./dial.js";
+import { addressOf, hasLostPeer } from "./dial.js";
 import { Exchange, type Outgoing, type Transport } from "./exchange.js";
 import { failureToConnect, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
@@ -112,6 +112,8 @@ export class Connection {
     const asked = this.askedAtBytes === received;
     const owing = asked || this.unansweredMs !== undefined || [...this.exchanges].some((each) => each.waiting);
     this.owingMs = owing ? this.owingMs + ms : 0;
+    if (owing && this.transport?.ping && this.tcp && hasLostPeer(this.tcp))
+      this.lose(new LinkError("reset", true, "the connection was reset"));
     return false;
   }
 

@@ -1,4 +1,5 @@
 import { connect, type Socket } from "node:net";
+import { constants } from "node:os";
 
 export interface Address {
   /** A name or an IP address, without brackets. */
@@ -27,3 +28,12 @@ export const dialTcp: Dial = (address, signal) =>
     socket.on("error", reject);
     socket.once("connect", () => resolve(socket.setNoDelay(true).setKeepAlive(true, KEEP_ALIVE_MS)));
   });
+
+/**
+ * Asks the kernel whether the connection was reset. node:http2 can miss a reset that arrives during a write, and then
+ * stays silent. `remoteAddress` is cached, so this goes to the handle; without one, the silence is found by a ping.
+ */
+export function hasLostPeer(socket: Socket): boolean {
+  const handle = (socket as { _handle?: { getpeername?(into: object): number } })._handle;
+  return handle?.getpeername?.({}) === -constants.errno.ENOTCONN;
+}
