@@ -1,7 +1,6 @@
 /** `edgehub`: builds the hub's parts and joins them. */
 import { createServer } from "node:http";
 import { InputError } from "../base/errors.js";
-import { identifyOnPlainPort } from "../identity/plain-port.js";
 import { Exclusions } from "../proxy/exclusions.js";
 import { Metrics } from "../proxy/metrics.js";
 import { coreFlags } from "./core-flags.js";
@@ -9,13 +8,20 @@ import { describeFlags, parseFlags } from "./flags.js";
 import type { Hub } from "./hub.js";
 import { Runtime } from "./runtime.js";
 import { VERSION } from "./version.js";
+import { wireAutonomy } from "./wire-autonomy.js";
 import { wireCache } from "./wire-cache.js";
-import { accessByKubeconfig, wireCloud } from "./wire-cloud.js";
+import { certificateFlags, nodeAccess, wirePodPort } from "./wire-certificates.js";
+import { wireCloud } from "./wire-cloud.js";
+import { filterFlags, wireFilters } from "./wire-filters.js";
+import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { describeCore, openManagement } from "./wire-management.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
 
 export const hubFlags = {
   ...coreFlags,
+  ...certificateFlags,
+  ...identityFlags,
+  ...filterFlags,
 };
 
 export function help(): string {
@@ -34,7 +40,7 @@ export async function run(args: string[]): Promise<number> {
     throw new InputError("--node-name is missing", "give this node's name in the cluster, or see edgehub --help");
   const runtime = new Runtime(settings["log-level"]);
   const metrics = new Metrics();
-  const access = await accessByKubeconfig(runtime, settings.kubeconfig, settings["server-addr"]);
+  const access = await nodeAccess(runtime, settings);
   const cloud = wireCloud(runtime, metrics, access, settings["lb-mode"]);
 
   const passing = await wireCache(runtime, cloud);
@@ -49,15 +55,32 @@ export async function run(args: string[]): Promise<number> {
   await exclusions.purge(cache.catalog, tokens);
 
   const joints = { lenses: [], hooks: [], routes: new Map(), status: new Map() };
-  const hub: Hub = { nodeName, runtime, metrics, access, cloud, cache, storage, tokens, ...joints };
-  describeCore(hub, [...new Set([cache, passing.cache])]);
+  const hub: Hub = {
+    nodeName,
+    runtime,
+    metrics,
+    access,
+    cloud,
+    cache,
+    passing: passing.cache,
+    storage,
+    exclusions,
+    tokens,
+    ...joints,
+  };
+  describeCore(hub);
 
-  const openPort = wireProxy(hub, passing.cache, exclusions, { share: () => undefined, sharedOwner: () => undefined });
+  const identity = wireIdentity(hub, settings);
+  const openPort = wireProxy(hub, identity.sharing);
+  const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
+  await wireFilters(hub, settings, podPort);
+  await wireAutonomy(hub, settings);
+
   const plain = { host: settings["bind-proxy-address"], port: settings["proxy-port"] };
   await openPort(
     createServer(),
     { ...plain, hostFlag: "--bind-proxy-address", portFlag: "--proxy-port" },
-    identifyOnPlainPort,
+    identity.plain,
   );
   const management = { host: settings["bind-address"], port: settings["serve-port"] };
   await openManagement(hub, { ...management, hostFlag: "--bind-address", portFlag: "--serve-port" });

@@ -3,6 +3,7 @@ import type { LensChooser } from "../cache/lens.js";
 import type { Shelf } from "../cache/shelf.js";
 import type { Storage } from "../cache/storage.js";
 import type { CloudClient } from "../cloud/cloud.js";
+import type { Exclusions } from "../proxy/exclusions.js";
 import type { Routes } from "../proxy/management.js";
 import type { Metrics } from "../proxy/metrics.js";
 import type { WriteHook } from "../proxy/writes/write.js";
@@ -18,6 +19,9 @@ export interface Hub {
   cloud: CloudClient;
   /** On disk, or in memory alone in `--working-mode cloud`. */
   cache: Cache;
+  /** In memory alone, for what `exclusions` keeps off the disk. */
+  passing: Cache;
+  exclusions: Exclusions;
   storage: Storage;
   /** The last real service-account tokens, by `tokenKey`. */
   tokens: Shelf;

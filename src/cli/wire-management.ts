@@ -1,5 +1,5 @@
 import { createServer } from "node:http";
-import type { Cache } from "../cache/cache.js";
+import type { CacheTotals } from "../cache/catalog.js";
 import { type Address, listen } from "../proxy/listener.js";
 import { jsonReply, serveManagement } from "../proxy/management.js";
 import type { Hub } from "./hub.js";
@@ -10,11 +10,10 @@ export function statusOf(hub: Pick<Hub, "status">): Record<string, unknown> {
 }
 
 /** The core's part of the status and the metrics. Features add theirs after it. */
-export function describeCore(hub: Hub, caches: Cache[]): void {
+export function describeCore(hub: Hub): void {
   const { status, metrics, cloud, cache, storage } = hub;
   const { problems } = hub.runtime;
-  const kept = (): ReturnType<Cache["catalog"]["totals"]> =>
-    cache.keeps ? cache.catalog.totals() : { views: 0, objects: 0, bytes: 0 };
+  const kept = (): CacheTotals => (cache.keeps ? cache.catalog.totals() : { views: 0, objects: 0, bytes: 0 });
   status.set("node", () => hub.nodeName);
   status.set("version", () => VERSION);
   status.set("cloud", () => {
@@ -45,7 +44,7 @@ export function describeCore(hub: Hub, caches: Cache[]): void {
     () => storage.failedKeys.list().length,
   );
   metrics.gauge("edgehub_mirrors", "Views that an upstream watch keeps current.", () =>
-    caches.reduce((sum, each) => sum + each.upstreamWatches, 0),
+    [...new Set([cache, hub.passing])].reduce((sum, each) => sum + each.upstreamWatches, 0),
   );
 }
 

@@ -1,8 +1,6 @@
 import type { Server } from "node:http";
-import type { Cache } from "../cache/cache.js";
 import type { ResourceRequest } from "../kube/request.js";
 import { Documents } from "../proxy/documents.js";
-import type { Exclusions } from "../proxy/exclusions.js";
 import { Gets } from "../proxy/get.js";
 import { Lists } from "../proxy/list.js";
 import { type Address, type Listener, listen } from "../proxy/listener.js";
@@ -37,8 +35,8 @@ export type Sharing = Pick<PipelineParts, "share"> & Pick<WriteParts, "sharedOwn
 /** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
 export type OpenPort = (server: Server, address: Address, identify: Identify) => Promise<Listener>;
 
-export function wireProxy(hub: Hub, passing: Cache, exclusions: Exclusions, sharing: Sharing): OpenPort {
-  const { cloud, cache, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
+export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
+  const { cloud, cache, passing, exclusions, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
   const { log } = runtime;
   const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), USER_AGENT, log);
   runtime.start("outbox", (signal) => outbox.run(signal));
