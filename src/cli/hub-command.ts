@@ -15,13 +15,17 @@ import { wireCloud } from "./wire-cloud.js";
 import { filterFlags, wireFilters } from "./wire-filters.js";
 import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { describeCore, openManagement } from "./wire-management.js";
+import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
+import { relayFlags, wireRelay } from "./wire-relay.js";
 
 export const hubFlags = {
   ...coreFlags,
   ...certificateFlags,
   ...identityFlags,
   ...filterFlags,
+  ...poolFlags,
+  ...relayFlags,
 };
 
 export function help(): string {
@@ -41,7 +45,10 @@ export async function run(args: string[]): Promise<number> {
   const runtime = new Runtime(settings["log-level"]);
   const metrics = new Metrics();
   const access = await nodeAccess(runtime, settings);
-  const cloud = wireCloud(runtime, metrics, access, settings["lb-mode"]);
+  const ownLink = wireCloud(runtime, metrics, access, settings["lb-mode"]);
+  const site = await wirePool(runtime, settings, ownLink);
+  const relay = await wireRelay({ runtime, metrics, access, ownLink, pool: site?.pool }, settings);
+  const { cloud } = relay;
 
   const passing = await wireCache(runtime, cloud);
   const disk = {
@@ -49,7 +56,8 @@ export async function run(args: string[]): Promise<number> {
     rootDir: settings["root-dir"],
     maxBytes: settings["max-cache-size"],
   };
-  const { cache, storage } = settings["working-mode"] === "edge" ? await wireCache(runtime, cloud, disk) : passing;
+  const { cache, storage } =
+    settings["working-mode"] === "edge" ? await wireCache(runtime, cloud, disk, site?.wrapSource) : passing;
   const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
   const tokens = storage.shelf("tokens", "essential", SHELF_BOUNDS.tokens);
   await exclusions.purge(cache.catalog, tokens);
@@ -75,6 +83,7 @@ export async function run(args: string[]): Promise<number> {
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
   await wireAutonomy(hub, settings);
+  site?.join(hub, identity, await relay.join(hub, podPort));
 
   const plain = { host: settings["bind-proxy-address"], port: settings["proxy-port"] };
   await openPort(

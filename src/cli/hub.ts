@@ -3,6 +3,7 @@ import type { LensChooser } from "../cache/lens.js";
 import type { Shelf } from "../cache/shelf.js";
 import type { Storage } from "../cache/storage.js";
 import type { CloudClient } from "../cloud/cloud.js";
+import type { Cloud } from "../cloud/contract.js";
 import type { Exclusions } from "../proxy/exclusions.js";
 import type { Routes } from "../proxy/management.js";
 import type { Metrics } from "../proxy/metrics.js";
@@ -16,7 +17,7 @@ export interface Hub {
   runtime: Runtime;
   metrics: Metrics;
   access: Access;
-  cloud: CloudClient;
+  cloud: Cloud & Pick<CloudClient, "servers">;
   /** On disk, or in memory alone in `--working-mode cloud`. */
   cache: Cache;
   /** In memory alone, for what `exclusions` keeps off the disk. */

@@ -10,6 +10,8 @@ export type Link =
   /** Only from the start until the first verdict. Requests wait for that verdict. */
   | { state: "connecting"; since: Date }
   | { state: "online"; since: Date }
+  /** The node's own link is down, and the pool's leader carries its traffic. */
+  | { state: "relayed"; since: Date; leader: string }
   | { state: "offline"; since: Date; cause: LinkFailure; detail: string };
 
 /** The cloud gave no answer, or not a whole one. */
