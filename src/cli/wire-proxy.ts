@@ -6,13 +6,13 @@ import { Lists } from "../proxy/list.js";
 import { type Address, type Listener, listen } from "../proxy/listener.js";
 import { type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
 import { proxyUpgrade } from "../proxy/upgrade.js";
+import { Events } from "../proxy/writes/events.js";
 import { isNodeLease, lease, registration } from "../proxy/writes/node.js";
 import { Outbox } from "../proxy/writes/outbox.js";
 import { reviews } from "../proxy/writes/reviews.js";
 import { tokens } from "../proxy/writes/tokens.js";
 import { type WriteParts, Writes } from "../proxy/writes/writes.js";
 import type { Hub } from "./hub.js";
-import { USER_AGENT } from "./version.js";
 
 const MEBIBYTE = 1024 * 1024;
 
@@ -38,7 +38,7 @@ export type OpenPort = (server: Server, address: Address, identify: Identify) =>
 export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
   const { cloud, cache, passing, exclusions, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
   const { log } = runtime;
-  const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), USER_AGENT, log);
+  const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), log);
   runtime.start("outbox", (signal) => outbox.run(signal));
   metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
   metrics.counter(
@@ -48,7 +48,7 @@ export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
   );
 
   const verdicts = storage.shelf("reviews", "essential", SHELF_BOUNDS.reviews);
-  const standIns = [registration(), lease(nodeName), tokens(hub.tokens), reviews(verdicts), outbox];
+  const standIns = [registration(), lease(nodeName), tokens(hub.tokens), reviews(verdicts), new Events(outbox)];
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
   const documents = new Documents(cloud, storage.shelf("documents", "bulk", SHELF_BOUNDS.documents));
   const pipeline = new Pipeline({

@@ -148,6 +148,32 @@ test("the events of an outage survive a kill, and reach the cloud once each with
   expect(await hub.metric("edgehub_outbox_refused_total")).toBe(1);
 });
 
+test("an event's repeats during an outage reach the cloud as their last count, even if it has forgotten the event", async () => {
+  const { hub, nodeName, goOffline, goOnline } = await cloud.site();
+  const [kept, forgotten, fresh, unseen] = ["Kept", "Forgotten", "Fresh", "Unseen"].map((reason) =>
+    event(nodeName, reason),
+  );
+  const headers = { ...KUBELET_HEADERS, "content-type": "application/strategic-merge-patch+json" };
+  const repeat = ({ metadata }, count) =>
+    hub.request("PATCH", `${EVENTS}/${metadata.name}`, { body: { count }, headers });
+  for (const body of [kept, forgotten]) await hub.request("POST", EVENTS, { body });
+  await goOffline();
+  await cloud.cp.admin.delete(forgotten);
+  await hub.request("POST", EVENTS, { body: fresh });
+  for (const count of [2, 3]) {
+    for (const each of [kept, forgotten, fresh])
+      expect((await repeat(each, count)).json).toMatchObject({ kind: "Event", count });
+  }
+  expect((await repeat(unseen, 2)).status).toBe(503);
+  expect(await hub.metric("edgehub_outbox_events")).toBe(4);
+
+  await hub.restart();
+  await goOnline();
+  await until(async () => (await hub.metric("edgehub_outbox_events")) === 0, "the outbox to empty");
+  for (const each of [kept, forgotten, fresh])
+    expect(await cloud.cp.admin.get(each)).toMatchObject({ reason: each.reason, count: 3 });
+});
+
 test("a full outbox refuses new events, and drops none that it took", async () => {
   const { hub, nodeName, goOffline } = await cloud.site();
   await goOffline();

@@ -34,7 +34,8 @@ export interface WriteHook {
 }
 
 export function encodingOfBody({ message }: Exchange): Encoding | undefined {
-  return encodingOfContentType(message.headers["content-type"] ?? "application/json");
+  const contentType = message.headers["content-type"] ?? "application/json";
+  return contentType.includes("patch+json") ? "json" : encodingOfContentType(contentType);
 }
 
 export function accepts({ message }: Exchange, encoding: Encoding): boolean {
