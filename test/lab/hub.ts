@@ -22,6 +22,8 @@ export interface HubOptions extends Partial<HubPlace> {
   nodeName: string;
   args?: string[];
   env?: ProgramOptions["env"];
+  /** It runs in a network namespace of the lab's. Any other hub is kept from making an interface. */
+  ownNetwork?: boolean;
 }
 
 export async function newHubPlace(given: Partial<HubPlace> = {}): Promise<HubPlace> {
@@ -34,7 +36,7 @@ export async function newHubPlace(given: Partial<HubPlace> = {}): Promise<HubPla
 }
 
 export function hubFlags(
-  { kubeconfig, nodeName, args = [] }: HubOptions,
+  { kubeconfig, nodeName, args = [], ownNetwork }: HubOptions,
   { rootDir, cacheDir, ports }: HubPlace,
 ): string[] {
   const flags = {
@@ -46,7 +48,7 @@ export function hubFlags(
     "--serve-port": ports.serve,
     "--proxy-secure-port": ports.secure,
   };
-  return [...Object.entries(flags).flat().map(String), ...args];
+  return [...Object.entries(flags).flat().map(String), ...(ownNetwork ? [] : ["--enable-dummy-if=false"]), ...args];
 }
 
 /** A client of a hub's plain port, which also reads its management port. */

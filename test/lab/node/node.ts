@@ -55,7 +55,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
   }
 
   const place = await newHubPlace();
-  const hubArgs = [EDGEHUB, ...hubFlags({ kubeconfig, nodeName, args: options.hubArgs }, place)];
+  const hubArgs = [EDGEHUB, ...hubFlags({ kubeconfig, nodeName, args: options.hubArgs, ownNetwork: true }, place)];
   const hubService = new NodeService(powered, process.execPath, hubArgs, { env: options.hubEnv });
   const hub = new HubClient(place.ports);
   const forwards = await Promise.all(Object.values(place.ports).map((port) => forwardPort(port, () => machine)));
