@@ -1,19 +1,138 @@
-import { identifyOnPlainPort } from "../identity/plain-port.js";
+import { messageOf } from "../base/errors.js";
+import { pause } from "../base/time.js";
+import { NODE_IDENTITY } from "../cache/asker.js";
+import { Callers, PATIENCE_MS } from "../identity/callers.js";
+import { PeerUsers } from "../identity/peer-user.js";
+import { type AllowedUser, plainPortGuard } from "../identity/plain-port.js";
+import { isNodesPods, issuedToken, isTokenRequest } from "../identity/pod-tokens.js";
+import { MOST_RIGHTS, Rights } from "../identity/rights.js";
+import { SelfReviews } from "../identity/self-reviews.js";
+import { POOL_SCOPED, SharedViews } from "../identity/shared-views.js";
+import { MOST_TOKENS, Tokens } from "../identity/tokens.js";
+import { parseRequest, type ResourceType, resourcePath } from "../kube/request.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { coreFlags } from "./core-flags.js";
-import type { Settings } from "./flags.js";
+import { flag, type Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import { USER_AGENT } from "./version.js";
 import type { Sharing } from "./wire-proxy.js";
 
-export const identityFlags = {};
+/** How soon an expired token is erased, and an open watch's right is found due. */
+const UPKEEP_MS = 1_000;
+/** Above any real record, so that only the count bounds these shelves. */
+const RECORD_BYTES = 1_024;
 
-export function wireIdentity(
-  _hub: Hub,
-  _settings: Settings<typeof coreFlags & typeof identityFlags>,
-): { plain: Identify; secure: Identify; sharing: Sharing } {
-  return {
-    plain: identifyOnPlainPort,
-    secure: identifyOnPlainPort,
-    sharing: { share: () => undefined, sharedOwner: () => undefined },
+const userId = {
+  expects: "numeric user IDs, or any",
+  parse: (text: string): AllowedUser | undefined =>
+    text === "any" ? text : /^\d{1,10}$/.test(text) ? Number(text) : undefined,
+};
+
+const resourceType = {
+  expects: "group/version/resource, such as /v1/configmaps or example.com/v1/widgets",
+  parse(text: string): ResourceType | undefined {
+    const [, group = "", version, resource] = /^([a-z0-9.-]*)\/([a-z0-9]+)\/([a-z0-9-]+)$/.exec(text) ?? [];
+    return version && resource ? { group, version, resource } : undefined;
+  },
+};
+
+export const identityFlags = {
+  "proxy-allowed-users": flag.list(
+    "UID",
+    "Users who may speak as the node on the plain port, beside root and the hub's own. `any` lifts the check.",
+    userId,
+  ),
+  "pool-scope-resources": flag.list(
+    "GROUP/VERSION/RESOURCE",
+    "Resources that all callers share one view of, beside Services, Endpoints and EndpointSlices.",
+    resourceType,
+  ),
+};
+
+export interface WiredIdentity {
+  plain: Identify;
+  secure: Identify;
+  sharing: Sharing;
+  /** The pool-scoped resources, without those that are kept off the disk. */
+  sharedTypes: ResourceType[];
+}
+
+export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typeof identityFlags>): WiredIdentity {
+  const { cloud, cache, storage, exclusions, runtime } = hub;
+  const isOnline = (): boolean => cloud.link.state !== "offline";
+  const shelf = (name: string, { all }: { all: number }) =>
+    storage.shelf(name, "essential", { entries: all * 2, bytes: all * RECORD_BYTES });
+  const reviews = new SelfReviews(cloud, USER_AGENT);
+  const tokens = new Tokens(reviews, shelf("callers", MOST_TOKENS), isOnline);
+  const rights = new Rights(reviews, shelf("rights", MOST_RIGHTS), isOnline);
+  const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
+  const callers = new Callers(tokens, plainPortGuard(new PeerUsers(), allowed), isOnline);
+  const listed = [...POOL_SCOPED, ...settings["pool-scope-resources"]].filter((type) => !exclusions.hasResource(type));
+  const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
+  const views = new SharedViews({ types: sharedTypes, cache, rights, exclusions, isOnline });
+
+  /** For work that no request waits for. Each piece is a few small questions with a time limit. */
+  const aside = (work: Promise<unknown>): void =>
+    void work.catch((error) => runtime.log.warn({ cause: messageOf(error) }, "a caller's record was not updated"));
+
+  runtime.start("identity", async (signal) => {
+    while (!signal.aborted) {
+      rights.upkeep();
+      await tokens.upkeep(isOnline() && cloud.link.state !== "connecting");
+      await pause(UPKEEP_MS, signal);
+    }
+  });
+  cache.catalog.changed.add((view, changes) => {
+    if (isNodesPods(view.record.spec)) aside(tokens.podsChanged(changes));
+  });
+  hub.hooks.push({
+    matches: (request, asker) => asker.identity === NODE_IDENTITY && isTokenRequest(request),
+    rewrite: (_request, _contentType, body) => body,
+    settled(request, body, status) {
+      if (status !== 201) return;
+      const issued = issuedToken(hub.tokens, request, body);
+      aside(issued.then(async (token) => token && tokens.introduce({ token, client: "edgehub" })));
+    },
+  });
+
+  const sharing: Sharing = {
+    async share(asker, read, finished) {
+      const visit = callers.visitOf(asker);
+      if (!visit && asker.identity !== NODE_IDENTITY) return undefined;
+      const shared = await views.share(asker, read, visit?.patientUntil ?? performance.now() + PATIENCE_MS, finished);
+      if (!visit || read.verb !== "watch") return shared;
+      // A mirror may be fed under another token of the same user, so each watch answers for its own.
+      const revoked = eitherOf(tokens.hold(visit.bearer, finished), shared?.revoked);
+      return { owner: asker, query: read.query, ...shared, revoked };
+    },
+    sharedOwner(asker, request) {
+      const owner = views.ownerOfWrite(asker, request);
+      if (owner) aside(views.trim(request));
+      return owner;
+    },
+    answered(message, status) {
+      const visit = callers.visitOf(message);
+      if (visit && status === 401) aside(tokens.doubt(visit.bearer));
+      if (!visit || status !== 403 || message.method !== "GET") return;
+      const request = parseRequest(message.method, message.url ?? "");
+      if (request.kind === "resource" && views.isShared(visit.asker, request)) aside(views.doubt(visit.asker, request));
+    },
   };
+  return {
+    plain: (message) => callers.onPlainPort(message),
+    secure: (message) => callers.onSecurePort(message),
+    sharing,
+    sharedTypes,
+  };
+}
+
+/** Node 20 can collect the sources of `AbortSignal.any` before they fire. */
+function eitherOf(first: AbortSignal, second: AbortSignal | undefined): AbortSignal {
+  if (!second) return first;
+  const either = new AbortController();
+  for (const signal of [first, second]) {
+    if (signal.aborted) either.abort();
+    signal.addEventListener("abort", () => either.abort());
+  }
+  return either.signal;
 }

@@ -1,14 +1,51 @@
-import type { IncomingMessage } from "node:http";
-import { type Asker, nodeAsker } from "../cache/asker.js";
-import { hashKey } from "../cache/view-record.js";
-import { clientName } from "./client-name.js";
+/** Who may speak as the node. Host-network pods and web pages reach loopback too. */
+import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
+import { isIP, type Socket } from "node:net";
+import { failure, StatusError } from "../kube/status.js";
+import type { Peer, PeerUsers } from "./peer-user.js";
 
-/** A request with no credentials speaks as the node. One that brings its own has a cache of its own. */
-export function identifyOnPlainPort({ headers, headersDistinct }: IncomingMessage): Asker {
-  const client = clientName(headers["user-agent"]);
-  const names = Object.keys(headers).filter((name) => name === "authorization" || name.startsWith("impersonate-"));
-  if (names.length === 0) return nodeAsker(client);
-  const credentials = Object.fromEntries(names.sort().map((name) => [name, headersDistinct[name] ?? []]));
-  const speaker = headers.authorization === undefined ? "node" : "caller";
-  return { identity: hashKey(credentials), speaker, credentials, client };
+export type AllowedUser = number | "any";
+
+const OWN_TOKEN = "send a bearer token of your own";
+
+/** Why a request with these headers may have been made by a web page, if it may. */
+export function browserObjection(headers: IncomingHttpHeaders): string | undefined {
+  const { host, origin, "sec-fetch-site": site = "none" } = headers;
+  // A page can point a name of its own at loopback, but it cannot make an address its own.
+  const name = host?.replace(/:\d*$/, "").replace(/^\[(.*)\]$/, "$1");
+  if (name !== undefined && !isIP(name) && name.toLowerCase() !== "localhost")
+    return `Edge Hub's plain port does not answer to the host name ${JSON.stringify(name)}; use its IP address or localhost`;
+  // Some WebSocket libraries send the server's own origin.
+  if ((origin !== undefined && origin !== `http://${host}`) || site !== "none")
+    return `Edge Hub's plain port does not speak as the node for web pages; use kubectl, or ${OWN_TOKEN}`;
+  return undefined;
+}
+
+/** Why this peer may not speak as the node, if it may not. */
+export function peerObjection(peer: Peer, allowed: readonly AllowedUser[], isLinux: boolean): string | undefined {
+  if (peer.is === "user") {
+    if (allowed.includes(peer.uid)) return undefined;
+    return `user ${peer.uid} may not speak as the node; ${OWN_TOKEN}, or start Edge Hub with --proxy-allowed-users ${peer.uid}`;
+  }
+  if (peer.is === "untold" && !isLinux) return undefined;
+  const why = peer.is === "untold" ? "/proc/net is missing" : "it comes from another machine or network namespace";
+  return `Edge Hub cannot tell this connection's user, as ${why}; ${OWN_TOKEN}, or start Edge Hub with --proxy-allowed-users any`;
+}
+
+/** The result throws a 403 for a request that may not speak as the node. */
+export function plainPortGuard(
+  peers: Pick<PeerUsers, "find">,
+  allowed: readonly AllowedUser[],
+): (message: IncomingMessage) => Promise<void> {
+  const known = new WeakMap<Socket, Peer>();
+  const objectionTo = async (socket: Socket): Promise<string | undefined> => {
+    if (allowed.includes("any")) return undefined;
+    const peer = known.get(socket) ?? (await peers.find(socket));
+    known.set(socket, peer);
+    return peerObjection(peer, allowed, process.platform === "linux");
+  };
+  return async ({ headers, socket }) => {
+    const objection = browserObjection(headers) ?? (await objectionTo(socket));
+    if (objection) throw new StatusError(failure(403, objection));
+  };
 }

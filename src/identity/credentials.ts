@@ -1,0 +1,57 @@
+/** Reads what a request offers as proof of who sent it. */
+import type { IncomingMessage } from "node:http";
+import { asObject, asString } from "../kube/json-text.js";
+import { failure, StatusError } from "../kube/status.js";
+
+const PROTOCOLS = "sec-websocket-protocol";
+/** A browser's WebSocket cannot set headers, so Kubernetes takes the token as a subprotocol. */
+const TOKEN_PROTOCOL = "base64url.bearer.authorization.k8s.io.";
+
+/**
+ * The request's bearer token, if it has one. A token among the WebSocket protocols is taken out of the request, so
+ * that the cloud sees no credential but the one that was confirmed.
+ */
+export function takeToken({ headers }: Pick<IncomingMessage, "headers">): string | undefined {
+  const protocols = headers[PROTOCOLS]?.split(",").map((protocol) => protocol.trim()) ?? [];
+  const carrier = protocols.find((protocol) => protocol.startsWith(TOKEN_PROTOCOL));
+  if (carrier) {
+    headers[PROTOCOLS] = protocols.filter((protocol) => !protocol.startsWith(TOKEN_PROTOCOL)).join(", ");
+    if (!headers[PROTOCOLS]) delete headers[PROTOCOLS];
+  }
+  const carried = carrier && `Bearer ${Buffer.from(carrier.slice(TOKEN_PROTOCOL.length), "base64url")}`;
+  const offered = headers.authorization ?? carried;
+  if (offered === undefined) return undefined;
+  const token = /^bearer ([!-~]+)$/i.exec(offered)?.[1];
+  if (!token) throw new StatusError(failure(401, "Unauthorized"));
+  return token;
+}
+
+/** In a fixed order, as they are part of the identity. */
+export function impersonationOf(message: IncomingMessage): Record<string, string[]> {
+  const names = Object.keys(message.headers).filter((name) => name.startsWith("impersonate-"));
+  return Object.fromEntries(names.sort().map((name) => [name, message.headersDistinct[name] ?? []]));
+}
+
+export interface Claims {
+  subject: string;
+  /** In ms since 1970. */
+  expiresAt?: number | undefined;
+  /** The pod that the token lives and dies with, with its `namespace/name` as `key`. */
+  pod?: { key: string; uid: string } | undefined;
+}
+
+/** What a JWT says of itself, which means something only once the cloud has accepted it. Other tokens say nothing. */
+export function claimsOf(token: string): Claims {
+  try {
+    const claims = asObject(JSON.parse(Buffer.from(token.split(".")[1] ?? "", "base64url").toString()));
+    const { namespace, pod } = asObject(claims["kubernetes.io"]);
+    const { name, uid } = asObject(pod);
+    return {
+      subject: asString(claims.sub),
+      expiresAt: typeof claims.exp === "number" ? claims.exp * 1000 : undefined,
+      pod: name ? { key: `${asString(namespace)}/${asString(name)}`, uid: asString(uid) } : undefined,
+    };
+  } catch {
+    return { subject: "" };
+  }
+}

@@ -1,0 +1,167 @@
+/** What the cloud decided, believed briefly online and for as long as it takes offline. */
+import { LRUCache } from "lru-cache";
+import { pause } from "../base/time.js";
+import type { Shelf } from "../cache/shelf.js";
+
+/** With the 10 s for which the API server itself remembers a token, what is taken away is gone within a minute. */
+export const TRUST_MS = 40_000;
+/** A grant that is used this late is renewed in the background, so that a busy caller never waits. */
+const RENEW_AFTER_MS = 30_000;
+/** Short, since a pod often starts a moment before its rights are in place. */
+const REFUSALS = { max: 1_000, ttl: 5_000 };
+/** The pause after a question that got no verdict, such as a 429. */
+const RETRY_MS = 2_000;
+/** Questions about keys with no grant. Those about grants are as bounded as the grants are. */
+const MOST_UNDER_WAY = 256;
+
+export interface Grant {
+  /** Whose quota it counts against. */
+  holder: string;
+}
+
+/** Resolves to nothing for a no, and rejects if there is no verdict. */
+export type Ask<G> = () => Promise<G | undefined>;
+export type Decision<G> = { is: "granted"; grant: G } | { is: "refused" } | { is: "unknown" };
+
+export interface DecisionNeeds {
+  shelf: Shelf;
+  /** At most this many grants, and this many for one holder, so that none pushes the others out. */
+  most: { all: number; perHolder: number };
+  isOnline(): boolean;
+}
+
+interface Entry<G> {
+  grant: G;
+  /** On the monotonic clock. */
+  confirmedAt: number;
+  retryAt: number;
+}
+
+/** Grants lie on disk. A refusal erases the grant, so nothing that was refused ever takes room there. */
+export class Decisions<G extends Grant> {
+  /** Least recently confirmed first. */
+  private readonly entries = new Map<string, Entry<G>>();
+  private readonly refusals = new LRUCache<string, true>(REFUSALS);
+  private readonly underWay = new Map<string, Promise<void>>();
+  private readonly holds = new Map<string, Map<AbortController, Ask<G>>>();
+  private loaded: Promise<void> | undefined;
+
+  constructor(private readonly needs: DecisionNeeds) {}
+
+  /** What is remembered, however old. */
+  async recall(key: string): Promise<Decision<G>> {
+    await this.load();
+    // The shelf is emptied when the cloud turns out to be another cluster.
+    const entry = (await this.needs.shelf.has(key)) ? this.entries.get(key) : undefined;
+    if (entry) return { is: "granted", grant: entry.grant };
+    this.entries.delete(key);
+    return { is: this.refusals.has(key) ? "refused" : "unknown" };
+  }
+
+  /** Asks unless what is remembered is recent. After `patienceMs`, that stands and the question goes on. */
+  async decide(key: string, ask: Ask<G>, patienceMs = Infinity): Promise<Decision<G>> {
+    const known = await this.recall(key);
+    if (known.is === "refused" || !this.needs.isOnline() || !this.isDue(key, RENEW_AFTER_MS)) return known;
+    const mayWait = this.isDue(key, TRUST_MS);
+    const asking = this.ask(key, ask);
+    if (!mayWait) return known;
+    await (patienceMs === Infinity ? asking : within(patienceMs, asking));
+    return this.recall(key);
+  }
+
+  isAsking(key: string): boolean {
+    return this.underWay.has(key);
+  }
+
+  /** Has `renewHeld` keep asking until `finished`. The result aborts at the first no. */
+  hold(key: string, ask: Ask<G>, finished: AbortSignal): AbortSignal {
+    const revoked = new AbortController();
+    if (finished.aborted) return revoked.signal;
+    const holds = this.holds.get(key) ?? new Map<AbortController, Ask<G>>();
+    this.holds.set(key, holds.set(revoked, ask));
+    finished.addEventListener("abort", () => {
+      holds.delete(revoked);
+      if (holds.size === 0) this.holds.delete(key);
+    });
+    return revoked.signal;
+  }
+
+  renewHeld(): void {
+    if (!this.needs.isOnline()) return;
+    for (const [key, holds] of this.holds) {
+      // The newest holder's token is the least likely to have expired.
+      const ask = this.isDue(key, TRUST_MS) && [...holds.values()].at(-1);
+      if (ask) void this.ask(key, ask);
+    }
+  }
+
+  /** Makes these grants unknown, so that they are asked for again online and count for nothing offline. */
+  async forget(matches: (grant: G, key: string) => boolean): Promise<[key: string, grant: G][]> {
+    await this.load();
+    const forgotten: [string, G][] = [];
+    for (const [key, { grant }] of this.entries) if (matches(grant, key)) forgotten.push([key, grant]);
+    await Promise.all(forgotten.map(([key]) => this.erase(key)));
+    return forgotten;
+  }
+
+  private isDue(key: string, ageMs: number): boolean {
+    const [entry, now] = [this.entries.get(key), performance.now()];
+    return !entry || (now - entry.confirmedAt >= ageMs && now >= entry.retryAt);
+  }
+
+  /** One question at a time for each key. It never rejects. */
+  private ask(key: string, ask: Ask<G>): Promise<void> {
+    const running = this.underWay.get(key);
+    if (running) return running;
+    if (this.underWay.size >= MOST_UNDER_WAY && !this.entries.has(key)) return Promise.resolve();
+    const asking = ask()
+      .then((grant) => (grant ? this.keep(key, grant) : this.refuse(key)))
+      .catch(() => {
+        const entry = this.entries.get(key);
+        if (entry) entry.retryAt = performance.now() + RETRY_MS;
+      })
+      .finally(() => this.underWay.delete(key));
+    this.underWay.set(key, asking);
+    return asking;
+  }
+
+  private async keep(key: string, grant: G): Promise<void> {
+    const { shelf, most } = this.needs;
+    // The shelf writes only what has changed, so a renewal costs the flash nothing.
+    await shelf.put(key, Buffer.from(JSON.stringify(grant)));
+    const isNew = !this.entries.delete(key);
+    this.entries.set(key, { grant, confirmedAt: performance.now(), retryAt: 0 });
+    if (!isNew) return;
+    const own = [...this.entries].filter(([, entry]) => entry.grant.holder === grant.holder);
+    const [oldest] = own.length > most.perHolder ? (own[0] ?? []) : this.entries.size > most.all ? this.entries.keys() : [];
+    if (oldest) await this.erase(oldest);
+  }
+
+  private async refuse(key: string): Promise<void> {
+    this.refusals.set(key, true);
+    await this.erase(key);
+    for (const revoked of this.holds.get(key)?.keys() ?? []) revoked.abort();
+  }
+
+  private erase(key: string): Promise<void> {
+    this.entries.delete(key);
+    return this.needs.shelf.delete(key);
+  }
+
+  private load(): Promise<void> {
+    const { shelf } = this.needs;
+    this.loaded ??= shelf.keys().then(async (keys) => {
+      const records = await Promise.all(keys.map(async (key) => ({ key, held: await shelf.get(key) })));
+      for (const { key, held } of records) {
+        if (held) this.entries.set(key, { grant: JSON.parse(String(held.value)), confirmedAt: -Infinity, retryAt: 0 });
+      }
+    });
+    return this.loaded;
+  }
+}
+
+async function within(ms: number, work: Promise<void>): Promise<void> {
+  const done = new AbortController();
+  await Promise.race([work, pause(Math.max(0, ms), done.signal)]);
+  done.abort();
+}
