@@ -1,4 +1,4 @@
-import type { Server } from "node:http";
+import type { IncomingMessage, Server } from "node:http";
 import type { ResourceRequest } from "../kube/request.js";
 import { Documents } from "../proxy/documents.js";
 import { Gets } from "../proxy/get.js";
@@ -30,7 +30,11 @@ export const SHELF_BOUNDS = {
 };
 
 /** Which reads are served from views that the node holds for everyone. */
-export type Sharing = Pick<PipelineParts, "share"> & Pick<WriteParts, "sharedOwner">;
+export type Sharing = Pick<PipelineParts, "share"> &
+  Pick<WriteParts, "sharedOwner"> & {
+    /** Hears each answer's status, since a 401 or 403 outdates what was remembered of its caller. */
+    answered(message: IncomingMessage, status: number): void;
+  };
 
 /** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
 export type OpenPort = (server: Server, address: Address, identify: Identify) => Promise<Listener>;
@@ -69,7 +73,10 @@ export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
 
   return async (server, address, identify) => {
     const listener = await listen(server, address, {
-      request: (message, response) => void pipeline.handle(identify, message, response),
+      request(message, response) {
+        response.once("close", () => sharing.answered(message, response.statusCode));
+        void pipeline.handle(identify, message, response);
+      },
       upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, identify, message, socket, head),
     });
     runtime.beforeStop(() => listener.close());

@@ -37,7 +37,8 @@ export class Callers {
     if (Object.keys(impersonationOf(message)).length > 0) throw new StatusError(failure(401, "Unauthorized"));
     if (this.isOnline()) {
       const leave = this.anonymousGate.enter(sourceOf(message));
-      if (!leave) throw new StatusError(failure(429, "too many requests with no token; send one, or try again shortly"));
+      if (!leave)
+        throw new StatusError(failure(429, "too many requests with no token; send one, or try again shortly"));
       leave(false);
     }
     return { identity: ANONYMOUS, speaker: "caller", credentials: {}, client: clientOf(message) };
@@ -48,7 +49,9 @@ export class Callers {
     if (token) return this.confirm(message, token);
     await this.guardNode(message);
     const [node, credentials] = [nodeAsker(clientOf(message)), impersonationOf(message)];
-    return Object.keys(credentials).length === 0 ? node : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };
+    return Object.keys(credentials).length === 0
+      ? node
+      : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };
   }
 
   visitOf(request: IncomingMessage | Asker): Visit | undefined {

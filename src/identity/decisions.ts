@@ -132,8 +132,9 @@ export class Decisions<G extends Grant> {
     const isNew = !this.entries.delete(key);
     this.entries.set(key, { grant, confirmedAt: performance.now(), retryAt: 0 });
     if (!isNew) return;
-    const own = [...this.entries].filter(([, entry]) => entry.grant.holder === grant.holder);
-    const [oldest] = own.length > most.perHolder ? (own[0] ?? []) : this.entries.size > most.all ? this.entries.keys() : [];
+    const all = [...this.entries.keys()];
+    const own = all.filter((other) => this.entries.get(other)?.grant.holder === grant.holder);
+    const [oldest] = own.length > most.perHolder ? own : all.length > most.all ? all : [];
     if (oldest) await this.erase(oldest);
   }
 

@@ -77,7 +77,9 @@ function freshReader(path: string): () => Promise<string | undefined> {
   return () => {
     next ??= running.then(() => {
       next = undefined;
-      const read = readFile(path, "latin1").catch((error) => (codeOf(error) === "ENOENT" ? undefined : Promise.reject(error)));
+      const read = readFile(path, "latin1").catch((error) =>
+        codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
+      );
       running = read.then(
         () => {},
         () => {},

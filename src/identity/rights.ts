@@ -30,7 +30,11 @@ export class Rights {
   }
 
   async has(asker: Asker, attributes: Attributes, patienceMs?: number): Promise<boolean> {
-    const decision = await this.decisions.decide(keyOf(asker, attributes), this.question(asker, attributes), patienceMs);
+    const decision = await this.decisions.decide(
+      keyOf(asker, attributes),
+      this.question(asker, attributes),
+      patienceMs,
+    );
     return decision.is === "granted";
   }
 

@@ -74,7 +74,9 @@ export class Tokens {
 
   /** Each pod's UID by `namespace/name`, or nothing for one that is gone. */
   async podsChanged(pods: ReadonlyMap<string, { uid: string } | undefined>): Promise<void> {
-    await this.decisions.forget(({ pod }) => pod !== undefined && pods.has(pod.key) && pods.get(pod.key)?.uid !== pod.uid);
+    await this.decisions.forget(
+      ({ pod }) => pod !== undefined && pods.has(pod.key) && pods.get(pod.key)?.uid !== pod.uid,
+    );
   }
 
   /**
@@ -89,7 +91,11 @@ export class Tokens {
 
   private question({ token, client }: Bearer): Ask<TokenGrant> {
     return async () => {
-      const said = await this.reviews.whoami({ speaker: "caller", credentials: { authorization: `Bearer ${token}` }, client });
+      const said = await this.reviews.whoami({
+        speaker: "caller",
+        credentials: { authorization: `Bearer ${token}` },
+        client,
+      });
       const { subject, ...claims } = claimsOf(token);
       // The server allows a minute's grace, which must not become a whole outage.
       if (said.is === "rejected" || (claims.expiresAt ?? Infinity) <= this.reviews.cloudNow()) return undefined;
