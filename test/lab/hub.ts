@@ -21,6 +21,8 @@ export interface HubOptions extends Partial<HubPlace> {
   kubeconfig: string;
   nodeName: string;
   args?: string[];
+  /** Another build's main file, in place of this one's. */
+  command?: string;
   env?: ProgramOptions["env"];
   /** It runs in a network namespace of the lab's. Any other hub is kept from making an interface. */
   ownNetwork?: boolean;
@@ -127,7 +129,7 @@ export class Hub extends HubClient {
     await this.kill();
     this.#earlierLogs = this.logs;
     this.#options = { ...this.#options, ...changes };
-    const args = [EDGEHUB, ...hubFlags(this.#options, this)];
+    const args = [this.#options.command ?? EDGEHUB, ...hubFlags(this.#options, this)];
     this.#daemon = new Daemon(process.execPath, args, () => this.isReady(), { env: this.#options.env });
     await this.#daemon.start();
   }
