@@ -72,6 +72,7 @@ export interface Codec {
   writeEvent(shell: Shell, type: Change, item: Item, first: boolean): Buffer;
   writeBookmark(shell: Shell, version: number, endsInitialEvents: boolean): Buffer;
   writeError(status: Status): Buffer;
+  writeStatus(status: Status): Buffer;
   withVersion(item: Item, resourceVersion: string): Item;
   metadata(item: Item): Metadata;
   /** Empty where the field is not set. */

@@ -15,6 +15,11 @@ export function isTable(form: Form): boolean {
   return form.startsWith("table");
 }
 
+/** A `Status` has no metadata or Table form, so the server sends it in the client's first plain one. */
+export function statusForm(forms: readonly Form[]): Form {
+  return forms.find((form) => form === encodingOf(form)) ?? "json";
+}
+
 export function encodingOfContentType(contentType: unknown): Encoding | undefined {
   const type = typeof contentType === "string" ? contentType.split(";")[0]?.trim().toLowerCase() : undefined;
   return type === JSON_TYPE ? "json" : type === PROTOBUF_TYPE ? "protobuf" : undefined;

@@ -179,6 +179,7 @@ export const jsonCodec: Codec = {
     return frame("BOOKMARK", jsonText({ kind: itemKind, apiVersion, metadata }));
   },
   writeError: (status) => frame("ERROR", jsonText(status)),
+  writeStatus: (status) => Buffer.from(`${JSON.stringify(status)}\n`),
   withVersion: versionSetter(["metadata", "resourceVersion"]),
   metadata: (item) => metadataOf({ metadata: parseObject(member(item.raw, "metadata") ?? Buffer.from("{}")) }),
   stringAt: (raw, path) => asString(path.reduce<unknown>((value, [name]) => asObject(value)[name], parseObject(raw))),

@@ -26,6 +26,7 @@ import {
   valueIn,
   valuesIn,
 } from "./protobuf-wire.js";
+import type { Status } from "./status.js";
 
 /** Field numbers of `ObjectMeta`, which is field 1 of every object. */
 const META = {
@@ -156,6 +157,24 @@ function frame(type: string, apiVersion: string, kind: string | undefined, raw: 
   return framed;
 }
 
+/** With the empty fields that Go writes. */
+function statusFields({ status, message, reason, details, code }: Status): Buffer[] {
+  const about = details
+    ? [
+        field(
+          5,
+          field(1, details.name),
+          field(2, details.group ?? ""),
+          field(3, details.kind),
+          integerField(5, 0),
+          field(6),
+        ),
+      ]
+    : [];
+  const metadata = field(1, field(1), field(2), field(3));
+  return [metadata, field(2, status), field(3, message), field(4, reason), ...about, integerField(6, code)];
+}
+
 export const protobufCodec: Codec = {
   contentType: PROTOBUF_TYPE,
   watchContentType: `${PROTOBUF_TYPE};stream=watch`,
@@ -181,14 +200,8 @@ export const protobufCodec: Codec = {
     const metadata = field(1, field(META.version, String(version)), ...mark);
     return frame("BOOKMARK", shell.apiVersion, shell.itemKind, [metadata]);
   },
-  writeError: ({ status, message, reason, code }) =>
-    frame("ERROR", "v1", "Status", [
-      field(1),
-      field(2, status),
-      field(3, message),
-      field(4, reason),
-      integerField(6, code),
-    ]),
+  writeError: (status) => frame("ERROR", "v1", "Status", statusFields(status)),
+  writeStatus: (status) => Buffer.concat(envelope("v1", "Status", statusFields(status))),
   withVersion: (item, version) => ({ ...item, raw: replaceValue(item.raw, [1, META.version], Buffer.from(version)) }),
   metadata(item) {
     const metadata = fieldsOf(valueAt(item.raw, 1));

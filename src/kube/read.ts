@@ -1,7 +1,7 @@
 import { parseVersion } from "./codec.js";
 import { acceptedForms, type Form, isTable } from "./forms.js";
 import { type Query, queryForName } from "./query.js";
-import { flagOf, type ResourceRequest } from "./request.js";
+import { flagOf, hasBadTimeout, type ResourceRequest } from "./request.js";
 import { parseFieldSelector, parseLabelSelector, SelectorError } from "./selectors.js";
 
 /** How new the answer must be: what `resourceVersion` and `resourceVersionMatch` say together. */
@@ -64,6 +64,7 @@ export function parseRead(request: ResourceRequest, accept: string | undefined):
   const [best, ...others] = acceptedForms(accept, verb === "list", params.get("includeObject"));
   const freshness = freshnessOf(params.get("resourceVersion") ?? "");
   if (!best || !freshness || [...params.keys()].some((name) => !KNOWN_PARAMS.has(name))) return UNSUPPORTED;
+  if (hasBadTimeout(params)) return UNSUPPORTED;
   const base: ReadBase = { query, forms: [best, ...others], freshness };
   if (verb === "get") return { ...base, verb, name: request.name };
   if (!["limit", "timeoutSeconds"].every((name) => /^\d{1,15}$/.test(params.get(name) ?? "0"))) return UNSUPPORTED;

@@ -1,3 +1,5 @@
+import { parseDuration } from "./duration.js";
+
 export type Verb = "get" | "list" | "watch" | "create" | "update" | "patch" | "delete" | "deletecollection" | "other";
 
 export interface ResourceType {
@@ -55,6 +57,10 @@ export function flagOf(params: URLSearchParams, name: string): boolean {
   return value !== undefined && value !== "false" && value !== "0";
 }
 
+export function hasBadTimeout(params: URLSearchParams): boolean {
+  return parseDuration(params.get("timeout") || "0") === undefined;
+}
+
 export function parseRequest(method: string, url: string): ApiRequest {
   const mark = url.indexOf("?");
   const path = mark < 0 ? url : url.slice(0, mark);
@@ -64,7 +70,8 @@ export function parseRequest(method: string, url: string): ApiRequest {
   const segments = splitPath(path);
   if (!segments) return { kind: "malformed", reason: "the path has an empty, relative or badly encoded part" };
   const params = new URLSearchParams(query);
-  if (DOCUMENT_PATH.test(path)) return method === "GET" ? { kind: "document", path, params } : { kind: "other" };
+  if (DOCUMENT_PATH.test(path))
+    return method === "GET" && !hasBadTimeout(params) ? { kind: "document", path, params } : { kind: "other" };
   if (segments[0] === "api") return parseResource(method, "", segments.slice(1), params);
   if (segments[0] === "apis") return parseResource(method, segments[1] ?? "", segments.slice(2), params);
   return { kind: "other" };

@@ -20,6 +20,9 @@ const INT64_MAX = 2n ** 63n - 1n;
 
 /** Terms in one order and spelling, so that equal selectors name one view. */
 export function parseLabelSelector(text: string): LabelTerm[] {
+  // The server reads commas two at a time, and then misses the bracket.
+  if (/[^,](,,)+\)/.test(text.replace(/[ \t\r\n]/g, "")))
+    throw new SelectorError("a value is missing in the label selector");
   const tokens = (text.match(LABEL_TOKEN) ?? []).reverse();
   const terms: LabelTerm[] = [];
   while (tokens.length > 0) {
@@ -99,7 +102,9 @@ export function labelsMatch(terms: LabelTerm[], labels: Map<string, string>): bo
 }
 
 export function parseFieldSelector(text: string): FieldTerm[] {
-  const terms = (text.match(/(?:\\.?|[^\\,])+/gs) ?? []).map((term): FieldTerm => {
+  // The server skips a comparison of nothing with nothing.
+  const texts = (text.match(/(?:\\.?|[^\\,])+/gs) ?? []).filter((term) => !/^[!=]?=$/.test(term));
+  const terms = texts.map((term): FieldTerm => {
     const [, field, operator, value = ""] = /^(.*?)(!=|==|=)(.*)$/s.exec(term) ?? [];
     if (!field || /[\\=]/.test(value.replace(/\\[\\,=]/g, ""))) {
       throw new SelectorError(`${JSON.stringify(term)} is not a field selector such as metadata.name=web`);

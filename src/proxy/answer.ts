@@ -1,7 +1,8 @@
 import type { Readable } from "node:stream";
 import type { Headers } from "../cloud/contract.js";
 import type { Item, ListPosition, Shell } from "../kube/codec.js";
-import { type Form, JSON_TYPE } from "../kube/forms.js";
+import { codecFor } from "../kube/codecs.js";
+import type { Form } from "../kube/forms.js";
 import type { Status } from "../kube/status.js";
 import type { WatchStream } from "./watch-stream.js";
 
@@ -36,8 +37,9 @@ export function wholeAnswer(origin: Origin, status: number, headers: Headers, bo
 }
 
 /** No `Retry-After`: client-go would wait and retry inside the call, and a blocked kubelet call delays pods. */
-export function statusAnswer(status: Status, origin: Origin = { source: "cache" }): Answer {
-  return wholeAnswer(origin, status.code, { "content-type": JSON_TYPE }, Buffer.from(`${JSON.stringify(status)}\n`));
+export function statusAnswer(status: Status, origin: Origin = { source: "cache" }, form: Form = "json"): Answer {
+  const codec = codecFor(form);
+  return wholeAnswer(origin, status.code, { "content-type": codec.contentType }, codec.writeStatus(status));
 }
 
 export function statusOf(answer: Answer): number {

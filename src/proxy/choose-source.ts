@@ -1,5 +1,5 @@
 import { isTable } from "../kube/forms.js";
-import type { Read } from "../kube/read.js";
+import type { Freshness, Read } from "../kube/read.js";
 
 /** Who can be reached: the cloud, the pool alone, or no one. */
 export type Reach = "cloud" | "pool" | "none";
@@ -24,12 +24,16 @@ export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
   const needsServer =
     freshness.need === "exact" || (read.verb === "list" && (read.limit > 0 || read.continueToken !== ""));
   if (reach === "cloud" && read.verb !== "watch" && (needsServer || freshness.need === "latest")) return "forward";
-  const newEnough =
-    held.is === "live" &&
-    (freshness.need === "any" ||
-      (freshness.need === "latest" ? reach === "pool" : held.checkpoint >= freshness.version));
+  const continues = read.verb === "list" && read.continueToken !== "";
+  const fits = held.is === "live" && !continues && satisfies(held.checkpoint, freshness, reach);
   // A Table's cells, such as the age, go out of date with no event.
-  if (newEnough && !isTable(read.forms[0])) return "mirror";
+  if (fits && !isTable(read.forms[0])) return "mirror";
   if (read.verb === "get") return reach === "cloud" ? "forward" : "recall";
   return "refresh";
+}
+
+function satisfies(checkpoint: number, freshness: Freshness, reach: Reach): boolean {
+  if (freshness.need === "exact") return checkpoint === freshness.version;
+  if (freshness.need === "notOlderThan") return checkpoint >= freshness.version;
+  return freshness.need === "any" || reach === "pool";
 }

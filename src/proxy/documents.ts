@@ -60,11 +60,11 @@ export class Documents {
 }
 
 function keyOf({ asker, message }: Exchange): string {
-  const [path = "", query] = (message.url ?? "").split("?", 2);
-  const params = new URLSearchParams(query);
+  const [path = "", ...query] = (message.url ?? "").split("?");
+  const params = new URLSearchParams(query.join("?"));
   params.delete("timeout");
   params.sort();
-  return hashKey(asker.identity, path.replace(/\/$/, ""), params.toString(), message.headers.accept ?? "*/*");
+  return hashKey(asker.identity, path, params.toString(), message.headers.accept ?? "*/*");
 }
 
 function unlessClientHas({ message }: Exchange, { status, headers, chunks }: Wire): Wire {

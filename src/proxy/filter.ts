@@ -1,4 +1,5 @@
 import type { Lens } from "../cache/lens.js";
+import { statusForm } from "../kube/forms.js";
 import type { ResourceRequest } from "../kube/request.js";
 import { objectFailure } from "../kube/status.js";
 import { type Answer, statusAnswer, type Wire } from "./answer.js";
@@ -13,7 +14,11 @@ export function filter(answer: Answer, lens: Lens, request: ResourceRequest): An
   if (answer.is === "object") {
     const item = lens.apply(answer.item, answer.form);
     if (!item)
-      return statusAnswer(objectFailure(404, request, answer.item.name), { source: answer.source, asOf: answer.asOf });
+      return statusAnswer(
+        objectFailure(404, request, answer.item.name),
+        { source: answer.source, asOf: answer.asOf },
+        statusForm([answer.form]),
+      );
     return item === answer.item ? answer : { ...answer, item, wire: withoutBody(answer.wire) };
   }
   if (answer.is !== "list") return answer;

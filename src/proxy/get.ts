@@ -3,6 +3,7 @@ import { NODE_IDENTITY } from "../cache/asker.js";
 import { type RecalledObject, recallObject } from "../cache/recall-object.js";
 import type { Shelf } from "../cache/shelf.js";
 import { hashKey } from "../cache/view-record.js";
+import { statusForm } from "../kube/forms.js";
 import type { GetRead } from "../kube/read.js";
 import { groupResource, type ResourceRequest } from "../kube/request.js";
 import { objectFailure } from "../kube/status.js";
@@ -42,7 +43,8 @@ export class Gets {
     const { cache, owner, read, request } = reading;
     if (await this.marks.has(refusedKey(reading))) return undefined;
     if (request.subresource && !(await this.marks.has(subresourceKey(reading)))) return undefined;
-    return recallObject(cache.catalog, owner, read);
+    const recalled = await recallObject(cache.catalog, owner, read);
+    return recalled && answers(recalled, read) ? recalled : undefined;
   }
 
   private async recall(reading: Reading<GetRead>): Promise<Answer | undefined> {
@@ -89,9 +91,19 @@ export class Gets {
       await this.marks.delete(refusedKey(reading));
       await cache.singles.noteAbsence(owner, request, { is: "gone", uid: "" }, goneUpTo);
     } else if (wire.status === 404 && !request.subresource) {
-      await cache.refused({ identity: asker.identity, query: read.query, asked: read.forms[0], single: false }, wire);
+      await this.marks.put(refusedKey(reading), Buffer.alloc(0));
+      // A name with no namespace gets this 404 from a namespaced resource too, which says nothing against its lists.
+      const spec = { identity: asker.identity, query: read.query, asked: read.forms[0], single: false };
+      if (request.namespace) await cache.refused(spec, wire);
     }
   }
+}
+
+/** Not if the client asks for a later version than we know, or on a path that the resource does not have. */
+function answers({ view }: RecalledObject, { freshness, query }: GetRead): boolean {
+  if ("version" in freshness && view.record.checkpoint < freshness.version) return false;
+  const sample = view.peek()?.sorted()[0];
+  return !sample || Boolean(sample.namespace) === Boolean(query.namespace);
 }
 
 function refusedKey({ asker, request }: Reading): string {
@@ -110,7 +122,8 @@ function subresourceKey({ asker, request }: Reading): string {
 }
 
 function answerOf({ read }: Reading<GetRead>, recalled: RecalledObject, origin: Origin): Answer {
-  if (recalled.is === "gone") return statusAnswer(objectFailure(404, read.query, read.name), origin);
+  if (recalled.is === "gone")
+    return statusAnswer(objectFailure(404, read.query, read.name), origin, statusForm(read.forms));
   const { form, shell } = recalled.view.record;
   return { ...origin, is: "object", form, shell, item: recalled.item };
 }

@@ -4,7 +4,7 @@ import type { Log } from "../base/log.js";
 import type { Asker } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
 import { type Lens, type LensChooser, stackLenses } from "../cache/lens.js";
-import type { Cloud } from "../cloud/contract.js";
+import { type Cloud, LinkError } from "../cloud/contract.js";
 import type { Query } from "../kube/query.js";
 import { parseRead, type Read } from "../kube/read.js";
 import { type ApiRequest, parseRequest, type ResourceRequest } from "../kube/request.js";
@@ -116,7 +116,11 @@ export class Pipeline {
 
   /** The server has the last word on what is malformed, while it can be asked. */
   private forwardMalformed(exchange: Exchange, reason: string): Promise<Answer> {
-    return forward(this.parts.cloud, exchange).catch(() => Promise.reject(new StatusError(failure(400, reason))));
+    return forward(this.parts.cloud, exchange).catch((error: unknown) => {
+      // A 400 would say that nothing was written.
+      const mayHaveWritten = exchange.message.method !== "GET" && error instanceof LinkError && error.maybeSent;
+      throw mayHaveWritten ? error : new StatusError(failure(400, reason));
+    });
   }
 
   private async lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> {

@@ -87,6 +87,12 @@ export class WatchStream implements Watcher {
     if (unsubscribe) this.onClose(unsubscribe);
   }
 
+  /** As on the server, a last bookmark tells the client where to resume: an initial `ADDED` cannot. */
+  timeOut(): void {
+    this.send([{ type: "BOOKMARK", version: this.version }]);
+    this.end();
+  }
+
   /** Ends after what is queued, with an `ERROR` event if there is a `status`. */
   end(status?: Status): void {
     if (status) this.enqueue([this.codec.writeError(status)].values());

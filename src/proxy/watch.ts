@@ -91,7 +91,7 @@ async function serve(reading: Reading<WatchRead>, start: Start): Promise<Answer>
   stream.onClose(feed.watch(stream, version, owner));
   stream.followLens();
 
-  const timer = setTimeout(() => stream.end(), lifetimeOf(reading));
+  const timer = setTimeout(() => stream.timeOut(), lifetimeOf(reading));
   const revoke = (): void => stream.end(failure(403, "the right to watch this resource was taken away"));
   signal.addEventListener("abort", () => stream.close());
   revoked?.addEventListener("abort", revoke);
