@@ -1,0 +1,30 @@
+import { InputError, messageOf } from "../base/errors.js";
+import type { Problem } from "../base/problems.js";
+
+export const ETCD_PROBLEM = "pool-etcd";
+
+/** The first that matches is taken. */
+const CURES: [RegExp, string][] = [
+  [/space exceeded/i, "etcd is full: stop it, delete its data and start it again"],
+  [/altnames|Hostname\/IP/i, "use an address that etcd's certificate names in --coordinator-storage-addr"],
+  [/wrong version number|packet length/i, "it does not speak TLS: check the scheme of --coordinator-storage-addr"],
+  [/alert|certificate required/i, "give a --coordinator-storage-cert-file and -key-file that etcd's authority issued"],
+  [/certificate/i, "give the authority of etcd's certificate in --coordinator-storage-ca-file, and check the clock"],
+  [/ECONNREFUSED|UNREACH|resolution|DEADLINE/i, "start etcd, or correct --coordinator-storage-addr"],
+];
+
+export function etcdProblem(url: URL, error: unknown): Problem {
+  // gRPC stamps its messages with times, which would make each failure look like a new problem.
+  const cause = messageOf(error)
+    .replace(/^\d+ [A-Z_]+: (No connection established\. Last error: (Error: )?)?/, "")
+    .replace(/\s*\(\d{4}-\d\d-\d\dT[^)]*\)|\.?\s*Resolution note:.*| after [\d.]+s,.*|\b[0-9A-F]{16}:/gs, "")
+    .replace(/\s+/g, " ")
+    .trim();
+  const cure =
+    error instanceof InputError
+      ? "correct the file; it is read again with no restart"
+      : (CURES.find(([pattern]) => pattern.test(cause))?.[1] ??
+        "check --coordinator-storage-addr, its scheme, and that etcd accepts --coordinator-storage-cert-file");
+  const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}`;
+  return { code: ETCD_PROBLEM, message, cure };
+}

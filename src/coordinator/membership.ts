@@ -1,0 +1,162 @@
+import { Listeners } from "../base/listeners.js";
+import type { Log } from "../base/log.js";
+import type { Problems } from "../base/problems.js";
+import { Backoff, pause } from "../base/time.js";
+import type { Leader, Pool } from "./contract.js";
+import { type OwnLink, type Session, stand, type Term } from "./election.js";
+import { Etcd, type TlsFiles, under } from "./etcd.js";
+import { ETCD_PROBLEM, etcdProblem } from "./etcd-problem.js";
+import { Keys } from "./layout.js";
+import { OwnKeys } from "./own-keys.js";
+import { Roster } from "./roster.js";
+import { together } from "./together.js";
+
+export interface MembershipNeeds {
+  pool: string;
+  node: string;
+  addresses: URL[];
+  prefix: string;
+  tls: TlsFiles;
+  ownLink: OwnLink;
+  problems: Problems;
+  log: Log;
+}
+
+/** A dead leader's key goes after this, which leaves half of the promised 15 s to its successor. */
+const LEASE = { seconds: 8, renewMs: 2_000 };
+const RECONNECT_MS = { first: 200, longest: 3_000 };
+/** A connection that lasted this long was sound. Its loss is a problem only if the next one fails too. */
+const SOUND_SESSION_MS = 5_000;
+/** An etcd that is gone must not hold up the hub's stop. */
+const LEAVE_LIMIT_MS = 1_000;
+
+/** This hub's place in its pool. Any failure ends the session with etcd, and the next one starts from nothing. */
+export class Membership implements Pool {
+  readonly changed = new Listeners();
+  readonly name: string;
+  readonly roster: Roster;
+  readonly own: OwnKeys;
+  session: Session | undefined;
+  /** Until the first try to reach etcd has ended, one way or the other. */
+  isStarting = true;
+  private isLeading = false;
+  /** A lease that etcd may still hold, and the leader's key with it. */
+  private lastLease = "";
+  private announced = "";
+
+  constructor(private readonly needs: MembershipNeeds) {
+    this.name = needs.pool;
+    this.roster = new Roster(new Keys(needs.prefix, needs.pool));
+    this.own = new OwnKeys(needs.node);
+    this.roster.changed.add(() => this.announce());
+  }
+
+  get role(): Pool["role"] {
+    if (!this.session) return "pending";
+    return this.isLeading ? "leader" : "follower";
+  }
+
+  /** A key that this hub left behind, before a restart or as it resigns, names no leader. */
+  get leader(): Leader | undefined {
+    const leader = this.session && this.roster.leader;
+    if (!leader || (leader.node === this.needs.node && !this.isLeading)) return undefined;
+    return { node: leader.node, relayAddress: leader.relayAddress };
+  }
+
+  hasMember(node: string): boolean {
+    return this.roster.value(this.roster.keys.member(node)) !== undefined;
+  }
+
+  async run(
+    relayAddress: string,
+    lead: (term: Term, signal: AbortSignal) => Promise<void>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    const { addresses, problems, log } = this.needs;
+    const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.longest);
+    const leadAndTell = async (term: Term, life: AbortSignal): Promise<void> => {
+      const set = (isLeading: boolean): void => {
+        this.isLeading = isLeading;
+        this.announce();
+      };
+      if (life.aborted) return;
+      set(true);
+      life.addEventListener("abort", () => set(false));
+      await lead(term, life);
+    };
+    while (!signal.aborted) {
+      for (const url of addresses) {
+        if (signal.aborted) return;
+        const startedAt = performance.now();
+        let hasJoined = false;
+        try {
+          await this.attend(url, signal, (session, life) => {
+            hasJoined = true;
+            return stand(session, { node: this.needs.node, relayAddress }, this.needs.ownLink, leadAndTell, life);
+          });
+        } catch (error) {
+          const problem = etcdProblem(url, error);
+          if (hasJoined && performance.now() - startedAt > SOUND_SESSION_MS) {
+            log.info({ cause: problem.message }, "joining the pool again");
+            backoff.reset();
+          } else if (!signal.aborted) problems.report(problem);
+        }
+      }
+      this.isStarting = false;
+      this.announce();
+      await pause(backoff.nextMs(), signal);
+    }
+  }
+
+  private async attend(
+    url: URL,
+    signal: AbortSignal,
+    campaign: (session: Session, signal: AbortSignal) => Promise<void>,
+  ): Promise<void> {
+    const { roster } = this;
+    const etcd = await Etcd.connect(url, this.needs.tls);
+    try {
+      if (this.lastLease) await etcd.revoke(this.lastLease);
+      this.lastLease = await etcd.grant(LEASE.seconds);
+      const session = { etcd, roster, lease: this.lastLease };
+      const state = under(roster.keys.state);
+      const { entries, revision } = await etcd.read(state);
+      roster.replace(entries, revision);
+      this.needs.problems.clear(ETCD_PROBLEM);
+      await together(signal, [
+        (life) => this.holdLease(session, life),
+        (life) => etcd.watch(state, revision, (changes) => roster.take(changes), life),
+        (life) => this.own.keep(session, life),
+        (life) => campaign(session, life),
+      ]);
+      await etcd.revoke(session.lease, LEAVE_LIMIT_MS);
+    } finally {
+      etcd.close();
+    }
+  }
+
+  private async holdLease(session: Session, signal: AbortSignal): Promise<void> {
+    const enter = (present: Session | undefined): void => {
+      this.session = present;
+      this.isStarting = false;
+      this.announce();
+    };
+    if (signal.aborted) return;
+    enter(session);
+    signal.addEventListener("abort", () => enter(undefined));
+    for (;;) {
+      await pause(LEASE.renewMs, signal);
+      if (signal.aborted) return;
+      if (!(await session.etcd.renew(session.lease))) throw new Error("this hub's lease ran out");
+    }
+  }
+
+  private announce(): void {
+    const { role, leader, isStarting } = this;
+    const now = JSON.stringify([role, leader, isStarting, this.roster.members.map(({ node }) => node)]);
+    if (now === this.announced) return;
+    this.announced = now;
+    this.needs.log.info({ pool: this.name, role, leader: leader?.node }, "the pool has changed");
+    this.changed.emit();
+  }
+}

@@ -1,0 +1,80 @@
+import { createHash } from "node:crypto";
+import { Listeners } from "../base/listeners.js";
+import { pause } from "../base/time.js";
+import type { Session } from "./election.js";
+import { sealJson } from "./layout.js";
+import type { Member } from "./roster.js";
+import { together } from "./together.js";
+
+/** A member's records outlast it, so that a dead node still shows. One that was taken away goes after a day. */
+const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
+/** Well within etcd's 1.5 MB, and ten times what 110 pods need. */
+export const LARGEST_RECORD_BYTES = 512 * 1024;
+/** Spares etcd's disk in a burst, and bounds the quarrel of two hubs that were given one name. */
+const BETWEEN_WRITES_MS = 100;
+
+type Claims = Omit<Member, "node" | "session">;
+
+/** The keys that a member writes itself. It writes one whenever etcd's value is not the one that it should be. */
+export class OwnKeys {
+  private readonly changed = new Listeners();
+  private readonly records = new Map<string, unknown>();
+  private claims: Claims = { link: "offline", since: new Date().toISOString(), wants: [], damaged: [] };
+
+  constructor(private readonly node: string) {}
+
+  claim(claims: Partial<Claims>): void {
+    this.claims = { ...this.claims, ...claims };
+    this.changed.emit();
+  }
+
+  /** False, with nothing changed, if the value is too large. */
+  publish(topic: string, value: unknown): boolean {
+    if (Buffer.byteLength(JSON.stringify(value)) > LARGEST_RECORD_BYTES) return false;
+    this.records.set(topic, value);
+    this.changed.emit();
+    return true;
+  }
+
+  async keep({ etcd, lease, roster }: Session, signal: AbortSignal): Promise<void> {
+    const { node } = this;
+    const memberKey = roster.keys.member(node);
+    const id = createHash("sha256").update(memberKey).digest().readBigUInt64BE() >> 1n;
+    const recordLease = await etcd.grant(RECORD_LEASE.seconds, String(id));
+    const renew = async (life: AbortSignal): Promise<void> => {
+      do await pause(RECORD_LEASE.renewMs, life);
+      while (!life.aborted && (await etcd.renew(recordLease)));
+    };
+    const stirred = new Listeners();
+    let isDue = true;
+    const stir = (): void => {
+      isDue = true;
+      stirred.emit();
+    };
+    const write = async (life: AbortSignal): Promise<void> => {
+      while (!life.aborted) {
+        if (!isDue) await stirred.next(life);
+        isDue = false;
+        const wanted = [{ key: memberKey, lease, content: { node, session: lease, ...this.claims } as unknown }];
+        for (const [topic, value] of this.records)
+          wanted.push({ key: roster.keys.record(topic, node), lease: recordLease, content: { node, value } });
+        for (const { key, lease, content } of wanted) {
+          const value = sealJson(key, content);
+          if (life.aborted || roster.entry(key)?.value?.equals(value)) continue;
+          await etcd.write([], [{ put: key, value, lease }]);
+          await pause(BETWEEN_WRITES_MS, life);
+        }
+      }
+    };
+    const ownEnding = `/${encodeURIComponent(node)}`;
+    const subscriptions = [
+      this.changed.add(stir),
+      roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && stir()),
+    ];
+    try {
+      await together(signal, [renew, write]);
+    } finally {
+      for (const unsubscribe of subscriptions) unsubscribe();
+    }
+  }
+}

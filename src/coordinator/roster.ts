@@ -1,0 +1,81 @@
+import { Listeners } from "../base/listeners.js";
+import type { Leader } from "./contract.js";
+import type { Entry } from "./etcd.js";
+import { type Keys, unsealJson } from "./layout.js";
+
+/** What a running hub says of itself. It goes with the hub's lease. */
+export interface Member {
+  node: string;
+  /** The lease, which is new with each connection to etcd. */
+  session: string;
+  link: string;
+  since: string;
+  /** The views that it reads. */
+  wants: string[];
+  /** The `line` of each copy that it could not read. */
+  damaged: string[];
+}
+
+/** The leader's word on its copies, to the members that it has seen. */
+export interface Vouch {
+  term: string;
+  sessions: string[];
+  /** The `line` of each view's copy that it keeps current. */
+  current: string[];
+  /** Views that it cannot mirror. */
+  refused: string[];
+}
+
+/** The pool's small keys, as last seen in etcd. A value that fails its checksum counts as absent. */
+export class Roster {
+  /** Carries the keys that changed. */
+  readonly changed = new Listeners<[keys: string[]]>();
+  /** Of the last change. */
+  revision = 0;
+  private readonly entries = new Map<string, Entry & { parsed: unknown }>();
+
+  constructor(readonly keys: Keys) {}
+
+  replace(entries: Entry[], revision: number): void {
+    const gone = [...this.entries.values()].map((entry) => ({ ...entry, value: undefined }));
+    this.take([...gone, ...entries]);
+    this.revision = revision;
+  }
+
+  take(entries: Entry[]): void {
+    for (const entry of entries) {
+      this.revision = entry.revision;
+      if (entry.value) this.entries.set(entry.key, { ...entry, parsed: unsealJson(entry.key, entry.value) });
+      else this.entries.delete(entry.key);
+    }
+    if (entries.length > 0) this.changed.emit(entries.map(({ key }) => key));
+  }
+
+  entry(key: string): Entry | undefined {
+    return this.entries.get(key);
+  }
+
+  value<Value>(key: string): Value | undefined {
+    return this.entries.get(key)?.parsed as Value | undefined;
+  }
+
+  values<Value>(prefix: string): Value[] {
+    const found = [...this.entries.values()].filter(({ key, parsed }) => parsed && key.startsWith(prefix));
+    return found.sort((a, b) => (a.key < b.key ? -1 : 1)).map(({ parsed }) => parsed as Value);
+  }
+
+  /** A key with no lease would never go, so it cannot be a leader's. */
+  get leader(): (Leader & { term: string }) | undefined {
+    const leader = this.value<Leader & { term: string }>(this.keys.leader);
+    return leader?.term === this.entry(this.keys.leader)?.lease ? leader : undefined;
+  }
+
+  get vouch(): Vouch | undefined {
+    const vouch = this.value<Vouch>(this.keys.vouch);
+    return vouch?.term === this.leader?.term ? vouch : undefined;
+  }
+
+  get members(): Member[] {
+    return this.values<Member>(this.keys.members);
+  }
+}
