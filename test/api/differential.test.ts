@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { useCloud } from "../hub/setup.js";
-import { startSite, until } from "../lab/index.js";
+import { type Site, startSite, until } from "../lab/index.js";
 import { meaningOf } from "./meaning.js";
 import { arrange, BEYOND_DOUBLES, reads, writes } from "./requests.js";
 
@@ -10,8 +10,8 @@ const cloud = useCloud({ apiServerArgs: ["--feature-gates=WatchList=false"] });
 const AT_ONCE = 48;
 const OPENAPI = "/openapi/v3/apis/apps/v1";
 
-let site;
-let table;
+let site: Site;
+let table: ReturnType<typeof reads>;
 beforeAll(async () => {
   site = await startSite(cloud.cp);
   await cloud.allowAll(`system:node:${site.nodeName}`);

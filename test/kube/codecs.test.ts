@@ -6,21 +6,20 @@ import { acceptHeader } from "../../src/kube/forms.js";
 import { failure } from "../../src/kube/status.js";
 import { meaningOf } from "../api/meaning.js";
 import { useCloud } from "../hub/setup.js";
-import { configMap, crd, namespace } from "../lab/index.js";
+import { type Answer, configMap, crd, namespace } from "../lab/index.js";
 
 const cloud = useCloud();
 const MAPS = "/api/v1/namespaces/codecs/configmaps";
 const MICE = "/apis/codecs.example.com/v1/namespaces/codecs/mice";
 const AWKWARD = { text: 'é😀 "items":[ \\" \\ }{ ]\n', items: "[" };
 
-let before;
-let samples;
+let before: string;
+const samples = { [MAPS]: [], [MICE]: [] };
 beforeAll(async () => {
   const { admin } = cloud.cp;
   await admin.createCrd(crd("codecs.example.com", { kind: "Mouse", plural: "mice", listKind: "Nest" }));
   await admin.create(namespace("codecs"));
   before = (await admin.get(`${MICE}?resourceVersion=0`)).metadata.resourceVersion;
-  samples = { [MAPS]: [], [MICE]: [] };
   for (const name of ["a", "b"]) {
     const map = configMap(name, AWKWARD, { namespace: "codecs", labels: { name } });
     samples[MAPS].push(await admin.create(map));
@@ -74,8 +73,8 @@ describe.each([
   }
   const readEvents = (chunks) => chunks.flatMap(codec.watchReader());
 
-  let list;
-  let whole;
+  let list: Answer;
+  let whole: ReturnType<typeof readList>;
   beforeAll(async () => {
     list = await ask("", true);
     whole = readList([list.body]);

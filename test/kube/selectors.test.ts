@@ -1,5 +1,6 @@
 import fc from "fast-check";
-import { beforeAll, expect, test } from "vitest";
+import { Agent, request } from "undici";
+import { afterAll, beforeAll, expect, test } from "vitest";
 import { codecFor } from "../../src/kube/codecs.js";
 import { acceptHeader } from "../../src/kube/forms.js";
 import { matcherFor } from "../../src/kube/matching.js";
@@ -15,7 +16,12 @@ const RUNS = { seed: 3, numRuns: 400 };
 const FORMS = ["json", "protobuf"];
 
 const held = {};
+/** One connection for all, as a handshake costs more than a request. */
+let dispatcher: Agent;
+afterAll(() => dispatcher?.close());
 beforeAll(async () => {
+  const { ca, cert, key } = cloud.cp.admin.target;
+  dispatcher = new Agent({ connect: { ca, cert, key } });
   const labelSets = [
     {},
     { a: "" },
@@ -34,8 +40,9 @@ beforeAll(async () => {
 });
 
 async function serverSelects(path) {
-  const { status, json } = await cloud.cp.admin.request("GET", path);
-  return status === 200 ? json.items.map(({ metadata }) => metadata.name) : status;
+  const { statusCode, body } = await request(cloud.cp.url + path, { dispatcher });
+  const { items } = await body.json();
+  return statusCode === 200 ? items.map(({ metadata }) => metadata.name) : statusCode;
 }
 
 /** Holds our verdict on a selector against the server's, and returns which it was. */

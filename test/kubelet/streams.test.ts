@@ -7,8 +7,10 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vit
 import { WebSocket } from "ws";
 import {
   Client,
+  type ControlPlane,
   freePort,
   kubectl,
+  type LabNode,
   Program,
   pod,
   scratchDir,
@@ -25,10 +27,10 @@ while :; do read line && echo "heard $line" || sleep 0.1; done`;
 /** A refusal needs no network, so this is far more than it takes. */
 const PROMPT_MS = 2_000;
 
-let cp;
-let node;
-let token;
-let kubeconfig;
+let cp: ControlPlane;
+let node: LabNode;
+let token: string;
+let kubeconfig: string;
 
 beforeAll(async () => {
   cp = await startControlPlane();
