@@ -35,7 +35,12 @@ export async function listen(server: Server, address: Address, handlers: Handler
     socket.once("close", () => sockets.delete(socket));
   });
   server.on("request", handlers.request);
-  if (handlers.upgrade) server.on("upgrade", handlers.upgrade);
+  if (handlers.upgrade) {
+    server.on("upgrade", (message: IncomingMessage, socket: Duplex, head: Buffer) => {
+      if (message.headers.upgrade === "h2c" && !("encrypted" in socket)) declineUpgrade(server, message, socket, head);
+      else handlers.upgrade?.(message, socket, head);
+    });
+  }
   await new Promise<void>((resolve, reject) => {
     server.on("error", (error) => reject(listenError(error, address)));
     server.listen(address.port, address.host, resolve);
@@ -50,6 +55,19 @@ export async function listen(server: Server, address: Address, handlers: Handler
       for (const socket of sockets) socket.destroy();
     },
   };
+}
+
+/**
+ * Java's HTTP client and `curl --http2` offer HTTP/2 with an ordinary request. Node has taken the socket from its
+ * parser by now, so it gets the request again without the offer.
+ */
+function declineUpgrade(server: Server, message: IncomingMessage, socket: Duplex, head: Buffer): void {
+  const lines = Object.entries(message.headersDistinct).flatMap(([name, values = []]) =>
+    name === "upgrade" ? [] : values.map((value) => `${name}: ${value}\r\n`),
+  );
+  const request = `${message.method} ${message.url} HTTP/${message.httpVersion}\r\n${lines.join("")}\r\n`;
+  socket.unshift(Buffer.concat([Buffer.from(request, "latin1"), head]));
+  server.emit("connection", socket);
 }
 
 function listenError(error: unknown, { host, port, hostFlag, portFlag }: Address): InputError {
