@@ -1,11 +1,14 @@
 /** The differential test's table, and the objects that it reads. */
-import { configMap, crd, namespace, PROTOBUF, pod, secret } from "../lab/index.js";
+import { configMap, crd, namespace, PROTOBUF, pod, secret, service } from "../lab/index.js";
 import { ACCEPT } from "./accepts.js";
 
 const MAPS = "/api/v1/namespaces/shop/configmaps";
 const GROUP = "/apis/edge.example.com/v1";
 const MICE = `${GROUP}/namespaces/shop/mice`;
 const PODS = "/api/v1/namespaces/shop/pods";
+/** All clients share one cluster-wide view of these. */
+const SERVICES = "/api/v1/namespaces/shop/services";
+const H2C = { connection: "Upgrade, HTTP2-Settings", upgrade: "h2c", "http2-settings": "AAMAAABk" };
 export const BEYOND_DOUBLES = "9007199254740993";
 
 /** Returns a version after which nothing that the table reads has changed. */
@@ -32,6 +35,9 @@ export async function arrange(admin) {
   await admin.create(configMap("large", { text: "0123456789".repeat(20_000) }, { namespace: "large" }));
   await admin.create({ apiVersion: "edge.example.com/v1", kind: "Gateway", metadata: { name: "north" } });
   await admin.create(secret("key", { password: "p" }, { namespace: "shop" }));
+  for (const [name, tier] of Object.entries({ a: "db", b: "web", c: "db" })) {
+    await admin.create(service(name, { namespace: "shop", labels: { tier } }));
+  }
   await admin.create(pod("here", { namespace: "shop", nodeName: "n1" }));
   await admin.create(pod("there", { namespace: "shop", nodeName: "n2" }));
   await admin.create({
@@ -58,11 +64,20 @@ const selecting = (path, name, selectors) => selectors.map((text) => `${path}?${
 const query = (path, queries) => queries.map((text) => `${path}?${text}`);
 
 export function reads(version) {
-  const lists = [MAPS, MICE, PODS, `${GROUP}/gateways`, `${GROUP}/devices`, "/apis/node.k8s.io/v1/runtimeclasses"];
+  const lists = [
+    MAPS,
+    SERVICES,
+    MICE,
+    PODS,
+    `${GROUP}/gateways`,
+    `${GROUP}/devices`,
+    "/apis/node.k8s.io/v1/runtimeclasses",
+  ];
   const everyList = lists.flatMap((path) => [path, `${path}?resourceVersion=0`, `${path}?limit=2`]);
   const objects = [`${MAPS}/a`, `${MAPS}/d.e?resourceVersion=0`, `${MAPS}/missing`, `${MICE}/b`, `${MICE}/missing`];
+  objects.push(`${SERVICES}/a`, `${SERVICES}/b?resourceVersion=0`, `${SERVICES}/missing`);
   objects.push(`${GROUP}/gateways/north`, `${PODS}/here`, "/api/v1/namespaces/shop");
-  const watches = [MAPS, MICE, `${GROUP}/devices`].map((path) => `${path}?watch=true&timeoutSeconds=1`);
+  const watches = [MAPS, SERVICES, MICE, `${GROUP}/devices`].map((path) => `${path}?watch=true&timeoutSeconds=1`);
   const large = ["/api/v1/namespaces/large/configmaps", "/api/v1/namespaces/large/configmaps/large"];
   const discovery = [
     "/version",
@@ -85,6 +100,7 @@ export function reads(version) {
     ...rows("kept", query(MAPS, ["includeObject=Object", "includeObject=Metadata"]), { accept: ACCEPT.table }),
     ...rows("either", query(MAPS, ["includeObject=None", "includeObject=Some"]), { accept: ACCEPT.table }),
     ...rows("kept", [MAPS, `${MAPS}/a`, MICE, `${MICE}/a`, "/version"], { accept: "*/*", "user-agent": "curl/8.5.0" }),
+    ...rows("kept", [MAPS, "/version"], H2C),
     ...rows("kept", large, { "accept-encoding": "gzip" }),
     ...rows("kept", large, { "accept-encoding": "gzip", accept: ACCEPT.protobuf }),
     ...rows("kept", [...large, "/api/v1/configmaps", `${GROUP}/mice`, "/api/v1/namespaces", "/api/v1/pods"]),
@@ -95,7 +111,7 @@ export function reads(version) {
       "/api/v1/componentstatuses?labelSelector=none",
     ]),
     ...rows("kept", [`${PODS}/here/status`, "/api/v1/namespaces/shop/status", `${MAPS}/a?watch=yes`]),
-    ...[MAPS, MICE, "/api/v1/configmaps"].flatMap((path) =>
+    ...[MAPS, MICE, SERVICES, "/api/v1/configmaps"].flatMap((path) =>
       rows("kept", [
         ...selecting(path, "labelSelector", [
           "tier=db",
@@ -175,6 +191,10 @@ export function reads(version) {
       `${MAPS}/a/status`,
       `${MAPS}/a/b/c`,
       `${MICE}/a/status`,
+      `${SERVICES}?resourceVersion=0&fieldSelector=spec.unheardOf%3Dx`,
+      `${SERVICES}?watch=true&timeoutSeconds=1&fieldSelector=spec.unheardOf%3Dx`,
+      `${SERVICES}?resourceVersion=99999999`,
+      "/api/v1/services/a?resourceVersion=0",
       "/version?timeout=soon",
       "/api/v1/configmaps/a",
       "/api/v1/pods/here",
@@ -243,6 +263,7 @@ export function writes() {
     ["PUT", `${maps}/w`, map("w", { a: "1" })],
     ["PUT", `${maps}/w`, { ...map("w"), metadata: { name: "w", resourceVersion: "1" } }],
     ["PUT", `${maps}/w`, map("other")],
+    ["PUT", `${maps}/w`, map("w", { a: "1", offered: "h2c" }), H2C],
     ["PATCH", `${maps}/w`, { data: { b: "2" } }, { ...sent("merge-patch+json"), accept: ACCEPT.metadata }],
     ["PATCH", `${maps}/w`, { data: { c: "3" } }, sent("strategic-merge-patch+json")],
     ["PATCH", `${maps}/w`, [{ op: "test", path: "/data/a", value: "2" }], sent("json-patch+json")],
