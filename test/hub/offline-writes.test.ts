@@ -106,6 +106,11 @@ test("a review gets the cloud's last answer to the same question, and the token 
   await cloud.allowAll("ada");
   expect((await reviewAccess({ user: "ada", resourceAttributes })).json.status.allowed).toBe(true);
   await reviewAccess({ user: "bob", resourceAttributes });
+  // Before a restart, since the store compresses its files as it opens.
+  const files = readdirSync(hub.cacheDir, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
+  const stored = Buffer.concat(files.map((file) => readFileSync(join(file.parentPath, file.name))));
+  expect(stored.includes("default:reviewed")).toBe(true);
+  expect(stored.includes(token.slice(-24))).toBe(false);
 
   await goOffline();
   await hub.restart();
@@ -117,10 +122,6 @@ test("a review gets the cloud's last answer to the same question, and the token 
   expect((await reviewAccess({ user: "bob", resourceAttributes })).json.status.allowed).toBe(false);
   expect((await reviewAccess({ user: "eve", resourceAttributes })).status).toBe(503);
   expect((await reviewToken(`${token}x`)).status).toBe(503);
-  const files = readdirSync(hub.cacheDir, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
-  const stored = Buffer.concat(files.map((file) => readFileSync(join(file.parentPath, file.name))));
-  expect(stored.includes("default:reviewed")).toBe(true);
-  expect(stored.includes(token.slice(-24))).toBe(false);
 });
 
 test("the events of an outage survive a kill, and reach the cloud once each with their own times", async () => {

@@ -33,7 +33,8 @@ let token: string;
 let kubeconfig: string;
 
 beforeAll(async () => {
-  cp = await startControlPlane();
+  // On by default from 1.30.
+  cp = await startControlPlane({ apiServerArgs: ["--feature-gates=TranslateStreamCloseWebsocketRequests=true"] });
   node = await startNode(cp);
   token = await cp.serviceAccountToken("default", "operator");
   await cp.admin.create({
@@ -106,10 +107,12 @@ describe.each([
 
   test("kubectl port-forward reaches the pod's port", async () => {
     const port = await freePort();
-    await printed(
-      await startKubectl(["port-forward", "--address=127.0.0.1", "target", `${port}:8080`], { env }),
-      "Forwarding",
-    );
+    const forward = await startKubectl(["port-forward", "-v=6", "--address=127.0.0.1", "target", `${port}:8080`], {
+      env,
+    });
+    await printed(forward, "Forwarding");
+    const hasOnlySpdy = Number((await cp.admin.get("/version")).minor) < 31;
+    expect(/POST.*\/portforward.*101/.test(forward.stderr), forward.stderr).toBe(protocol === "SPDY" || hasOnlySpdy);
     const local = new Client({ url: `http://127.0.0.1:${port}` });
     expect((await local.request("GET", "/page")).text).toBe("served\n");
   });
