@@ -1,14 +1,14 @@
 import type { Log } from "../base/log.js";
-import { Backoff, pause } from "../base/time.js";
-import { keyOf } from "../kube/codec.js";
-import { nameIn, type Query, queryPath, remainder } from "../kube/query.js";
-import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
+import { queryPath } from "../kube/query.js";
+import { type Asker, nodeAsker } from "./asker.js";
 import type { Catalog } from "./catalog.js";
 import type { CloudSource } from "./cloud-source.js";
 import type { ClusterGuard } from "./cluster-guard.js";
-import { chooseEvictions } from "./eviction.js";
+import { keepWithinLimits } from "./eviction.js";
 import { Feed } from "./feed.js";
 import { Mirror } from "./mirror.js";
+import { refetchLost } from "./refetch.js";
+import { voidedBy } from "./refusals.js";
 import { SharedFetches } from "./shared-fetch.js";
 import { Singles } from "./singles.js";
 import { type Listing, Refusal, type Source } from "./source.js";
@@ -26,8 +26,6 @@ export interface CacheNeeds {
   log: Log;
 }
 
-/** How often limits are checked, and how far apart fetches of lost views are. */
-const UPKEEP_MS = { first: 1_000, longest: 16_000 };
 /** A shared list that has moved no byte for this long is given up, so that the next reader starts a new one. */
 const LIST_SILENCE_MS = 20_000;
 
@@ -38,15 +36,11 @@ export class Cache {
   private readonly feeds = new Map<View, Feed>();
   private readonly lists = new SharedFetches<Witness>();
   private readonly life = new AbortController();
-  private hasGrown = false;
 
   constructor(private readonly needs: CacheNeeds) {
     const { catalog, failedKeys } = needs.storage;
     this.catalog = catalog;
     this.singles = new Singles(catalog);
-    catalog.changed.add(() => {
-      this.hasGrown = true;
-    });
     catalog.lost.add(({ spec, pinned }) => {
       if (pinned) failedKeys.add({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec });
     });
@@ -127,17 +121,9 @@ export class Cache {
     return { view, objects };
   }
 
-  /** A 403 revokes every view that would answer the request, and a 404 means that the resource is no more. */
-  async refused({ identity, query, single }: ViewSpec, { status }: Pick<Refusal, "status">): Promise<void> {
-    if (status !== 403 && (status !== 404 || single)) return;
-    const name = nameIn(query);
-    const isVoided = ({ record: { spec } }: View): boolean => {
-      if (status === 404) return spec.query.version === query.version && spec.query.namespace === query.namespace;
-      if (single) return sameObject(spec.query, query);
-      return !spec.single && rightsCover(spec.query, query, identity);
-    };
-    const voided = this.catalog.about(identity, query, status === 403 ? name : undefined).filter(isVoided);
-    await Promise.all(voided.map((view) => this.catalog.drop(view)));
+  /** Forgets what the refusal of a request for `spec` makes void. */
+  async refused(spec: ViewSpec, { status }: Pick<Refusal, "status">): Promise<void> {
+    await Promise.all(voidedBy(this.catalog, spec, status).map((view) => this.catalog.drop(view)));
   }
 
   feedOf(view: View): Feed | undefined {
@@ -159,6 +145,8 @@ export class Cache {
         if (afterFailure) guard.doubtUnlessFresh();
         await guard.verify();
       },
+      correctedElsewhere: (version) =>
+        this.catalog.about(spec.identity, spec.query).some(({ record }) => record.correctedAt === version),
       refused: (refusal) => this.refused(spec, refusal),
     });
     this.feeds.set(view, feed);
@@ -180,61 +168,18 @@ export class Cache {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const refetching = this.refetchLost(signal);
-    while (!signal.aborted) {
-      await pause(UPKEEP_MS.first, signal);
-      if (!this.hasGrown && this.keeps) continue;
-      this.hasGrown = false;
-      const isWatched = (view: View): boolean => this.feeds.has(view);
-      const views = this.catalog.all();
-      const unwanted = this.keeps
-        ? chooseEvictions(views, this.needs.maxBytes, isWatched)
-        : views.filter((view) => !isWatched(view) && Date.now() - view.record.usedAt > UPKEEP_MS.longest);
-      for (const view of unwanted) await this.catalog.drop(view);
-    }
+    const { storage, maxBytes } = this.needs;
+    const kubelet = nodeAsker("kubelet");
+    await Promise.all([
+      keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.feeds, signal),
+      refetchLost(storage, signal, (spec) => {
+        if (!this.origin(spec)) return undefined;
+        return spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false);
+      }),
+    ]);
     this.life.abort();
     const feeds = [...this.feeds.values()];
     for (const feed of feeds) feed.stop();
-    await Promise.all([refetching, ...feeds.map((feed) => feed.done)]);
+    await Promise.all(feeds.map((feed) => feed.done));
   }
-
-  /** Fetches kubelet's views that were damaged, or could not be written before a restart. */
-  private async refetchLost(signal: AbortSignal): Promise<void> {
-    const { failedKeys } = this.needs.storage;
-    const backoff = new Backoff(UPKEEP_MS.first, UPKEEP_MS.longest);
-    const kubelet = nodeAsker("kubelet");
-    while (!signal.aborted) {
-      const lost = failedKeys.list().filter(({ key, refetch }) => refetch && !this.catalog.holds(key));
-      if (lost.length === 0) {
-        backoff.reset();
-        await failedKeys.changed.next(signal);
-        continue;
-      }
-      for (const { key, refetch: spec } of lost) {
-        if (!spec || !this.origin(spec) || signal.aborted) continue;
-        try {
-          await (spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false));
-        } catch (error) {
-          if (!(error instanceof Refusal) || error.status >= 429) continue;
-        }
-        if (!this.catalog.holds(key) && this.needs.storage.isWritable) failedKeys.clear(key);
-      }
-      await pause(backoff.nextMs(), signal);
-    }
-  }
-}
-
-function sameObject(a: Query, b: Query): boolean {
-  const key = (query: Query): string => keyOf({ namespace: query.namespace, name: nameIn(query) ?? "" });
-  return key(a) === key(b);
-}
-
-/**
- * Whether the right to list `held` would include the right to list `refused`. Roles go by namespace and name alone,
- * but a node's rights also go by selector: it may list its own pods, and not all of them.
- */
-function rightsCover(held: Query, refused: Query, identity: string): boolean {
-  if (identity === NODE_IDENTITY) return remainder(held, refused) !== undefined;
-  const name = nameIn(held);
-  return (!held.namespace || held.namespace === refused.namespace) && (name === undefined || name === nameIn(refused));
 }

@@ -26,7 +26,7 @@ export interface CacheTotals {
 
 /** Every view that the hub holds, indexed by identity, resource and name. */
 export class Catalog implements ViewHome {
-  readonly changed = new Listeners<[View, Changes]>();
+  readonly changed = new Listeners<[view: View, changes: Changes, undo: Changes]>();
   /** A view could not be read back, and was dropped. */
   readonly lost = new Listeners<[ViewRecord]>();
   private readonly views = new Map<string, View>();
@@ -140,8 +140,8 @@ export class Catalog implements ViewHome {
     this.hot.set(view, objects, { size });
   }
 
-  committed(view: View, changes: Changes): void {
-    this.changed.emit(view, changes);
+  committed(view: View, changes: Changes, undo: Changes): void {
+    this.changed.emit(view, changes, undo);
   }
 
   damaged(view: View, cause: string): void {

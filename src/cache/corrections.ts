@@ -3,6 +3,7 @@
  * another list. These are laid over the list, so that the reader never goes back in time.
  */
 import { type Item, keyOf } from "../kube/codec.js";
+import type { Form } from "../kube/forms.js";
 import { matcherFor, placeFits } from "../kube/matching.js";
 import { nameIn, type Query, remainder } from "../kube/query.js";
 import type { View } from "./view.js";
@@ -13,6 +14,8 @@ export interface Corrections {
   changes: Changes;
   /** Views that know of a newer state which cannot be put into this list, as it is in another form or unseen. */
   conflicts: View[];
+  /** The views that the changes come from. */
+  sources: Set<View>;
 }
 
 /** Whether `other` could know something that `base` does not. */
@@ -21,68 +24,84 @@ export function mayCorrect(other: View, base: View): boolean {
   return other !== base && (checkpoint > base.record.checkpoint || absence !== undefined);
 }
 
+/** What the other views say of one name. */
+interface Evidence {
+  /** States from beyond the list's checkpoint. */
+  newer: { item: Item; view: View }[];
+  /** Views that have room for it, and lack it. */
+  lacking: View[];
+}
+
+interface Held {
+  get(key: string): Item | undefined;
+  all(): Iterable<Item>;
+}
+
 /** `held` gives the objects of `base` that are in `query`. */
-export function correct(
-  base: View,
-  query: Query,
-  held: { get(key: string): Item | undefined; all(): Iterable<Item> },
-  witnesses: Witness[],
-): Corrections {
-  const { checkpoint, form } = base.record;
-  const newer = new Map<string, { item: Item; view: View }[]>();
+export function correct(base: View, query: Query, held: Held, witnesses: Witness[]): Corrections {
+  const result: Corrections = { changes: new Map(), conflicts: [], sources: new Set() };
+  for (const [key, evidence] of gather(base.record.checkpoint, query, held, witnesses)) {
+    const listed = held.get(key);
+    const { item, source, conflicts } = weigh(base.record.form, query, listed, evidence);
+    result.conflicts.push(...conflicts);
+    if (!source || item === listed) continue;
+    result.changes.set(key, item);
+    result.sources.add(source);
+  }
+  return result;
+}
+
+function gather(checkpoint: number, query: Query, held: Held, witnesses: Witness[]): Map<string, Evidence> {
+  const evidence = new Map<string, Evidence>();
+  const on = (key: string): Evidence => {
+    const found = evidence.get(key) ?? { newer: [], lacking: [] };
+    evidence.set(key, found);
+    return found;
+  };
+  const unlisted = new Map<string, Item>();
   for (const { view, objects } of witnesses) {
     for (const item of objects.sorted()) {
       if (item.version <= checkpoint || !placeFits(query, item)) continue;
-      newer.set(keyOf(item), [...(newer.get(keyOf(item)) ?? []), { item, view }]);
+      on(keyOf(item)).newer.push({ item, view });
+      if (!held.get(keyOf(item))) unlisted.set(keyOf(item), item);
     }
   }
-
-  const changes: Changes = new Map();
-  const unplaced = new Map<string, { item: Item; view: View }[]>();
-  for (const [key, sightings] of newer) {
-    const settled = sightings
-      .sort((a, b) => b.item.version - a.item.version)
-      .find(({ item, view }) => {
-        const inQuery = remainder(query, view.record.spec.query) ? true : matcherFor(query, view.record.form)?.(item);
-        const sameForm = view.record.form === form && view.record.spec.query.version === query.version;
-        if (inQuery === undefined || (inQuery && !sameForm)) return false;
-        if (inQuery || held.get(key)) changes.set(key, inQuery ? item : undefined);
-        return true;
-      });
-    unplaced.set(
-      key,
-      sightings.filter(({ item }) => item.version > (settled?.item.version ?? 0)),
-    );
-  }
-
-  const doubted = new Map<string, View[]>();
   for (const { view, objects } of witnesses) {
     const other = view.record.spec.query;
-    const lacks = (item: Item): boolean => placeFits(other, item) && !objects.get(keyOf(item));
     const name = nameIn(other);
-    const suspects = name !== undefined && other.namespace ? [held.get(keyOf({ ...other, name }))] : held.all();
-    for (const old of [...suspects, ...changes.values()]) {
-      const item = old && (changes.has(keyOf(old)) ? changes.get(keyOf(old)) : old);
-      const verdict = item && lacks(item) && verdictOn(item, form, view.record);
-      if (!verdict) continue;
-      const key = keyOf(item);
-      const leftThisQueryToo = !view.record.spec.single && remainder(other, query) !== undefined;
-      if (verdict === "gone" || leftThisQueryToo) changes.set(key, undefined);
-      else doubted.set(key, [...(doubted.get(key) ?? []), view]);
-    }
-    for (const [key, sightings] of unplaced) {
-      const isGone = (sighting: { item: Item; view: View }): boolean =>
-        lacks(sighting.item) && verdictOn(sighting.item, sighting.view.record.form, view.record) === "gone";
-      unplaced.set(
-        key,
-        sightings.filter((sighting) => !isGone(sighting)),
-      );
-    }
+    // Most witnesses are about one object, and there may be a thousand of them.
+    const only = name !== undefined && other.namespace ? keyOf({ ...other, name }) : undefined;
+    for (const item of only ? [held.get(only) ?? unlisted.get(only)] : [...held.all(), ...unlisted.values()])
+      if (item && placeFits(other, item) && !objects.get(keyOf(item))) on(keyOf(item)).lacking.push(view);
   }
+  return evidence;
+}
 
-  const removed = (key: string): boolean => changes.has(key) && !changes.get(key);
-  const conflicts = [...unplaced.values()].flat().map(({ view }) => view);
-  for (const [key, views] of doubted) if (!removed(key)) conflicts.push(...views);
-  for (const key of changes.keys()) if (removed(key) && !held.get(key)) changes.delete(key);
-  return { changes, conflicts };
+/** The newest state of one name that a list in `form` can show, and the view that it comes from. */
+function weigh(
+  form: Form,
+  query: Query,
+  listed: Item | undefined,
+  { newer, lacking }: Evidence,
+): { item: Item | undefined; source?: View | undefined; conflicts: View[] } {
+  const fits = ({ record }: View): boolean => record.form === form && record.spec.query.version === query.version;
+  const isIn = (item: Item, { record }: View): boolean | undefined =>
+    remainder(query, record.spec.query) ? true : matcherFor(query, record.form)?.(item);
+  const usable = newer
+    .sort((a, b) => b.item.version - a.item.version)
+    .find(({ item, view }) => isIn(item, view) === false || (isIn(item, view) && fits(view)));
+  const conflicts = newer
+    .filter(({ item }) => item.version > (usable?.item.version ?? 0))
+    .filter(({ item, view }) => !lacking.some(({ record }) => verdictOn(item, view.record.form, record) === "gone"))
+    .map(({ view }) => view);
+  const item = usable ? (isIn(usable.item, usable.view) ? usable.item : undefined) : listed;
+  if (!item) return { item, source: usable?.view, conflicts };
+
+  const doubting = lacking.filter(({ record }) => verdictOn(item, form, record));
+  const remover = doubting.find(
+    ({ record }) =>
+      verdictOn(item, form, record) === "gone" || (!record.spec.single && remainder(record.spec.query, query)),
+  );
+  if (remover) return { item: undefined, source: remover, conflicts };
+  return { item, source: usable?.view, conflicts: [...conflicts, ...doubting] };
 }

@@ -23,6 +23,8 @@ export interface FeedNeeds {
   relist(asker: Asker): Promise<unknown>;
   /** Resolves once the cloud is known to be the cluster that the view came from. */
   verify(afterFailure: boolean): Promise<void>;
+  /** Whether another view gave a list at this version with newer objects laid over it. */
+  correctedElsewhere(version: number): boolean;
   refused(refusal: Refusal): Promise<void>;
 }
 
@@ -58,7 +60,12 @@ export class Feed {
   watch(watcher: Watcher, from: number, asker: Asker): () => void {
     this.asker = asker;
     const sourceIsUp = this.needs.source.origin(this.mirror.view.record.spec) !== undefined;
-    const outcome = this.life.signal.aborted ? "expired" : this.mirror.join(watcher, from, sourceIsUp);
+    const { view } = this.mirror;
+    // A client's list and its watch need not come from the same view.
+    const corrected = from > view.record.correctedAt && this.needs.correctedElsewhere(from);
+    // So that its next list is a new one, and not this view at the same version.
+    if (corrected) void view.amend({ correctedAt: from });
+    const outcome = this.life.signal.aborted ? "expired" : this.mirror.join(watcher, from, sourceIsUp, corrected);
     if (outcome === "expired") watcher.end(expired(from));
     if (outcome === "rewound") this.attempt.abort();
     return () => {

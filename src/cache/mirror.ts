@@ -37,7 +37,7 @@ export class Mirror {
     this.history = new History(view.record.quietSince, view.record.checkpoint);
     this.detach = view.jumped.add((from, undo) => {
       this.behind ??= { version: from, undo: new Map() };
-      for (const [key, item] of undo) if (!this.behind.undo.has(key)) this.behind.undo.set(key, item);
+      for (const [key, item] of undo) this.remember(key, item);
     });
   }
 
@@ -56,11 +56,11 @@ export class Mirror {
   }
 
   /** Says `rewound` when the upstream watch must start again, from an earlier position. */
-  join(watcher: Watcher, from: number, sourceIsUp: boolean): "joined" | "rewound" | "expired" {
+  join(watcher: Watcher, from: number, sourceIsUp: boolean, corrected = false): "joined" | "rewound" | "expired" {
     const { gapEnd, correctedAt } = this.view.record;
     const rewind = !this.remembers(from);
     if (rewind && (!sourceIsUp || from < gapEnd || from <= this.expiredUpTo)) return "expired";
-    if (from <= correctedAt) {
+    if (corrected || from <= correctedAt) {
       if (sourceIsUp) return "expired";
       this.corrected.add(watcher);
     } else if (rewind) this.history = new History(from, from);
@@ -91,7 +91,11 @@ export class Mirror {
   /** Stores the events, then hands them out. `signal` aborts when the position they follow was given up. */
   async receive(events: readonly WatchEvent[], signal: AbortSignal): Promise<void> {
     const replaced = await this.view.advance(events);
-    if (signal.aborted || this.view.isDropped) return;
+    if (signal.aborted || this.view.isDropped) {
+      // The state has moved all the same, and the way back must know.
+      for (const [event, before] of replaced) if ("item" in event) this.remember(keyOf(event.item), before);
+      return;
+    }
     const fresh: MirrorEvent[] = [];
     for (const event of events) {
       if (event.type === "ERROR") continue;
@@ -129,7 +133,9 @@ export class Mirror {
       return;
     }
     if (!this.behind) await relist();
-    await this.view.amend({ gapEnd: this.view.record.checkpoint });
+    // Another list may move the view while this is written.
+    while (this.view.isKnown && this.view.record.gapEnd < this.view.record.checkpoint)
+      await this.view.amend({ gapEnd: this.view.record.checkpoint });
     if (!this.behind || this.view.isDropped) return;
     const { checkpoint, form } = this.view.record;
     const { version: from, undo } = this.behind;
@@ -143,6 +149,10 @@ export class Mirror {
       this.cursors.set(watcher, checkpoint);
       watcher.send(bridge);
     }
+  }
+
+  private remember(key: string, before: Item | undefined): void {
+    if (this.behind && !this.behind.undo.has(key)) this.behind.undo.set(key, before);
   }
 
   /** Follows an event that a list had overtaken, and returns the object before it. */

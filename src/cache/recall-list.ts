@@ -3,7 +3,7 @@ import type { Form } from "../kube/forms.js";
 import { type Matcher, matcherFor } from "../kube/matching.js";
 import { nameIn, type Query, remainder, selectsAll } from "../kube/query.js";
 import { groupResource } from "../kube/request.js";
-import type { Asker } from "./asker.js";
+import { type Asker, isKubelet } from "./asker.js";
 import type { Catalog } from "./catalog.js";
 import { type Corrections, correct, mayCorrect } from "./corrections.js";
 import { Objects } from "./objects.js";
@@ -88,16 +88,19 @@ export async function recallList(
   forms: Form[],
   fits: (view: View) => boolean = () => true,
 ): Promise<Snapshot | undefined> {
-  let best: { snapshot: Snapshot; changes: Corrections["changes"] } | undefined;
+  let best: ({ snapshot: Snapshot } & Corrections) | undefined;
   for (const cover of await coversOf(catalog, asker.identity, query, forms)) {
     if (!fits(cover.view)) continue;
-    const { snapshot, changes, conflicts } = await correctionsFor(catalog, cover, query);
+    const found = await correctionsFor(catalog, cover, query);
+    const { snapshot, changes, conflicts } = found;
     if (changes.size === 0 && conflicts.length === 0) return snapshot;
     if (conflicts.some((view) => view.wasGivenTo(asker.client))) continue;
-    if (!best || snapshot.version > best.snapshot.version) best = { snapshot, changes };
+    if (!best || snapshot.version > best.snapshot.version) best = found;
   }
   if (!best || best.changes.size === 0) return best?.snapshot;
   const objects = new Objects(new Map(best.snapshot.items.map((item) => [keyOf(item), item])));
   objects.apply(best.changes);
+  // What these views learn next binds this client too. Kubelet is spared that, as a reboot needs its lists.
+  if (!isKubelet(asker)) for (const view of best.sources) await view.use(asker);
   return { ...best.snapshot, items: objects.sorted(), corrected: true };
 }

@@ -49,7 +49,9 @@ export class Shelf {
     const entry = this.index.get(key);
     if (!entry) return undefined;
     this.enter(key, entry);
-    const stored = this.unsaved.get(key) ?? (await this.store.get(this.prefix + key).catch(() => undefined));
+    const stored = this.unsaved.get(key) ?? (await this.store.get(this.prefix + key).catch(() => null));
+    // A record that only cannot be read now stays in the index, or `delete` would leave it on the disk.
+    if (stored === null) return undefined;
     if (!stored && this.index.get(key) === entry) this.leave(key);
     return stored && { value: stored.subarray(TIME_BYTES), savedAt: entry.savedAt };
   }

@@ -5,10 +5,12 @@ import { nameIn, queryForName } from "../kube/query.js";
 import type { ResourceType } from "../kube/request.js";
 import { type Asker, isKubelet } from "./asker.js";
 import type { Catalog } from "./catalog.js";
+import { keepDeparted } from "./departures.js";
 import type { Listing } from "./source.js";
 import type { View } from "./view.js";
 import type { Changes } from "./view-disk.js";
 import type { Absence, ViewSpec } from "./view-record.js";
+import { summon } from "./witness.js";
 
 export interface Place extends ResourceType {
   namespace: string;
@@ -21,8 +23,10 @@ const ABSENCE_FORM = "json";
 /** Keeps what GETs and writes show of single objects, for as long as no list shows the same. */
 export class Singles {
   constructor(private readonly catalog: Catalog) {
-    catalog.changed.add((view, changes) => {
-      if (!view.record.spec.single) this.dropSuperseded(view, changes);
+    catalog.changed.add((view, changes, undo) => {
+      if (view.record.spec.single) return;
+      this.dropSuperseded(view, changes);
+      void keepDeparted(catalog, view, changes, undo);
     });
   }
 
@@ -57,7 +61,11 @@ export class Singles {
     const view = await this.catalog.ensure({ identity: asker.identity, query, asked: ABSENCE_FORM, single: true });
     const held = view.peek()?.get(keyOf(place));
     const checkpoint = held && held.uid === absence.uid ? Math.max(upTo, held.version) : upTo;
-    await view.replace(asker, { form: ABSENCE_FORM, shell: { apiVersion: "", kind: "" }, checkpoint, absence }, []);
+    // A client may poll for a missing object. That must reach the disk only if the disk says otherwise.
+    const witnesses = await summon(this.catalog.about(asker.identity, place, place.name));
+    const isNews = absence.is !== view.record.absence?.is || witnesses.some(({ objects }) => objects.get(keyOf(place)));
+    const state = { form: ABSENCE_FORM, shell: { apiVersion: "", kind: "" }, checkpoint, absence } as const;
+    await view.replace(asker, state, [], !isNews);
     const outdated = this.singlesAt(asker.identity, place).filter(
       ({ record }) => absence.is === "gone" && !record.absence && record.checkpoint <= checkpoint,
     );

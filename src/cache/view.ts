@@ -24,7 +24,7 @@ export interface ViewHome {
   failedKeys: FailedKeys;
   /** Keeps the objects in memory for a while. */
   warm(view: View, objects: Objects): void;
-  committed(view: View, changes: Changes): void;
+  committed(view: View, changes: Changes, undo: Changes): void;
   damaged(view: View, cause: string): void;
 }
 
@@ -95,8 +95,9 @@ export class View {
   /** Takes a complete state, unless it already has a newer one. A `lazy` one waits in memory for `flush`. */
   replace(asker: Asker, state: ViewState, items: readonly Item[], lazy = false): Promise<void> {
     return this.change(async (objects) => {
-      const { checkpoint: from, shell, quietSince, spec } = this.record;
-      if (state.checkpoint < from) return;
+      const { checkpoint: from, shell, quietSince, absence } = this.record;
+      // The second is a slow answer from before the deletion.
+      if (state.checkpoint < from || (state.checkpoint === from && absence?.is === "gone" && !state.absence)) return;
       const changes = objects.changesTo(items);
       const sparse = changes.size < items.length || items.length === 1;
       if (sparse) for (const [key, item] of changes) if (item) changes.set(key, withOwnMemory(item));
@@ -110,7 +111,7 @@ export class View {
         ...(state.checkpoint === from && { correctedAt: 0 }),
       };
       const sameReaders = fields.clients === this.record.clients && fields.pinned === this.record.pinned;
-      const sameState = changes.size === 0 && (state.checkpoint === from || spec.single);
+      const sameState = changes.size === 0 && state.checkpoint === from && state.absence?.is === absence?.is;
       const deferred = (lazy || sameState) && sameReaders && this.isKnown;
       await this.commit(objects, fields, changes, deferred, (undo) => {
         if (state.checkpoint > from) this.jumped.emit(from, undo);
@@ -223,7 +224,7 @@ export class View {
     const undo = objects.apply(changes);
     onApplied?.(undo);
     this.home.warm(this, objects);
-    this.home.committed(this, changes);
+    this.home.committed(this, changes, undo);
   }
 
   private async write(objects: Objects, record: ViewRecord, changes: Changes): Promise<void> {
@@ -246,7 +247,7 @@ export class View {
     } catch {
       record.generation = this.placement?.generation ?? "";
       // Where only the bookkeeping failed, the objects on disk are still those that clients were given.
-      if (changes.size === 0 && this.unwritten !== "failed" && this.placement) {
+      if (changes.size === 0 && !record.absence && this.unwritten !== "failed" && this.placement) {
         if (inStep) this.unwritten = "record";
         return;
       }

@@ -49,7 +49,8 @@ export class Collection {
       get: () => hub.request("GET", path),
       list: () => hub.request("GET", `${this.path}?${new URLSearchParams({ labelSelector: selector })}`),
       delete: () => hub.request("DELETE", path),
-      write: () => hub.request("PATCH", `${path}?fieldManager=lab&force=true`, { body: this.#next(name), headers: APPLY }),
+      write: () =>
+        hub.request("PATCH", `${path}?fieldManager=lab&force=true`, { body: this.#next(name), headers: APPLY }),
     };
     const answer = await requests[verb]().catch(() => undefined);
     if (!answer || answer.status === 503) return;

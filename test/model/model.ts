@@ -151,7 +151,9 @@ class Model {
       this.#informers.map(({ collection, reflector }) => collection.listDirect(reflector.options.selector)),
     );
     const astray = () =>
-      this.#informers.filter(({ reflector }, at) => !reflector.lists || !isDeepStrictEqual(reflector.store, wanted[at]));
+      this.#informers.filter(
+        ({ reflector }, at) => !reflector.lists || !isDeepStrictEqual(reflector.store, wanted[at]),
+      );
     await until(() => astray().length === 0, "informers", this.options.patienceMs ?? 60_000).catch(() => {});
     const unequal = astray().map(
       ({ name, reflector }) => `${name}: differs from a direct list at ${reflector.version} (${reflector.lastFailure})`,

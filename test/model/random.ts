@@ -7,7 +7,12 @@ export class Random {
   constructor(readonly seed: number) {}
 
   below(limit: number): number {
-    return createHash("sha256").update(`${this.seed} ${this.#drawn++}`).digest().readUInt32BE() % limit;
+    return (
+      createHash("sha256")
+        .update(`${this.seed} ${this.#drawn++}`)
+        .digest()
+        .readUInt32BE() % limit
+    );
   }
 
   oneIn(times: number): boolean {

@@ -1,0 +1,47 @@
+import type { Item } from "../kube/codec.js";
+import { matcherFor, placeFits } from "../kube/matching.js";
+import { queryForName } from "../kube/query.js";
+import { nodeAsker } from "./asker.js";
+import type { Catalog } from "./catalog.js";
+import type { View } from "./view.js";
+import type { Changes } from "./view-disk.js";
+import { provesAbsence } from "./witness.js";
+
+/** Marks the views that are made here. No User-Agent gives a name with a slash. */
+const KEEPER = "edgehub/departures";
+/** For one identity and resource. An offline list may have to read them all. */
+const MOST_KEPT = 200;
+
+/**
+ * When an object leaves a selector, that view forgets it, and an older view would bring back an earlier state than
+ * clients were given. So its last state is kept as a single, while there is such a view.
+ */
+export async function keepDeparted(catalog: Catalog, list: View, changes: Changes, undo: Changes): Promise<void> {
+  const { spec, form, shell } = list.record;
+  const departed: Item[] = [];
+  for (const [key, before] of undo) if (before && !changes.get(key)) departed.push(before);
+  // With no matcher, the list could not say that the kept state is over.
+  if (departed.length === 0 || provesAbsence(list.record) || !matcherFor(spec.query, form)) return;
+
+  const views = catalog.about(spec.identity, spec.query);
+  const lists = views.filter(({ record }) => !record.spec.single);
+  const matters = (version: number, place: Pick<Item, "namespace" | "name">): boolean =>
+    lists.some(({ record }) => record.checkpoint < version && placeFits(record.spec.query, place));
+  const asker = { ...nodeAsker(KEEPER), identity: spec.identity };
+  const wanted = departed.filter((item) => matters(item.version, item)).slice(-MOST_KEPT);
+
+  const oldest = lists.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
+  const spent = views
+    .filter((view) => view.record.clients.every((client) => client === KEEPER))
+    .sort((a, b) => b.record.checkpoint - a.record.checkpoint)
+    .filter(({ record }, rank) => record.checkpoint <= oldest || rank + wanted.length >= MOST_KEPT);
+  await Promise.all([
+    ...spent.map((view) => catalog.drop(view)),
+    ...wanted.map(async (item) => {
+      const query = queryForName(spec.query, item.namespace, item.name);
+      const single = await catalog.ensure({ identity: spec.identity, query, asked: form, single: true });
+      if (single.record.checkpoint >= item.version || single.record.absence?.uid === item.uid) return;
+      await single.replace(asker, { form, shell, checkpoint: item.version }, [item]);
+    }),
+  ]);
+}
