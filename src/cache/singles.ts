@@ -10,7 +10,7 @@ import type { Listing } from "./source.js";
 import type { View } from "./view.js";
 import type { Changes } from "./view-disk.js";
 import type { Absence, ViewSpec } from "./view-record.js";
-import { summon } from "./witness.js";
+import { provesAbsence, summon } from "./witness.js";
 
 export interface Place extends ResourceType {
   namespace: string;
@@ -25,7 +25,7 @@ export class Singles {
   constructor(private readonly catalog: Catalog) {
     catalog.changed.add((view, changes, undo) => {
       if (view.record.spec.single) return;
-      this.dropSuperseded(view, changes);
+      this.dropSuperseded(view, changes, undo);
       void keepDeparted(catalog, view, changes, undo);
     });
   }
@@ -96,13 +96,18 @@ export class Singles {
     );
   }
 
-  private dropSuperseded(list: View, changes: Changes): void {
+  private dropSuperseded(list: View, changes: Changes, undo: Changes): void {
     const { spec, form, pinned, checkpoint } = list.record;
     for (const [key, item] of changes) {
       const [namespace = "", name = ""] = key.split("/");
       for (const single of this.singlesAt(spec.identity, { ...spec.query, namespace, name })) {
         const { record } = single;
         if (record.absence || record.checkpoint > (item?.version ?? checkpoint)) continue;
+        const isLastSeen = !item && !provesAbsence(list.record) && record.checkpoint > (undo.get(key)?.version ?? 0);
+        // The object may only have left the selector, and an older list still needs correcting.
+        const isOlder = (other: View): boolean =>
+          !other.record.spec.single && other.record.checkpoint < record.checkpoint;
+        if (isLastSeen && this.catalog.about(spec.identity, spec.query, name).some(isOlder)) continue;
         const sameForm = record.form === form && record.spec.query.version === spec.query.version;
         const sameReaders = (pinned || !record.pinned) && record.clients.every((client) => list.wasGivenTo(client));
         if (!item || (sameForm && sameReaders)) void this.catalog.drop(single);

@@ -26,6 +26,8 @@ export class Checker {
   readonly #sightings: Sighting[] = [];
   /** For each name, the earliest moment of its timeline that explains all that the client was given so far. */
   readonly #reached = new Map<string, number>();
+  /** For each name, the moment of the last state that the client was given. */
+  readonly #lastGiven = new Map<string, number>();
 
   constructor(readonly client: string) {}
 
@@ -67,16 +69,17 @@ export class Checker {
     const explains = ({ state }: Moment) =>
       isDeepStrictEqual(given, state && SELECTORS[sighting.selector](state.labels) ? state : undefined);
     const due = sighting.is === "all" ? timeline.findLastIndex(({ version }) => version <= sighting.version) : 0;
-    const floor = Math.max(reached, due);
-    const found = timeline.slice(floor).findIndex(explains);
-    if (found >= 0) {
-      this.#reached.set(name, floor + found);
+    const last = timeline.findLastIndex(explains);
+    // That an object left one selector does not tell which other it entered, so a list may still lack it.
+    const floor = given ? reached : (this.#lastGiven.get(name) ?? 0);
+    if (last >= Math.max(floor, due)) {
+      this.#reached.set(name, reached + Math.max(0, timeline.slice(reached).findIndex(explains)));
+      if (given) this.#lastGiven.set(name, last);
       return undefined;
     }
-    const last = timeline.findLastIndex(explains);
     const was = given ? `version ${given.version}` : "its absence";
     if (last < 0) return `never existed: ${JSON.stringify(given)}`;
-    if (last < reached) return `back in time: ${was} after ${describe(timeline[reached])}`;
+    if (last < floor) return `back in time: ${was} after ${describe(timeline[floor])}`;
     return `silent gap: ${was}, though ${describe(timeline[due])} was due`;
   }
 }

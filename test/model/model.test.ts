@@ -52,7 +52,7 @@ if (long) {
       const only = { [fault]: FAULTS[fault] };
       const { violations } = await runModel({ cp: cloud.cp, sites, faults: only, seed, rounds: 6, patienceMs: 15_000 });
       console.log(violations[0]);
-      expect(violations.join("\n")).toMatch(/silent gap|back in time/);
+      expect(violations.join("\n")).toMatch(/silent gap|back in time|differs from a direct list/);
     },
     6 * ROUND_LIMIT_MS,
   );

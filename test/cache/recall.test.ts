@@ -1,0 +1,79 @@
+import { setImmediate as turn } from "node:timers/promises";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { nodeAsker } from "../../src/cache/asker.js";
+import { recallList } from "../../src/cache/recall-list.js";
+import { recallObject } from "../../src/cache/recall-object.js";
+import { Singles } from "../../src/cache/singles.js";
+import { queryForName } from "../../src/kube/query.js";
+import { Checker, SELECTORS } from "../model/checker.js";
+import { catalogInMemory, queryOf, SHELL, stateIn, storeOf, TYPE, World } from "./world.js";
+
+const FORMS = ["json", "metadata-json"] as const;
+const NAMES = ["x", "y"];
+const asker = nodeAsker("reader");
+
+const step = fc.record({
+  verb: fc.constantFrom("change", "change", "change", "list", "list", "get", "recall"),
+  name: fc.constantFrom(...NAMES),
+  team: fc.constantFrom("a", "b", "c", undefined),
+  selector: fc.constantFrom(...Object.keys(SELECTORS)),
+  form: fc.constantFrom(...FORMS),
+});
+
+/** Plays reads and changes, asks for everything offline at each `recall`, and returns what was wrong. */
+async function play(steps) {
+  const [world, catalog, checker] = [new World(), catalogInMemory(), new Checker("reader")];
+  const singles = new Singles(catalog);
+  let answers = 0;
+  for (const { verb, name, team, selector, form } of [...steps, { verb: "recall" }]) {
+    if (verb === "change") world.change(name, team);
+    if (verb === "list") {
+      const view = await catalog.ensure({ identity: "node", query: queryOf(selector), asked: form, single: false });
+      await view.replace(asker, { form, shell: SHELL, checkpoint: world.version }, world.items(selector));
+      checker.listener(selector).complete(storeOf(world.items(selector)), world.version);
+    }
+    if (verb === "get") {
+      const [item, place] = [world.items().find((each) => each.name === name), { ...TYPE, namespace: "ns", name }];
+      if (item) await singles.noteObject(asker, TYPE, form, SHELL, item);
+      else await singles.noteAbsence(asker, place, { is: "gone", uid: "" }, singles.highWater("node", place));
+      checker.listener().changed(name, stateIn(item));
+    }
+    await turn();
+    for (const form of verb === "recall" ? FORMS : []) {
+      for (const selector of Object.keys(SELECTORS)) {
+        const list = await recallList(catalog, asker, queryOf(selector), [form]);
+        if (list) checker.listener(selector).complete(storeOf(list.items), list.version);
+        if (list) answers++;
+      }
+      for (const name of NAMES) {
+        const query = queryForName(TYPE, "ns", name);
+        const read = { verb: "get", name, query, forms: [form], freshness: { need: "latest" } };
+        const found = await recallObject(catalog, asker, read);
+        if (found) checker.listener().changed(name, stateIn(found.is === "present" ? found.item : undefined));
+      }
+    }
+  }
+  return { answers, violations: checker.cutOff()(world.timelines) };
+}
+
+test("whatever a client read, in any order, form and selector, no offline answer takes it back in time", async () => {
+  let answers = 0;
+  await fc.assert(
+    fc.asyncProperty(fc.array(step, { maxLength: 24, size: "max" }), async (steps) => {
+      const outcome = await play(steps);
+      answers += outcome.answers;
+      expect(outcome.violations).toEqual([]);
+    }),
+    { seed: 1, numRuns: Number(process.env.RUNS ?? 600) },
+  );
+  // Refusing every request would keep the promise too.
+  expect(answers).toBeGreaterThan(1_000);
+});
+
+test("an object that has left a selector does not come back in an older state from another view", async () => {
+  const change = (team) => ({ verb: "change", name: "x", team });
+  const list = (selector) => ({ verb: "list", selector, form: "json" });
+  const steps = [change("c"), list(""), change("a"), list("team=a"), change("b"), list("team=a")];
+  expect((await play(steps)).violations).toEqual([]);
+});
