@@ -24,13 +24,13 @@ export async function keepDeparted(catalog: Catalog, list: View, changes: Change
   if (departed.length === 0 || provesAbsence(list.record) || !matcherFor(spec.query, form)) return;
 
   const views = catalog.about(spec.identity, spec.query);
-  const lists = views.filter(({ record }) => !record.spec.single);
+  const others = views.filter(({ record }) => !record.spec.single || record.absence);
   const matters = (version: number, place: Pick<Item, "namespace" | "name">): boolean =>
-    lists.some(({ record }) => record.checkpoint < version && placeFits(record.spec.query, place));
+    others.some(({ record }) => record.checkpoint < version && placeFits(record.spec.query, place));
   const asker = { ...nodeAsker(KEEPER), identity: spec.identity };
   const wanted = departed.filter((item) => matters(item.version, item)).slice(-MOST_KEPT);
 
-  const oldest = lists.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
+  const oldest = others.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
   const spent = views
     .filter((view) => view.record.clients.every((client) => client === KEEPER))
     .sort((a, b) => b.record.checkpoint - a.record.checkpoint)

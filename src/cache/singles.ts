@@ -104,9 +104,9 @@ export class Singles {
         const { record } = single;
         if (record.absence || record.checkpoint > (item?.version ?? checkpoint)) continue;
         const isLastSeen = !item && !provesAbsence(list.record) && record.checkpoint > (undo.get(key)?.version ?? 0);
-        // The object may only have left the selector, and an older list still needs correcting.
-        const isOlder = (other: View): boolean =>
-          !other.record.spec.single && other.record.checkpoint < record.checkpoint;
+        // The object may only have left the selector, and an older list or 404 still needs correcting.
+        const isOlder = ({ record: other }: View): boolean =>
+          (!other.spec.single || !!other.absence) && other.checkpoint < record.checkpoint;
         if (isLastSeen && this.catalog.about(spec.identity, spec.query, name).some(isOlder)) continue;
         const sameForm = record.form === form && record.spec.query.version === spec.query.version;
         const sameReaders = (pinned || !record.pinned) && record.clients.every((client) => list.wasGivenTo(client));

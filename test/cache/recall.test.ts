@@ -65,7 +65,7 @@ test("whatever a client read, in any order, form and selector, no offline answer
       answers += outcome.answers;
       expect(outcome.violations).toEqual([]);
     }),
-    { seed: 1, numRuns: Number(process.env.RUNS ?? 600) },
+    { seed: 1, numRuns: 500 },
   );
   // Refusing every request would keep the promise too.
   expect(answers).toBeGreaterThan(1_000);

@@ -73,7 +73,7 @@ export class Checker {
     // That an object left one selector does not tell which other it entered, so a list may still lack it.
     const floor = given ? reached : (this.#lastGiven.get(name) ?? 0);
     if (last >= Math.max(floor, due)) {
-      this.#reached.set(name, reached + Math.max(0, timeline.slice(reached).findIndex(explains)));
+      this.#reached.set(name, Math.max(reached, floor + timeline.slice(floor).findIndex(explains)));
       if (given) this.#lastGiven.set(name, last);
       return undefined;
     }
