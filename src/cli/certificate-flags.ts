@@ -1,4 +1,5 @@
-import { canonicalIp, isPodAddress } from "../identity/pod-network/addresses.js";
+import { isIP } from "node:net";
+import { canonicalIp, isPodAddress, isWildcard } from "../identity/pod-network/addresses.js";
 import type { coreFlags } from "./core-flags.js";
 import { type Flag, flag, type Settings } from "./flags.js";
 
@@ -14,7 +15,35 @@ const podAddress: Flag<string> = {
   parse: (text) => text && (isPodAddress(text) ? canonicalIp(text) : undefined),
 };
 
+const caHash = {
+  expects: "hashes as kubeadm prints them: sha256: and 64 hexadecimal digits",
+  parse: (text: string): string | undefined => (/^sha256:[0-9a-f]{64}$/i.test(text) ? text.toLowerCase() : undefined),
+};
+
+const nodeAddress = {
+  expects: "this node's own IP addresses",
+  parse: (text: string): string | undefined => (isIP(text) && !isWildcard(text) ? canonicalIp(text) : undefined),
+};
+
 export const certificateFlags = {
+  "bootstrap-mode": flag.choice(
+    "Without --kubeconfig: join with a bootstrap token, or reuse kubelet's certificate.",
+    "token",
+    "kubeletcertificate",
+  ),
+  // Checked later, since a flag's error would quote the token.
+  "join-token": flag.text("TOKEN", "A bootstrap token. Other users can read a command line: prefer --bootstrap-file."),
+  "bootstrap-file": flag.text("FILE", "A kubeconfig that holds a bootstrap token."),
+  "discovery-token-ca-cert-hash": flag.list("HASH", "The hash of the cluster's CA, as for kubeadm join.", caHash),
+  "discovery-token-unsafe-skip-ca-verification": flag.switch("Join with no hash: trust whoever knows the token."),
+  "hub-cert-organizations": flag.list("GROUP", "More groups for the client certificate, which then needs approval."),
+  "kubelet-cert-file": flag.text(
+    "FILE",
+    "Kubelet's certificate and key, for --bootstrap-mode kubeletcertificate.",
+    "/var/lib/kubelet/pki/kubelet-client-current.pem",
+  ),
+  "kubelet-ca-file": flag.text("FILE", "The cluster's CA, for that mode.", "/etc/kubernetes/pki/ca.crt"),
+  "node-ip": flag.list("IP", "Addresses for the serving certificate. Default: the Node's InternalIPs.", nodeAddress),
   "tls-cert-file": flag.text("FILE", "The serving certificate for the pods' port, in place of one by CSR."),
   "tls-private-key-file": flag.text("FILE", "The key of --tls-cert-file."),
   "enable-dummy-if": flag.switch("Make an interface with a link-local address, at which pods reach the hub.", true),

@@ -37,6 +37,8 @@ export interface Credentials {
   cert?: string | undefined;
   key?: string | undefined;
   token?: string | undefined;
+  /** Why the node has none yet. No connection is made, as the refusals that a nameless node gets would empty its cache. */
+  lacking?: string | undefined;
 }
 
 export interface CloudRequest {

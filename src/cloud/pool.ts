@@ -108,6 +108,7 @@ export class Pool {
       throw new LinkError("unreachable", false, `${MOST_CONNECTIONS} connections to the server are open already`);
     }
     const all = this.credentials();
+    if (all.lacking) throw new LinkError("tls", false, all.lacking);
     const credentials = speaker === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
     const connection = new Connection(speaker, purpose, this.route, credentials, {
       onTrouble: this.onTrouble,

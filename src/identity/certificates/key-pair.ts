@@ -1,4 +1,4 @@
-import { X509Certificate } from "node:crypto";
+import { createHash, X509Certificate } from "node:crypto";
 import { Listeners } from "../../base/listeners.js";
 
 /** A certificate chain and its key, in PEM. */
@@ -36,4 +36,15 @@ export function hasExpired(cert: string, now = Date.now()): boolean {
 
 export function expiryOf(cert: string): string {
   return new Date(validityOf(cert).to).toISOString();
+}
+
+/**
+ * Between 70 and 90% of the lifetime, at a point that the certificate itself fixes, so that nodes differ and restarts
+ * do not. Signers backdate by minutes, so the lifetime is counted from when the certificate arrived.
+ */
+export function renewalTime(cert: string, arrivedAt: number): number {
+  const { from, to } = validityOf(cert);
+  const start = arrivedAt > from && arrivedAt < to ? arrivedAt : from;
+  const draw = createHash("sha256").update(cert).digest().readUInt16BE() / 2 ** 16;
+  return start + (to - start) * (0.7 + 0.2 * draw);
 }

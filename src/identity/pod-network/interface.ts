@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
+import { createSocket } from "node:dgram";
 import { isIPv4 } from "node:net";
-import { networkInterfaces } from "node:os";
 import { codeOf, messageOf } from "../../base/errors.js";
 
 /** A bridge with no ports holds an address as well as a dummy does, and nearly every node's kernel has bridges. */
@@ -17,9 +17,13 @@ export class PodInterface {
     readonly address: string,
   ) {}
 
-  /** Starts no program, so it can be asked often. */
-  isUp(): boolean {
-    return networkInterfaces()[this.name]?.some(({ address }) => address === this.address) ?? false;
+  /** Starts no program, so it can be asked often. Node's list of interfaces leaves out a bridge with no ports. */
+  hasAddress(): Promise<boolean> {
+    const socket = createSocket(isIPv4(this.address) ? "udp4" : "udp6");
+    return new Promise<boolean>((resolve) => {
+      socket.once("error", () => resolve(false));
+      socket.bind(0, this.address, () => resolve(true));
+    }).finally(() => socket.close());
   }
 
   async ensure(): Promise<void> {

@@ -22,6 +22,8 @@ export interface TlsPortParts {
 
 /** How soon a removed interface or an expired certificate is noticed. A check starts no program. */
 const CHECK_MS = 2_000;
+/** For what a check cannot see, such as an interface that was set down. */
+const ENSURE_MS = 60_000;
 /** A missing right lasts until someone restarts the hub, and each attempt starts several programs. */
 const RETRY_MS = { first: 1_000, longest: 60_000 };
 /** The longest that making the interface may delay kubelet's port. After that it goes on in the background. */
@@ -38,6 +40,7 @@ export class TlsPort {
   private readonly ip: string;
   private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.longest);
   private retryAt = 0;
+  private ensureAt = 0;
   private listensAtIp: boolean;
   private interfaceState: "untried" | "up" | Problem = "untried";
   private serves = false;
@@ -104,7 +107,10 @@ export class TlsPort {
   private async keepInterface(podInterface: PodInterface): Promise<void> {
     if (performance.now() < this.retryAt) return;
     try {
-      if (!podInterface.isUp()) await podInterface.ensure();
+      if (performance.now() >= this.ensureAt || !(await podInterface.hasAddress())) {
+        await podInterface.ensure();
+        this.ensureAt = performance.now() + ENSURE_MS;
+      }
       if (!this.listensAtIp) await this.listenAt(this.ip);
       this.listensAtIp = true;
       this.interfaceState = "up";

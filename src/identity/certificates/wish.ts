@@ -1,0 +1,41 @@
+/** What a certificate is asked to say, and of which signer. */
+export interface Wish {
+  kind: "client" | "serving";
+  signerName: string;
+  usages: string[];
+  commonName: string;
+  organizations: string[];
+  dnsNames: string[];
+  ips: string[];
+}
+
+/** A stock cluster approves kubelet's own form by itself. More groups need YurtHub's form, and an approver. */
+export function clientWish(nodeName: string, extraGroups: string[]): Wish {
+  const node = { kind: "client" as const, commonName: `system:node:${nodeName}`, dnsNames: [], ips: [] };
+  if (extraGroups.every((group) => group === "system:nodes")) {
+    return {
+      ...node,
+      signerName: "kubernetes.io/kube-apiserver-client-kubelet",
+      usages: ["digital signature", "client auth"],
+      organizations: ["system:nodes"],
+    };
+  }
+  return {
+    ...node,
+    signerName: "kubernetes.io/kube-apiserver-client",
+    usages: ["digital signature", "key encipherment", "client auth"],
+    organizations: [...new Set(["openyurt:yurthub", "system:nodes", ...extraGroups])],
+  };
+}
+
+export function servingWish(nodeName: string, ips: string[]): Wish {
+  return {
+    kind: "serving",
+    signerName: "kubernetes.io/kubelet-serving",
+    usages: ["digital signature", "server auth"],
+    commonName: `system:node:${nodeName}`,
+    organizations: ["system:nodes"],
+    dnsNames: ["kubernetes", "kubernetes.default", "kubernetes.default.svc", "kubernetes.default.svc.cluster.local"],
+    ips: [...new Set(ips)].sort(),
+  };
+}
