@@ -42,9 +42,10 @@ test.concurrent("F05: a node joins with a token and a CA hash, and renews under 
 
 test.concurrent("F05: a certificate that expired in an outage is named, the cache is served, and a token mends it", async (context) => {
   const token = await bootstrapToken(cloud.cp);
-  const { hub, link, nodePath } = await cloud.edge(context, "expires", cloud.joinFlags(token));
+  const { hub, link } = await cloud.edge(context, "expires", cloud.joinFlags(token));
   await hub.waitForLink("online");
-  const before = (await hub.request("GET", nodePath)).json;
+  const path = await cloud.cp.admin.pathOf(await cloud.cp.admin.create(service("kept", { namespace: "kube-public" })));
+  const before = (await hub.request("GET", path)).json;
   await link.cut();
   await cloud.cp.admin.delete(`/api/v1/namespaces/kube-system/secrets/bootstrap-token-${token.slice(0, 6)}`);
   await problem(hub, "certificate-expired", TWO_LIFETIMES_MS);
@@ -55,13 +56,13 @@ test.concurrent("F05: a certificate that expired in an outage is named, the cach
 
   await link.restore();
   expect((await problem(hub, "bootstrap-token-rejected")).message).toContain("has expired or is unknown");
-  const cached = await hub.request("GET", nodePath);
+  const cached = await hub.request("GET", path);
   expect([cached.headers["x-edgehub-source"], cached.json.metadata.uid]).toEqual(["cache", before.metadata.uid]);
   await postToken(hub, await bootstrapToken(cloud.cp));
   await hub.waitForLink("online");
   await until(async () => !(await problemCodes(hub)).some((code) => /^(bootstrap|certificate|credentials)/.test(code)));
   await link.cut();
-  expect((await hub.request("GET", nodePath)).json.metadata.uid).toBe(before.metadata.uid);
+  expect((await hub.request("GET", path)).json.metadata.uid).toBe(before.metadata.uid);
 });
 
 test.concurrent("the serving certificate is renewed before it expires, with no restart", async (context) => {
