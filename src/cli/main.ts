@@ -9,7 +9,9 @@ export interface Command {
 }
 
 /** Each is loaded only when it is asked for. With no name, the command is the hub. */
-const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([]);
+const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([
+  ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
+]);
 
 async function main(args: string[]): Promise<number> {
   const named = COMMANDS.get(args[0] ?? "");

@@ -1,0 +1,74 @@
+import { plainBody, readAll } from "../../cache/answers.js";
+import type { Cloud } from "../../cloud/contract.js";
+import { JSON_TYPE } from "../../kube/forms.js";
+
+/** The API server answered with a failure. */
+export class ApiError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(`the API server answered ${status}: ${message}`);
+  }
+}
+
+export function hasStatus(error: unknown, status: number): boolean {
+  return error instanceof ApiError && error.status === status;
+}
+
+export interface Call {
+  /** An array is sent as a JSON patch, and an object as a merge patch. */
+  verb: "get" | "create" | "update" | "patch";
+  resource: string;
+  path: string;
+  body?: object;
+}
+
+/** Resolves to the answer's JSON. Rejects with an `ApiError`, a `LinkError` or the signal's reason. */
+export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
+
+const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
+/** As long as the API server waits for an admission webhook at most. */
+const CALL_LIMIT_MS = 30_000;
+const LONGEST_MESSAGE = 500;
+
+export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
+  return async ({ verb, resource, path, body }, outer) => {
+    outer.throwIfAborted();
+    const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
+    // AbortSignal.any would leave a trace of every call on a signal that lives for months.
+    const call = new AbortController();
+    const abort = (): void => call.abort(outer.reason ?? new Error(`no answer to ${verb} ${resource}`));
+    const timer = setTimeout(abort, CALL_LIMIT_MS);
+    outer.addEventListener("abort", abort);
+    try {
+      const response = await cloud.request({
+        speaker: "node",
+        method: METHODS[verb],
+        path,
+        headers: {
+          accept: JSON_TYPE,
+          "user-agent": userAgent,
+          ...(body && { "content-type": verb === "patch" ? patchType : JSON_TYPE }),
+        },
+        body: body && Buffer.from(JSON.stringify(body)),
+        signal: call.signal,
+        account: { client: "controller", resource, verb },
+      });
+      const text = (await readAll(plainBody(response))).toString();
+      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, LONGEST_MESSAGE));
+      return JSON.parse(text);
+    } finally {
+      clearTimeout(timer);
+      outer.removeEventListener("abort", abort);
+    }
+  };
+}
+
+function messageIn(text: string): string {
+  try {
+    return String(JSON.parse(text).message);
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,142 @@
+/** Which certificate requests are a hub's own, as pure functions. */
+import { canonicalAddress, isLinkLocal, isLoopback } from "./addresses.js";
+import type { CsrContents } from "./csr-contents.js";
+
+/** The part of a CSR's spec that is not in the request itself. The API server fills in the user and the groups. */
+export interface CsrSpec {
+  signerName: string;
+  username?: string;
+  groups?: string[];
+  usages?: string[];
+}
+
+export const PURPOSES = ["serving", "client", "join"] as const;
+export type Purpose = (typeof PURPOSES)[number];
+
+export interface CsrSettings {
+  purposes: Purpose[];
+  clusterDomain: string;
+  /** Where hubs listen for pods. Each is the same on every node, and leads to no other machine. */
+  hubAddresses: string[];
+}
+
+/** What the cluster says. All addresses are canonical. */
+export interface Cluster {
+  hasNode(name: string): boolean;
+  /** The names of the nodes whose status lists the address. */
+  nodesAt(address: string): string[];
+  /** The ClusterIPs of the `kubernetes` Service. */
+  serviceAddresses: string[];
+  apiServerAddresses: string[];
+}
+
+const NODE_USER = "system:node:";
+const NODES = "system:nodes";
+const SERVING_SIGNER = "kubernetes.io/kubelet-serving";
+/** With the organizations that a subject may have beside `system:nodes`. */
+const SIGNERS = new Map([
+  [SERVING_SIGNER, []],
+  ["kubernetes.io/kube-apiserver-client-kubelet", []],
+  ["kubernetes.io/kube-apiserver-client", ["openyurt:yurthub"]],
+]);
+const NODE_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
+
+/** The node that is asking, if it is one. */
+export function requestingNode({ username = "", groups = [] }: CsrSpec): string | undefined {
+  return username.startsWith(NODE_USER) && groups.includes(NODES) ? username.slice(NODE_USER.length) : undefined;
+}
+
+function isByToken({ username = "", groups = [] }: CsrSpec): boolean {
+  return username.startsWith("system:bootstrap:") && groups.includes("system:bootstrappers");
+}
+
+/** Nothing for a signer that hubs do not use. */
+export function purposeOf(spec: CsrSpec): Purpose | undefined {
+  if (!SIGNERS.has(spec.signerName)) return undefined;
+  return spec.signerName === SERVING_SIGNER ? "serving" : isByToken(spec) ? "join" : "client";
+}
+
+/** A person's request for their own certificate is no business of ours, and gets no Event. */
+export function concernsNodes(spec: CsrSpec, { subject }: CsrContents): boolean {
+  const namesNodes = subject.some(([, value]) => value.startsWith(NODE_USER) || value === NODES);
+  return namesNodes || requestingNode(spec) !== undefined || isByToken(spec);
+}
+
+/** Why the request must not be approved; nothing if all of it fits. */
+export function objectionTo(
+  spec: CsrSpec,
+  contents: CsrContents,
+  cluster: Cluster,
+  settings: Omit<CsrSettings, "purposes">,
+): string | undefined {
+  if (contents.fault) return contents.fault;
+  const [commonName = "", ...more] = valuesOf(contents, "CN");
+  const node = commonName.slice(NODE_USER.length);
+  if (!commonName.startsWith(NODE_USER) || !NODE_NAME.test(node) || more.length > 0)
+    return `the subject needs exactly one common name, ${NODE_USER}NAME`;
+  const purpose = purposeOf(spec);
+  const objection =
+    subjectObjection(spec, contents) ??
+    usageObjection(spec.usages ?? [], purpose === "serving" ? "server auth" : "client auth");
+  if (objection) return objection;
+  if (purpose !== "join" && requestingNode(spec) !== node)
+    return `${quoted(spec.username ?? "")} asks for a certificate that only node ${node} may ask for`;
+  if (purpose === "join" && cluster.hasNode(node))
+    return `node ${node} exists, and a bootstrap token is good only for a first join`;
+  if (purpose !== "serving")
+    return contents.names.length > 0 ? "a client certificate has no names or addresses" : undefined;
+  if (!cluster.hasNode(node)) return `node ${node} is not registered`;
+  if (contents.names.length === 0) return "a serving certificate needs a name or an address";
+  return contents.names.map((name) => nameObjection(name, node, cluster, settings)).find(Boolean);
+}
+
+function valuesOf({ subject }: CsrContents, wanted: string): string[] {
+  return subject.filter(([type]) => type === wanted).map(([, value]) => value);
+}
+
+function subjectObjection({ signerName }: CsrSpec, contents: CsrContents): string | undefined {
+  const [stray] = contents.subject.find(([type]) => type !== "CN" && type !== "O") ?? [];
+  if (stray) return `the subject has a part ${quoted(stray)}`;
+  const groups = valuesOf(contents, "O");
+  const foreign = groups.find((group) => group !== NODES && !SIGNERS.get(signerName)?.includes(group));
+  if (foreign !== undefined) return `the subject has the organization ${quoted(foreign)}`;
+  return groups.includes(NODES) ? undefined : `the subject lacks the organization ${NODES}`;
+}
+
+function usageObjection(usages: string[], auth: string): string | undefined {
+  const needed = ["digital signature", auth];
+  const fits =
+    needed.every((usage) => usages.includes(usage)) &&
+    usages.every((usage) => needed.includes(usage) || usage === "key encipherment");
+  return fits ? undefined : `the usages must be digital signature and ${auth}, and at most key encipherment besides`;
+}
+
+function nameObjection(
+  { type, value }: CsrContents["names"][number],
+  node: string,
+  cluster: Cluster,
+  { clusterDomain, hubAddresses }: Omit<CsrSettings, "purposes">,
+): string | undefined {
+  if (type === "dns") {
+    const names = ["", ".default", ".default.svc", `.default.svc.${clusterDomain}`].map((end) => `kubernetes${end}`);
+    return names.includes(value) ? undefined : `${quoted(value)} is not a name of the kubernetes Service`;
+  }
+  const address = type === "ip" ? canonicalAddress(value) : undefined;
+  if (!address) return `${quoted(value)} is neither a DNS name nor an IP address`;
+  // Loopback never leaves the machine that dials it, so it is no one else's even if the API server has it too.
+  if (isLoopback(address) || cluster.serviceAddresses.includes(address)) return undefined;
+  if (cluster.apiServerAddresses.includes(address)) return `${address} is an address of the API server`;
+  if (hubAddresses.includes(address)) return undefined;
+  // Pods trust other link-local addresses: a metadata service, a DNS cache.
+  if (isLinkLocal(address)) return `${address} is link-local, and not among the controller's --hub-addresses`;
+  // Nodes write their own status, so of two that claim an address neither is believed.
+  const claimants = cluster.nodesAt(address);
+  const other = claimants.find((name) => name !== node);
+  if (other) return `${address} is an address of node ${other}`;
+  return claimants.length > 0 ? undefined : `${address} is not among the addresses of node ${node}`;
+}
+
+/** The requester's own text, on its way into an Event. */
+function quoted(text: string): string {
+  return JSON.stringify(text.slice(0, 256));
+}

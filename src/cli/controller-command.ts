@@ -1,0 +1,208 @@
+/** `edgehub controller`: builds the cloud's side of autonomy. */
+import { randomUUID } from "node:crypto";
+import { createServer, type Server } from "node:http";
+import type { AddressInfo } from "node:net";
+import { hostname } from "node:os";
+import { canonicalAddress } from "../autonomy/controller/addresses.js";
+import { apiOf } from "../autonomy/controller/api.js";
+import { Controller } from "../autonomy/controller/controller.js";
+import { csrJob } from "../autonomy/controller/csr-job.js";
+import { PURPOSES } from "../autonomy/controller/csr-policy.js";
+import { Election, type ElectionSettings } from "../autonomy/controller/election.js";
+import { Informer } from "../autonomy/controller/informer.js";
+import type { Job } from "../autonomy/controller/job.js";
+import { nodeJob } from "../autonomy/controller/node-job.js";
+import { NODES } from "../autonomy/controller/nodes.js";
+import { podJob } from "../autonomy/controller/pod-job.js";
+import { serverAddresses } from "../autonomy/controller/server-addresses.js";
+import { InputError } from "../base/errors.js";
+import type { Cache } from "../cache/cache.js";
+import type { Cloud } from "../cloud/contract.js";
+import { dialTcp } from "../cloud/dial.js";
+import { proxyFor } from "../cloud/proxy-choice.js";
+import { type Listener, listen } from "../proxy/listener.js";
+import { type Reply, type Routes, serveManagement } from "../proxy/management.js";
+import { Metrics } from "../proxy/metrics.js";
+import { coreFlags } from "./core-flags.js";
+import { describeFlags, type Flag, flag, parseFlags, type Settings } from "./flags.js";
+import { accessInCluster } from "./in-cluster.js";
+import { Runtime } from "./runtime.js";
+import { USER_AGENT, VERSION } from "./version.js";
+import { wireCache } from "./wire-cache.js";
+import { type Access, accessByKubeconfig, wireCloud } from "./wire-cloud.js";
+
+const USUAL_PORT = 10271;
+
+function name(help: string, fallback: string): Flag<string> {
+  return {
+    ...flag.text("NAME", help, fallback),
+    expects: "lower-case letters, digits, dots and dashes",
+    parse: (text) => (/^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$/.test(text) ? text : undefined),
+  };
+}
+
+const servePort = flag.port(`Health and metrics. Without it, ${USUAL_PORT}, or any free port if that is taken.`, 0);
+
+export const controllerFlags = {
+  kubeconfig: flag.text("FILE", "The server and credentials. In a pod, its service account is used without this."),
+  "service-account-dir": flag.text(
+    "DIR",
+    "Where a pod's token and CA are mounted.",
+    "/var/run/secrets/kubernetes.io/serviceaccount",
+  ),
+  "approve-certificates": flag.list(
+    "KIND",
+    "Which of the hubs' CSRs to approve. Empty for none.",
+    { expects: `any of ${PURPOSES.join(", ")}`, parse: (text) => PURPOSES.find((purpose) => purpose === text) },
+    PURPOSES.join(","),
+  ),
+  "hub-addresses": flag.list(
+    "IP",
+    "The hubs' --dummy-if-ip, which any node's serving certificate may name.",
+    { expects: "IP addresses", parse: canonicalAddress },
+    "169.254.2.1,fd00::2:1",
+  ),
+  "cluster-domain": name("The end of the kubernetes Service's full name.", "cluster.local"),
+  "leader-elect-resource-namespace": name("The namespace of the election's Lease.", "kube-system"),
+  "leader-elect-resource-name": name("The election's Lease.", "edge-hub-controller"),
+  "leader-elect-lease-duration": flag.duration("How long a standby waits for a silent leader.", "15s"),
+  "leader-elect-renew-deadline": flag.duration("How long a leader goes on without renewing its Lease.", "10s"),
+  "leader-elect-retry-period": flag.duration("The time between attempts to take or renew the Lease.", "2s"),
+  "bind-address": coreFlags["bind-address"],
+  "serve-port": { ...servePort, fallback: "", parse: (text: string) => (text ? servePort.parse(text) : "any") },
+  "log-level": coreFlags["log-level"],
+};
+type ControllerSettings = Settings<typeof controllerFlags>;
+
+export function help(): string {
+  return `Usage: edgehub controller [--kubeconfig FILE] [flags]
+
+Runs in the cloud. It keeps the pods of autonomous nodes from being evicted, and approves the hubs' certificates.
+
+${describeFlags(controllerFlags)}  --version, --help
+`;
+}
+
+export async function run(args: string[]): Promise<number> {
+  const settings = parseFlags("edgehub controller", controllerFlags, args);
+  const identity = `${hostname()}_${randomUUID()}`;
+  const candidacy = electionSettings(settings, identity);
+  const runtime = new Runtime(settings["log-level"]);
+  const { log, problems } = runtime;
+  const metrics = new Metrics();
+  const access = settings.kubeconfig
+    ? await accessByKubeconfig(runtime, settings.kubeconfig, [])
+    : await accessInCluster(runtime, settings["service-account-dir"]);
+  const cloud = wireCloud(runtime, metrics, access, "priority");
+  const { cache } = await wireCache(runtime, cloud);
+
+  const needs = { api: apiOf(cloud, `${USER_AGENT} controller`), log, problems, identity };
+  const controller = new Controller(jobsOf(cache, access, settings), needs);
+  const election = new Election(candidacy, needs);
+  runtime.start("informers", (signal) => controller.watch(signal));
+
+  // The election ends before the other tasks, since releasing the Lease needs the link.
+  const stopping = new AbortController();
+  let standing = Promise.resolve();
+  runtime.start("election", () => {
+    standing = election.run((term) => controller.lead(term), stopping.signal);
+    return standing;
+  });
+  runtime.beforeStop(() => {
+    stopping.abort();
+    return standing;
+  });
+
+  describe(metrics, controller, election, runtime);
+  const routes: Routes = new Map();
+  routes.set("GET /healthz", () => ({ body: "OK" }));
+  routes.set("GET /readyz", () => readiness(controller, cloud));
+  routes.set("GET /metrics", async () => ({ contentType: metrics.registry.contentType, body: await metrics.text() }));
+  const port = await openRoutes(runtime, routes, settings);
+
+  log.info({ version: VERSION, identity, servePort: port }, "started");
+  await runtime.serve();
+  return 0;
+}
+
+function electionSettings(settings: ControllerSettings, identity: string): ElectionSettings {
+  const leaseMs = settings["leader-elect-lease-duration"];
+  const renewMs = Math.ceil(settings["leader-elect-renew-deadline"]);
+  const retryMs = settings["leader-elect-retry-period"];
+  if (retryMs >= renewMs || renewMs >= leaseMs) {
+    throw new InputError(
+      "the election's times would let two controllers lead at once, or none",
+      "make --leader-elect-retry-period shorter than --leader-elect-renew-deadline, and that shorter than --leader-elect-lease-duration",
+    );
+  }
+  const namespace = settings["leader-elect-resource-namespace"];
+  return { namespace, name: settings["leader-elect-resource-name"], identity, leaseMs, renewMs, retryMs };
+}
+
+function jobsOf(cache: Cache, access: Access, settings: ControllerSettings): Job[] {
+  const nodes = new Informer(cache, NODES);
+  const jobs = [nodeJob(cache, nodes), podJob(cache, nodes)];
+  const purposes = settings["approve-certificates"];
+  const [url] = access.servers;
+  if (purposes.length === 0 || !url) return jobs;
+  const { tlsServerName, proxyUrl, credentials } = access;
+  const route = { url, proxy: proxyFor(url, proxyUrl, process.env), tlsServerName, dial: dialTcp };
+  const certified = serverAddresses(route, () => credentials.current());
+  const policy = { purposes, clusterDomain: settings["cluster-domain"], hubAddresses: settings["hub-addresses"] };
+  return [...jobs, csrJob(cache, nodes, certified, policy)];
+}
+
+/** A standby is ready too, or a rolling update would wait for ever. */
+function readiness(controller: Controller, cloud: Cloud): Reply {
+  if (cloud.link.state !== "online") return { status: 503, body: "the API server cannot be reached\n" };
+  const unsynced = controller.unsynced();
+  return unsynced.length > 0 ? { status: 503, body: `not read yet: ${unsynced.join(", ")}\n` } : { body: "OK" };
+}
+
+function describe(metrics: Metrics, controller: Controller, election: Election, { problems }: Runtime): void {
+  metrics.gauge("edgehub_build_info", "The controller's version.", () => [[{ version: VERSION }, 1]], ["version"]);
+  metrics.gauge(
+    "edgehub_problem",
+    "A problem that the log names.",
+    () => problems.list().map(({ code }) => [{ code }, 1]),
+    ["code"],
+  );
+  metrics.gauge("edgehub_controller_leader", "Whether this controller leads.", () => Number(election.isLeader));
+  metrics.gauge(
+    "edgehub_controller_queue_depth",
+    "Objects that wait for work or for another try.",
+    () => [...controller.queues].map(([job, { size }]) => [{ job_name: job }, size]),
+    ["job_name"],
+  );
+  metrics.counter(
+    "edgehub_controller_events_total",
+    "Changes made and CSRs left pending, by their Event's reason.",
+    () => [...controller.reportsByReason].map(([reason, total]) => [{ reason }, total]),
+    ["reason"],
+  );
+  metrics.counter(
+    "edgehub_controller_failures_total",
+    "Changes that failed and were tried again. Conflicts are not counted.",
+    () => [...controller.failuresByJob].map(([job, total]) => [{ job_name: job }, total]),
+    ["job_name"],
+  );
+}
+
+/** Resolves to the port. */
+async function openRoutes(runtime: Runtime, routes: Routes, settings: ControllerSettings): Promise<number> {
+  let server: Server = createServer();
+  const open = (port: number): Promise<Listener> =>
+    listen(
+      server,
+      { host: settings["bind-address"], port, hostFlag: "--bind-address", portFlag: "--serve-port" },
+      { request: (message, response) => void serveManagement(routes, message, response) },
+    );
+  const given = settings["serve-port"];
+  const listener = await open(typeof given === "number" ? given : USUAL_PORT).catch((error) => {
+    if (typeof given === "number") throw error;
+    server = createServer();
+    return open(0);
+  });
+  runtime.beforeStop(() => listener.close());
+  return (server.address() as AddressInfo).port;
+}
