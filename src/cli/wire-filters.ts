@@ -1,12 +1,78 @@
+import { FILTER_NAMES, FILTERS } from "../filters/all-filters.js";
+import type { Facts } from "../filters/filter.js";
+import { Filtering } from "../filters/filtering.js";
+import { Follower } from "../filters/follower.js";
+import { Handouts } from "../filters/handouts.js";
+import { Kept } from "../filters/kept.js";
+import { LiveSettings } from "../filters/live-settings.js";
+import { type AddedClients, SETTINGS_NAME } from "../filters/settings.js";
+import { Surroundings } from "../filters/surroundings.js";
+import type { Form } from "../kube/forms.js";
 import type { coreFlags } from "./core-flags.js";
-import type { Settings } from "./flags.js";
+import { flag, type Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
 import type { PodPort } from "./wire-certificates.js";
 
-export const filterFlags = {};
+/** Two records: the last good settings, and the latest facts, which name each Service that has a topology. */
+const SHELF_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
 
-export async function wireFilters(
-  _hub: Hub,
-  _settings: Settings<typeof coreFlags & typeof filterFlags>,
-  _podPort: PodPort,
-): Promise<void> {}
+const filterName = {
+  expects: `* or names out of ${FILTER_NAMES.join(", ")}`,
+  parse: (text: string): string | undefined => (text === "*" || FILTER_NAMES.includes(text) ? text : undefined),
+};
+
+export const filterFlags = {
+  "enable-resource-filter": flag.switch("Adapt what kubelet, kube-proxy and others read to the edge.", true),
+  "disabled-resource-filters": flag.list("FILTER", "Filters to turn off, or * for all.", filterName),
+  namespace: {
+    ...flag.text("NAME", `Where the ConfigMap ${SETTINGS_NAME} is.`, "kube-system"),
+    expects: "a namespace's name, such as kube-system",
+    parse: (text: string): string | undefined => (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text) ? text : undefined),
+  },
+};
+
+type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
+
+export async function wireFilters(hub: Hub, settings: FilterSettings, podPort: PodPort): Promise<void> {
+  const { nodeName, runtime } = hub;
+  const { problems } = runtime;
+  const started = <Part extends { run(signal: AbortSignal): Promise<void> }>(part: Part): Part => {
+    runtime.start("filters", (signal) => part.run(signal));
+    return part;
+  };
+  const follow = (resource: string, form: Form): Follower =>
+    started(
+      new Follower(
+        hub.exclusions.hasResource({ group: "", version: "v1", resource }, "") ? hub.passing : hub.cache,
+        form,
+      ),
+    );
+  const shelf = hub.storage.shelf("filters-v1", "essential", SHELF_BOUNDS);
+
+  const handouts = new Handouts(started(new Kept<Facts[]>(shelf, "facts")));
+  await handouts.load();
+  const live = new LiveSettings({
+    namespace: settings.namespace,
+    configMap: follow("configmaps", "protobuf"),
+    lastGood: started(new Kept<AddedClients>(shelf, "settings")),
+    problems,
+  });
+  const surroundings = new Surroundings({
+    nodeName,
+    givenPool: settings["nodepool-name"],
+    // In the form that kubelet and kube-proxy ask for, so that their watches serve these too.
+    services: follow("services", "protobuf"),
+    ownNode: follow("nodes", "protobuf"),
+    members: follow("nodes", "metadata-protobuf"),
+    problems,
+  });
+  const enabled = FILTERS.filter(({ name, edgeOnly }) => isOn(name, edgeOnly ?? false, settings));
+  const filtering = started(new Filtering({ nodeName, enabled, podPort, settings: live, surroundings, handouts }));
+  hub.lenses.push((request, asker) => filtering.lensFor(request, asker));
+  hub.status.set("filters", () => ({ clients: filtering.facts.clients, podAddress: filtering.facts.hub }));
+}
+
+function isOn(name: string, edgeOnly: boolean, settings: FilterSettings): boolean {
+  const isDisabled = settings["disabled-resource-filters"].some((disabled) => disabled === "*" || disabled === name);
+  return settings["enable-resource-filter"] && !isDisabled && !(edgeOnly && settings["working-mode"] === "cloud");
+}

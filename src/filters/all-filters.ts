@@ -1,0 +1,21 @@
+import type { Filter } from "./filter.js";
+import { discardCloudService } from "./rules/discard-cloud-service.js";
+import { forwardKubeService } from "./rules/forward-kube-service.js";
+import { inClusterConfig } from "./rules/in-cluster-config.js";
+import { masterService } from "./rules/master-service.js";
+import { nodePortIsolation } from "./rules/node-port-isolation.js";
+import { serviceEnvUpdater } from "./rules/service-env-updater.js";
+import { serviceTopology } from "./rules/service-topology.js";
+
+/** In the order in which they apply. */
+export const FILTERS: readonly Filter[] = [
+  masterService,
+  inClusterConfig,
+  serviceTopology,
+  discardCloudService,
+  nodePortIsolation,
+  forwardKubeService,
+  serviceEnvUpdater,
+];
+
+export const FILTER_NAMES: readonly string[] = FILTERS.map(({ name }) => name);

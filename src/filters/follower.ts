@@ -1,0 +1,79 @@
+import { Listeners } from "../base/listeners.js";
+import { NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
+import type { Refusal } from "../cache/source.js";
+import { Subscription } from "../cache/subscription.js";
+import type { Item } from "../kube/codec.js";
+import type { Form } from "../kube/forms.js";
+import { type Query, queryPath } from "../kube/query.js";
+
+export interface Followed {
+  form: Form;
+  items: readonly Item[];
+}
+
+interface Following {
+  query: Query;
+  subscription: Subscription;
+  stop: AbortController;
+  known?: Followed;
+}
+
+/** A subscription under the node's name that runs only while it is wanted, and whose query may change. */
+export class Follower {
+  readonly changed = new Listeners();
+  private readonly wanted = new Listeners();
+  private following: Following | undefined;
+
+  constructor(
+    private readonly cache: Cache,
+    private readonly form: Form,
+  ) {}
+
+  /** The last that was known of the wanted query: it outlasts a refusal or a lost view. */
+  get known(): Followed | undefined {
+    return this.following?.known;
+  }
+
+  get isLoading(): boolean {
+    return this.following?.subscription.tried === false;
+  }
+
+  get refusal(): Refusal | undefined {
+    return this.following?.subscription.refusal;
+  }
+
+  want(query: Query | undefined): void {
+    const { following } = this;
+    if ((query && queryPath(query)) === (following && queryPath(following.query))) return;
+    following?.stop.abort();
+    this.following = query && {
+      query,
+      subscription: new Subscription(this.cache, nodeAsker("edgehub"), query, this.form),
+      stop: new AbortController(),
+    };
+    this.wanted.emit();
+  }
+
+  /** A view that comes from disk may be old. This waits until its watch has replayed what was missed, if it can. */
+  async caughtUp(signal: AbortSignal): Promise<void> {
+    const query = this.following?.query;
+    const view = query && this.cache.catalog.find({ identity: NODE_IDENTITY, query, asked: this.form, single: false });
+    if (view) await this.cache.feedOf(view)?.past(["starting", "catching-up"], signal);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    signal.addEventListener("abort", () => this.want(undefined), { once: true });
+    while (!signal.aborted) await (this.following ? this.follow(this.following) : this.wanted.next(signal));
+  }
+
+  private async follow(following: Following): Promise<void> {
+    const { subscription, stop } = following;
+    const unsubscribe = subscription.changed.add(() => {
+      const { state } = subscription;
+      if (state) following.known = { form: state.form, items: state.items() };
+      this.changed.emit();
+    });
+    await subscription.run(stop.signal).finally(unsubscribe);
+  }
+}

@@ -1,0 +1,33 @@
+import { Listeners } from "../base/listeners.js";
+import type { Shelf } from "../cache/shelf.js";
+
+/** One JSON value that outlasts a restart. Its layout's version is in the shelf's name. */
+export class Kept<Value> {
+  private readonly changed = new Listeners();
+  private unsaved: Value | undefined;
+
+  constructor(
+    private readonly shelf: Pick<Shelf, "get" | "put">,
+    private readonly key: string,
+  ) {}
+
+  async read(): Promise<Value | undefined> {
+    const shelved = await this.shelf.get(this.key);
+    return shelved && JSON.parse(shelved.value.toString());
+  }
+
+  /** Of the values that come during one write, only the last is written. */
+  save(value: Value): void {
+    this.unsaved = value;
+    this.changed.emit();
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted || this.unsaved !== undefined) {
+      const value = this.unsaved;
+      this.unsaved = undefined;
+      if (value === undefined) await this.changed.next(signal);
+      else await this.shelf.put(this.key, Buffer.from(JSON.stringify(value)));
+    }
+  }
+}

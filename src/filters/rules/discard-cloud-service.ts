@@ -1,0 +1,24 @@
+import { keyOf } from "../../kube/codec.js";
+import { readItem } from "../../kube/editable.js";
+import { METADATA, OBJECT, SERVICE_SPEC } from "../../kube/fields.js";
+import type { Filter } from "../filter.js";
+
+const DISCARD_ANNOTATION = "svc.openyurt.io/discard";
+const TUNNEL_SERVICE = "kube-system/x-tunnel-server-internal-svc";
+
+/** kube-proxy would short-cut a load balancer's address to pods that the edge cannot reach. */
+export const discardCloudService: Filter = {
+  name: "discardcloudservice",
+  clients: ["kube-proxy"],
+  resources: ["services"],
+  verbs: ["list", "watch"],
+  edgeOnly: true,
+  apply(item, form) {
+    if (keyOf(item) === TUNNEL_SERVICE) return undefined;
+    const service = readItem(item, form);
+    const isDiscarded =
+      service.message(OBJECT.spec).string(SERVICE_SPEC.type) === "LoadBalancer" &&
+      service.message(OBJECT.metadata).stringMap(METADATA.annotations).get(DISCARD_ANNOTATION) === "true";
+    return isDiscarded ? undefined : item;
+  },
+};

@@ -1,0 +1,29 @@
+import { isIPv6 } from "node:net";
+import { keyOf } from "../../kube/codec.js";
+import { editItem } from "../../kube/editable.js";
+import { SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/fields.js";
+import type { Filter } from "../filter.js";
+
+/** Pods that call `kubernetes.default.svc` or its cluster address are led to the hub by kube-proxy. */
+export const forwardKubeService: Filter = {
+  name: "forwardkubesvctraffic",
+  clients: ["kube-proxy"],
+  resources: ["endpointslices.discovery.k8s.io"],
+  verbs: ["list", "watch"],
+  edgeOnly: true,
+  apply(item, form, { hub }) {
+    if (!hub || keyOf(item) !== "default/kubernetes") return item;
+    return editItem(item, form, (slice) => {
+      if (slice.string(SLICE.addressType) !== (isIPv6(hub.ip) ? "IPv6" : "IPv4")) return slice;
+      const endpoint = slice
+        .blank()
+        .setList(SLICE_ENDPOINT.addresses, [hub.ip])
+        .edit(SLICE_ENDPOINT.conditions, (conditions) => conditions.set(SLICE_CONDITIONS.ready, true));
+      return slice
+        .setList(SLICE.endpoints, [endpoint])
+        .editEach(SLICE.ports, (port) =>
+          port.string(SLICE_PORT.name) === "https" ? port.set(SLICE_PORT.port, hub.port) : port,
+        );
+    });
+  },
+};

@@ -1,0 +1,23 @@
+import { keyOf } from "../../kube/codec.js";
+import { editItem } from "../../kube/editable.js";
+import { CONFIG_MAP } from "../../kube/fields.js";
+import type { Filter } from "../filter.js";
+
+const CONFIG_KEY = "config.conf";
+const KUBECONFIG_LINE = /^([ \t]*)(kubeconfig[ \t]*:[^:\r\n]*)$/gm;
+
+/** kube-proxy's kubeconfig names the cloud. Without it, kube-proxy takes the in-cluster address, which is the hub. */
+export const inClusterConfig: Filter = {
+  name: "inclusterconfig",
+  clients: ["kubelet"],
+  resources: ["configmaps"],
+  verbs: ["get", "list", "watch"],
+  apply(item, form, { hub }) {
+    if (!hub || keyOf(item) !== "kube-system/kube-proxy") return item;
+    return editItem(item, form, (configMap) => {
+      const config = configMap.stringMap(CONFIG_MAP.data).get(CONFIG_KEY);
+      const edited = config?.replace(KUBECONFIG_LINE, "$1#$2");
+      return edited === config ? configMap : configMap.setEntry(CONFIG_MAP.data, CONFIG_KEY, edited);
+    });
+  },
+};

@@ -1,0 +1,25 @@
+import { keyOf } from "../../kube/codec.js";
+import { editItem } from "../../kube/editable.js";
+import { OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/fields.js";
+import type { Filter } from "../filter.js";
+
+/** Kubelet makes each pod's KUBERNETES_SERVICE_HOST and _PORT from this Service, so pods then call the hub. */
+export const masterService: Filter = {
+  name: "masterservice",
+  clients: ["kubelet"],
+  resources: ["services"],
+  verbs: ["list", "watch"],
+  apply(item, form, { hub }) {
+    if (!hub || keyOf(item) !== "default/kubernetes") return item;
+    return editItem(item, form, (service) =>
+      service.edit(OBJECT.spec, (spec) =>
+        spec
+          .set(SERVICE_SPEC.clusterIP, hub.ip)
+          .setList(SERVICE_SPEC.clusterIPs, [hub.ip])
+          .editEach(SERVICE_SPEC.ports, (port) =>
+            port.string(SERVICE_PORT.name) === "https" ? port.set(SERVICE_PORT.port, hub.port) : port,
+          ),
+      ),
+    );
+  },
+};

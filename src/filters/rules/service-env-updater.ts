@@ -1,0 +1,28 @@
+import { type Editable, editItem } from "../../kube/editable.js";
+import { CONTAINER, ENV_VAR, OBJECT, POD_SPEC } from "../../kube/fields.js";
+import type { Filter } from "../filter.js";
+
+/** A container that sets the API's address itself would pass the hub by, as its own values outrank kubelet's. */
+export const serviceEnvUpdater: Filter = {
+  name: "serviceenvupdater",
+  clients: ["kubelet"],
+  resources: ["pods"],
+  verbs: ["get", "list", "watch", "patch"],
+  edgeOnly: true,
+  apply(item, form, { hub }) {
+    if (!hub || !item.raw.includes("KUBERNETES_SERVICE_")) return item;
+    const values = new Map([
+      ["KUBERNETES_SERVICE_HOST", hub.ip],
+      ["KUBERNETES_SERVICE_PORT", String(hub.port)],
+    ]);
+    const update = (variable: Editable): Editable => {
+      const value = values.get(variable.string(ENV_VAR.name));
+      return value ? variable.set(ENV_VAR.value, value).remove(ENV_VAR.valueFrom) : variable;
+    };
+    return editItem(item, form, (pod) =>
+      pod.edit(OBJECT.spec, (spec) =>
+        spec.editEach(POD_SPEC.containers, (container) => container.editEach(CONTAINER.env, update)),
+      ),
+    );
+  },
+};

@@ -1,0 +1,51 @@
+import { type Item, keyOf } from "../../kube/codec.js";
+import { type Editable, editItem, type Field, readItem } from "../../kube/editable.js";
+import { ENDPOINTS, METADATA, OBJECT, SLICE, SLICE_ENDPOINT, SUBSET, SUBSET_ADDRESS } from "../../kube/fields.js";
+import type { Form } from "../../kube/forms.js";
+import type { Filter, Scope } from "../filter.js";
+
+const TOPOLOGY_ANNOTATION = "openyurt.io/topologyKeys";
+const SERVICE_LABEL = "kubernetes.io/service-name";
+const SCOPES = new Map<string | undefined, Scope>([
+  ["kubernetes.io/hostname", "node"],
+  ["openyurt.io/nodepool", "pool"],
+  ["kubernetes.io/zone", "pool"],
+]);
+
+export function scopeOf(service: Item, form: Form): Scope | undefined {
+  const annotations = readItem(service, form).message(OBJECT.metadata).stringMap(METADATA.annotations);
+  return SCOPES.get(annotations.get(TOPOLOGY_ANNOTATION));
+}
+
+/** Keeps a Service's traffic on this node or in its pool, as other sites may be out of reach. */
+export const serviceTopology: Filter = {
+  name: "servicetopology",
+  clients: ["kube-proxy", "coredns", "nginx-ingress-controller"],
+  resources: ["endpointslices.discovery.k8s.io", "endpoints"],
+  verbs: ["list", "watch"],
+  needs: "topology",
+  apply(item, form, { topology, nodeName }, resource) {
+    const isSlice = resource !== "endpoints";
+    const name = isSlice ? serviceOfSlice(item, form) : item.name;
+    const scope = topology?.scopes[keyOf({ namespace: item.namespace, name })];
+    if (!scope) return item;
+    const nodes = scope === "pool" ? topology.members : [nodeName];
+    const isNear = (field: Field) => (endpoint: Editable) => nodes.includes(endpoint.string(field));
+    return editItem(item, form, (object) =>
+      isSlice
+        ? object.filter(SLICE.endpoints, isNear(SLICE_ENDPOINT.nodeName))
+        : object.editEach(ENDPOINTS.subsets, (subset) => narrowSubset(subset, isNear(SUBSET_ADDRESS.nodeName))),
+    );
+  },
+};
+
+function serviceOfSlice(slice: Item, form: Form): string {
+  return readItem(slice, form).message(OBJECT.metadata).stringMap(METADATA.labels).get(SERVICE_LABEL) ?? "";
+}
+
+/** The API allows no subset without an address, so an emptied one goes. */
+function narrowSubset(subset: Editable, keep: (address: Editable) => boolean): Editable | undefined {
+  const lists = [SUBSET.addresses, SUBSET.notReadyAddresses];
+  const narrowed = lists.reduce((edited, list) => edited.filter(list, keep), subset);
+  return lists.some((list) => narrowed.messages(list).length > 0) ? narrowed : undefined;
+}
