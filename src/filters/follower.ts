@@ -39,8 +39,10 @@ export class Follower {
     return this.following?.subscription.tried === false;
   }
 
+  /** Why the view is unknown now, if the server refused it. */
   get refusal(): Refusal | undefined {
-    return this.following?.subscription.refusal;
+    const subscription = this.following?.subscription;
+    return subscription?.state ? undefined : subscription?.refusal;
   }
 
   want(query: Query | undefined): void {

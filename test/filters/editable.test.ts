@@ -43,7 +43,9 @@ function expectToRead(message: Editable, json: Json, table: string): void {
     if (value === undefined) continue;
     if (inner || [value].flat().some((one) => typeof one === "object")) {
       const messages = Array.isArray(value) ? message.messages(at) : [message.message(at)];
-      expect(messages.filter(({ raw }) => raw.length > 2).length, where).toBe([value].flat().length);
+      expect(messages.filter(({ raw }) => raw.length > 0 && String(raw) !== "{}").length, where).toBe(
+        [value].flat().length,
+      );
       if (inner) for (const [index, one] of messages.entries()) expectToRead(one, [value].flat()[index], inner);
       if (["labels", "annotations", "data"].includes(name))
         expect(Object.fromEntries(message.stringMap(at)), where).toEqual(value);

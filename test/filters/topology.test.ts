@@ -36,7 +36,8 @@ async function poolOfTwo(args: string[] = []) {
 function readsBy(nodeName: string): string[] {
   const isRead = ({ user, stage, verb }: Json) =>
     user.username === `system:node:${nodeName}` && stage === "RequestReceived" && ["list", "watch"].includes(verb);
-  const reads = cloud.cp.auditLog().filter(isRead);
+  // The hub's check of which cluster it speaks to asks for one object.
+  const reads = cloud.cp.auditLog().filter((event) => isRead(event) && !/limit=1\b/.test(event.requestURI));
   return reads.map(({ verb, requestURI }) => `${verb} ${decodeURIComponent(requestURI)}`);
 }
 
@@ -208,7 +209,6 @@ test("other pools' status updates cost the link nothing, and the own pool's only
   const [ofStranger, ofMember] = [await bytesPerUpdate("stranger", true), await bytesPerUpdate(near, false)];
   const headers = proxy.client.defaultHeaders;
   const whole = (await cloud.cp.admin.request("GET", `/api/v1/nodes/${near}`, { headers })).body.length;
-  console.log({ ofStranger, ofMember, whole });
   expect(ofStranger).toBeLessThan(whole / 25);
   expect(ofMember).toBeLessThan(whole / 4);
 });
