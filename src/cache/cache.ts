@@ -59,6 +59,10 @@ export class Cache {
     return this.needs.source.origin(spec);
   }
 
+  isVouched(spec: ViewSpec): boolean {
+    return this.needs.source.isVouched?.(spec) ?? false;
+  }
+
   get originChanged(): Source["changed"] {
     return this.needs.source.changed;
   }

@@ -22,8 +22,10 @@ const ASKER = nodeAsker("edgehub");
  * watch, so each return of the link is checked before any watch resumes.
  */
 export class ClusterGuard {
-  /** Versions up to this one may be from before a reset. */
+  /** Versions up to this one may be from before a reset. Each reset raises it. */
   voidUpTo = 0;
+  /** Names the cluster that the cache is from. Empty until the cloud has first been asked. */
+  cluster = "";
   private readonly known: Shelf;
   private askedAt = 0;
   private checked: Promise<void> | undefined;
@@ -61,17 +63,30 @@ export class ClusterGuard {
 
   async reset(cause: string): Promise<void> {
     this.log.warn({ cause }, "resetting the cache");
-    for (const { record } of this.storage.catalog.all()) this.voidUpTo = Math.max(this.voidUpTo, record.checkpoint);
-    await Promise.all([this.storage.forgetCluster(), this.known.put("void", Buffer.from(String(this.voidUpTo)))]);
+    const newest = this.storage.catalog.all().reduce((most, { record }) => Math.max(most, record.checkpoint), 0);
+    await Promise.all([this.voidThrough(Math.max(newest, this.voidUpTo + 1)), this.storage.forgetCluster()]);
+  }
+
+  async voidThrough(version: number): Promise<void> {
+    if (version <= this.voidUpTo) return;
+    this.voidUpTo = version;
+    await this.known.put("void", Buffer.from(String(version)));
+  }
+
+  /** Reads from disk what it knew before a restart. */
+  async recall(): Promise<void> {
+    const [voidUpTo, cluster] = [await this.known.get("void"), await this.known.get("uid")];
+    this.voidUpTo ||= Number(voidUpTo?.value.toString() ?? 0);
+    this.cluster ||= cluster?.value.toString() ?? "";
   }
 
   private async check(): Promise<void> {
-    this.voidUpTo ||= Number((await this.known.get("void"))?.value.toString() ?? 0);
+    await this.recall();
     // Taken before asking, so that a view which moves on meanwhile is not mistaken for one from the future.
     const held = this.newestOfEachResource();
     const landmark = await this.glance(LANDMARK);
-    const knownUid = (await this.known.get("uid"))?.value.toString();
-    if (landmark?.uid && knownUid && landmark.uid !== knownUid) await this.reset("the cloud is another cluster");
+    if (landmark?.uid && this.cluster && landmark.uid !== this.cluster)
+      await this.reset("the cloud is another cluster");
     else {
       for (const { view, checkpoint } of held) {
         if (landmark && checkpoint <= landmark.version) continue;
@@ -82,7 +97,9 @@ export class ClusterGuard {
         break;
       }
     }
-    if (landmark?.uid) await this.known.put("uid", Buffer.from(landmark.uid));
+    if (!landmark?.uid) return;
+    this.cluster = landmark.uid;
+    await this.known.put("uid", Buffer.from(landmark.uid));
   }
 
   private newestOfEachResource(): { view: View; checkpoint: number }[] {

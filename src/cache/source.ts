@@ -6,6 +6,8 @@ import type { ViewSpec, ViewState } from "./view-record.js";
 
 export interface Listing extends ViewState {
   items: Item[];
+  /** When the cloud last vouched for it, if not just now. */
+  confirmedAt?: number | undefined;
 }
 
 /** The server answered, with something other than what was asked for. */
@@ -24,6 +26,8 @@ export class Refusal extends Error {
 export interface Source {
   /** Who would answer for this view now; nothing if no one can be reached. */
   origin(spec: ViewSpec): "cloud" | "pool" | undefined;
+  /** Whether a leader keeps the pool's copy of this view current. */
+  isVouched?(spec: ViewSpec): boolean;
   /** An origin may have changed. */
   readonly changed: Listeners;
   /** The whole view, as new as the origin has it. */

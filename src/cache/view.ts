@@ -6,6 +6,7 @@ import { type Asker, isKubelet } from "./asker.js";
 import type { FailedKeys } from "./failed-keys.js";
 import type { Stores } from "./folder.js";
 import { Objects, withOwnMemory } from "./objects.js";
+import type { Listing } from "./source.js";
 import {
   type Changes,
   eraseView,
@@ -16,7 +17,7 @@ import {
   writeChanges,
   writeWhole,
 } from "./view-disk.js";
-import { tally, type ViewRecord, type ViewState } from "./view-record.js";
+import { tally, type ViewRecord } from "./view-record.js";
 
 /** What a view needs of the catalog that holds it. */
 export interface ViewHome {
@@ -88,12 +89,12 @@ export class View {
     await this.change((objects) => this.commit(objects, this.usedBy(asker), new Map()));
   }
 
-  amend(fields: Partial<Pick<ViewRecord, "gapEnd" | "correctedAt" | "shell">>): Promise<void> {
+  amend(fields: Partial<Pick<ViewRecord, "gapEnd" | "correctedAt" | "shell" | "confirmedAt">>): Promise<void> {
     return this.change((objects) => this.commit(objects, fields, new Map()));
   }
 
   /** Takes a complete state, unless it already has a newer one. A `lazy` one waits in memory for `flush`. */
-  replace(asker: Asker, state: ViewState, items: readonly Item[], lazy = false): Promise<void> {
+  replace(asker: Asker, state: Omit<Listing, "items">, items: readonly Item[], lazy = false): Promise<void> {
     return this.change(async (objects) => {
       const { checkpoint: from, shell, quietSince, absence } = this.record;
       // The second is a slow answer from before the deletion.
@@ -107,7 +108,7 @@ export class View {
         absence: state.absence,
         shell: { ...state.shell, itemKind: state.shell.itemKind ?? shell.itemKind },
         quietSince: state.checkpoint === from ? quietSince : state.checkpoint,
-        confirmedAt: Date.now() || 1,
+        confirmedAt: state.confirmedAt || Date.now() || 1,
         ...(state.checkpoint === from && { correctedAt: 0 }),
       };
       const sameReaders = fields.clients === this.record.clients && fields.pinned === this.record.pinned;

@@ -1,6 +1,8 @@
 import { InputError } from "../base/errors.js";
+import { isSecret } from "../coordinator/pooled.js";
 import type { coreFlags } from "./core-flags.js";
 import { flag, type Settings } from "./flags.js";
+import type { identityFlags } from "./wire-identity.js";
 
 const etcdUrl = {
   expects: "URLs such as https://10.0.0.5:2379",
@@ -19,7 +21,7 @@ export const poolFlags = {
   "coordinator-storage-key-file": flag.text("FILE", "The key of that certificate."),
 };
 
-export type PoolSettings = Settings<typeof coreFlags & typeof poolFlags>;
+export type PoolSettings = Settings<typeof coreFlags & typeof identityFlags & typeof poolFlags>;
 
 /** Only what no change outside the command line could mend stops the hub. */
 export function checkPoolSettings(settings: PoolSettings): void {
@@ -34,6 +36,8 @@ export function checkPoolSettings(settings: PoolSettings): void {
     throw new InputError("--enable-coordinator needs --coordinator-storage-addr", "give the URL of the pool's etcd");
   if (settings["working-mode"] === "cloud")
     throw new InputError("a hub in --working-mode cloud cannot join a pool", "leave out --enable-coordinator");
+  if (settings["pool-scope-resources"].some(isSecret))
+    throw new InputError("Secrets never go into a pool's etcd", "take them out of --pool-scope-resources");
   if (addresses.some(({ protocol }) => protocol === "https:") && !settings["coordinator-storage-ca-file"])
     throw new InputError("an https etcd needs --coordinator-storage-ca-file", "give the authority of its certificate");
   if (!settings["coordinator-storage-cert-file"] !== !settings["coordinator-storage-key-file"])

@@ -17,7 +17,7 @@ export async function wireCache(
   runtime: Runtime,
   cloud: Cloud,
   disk?: StorageFolders & { maxBytes: number },
-  wrapSource: (source: CloudSource) => Source = (source) => source,
+  wrapSource: (source: CloudSource, guard: ClusterGuard) => Source = (source) => source,
 ): Promise<WiredCache> {
   const { log, problems } = runtime;
   const storage = new Storage(disk, problems, log);
@@ -26,7 +26,14 @@ export async function wireCache(
   const guard = new ClusterGuard(cloudSource, storage, log);
   cloud.linkChanged.add(() => guard.doubt());
   const maxBytes = disk?.maxBytes ?? 0;
-  const cache = new Cache({ storage, source: wrapSource(cloudSource), cloud: cloudSource, guard, maxBytes, log });
+  const cache = new Cache({
+    storage,
+    source: wrapSource(cloudSource, guard),
+    cloud: cloudSource,
+    guard,
+    maxBytes,
+    log,
+  });
   runtime.start("cache", (signal) => cache.run(signal));
   if (disk) runtime.start("storage", (signal) => storage.run(signal));
   return { cache, storage };

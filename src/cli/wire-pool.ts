@@ -1,22 +1,37 @@
 import type { CloudSource } from "../cache/cloud-source.js";
+import type { ClusterGuard } from "../cache/cluster-guard.js";
 import type { Source } from "../cache/source.js";
 import type { Cloud } from "../cloud/contract.js";
-import type { Pool } from "../coordinator/contract.js";
+import type { Pool, Records } from "../coordinator/contract.js";
+import { Follower } from "../coordinator/follower.js";
+import { type Inventory, keepInventory } from "../coordinator/inventory.js";
+import { lead } from "../coordinator/leader.js";
+import { Lineage } from "../coordinator/lineage.js";
 import { Membership } from "../coordinator/membership.js";
+import { overviewOf } from "../coordinator/overview.js";
+import { PoolSource } from "../coordinator/pool-source.js";
+import { Pooled } from "../coordinator/pooled.js";
+import { recordsOf } from "../coordinator/records.js";
+import { jsonReply } from "../proxy/management.js";
 import type { Hub } from "./hub.js";
 import { checkPoolSettings, type PoolSettings } from "./pool-flags.js";
 import type { Runtime } from "./runtime.js";
-import type { wireIdentity } from "./wire-identity.js";
+import type { WiredIdentity } from "./wire-identity.js";
 
 export { poolFlags } from "./pool-flags.js";
 
 export interface WiredPool {
   pool: Pool;
+  /** For a feature whose hubs have something to tell each other. Call it once for each topic. */
+  records<Value>(topic: string): Records<Value>;
   /** Puts the pool before the cloud as the source of pool-scoped views. */
-  wrapSource(cloud: CloudSource): Source;
+  wrapSource(cloud: CloudSource, guard: ClusterGuard): Source;
   /** Once the rest of the hub exists. */
-  join(hub: Hub, identity: ReturnType<typeof wireIdentity>, relayAddress: string): void;
+  join(hub: Hub, identity: Pick<WiredIdentity, "sharedTypes">, relayAddress: string): void;
 }
+
+/** One record, of some hundred bytes for each pool-scoped view. */
+const SHELF_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
 /** Nothing outside a pool. `ownLink` is never relayed: only a hub with a link of its own may lead. */
 export async function wirePool(
@@ -26,6 +41,7 @@ export async function wirePool(
 ): Promise<WiredPool | undefined> {
   checkPoolSettings(settings);
   if (!settings["enable-coordinator"]) return undefined;
+  const { problems, log } = runtime;
   const pool = new Membership({
     pool: settings["nodepool-name"],
     node: settings["node-name"],
@@ -37,17 +53,66 @@ export async function wirePool(
       key: settings["coordinator-storage-key-file"],
     },
     ownLink,
-    problems: runtime.problems,
-    log: runtime.log,
+    problems,
+    log,
   });
+  let wrapped: { source: PoolSource; cloud: CloudSource; guard: ClusterGuard } | undefined;
   return {
     pool,
-    wrapSource: (cloud) => cloud,
-    join(hub, _identity, relayAddress) {
-      hub.status.set("pool", () => ({ name: pool.name, role: pool.role, leader: pool.leader?.node }));
-      const lead = (_term: unknown, signal: AbortSignal): Promise<void> =>
-        new Promise((resolve) => signal.addEventListener("abort", () => resolve()));
-      runtime.start("pool", (signal) => pool.run(relayAddress, lead, signal));
+    records: (topic) => recordsOf(pool, settings["node-name"], topic),
+    wrapSource(cloud, guard) {
+      wrapped = { source: new PoolSource(pool, cloud, guard), cloud, guard };
+      return wrapped.source;
+    },
+    join(hub, { sharedTypes }, relayAddress) {
+      if (!wrapped) throw new Error("the pool was joined before the cache was built");
+      const { source, cloud, guard } = wrapped;
+      const { cache, storage } = hub;
+      const pooled = new Pooled(sharedTypes);
+      const lineage = new Lineage(guard, cache.catalog, storage.shelf("pool", "essential", SHELF_BOUNDS, false));
+      const needs = { pool, pooled, cache, cloud, guard, lineage, problems, log };
+      const follower = new Follower(needs);
+      source.join({ pooled, follower, catalog: cache.catalog });
+      runtime.start("pool", async (signal) => {
+        await lineage.load();
+        await pool.run(relayAddress, (term, life) => lead(term, pooled, needs, life), signal);
+      });
+      runtime.start("pool views", (signal) => follower.run(signal));
+      describe(hub, pool, follower);
+      showMembers(hub, pool);
     },
   };
+}
+
+function describe({ status, metrics }: Hub, pool: Membership, follower: Follower): void {
+  const members = (): number => (pool.session ? pool.roster.members.length : 0);
+  status.set("pool", () => ({
+    name: pool.name,
+    role: pool.role,
+    leader: pool.leader?.node,
+    members: members(),
+    views: follower.sources(),
+  }));
+  metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);
+  metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", members);
+}
+
+function showMembers({ nodeName, cloud, cache, routes, runtime }: Hub, pool: Membership): void {
+  const ownLink = (): { link: string; since: string } => {
+    const { state, since } = cloud.link;
+    return { link: state === "connecting" ? "offline" : state, since: since.toISOString() };
+  };
+  pool.own.claim(ownLink());
+  cloud.linkChanged.add(() => pool.own.claim(ownLink()));
+
+  const inventories = recordsOf<Inventory>(pool, nodeName, "inventory");
+  let own: Inventory = { node: null, pods: null };
+  const publish = (inventory: Inventory): void => {
+    own = inventory;
+    if (!inventories.publish(own)) inventories.publish({ ...own, pods: null });
+  };
+  runtime.start("pool inventory", (signal) => keepInventory(cache.catalog, nodeName, publish, signal));
+  routes.set("GET /v1/pool", () =>
+    jsonReply(overviewOf(pool, { name: nodeName, ...ownLink() }, inventories.others().set(nodeName, own))),
+  );
 }

@@ -17,3 +17,16 @@ export interface Pool {
   /** The role, the leader or the members have changed. */
   readonly changed: Listeners;
 }
+
+/**
+ * One JSON record for each member, on one topic. It needs etcd, but no leader and no cloud. A record outlasts its
+ * member by up to a day; `Pool.hasMember` tells whether that one still runs. Nothing secret belongs in one.
+ */
+export interface Records<Value> {
+  /** Sets this hub's own, which is written whenever etcd lacks it. False, with nothing changed, above 512 KiB. */
+  publish(value: Value): boolean;
+  /** The other members' records by node, as last seen in etcd. */
+  others(): Map<string, Value>;
+  /** Another member's record may have changed. */
+  readonly changed: Listeners;
+}

@@ -1,7 +1,7 @@
 import { pause } from "../base/time.js";
 import type { Cloud } from "../cloud/contract.js";
 import type { Leader } from "./contract.js";
-import { type Condition, type Etcd, only, type Write } from "./etcd.js";
+import { type Condition, type Etcd, EtcdError, only, type Write } from "./etcd.js";
 import { sealJson } from "./layout.js";
 import type { Roster } from "./roster.js";
 import { together } from "./together.js";
@@ -43,7 +43,7 @@ export async function stand(
   };
   const write = async (writes: Write[]): Promise<number> => {
     const revision = await etcd.write(fence, writes);
-    if (revision === undefined) throw new Error("another hub has taken the lead");
+    if (revision === undefined) throw new EtcdError("another hub has taken the lead");
     return revision;
   };
 

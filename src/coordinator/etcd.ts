@@ -30,6 +30,8 @@ const CALL_LIMIT_MS = 5_000;
 /** No value of ours is above 512 KiB, so a page stays well within the largest message. */
 const PAGE = { keys: 32, messageBytes: 64 * 1024 * 1024 };
 
+export class EtcdError extends Error {}
+
 export function under(prefix: string): Range {
   return [prefix, `${prefix.slice(0, -1)}${String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1)}`];
 }
@@ -67,7 +69,7 @@ export class Etcd {
     let [key, revision] = [Buffer.from(start) as Buffer, at];
     for (;;) {
       const request = { key, range_end: Buffer.from(end), limit: PAGE.keys, revision };
-      const { kvs, more, header } = await this.client.kv.range(request, deadline());
+      const { kvs, more, header } = await this.client.kv.range(request, deadline()).catch(fail);
       revision ||= Number(header.revision);
       entries.push(...kvs.map((kv) => entryOf(kv)));
       const last = kvs.at(-1);
@@ -85,7 +87,9 @@ export class Etcd {
         ? { target: "Value" as const, value: condition.value }
         : { target: "Mod" as const, mod_revision: condition.revision }),
     }));
-    const { succeeded, header } = await this.client.kv.txn({ compare, success: writes.map(operationOf) }, deadline());
+    const { succeeded, header } = await this.client.kv
+      .txn({ compare, success: writes.map(operationOf) }, deadline())
+      .catch(fail);
     return succeeded ? Number(header.revision) : undefined;
   }
 
@@ -132,6 +136,10 @@ export class Etcd {
   async compact(revision: number): Promise<void> {
     await this.client.kv.compact({ revision }, deadline()).catch(unless("has been compacted"));
   }
+}
+
+function fail(error: unknown): never {
+  throw new EtcdError(messageOf(error));
 }
 
 function unless(harmless: string): (error: unknown) => void {

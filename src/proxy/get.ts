@@ -12,7 +12,7 @@ import { chooseSource } from "./choose-source.js";
 import type { Documents } from "./documents.js";
 import { type Attempt, CloudFault, withFallback } from "./fallback.js";
 import { forwardWhole, passOn, plainBytes, unlessWireError } from "./forward.js";
-import { heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
+import { fromPool, heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
 
 export class Gets {
   constructor(
@@ -27,10 +27,12 @@ export class Gets {
     const { cache, read, asker } = reading;
     const reach = reachOf(reading);
     // A live mirror proves the right to watch, and only the node's right to get follows from that.
-    const mayMirror = reach !== "none" && read.freshness.need !== "latest" && asker.identity === NODE_IDENTITY;
+    const mirrorWillDo = reach === "pool" || (reach === "cloud" && read.freshness.need !== "latest");
+    const mayMirror = mirrorWillDo && asker.identity === NODE_IDENTITY;
     const recalled = mayMirror ? await this.find(reading) : undefined;
     const choice = chooseSource(read, reach, heldIn(cache, recalled?.view));
-    if (choice === "mirror" && recalled) return answerOf(reading, recalled, { source: "cache" });
+    if (choice === "mirror" && recalled)
+      return answerOf(reading, recalled, fromPool(cache, recalled.view) ?? { source: "cache" });
     if (choice === "recall") return (await this.recall(reading)) ?? Promise.reject(unknown());
     return withFallback(
       reading,

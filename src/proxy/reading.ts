@@ -39,6 +39,12 @@ export function recalledFrom(view: View): Origin {
   return { source: "cache", asOf: view.record.confirmedAt };
 }
 
+/** For a view that the pool feeds, whose age is unknown unless a leader vouches for it. */
+export function fromPool(cache: Cache, { record }: View): Origin | undefined {
+  if (cache.origin(record.spec) !== "pool") return undefined;
+  return { source: "pool", asOf: cache.isVouched(record.spec) ? undefined : record.confirmedAt };
+}
+
 export function unknown(): StatusError {
   return new StatusError(
     failure(503, "the cloud cannot be reached, and Edge Hub holds no current answer to this request"),

@@ -5,9 +5,9 @@ import type { Witness } from "../cache/witness.js";
 import { WireError } from "../kube/codec.js";
 import { isTable } from "../kube/forms.js";
 import { groupResource } from "../kube/request.js";
-import type { Origin } from "./answer.js";
+import { FROM_CLOUD, type Origin } from "./answer.js";
 import type { Attempt } from "./fallback.js";
-import { heldIn, type Reading, recalledFrom } from "./reading.js";
+import { fromPool, heldIn, type Reading, recalledFrom } from "./reading.js";
 
 export type Served = Snapshot & { origin: Origin };
 
@@ -23,15 +23,12 @@ export function coverFor({ read }: Reading, witness: Witness): Cover {
 
 /** From the live mirror, unless the client has already been given something that it has yet to receive. */
 export async function fromMirror(reading: Reading): Promise<Served | undefined> {
-  const { cache, spec, read } = reading;
+  const { cache, spec } = reading;
   const view = cache.catalog.find(spec);
   const objects = view?.peek();
   if (!view || !objects || heldIn(cache, view).is !== "live") return undefined;
-  const cover = coverFor(reading, { view, objects });
-  const isDormant = (other: View): boolean => heldIn(cache, other).is !== "live";
-  const { snapshot, changes, conflicts } = await correctionsFor(cache.catalog, cover, read.query, isDormant);
-  if (changes.size > 0 || conflicts.length > 0) return undefined;
-  return given(reading, snapshot, { source: cache.origin(spec) === "pool" ? "pool" : "cache" });
+  const snapshot = await unlessOvertaken(reading, coverFor(reading, { view, objects }));
+  return snapshot && given(reading, snapshot, fromPool(cache, view) ?? { source: "cache" });
 }
 
 export async function fromRefresh(reading: Reading, attempt: Attempt): Promise<Served> {
@@ -44,7 +41,17 @@ export async function fromRefresh(reading: Reading, attempt: Attempt): Promise<S
   // A list that is already under way is too old for a client that has seen more than the view.
   const latest = freshness.need !== "any" || cache.catalog.find(spec) !== undefined;
   const witness = await cache.refresh(spec, owner, latest, attempt.onProgress);
-  return given(reading, snapshotOf(coverFor(reading, witness)), { source });
+  const cover = coverFor(reading, witness);
+  if (source === "cloud" || cache.origin(spec) === "cloud") return given(reading, snapshotOf(cover), FROM_CLOUD);
+  const snapshot = await unlessOvertaken(reading, cover);
+  if (!snapshot) throw new WireError("the pool has yet to receive what the client was already given");
+  return given(reading, snapshot, fromPool(cache, cover.view) ?? { ...recalledFrom(cover.view), source });
+}
+
+async function unlessOvertaken({ cache, read }: Reading, cover: Cover): Promise<Snapshot | undefined> {
+  const isDormant = (other: View): boolean => heldIn(cache, other).is !== "live";
+  const { snapshot, changes, conflicts } = await correctionsFor(cache.catalog, cover, read.query, isDormant);
+  return changes.size > 0 || conflicts.length > 0 ? undefined : snapshot;
 }
 
 /** Brings a large view up to date by its watch, which sends only what changed. */

@@ -2,15 +2,16 @@ import type { Feed } from "../cache/feed.js";
 import { expired } from "../cache/mirror.js";
 import { type Cover, coversOf } from "../cache/recall-list.js";
 import { Refusal } from "../cache/source.js";
+import type { Witness } from "../cache/witness.js";
 import { type Item, WireError } from "../kube/codec.js";
 import { parseDuration } from "../kube/duration.js";
 import type { WatchRead } from "../kube/read.js";
 import { failure } from "../kube/status.js";
-import type { Answer, Origin } from "./answer.js";
+import { type Answer, FROM_CLOUD, type Origin } from "./answer.js";
 import { chooseSource } from "./choose-source.js";
 import { STALL_LIMIT_MS, withFallback } from "./fallback.js";
 import { forward } from "./forward.js";
-import { heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
+import { fromPool, heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
 import { coverFor, fromDisk, fromMirror, fromRefresh } from "./snapshots.js";
 import { WatchStream } from "./watch-stream.js";
 
@@ -59,18 +60,18 @@ async function resumeAt(reading: Reading<WatchRead>, version: number): Promise<S
     const cover = covers.find(canResume) ?? covers[0];
     return cover && { ...cover, version, origin: recalledFrom(cover.view) };
   };
-  const source = cache.origin(spec);
-  if (!source) return (await recall()) ?? Promise.reject(unknown());
+  if (!cache.origin(spec)) return (await recall()) ?? Promise.reject(unknown());
   const view = cache.catalog.find(spec);
   const objects = await view?.read();
-  if (view && objects) return { ...coverFor(reading, { view, objects }), version, origin: { source } };
+  const startIn = (witness: Witness): Start => ({
+    ...coverFor(reading, witness),
+    version,
+    origin: fromPool(cache, witness.view) ?? (cache.origin(spec) ? FROM_CLOUD : recalledFrom(witness.view)),
+  });
+  if (view && objects) return startIn({ view, objects });
   return withFallback<Start>(
     reading,
-    async ({ onProgress }) => ({
-      ...coverFor(reading, await cache.refresh(spec, owner, false, onProgress)),
-      version,
-      origin: { source },
-    }),
+    async ({ onProgress }) => startIn(await cache.refresh(spec, owner, false, onProgress)),
     recall,
   );
 }

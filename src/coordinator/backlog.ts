@@ -1,0 +1,51 @@
+import type { Asker } from "../cache/asker.js";
+import type { Feed } from "../cache/feed.js";
+import type { MirrorEvent } from "../cache/history.js";
+import type { ItemChange } from "./batch.js";
+import type { Bell } from "./bell.js";
+
+/** An etcd that falls this far behind is sent the difference instead. */
+const MOST_BYTES = 16 * 1024 * 1024;
+
+/** The cloud's own events that have yet to go into etcd. */
+export class Backlog {
+  /** No more will come, and those after the checkpoint are lost. */
+  isBroken = false;
+  private events: ItemChange[] = [];
+  private bytes = 0;
+  private readonly leave: (() => void) | undefined;
+
+  constructor(
+    private readonly feed: Feed,
+    private checkpoint: number,
+    asker: Asker,
+    private readonly bell: Bell,
+  ) {
+    this.leave = feed.watch({ send: (events) => this.add(events), end: () => this.close() }, checkpoint, asker);
+    if (this.isBroken) this.leave();
+  }
+
+  take(): { events: ItemChange[]; checkpoint: number } {
+    this.bytes = 0;
+    return { events: this.events.splice(0), checkpoint: this.checkpoint };
+  }
+
+  close(): void {
+    this.isBroken = true;
+    this.leave?.();
+    this.bell.ring();
+  }
+
+  private add(events: readonly MirrorEvent[]): void {
+    // What a mirror sends across a gap is a difference, which no watch could resume from.
+    if (this.bytes > MOST_BYTES || this.feed.mirror.view.record.gapEnd > this.checkpoint) this.close();
+    if (this.isBroken) return;
+    for (const event of events) {
+      this.checkpoint = Math.max(this.checkpoint, event.version);
+      if (event.type === "BOOKMARK") continue;
+      this.events.push({ type: event.type, item: event.item });
+      this.bytes += event.item.raw.length;
+    }
+    this.bell.ring();
+  }
+}

@@ -1,0 +1,174 @@
+import { messageOf } from "../base/errors.js";
+import { Listeners } from "../base/listeners.js";
+import type { Log } from "../base/log.js";
+import type { Problems } from "../base/problems.js";
+import { nodeAsker } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
+import type { CloudSource } from "../cache/cloud-source.js";
+import type { ClusterGuard } from "../cache/cluster-guard.js";
+import type { ViewSpec } from "../cache/view-record.js";
+import { Bell } from "./bell.js";
+import { chooseOrigin, type Facts, type PoolOrigin } from "./choose-origin.js";
+import type { Head } from "./copy.js";
+import type { Lineage } from "./lineage.js";
+import type { Membership } from "./membership.js";
+import type { Pooled } from "./pooled.js";
+import { together } from "./together.js";
+
+export interface FollowerNeeds {
+  pool: Membership;
+  pooled: Pooled;
+  cache: Cache;
+  cloud: Pick<CloudSource, "origin" | "changed">;
+  guard: ClusterGuard;
+  lineage: Lineage;
+  problems: Problems;
+  log: Log;
+}
+
+/** How soon the end of a grace period is noticed. */
+const REVIEW_MS = 500;
+/** A view that was only listed stays wanted this long, as it is likely to be listed again. */
+const WANT_MS = 5 * 60_000;
+const FOREIGN_PROBLEM = "pool-cluster";
+
+/** Knows, for each pool-scoped view, whether the pool's copy may be used now, and tells the pool what it wants. */
+export class Follower {
+  /** An origin has changed. */
+  readonly changed = new Listeners();
+  /** Views that the cloud does not let this node read. */
+  readonly denied = new Set<string>();
+  private readonly wants = new Map<string, { usedAt: number; unvouchedSince: number | undefined }>();
+  /** By view, the line that could not be read. */
+  private readonly damaged = new Map<string, string>();
+  private announced = "";
+
+  constructor(private readonly needs: FollowerNeeds) {}
+
+  origin(name: string, spec: ViewSpec): PoolOrigin {
+    const { pool, cache, cloud } = this.needs;
+    const want = this.wants.get(name);
+    const since = want?.unvouchedSince ?? performance.now();
+    const isHopeless = !want && !pool.session && !pool.isStarting;
+    return chooseOrigin({
+      copy: this.standing(name, spec),
+      hasCloud: cloud.origin() !== undefined,
+      hasLeader: pool.leader !== undefined,
+      isOnDisk: cache.catalog.find(spec) !== undefined,
+      waitedMs: isHopeless ? Infinity : performance.now() - since,
+    });
+  }
+
+  standing(name: string, spec: ViewSpec): Facts["copy"] {
+    const { pool, cache, lineage } = this.needs;
+    if (pool.role === "leader" || this.denied.has(name)) return "barred";
+    if (pool.leader && pool.roster.vouch?.refused.includes(name)) return "barred";
+    const head = this.head(name);
+    if (!head || !lineage.isShared(name, head) || this.damaged.get(name) === head.line) return "lacking";
+    if (this.isVouched(head)) return "vouched";
+    return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "lacking";
+  }
+
+  head(name: string): Head | undefined {
+    const { session, roster } = this.needs.pool;
+    return session && roster.value<Head>(roster.keys.head(name));
+  }
+
+  want(name: string, spec: ViewSpec): void {
+    const now = performance.now();
+    const known = this.wants.get(name);
+    const unvouchedSince = known ? known.unvouchedSince : this.origin(name, spec) === "cloud" ? -Infinity : now;
+    this.wants.set(name, { usedAt: now, unvouchedSince });
+    if (!known) this.review();
+  }
+
+  /** Stops using the copy, and asks the leader for a new one. */
+  reject(name: string, line: string, cause: string): void {
+    this.needs.log.warn({ view: name, cause }, "the pool's copy is not used until its leader has written it again");
+    this.damaged.set(name, line);
+    this.review();
+  }
+
+  /** The views that this hub reads, and where from. */
+  sources(): Record<string, string> {
+    const wanted = [...this.needs.pooled.specs].filter(([name]) => this.wants.has(name));
+    return Object.fromEntries(wanted.map(([name, spec]) => [name, this.origin(name, spec) ?? "cache"]));
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { pool, cloud } = this.needs;
+    const repeat = async (step: () => unknown, life: AbortSignal): Promise<void> => {
+      const bell = new Bell(pool.changed, pool.roster.changed, cloud.changed);
+      try {
+        while (!life.aborted) {
+          await step();
+          await bell.next(life, REVIEW_MS);
+        }
+      } finally {
+        bell.close();
+      }
+    };
+    await together(signal, [(life) => repeat(() => this.review(), life), (life) => repeat(() => this.keepUp(), life)]);
+  }
+
+  /** A leader's word counts only once it names this very session: an etcd from a snapshot is full of old words. */
+  private isVouched({ line }: Head): boolean {
+    const { session, roster } = this.needs.pool;
+    const { vouch } = roster;
+    return Boolean(session && vouch?.sessions.includes(session.lease) && vouch.current.includes(line));
+  }
+
+  private review(): void {
+    const { pool, pooled, cache } = this.needs;
+    const now = performance.now();
+    for (const [name, spec] of pooled.specs) {
+      const view = cache.catalog.find(spec);
+      const feed = view && cache.feedOf(view);
+      // A leader's feed may be running for the pool alone.
+      const isRead = feed && (pool.role !== "leader" || feed.mirror.watchers > 1);
+      const want = this.wants.get(name) ?? (isRead ? { usedAt: now, unvouchedSince: -Infinity } : undefined);
+      if (!want) continue;
+      if (isRead) want.usedAt = now;
+      want.unvouchedSince = this.standing(name, spec) === "vouched" ? undefined : (want.unvouchedSince ?? now);
+      if (now - want.usedAt > WANT_MS) this.wants.delete(name);
+      else this.wants.set(name, want);
+    }
+    const claims = { wants: [...this.wants.keys()].sort(), damaged: [...this.damaged.values()] };
+    const state = JSON.stringify([claims, [...pooled.specs].map(([name, spec]) => this.origin(name, spec))]);
+    if (state === this.announced) return;
+    this.announced = state;
+    pool.own.claim(claims);
+    this.changed.emit();
+  }
+
+  /** The part of the upkeep that may have to wait for the cloud or the disk. */
+  private async keepUp(): Promise<void> {
+    const { pool, pooled, cache, cloud, guard, lineage, problems, log } = this.needs;
+    const hasCloud = cloud.origin() !== undefined;
+    let isForeign = false;
+    try {
+      for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
+        const head = this.head(name);
+        if (head && this.isVouched(head) && !lineage.isShared(name, head)) {
+          if (hasCloud) await guard.verify();
+          if (head.cluster === guard.cluster) await lineage.accept(name, spec, head, hasCloud);
+          else isForeign ||= guard.cluster !== "";
+          this.review();
+        }
+        // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
+        const view = !hasCloud && this.standing(name, spec) === "ahead" && cache.catalog.find(spec);
+        const objects = view && (await view.read());
+        if (view && objects) cache.follow({ view, objects }, nodeAsker("edgehub"));
+      }
+    } catch (error) {
+      log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud");
+      return;
+    }
+    if (!isForeign) return problems.clear(FOREIGN_PROBLEM);
+    problems.report({
+      code: FOREIGN_PROBLEM,
+      message: `the leader of pool ${JSON.stringify(pool.name)} mirrors another cluster, so its copies are not used`,
+      cure: "give each cluster's pools a --nodepool-name or --coordinator-storage-prefix of their own",
+    });
+  }
+}

@@ -1,0 +1,110 @@
+/** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
+import { pause } from "../base/time.js";
+import { NODE_IDENTITY } from "../cache/asker.js";
+import type { Catalog } from "../cache/catalog.js";
+import { coversOf, snapshotOf } from "../cache/recall-list.js";
+import { summon } from "../cache/witness.js";
+import { type Item, keyOf } from "../kube/codec.js";
+import { type Editable, isWhole, readItem } from "../kube/editable.js";
+import { Bell } from "./bell.js";
+
+export interface NodeSummary {
+  uid: string;
+  labels: Record<string, string>;
+  addresses: { type: string; address: string }[];
+  kubeletVersion: string;
+  ready: boolean;
+}
+
+export interface PodSummary {
+  namespace: string;
+  name: string;
+  uid: string;
+  images: string[];
+  phase: string;
+  ready: boolean;
+  addresses: string[];
+}
+
+/** Null is unknown, which is not the same as none. */
+export interface Inventory {
+  node: NodeSummary | null;
+  pods: PodSummary[] | null;
+}
+
+/** Pods start in bursts, and one write may as well carry them all. */
+const GATHER_MS = 500;
+const NODES = { group: "", version: "v1", resource: "nodes" };
+const PODS = { group: "", version: "v1", resource: "pods" };
+const STATUS = ["status", 3] as const;
+
+/** Follows what kubelet keeps in the cache, and asks the cloud for nothing. */
+export async function keepInventory(
+  catalog: Catalog,
+  nodeName: string,
+  publish: (inventory: Inventory) => void,
+  signal: AbortSignal,
+): Promise<void> {
+  const bell = new Bell();
+  const unsubscribe = catalog.changed.add(({ record: { spec } }) => {
+    const { group, resource } = spec.query;
+    if (spec.identity === NODE_IDENTITY && !group && (resource === "pods" || resource === "nodes")) bell.ring();
+  });
+  try {
+    while (!signal.aborted) {
+      publish({ node: await nodeIn(catalog, nodeName), pods: await podsIn(catalog, nodeName) });
+      await bell.next(signal);
+      await pause(GATHER_MS, signal);
+    }
+  } finally {
+    unsubscribe();
+  }
+}
+
+async function nodeIn(catalog: Catalog, name: string): Promise<NodeSummary | null> {
+  const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.form));
+  const held = (await summon(views)).flatMap(({ view, objects }) => {
+    const item = objects.get(keyOf({ namespace: "", name }));
+    return item ? { item, form: view.record.form } : [];
+  });
+  const [newest] = held.sort((a, b) => b.item.version - a.item.version);
+  if (!newest) return null;
+  const node = readItem(newest.item, newest.form);
+  const status = node.message(STATUS);
+  return {
+    uid: newest.item.uid,
+    labels: Object.fromEntries(node.message(["metadata", 1]).stringMap(["labels", 11])),
+    addresses: status
+      .messages(["addresses", 5])
+      .map((entry) => ({ type: entry.string(["type", 1]), address: entry.string(["address", 2]) })),
+    kubeletVersion: status.message(["nodeInfo", 7]).string(["kubeletVersion", 7]),
+    ready: isReady(status.messages(["conditions", 4])),
+  };
+}
+
+async function podsIn(catalog: Catalog, nodeName: string): Promise<PodSummary[] | null> {
+  const fields = [{ field: "spec.nodeName", equal: true, value: nodeName }];
+  const query = { ...PODS, namespace: "", labels: [], fields };
+  const covers = await coversOf(catalog, NODE_IDENTITY, query, ["protobuf", "json"]);
+  const [newest] = covers.sort((a, b) => b.view.record.checkpoint - a.view.record.checkpoint);
+  if (!newest) return null;
+  return snapshotOf(newest).items.map((item) => summaryOf(item, readItem(item, newest.view.record.form)));
+}
+
+function summaryOf({ namespace, name, uid }: Item, pod: Editable): PodSummary {
+  const status = pod.message(STATUS);
+  const containers = pod.message(["spec", 2]).messages(["containers", 2]);
+  return {
+    namespace,
+    name,
+    uid,
+    images: containers.map((container) => container.string(["image", 2])),
+    phase: status.string(["phase", 1]),
+    ready: isReady(status.messages(["conditions", 2])),
+    addresses: status.messages(["podIPs", 12]).map((entry) => entry.string(["ip", 1])),
+  };
+}
+
+function isReady(conditions: Editable[]): boolean {
+  return conditions.some((it) => it.string(["type", 1]) === "Ready" && it.string(["status", 2]) === "True");
+}

@@ -1,0 +1,39 @@
+/** Which views may go into the pool, and what they are called there. */
+import { NODE_IDENTITY } from "../cache/asker.js";
+import type { ViewSpec } from "../cache/view-record.js";
+import type { Form } from "../kube/forms.js";
+import { selectsAll } from "../kube/query.js";
+import { groupResource, type ResourceType } from "../kube/request.js";
+
+/** No Tables: their cells go out of date with no event. */
+const FORMS: Form[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
+
+export function isSecret(type: ResourceType): boolean {
+  return groupResource(type) === "secrets";
+}
+
+/** Such as `endpointslices.v1.discovery.k8s.io~protobuf`. */
+function nameOf({ query: { resource, version, group }, asked }: ViewSpec): string {
+  return `${resource}.${version}${group && `.${group}`}~${asked}`;
+}
+
+/** The node's own cluster-wide views of the pool-scoped resources, by name. */
+export class Pooled {
+  readonly specs = new Map<string, ViewSpec>();
+
+  constructor(types: readonly ResourceType[]) {
+    for (const { group, version, resource } of types.filter((type) => !isSecret(type))) {
+      const query = { group, version, resource, namespace: "", labels: [], fields: [] };
+      for (const asked of FORMS) {
+        const spec = { identity: NODE_IDENTITY, query, asked, single: false };
+        this.specs.set(nameOf(spec), spec);
+      }
+    }
+  }
+
+  /** Nothing for a view that must stay out of the pool. */
+  nameOf(spec: ViewSpec): string | undefined {
+    if (spec.identity !== NODE_IDENTITY || spec.single || !selectsAll(spec.query)) return undefined;
+    return this.specs.has(nameOf(spec)) ? nameOf(spec) : undefined;
+  }
+}
