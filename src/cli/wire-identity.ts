@@ -2,6 +2,7 @@ import { messageOf } from "../base/errors.js";
 import { pause } from "../base/time.js";
 import { NODE_IDENTITY } from "../cache/asker.js";
 import { Callers, PATIENCE_MS } from "../identity/callers.js";
+import { TRUST_MS } from "../identity/decisions.js";
 import { PeerUsers } from "../identity/peer-user.js";
 import { type AllowedUser, plainPortGuard } from "../identity/plain-port.js";
 import { isNodesPods, issuedToken, isTokenRequest } from "../identity/pod-tokens.js";
@@ -9,7 +10,7 @@ import { MOST_RIGHTS, Rights } from "../identity/rights.js";
 import { SelfReviews } from "../identity/self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "../identity/shared-views.js";
 import { MOST_TOKENS, Tokens } from "../identity/tokens.js";
-import { parseRequest, type ResourceType, resourcePath } from "../kube/request.js";
+import { type ResourceType, resourcePath } from "../kube/request.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { coreFlags } from "./core-flags.js";
 import { flag, type Settings } from "./flags.js";
@@ -65,11 +66,12 @@ export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typ
   const reviews = new SelfReviews(cloud, USER_AGENT);
   const tokens = new Tokens(reviews, shelf("callers", MOST_TOKENS), isOnline);
   const rights = new Rights(reviews, shelf("rights", MOST_RIGHTS), isOnline);
+  const nodeRights = new Rights(reviews, shelf("node-rights", MOST_RIGHTS), isOnline, TRUST_MS);
   const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
   const callers = new Callers(tokens, plainPortGuard(new PeerUsers(), allowed), isOnline);
   const listed = [...POOL_SCOPED, ...settings["pool-scope-resources"]].filter((type) => !exclusions.hasResource(type));
   const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
-  const views = new SharedViews({ types: sharedTypes, cache, rights, exclusions, isOnline });
+  const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
 
   /** For work that no request waits for. Each piece is a few small questions with a time limit. */
   const aside = (work: Promise<unknown>): void =>
@@ -100,6 +102,7 @@ export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typ
       const visit = callers.visitOf(asker);
       if (!visit && asker.identity !== NODE_IDENTITY) return undefined;
       const shared = await views.share(asker, read, visit?.patientUntil ?? performance.now() + PATIENCE_MS, finished);
+      if (visit && shared) visit.shared = shared.query;
       if (!visit || read.verb !== "watch") return shared;
       // A mirror may be fed under another token of the same user, so each watch answers for its own.
       const revoked = eitherOf(tokens.hold(visit.bearer, finished), shared?.revoked);
@@ -113,9 +116,7 @@ export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typ
     answered(message, status) {
       const visit = callers.visitOf(message);
       if (visit && status === 401) aside(tokens.doubt(visit.bearer));
-      if (!visit || status !== 403 || message.method !== "GET") return;
-      const request = parseRequest(message.method, message.url ?? "");
-      if (request.kind === "resource" && views.isShared(visit.asker, request)) aside(views.doubt(visit.asker, request));
+      if (visit?.shared && status === 403) aside(views.doubt(visit.asker, visit.shared));
     },
   };
   return {

@@ -2,6 +2,7 @@
 import type { IncomingMessage } from "node:http";
 import { type Asker, NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
 import { hashKey } from "../cache/view-record.js";
+import type { ResourceType } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
 import { clientName } from "./client-name.js";
 import { impersonationOf, takeToken } from "./credentials.js";
@@ -18,6 +19,8 @@ export interface Visit {
   bearer: Bearer;
   /** On the monotonic clock. */
   patientUntil: number;
+  /** The resource, if it was let into a shared view. */
+  shared?: ResourceType | undefined;
 }
 
 export class Callers {

@@ -8,7 +8,9 @@ export const TRUST_MS = 40_000;
 /** A grant that is used this late is renewed in the background, so that a busy caller never waits. */
 const RENEW_AFTER_MS = 30_000;
 /** Short, since a pod often starts a moment before its rights are in place. */
-const REFUSALS = { max: 1_000, ttl: 5_000 };
+const REFUSAL_MS = 5_000;
+/** A refusal that is pushed out only costs another question. */
+const MOST_REFUSALS = 1_000;
 /** The pause after a question that got no verdict, such as a 429. */
 const RETRY_MS = 2_000;
 /** Questions about keys with no grant. Those about grants are as bounded as the grants are. */
@@ -28,6 +30,8 @@ export interface DecisionNeeds {
   /** At most this many grants, and this many for one holder, so that none pushes the others out. */
   most: { all: number; perHolder: number };
   isOnline(): boolean;
+  /** How long a no is remembered, where that is not the usual time. */
+  refusalMs?: number | undefined;
 }
 
 interface Entry<G> {
@@ -41,7 +45,7 @@ interface Entry<G> {
 export class Decisions<G extends Grant> {
   /** Least recently confirmed first. */
   private readonly entries = new Map<string, Entry<G>>();
-  private readonly refusals = new LRUCache<string, true>(REFUSALS);
+  private readonly refusals = new LRUCache<string, true>({ max: MOST_REFUSALS, ttl: REFUSAL_MS });
   private readonly underWay = new Map<string, Promise<void>>();
   private readonly holds = new Map<string, Map<AbortController, Ask<G>>>();
   private loaded: Promise<void> | undefined;
@@ -139,7 +143,7 @@ export class Decisions<G extends Grant> {
   }
 
   private async refuse(key: string): Promise<void> {
-    this.refusals.set(key, true);
+    this.refusals.set(key, true, { ttl: this.needs.refusalMs ?? REFUSAL_MS });
     await this.erase(key);
     for (const revoked of this.holds.get(key)?.keys() ?? []) revoked.abort();
   }

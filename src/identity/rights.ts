@@ -20,8 +20,9 @@ export class Rights {
     private readonly reviews: SelfReviews,
     shelf: Shelf,
     isOnline: () => boolean,
+    refusalMs?: number,
   ) {
-    this.decisions = new Decisions({ shelf, most: MOST_RIGHTS, isOnline });
+    this.decisions = new Decisions({ shelf, most: MOST_RIGHTS, isOnline, refusalMs });
   }
 
   /** By the record alone, however old. */

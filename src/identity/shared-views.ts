@@ -28,6 +28,8 @@ export interface SharingNeeds {
   types: readonly ResourceType[];
   cache: Pick<Cache, "catalog" | "feedOf">;
   rights: Rights;
+  /** Apart from the callers', so that theirs cannot push them out. */
+  nodeRights: Rights;
   exclusions: { hasResource(type: ResourceType): boolean; hasClient(asker: Asker): boolean };
   isOnline(): boolean;
 }
@@ -76,11 +78,10 @@ export class SharedViews {
     return asker.identity !== NODE_IDENTITY && this.isShared(asker, type) ? ownerFor(asker) : undefined;
   }
 
-  /** A read was answered 403, which may have been meant for the asker or for the node. */
+  /** A shared read was answered 403, which may have been meant for the asker or for the node. */
   async doubt(asker: Asker, type: ResourceType): Promise<void> {
-    const { rights } = this.needs;
-    await rights.doubt(asker, type);
-    if (!this.isLive(type)) await rights.doubt(THE_NODE, type);
+    const { rights, nodeRights } = this.needs;
+    await Promise.all([rights.doubt(asker, type), this.isLive(type) || nodeRights.doubt(THE_NODE, type)]);
   }
 
   /** Drops the least recently used of the views that callers' requests have left under the node's identity. */
@@ -95,12 +96,12 @@ export class SharedViews {
   }
 
   private async nodeMay(query: Query, mayAsk: boolean, patienceMs: number): Promise<boolean> {
-    const { rights } = this.needs;
+    const { nodeRights } = this.needs;
     const may = async (verb: string): Promise<boolean> => {
       const attributes = attributesOf(verb, query);
-      const had = await rights.had(THE_NODE, attributes);
+      const had = await nodeRights.had(THE_NODE, attributes);
       // A running watch is fresher proof than a review.
-      return !mayAsk || (had && this.isLive(query)) ? had : rights.has(THE_NODE, attributes, patienceMs);
+      return !mayAsk || (had && this.isLive(query)) ? had : nodeRights.has(THE_NODE, attributes, patienceMs);
     };
     return (await Promise.all([may("list"), may("watch")])).every(Boolean);
   }
