@@ -83,7 +83,8 @@ export async function run(args: string[]): Promise<number> {
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
   await wireAutonomy(hub, settings);
-  site?.join(hub, identity, await relay.join(hub, podPort));
+  const relayAddress = await relay.join(hub, podPort);
+  site?.join(hub, identity, relayAddress);
 
   const plain = { host: settings["bind-proxy-address"], port: settings["proxy-port"] };
   await openPort(

@@ -1,7 +1,6 @@
 import { InputError } from "../base/errors.js";
 import { CloudClient } from "../cloud/cloud.js";
 import { kubeconfigCredentials, type NodeCredentials } from "../cloud/credentials.js";
-import type { Dial } from "../cloud/dial.js";
 import { loadKubeconfig } from "../cloud/kubeconfig.js";
 import type { Metrics } from "../proxy/metrics.js";
 import type { Runtime } from "./runtime.js";
@@ -29,17 +28,10 @@ export async function accessByKubeconfig(runtime: Runtime, file: string, servers
   return { servers: servers.length > 0 ? servers : [server], credentials, tlsServerName, proxyUrl };
 }
 
-export function wireCloud(
-  runtime: Runtime,
-  metrics: Metrics,
-  access: Access,
-  balance: "rr" | "priority",
-  dial?: Dial,
-): CloudClient {
+export function wireCloud(runtime: Runtime, metrics: Metrics, access: Access, balance: "rr" | "priority"): CloudClient {
   const cloud = new CloudClient({
     ...access,
     balance,
-    dial,
     env: process.env,
     userAgent: USER_AGENT,
     log: runtime.log,
@@ -47,7 +39,9 @@ export function wireCloud(
     onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
   });
   runtime.start("link", (signal) => cloud.run(signal));
-  metrics.gauge("edgehub_link_up", "Whether the cloud can be reached.", () => Number(cloud.link.state === "online"));
+  metrics.gauge("edgehub_link_up", "Whether the node's own link to the cloud is up.", () =>
+    Number(cloud.link.state === "online"),
+  );
   metrics.gauge(
     "edgehub_server_healthy",
     "Whether an API server answers.",

@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import type { Problems } from "../base/problems.js";
@@ -11,7 +12,7 @@ import {
   type UpgradeRoute,
 } from "./contract.js";
 import type { NodeCredentials } from "./credentials.js";
-import { type Dial, dialTcp } from "./dial.js";
+import { addressOf, type Dial, dialTcp } from "./dial.js";
 import { sumBytes } from "./pool.js";
 import { type Environment, proxyFor } from "./proxy-choice.js";
 import { type OnTraffic, Server } from "./server.js";
@@ -103,6 +104,13 @@ export class CloudClient implements Cloud {
   async upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {
     if (this.link.state === "connecting") await this.firstVerdict(undefined);
     return this.candidates()[0].upgradeRoute(speaker);
+  }
+
+  /** For the pool's relay. `wanted`, a `host:port`, only chooses among the healthy servers: it is never dialled. */
+  async openTunnel(wanted: string, signal: AbortSignal): Promise<Socket> {
+    const candidates = this.candidates();
+    const named = candidates.find(({ url }) => `${url.hostname}:${addressOf(url).port}` === wanted);
+    return (named ?? candidates[0]).openTunnel(signal);
   }
 
   servers(): { url: string; healthy: boolean }[] {

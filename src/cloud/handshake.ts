@@ -45,19 +45,25 @@ async function secure(socket: Socket, name: string, options: ConnectionOptions, 
   return secured;
 }
 
+/** Takes a new TCP connection through the route's proxy, if it has one, to the server's port. */
+export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: AbortSignal): Promise<Socket> {
+  if (!proxy) return tcp;
+  const socket = proxy.protocol === "https:" ? await secure(tcp, addressOf(proxy).host, {}, signal) : tcp;
+  await tunnel(socket, proxy, addressOf(url), signal);
+  return socket;
+}
+
 /** Takes a new TCP connection through the proxy and TLS, to where HTTP can begin. */
 export async function handshake(
   tcp: Socket,
-  { url, proxy, tlsServerName }: Route,
+  route: Route,
   { ca, cert, key, insecureSkipTlsVerify }: Credentials,
   protocols: string[],
   signal: AbortSignal,
 ): Promise<Socket> {
-  const address = addressOf(url);
-  let socket = tcp;
-  if (proxy?.protocol === "https:") socket = await secure(socket, addressOf(proxy).host, {}, signal);
-  if (proxy) await tunnel(socket, proxy, address, signal);
+  const { url, tlsServerName } = route;
+  const socket = await passProxy(tcp, route, signal);
   if (url.protocol === "http:") return socket;
   const options = { ca, cert, key, rejectUnauthorized: !insecureSkipTlsVerify, ALPNProtocols: protocols };
-  return secure(socket, tlsServerName ?? address.host, options, signal);
+  return secure(socket, tlsServerName ?? addressOf(url).host, options, signal);
 }

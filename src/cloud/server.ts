@@ -1,10 +1,12 @@
 import { Agent as HttpAgent } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
+import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { Listeners } from "../base/listeners.js";
 import type { CloudRequest, CloudResponse, Credentials, Speaker, UpgradeRoute } from "./contract.js";
+import { addressOf } from "./dial.js";
 import type { Direction, Outgoing } from "./exchange.js";
-import type { Route } from "./handshake.js";
+import { passProxy, type Route } from "./handshake.js";
 import { Health } from "./health.js";
 import { type Freshness, Pool } from "./pool.js";
 import { faultIn } from "./probe.js";
@@ -78,6 +80,12 @@ export class Server {
       this.pool.openForUpgrade(speaker).then((socket) => done(null, socket), done);
     };
     return { target: this.url, agent: Object.assign(agent, { createConnection }), headers: this.tokenOf(speaker) };
+  }
+
+  /** A bare connection, on which someone else will speak TLS. It lasts until `signal` aborts. */
+  async openTunnel(signal: AbortSignal): Promise<Socket> {
+    const { route } = this.settings;
+    return passProxy(await route.dial(addressOf(route.proxy ?? route.url), signal), route, signal);
   }
 
   private tokenOf(speaker: Speaker): Record<string, string> {

@@ -15,6 +15,16 @@ export function isNodeLease({ group, resource, namespace, name }: ResourceReques
   return group === LEASES.group && resource === LEASES.resource && namespace === LEASES.namespace && name === nodeName;
 }
 
+/** A new Lease has its name in the body alone, and a node may create no other than its own. */
+export function isLeaseWrite(request: ResourceRequest, nodeName: string): boolean {
+  const { verb, subresource, name } = request;
+  return (
+    !subresource &&
+    (verb === "update" || verb === "create") &&
+    isNodeLease({ ...request, name: name || nodeName }, nodeName)
+  );
+}
+
 function objectIn({
   encoding,
   body,
@@ -45,11 +55,7 @@ export function registration(): StandIn {
 /** Accepted here to keep kubelet calm, and never sent on: a late heartbeat could make a dead kubelet look alive. */
 export function lease(nodeName: string): StandIn {
   return {
-    matches: (request, asker) =>
-      asker.identity === NODE_IDENTITY &&
-      !request.subresource &&
-      (request.verb === "update" || request.verb === "create") &&
-      isNodeLease({ ...request, name: request.name || nodeName }, nodeName),
+    matches: (request, asker) => asker.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),
     async answer(write) {
       const sent = objectIn(write);
       if (sent?.item.name !== nodeName) return undefined;

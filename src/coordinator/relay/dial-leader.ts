@@ -1,0 +1,37 @@
+import { once } from "node:events";
+import { checkServerIdentity, connect } from "node:tls";
+import { LinkError } from "../../cloud/contract.js";
+import type { NodeCredentials } from "../../cloud/credentials.js";
+import { type Dial, dialTcp } from "../../cloud/dial.js";
+import { tunnel } from "../../cloud/tunnel.js";
+import type { Leader } from "../contract.js";
+import { parseRelayAddress } from "./address.js";
+import { nodeNamedBy } from "./peer.js";
+
+/** Reaches an API server through the leader. The node's own TLS session runs inside, so the leader reads nothing. */
+export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial {
+  return async (server, signal) => {
+    const address = parseRelayAddress(leader.relayAddress);
+    if (!address) throw new LinkError("unreachable", false, "the leader's relay address is not host:port");
+    const { ca, cert, key } = credentials.current();
+    const tcp = await dialTcp(address, signal);
+    const socket = connect({
+      socket: tcp,
+      host: address.host,
+      ca,
+      cert,
+      key,
+      checkServerIdentity: (host, certificate) =>
+        nodeNamedBy(certificate) === leader.node ? undefined : checkServerIdentity(host, certificate),
+    });
+    socket.on("error", () => tcp.destroy());
+    try {
+      await once(socket, "secureConnect", { signal });
+      await tunnel(socket, new URL(`https://${leader.relayAddress}`), server, signal);
+      return socket;
+    } catch (error) {
+      socket.destroy();
+      throw error;
+    }
+  };
+}

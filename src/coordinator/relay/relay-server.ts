@@ -1,0 +1,160 @@
+import { once } from "node:events";
+import type { IncomingMessage } from "node:http";
+import { createServer, type Server } from "node:https";
+import type { Socket } from "node:net";
+import type { SecureContextOptions, TLSSocket } from "node:tls";
+import { codeOf, messageOf } from "../../base/errors.js";
+import type { Problems } from "../../base/problems.js";
+import { pause } from "../../base/time.js";
+import type { Cloud } from "../../cloud/contract.js";
+import type { Address } from "../../cloud/dial.js";
+import type { Pool } from "../contract.js";
+import { nodeNamedBy } from "./peer.js";
+
+export interface RelayServerNeeds {
+  address: Address;
+  pool: Pool;
+  ownLink: Pick<Cloud, "link" | "linkChanged"> & {
+    /** A connection to one of this hub's own API servers. `wanted` only chooses among them. */
+    openTunnel(wanted: string, signal: AbortSignal): Promise<Socket>;
+  };
+  /** The serving certificate, and the authority of the nodes' certificates. */
+  tls(): { cert?: string | undefined; key?: string | undefined; ca?: string | undefined };
+  problems: Problems;
+}
+
+/** A hub needs two, and one more for each 100 watches and each exec. */
+const MOST_TUNNELS_A_NODE = 64;
+/** Well under the usual limit of 1,024 open files, at two for each tunnel. */
+const MOST_CONNECTIONS = 384;
+/** For the handshake, the request and the way to the server, each. The peer is on the same site. */
+const OPENING_LIMIT_MS = 10_000;
+/** A peer's hub speaks at least every 12 s, but an exec may be quiet, so dead peers are left to the kernel. */
+const KEEP_ALIVE_MS = 30_000;
+/** How soon a new certificate is taken up, or a port that could not be opened is tried again. */
+const UPKEEP_MS = 1_000;
+const STRANGER = "403 Not a node of this pool";
+const UNAVAILABLE = "relay-unavailable";
+
+/** While this hub leads, joins its cut-off peers to its own API servers. It sees only their encrypted bytes. */
+export class RelayServer {
+  refusals = 0;
+  private readonly tunnels = new Map<Socket, { node: string; upstream?: Socket }>();
+  private readonly sockets = new Set<Socket>();
+  private closedBytes = 0;
+
+  constructor(private readonly needs: RelayServerNeeds) {}
+
+  get peers(): string[] {
+    return [...new Set([...this.tunnels.values()].map(({ node }) => node))].sort();
+  }
+
+  /** What peers have cost this hub's link, both ways. */
+  get bytes(): number {
+    return [...this.tunnels.values()].reduce((sum, { upstream }) => sum + bytesOn(upstream), this.closedBytes);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const { ownLink, problems } = this.needs;
+    const unsubscribe = ownLink.linkChanged.add(() => {
+      for (const socket of this.tunnels.keys()) socket.destroy();
+    });
+    const server = this.makeServer();
+    let applied = "";
+    while (!signal.aborted) {
+      try {
+        const tls = this.secureOptions();
+        if (`${tls.cert}${tls.ca}` !== applied) server.setSecureContext(tls);
+        applied = `${tls.cert}${tls.ca}`;
+        if (!server.listening) await once(server.listen(this.needs.address), "listening");
+        problems.clear(UNAVAILABLE);
+      } catch (error) {
+        const cure = codeOf(error)
+          ? "give --relay-address a free port on an address of this node"
+          : "see the certificates in the status, or give --tls-cert-file and --relay-client-ca-file";
+        problems.report({ code: UNAVAILABLE, message: `this hub cannot relay its peers: ${messageOf(error)}`, cure });
+      }
+      await pause(UPKEEP_MS, signal);
+    }
+    unsubscribe();
+    server.close();
+    for (const socket of this.sockets) socket.destroy();
+  }
+
+  private secureOptions(): SecureContextOptions {
+    const { cert, key, ca } = this.needs.tls();
+    if (!cert || !key) throw new Error("it has no serving certificate yet");
+    // With none, Node would trust every public authority to name nodes.
+    if (!ca) throw new Error("it knows no authority to check their certificates against");
+    return { cert, key, ca };
+  }
+
+  private makeServer(): Server {
+    const limits = {
+      handshakeTimeout: OPENING_LIMIT_MS,
+      headersTimeout: OPENING_LIMIT_MS,
+      connectionsCheckingInterval: OPENING_LIMIT_MS,
+    };
+    const server = createServer({
+      requestCert: true,
+      rejectUnauthorized: true,
+      keepAlive: true,
+      keepAliveInitialDelay: KEEP_ALIVE_MS,
+      ...limits,
+    });
+    server.maxConnections = MOST_CONNECTIONS;
+    server.on("error", () => {});
+    server.on("connection", (socket: Socket) => {
+      this.sockets.add(socket);
+      socket.once("close", () => this.sockets.delete(socket));
+    });
+    server.on("tlsClientError", () => this.refusals++);
+    server.on("request", (_, response) => response.writeHead(405, { allow: "CONNECT", connection: "close" }).end());
+    server.on("connect", (message, socket, head) => void this.carry(message, socket as TLSSocket, head));
+    return server;
+  }
+
+  private refusalOf(node: string): string | undefined {
+    const { pool, ownLink } = this.needs;
+    if (!pool.hasMember(node)) return STRANGER;
+    if (pool.role !== "leader" || ownLink.link.state !== "online") return "503 Not the leader";
+    const open = [...this.tunnels.values()].filter((tunnel) => tunnel.node === node).length;
+    return open < MOST_TUNNELS_A_NODE ? undefined : `429 Over ${MOST_TUNNELS_A_NODE} tunnels`;
+  }
+
+  private async carry(message: IncomingMessage, socket: TLSSocket, head: Buffer): Promise<void> {
+    socket.on("error", () => socket.destroy());
+    const refuse = (status: string): void => {
+      this.refusals++;
+      socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy());
+    };
+    const node = socket.authorized ? nodeNamedBy(socket.getPeerCertificate()) : undefined;
+    if (!node) return refuse(STRANGER);
+    const refusal = this.refusalOf(node);
+    if (refusal) return refuse(refusal);
+
+    const tunnel: { node: string; upstream?: Socket } = { node };
+    const closed = new AbortController();
+    this.tunnels.set(socket, tunnel);
+    socket.once("close", () => {
+      this.tunnels.delete(socket);
+      this.closedBytes += bytesOn(tunnel.upstream);
+      tunnel.upstream?.destroy();
+      closed.abort();
+    });
+    const timer = setTimeout(() => closed.abort(), OPENING_LIMIT_MS);
+    const upstream = await this.needs.ownLink.openTunnel(message.url ?? "", closed.signal).catch(() => undefined);
+    clearTimeout(timer);
+    if (!upstream) return refuse("502 The API server cannot be reached");
+    tunnel.upstream = upstream;
+    upstream.on("error", () => socket.destroy());
+    upstream.once("close", () => socket.end(() => socket.destroy()));
+    socket.write("HTTP/1.1 200 OK\r\n\r\n");
+    upstream.write(head);
+    socket.pipe(upstream).pipe(socket);
+  }
+}
+
+function bytesOn(socket: Socket | undefined): number {
+  return socket ? socket.bytesRead + socket.bytesWritten : 0;
+}

@@ -1,0 +1,130 @@
+import { once } from "node:events";
+import { createServer } from "node:net";
+import { connect } from "node:tls";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { leaseOf, podsOf } from "../hub/kubelet-requests.js";
+import { useCloud } from "../hub/setup.js";
+import { createCa, pod, until } from "../lab/index.js";
+import { startPool } from "./pool.js";
+import { heartbeatOf, relayFlags } from "./relay-support.js";
+
+const cloud = useCloud({ audit: true });
+let pool: Awaited<ReturnType<typeof startPool>>;
+
+beforeAll(async () => {
+  pool = await startPool(cloud.cp, { args: () => relayFlags(cloud.cp) });
+});
+afterAll(() => pool?.stop());
+
+/** Renews as kubelet does: it sends back the Lease that it last got. */
+async function renew({ hub, nodeName }) {
+  const path = leaseOf(nodeName);
+  const spec = { renewTime: new Date().toISOString().replace("Z", "000Z") };
+  const held = await hub.request("GET", path);
+  const fresh = { apiVersion: "coordination.k8s.io/v1", kind: "Lease", metadata: { name: nodeName }, spec };
+  const answer =
+    held.status === 404
+      ? await hub.request("POST", path.slice(0, path.lastIndexOf("/")), { body: fresh })
+      : await hub.request("PUT", path, { body: { ...held.json, spec } });
+  expect(answer.headers["x-edgehub-source"]).toBe("cloud");
+  const heartbeat = await heartbeatOf(cloud.cp, nodeName);
+  expect(heartbeat.at).toBe(Date.parse(spec.renewTime));
+  return heartbeat;
+}
+
+/** The relay's first line, or what ended the connection. */
+async function knock(site, credential, target = "cloud:443", inside = (_socket) => Promise.resolve()) {
+  const [host, port] = (await site.hub.status()).relay.address.split(":");
+  const socket = connect({
+    host,
+    port: Number(port),
+    ca: cloud.cp.ca.cert,
+    cert: credential?.cert,
+    key: credential?.key,
+  });
+  socket.write(`CONNECT ${target} HTTP/1.1\r\nHost: ${target}\r\n\r\n`);
+  const line = await new Promise((resolve) => {
+    socket.once("data", (data) => resolve(data.toString().split("\r\n")[0]));
+    socket.on("error", () => resolve("no answer")).on("close", () => resolve("no answer"));
+  });
+  await inside(socket);
+  socket.destroy();
+  return line;
+}
+
+test("the relay refuses all but this pool's nodes, and reaches only the leader's own API server", async () => {
+  const leader = await pool.leader();
+  const [follower, other] = pool.sites.filter((site) => site !== leader);
+  const { ca } = cloud.cp;
+  const asNode = (name, by = ca) => by.issue({ commonName: `system:node:${name}`, groups: ["system:nodes"] });
+  const member = await asNode(follower.nodeName);
+  const stranger = "HTTP/1.1 403 Not a node of this pool";
+  expect(await knock(leader, undefined)).toBe("no answer");
+  expect(await knock(leader, await asNode(follower.nodeName, await createCa()))).toBe("no answer");
+  expect(await knock(leader, await asNode("of-another-pool"))).toBe(stranger);
+  expect(await knock(leader, await ca.issue({ commonName: `system:node:${follower.nodeName}` }))).toBe(stranger);
+  expect(await knock(leader, await ca.issue({ commonName: "admin", groups: ["system:masters"] }))).toBe(stranger);
+  expect(await knock(other, member)).toBe("HTTP/1.1 503 Not the leader");
+
+  let visits = 0;
+  const bystander = createServer(() => visits++).listen(0, "127.0.0.1");
+  onTestFinished(() => void bystander.close());
+  await once(bystander, "listening");
+  let answer = "";
+  const askVersion = async (socket) => {
+    const inner = connect({ socket, host: "127.0.0.1", ca: ca.cert, cert: member.cert, key: member.key });
+    inner.write("GET /version HTTP/1.1\r\nHost: cloud\r\nConnection: close\r\n\r\n");
+    for await (const chunk of inner) answer += chunk;
+  };
+  expect(await knock(leader, member, `127.0.0.1:${bystander.address().port}`, askVersion)).toBe("HTTP/1.1 200 OK");
+  expect([visits, answer.includes("gitVersion")]).toEqual([0, true]);
+});
+
+test("a follower that is cut off reaches the cloud as itself through the leader, and returns to its own link", async () => {
+  const leader = await pool.leader();
+  const follower = pool.sites.find((site) => site !== leader);
+  const { hub, link, nodeName } = follower;
+  expect((await renew(follower)).delegated).toBe(false);
+  const watch = await hub.watch(podsOf(nodeName));
+
+  await link.cut();
+  await hub.waitForLink("relayed");
+  expect((await hub.status()).cloud.leader).toBe(leader.nodeName);
+  expect((await leader.hub.status()).relay.peers).toEqual([nodeName]);
+  expect((await renew(follower)).delegated).toBe(true);
+  await cloud.cp.admin.create(pod("while-relayed", { nodeName, annotations: { large: "x".repeat(200_000) } }));
+  await watch.waitFor(({ object }) => object.metadata.name === "while-relayed");
+  expect((await hub.request("GET", podsOf(leader.nodeName))).status).toBe(403);
+  expect(await leader.hub.metric("edgehub_relay_bytes_total")).toBeGreaterThan(200_000);
+  const writers = cloud.cp
+    .auditLog()
+    .filter(
+      ({ verb, objectRef }) => verb === "update" && objectRef?.resource === "leases" && objectRef.name === nodeName,
+    );
+  expect([...new Set(writers.map(({ user }) => user.username))]).toEqual([`system:node:${nodeName}`]);
+
+  await link.restore();
+  await until(async () => (await hub.status()).cloud.servers[0].healthy, "its own link to return");
+  expect((await hub.status()).cloud.state).toBe("relayed");
+  await hub.waitForLink("online");
+  expect((await renew(follower)).delegated).toBe(false);
+  await until(async () => (await leader.hub.status()).relay.peers.length === 0, "the tunnel to close");
+  await cloud.cp.admin.create(pod("afterwards", { nodeName }));
+  await watch.waitFor(({ object }) => object.metadata.name === "afterwards");
+  expect(watch.changes).toEqual(["ADDED while-relayed", "ADDED afterwards"]);
+});
+
+test("a leader that is cut off is relayed by its successor, which the loss of the pool's etcd does not end", async () => {
+  const old = await pool.leader();
+  await old.link.cut();
+  await old.hub.waitForLink("relayed", 15_000);
+  const successor = await pool.leader();
+  expect(successor).not.toBe(old);
+  expect((await renew(old)).delegated).toBe(true);
+
+  await pool.etcd.kill();
+  await until(async () => (await old.hub.status()).pool.role === "pending", "the loss of etcd to be noticed");
+  expect((await renew(old)).delegated).toBe(true);
+  await successor.link.cut();
+  await old.hub.waitForLink("offline");
+});
