@@ -10,7 +10,7 @@ const CURES: [RegExp, string][] = [
   [/wrong version number|packet length/i, "it does not speak TLS: check the scheme of --coordinator-storage-addr"],
   [/alert|certificate required/i, "give a --coordinator-storage-cert-file and -key-file that etcd's authority issued"],
   [/certificate/i, "give the authority of etcd's certificate in --coordinator-storage-ca-file, and check the clock"],
-  [/ECONNREFUSED|UNREACH|resolution|DEADLINE/i, "start etcd, or correct --coordinator-storage-addr"],
+  [/ECONNREFUSED|UNREACH|getaddrinfo|no answer|deadline/i, "start etcd, or correct --coordinator-storage-addr"],
 ];
 
 export function etcdProblem(url: URL, error: unknown): Problem {

@@ -3,6 +3,7 @@ import type { Etcd3, IKeyValue, IRequestOp, IWatchResponse } from "etcd3";
 import { messageOf } from "../base/errors.js";
 import { certificatesIn, keyPairIn, type Pem } from "../cloud/pem.js";
 import { readTextFile } from "../cloud/text-file.js";
+import { knock, portOf, type TlsCredentials } from "./knock.js";
 
 export interface TlsFiles {
   ca: string;
@@ -45,8 +46,8 @@ export class Etcd {
 
   /** Reads the files each time, so that new certificates need no restart. */
   static async connect(url: URL, files: TlsFiles): Promise<Etcd> {
-    const secure = url.protocol === "https:";
-    const credentials = secure ? await readCredentials(files) : undefined;
+    const tls = url.protocol === "https:" ? await readCredentials(files) : undefined;
+    const serverName = await knock(url, tls);
     const { Etcd3 } = await import("etcd3");
     const grpcOptions = {
       "grpc.enable_http_proxy": 0,
@@ -54,8 +55,13 @@ export class Etcd {
       "grpc.use_local_subchannel_pool": 1,
       "grpc.service_config_disable_resolution": 1,
       "grpc.max_receive_message_length": PAGE.messageBytes,
+      ...(serverName && { "grpc.ssl_target_name_override": serverName }),
     };
-    const hosts = `${url.protocol}//${url.hostname}:${url.port || (secure ? 443 : 80)}`;
+    const credentials = tls && {
+      rootCertificate: Buffer.from(tls.ca),
+      ...(tls.cert && tls.key && { certChain: Buffer.from(tls.cert), privateKey: Buffer.from(tls.key) }),
+    };
+    const hosts = `${url.protocol}//${url.hostname}:${portOf(url)}`;
     return new Etcd(new Etcd3({ hosts, grpcOptions, ...(credentials && { credentials }) }));
   }
 
@@ -167,15 +173,11 @@ function operationOf(write: Write): IRequestOp {
   return { request_delete_range: { key: Buffer.from(write.remove[0]), range_end: Buffer.from(write.remove[1]) } };
 }
 
-async function readCredentials(
-  files: TlsFiles,
-): Promise<{ rootCertificate: Buffer; certChain?: Buffer; privateKey?: Buffer }> {
+async function readCredentials(files: TlsFiles): Promise<TlsCredentials> {
   const read = async (which: keyof TlsFiles): Promise<Pem> => {
     const flag = `--coordinator-storage-${which}-file`;
     return { text: await readTextFile(files[which], flag, "give a PEM file"), origin: `${flag} ${files[which]}` };
   };
-  const rootCertificate = Buffer.from(certificatesIn(await read("ca")));
-  if (!files.cert) return { rootCertificate };
-  const { cert, key } = keyPairIn(await read("cert"), await read("key"));
-  return { rootCertificate, certChain: Buffer.from(cert), privateKey: Buffer.from(key) };
+  const ca = certificatesIn(await read("ca"));
+  return files.cert ? { ca, ...keyPairIn(await read("cert"), await read("key")) } : { ca };
 }

@@ -1,3 +1,4 @@
+import { messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import type { Problems } from "../base/problems.js";
@@ -97,7 +98,7 @@ export class Membership implements Pool {
         } catch (error) {
           const problem = etcdProblem(url, error);
           if (hasJoined && performance.now() - startedAt > SOUND_SESSION_MS) {
-            log.info({ cause: problem.message }, "joining the pool again");
+            log.info({ cause: messageOf(error) }, "joining the pool again");
             backoff.reset();
           } else if (!signal.aborted) problems.report(problem);
         }
@@ -156,7 +157,8 @@ export class Membership implements Pool {
     const now = JSON.stringify([role, leader, isStarting, this.roster.members.map(({ node }) => node)]);
     if (now === this.announced) return;
     this.announced = now;
-    this.needs.log.info({ pool: this.name, role, leader: leader?.node }, "the pool has changed");
+    const members = this.session && this.roster.members.length;
+    this.needs.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
     this.changed.emit();
   }
 }

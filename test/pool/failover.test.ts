@@ -14,13 +14,14 @@ import {
 } from "./support.js";
 
 const REPLACED_WITHIN_MS = 15_000;
-/** A list of more than this came over the link: the check of a node's rights is a few hundred bytes. */
+/** A list of more than this came over the link: the check of a node's rights reads only the first object. */
 const BALLAST = "x".repeat(50_000);
 const cloud = usePoolCloud();
 
 async function poolWithWatchers() {
-  const big = slice("ballast", "10.0.0.1");
-  await cloud.cp.admin.apply({ ...big, metadata: { ...big.metadata, name: "zz", annotations: { BALLAST } } });
+  await cloud.cp.admin.apply(slice("a", "10.0.0.1"));
+  const big = slice("z", "10.0.0.1");
+  await cloud.cp.admin.apply({ ...big, metadata: { ...big.metadata, annotations: { BALLAST } } });
   const pool = await poolForTest(cloud.cp);
   const watchers = new Map();
   for (const site of pool.sites) watchers.set(site, await listAndWatch(site, SLICES));
