@@ -1,6 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 const KUBELET_TESTS = "test/kubelet/**/*.test.ts";
+const TOOL_TESTS = "test/tools/**/*.test.ts";
 
 export default defineConfig({
   test: {
@@ -12,11 +13,12 @@ export default defineConfig({
         test: {
           name: "default",
           include: ["test/**/*.test.ts"],
-          exclude: [KUBELET_TESTS],
+          exclude: [KUBELET_TESTS, TOOL_TESTS],
           testTimeout: 120_000,
           hookTimeout: 180_000,
         },
       },
+      { test: { name: "tools", include: [TOOL_TESTS], testTimeout: 180_000, hookTimeout: 180_000 } },
       {
         test: {
           name: "kubelet",

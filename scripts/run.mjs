@@ -16,6 +16,7 @@ const tasks = {
     script("scripts/fetch-servers.ts", ["--node"]);
     vitest("kubelet", extra);
   },
+  "test:tools": () => vitest("tools", extra),
   "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:versions": () => {
     for (const version of Object.values(readJson("test/lab/versions.json"))) {
