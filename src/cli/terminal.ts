@@ -1,0 +1,76 @@
+/** Text for a person at a terminal. All that comes from elsewhere passes through `safeText`. */
+
+/** Controls, line breaks and the invisible marks that reorder or hide text. */
+const UNSAFE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+const COLUMN_GAP = "  ";
+const AGE_UNITS = [
+  ["d", 86_400],
+  ["h", 3_600],
+  ["m", 60],
+  ["s", 1],
+] as const;
+const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
+
+/** As JSON writes it, so that it also reads back the same from inside a JSON string. */
+function escaped(character: string): string {
+  return character
+    .split("")
+    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
+    .join("");
+}
+
+/** One line that cannot move the cursor, colour the screen or pass for another line. */
+export function safeText(value: unknown): string {
+  return String(value ?? "").replace(UNSAFE, escaped);
+}
+
+/** As `safeText`, for text whose line breaks are our own. */
+export function safeLines(text: string): string {
+  return text.split("\n").map(safeText).join("\n");
+}
+
+/** Indented JSON with a final line break. `JSON.stringify` alone lets some controls through. */
+export function safeJson(value: unknown): string {
+  return `${safeLines(JSON.stringify(value, undefined, 2))}\n`;
+}
+
+/** Aligned columns, each row ending with a line break. Every cell is made safe. */
+export function table(rows: unknown[][], indent = ""): string {
+  const cells = rows.map((row) => row.map(safeText));
+  const widths: number[] = [];
+  for (const row of cells) {
+    for (const [column, cell] of row.entries()) widths[column] = Math.max(widths[column] ?? 0, cell.length);
+  }
+  const line = (row: string[]): string => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(COLUMN_GAP);
+  return cells.map((row) => `${(indent + line(row)).trimEnd()}\n`).join("");
+}
+
+/** In its two largest units: `42s`, `3m7s`, `5h`, `12d4h`. */
+export function duration(ms: number): string {
+  if (!Number.isFinite(ms)) return "unknown";
+  let left = Math.max(0, Math.floor(ms / 1000));
+  const parts = AGE_UNITS.map(([unit, seconds]) => {
+    const amount = Math.floor(left / seconds);
+    left -= amount * seconds;
+    return amount > 0 ? `${amount}${unit}` : "";
+  });
+  const largest = parts.findIndex((part) => part !== "");
+  return largest < 0 ? "0s" : parts.slice(largest, largest + 2).join("");
+}
+
+/** How long ago `time` was. */
+export function age(time: Date | string | number | undefined, now = Date.now()): string {
+  return duration(now - new Date(time ?? Number.NaN).getTime());
+}
+
+/** `512 B`, `1.5 KiB`, `240 MiB`. */
+export function size(bytes: number): string {
+  let [amount, unit] = [bytes, 0];
+  for (; amount >= 1024 && unit < SIZE_UNITS.length - 1; unit++) amount /= 1024;
+  return `${amount.toFixed(unit > 0 && amount < 10 ? 1 : 0)} ${SIZE_UNITS[unit]}`;
+}
+
+/** `1 view`, `2 views`. */
+export function count(amount: number, noun: string, plural = `${noun}s`): string {
+  return `${amount} ${amount === 1 ? noun : plural}`;
+}
