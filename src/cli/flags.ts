@@ -1,7 +1,11 @@
 /** Flags as data, so that parsing, the help text and the reference all come from one table. */
-import { parseArgs } from "node:util";
+import { existsSync } from "node:fs";
 import { InputError } from "../base/errors.js";
 import { parseDuration } from "../kube/duration.js";
+import { HUB_CONFIG_FILE, readConfigFile } from "./config-file.js";
+import { type GivenFlags, readArguments, readEnvironment } from "./flag-sources.js";
+
+export { nearestName } from "./nearest-name.js";
 
 export interface Flag<Value> {
   help: string;
@@ -15,6 +19,8 @@ export interface Flag<Value> {
   parse(text: string): Value | undefined;
   /** Giving it again adds to it. */
   repeatable?: boolean;
+  /** Accepted, but left out of the help text and the reference. */
+  hidden?: boolean;
 }
 
 export type FlagTable = Record<string, Flag<unknown>>;
@@ -23,10 +29,10 @@ export type Settings<Table extends FlagTable> = {
 };
 
 const SIZE_UNITS: Record<string, number> = { "": 1, k: 1e3, M: 1e6, G: 1e9, Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30 };
-/** Go's spellings, as in `--enable-dummy-if=false`. */
+/** Go's spellings, as in `--enable-dummy-if=false`, and YAML's. */
 const TRUTHS = new Map([
-  ...["true", "t", "1"].map((word) => [word, true] as const),
-  ...["false", "f", "0"].map((word) => [word, false] as const),
+  ...["true", "t", "1", "yes", "on"].map((word) => [word, true] as const),
+  ...["false", "f", "0", "no", "off"].map((word) => [word, false] as const),
 ]);
 
 export const flag = {
@@ -98,58 +104,72 @@ export const flag = {
   }),
 };
 
-export function parseFlags<Table extends FlagTable>(command: string, table: Table, args: string[]): Settings<Table> {
-  const options = Object.fromEntries(
-    Object.entries(table).map(([name, { placeholder }]) => [
-      name,
-      { type: placeholder ? "string" : "boolean" } as const,
-    ]),
-  );
-  const given = new Map<string, string>();
-  for (const token of parseArgs({ args, options, strict: false, tokens: true }).tokens) {
-    if (token.kind === "option-terminator") continue;
-    if (token.kind === "positional") {
-      throw new InputError(`unexpected argument ${JSON.stringify(token.value)}`, `see ${command} --help`);
-    }
-    const known = Object.hasOwn(table, token.name) ? table[token.name] : undefined;
-    if (!known) {
-      const typed = token.rawName.startsWith("--") ? token.rawName : (args[token.index]?.split("=")[0] ?? "");
-      const nearest = nearestName(typed.replace(/^-+/, ""), Object.keys(table));
-      throw new InputError(`unknown flag ${typed}`, nearest ? `did you mean --${nearest}?` : `see ${command} --help`);
-    }
-    if (known.placeholder && (token.value === undefined || (!token.inlineValue && token.value.startsWith("--")))) {
-      throw new InputError(`--${token.name} has no value`, `write --${token.name} ${known.placeholder}`);
-    }
-    const earlier = known.repeatable && given.has(token.name) ? `${given.get(token.name)},` : "";
-    given.set(token.name, earlier + (token.value ?? "true"));
-  }
+/** Every command has it. */
+export const configFlag = {
+  config: flag.text("FILE", "Settings in YAML or JSON, with the flags' names as keys."),
+};
+
+export interface CommandLineOptions<Table> {
+  /** How many arguments that are not flags the command takes at most. */
+  maxPositionals?: number;
+  /**
+   * For a command that works on this node's hub: the flags that mean what the hub's do. It takes them from the
+   * installed hub's configuration file, and passes over the hub's other keys in a file that it is given.
+   */
+  sharedWithHub?: (keyof Table & string)[];
+}
+
+export interface CommandLine<Table extends FlagTable> {
+  settings: Settings<Table>;
+  positionals: string[];
+  /** The flags that did not fall back on their defaults. */
+  given: GivenFlags;
+}
+
+/** The command line counts over the environment, that over the configuration file, and that over the defaults. */
+export function parseCommandLine<Table extends FlagTable>(
+  command: string,
+  table: Table,
+  args: string[],
+  { maxPositionals = 0, sharedWithHub }: CommandLineOptions<Table> = {},
+): CommandLine<Table> {
+  const withConfig = { ...table, ...configFlag };
+  const { flags, positionals } = readArguments(command, withConfig, args, maxPositionals);
+  const direct = new Map([...readEnvironment(withConfig, process.env), ...flags]);
+  const path = direct.get("config")?.text;
+  direct.delete("config");
+  const filed = path
+    ? readConfigFile(path, table, { command, hasHubKeys: sharedWithHub !== undefined })
+    : installedSettings(command, table, sharedWithHub);
+  const given = new Map([...filed, ...direct]);
   const settings = Object.entries(table).map(([name, { fallback, parse, expects }]) => {
-    const text = given.get(name) ?? fallback;
+    const { text, origin } = given.get(name) ?? { text: fallback, origin: `--${name}` };
     const value = parse(text);
-    if (value === undefined) throw new InputError(`--${name} cannot be ${JSON.stringify(text)}`, `give ${expects}`);
+    if (value === undefined) throw new InputError(`${origin} cannot be ${JSON.stringify(text)}`, `give ${expects}`);
     return [name, value];
   });
-  return Object.fromEntries(settings);
+  return { settings: Object.fromEntries(settings), positionals, given };
 }
 
-/** The name that `typed` is most likely a slip for. */
-export function nearestName(typed: string, names: string[]): string | undefined {
-  const ranked = names
-    .map((name) => ({ name, distance: editDistance(typed, name) }))
-    .sort((a, b) => a.distance - b.distance);
-  return ranked.find(({ distance }) => distance <= Math.max(2, typed.length / 4))?.name;
+export function parseFlags<Table extends FlagTable>(
+  command: string,
+  table: Table,
+  args: string[],
+  options?: CommandLineOptions<Table>,
+): Settings<Table> {
+  return parseCommandLine(command, table, args, options).settings;
 }
 
-function editDistance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, index) => index);
-  for (let i = 0; i < a.length; i++) {
-    const next = [i + 1];
-    for (let j = 0; j < b.length; j++) {
-      next.push(Math.min((row[j] ?? 0) + Number(a[i] !== b[j]), (row[j + 1] ?? 0) + 1, (next[j] ?? 0) + 1));
-    }
-    row = next;
+function installedSettings(command: string, table: FlagTable, shared: string[] | undefined): GivenFlags {
+  if (!shared || !existsSync(HUB_CONFIG_FILE)) return new Map();
+  const sharedTable = Object.fromEntries(Object.entries(table).filter(([name]) => shared.includes(name)));
+  try {
+    return readConfigFile(HUB_CONFIG_FILE, sharedTable, { command, hasHubKeys: true });
+  } catch (error) {
+    // No one asked for this file, and it may be root's alone. The hub itself reports its mistakes.
+    if (error instanceof InputError) return new Map();
+    throw error;
   }
-  return row[b.length] ?? 0;
 }
 
 export function describeFlags(table: FlagTable): string {
@@ -157,5 +177,8 @@ export function describeFlags(table: FlagTable): string {
     const byDefault = fallback && fallback !== "false" ? ` Default: ${fallback}.` : "";
     return `  --${name}${placeholder ? ` ${placeholder}` : ""}\n      ${help}${byDefault}\n`;
   };
-  return Object.entries(table).map(describe).join("");
+  return Object.entries<Flag<unknown>>({ ...table, ...configFlag })
+    .filter(([, { hidden }]) => !hidden)
+    .map(describe)
+    .join("");
 }
