@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
@@ -43,6 +44,7 @@ export class Feed {
   readonly done: Promise<void>;
   private readonly life = new AbortController();
   private attempt = new AbortController();
+  private readonly askers = new Map<Watcher, Asker>();
   private holders = 0;
   private lingering: NodeJS.Timeout | undefined;
 
@@ -59,6 +61,7 @@ export class Feed {
   /** Sends `watcher` every event after `from`, until it is ended or the returned function is called. */
   watch(watcher: Watcher, from: number, asker: Asker): () => void {
     this.asker = asker;
+    this.askers.set(watcher, asker);
     const sourceIsUp = this.needs.source.origin(this.mirror.view.record.spec) !== undefined;
     const { view } = this.mirror;
     // A client's list and its watch need not come from the same view.
@@ -69,6 +72,7 @@ export class Feed {
     if (outcome === "expired") watcher.end(expired(from));
     if (outcome === "rewound") this.attempt.abort();
     return () => {
+      this.askers.delete(watcher);
       this.mirror.leave(watcher);
       this.linger();
     };
@@ -128,13 +132,14 @@ export class Feed {
         continue;
       }
       this.attempt = new AbortController();
-      const [{ signal }, startedAt] = [this.attempt, performance.now()];
+      const [{ signal }, startedAt, asker] = [this.attempt, performance.now(), this.asker];
       try {
         await this.needs.verify(failed);
         failed = false;
-        await this.follow(signal);
+        await this.follow(asker, signal);
       } catch (error) {
         if (signal.aborted) continue;
+        if (error instanceof Refusal && error.status === 401 && this.passOver(asker)) continue;
         if (error instanceof Refusal && error.status < 500 && error.status !== 429) return this.giveUp(error);
         log.debug({ view: queryPath(spec.query), cause: messageOf(error) }, "an upstream watch failed");
         failed = true;
@@ -145,14 +150,26 @@ export class Feed {
     }
   }
 
+  /** Pods of one account share a view, and one's token may end before the others'. False if no other is left. */
+  private passOver(rejected: Asker): boolean {
+    const isRejected = (asker: Asker | undefined): boolean =>
+      isDeepStrictEqual(asker?.credentials, rejected.credentials);
+    const next = [...this.askers.values()].findLast((asker) => !isRejected(asker));
+    if (!next) return false;
+    this.mirror.end((watcher) => isRejected(this.askers.get(watcher)), failure(401, "Unauthorized"));
+    for (const [watcher, asker] of this.askers) if (isRejected(asker)) this.askers.delete(watcher);
+    this.asker = next;
+    return true;
+  }
+
   private async giveUp(refusal: Refusal): Promise<void> {
     this.stop(refusal);
     await this.needs.refused(refusal);
   }
 
-  private async follow(signal: AbortSignal): Promise<void> {
+  private async follow(asker: Asker, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
-    const { mirror, asker } = this;
+    const { mirror } = this;
     const { spec, form, shell } = mirror.view.record;
     const batches = await this.needs.source.watch(spec, { form, shell, checkpoint: mirror.position }, asker, signal);
     mirror.reattached();
@@ -177,6 +194,6 @@ export class Feed {
     if (!error || signal.aborted) return;
     if (error.code !== 410) throw new Error(`the watch ended with ${error.code}: ${error.message}`);
     this.enter({ is: "catching-up" });
-    await mirror.bridgeGap(() => this.needs.relist(this.asker));
+    await mirror.bridgeGap(() => this.needs.relist(asker));
   }
 }

@@ -29,14 +29,16 @@ test.concurrent("a right or a pod that is taken away ends its open watch within 
   const twin = site.as(await cloud.token("twins"));
   const [slices, maps] = [`${SLICES}?resourceVersion=0`, `${inNamespace("default", "configmaps")}?resourceVersion=0`];
   for (const client of [demoted, steady]) expect((await client.request("GET", slices)).status).toBe(200);
-  const ending = [await demoted.watch(slices), await site.as(doomed.token).watch(maps)];
-  // The twin joins last, so its token keeps their common mirror alive.
   const lasting = [await steady.watch(slices), await twin.watch(maps)];
+  // The doomed pod joins last, so the mirror that it shares with its twin will try its token first.
+  const ending = [await demoted.watch(slices), await site.as(doomed.token).watch(maps)];
   expect([...ending, ...lasting].map(({ status }) => status)).toEqual([200, 200, 200, 200]);
 
   await Promise.all([takeAway(), cloud.cp.admin.delete(doomed.object)]);
   await until(() => ending.every(({ ended }) => ended), "both watches to end", 60_000);
-  for (const watch of ending) expect(watch.changes.at(-1)).toBe("ERROR 403");
+  expect(ending.map(({ changes }) => changes.at(-1))).toEqual(["ERROR 403", expect.stringMatching(/^ERROR 40[13]$/)]);
+  await site.goOffline();
+  await site.goOnline();
   await cloud.cp.admin.create(endpointSlice("later", "later"));
   await cloud.cp.admin.create(configMap("later"));
   for (const watch of lasting) await watch.waitFor((event) => event.object.metadata.name === "later");
