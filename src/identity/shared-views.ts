@@ -55,7 +55,7 @@ export class SharedViews {
     // With nothing cached that could answer, there is nothing to gain by not waiting for a slow cloud.
     const patienceMs = own || nodes ? patientUntil - performance.now() : Infinity;
     if (asker.identity === NODE_IDENTITY) {
-      const isCertain = groupResource(query) === "services" || selectsAll(read.query);
+      const isCertain = groupResource(query) === "services" || selectsAll(read.query) || this.isLive(query);
       const mayAsk = read.verb === "watch" || (read.verb === "list" && read.freshness.need !== "latest");
       return isCertain || (await this.nodeMay(query, mayAsk, patienceMs)) ? { owner: asker, query } : undefined;
     }
