@@ -1,14 +1,14 @@
 import { type Item, keyOf } from "../kube/codec.js";
 import { placeFits } from "../kube/matching.js";
 import type { GetRead } from "../kube/read.js";
-import { type Asker, isKubelet } from "./asker.js";
+import type { Asker } from "./asker.js";
 import type { Catalog } from "./catalog.js";
 import type { View } from "./view.js";
 import { provesAbsence, summon, verdictOn } from "./witness.js";
 
 export type RecalledObject = { is: "present"; view: View; item: Item } | { is: "gone"; view: View };
 
-/** The newest that the identity holds of one object. Nothing if that is unknown, or in a form it cannot take. */
+/** The identity's newest of an object, in a form that fits. Nothing if unknown, or if this client saw a newer one. */
 export async function recallObject(catalog: Catalog, asker: Asker, read: GetRead): Promise<RecalledObject | undefined> {
   const place = { namespace: read.query.namespace, name: read.name };
   const views = catalog.about(asker.identity, read.query, read.name);
@@ -44,7 +44,7 @@ export async function recallObject(catalog: Catalog, asker: Asker, read: GetRead
     ...holders.filter(({ item }) => item.version > best.item.version).map(({ view }) => view),
     ...lacking.filter(({ record }) => verdictOn(best.item, best.view.record.form, record)),
   ];
-  // What someone else read in another form must not keep a node from booting.
-  const outdated = isKubelet(asker) ? knowBetter.some((view) => view.wasGivenTo(asker.client)) : knowBetter.length > 0;
+  // What another program read in another form must not take away what this one read.
+  const outdated = knowBetter.some((view) => view.wasGivenTo(asker.client));
   return outdated ? undefined : { is: "present", ...best };
 }

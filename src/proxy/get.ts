@@ -31,8 +31,10 @@ export class Gets {
     const mayMirror = mirrorWillDo && asker.identity === NODE_IDENTITY;
     const recalled = mayMirror ? await this.find(reading) : undefined;
     const choice = chooseSource(read, reach, heldIn(cache, recalled?.view));
-    if (choice === "mirror" && recalled)
+    if (choice === "mirror" && recalled) {
+      await recalled.view.use(reading.owner);
       return answerOf(reading, recalled, fromPool(cache, recalled.view) ?? { source: "cache" });
+    }
     if (choice === "recall") return (await this.recall(reading)) ?? Promise.reject(unknown());
     return withFallback(
       reading,

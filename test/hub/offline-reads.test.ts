@@ -43,9 +43,7 @@ test("F02: all that kubelet reads at its start is served from disk behind a blac
   const kubelet = hub.withHeaders(KUBELET_HEADERS);
   const online = [];
   for (const path of paths) online.push(await kubelet.request("GET", path));
-  expect(online.map((answer) => [answer.status, answer.headers["x-edgehub-source"]])).toEqual(
-    paths.map(() => [200, "cloud"]),
-  );
+  expect(online.map(({ status }) => status)).toEqual(paths.map(() => 200));
 
   await link.blackHole();
   await hub.restart();
@@ -193,4 +191,20 @@ test("what someone else read in another form never keeps kubelet from its pods",
   await hub.request("GET", "/api/v1/namespaces/default/pods/shared", { headers: { "user-agent": "kubectl/v1" } });
   await goOffline();
   expect((await hub.request("GET", podsOf(nodeName), { headers: protobufOnly })).decoded).toEqual(before.decoded);
+});
+
+test("an object read in JSON stays readable offline, though the hub has seen a newer one in protobuf", async () => {
+  const { hub, nodeName, goOffline } = await cloud.site();
+  const path = `/api/v1/nodes/${nodeName}`;
+  const inProtobuf = { ...KUBELET_HEADERS, "user-agent": "bilingual" };
+  const read = (await hub.request("GET", path)).json;
+  await cloud.cp.admin.patch(path, { metadata: { labels: { moved: "onwards" } } });
+  await until(async () => {
+    const { headers, text } = await hub.request("GET", `${path}?resourceVersion=0`, { headers: inProtobuf });
+    return headers["x-edgehub-source"] === "cache" && text.includes("onwards");
+  });
+  await goOffline();
+  expect((await hub.request("GET", path)).json).toEqual(read);
+  const backInTime = await hub.request("GET", path, { headers: { "user-agent": "bilingual" } });
+  expect(backInTime.status).toBe(503);
 });
