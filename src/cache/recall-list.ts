@@ -6,6 +6,7 @@ import { groupResource } from "../kube/request.js";
 import { type Asker, isKubelet } from "./asker.js";
 import type { Catalog } from "./catalog.js";
 import { type Corrections, correct, mayCorrect } from "./corrections.js";
+import { wasShownTo } from "./departures.js";
 import { Objects } from "./objects.js";
 import type { View } from "./view.js";
 import { summon, type Witness } from "./witness.js";
@@ -94,7 +95,7 @@ export async function recallList(
     const found = await correctionsFor(catalog, cover, query);
     const { snapshot, changes, conflicts } = found;
     if (changes.size === 0 && conflicts.length === 0) return snapshot;
-    if (conflicts.some((view) => view.wasGivenTo(asker.client))) continue;
+    if (conflicts.some((view) => wasShownTo(view, asker.client))) continue;
     if (!best || snapshot.version > best.snapshot.version) best = found;
   }
   if (!best || best.changes.size === 0) return best?.snapshot;

@@ -3,6 +3,7 @@ import { placeFits } from "../kube/matching.js";
 import type { GetRead } from "../kube/read.js";
 import type { Asker } from "./asker.js";
 import type { Catalog } from "./catalog.js";
+import { wasShownTo } from "./departures.js";
 import type { View } from "./view.js";
 import { provesAbsence, summon, verdictOn } from "./witness.js";
 
@@ -45,6 +46,6 @@ export async function recallObject(catalog: Catalog, asker: Asker, read: GetRead
     ...lacking.filter(({ record }) => verdictOn(best.item, best.view.record.form, record)),
   ];
   // What another program read in another form must not take away what this one read.
-  const outdated = knowBetter.some((view) => view.wasGivenTo(asker.client));
+  const outdated = knowBetter.some((view) => wasShownTo(view, asker.client));
   return outdated ? undefined : { is: "present", ...best };
 }

@@ -77,3 +77,10 @@ test("an object that has left a selector does not come back in an older state fr
   const steps = [change("c"), list(""), change("a"), list("team=a"), change("b"), list("team=a")];
   expect((await play(steps)).violations).toEqual([]);
 });
+
+test("an object that was seen in another form, and has left its selector, is not missing from an older list", async () => {
+  const change = (team) => ({ verb: "change", name: "y", team });
+  const narrow = { verb: "list", selector: "team=a", form: "metadata-json" };
+  const steps = [{ verb: "list", selector: "", form: "json" }, change("a"), narrow, change("c"), narrow];
+  expect((await play(steps)).violations).toEqual([]);
+});
