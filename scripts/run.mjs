@@ -9,6 +9,9 @@ process.on("SIGINT", () => {});
 
 const [taskName, ...extra] = process.argv.slice(2);
 
+/** These take an hour, and run only when named. */
+const LONG_BENCHMARKS = ["idle-autonomy"];
+
 const tasks = {
   demo: () => script("scripts/demo/main.ts", extra),
   test: () => vitest("default", extra),
@@ -31,7 +34,7 @@ const tasks = {
       .map((file) => file.slice(0, -".ts".length));
     const [name, ...args] = extra;
     if (name && !all.includes(name)) fail(`There is no benchmark "${name}". Choose from: ${all.join(", ")}.`);
-    const failed = (name ? [name] : all).filter(
+    const failed = (name ? [name] : all.filter((each) => !LONG_BENCHMARKS.includes(each))).filter(
       (each) => attempt(process.execPath, tsx(`bench/${each}.ts`, args)) !== 0,
     );
     if (failed.length) fail(`Failed: ${failed.join(", ")}.`);

@@ -13,7 +13,7 @@ export interface Stores {
 }
 
 /** Opening a store writes out its log, which is at most about this long. */
-const ROOM_TO_REOPEN_BYTES = 2 * 1024 * 1024;
+export const ROOM_TO_REOPEN_BYTES = 2 * 1024 * 1024;
 
 /** The names have dots, as YurtHub takes an undotted folder at this depth for its old layout. */
 export function diskStores(cachePath: string, log: Log): Stores {

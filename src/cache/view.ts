@@ -89,7 +89,9 @@ export class View {
     await this.change((objects) => this.commit(objects, this.usedBy(asker), new Map()));
   }
 
-  amend(fields: Partial<Pick<ViewRecord, "gapEnd" | "correctedAt" | "shell" | "confirmedAt">>): Promise<void> {
+  amend(
+    fields: Partial<Pick<ViewRecord, "gapEnd" | "correctedAt" | "shell" | "confirmedAt" | "pinned">>,
+  ): Promise<void> {
     return this.change((objects) => this.commit(objects, fields, new Map()));
   }
 

@@ -82,7 +82,7 @@ export async function run(args: string[]): Promise<number> {
   const openPort = wireProxy(hub, identity.sharing);
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
-  await wireAutonomy(hub, settings);
+  wireAutonomy(hub);
   const relayAddress = await relay.join(hub, podPort);
   site?.join(hub, identity, relayAddress);
 

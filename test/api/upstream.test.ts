@@ -5,7 +5,7 @@ import { connect } from "node:net";
 import { json } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { names } from "../hub/kubelet-requests.js";
-import { useCloud } from "../hub/setup.js";
+import { OWN_MIRRORS, useCloud } from "../hub/setup.js";
 import { configMap, namespace, startLink, until, writeKubeconfig } from "../lab/index.js";
 import { frontedSite } from "./front.js";
 import { meaningOf } from "./meaning.js";
@@ -110,7 +110,8 @@ test("bodies that the hub need not keep are streamed, both ways", async () => {
   const forwarded = await hub.watch(`${path}?unheardOf=1`);
   await add("later");
   await forwarded.waitFor(({ object }) => object.metadata.name === "later");
-  expect([forwarded.ended, await hub.metric("edgehub_mirrors")]).toEqual([false, 0]);
+  expect(forwarded.ended).toBe(false);
+  await until(async () => (await hub.metric("edgehub_mirrors")) === OWN_MIRRORS, "no mirror but the hub's own");
 });
 
 test.each([

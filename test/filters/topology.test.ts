@@ -38,7 +38,10 @@ function readsBy(nodeName: string): string[] {
     user.username === `system:node:${nodeName}` && stage === "RequestReceived" && ["list", "watch"].includes(verb);
   // The hub's check of which cluster it speaks to asks for one object.
   const reads = cloud.cp.auditLog().filter((event) => isRead(event) && !/limit=1\b/.test(event.requestURI));
-  return reads.map(({ verb, requestURI }) => `${verb} ${decodeURIComponent(requestURI)}`);
+  // Every hub follows its own Node, filters or not.
+  return reads
+    .map(({ verb, requestURI }) => `${verb} ${decodeURIComponent(requestURI)}`)
+    .filter((read) => !read.includes(`metadata.name=${nodeName}`));
 }
 
 test("an idle hub follows nothing, and a filter's Services come from the watch that is there", async () => {
@@ -181,7 +184,6 @@ test("--nodepool-name outranks the Node's label", async () => {
   const { own, far, shop, proxy } = await poolOfTwo([`--nodepool-name=pool-${pools + 1}-other`]);
   await shop.add("web", BY_POOL);
   expect(await proxy.objects(shop.slices)).toEqual({ web: [own, far] });
-  expect(readsBy(own).filter((read) => read.includes("/nodes?fieldSelector"))).toEqual([]);
 });
 
 test("other pools' status updates cost the link nothing, and the own pool's only their metadata", async () => {

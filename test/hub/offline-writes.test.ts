@@ -203,7 +203,7 @@ test("every other write gets a prompt 503 offline, and so does registering a Nod
     ["PUT", path, { body: created }],
     ["DELETE", path, {}],
     ["POST", "/api/v1/namespaces/default/configmaps", { body: configMap("lost") }],
-    ["POST", "/api/v1/nodes", { body: { apiVersion: "v1", kind: "Node", metadata: { name: nodeName } } }],
+    ["POST", "/api/v1/nodes", { body: { apiVersion: "v1", kind: "Node", metadata: { name: "unread" } } }],
     ["POST", `${EVENTS}?dryRun=All`, { body: event(nodeName, "Dry") }],
   ];
   for (const [method, url, options] of writes) {

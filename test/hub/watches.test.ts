@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { configMap, namespace, pod, until } from "../lab/index.js";
 import { names, podsOf } from "./kubelet-requests.js";
-import { useCloud } from "./setup.js";
+import { OWN_MIRRORS, useCloud } from "./setup.js";
 
 const cloud = useCloud();
 
@@ -113,7 +113,7 @@ test("F22: a watch from a list's version gets every event since, in order, thoug
     await watch.waitFor(({ type }) => type === "DELETED");
     expect(watch.changes).toEqual(["ADDED brief", "MODIFIED brief", "DELETED brief"]);
   }
-  expect(await hub.metric("edgehub_mirrors")).toBe(1);
+  await until(async () => (await hub.metric("edgehub_mirrors")) === OWN_MIRRORS + 1, "one mirror for all watches");
 });
 
 test("a cloud that was restored from a backup resets the cache, and ends its watches with 410", async () => {

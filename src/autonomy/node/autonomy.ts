@@ -1,0 +1,209 @@
+import { Listeners } from "../../base/listeners.js";
+import { pause } from "../../base/time.js";
+import { NODE_IDENTITY } from "../../cache/asker.js";
+import type { Cache } from "../../cache/cache.js";
+import type { ResourceType } from "../../kube/request.js";
+import type { Wish } from "../wish.js";
+import { verdictOn } from "./condition.js";
+import { diskObstacles, type StoreHealth } from "./disk-health.js";
+import { type FetchParts, fetchNeed } from "./fetch-need.js";
+import { Gaps } from "./gaps.js";
+import { type Need, nodeQuery, podsQuery, TYPES } from "./needs.js";
+import { type NodeFacts, readNode } from "./node-facts.js";
+import { badAnnotation, isAwaited, isLacking, type Obstacle, obstacleOf, warningsOf } from "./obstacles.js";
+import { OwnView } from "./own-view.js";
+import { type PodFacts, readPod } from "./references.js";
+import { Reporter, type ReporterParts } from "./reporter.js";
+import { type Disk, type Finding, isOutdated, survey } from "./survey.js";
+import { Sweeper } from "./sweeper.js";
+
+export interface AutonomyParts extends FetchParts, Omit<ReporterParts, "isLive"> {
+  /** Holds the views that are kept off the disk. */
+  passing: Cache;
+  storage: StoreHealth;
+  /** Whether the operator keeps kubelet's reads of this off the disk. */
+  isExcluded(type: ResourceType, subresource?: string): boolean;
+}
+
+/** A round asks the cloud nothing. One runs at each change, though not more often than `least`, and else at `most`. */
+const ROUND_GAP_MS = { least: 100, most: 1_000 };
+/** Kubelet is about to read what a new pod needs, and the hub would only double its requests. */
+const HEAD_START_MS = 3_000;
+const SWEEP_MS = 10_000;
+/** A change to one of these can change what is needed or what exists. */
+const SURVEYED = new Set(
+  [
+    TYPES.Node,
+    TYPES.Pod,
+    TYPES.ConfigMap,
+    TYPES.Secret,
+    TYPES.PersistentVolumeClaim,
+    TYPES.PersistentVolume,
+    TYPES.VolumeAttachment,
+  ].map(({ resource }) => resource),
+);
+
+/** Judges whether the node would survive an offline reboot, mends what it can, and has the verdict reported. */
+export class Autonomy {
+  readonly reporter: Reporter;
+  readonly gaps: Gaps;
+  readonly sweeper: Sweeper;
+  obstacles: Obstacle[] = [];
+  private wish: Wish = { is: "off" };
+  private findings: Finding[] = [];
+  private surveyed: { node: NodeFacts | undefined; pods: PodFacts[] } = { node: undefined, pods: [] };
+  private isSurveyDue = true;
+  private isRoundDue = false;
+  private sweptAt = 0;
+  private readonly rounds = { begun: 0, ended: 0 };
+  private readonly roundEnded = new Listeners();
+  private readonly woken = new Listeners();
+  private readonly wishChanged = new Listeners();
+  private readonly node: OwnView<NodeFacts>;
+  private readonly pods: OwnView<PodFacts>;
+  private readonly disk: Disk;
+
+  constructor(private readonly parts: AutonomyParts) {
+    const { nodeName, cache, passing, tokens } = parts;
+    const cacheOf = (type: ResourceType): Cache => (parts.isExcluded(type) ? passing : cache);
+    this.node = new OwnView(cacheOf(TYPES.Node), nodeQuery(nodeName), readNode);
+    this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
+    this.disk = { catalog: cache.catalog, tokens };
+    this.reporter = new Reporter({ ...parts, isLive: () => this.node.isLive });
+    this.gaps = new Gaps(
+      (need, signal) => fetchNeed(parts, need, signal),
+      () => this.wake(),
+    );
+    this.sweeper = new Sweeper(cache, tokens);
+
+    for (const { catalog } of new Set([cache, passing])) {
+      catalog.changed.add(({ record: { spec } }) => {
+        if (spec.identity !== NODE_IDENTITY) return;
+        const isAwaitedType = ({ need, found }: Finding): boolean =>
+          found.is !== "held" && need.is !== "token" && need.query.resource === spec.query.resource;
+        if (SURVEYED.has(spec.query.resource) || this.findings.some(isAwaitedType)) this.wake();
+      });
+    }
+    parts.cloud.linkChanged.add(() => {
+      this.gaps.retrySoon();
+      this.reporter.retrySoon();
+    });
+  }
+
+  get isEnabled(): boolean {
+    return this.wish.is === "on";
+  }
+
+  /** Unlike the condition, it allows no grace. */
+  get isReady(): boolean {
+    return this.isEnabled && this.obstacles.every(({ weight }) => weight === "warning");
+  }
+
+  followNode(signal: AbortSignal): Promise<void> {
+    return this.node.keepCurrent(signal);
+  }
+
+  /** Only an autonomous node needs its pods known while kubelet is not watching them. */
+  async followPods(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const off = new AbortController();
+      const changed = this.wishChanged.next(signal).then(() => off.abort());
+      if (this.isEnabled) await this.pods.keepCurrent(off.signal);
+      await changed;
+    }
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      this.isRoundDue = false;
+      this.rounds.begun++;
+      await this.round(signal);
+      this.rounds.ended = this.rounds.begun;
+      this.roundEnded.emit();
+      await pause(ROUND_GAP_MS.least, signal);
+      if (!this.isRoundDue) await this.rest(signal);
+    }
+    await Promise.all([this.gaps.ended(), this.reporter.ended()]);
+  }
+
+  /** Surveys the disk afresh, and resolves when the findings are those of a round that began after the call. */
+  async check(signal: AbortSignal): Promise<void> {
+    const awaited = this.rounds.begun + 1;
+    this.gaps.retrySoon();
+    this.wake();
+    while (this.rounds.ended < awaited && !signal.aborted) await this.roundEnded.next(signal);
+  }
+
+  private wake(): void {
+    this.isSurveyDue = this.isRoundDue = true;
+    this.woken.emit();
+  }
+
+  private async rest(signal: AbortSignal): Promise<void> {
+    const timer = setTimeout(() => this.woken.emit(), ROUND_GAP_MS.most);
+    await this.woken.next(signal);
+    clearTimeout(timer);
+  }
+
+  private async round(signal: AbortSignal): Promise<void> {
+    const { cache, cloud } = this.parts;
+    const [node] = (await this.node.read()) ?? [];
+    const wish: Wish = cache.keeps ? (node?.wish ?? this.wish) : { is: "off" };
+    const wasEnabled = this.isEnabled;
+    const refused = wish.is === "off" && wish.problem ? [badAnnotation(wish.problem)] : [];
+    if (wish.is === "off") this.gaps.update([], 0);
+    this.obstacles = wish.is === "on" ? await this.inspect(node) : refused;
+    this.wish = wish;
+    if (this.isEnabled !== wasEnabled) this.wishChanged.emit();
+
+    this.reporter.update(node, node && verdictOn(wish, this.obstacles));
+    if (cloud.link.state === "offline") return;
+    this.gaps.startDueFetches(signal);
+    this.reporter.startPatchIfDue(signal);
+    if (node && cache.keeps && performance.now() - this.sweptAt >= SWEEP_MS) await this.sweep(node);
+  }
+
+  private async inspect(node: NodeFacts | undefined): Promise<Obstacle[]> {
+    const pods = await this.pods.read();
+    await this.refreshSurvey(node, pods ?? []);
+    const isExcluded = (need: Need): boolean =>
+      need.is === "token" ? this.parts.isExcluded(TYPES.ServiceAccount, "token") : this.parts.isExcluded(need.query);
+    const isWatched = ({ found }: Finding): boolean =>
+      found.is === "absent" && this.parts.cache.feedOf(found.view) !== undefined;
+    const isTrusted = this.reporter.status === "True";
+    const lacking = this.findings.filter(isLacking);
+    const fetchable = lacking.filter((each) => !isExcluded(each.need) && !isAwaited(each) && !isWatched(each));
+    this.gaps.update(
+      fetchable.map(({ need }) => need),
+      isTrusted ? HEAD_START_MS : 0,
+    );
+
+    const circumstances = { isExcluded, isTrusted, gap: (need: Need) => this.gaps.about(need) };
+    const ofNeeds = lacking.map((finding) => obstacleOf(finding, circumstances));
+    return [
+      ...(await diskObstacles(this.parts.storage)),
+      ...new Map(ofNeeds.map((obstacle) => [`${obstacle.pod} ${obstacle.message}`, obstacle])).values(),
+      ...(pods ?? []).flatMap(warningsOf),
+    ];
+  }
+
+  private async refreshSurvey(node: NodeFacts | undefined, pods: PodFacts[]): Promise<void> {
+    const { surveyed } = this;
+    const isSame =
+      node === surveyed.node &&
+      pods.length === surveyed.pods.length &&
+      pods.every((pod, at) => pod === surveyed.pods[at]);
+    if (isSame && !this.isSurveyDue && !(await isOutdated(this.disk, this.findings))) return;
+    this.isSurveyDue = false;
+    this.findings = await survey(this.disk, node ?? { name: this.parts.nodeName, attached: [] }, pods);
+    this.surveyed = { node, pods };
+  }
+
+  private async sweep(node: NodeFacts): Promise<void> {
+    const pods = this.pods.isLive ? await this.pods.read() : undefined;
+    if (!pods) return;
+    this.sweptAt = performance.now();
+    await this.refreshSurvey(node, pods);
+    await this.sweeper.sweep(pods, this.findings);
+  }
+}

@@ -1,0 +1,65 @@
+import { plainBody, readAll, readObjectAnswer, refusalOf } from "../../cache/answers.js";
+import { NODE_IDENTITY } from "../../cache/asker.js";
+import type { Cache } from "../../cache/cache.js";
+import type { Shelf } from "../../cache/shelf.js";
+import { Refusal } from "../../cache/source.js";
+import type { Cloud } from "../../cloud/contract.js";
+import { JSON_TYPE } from "../../kube/forms.js";
+import { nameIn, type Query } from "../../kube/query.js";
+import { resourcePath } from "../../kube/request.js";
+import { everyOf, type Need, type TokenNeed, TYPES } from "./needs.js";
+import { AUTONOMY, KUBELET, kubeletSpec } from "./own-view.js";
+import { shelfKeyOf } from "./survey.js";
+
+export interface FetchParts {
+  cloud: Cloud;
+  cache: Cache;
+  tokens: Shelf;
+  userAgent: string;
+}
+
+/** Puts one need on disk, as if kubelet had asked for it. */
+export function fetchNeed(parts: FetchParts, need: Need, signal: AbortSignal): Promise<void> {
+  if (need.is === "token") return fetchToken(parts, need.token, signal);
+  return need.is === "list" ? fetchList(parts.cache, need.query) : fetchObject(parts.cache, need.query, signal);
+}
+
+async function fetchList(cache: Cache, query: Query): Promise<void> {
+  // Older kubelets ask for all Services, older servers know no other question, and that view answers both.
+  const spec = kubeletSpec(query.resource === TYPES.Service.resource ? everyOf(query) : query);
+  const held = cache.catalog.find(spec);
+  if (held && !held.record.pinned && cache.feedOf(held)) await held.amend({ pinned: true });
+  else await cache.refresh(spec, KUBELET, false);
+}
+
+async function fetchObject(cache: Cache, query: Query, signal: AbortSignal): Promise<void> {
+  const place = { ...query, name: nameIn(query) ?? "" };
+  const highWater = cache.singles.highWater(NODE_IDENTITY, place);
+  try {
+    await cache.fetchObject(kubeletSpec(query, true), KUBELET, signal);
+  } catch (error) {
+    if (!(error instanceof Refusal) || error.status !== 404) throw error;
+    const said = readObjectAnswer(error.headers, error.body, "json");
+    if (said.is !== "status" || said.name !== place.name) throw error;
+    await cache.verified();
+    await cache.singles.noteAbsence(KUBELET, place, { is: "gone", uid: "" }, highWater);
+  }
+}
+
+async function fetchToken(parts: FetchParts, token: TokenNeed, signal: AbortSignal): Promise<void> {
+  const { namespace, account, audiences, expirationSeconds, boundTo } = token;
+  const spec = { audiences, expirationSeconds, boundObjectRef: { apiVersion: "v1", ...boundTo } };
+  const response = await parts.cloud.request({
+    speaker: "node",
+    method: "POST",
+    path: `${resourcePath(TYPES.ServiceAccount, namespace, account)}/token`,
+    headers: { accept: JSON_TYPE, "content-type": JSON_TYPE, "user-agent": parts.userAgent },
+    body: Buffer.from(JSON.stringify({ apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", spec })),
+    signal,
+    account: { client: AUTONOMY.client, resource: TYPES.ServiceAccount.resource, verb: "create" },
+  });
+  if (response.status !== 201) throw await refusalOf(response);
+  const body = await readAll(plainBody(response));
+  await parts.cache.verified();
+  await parts.tokens.put(shelfKeyOf(token), body);
+}

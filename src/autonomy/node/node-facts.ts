@@ -1,0 +1,34 @@
+import type { Item } from "../../kube/codec.js";
+import { readItem } from "../../kube/editable.js";
+import type { Form } from "../../kube/forms.js";
+import { ANNOTATIONS, CONDITION_TYPE } from "../names.js";
+import { type Wish, wishOf } from "../wish.js";
+import type { Shown } from "./condition.js";
+import type { VolumeHost } from "./references.js";
+
+export interface NodeFacts extends VolumeHost {
+  wish: Wish;
+  /** It has one of autonomy's annotations, whatever that says. */
+  isAnnotated: boolean;
+  /** The `Autonomy` condition as the cloud has it. */
+  shown: Shown | undefined;
+}
+
+export function readNode(item: Item, form: Form): NodeFacts {
+  const node = readItem(item, form);
+  const [metadata, status] = [node.message(["metadata", 1]), node.message(["status", 3])];
+  const annotations = Object.fromEntries(metadata.stringMap(["annotations", 12]));
+  const labels = Object.fromEntries(metadata.stringMap(["labels", 11]));
+  const condition = status.messages(["conditions", 4]).find((each) => each.string(["type", 1]) === CONDITION_TYPE);
+  return {
+    name: item.name,
+    wish: wishOf({ annotations, labels }),
+    isAnnotated: Object.values(ANNOTATIONS).some((name) => name in annotations),
+    shown: condition && {
+      status: condition.string(["status", 2]),
+      reason: condition.string(["reason", 5]),
+      message: condition.string(["message", 6]),
+    },
+    attached: status.messages(["volumesAttached", 10]).map((volume) => volume.string(["name", 1])),
+  };
+}

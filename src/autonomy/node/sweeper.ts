@@ -1,0 +1,85 @@
+import { NODE_IDENTITY } from "../../cache/asker.js";
+import type { Cache } from "../../cache/cache.js";
+import type { Shelf } from "../../cache/shelf.js";
+import { tokenKey } from "../../cache/token-key.js";
+import type { View } from "../../cache/view.js";
+import { editable } from "../../kube/editable.js";
+import { openEnvelope } from "../../kube/protobuf-wire.js";
+import { nameIn } from "../../kube/query.js";
+import { readTokenRequest } from "../../kube/token-request.js";
+import { keyOfQuery, TYPES } from "./needs.js";
+import { KUBELET } from "./own-view.js";
+import type { PodFacts } from "./references.js";
+import type { Finding } from "./survey.js";
+
+const SWEPT = [
+  TYPES.ConfigMap,
+  TYPES.Secret,
+  TYPES.PersistentVolumeClaim,
+  TYPES.PersistentVolume,
+  TYPES.VolumeAttachment,
+];
+
+/** Eviction spares all that kubelet has read. This takes away what it read for pods that have left the node. */
+export class Sweeper {
+  removed = 0;
+  /** What had no pod at the last sweep. It goes at the next, so that a list a moment behind does no harm. */
+  private suspects = new Set<View | string>();
+  /** The UID of each token's pod, by its key. Empty for a token that is not the node's, or not for a pod. */
+  private tokenPods = new Map<string, string>();
+
+  constructor(
+    private readonly cache: Cache,
+    private readonly tokens: Shelf,
+  ) {}
+
+  /** `pods` must be all of the node's pods, from a live list, and `findings` their survey. */
+  async sweep(pods: PodFacts[], findings: Finding[]): Promise<void> {
+    const orphans = [...this.orphanedViews(findings), ...(await this.orphanedTokens(pods))];
+    const confirmed = orphans.filter((orphan) => this.suspects.has(orphan));
+    this.suspects = new Set(orphans);
+    for (const orphan of confirmed) {
+      this.removed++;
+      if (typeof orphan === "string") await this.tokens.delete(orphan);
+      else if (orphan.record.clients.every((client) => client === KUBELET.client))
+        await this.cache.catalog.drop(orphan);
+      // Its other readers keep it, for as long as eviction lets them.
+      else await orphan.amend({ pinned: false });
+    }
+  }
+
+  private orphanedViews(findings: Finding[]): View[] {
+    const wanted = new Set(findings.map(({ need }) => need.key));
+    // A claim or volume that is not on disk may refer to anything that kubelet read with a GET.
+    const isWhole = !findings.some(({ need, pod, found }) => pod && need.is === "object" && found.is === "unknown");
+    return SWEPT.flatMap((type) => this.cache.catalog.about(NODE_IDENTITY, type)).filter((view) => {
+      const { pinned, absence, spec } = view.record;
+      if (!pinned || absence || !nameIn(spec.query) || this.cache.feedOf(view)) return false;
+      return !wanted.has(keyOfQuery(spec.query)) && (isWhole || !spec.single);
+    });
+  }
+
+  private async orphanedTokens(pods: PodFacts[]): Promise<string[]> {
+    const tokenPods = new Map<string, string>();
+    for (const key of await this.tokens.keys()) {
+      const held = this.tokenPods.has(key) ? undefined : await this.tokens.get(key);
+      const uid = held ? podOfToken(key, held.value) : this.tokenPods.get(key);
+      if (uid !== undefined) tokenPods.set(key, uid);
+    }
+    this.tokenPods = tokenPods;
+    const present = new Set(pods.map(({ uid }) => uid));
+    return [...tokenPods].filter(([, uid]) => uid && !present.has(uid)).map(([key]) => key);
+  }
+}
+
+function podOfToken(key: string, answer: Buffer): string {
+  const encoding = answer.toString("latin1", 0, 1) === "{" ? "json" : "protobuf";
+  const { audiences, boundTo } = readTokenRequest(encoding, answer);
+  const metadata = editable(encoding === "json" ? answer : openEnvelope(answer).raw, encoding).message(["metadata", 1]);
+  const [namespace, account] = [metadata.string(["namespace", 3]), metadata.string(["name", 1])];
+  // Where the request named no audience, the answer names the server's own.
+  const isTheNodes = [audiences, []].some(
+    (asked) => tokenKey(NODE_IDENTITY, namespace, account, { audiences: asked, boundTo }) === key,
+  );
+  return isTheNodes && boundTo.kind === "Pod" ? boundTo.uid : "";
+}
