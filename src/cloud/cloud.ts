@@ -122,8 +122,10 @@ export class CloudClient implements Cloud {
     return sumBytes(this.all.map((server) => server.pool.wireBytes()));
   }
 
-  connections(): number {
-    return this.all.reduce((sum, server) => sum + server.pool.connections.size, 0);
+  /** To all servers, or to the one that `servers` names so. */
+  connections(url?: string): number {
+    const counted = this.all.filter((server) => url === undefined || nameOf(server) === url);
+    return counted.reduce((sum, server) => sum + server.pool.connections.size, 0);
   }
 
   private firstVerdict(signal: AbortSignal | undefined): Promise<void> {

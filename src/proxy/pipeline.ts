@@ -36,6 +36,9 @@ export interface Share {
   revoked?: AbortSignal | undefined;
 }
 
+/** Stands around the whole answer to an identified request, which `next` gives. */
+export type Around = (exchange: Exchange, next: () => Promise<Answer>) => Promise<Answer>;
+
 export interface PipelineParts {
   cloud: Cloud;
   /** The cache on disk; none in `--working-mode cloud`. */
@@ -50,6 +53,7 @@ export interface PipelineParts {
   gets: Gets;
   lists: Lists;
   writes: Writes;
+  around?: Around | undefined;
   /** Called as each answer starts. What it returns is called when that ends. */
   observe(request: ApiRequest, client: string, status: number, source: string): () => void;
   log: Log;
@@ -68,7 +72,8 @@ export class Pipeline {
     let answer: Answer;
     try {
       asker = await identify(message);
-      answer = await this.answer({ message, request, asker, signal: finished.signal });
+      const exchange = { message, request, asker, signal: finished.signal };
+      answer = await (this.parts.around?.(exchange, () => this.answer(exchange)) ?? this.answer(exchange));
     } catch (error) {
       if (finished.signal.aborted) return;
       answer = answerForFailure(error, this.parts.log);
