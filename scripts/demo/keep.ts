@@ -1,14 +1,17 @@
-import { type ControlPlane, type Site, tool } from "../../test/lab/index.js";
+import { type ControlPlane, type Site, tool, until } from "../../test/lab/index.js";
 import { say, step } from "./narration.js";
 
 const CTRL_C = "\u0003";
 
 function actions(site: Site): Record<string, { does: string; run: () => Promise<void> }> {
+  const noticed = async () => {
+    await until(async () => (await site.hub.status()).cloud.state !== "online", "the hub to notice");
+  };
   return {
-    c: { does: "cut the link", run: site.goOffline },
+    c: { does: "cut the link", run: () => site.link.cut().then(noticed) },
     b: {
       does: "make the link a black hole",
-      run: () => site.link.blackHole().then(() => site.hub.waitForLink("offline")),
+      run: () => site.link.blackHole().then(noticed),
     },
     r: { does: "restore the link", run: site.goOnline },
     k: { does: "kill the hub and start it again", run: () => site.hub.restart() },

@@ -27,6 +27,12 @@ test("the kubectl line that the demo prints works, and its servers end when it i
   }
 });
 
+test("the pool demo shows three hubs, a leader's death and a relayed follower", async () => {
+  const { code, stdout, stderr } = await run(process.execPath, [...DEMO, "--pool"], { timeoutMs: 110_000 });
+  expect(code, stderr).toBe(0);
+  expect(stdout).toMatch(/leads after .*dead.*follower +relayed.*marked as delegated/s);
+});
+
 test("the demo names an option that it does not have", async () => {
   const { code, stderr } = await run(process.execPath, [...DEMO, "--kep"]);
   expect([code, stderr]).toEqual([1, expect.stringMatching(/^The demo has no option --kep\..*--keep.*\n$/)]);
