@@ -1,0 +1,116 @@
+// Memory, sockets and disk must level off under churn, outages and careless clients. Linux only.
+// Usage: npm run bench -- soak [MINUTES]
+import type { Socket } from "node:net";
+import { loadavg } from "node:os";
+import { setTimeout as sleep } from "node:timers/promises";
+import { podsOf } from "../test/hub/kubelet-requests.js";
+import { KUBELET_HEADERS, serviceAccount, startControlPlane, startSite, until } from "../test/lab/index.js";
+import { abandonWatch, neverRead, postReview } from "../test/limits/bad-habits.js";
+import { Reflector } from "../test/model/reflector.js";
+import { Transport } from "../test/model/transport.js";
+import { Churn } from "./soak/churn.js";
+import { GAUGES, WEIGHED } from "./soak/gauges.js";
+import { levelling } from "./soak/level.js";
+
+const minutes = Number(process.argv[2] ?? 30);
+if (!Number.isInteger(minutes) || minutes < 3) throw new Error("Give the soak a whole number of minutes, 3 or more.");
+
+/** Every minute is the same, so that what grows from one to the next is a leak. Thirty make 10,000 of each habit. */
+const EACH_MINUTE = { watches: 334, reviews: 334, churnSteps: 50 };
+const MINUTE_MS = 60_000;
+const OUTAGE = { fromMs: 20_000, forMs: 8_000 };
+/** The rest of the minute is for work that the outage held up. */
+const WORK_MS = 52_000;
+const CONFIG_MAPS = "/api/v1/namespaces/default/configmaps";
+const SLICES = "/apis/discovery.k8s.io/v1/endpointslices";
+
+const cp = await startControlPlane();
+const site = await startSite(cp, { env: WEIGHED });
+const { hub, link } = site;
+await cp.admin.apply(serviceAccount("default"));
+await cp.admin.apply({
+  apiVersion: "rbac.authorization.k8s.io/v1",
+  kind: "ClusterRoleBinding",
+  metadata: { name: "soak" },
+  roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
+  subjects: [{ apiGroup: "rbac.authorization.k8s.io", kind: "User", name: `system:node:${site.nodeName}` }],
+});
+await until(async () => (await site.direct.request("GET", CONFIG_MAPS)).status === 200, "the node's rights");
+
+const churn = new Churn(cp.admin, site);
+const slices = new Reflector(new Transport(hub.target, "kube-proxy"), { path: SLICES, protobuf: true });
+const pods = await hub.watch(`${podsOf(site.nodeName)}&timeoutSeconds=${minutes * 600}`, { headers: KUBELET_HEADERS });
+const deaf: Socket[] = [];
+const done = { watches: 0, begun: 0, reviews: 0, reviewed: 0 };
+
+async function paced(count: number, job: () => Promise<void>): Promise<void> {
+  const start = performance.now();
+  for (let index = 0; index < count; index++) {
+    await sleep(Math.max(0, start + (index * WORK_MS) / count - performance.now()));
+    await job();
+  }
+}
+
+/** Two in three share a mirror. The third has a selector that no one has used, and so a view of its own. */
+async function abandonOne(): Promise<void> {
+  const index = done.watches++;
+  const paths = [`${CONFIG_MAPS}?labelSelector=n%3D${index}&`, `${SLICES}?`, `${podsOf(site.nodeName)}&`];
+  const status = await abandonWatch(hub.ports.proxy, `${paths[index % 3]}watch=true&resourceVersion=0`, index);
+  if (status === 200) done.begun++;
+}
+
+async function reviewOne(): Promise<void> {
+  if ((await postReview(hub, done.reviews++)) === 201) done.reviewed++;
+}
+
+async function outage(minute: number): Promise<void> {
+  await sleep(OUTAGE.fromMs);
+  await (minute % 2 === 0 ? link.cut() : link.blackHole());
+  await sleep(OUTAGE.forMs);
+  await link.restore();
+}
+
+try {
+  const series: number[][] = GAUGES.map(() => []);
+  console.log(`Minute, ${GAUGES.map(({ name }) => `"${name}"`).join(", ")}, Load`);
+  for (let minute = 1; minute <= minutes; minute++) {
+    deaf.push(await neverRead(hub.ports.proxy, `${CONFIG_MAPS}?watch=true`));
+    await Promise.all([
+      paced(EACH_MINUTE.watches, abandonOne),
+      paced(EACH_MINUTE.reviews, reviewOne),
+      paced(EACH_MINUTE.churnSteps, () => churn.step()),
+      outage(minute),
+      sleep(MINUTE_MS),
+    ]);
+    for (const [at, { read }] of GAUGES.entries()) series[at].push(await read(hub));
+    console.log([minute, ...series.map((values) => values[minute - 1].toFixed(1)), loadavg()[0].toFixed(1)].join(", "));
+  }
+
+  // A hub that served nothing would be level too.
+  const newest = (await cp.admin.get(SLICES)).items.map(({ metadata }) => Number(metadata.resourceVersion));
+  await until(() => slices.version >= Math.max(...newest), "the informer to be current");
+  if (pods.ended) throw new Error("Kubelet's watch did not last.");
+  if (done.begun < done.watches / 2 || done.reviewed < done.reviews / 2)
+    throw new Error(`Too little was served: ${JSON.stringify(done)}`);
+
+  console.log(
+    `\n${minutes} minutes and as many outages, ${churn.changes} changes, ${deaf.length} readers that never read,`,
+  );
+  console.log(
+    `${done.watches} abandoned watches (${done.begun} begun), ${done.reviews} reviews (${done.reviewed} answered).\n`,
+  );
+  console.log(
+    "| Mean of | First third | Middle third | Last third | Allowed | |\n| --- | --- | --- | --- | --- | --- |",
+  );
+  for (const [at, { name, share, slack }] of GAUGES.entries()) {
+    const { thirds, allowed, isLevel } = levelling(series[at], share, slack);
+    const cells = [...thirds, allowed].map((value) => value.toFixed(1));
+    console.log(`| ${name} | ${cells.join(" | ")} | ${isLevel ? "level" : "GROWS"} |`);
+    if (!isLevel) process.exitCode = 1;
+  }
+} finally {
+  for (const socket of deaf) socket.destroy();
+  await slices.stop();
+  await site.stop();
+  await cp.stop();
+}
