@@ -1,29 +1,17 @@
-import { randomInt } from "node:crypto";
 import { expect, test } from "vitest";
 import { useCloud } from "../hub/setup.js";
 import { FAULTS, SLOW_FAULTS } from "./faults.js";
 import { runModel } from "./model.js";
 import { mutant } from "./mutant.js";
+import { expectPromisesKept, long, ROUND_LIMIT_MS, roundsFor, seed } from "./settings.js";
 
-const long = process.env.EDGEHUB_MODEL_LONG === "1";
-const seed = Number(process.env.EDGEHUB_MODEL_SEED ?? (long ? randomInt(1e9) : 1));
 const faults = long ? { ...FAULTS, ...SLOW_FAULTS } : FAULTS;
-const rounds = Number(process.env.EDGEHUB_MODEL_ROUNDS ?? Object.keys(faults).length * (long ? 5 : 1));
-const ROUND_LIMIT_MS = 90_000;
-
 const cloud = useCloud();
 
 test(
   "F22: through cuts, black holes, kills and compactions, informers end equal to a direct list, never go back in time, and hold only states that existed",
-  async () => {
-    console.log(`EDGEHUB_MODEL_SEED=${seed}`);
-    const sites = [await cloud.mightySite()];
-    const { violations, story, sightings } = await runModel({ cp: cloud.cp, sites, faults, seed, rounds });
-    console.log(`${story.length} faults, ${sightings} answers and events checked`);
-    expect(violations, `seed ${seed}, after:\n${story.join("\n")}\n`).toEqual([]);
-    expect(sightings).toBeGreaterThan(rounds * 20);
-  },
-  rounds * ROUND_LIMIT_MS,
+  async () => expectPromisesKept({ cp: cloud.cp, sites: [await cloud.mightySite()], faults }),
+  roundsFor(faults) * ROUND_LIMIT_MS,
 );
 
 const BREAKAGES = [
