@@ -76,7 +76,7 @@ describe("the client certificate", () => {
 
   test("a bootstrap file is enough, may be deleted afterwards, and more groups need approval", async (context) => {
     const file = writeKubeconfig({ url: cloud.cp.url, ca: cloud.cp.ca.cert, token: await bootstrapToken(cloud.cp) });
-    const flags = [`--bootstrap-file=${file}`, "--hub-cert-organizations=openyurt:tenant:shop"];
+    const flags = [`--bootstrap-file=${file}`, "--hub-cert-organizations=example.com:shop"];
     const { hub } = await cloud.edge(context, "by-file", flags);
     await problem(hub, "client-certificate-pending");
     await hub.restart();
@@ -85,7 +85,7 @@ describe("the client certificate", () => {
     expect(approved.map(({ spec }) => spec.signerName)).toEqual(["kubernetes.io/kube-apiserver-client"]);
     expect(message).toContain(approved[0].metadata.name);
     await hub.waitForLink("online");
-    expect(new X509Certificate(readFileSync(ownFile(hub))).subject).toContain("O=openyurt:tenant:shop");
+    expect(new X509Certificate(readFileSync(ownFile(hub))).subject).toContain("O=example.com:shop");
     rmSync(file);
     await hub.restart();
     await hub.waitForLink("online");
