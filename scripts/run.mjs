@@ -9,8 +9,8 @@ process.on("SIGINT", () => {});
 
 const [taskName, ...extra] = process.argv.slice(2);
 
-/** These take an hour, and run only when named. */
-const LONG_BENCHMARKS = ["idle-autonomy"];
+/** These take half an hour or more, and run only when named. */
+const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
 
 const tasks = {
   demo: () => script("scripts/demo/main.ts", extra),
