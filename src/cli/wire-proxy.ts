@@ -4,7 +4,7 @@ import { Documents } from "../proxy/documents.js";
 import { Gets } from "../proxy/get.js";
 import { Lists } from "../proxy/list.js";
 import { type Address, type Listener, listen } from "../proxy/listener.js";
-import { type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
+import { type Around, type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
 import { proxyUpgrade } from "../proxy/upgrade.js";
 import { Events } from "../proxy/writes/events.js";
 import { isNodeLease, lease, registration } from "../proxy/writes/node.js";
@@ -39,7 +39,7 @@ export type Sharing = Pick<PipelineParts, "share"> &
 /** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
 export type OpenPort = (server: Server, address: Address, identify: Identify) => Promise<Listener>;
 
-export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
+export function wireProxy(hub: Hub, sharing: Sharing, around?: Around): OpenPort {
   const { cloud, cache, passing, exclusions, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
   const { log } = runtime;
   const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), log);
@@ -66,6 +66,7 @@ export function wireProxy(hub: Hub, sharing: Sharing): OpenPort {
     gets: new Gets(documents, storage.shelf("marks", "essential", SHELF_BOUNDS.marks), isLazy),
     lists: new Lists(documents),
     writes: new Writes({ cloud, standIns, hooks, isLazy, sharedOwner: sharing.sharedOwner }),
+    around,
     observe: (request, client, status, source) => metrics.countAnswer(request, client, status, source),
     log,
   });
