@@ -42,7 +42,7 @@ function encodingIn(headers: Headers): Encoding {
 export async function readListing(
   response: Pick<CloudResponse, "headers" | "body">,
   asked: Form,
-  onProgress?: () => void,
+  onProgress?: (bytes: number) => void,
 ): Promise<Listing & { continueToken: string }> {
   try {
     const encoding = encodingIn(response.headers);
@@ -50,7 +50,7 @@ export async function readListing(
     const items: Item[] = [];
     for await (const chunk of plainBody(response)) {
       for (const item of reader.push(chunk)) items.push(item);
-      onProgress?.();
+      onProgress?.(chunk.length);
     }
     const { shell, position } = reader.end();
     const form = formOfAnswer(encoding, shell, asked);

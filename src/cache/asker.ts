@@ -1,4 +1,5 @@
 import type { Speaker } from "../cloud/contract.js";
+import type { Feed } from "./feed.js";
 
 export const NODE_IDENTITY = "node";
 
@@ -11,6 +12,21 @@ export interface Asker {
   credentials: Record<string, string | string[]>;
   /** The program, from its User-Agent. It labels metrics and selects filters, and grants nothing. */
   client: string;
+  /** What it may make the hub hold. Kubelet and the hub's own parts have no such limit. */
+  allowance?: Allowance | undefined;
+}
+
+export interface Allowance {
+  /** Counts bytes that stay in memory until `until` aborts. */
+  meter(until: AbortSignal): Meter | undefined;
+  /** Counts a new feed until it ends. One too many is stopped, and this throws a 429. */
+  keep(feed: Feed): void;
+}
+
+export interface Meter {
+  /** Throws a 413 or 429 past the limit. */
+  take(bytes: number): void;
+  tryTake(bytes: number): boolean;
 }
 
 /** The node, for a client of the plain port or for a part of the hub. */

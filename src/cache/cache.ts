@@ -161,6 +161,7 @@ export class Cache {
       this.feeds.delete(view);
     });
     if (view.isDropped || this.life.signal.aborted) feed.stop();
+    asker.allowance?.keep(feed);
     return feed;
   }
 

@@ -42,7 +42,11 @@ export class CloudSource implements Source {
       asker,
       signal,
     );
-    const { continueToken, ...listing } = await readListing(response, asked, onProgress);
+    const meter = asker.allowance?.meter(signal);
+    const { continueToken, ...listing } = await readListing(response, asked, (bytes) => {
+      meter?.take(bytes);
+      onProgress();
+    });
     if (continueToken || !isVersioned(listing)) throw new WireError("the list is partial, or has no resourceVersions");
     return listing;
   }

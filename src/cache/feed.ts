@@ -4,7 +4,7 @@ import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import { Backoff, pause } from "../base/time.js";
 import { queryPath } from "../kube/query.js";
-import { failure } from "../kube/status.js";
+import { failure, StatusError } from "../kube/status.js";
 import type { Asker } from "./asker.js";
 import { expired, type Mirror, type Watcher } from "./mirror.js";
 import { Refusal, type Source } from "./source.js";
@@ -139,6 +139,8 @@ export class Feed {
         await this.follow(asker, signal);
       } catch (error) {
         if (signal.aborted) continue;
+        // A new list does not fit its asker's allowance beside the old one.
+        if (error instanceof StatusError) return this.stop();
         if (error instanceof Refusal && error.status === 401 && this.passOver(asker)) continue;
         if (error instanceof Refusal && error.status < 500 && error.status !== 429) return this.giveUp(error);
         log.debug({ view: queryPath(spec.query), cause: messageOf(error) }, "an upstream watch failed");

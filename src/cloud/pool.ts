@@ -8,6 +8,9 @@ import { SUSPECT_MS } from "./timings.js";
 /** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
 const MOST_CONNECTIONS = 900;
 
+/** Of those, callers cannot use the last ones, so the node can always connect. */
+const KEPT_FOR_THE_NODE = 300;
+
 /** A connection this young was opened after whatever made a request fail, so retries may share it. */
 const RECENT_MS = 3_000;
 
@@ -104,8 +107,9 @@ export class Pool {
   }
 
   private open(speaker: Speaker, purpose: Purpose): Connection {
-    if (this.connections.size >= MOST_CONNECTIONS) {
-      throw new LinkError("unreachable", false, `${MOST_CONNECTIONS} connections to the server are open already`);
+    const most = speaker === "node" ? MOST_CONNECTIONS : MOST_CONNECTIONS - KEPT_FOR_THE_NODE;
+    if (this.connections.size >= most) {
+      throw new LinkError("unreachable", false, `${most} connections to the server are open already`);
     }
     const all = this.credentials();
     if (all.lacking) throw new LinkError("tls", false, all.lacking);

@@ -1,3 +1,4 @@
+import { shelfKey } from "../cache/guest-keys.js";
 import type { Shelf } from "../cache/shelf.js";
 import { hashKey } from "../cache/view-record.js";
 import type { Cloud, Headers } from "../cloud/contract.js";
@@ -64,7 +65,7 @@ function keyOf({ asker, message }: Exchange): string {
   const params = new URLSearchParams(query.join("?"));
   params.delete("timeout");
   params.sort();
-  return hashKey(asker.identity, path, params.toString(), message.headers.accept ?? "*/*");
+  return shelfKey(asker, hashKey(asker.identity, path, params.toString(), message.headers.accept ?? "*/*"));
 }
 
 function unlessClientHas({ message }: Exchange, { status, headers, chunks }: Wire): Wire {

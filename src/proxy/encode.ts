@@ -71,9 +71,7 @@ function* inLargeWrites(chunks: readonly Buffer[]): Generator<Buffer> {
 }
 
 function acceptsGzip(message: IncomingMessage): boolean {
-  return /(^|,)\s*gzip\s*(;\s*q=(1|0\.\d*[1-9])[\d.]*\s*)?(,|$)/i.test(
-    String(message.headers["accept-encoding"] ?? ""),
-  );
+  return /(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])[\d.]*\s*)?(,|$)/i.test(String(message.headers["accept-encoding"] ?? ""));
 }
 
 function stamped(headers: Headers, { source, asOf }: Origin): Headers {

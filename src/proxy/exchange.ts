@@ -19,10 +19,14 @@ const HOP_BY_HOP = new Set(
   ),
 );
 
+/** A `Connection` header names one or two others, and each is compared with every header. */
+const MOST_NAMED_HEADERS = 32;
+
 export function endToEnd(headers: Headers): Headers {
   const named = String(headers.connection ?? "")
     .toLowerCase()
-    .split(/\s*,\s*/);
+    .split(",", MOST_NAMED_HEADERS)
+    .map((name) => name.trim());
   const kept: Headers = {};
   for (const name in headers) {
     if (!HOP_BY_HOP.has(name) && !named.includes(name) && !name.startsWith(":")) kept[name] = headers[name];

@@ -6,6 +6,7 @@ import { groupResource } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
 import { type Answer, FROM_CLOUD, type Wire } from "./answer.js";
 import { type Exchange, endToEnd, upstreamHeaders } from "./exchange.js";
+import { inflatedBytes } from "./limits/inflated.js";
 
 /** Far above any list that the API server can make in its own time limit; it stops a stream that never ends. */
 const LARGEST_WHOLE_ANSWER_BYTES = 1024 * 1024 * 1024;
@@ -18,7 +19,7 @@ export interface Overrides {
   onProgress?: () => void;
 }
 
-function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Promise<CloudResponse> {
+export function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Promise<CloudResponse> {
   const { message, request, asker } = exchange;
   const headers = Object.assign(upstreamHeaders(exchange), overrides.headers);
   for (const name in overrides.headers) if (headers[name] === undefined) delete headers[name];
@@ -52,6 +53,7 @@ export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: 
     headers: { ...overrides.headers, "accept-encoding": "gzip" },
   });
   const chunks: Buffer[] = [];
+  const meter = exchange.asker.allowance?.meter(exchange.signal);
   let bytes = 0;
   overrides.onProgress?.();
   for await (const chunk of response.body as AsyncIterable<Buffer>) {
@@ -61,9 +63,11 @@ export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: 
         failure(413, `the answer is over the hub's limit of ${LARGEST_WHOLE_ANSWER_BYTES} bytes; ask for pages`),
       );
     }
+    meter?.take(chunk.length);
     chunks.push(chunk);
     overrides.onProgress?.();
   }
+  meter?.take(inflatedBytes({ headers: response.headers, chunks }));
   return { status: response.status, headers: endToEnd(response.headers), chunks };
 }
 

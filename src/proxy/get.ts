@@ -1,5 +1,6 @@
 import { readObjectAnswer } from "../cache/answers.js";
 import { NODE_IDENTITY } from "../cache/asker.js";
+import { shelfKey } from "../cache/guest-keys.js";
 import { type RecalledObject, recallObject } from "../cache/recall-object.js";
 import type { Shelf } from "../cache/shelf.js";
 import { hashKey } from "../cache/view-record.js";
@@ -111,18 +112,12 @@ function answers({ view }: RecalledObject, { freshness, query }: GetRead): boole
 }
 
 function refusedKey({ asker, request }: Reading): string {
-  return hashKey(
-    "refused",
-    asker.identity,
-    groupResource(request),
-    request.namespace,
-    request.name,
-    request.subresource,
-  );
+  const { namespace, name, subresource } = request;
+  return shelfKey(asker, hashKey("refused", asker.identity, groupResource(request), namespace, name, subresource));
 }
 
 function subresourceKey({ asker, request }: Reading): string {
-  return hashKey("subresource", asker.identity, groupResource(request), request.subresource);
+  return shelfKey(asker, hashKey("subresource", asker.identity, groupResource(request), request.subresource));
 }
 
 function answerOf({ read }: Reading<GetRead>, recalled: RecalledObject, origin: Origin): Answer {

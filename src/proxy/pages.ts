@@ -26,7 +26,10 @@ export function isOwnToken(token: string): boolean {
 /** Lists that span several requests: those that we hand out, and those that the cloud does. */
 export class Pages {
   private readonly outgoing = new LRUCache<string, Served>(BOUNDS);
-  private readonly incoming = new LRUCache<string, Listing>(BOUNDS);
+  private readonly incoming = new LRUCache<string, { listing: Listing; held: AbortController }>({
+    ...BOUNDS,
+    dispose: ({ held }) => held.abort(),
+  });
 
   /** The first page, with a token for the rest of this same snapshot. */
   first(reading: Reading<ListRead>, served: Served): Answer {
@@ -48,14 +51,22 @@ export class Pages {
     const { continueToken } = reading.read;
     let listing = latest;
     if (continueToken) {
-      const earlier = this.incoming.get(keyFor(reading, continueToken));
+      const earlier = this.incoming.get(keyFor(reading, continueToken))?.listing;
       this.incoming.delete(keyFor(reading, continueToken));
       if (earlier?.checkpoint !== latest.checkpoint) return undefined;
       const shell = { ...latest.shell, itemKind: latest.shell.itemKind ?? earlier.shell.itemKind };
       listing = { ...latest, shell, items: earlier.items.concat(latest.items) };
     }
-    if (nextToken) this.incoming.set(keyFor(reading, nextToken), listing, { size: listing.items.length + 1 });
+    if (nextToken) this.awaitRest(reading, listing, nextToken);
     return listing;
+  }
+
+  /** A list that its reader has no memory for is passed on page by page, and not kept. */
+  private awaitRest(reading: Reading<ListRead>, listing: Listing, nextToken: string): void {
+    const [key, held] = [keyFor(reading, nextToken), new AbortController()];
+    this.incoming.set(key, { listing, held }, { size: listing.items.length + 1 });
+    const meter = this.incoming.has(key) ? reading.asker.allowance?.meter(held.signal) : undefined;
+    if (meter && !meter.tryTake(listing.items.reduce((sum, { raw }) => sum + raw.length, 0))) this.incoming.delete(key);
   }
 }
 
