@@ -1,9 +1,12 @@
 import { pause } from "../base/time.js";
+import { NODE_IDENTITY } from "./asker.js";
 import type { Catalog } from "./catalog.js";
 import type { View } from "./view.js";
 
-/** Each view's record stays in memory, at about a kilobyte. */
-const MOST_VIEWS = 20_000;
+/** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
+export const MOST_VIEWS = { each: 2_048, all: 20_000 };
+/** When the cache is full, an identity that has more than this part of it loses its views first. */
+const FAIR_SHARE = 1 / 4;
 /** Every pod that ever ran leaves one, and an old one has nothing left to correct. */
 const MOST_ABSENCES = 1_000;
 /** What the disk refused is held in memory until it recovers. */
@@ -40,23 +43,85 @@ export async function keepWithinLimits(
   unsubscribe();
 }
 
+/** Keeps each caller's views within `maxBytes`, since it can have all of them read into memory at once. */
+export async function keepCallersWithin(
+  catalog: Catalog,
+  maxBytes: number,
+  isWatched: (view: View) => boolean,
+  signal: AbortSignal,
+): Promise<void> {
+  let hasGrown = true;
+  const unsubscribe = catalog.changed.add(({ record }, changes) => {
+    hasGrown ||= changes.size > 0 && record.spec.identity !== NODE_IDENTITY;
+  });
+  for (await pause(CHECK_MS, signal); !signal.aborted; await pause(CHECK_MS, signal)) {
+    if (!hasGrown) continue;
+    hasGrown = false;
+    const choice = new Choice(isWatched);
+    for (const [identity, own] of byIdentity(catalog.all()))
+      if (identity !== NODE_IDENTITY) choice.trim(own, bytesOf, maxBytes);
+    for (const view of choice.evicted) if (!isWatched(view)) await catalog.drop(view);
+  }
+  unsubscribe();
+}
+
 /** The views to drop so that the rest fit: the least recently used, and never kubelet's or a watched one. */
 export function chooseEvictions(views: View[], maxBytes: number, isWatched: (view: View) => boolean): View[] {
-  const evicted = new Set<View>();
-  const trim = (members: View[], weigh: (view: View) => number, limit: number): void => {
-    const kept = members.filter((view) => !evicted.has(view));
-    let excess = kept.reduce((sum, view) => sum + weigh(view), 0) - limit;
-    if (excess <= 0) return;
-    for (const view of kept.sort((a, b) => a.record.usedAt - b.record.usedAt)) {
-      if (excess <= 0) return;
-      if ((view.record.pinned && !view.record.absence) || isWatched(view) || weigh(view) === 0) continue;
-      evicted.add(view);
-      excess -= weigh(view);
+  const choice = new Choice(isWatched);
+  choice.trim(views, (view) => (view.record.absence ? 1 : 0), MOST_ABSENCES);
+  choice.trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MOST_UNSAVED_BYTES);
+  const shares = [...byIdentity(views.filter((view) => !view.record.pinned)).values()];
+  for (const own of shares) choice.trim(own, one, MOST_VIEWS.each);
+  for (const [weigh, limit] of [
+    [bytesOf, maxBytes],
+    [one, MOST_VIEWS.all],
+  ] as const) {
+    let left = choice.weightOf(views, weigh) - limit;
+    if (left <= 0) continue;
+    for (const own of shares)
+      left -= choice.trim(own, weigh, Math.max(limit * FAIR_SHARE, choice.weightOf(own, weigh) - left));
+    choice.trim(views, weigh, limit);
+  }
+  return [...choice.evicted];
+}
+
+type Weigh = (view: View) => number;
+
+const bytesOf: Weigh = (view) => view.record.bytes;
+const one: Weigh = () => 1;
+
+function byIdentity(views: View[]): Map<string, View[]> {
+  const groups = new Map<string, View[]>();
+  for (const view of views) {
+    const group = groups.get(view.record.spec.identity);
+    if (group) group.push(view);
+    else groups.set(view.record.spec.identity, [view]);
+  }
+  return groups;
+}
+
+/** The views that have been chosen to go. */
+class Choice {
+  readonly evicted = new Set<View>();
+
+  constructor(private readonly isWatched: (view: View) => boolean) {}
+
+  weightOf(members: View[], weigh: Weigh): number {
+    return members.reduce((sum, view) => (this.evicted.has(view) ? sum : sum + weigh(view)), 0);
+  }
+
+  /** Chooses among `members` until the rest weigh no more than `limit`. Returns the weight that it chose. */
+  trim(members: View[], weigh: Weigh, limit: number): number {
+    const excess = this.weightOf(members, weigh) - limit;
+    let freed = 0;
+    if (excess <= 0) return freed;
+    for (const view of [...members].sort((a, b) => a.record.usedAt - b.record.usedAt)) {
+      if (freed >= excess) break;
+      const isNeeded = (view.record.pinned && !view.record.absence) || this.isWatched(view);
+      if (isNeeded || this.evicted.has(view) || weigh(view) === 0) continue;
+      this.evicted.add(view);
+      freed += weigh(view);
     }
-  };
-  trim(views, (view) => (view.record.absence ? 1 : 0), MOST_ABSENCES);
-  trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MOST_UNSAVED_BYTES);
-  trim(views, (view) => view.record.bytes, maxBytes);
-  trim(views, () => 1, MOST_VIEWS);
-  return [...evicted];
+    return freed;
+  }
 }

@@ -1,4 +1,5 @@
 import type { FailedKeys } from "./failed-keys.js";
+import { isGuestKey } from "./guest-keys.js";
 import { checksumOf, type Store } from "./store.js";
 
 export interface ShelfBounds {
@@ -31,6 +32,8 @@ export class Shelf {
   private readonly unsaved = new Map<string, Buffer | undefined>();
   private readonly prefix: string;
   private bytes = 0;
+  /** The part of the index that is callers'. */
+  private readonly guests = { keys: new Set<string>(), bytes: 0 };
   /** Writes take turns, since LevelDB could reorder two of one key. */
   private writing: Promise<unknown> = Promise.resolve();
   private indexed: Promise<void> | undefined;
@@ -87,10 +90,7 @@ export class Shelf {
     const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
     stored.writeDoubleBE(entry.savedAt);
     const saved = await this.save(key, stored);
-    for (const oldest of this.index.keys()) {
-      if (this.index.size <= this.bounds.entries && this.bytes <= this.bounds.bytes) break;
-      await this.delete(oldest);
-    }
+    for (let spare = this.spare(); spare !== undefined; spare = this.spare()) await this.delete(spare);
     return saved;
   }
 
@@ -136,14 +136,27 @@ export class Shelf {
     return saved;
   }
 
+  /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */
+  private spare(): string | undefined {
+    const { bounds, guests } = this;
+    if (this.index.size <= bounds.entries && this.bytes <= bounds.bytes) return undefined;
+    const isCrowded = guests.keys.size * 2 > bounds.entries || guests.bytes * 2 > bounds.bytes;
+    return (isCrowded ? guests.keys : this.index).keys().next().value;
+  }
+
   private enter(key: string, entry: Entry): void {
     this.leave(key);
     this.index.set(key, entry);
     this.bytes += entry.bytes;
+    if (!isGuestKey(key)) return;
+    this.guests.keys.add(key);
+    this.guests.bytes += entry.bytes;
   }
 
   private leave(key: string): boolean {
-    this.bytes -= this.index.get(key)?.bytes ?? 0;
+    const bytes = this.index.get(key)?.bytes ?? 0;
+    this.bytes -= bytes;
+    if (this.guests.keys.delete(key)) this.guests.bytes -= bytes;
     return this.index.delete(key);
   }
 

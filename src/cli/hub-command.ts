@@ -14,6 +14,7 @@ import { certificateFlags, nodeAccess, wirePodPort } from "./wire-certificates.j
 import { wireCloud } from "./wire-cloud.js";
 import { filterFlags, wireFilters } from "./wire-filters.js";
 import { identityFlags, wireIdentity } from "./wire-identity.js";
+import { limitFlags, wireLimits } from "./wire-limits.js";
 import { describeCore, openManagement } from "./wire-management.js";
 import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
@@ -23,6 +24,7 @@ export const hubFlags = {
   ...coreFlags,
   ...certificateFlags,
   ...identityFlags,
+  ...limitFlags,
   ...filterFlags,
   ...poolFlags,
   ...relayFlags,
@@ -79,7 +81,7 @@ export async function run(args: string[]): Promise<number> {
   describeCore(hub);
 
   const identity = wireIdentity(hub, settings);
-  const openPort = wireProxy(hub, identity.sharing);
+  const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings));
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
   wireAutonomy(hub);

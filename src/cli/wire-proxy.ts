@@ -1,9 +1,12 @@
-import type { IncomingMessage, Server } from "node:http";
+import type { IncomingMessage, Server, ServerResponse } from "node:http";
+import type { Asker } from "../cache/asker.js";
 import type { ResourceRequest } from "../kube/request.js";
 import { Documents } from "../proxy/documents.js";
 import { Gets } from "../proxy/get.js";
+import type { Admission } from "../proxy/limits/admission.js";
+import { Strangers } from "../proxy/limits/strangers.js";
 import { Lists } from "../proxy/list.js";
-import { type Address, type Listener, listen } from "../proxy/listener.js";
+import { type Address, type Handlers, type Listener, listen } from "../proxy/listener.js";
 import { type Around, type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
 import { proxyUpgrade } from "../proxy/upgrade.js";
 import { Events } from "../proxy/writes/events.js";
@@ -39,7 +42,7 @@ export type Sharing = Pick<PipelineParts, "share"> &
 /** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
 export type OpenPort = (server: Server, address: Address, identify: Identify) => Promise<Listener>;
 
-export function wireProxy(hub: Hub, sharing: Sharing, around?: Around): OpenPort {
+export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, around?: Around): OpenPort {
   const { cloud, cache, passing, exclusions, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
   const { log } = runtime;
   const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), log);
@@ -73,13 +76,20 @@ export function wireProxy(hub: Hub, sharing: Sharing, around?: Around): OpenPort
   runtime.beforeStop(async () => pipeline.endWatches());
 
   return async (server, address, identify) => {
-    const listener = await listen(server, address, {
+    const strangers = new Strangers();
+    const admit = async (message: IncomingMessage, response?: ServerResponse): Promise<Asker> => {
+      const asker = admission.admit(await identify(message), message, response);
+      strangers.identified(message.socket);
+      return asker;
+    };
+    const handlers: Handlers = {
       request(message, response) {
         response.once("close", () => sharing.answered(message, response.statusCode));
-        void pipeline.handle(identify, message, response);
+        void pipeline.handle(() => admit(message, response), message, response);
       },
-      upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, identify, message, socket, head),
-    });
+      upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, admit, message, socket, head),
+    };
+    const listener = await listen(server, address, handlers, strangers);
     runtime.beforeStop(() => listener.close());
     return listener;
   };

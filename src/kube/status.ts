@@ -14,10 +14,13 @@ const REASONS = {
   401: "Unauthorized",
   403: "Forbidden",
   404: "NotFound",
+  408: "Timeout",
   409: "AlreadyExists",
   410: "Expired",
   413: "RequestEntityTooLarge",
   429: "TooManyRequests",
+  // Kubernetes has no reason of its own for this one.
+  431: "RequestEntityTooLarge",
   500: "InternalError",
   503: "ServiceUnavailable",
 } as const;

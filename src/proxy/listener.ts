@@ -3,6 +3,10 @@ import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { codeOf, InputError, messageOf } from "../base/errors.js";
 import { pause } from "../base/time.js";
+import { failure } from "../kube/status.js";
+import { answerAndClose, answerForStatus } from "./failures.js";
+import { headersTooLarge, LIMITS, limitHit } from "./limits/limits.js";
+import { Strangers } from "./limits/strangers.js";
 
 export interface Handlers {
   request(message: IncomingMessage, response: ServerResponse): void;
@@ -27,18 +31,37 @@ const IDLE_CONNECTION_MS = 120_000;
 /** Enough for a write to get its answer, and well within what systemd and kubelet wait for a stop. */
 const DRAIN = { longestMs: 3_000, stepMs: 20 };
 
-export async function listen(server: Server, address: Address, handlers: Handlers): Promise<Listener> {
+export async function listen(
+  server: Server,
+  address: Address,
+  handlers: Handlers,
+  strangers = new Strangers(),
+): Promise<Listener> {
   const sockets = new Set<Socket>();
+  // Node drops the lines past its count without a word, so it must let through enough to be refused.
+  Object.assign(server, { maxHeaderSize: LIMITS.headerBytes, maxHeadersCount: LIMITS.headerLines + 1 });
   server.keepAliveTimeout = IDLE_CONNECTION_MS;
   server.on("connection", (socket: Socket) => {
+    if (sockets.has(socket)) return;
     sockets.add(socket);
+    strangers.connected(socket);
     socket.once("close", () => sockets.delete(socket));
   });
-  server.on("request", handlers.request);
+  server.on("clientError", refuseUnreadable);
+  server.on("request", (message: IncomingMessage, response: ServerResponse) => {
+    const start = (): void => {
+      strangers.asked(message.socket, response);
+      handlers.request(message, response);
+    };
+    if (response.socket) start();
+    else awaitTurn(message.socket, response, start);
+  });
   if (handlers.upgrade) {
     server.on("upgrade", (message: IncomingMessage, socket: Duplex, head: Buffer) => {
-      if (message.headers.upgrade === "h2c" && !("encrypted" in socket)) declineUpgrade(server, message, socket, head);
-      else handlers.upgrade?.(message, socket, head);
+      if (message.headers.upgrade === "h2c" && !("encrypted" in socket))
+        return declineUpgrade(server, message, socket, head);
+      strangers.asked(message.socket);
+      handlers.upgrade?.(message, socket, head);
     });
   }
   await new Promise<void>((resolve, reject) => {
@@ -55,6 +78,38 @@ export async function listen(server: Server, address: Address, handlers: Handler
       for (const socket of sockets) socket.destroy();
     },
   };
+}
+
+/** How many requests on each connection wait behind the one that is being answered. */
+const waiting = new WeakMap<Socket, number>();
+
+/** Node never tells a waiting response that its client has gone, so work that began for it would never end. */
+function awaitTurn(socket: Socket, response: ServerResponse, start: () => void): void {
+  if (socket.destroyed) return;
+  const count = (waiting.get(socket) ?? 0) + 1;
+  waiting.set(socket, count);
+  response.once("socket", () => {
+    waiting.set(socket, (waiting.get(socket) ?? 1) - 1);
+    // Node is still in the middle of handing the socket over.
+    process.nextTick(() => socket.destroyed || start());
+  });
+  if (count <= LIMITS.pipelined) return;
+  limitHit.emit("pipelined");
+  socket.destroy();
+}
+
+/** In place of Node's bare status line, which tells a client nothing. */
+function refuseUnreadable(error: Error, socket: Duplex): void {
+  // What the client goes on sending comes here too.
+  if (socket.writableEnded) return;
+  const code = codeOf(error) ?? "";
+  const isAnswering = (socket as { _httpMessage?: ServerResponse })._httpMessage?.headersSent;
+  const isHttp = code.startsWith("HPE_") || code === "ERR_HTTP_REQUEST_TIMEOUT";
+  if (!isHttp || isAnswering || !socket.writable) return void socket.destroy();
+  let status = failure(400, `the request is not valid HTTP/1.1 (${code})`);
+  if (code === "ERR_HTTP_REQUEST_TIMEOUT") status = failure(408, "the request did not arrive in time");
+  if (code === "HPE_HEADER_OVERFLOW") status = headersTooLarge().status;
+  answerAndClose(socket, answerForStatus(status));
 }
 
 /**

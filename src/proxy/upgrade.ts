@@ -1,10 +1,9 @@
 import type { ClientRequest, IncomingMessage } from "node:http";
-import { STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import type { Log } from "../base/log.js";
 import { type Cloud, LinkError } from "../cloud/contract.js";
 import { isCredentialHeader } from "./exchange.js";
-import { answerForFailure } from "./failures.js";
+import { answerAndClose, answerForFailure } from "./failures.js";
 import type { Identify } from "./pipeline.js";
 
 /** Carries exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
@@ -18,12 +17,9 @@ export async function proxyUpgrade(
   let answered = false;
   const refuse = (error: unknown): void => {
     const answer = answerForFailure(error, log);
-    if (answered || answer.is !== "whole") return void socket.destroy();
+    if (answered) socket.destroy();
+    else answerAndClose(socket, answer);
     answered = true;
-    const body = Buffer.concat(answer.chunks);
-    const headers = `Content-Type: ${answer.headers["content-type"]}\r\nContent-Length: ${body.length}\r\nX-Edgehub-Source: ${answer.source}`;
-    socket.write(`HTTP/1.1 ${answer.status} ${STATUS_CODES[answer.status]}\r\n${headers}\r\nConnection: close\r\n\r\n`);
-    socket.end(body, () => socket.destroy());
   };
   socket.on("error", () => socket.destroy());
   try {

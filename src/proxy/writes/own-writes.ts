@@ -53,6 +53,16 @@ export async function noteOutcome(outcome: Outcome, wire: Wire, said: Said | und
   await cache.singles.noteObject(owner, request, form, shell, item, outcome.lazy);
 }
 
+/** For a write whose answer was not read. Watched views hear of it from the cloud, and a reboot needs kubelet's. */
+export async function forgetTouched({ cache, owner, request }: Outcome): Promise<void> {
+  const views = cache.catalog.about(owner.identity, request, request.name).filter((view) => {
+    const { namespace } = view.record.spec.query;
+    const isNear = !namespace || !request.namespace || namespace === request.namespace;
+    return isNear && !view.record.pinned && !cache.feedOf(view);
+  });
+  await Promise.all(views.map((view) => cache.catalog.drop(view)));
+}
+
 /** The answer lists the objects as they were before, so it cannot tell which of them linger on a finalizer. */
 async function noteCollection({ cache, owner, request }: Outcome, wire: Wire): Promise<void> {
   if (cache.catalog.about(owner.identity, request).length === 0) return;

@@ -1,3 +1,4 @@
+import { shelfKey } from "../../cache/guest-keys.js";
 import type { Shelf } from "../../cache/shelf.js";
 import { hashKey } from "../../cache/view-record.js";
 import { type Encoding, encodingOfContentType } from "../../kube/forms.js";
@@ -19,7 +20,7 @@ function inKeyOrder(value: unknown): unknown {
 function keyOf({ asker, request, encoding, body }: Write): string {
   const question =
     encoding === "json" ? inKeyOrder(parseObject(body).spec) : valueAt(openEnvelope(body).raw, SPEC).toString("base64");
-  return hashKey(asker.identity, groupResource(request), request.version, encoding, question);
+  return shelfKey(asker, hashKey(asker.identity, groupResource(request), request.version, encoding, question));
 }
 
 function verdictIn(encoding: Encoding, body: Buffer): Buffer {

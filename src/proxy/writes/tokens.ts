@@ -1,3 +1,4 @@
+import { shelfKey } from "../../cache/guest-keys.js";
 import type { Shelf } from "../../cache/shelf.js";
 import { tokenKey } from "../../cache/token-key.js";
 import { codecFor } from "../../kube/codecs.js";
@@ -7,7 +8,7 @@ import { wholeAnswer } from "../answer.js";
 import { accepts, is, type StandIn, type Write } from "./write.js";
 
 function keyOf({ asker, request, encoding, body }: Write): string {
-  return tokenKey(asker.identity, request.namespace, request.name, readTokenRequest(encoding, body));
+  return shelfKey(asker, tokenKey(asker.identity, request.namespace, request.name, readTokenRequest(encoding, body)));
 }
 
 /** Gives the last real token for the same pod and audiences, with its expiry unchanged. */

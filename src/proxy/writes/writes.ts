@@ -1,19 +1,16 @@
-import type { IncomingMessage } from "node:http";
 import { readObjectAnswer } from "../../cache/answers.js";
 import type { Asker } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
 import { type Cloud, LinkError } from "../../cloud/contract.js";
 import type { ResourceRequest } from "../../kube/request.js";
-import { failure, StatusError } from "../../kube/status.js";
-import { type Answer, FROM_CLOUD, type Wire } from "../answer.js";
+import { type Answer, FROM_CLOUD } from "../answer.js";
 import type { Exchange } from "../exchange.js";
 import { CloudFault, withFallback } from "../fallback.js";
-import { forward, forwardWhole, type Overrides, passOn, plainBytes, unlessWireError } from "../forward.js";
-import { changesAnObject, noteOutcome } from "./own-writes.js";
+import { forward, type Overrides, passOn, unlessWireError } from "../forward.js";
+import { checkDeclaredLength, checkNesting, readBody } from "../limits/body.js";
+import { changesAnObject, forgetTouched, noteOutcome } from "./own-writes.js";
 import { encodingOfBody, type StandIn, type Write, type WriteHook } from "./write.js";
-
-/** The API server's own limit. It applies to the few writes that are read whole; the rest are streamed. */
-const LARGEST_BODY_BYTES = 3 * 1024 * 1024;
+import { sendWrite, type WriteAnswer } from "./write-answer.js";
 
 export interface WriteParts {
   cloud: Cloud;
@@ -31,6 +28,8 @@ export class Writes {
 
   async answer(exchange: Exchange<ResourceRequest>, cache: Cache): Promise<Answer> {
     const { request, asker, message } = exchange;
+    // What a pod, Service or node is sent through the API server is no object, and may be of any size.
+    if (!request.subresource.startsWith("proxy")) checkDeclaredLength(message);
     const [encoding, isReal] = [encodingOfBody(exchange), !request.params.has("dryRun")];
     const standIn =
       cache.keeps && encoding && isReal ? this.parts.standIns.find((one) => one.matches(request, asker)) : undefined;
@@ -39,13 +38,16 @@ export class Writes {
       return changesAnObject(request) ? this.send(exchange, cache, {}) : forward(this.parts.cloud, exchange);
     }
 
-    let body = await readBody(message);
+    let body = await readBody(message, asker.allowance?.meter(exchange.signal)?.take);
+    if (encoding === "json") checkNesting(body);
     for (const hook of hooks) body = await hook.rewrite(request, message.headers["content-type"] ?? "", body);
     const write: Write = { ...exchange, body, encoding: encoding ?? "json", cache };
     let status: number | undefined;
     const send = (overrides: Overrides): Promise<Answer> =>
-      this.send(exchange, cache, { ...overrides, body }, async (wire, plain) => {
-        status = wire.status;
+      this.send(exchange, cache, { ...overrides, body }, async (reply) => {
+        status = reply.status;
+        if (reply.is === "unread") return;
+        const { wire, plain } = reply;
         if (standIn?.repeatable && status >= 500) throw new CloudFault(passOn(wire));
         await standIn?.learn?.(write, wire, plain).catch(unlessWireError);
       });
@@ -66,7 +68,7 @@ export class Writes {
     exchange: Exchange<ResourceRequest>,
     cache: Cache,
     overrides: Overrides,
-    inspect?: (wire: Wire, plain: Buffer) => Promise<void>,
+    inspect?: (reply: WriteAnswer) => Promise<void>,
   ): Promise<Answer> {
     const { request, asker } = exchange;
     const shared = this.parts.sharedOwner(asker, request);
@@ -81,10 +83,13 @@ export class Writes {
     }));
     // The write has happened whether or not the cluster could be checked, and its client must hear so.
     const verified = cache.keeps && cache.verified().catch(() => {});
-    const [wire] = await Promise.all([forwardWhole(this.parts.cloud, exchange, overrides), verified]);
-    const plain = await plainBytes(wire).catch(unlessWireError);
-    if (!plain) return passOn(wire);
-    await inspect?.(wire, plain);
+    const [reply] = await Promise.all([sendWrite(this.parts.cloud, exchange, overrides), verified]);
+    await inspect?.(reply);
+    if (reply.is === "unread") {
+      if (changesAnObject(request) && reply.status < 300) await Promise.all(outcomes.map(forgetTouched));
+      return reply.answer;
+    }
+    const { wire, plain } = reply;
     const asked = request.params.get("includeObject") === "Object" ? "table-objects" : "json";
     const said = await (async () => readObjectAnswer(wire.headers, plain, asked))().catch(unlessWireError);
     const isWatched = (owner: Asker): boolean => cache.catalog.about(owner.identity, request, request.name).length > 0;
@@ -101,17 +106,4 @@ export class Writes {
       ? { ...FROM_CLOUD, is: "object", form: said.form, shell: said.shell, item: said.item, wire }
       : passOn(wire);
   }
-}
-
-async function readBody(message: IncomingMessage): Promise<Buffer> {
-  const chunks: Buffer[] = [];
-  let bytes = 0;
-  for await (const chunk of message.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
-    bytes += chunk.length;
-    if (bytes > LARGEST_BODY_BYTES) break;
-    chunks.push(chunk);
-  }
-  if (bytes <= LARGEST_BODY_BYTES) return Buffer.concat(chunks, bytes);
-  message.resume();
-  throw new StatusError(failure(413, `Request entity too large: limit is ${LARGEST_BODY_BYTES}`));
 }

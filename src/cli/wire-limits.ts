@@ -1,0 +1,63 @@
+import { totalmem } from "node:os";
+import { pause } from "../base/time.js";
+import { keepCallersWithin } from "../cache/eviction.js";
+import { Admission } from "../proxy/limits/admission.js";
+import { Holdings } from "../proxy/limits/holdings.js";
+import { type LimitName, limitHit } from "../proxy/limits/limits.js";
+import { SWEEP_MS, UnreadAnswers } from "../proxy/limits/unread.js";
+import { type Flag, flag, type Settings } from "./flags.js";
+import type { Hub } from "./hub.js";
+
+/** The rest is for the hub itself, the node's views, connections, and garbage that waits to be collected. */
+const CALLER_SHARE_OF_MEMORY = 1 / 8;
+/** A flood hits a limit thousands of times a second. */
+const LOG_GAP_MS = 60_000;
+
+const size = flag.size(
+  "What one pod's identity may make the hub hold. `auto` is an eighth of the hub's memory limit, or of the machine's memory.",
+  "auto",
+);
+
+export const limitFlags = {
+  "max-caller-memory": {
+    ...size,
+    expects: `auto, or ${size.expects}`,
+    parse: (text) => (text === "auto" ? text : size.parse(text)),
+  } satisfies Flag<number | "auto">,
+};
+
+export function wireLimits(hub: Hub, settings: Settings<typeof limitFlags>): Admission {
+  const { runtime, metrics } = hub;
+  const hits = new Map<LimitName, { count: number; loggedAt: number }>();
+  limitHit.add((limit) => {
+    const hit = hits.get(limit) ?? { count: 0, loggedAt: -Infinity };
+    hits.set(limit, hit);
+    hit.count++;
+    if (performance.now() - hit.loggedAt < LOG_GAP_MS) return;
+    hit.loggedAt = performance.now();
+    runtime.log.warn({ limit, times: hit.count }, "a client has reached a limit");
+  });
+  metrics.counter(
+    "edgehub_limit_hits_total",
+    "Requests refused, and connections or watches closed, at a limit.",
+    () => [...hits].map(([limit, { count }]) => [{ limit }, count]),
+    ["limit"],
+  );
+
+  const given = settings["max-caller-memory"];
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const callerBytes = Math.floor(given === "auto" ? memory * CALLER_SHARE_OF_MEMORY : given);
+  const holdings = new Holdings(callerBytes);
+  for (const cache of new Set([hub.cache, hub.passing])) {
+    cache.catalog.changed.add((view, changes) => holdings.viewChanged(view, changes));
+    runtime.start("callers' views", (signal) =>
+      keepCallersWithin(cache.catalog, callerBytes, (view) => cache.feedOf(view) !== undefined, signal),
+    );
+  }
+
+  const unread = new UnreadAnswers();
+  runtime.start("unread answers", async (signal) => {
+    for (; !signal.aborted; await pause(SWEEP_MS, signal)) unread.sweep();
+  });
+  return new Admission(holdings, unread);
+}

@@ -1,0 +1,45 @@
+import type { IncomingMessage } from "node:http";
+import { LIMITS, LimitError } from "./limits.js";
+
+const [QUOTE, BACKSLASH, OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY] = Buffer.from('"\\{}[]');
+
+/** In the API server's words. */
+function tooLarge(): LimitError {
+  return new LimitError("body", 413, `Request entity too large: limit is ${LIMITS.bodyBytes}`);
+}
+
+/** Spares the link an upload that the server would refuse. */
+export function checkDeclaredLength(message: IncomingMessage): void {
+  if (Number(message.headers["content-length"]) > LIMITS.bodyBytes) throw tooLarge();
+}
+
+/** For the few writes that are read whole. `count` hears of each chunk, and may refuse it. */
+export async function readBody(message: IncomingMessage, count?: (bytes: number) => void): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let bytes = 0;
+  try {
+    for await (const chunk of message.iterator({ destroyOnReturn: false }) as AsyncIterable<Buffer>) {
+      bytes += chunk.length;
+      if (bytes > LIMITS.bodyBytes) throw tooLarge();
+      count?.(chunk.length);
+      chunks.push(chunk);
+    }
+  } finally {
+    // A client that is still sending would not hear the refusal.
+    message.resume();
+  }
+  return Buffer.concat(chunks, bytes);
+}
+
+/** What walks a parsed body does so by recursion. */
+export function checkNesting(json: Buffer): void {
+  let [depth, inString] = [0, false];
+  for (let at = 0; at < json.length; at++) {
+    const byte = json[at];
+    if (byte === QUOTE) inString = !inString;
+    else if (inString) at += byte === BACKSLASH ? 1 : 0;
+    else if (byte === CLOSE_OBJECT || byte === CLOSE_ARRAY) depth--;
+    else if ((byte === OPEN_OBJECT || byte === OPEN_ARRAY) && ++depth > LIMITS.nesting)
+      throw new LimitError("nesting", 413, `the body is nested past Edge Hub's limit of ${LIMITS.nesting} levels`);
+  }
+}
