@@ -51,11 +51,12 @@ async function paced(count: number, job: () => Promise<void>): Promise<void> {
   }
 }
 
-/** Two in three share a mirror. The third has a selector that no one has used, and so a view of its own. */
+/** Most have a selector that no one has used, and so a view of their own, until the limit on views is met. */
 async function abandonOne(): Promise<void> {
   const index = done.watches++;
-  const paths = [`${CONFIG_MAPS}?labelSelector=n%3D${index}&`, `${SLICES}?`, `${podsOf(site.nodeName)}&`];
-  const status = await abandonWatch(hub.ports.proxy, `${paths[index % 3]}watch=true&resourceVersion=0`, index);
+  const shared = [`${SLICES}?`, `${podsOf(site.nodeName)}&`];
+  const path = shared[index % 11] ?? `${CONFIG_MAPS}?labelSelector=n%3D${index}&`;
+  const status = await abandonWatch(hub.ports.proxy, `${path}watch=true&resourceVersion=0`, index);
   if (status === 200) done.begun++;
 }
 
