@@ -117,8 +117,7 @@ export function wireClientCertificate(hub: Hub, settings: CertificateSettings): 
     trustsToken: settings["discovery-token-unsafe-skip-ca-verification"],
     kubeconfig: { path: layout.kubeconfig, route },
     report(problem) {
-      if (shown && shown.code !== problem?.code) runtime.problems.clear(shown.code);
-      if (problem) runtime.problems.report(problem);
+      runtime.problems.replace(shown?.code, problem);
       shown = problem;
     },
   });

@@ -113,12 +113,13 @@ function problemOf(kind: Wish["kind"], name: string, status: SigningRequest["sta
   const code = `${kind}-certificate-pending`;
   if (holds("Approved")) {
     const cure = "check that kube-controller-manager runs with --cluster-signing-cert-file";
-    return { code, message: `${what} is approved and not yet signed`, cure };
+    return { code, message: `${what} is approved and not yet signed`, cure, waiting: true };
   }
   const approver = kind === "serving" ? "run `edgehub controller`" : "apply deploy/bootstrap-rbac.yaml";
   return {
     code,
     message: `${what} waits for approval`,
     cure: `${approver}, or \`kubectl certificate approve ${name}\``,
+    waiting: true,
   };
 }

@@ -118,13 +118,14 @@ export class Keeper {
       code: `${kind}-certificate-failed`,
       message: `cannot get a ${kind} certificate: ${messageOf(error)}`,
       cure: `check ${error instanceof LinkError ? "the link and --server-addr" : "the API server, and that --root-dir can be written"}; the hub keeps trying`,
+      // The link's own line names the outage.
+      waiting: error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized",
     };
   }
 
   private show(): void {
     const problem = this.jobProblem ?? this.planner.idleProblem();
-    if (problem) this.problems.report(problem);
-    if (this.shownCode && this.shownCode !== problem?.code) this.problems.clear(this.shownCode);
+    this.problems.replace(this.shownCode, problem);
     this.shownCode = problem?.code;
   }
 }

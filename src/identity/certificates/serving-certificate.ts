@@ -46,6 +46,7 @@ export class ServingCertificate implements Planner {
       code: "serving-certificate-missing",
       message: `pods cannot use the hub: it has no serving certificate${awaited ? `, and waits for ${awaited}` : ""}`,
       cure: "the hub asks for one when it can; or give --tls-cert-file and --tls-private-key-file",
+      waiting: true,
     };
   }
 
