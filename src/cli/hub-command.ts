@@ -16,6 +16,7 @@ import { filterFlags, wireFilters } from "./wire-filters.js";
 import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { limitFlags, wireLimits } from "./wire-limits.js";
 import { describeCore, openManagement } from "./wire-management.js";
+import { wireOperations } from "./wire-operations.js";
 import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
 import { relayFlags, wireRelay } from "./wire-relay.js";
@@ -79,6 +80,7 @@ export async function run(args: string[]): Promise<number> {
     ...joints,
   };
   describeCore(hub);
+  await wireOperations(hub, settings);
 
   const identity = wireIdentity(hub, settings);
   const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings));

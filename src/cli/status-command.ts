@@ -1,0 +1,57 @@
+/** `edgehub status`: what a person on the node wants to know. */
+import { codeOf, InputError } from "../base/errors.js";
+import { askHub, type Management } from "./ask-hub.js";
+import { coreFlags } from "./core-flags.js";
+import { describeFlags, flag, parseFlags } from "./flags.js";
+import { describeStatus } from "./status/describe.js";
+import { EXIT, exitCodeOf, type Report } from "./status/report.js";
+import { safeJson } from "./terminal.js";
+
+export const statusFlags = {
+  "serve-port": { ...coreFlags["serve-port"], help: "The hub's management port." },
+  "bind-address": coreFlags["bind-address"],
+  json: flag.switch("Print the whole status as JSON."),
+};
+
+/** The status is made from memory, so a hub that takes longer is stuck. */
+const ANSWER_LIMIT_MS = 10_000;
+
+export function help(): string {
+  return `Usage: edgehub status [--serve-port PORT] [--json]
+
+Shows the link, the pool, whether the node would survive an offline reboot, and any problem with its cure.
+
+Exit code: ${EXIT.well} all is well, ${EXIT.noHub} no hub answers, ${EXIT.linkDown} the node's link is down and all else is well, ${EXIT.needsAttention} something needs a person.
+
+${describeFlags(statusFlags)}`;
+}
+
+export async function run(args: string[]): Promise<number> {
+  const settings = parseFlags("edgehub status", statusFlags, args, { sharedWithHub: ["serve-port", "bind-address"] });
+  const report = await fetchReport({ host: settings["bind-address"], port: settings["serve-port"] });
+  process.stdout.write(settings.json ? safeJson(report) : describeStatus(report));
+  return exitCodeOf(report);
+}
+
+async function fetchReport(hub: Management): Promise<Report> {
+  const where = `port ${hub.port} of ${hub.host}`;
+  const get = async (path: string): Promise<unknown> => (await askHub(hub, { path, limitMs: ANSWER_LIMIT_MS })).json;
+  const notOurs = new InputError(
+    `what answers on ${where} is not a hub's management port`,
+    "give the hub's --serve-port",
+  );
+  const status = (await get("/v1/status").catch((error) => {
+    const code = codeOf(error);
+    if (code === "ABORT_ERR") {
+      throw new InputError(
+        `${where} gave no answer in ${ANSWER_LIMIT_MS / 1000} s`,
+        "the hub may be stuck; see its log",
+      );
+    }
+    if (code === "ECONNRESET" || code?.startsWith("HPE_")) throw notOurs;
+    throw new InputError(`no hub answers on ${where} (${code})`, "start it, or give its --serve-port");
+  })) as Partial<Report> | undefined;
+  if (typeof status?.node !== "string" || typeof status.cloud?.since !== "string") throw notOurs;
+  const traffic = await get("/v1/traffic").catch(() => undefined);
+  return { ...(status as Report), ...(Array.isArray(traffic) && { traffic }) };
+}

@@ -1,0 +1,149 @@
+/** The status in words: a line for each topic, and then what needs a person. */
+import type { Problem } from "../../base/problems.js";
+import { age, count, duration, safeText, size, table } from "../terminal.js";
+import { type CertificateFacts, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
+
+/** A topic's first line stands beside its name, and the others below that. */
+type Lines = (string | false | undefined)[];
+
+/** So that the status fits one screen. `--json` has the rest. */
+const MOST_LINES = { traffic: 5, other: 10 };
+
+export function describeStatus(report: Report, now = Date.now()): string {
+  const topics: [string, Lines][] = [
+    ["Link", link(report, now)],
+    ["Pool", pool(report)],
+    ["Offline reboot", reboot(report)],
+    ["Cache", cache(report)],
+    ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, facts]) => certificate(kind, facts, now))],
+    ["Link use", traffic(report)],
+    ["Overlaid pods", overlay(report)],
+    ["Containers", containers(report, now)],
+    ["Collector", collector(report, now)],
+  ];
+  const rows = topics.flatMap(([name, lines]) => lines.filter(Boolean).map((line, at) => [at === 0 ? name : "", line]));
+  const problems = report.problems ?? [];
+  const obstacles = report.autonomy?.problems ?? [];
+  return [
+    `${safeText(report.node)}: ${safeText(verdict(report))}\n`,
+    table(rows),
+    withCures(
+      "Problems",
+      problems.filter(({ waiting }) => !waiting),
+    ),
+    withCures(
+      "In the way of an offline reboot",
+      obstacles.filter(({ blocking }) => blocking !== false),
+    ),
+    withCures(
+      "Risks for an offline reboot",
+      obstacles.filter(({ blocking }) => blocking === false),
+    ),
+    withCures(
+      "Waiting",
+      problems.filter(({ waiting }) => waiting),
+    ),
+  ]
+    .filter(Boolean)
+    .join("\n");
+}
+
+function verdict(report: Report): string {
+  const needsAttention = exitCodeOf(report) === EXIT.needsAttention;
+  const version = report.version ? ` (edgehub ${report.version})` : "";
+  return `${report.cloud.state}, ${needsAttention ? "NEEDS ATTENTION" : "no problems"}${version}`;
+}
+
+function link({ cloud }: Report, now: number): Lines {
+  const { state, since, cause, detail, leader, servers = [] } = cloud;
+  const through = state === "relayed" ? ` through ${leader}` : "";
+  return [
+    `${state}${through} for ${age(since, now)}, since ${since.replace(/\.\d+Z$/, "Z")}`,
+    cause && `cause: ${cause}${detail ? ` (${detail})` : ""}`,
+    ...servers.map(({ url, healthy }) => `${url} is ${healthy ? "up" : "down"}`),
+  ];
+}
+
+function pool({ pool, relay }: Report): Lines {
+  if (!pool) return ["none"];
+  const role = { leader: "this node leads", follower: `follows ${pool.leader}` }[pool.role] ?? "no leader is known";
+  const peers = relay?.peers ?? [];
+  return [
+    `${pool.name}: ${role}${pool.members ? `, ${count(pool.members, "member")}` : ""}`,
+    peers.length > 0 && `carries the traffic of ${peers.join(", ")}`,
+  ];
+}
+
+function reboot({ autonomy, node }: Report): Lines {
+  if (!autonomy) return [];
+  if (autonomy.enabled) return [autonomy.ready ? "would survive" : "would NOT survive; see below"];
+  return [
+    "not checked, as autonomy is off",
+    `turn it on with: kubectl annotate node ${node} node.beta.openyurt.io/autonomy=true`,
+  ];
+}
+
+function cache({ cache, encryption }: Report): Lines {
+  if (!cache) return [];
+  const key = encryption ? `, ${encryption.key ? `encrypted with key ${encryption.key}` : "not encrypted"}` : "";
+  return [`${count(cache.objects, "object")} in ${count(cache.views, "view")}, ${size(cache.bytes)}${key}`];
+}
+
+function certificate(kind: string, { expires, renews, pendingRequest }: CertificateFacts, now: number): string {
+  const asked = pendingRequest ? ", a new one is asked for" : "";
+  if (!expires) return `${kind}: none${asked}`;
+  const [left, day] = [Date.parse(expires) - now, expires.slice(0, 10)];
+  if (left <= 0) return `${kind}: EXPIRED ${age(expires, now)} ago (${day})${asked}`;
+  const dueIn = Date.parse(renews ?? "") - now;
+  const renewal = !renews ? "not renewed by the hub" : dueIn > 0 ? `renewed in ${duration(dueIn)}` : "renewal is due";
+  return `${kind}: expires in ${duration(left)} (${day})${asked || `, ${renewal}`}`;
+}
+
+function traffic({ traffic }: Report): Lines {
+  if (!traffic) return [];
+  if (traffic.length === 0) return ["none since the hub started"];
+  const rows = traffic.map(({ client, received, sent, resource }) => [
+    client || "unnamed",
+    `${size(received)} in`,
+    `${size(sent)} out`,
+    resource && `most for ${resource}`,
+  ]);
+  return atMost(MOST_LINES.traffic, table(rows).trimEnd().split("\n"));
+}
+
+function overlay({ overlay, node: own }: Report): Lines {
+  const line = ({ namespace, name, node = own, addresses = [], ready }: OverlaidPod): string => {
+    const where = addresses.length > 0 ? ` at ${addresses.join(", ")}` : "";
+    return `${namespace}/${name}${node === own ? "" : ` on ${node}`} is ${ready ? "ready" : "not ready"}${where}`;
+  };
+  return atMost(MOST_LINES.other, (overlay?.pods ?? []).map(line));
+}
+
+function containers({ runtime }: Report, now: number): Lines {
+  if (!runtime || runtime.state === "unchecked") return [];
+  if (runtime.state === "matches") return ["as the cached pods say"];
+  if (runtime.state !== "differs") return [`unknown: ${runtime.detail}`];
+  const differences = (runtime.differences ?? []).map(({ message, since }) => `${message} (for ${age(since, now)})`);
+  return ["differ from the cached pods", ...atMost(MOST_LINES.other, differences)];
+}
+
+function collector({ collector }: Report, now: number): Lines {
+  if (!collector) return [];
+  const { address, state, since, through, detail } = collector;
+  const how = state === "reporting" ? `reporting to ${address}` : `${state} from ${address}`;
+  return [`${how}${through ? ` through ${through}` : ""} for ${age(since, now)}`, state !== "reporting" && detail];
+}
+
+/** Those with the same cure share it. */
+function withCures(title: string, problems: (Problem & { pod?: string })[]): string {
+  const groups = new Map<string, string[]>();
+  for (const { code, pod, message, cure } of problems) {
+    groups.set(cure, [...(groups.get(cure) ?? []), `[${code}] ${pod ? `pod ${pod}: ` : ""}${message}`]);
+  }
+  const lines = [...groups].flatMap(([cure, all]) => [...atMost(MOST_LINES.other, all), `  cure: ${cure}`]);
+  return lines.length === 0 ? "" : `${title}\n${lines.map((line) => `  ${safeText(line)}\n`).join("")}`;
+}
+
+function atMost(most: number, lines: string[]): string[] {
+  return lines.length <= most + 1 ? lines : [...lines.slice(0, most), `and ${lines.length - most} more; see --json`];
+}

@@ -1,0 +1,57 @@
+/** What `edgehub status` reads. The hub may be another release than the command, so most of it may be missing. */
+import type { Problem } from "../../base/problems.js";
+
+export interface Traffic {
+  client: string;
+  sent: number;
+  received: number;
+  /** What most of its bytes were for. */
+  resource: string;
+}
+
+export interface CertificateFacts {
+  expires: string | null;
+  renews: string | null;
+  pendingRequest: string | null;
+}
+
+export interface OverlaidPod {
+  namespace: string;
+  name: string;
+  node?: string;
+  addresses?: string[];
+  ready?: boolean;
+}
+
+export interface Report {
+  node: string;
+  version?: string;
+  cloud: {
+    state: string;
+    since: string;
+    cause?: string;
+    detail?: string;
+    leader?: string;
+    servers?: { url: string; healthy: boolean }[];
+  };
+  pool?: { name: string; role: string; leader?: string; members?: number };
+  relay?: { peers?: string[] };
+  autonomy?: { enabled: boolean; ready: boolean; problems: (Problem & { pod?: string; blocking?: boolean })[] };
+  cache?: { views: number; objects: number; bytes: number };
+  encryption?: { key: string | null };
+  certificates?: Record<string, CertificateFacts>;
+  problems?: Problem[];
+  overlay?: { pods?: OverlaidPod[] };
+  runtime?: { state: string; detail?: string; differences?: { message: string; since: string }[] };
+  collector?: { address: string; state: string; since: string; through?: string; detail?: string };
+  /** Since the hub started, the heaviest first. */
+  traffic?: Traffic[];
+}
+
+export const EXIT = { well: 0, noHub: 1, linkDown: 2, needsAttention: 3 } as const;
+
+export function exitCodeOf({ cloud, autonomy, problems = [] }: Report): number {
+  const wouldNotSurvive = autonomy?.enabled ? !autonomy.ready : autonomy?.problems.some(({ blocking }) => blocking);
+  if (wouldNotSurvive || problems.some(({ waiting }) => !waiting)) return EXIT.needsAttention;
+  return cloud.state === "online" ? EXIT.well : EXIT.linkDown;
+}

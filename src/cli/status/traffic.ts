@@ -1,0 +1,20 @@
+import type { Registry } from "prom-client";
+import type { Traffic } from "./report.js";
+
+/** Who has used the link since the hub started, the heaviest first. */
+export async function trafficOf(registry: Pick<Registry, "getSingleMetric">): Promise<Traffic[]> {
+  const samples = (await registry.getSingleMetric("edgehub_link_bytes_total")?.get())?.values ?? [];
+  const clients = new Map<string, { sent: number; received: number; resources: Map<string, number> }>();
+  for (const { labels, value } of samples) {
+    const [client, resource] = [String(labels.client), String(labels.resource)];
+    const use = clients.get(client) ?? { sent: 0, received: 0, resources: new Map() };
+    clients.set(client, use);
+    use[labels.direction === "sent" ? "sent" : "received"] += value;
+    use.resources.set(resource, (use.resources.get(resource) ?? 0) + value);
+  }
+  const heaviest = (resources: Map<string, number>): string =>
+    [...resources].sort(([, a], [, b]) => b - a)[0]?.[0] ?? "";
+  return [...clients]
+    .map(([client, { sent, received, resources }]) => ({ client, sent, received, resource: heaviest(resources) }))
+    .sort((a, b) => b.sent + b.received - a.sent - a.received);
+}
