@@ -1,0 +1,47 @@
+{{/* deploy/hub-rbac.yaml. A test holds the two equal. */}}
+# What the hubs need beyond a node's own rights. It grants no write.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: edge-hub
+rules:
+  # One shared view of each serves every pod that may read it. Nodes may read Services already.
+  - apiGroups: [""]
+    resources: [endpoints]
+    verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list, watch]
+  # The members of the node's pool, for Services with pool topology.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: edge-hub
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: edge-hub }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes" }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: edge-hub
+  namespace: {{ quote .Values.hub.namespace }}
+rules:
+  # The hubs' live settings.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [yurt-hub-cfg]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: edge-hub
+  namespace: {{ quote .Values.hub.namespace }}
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: edge-hub }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes" }

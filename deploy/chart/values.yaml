@@ -1,0 +1,42 @@
+# Build the image from deploy/Dockerfile, and push it where your nodes can pull it.
+image:
+  repository: edge-hub
+  # Empty for the chart's own version.
+  tag: ""
+  pullPolicy: IfNotPresent
+# Names of Secrets.
+imagePullSecrets: []
+
+hub:
+  # The hubs' --namespace, which holds the ConfigMap yurt-hub-cfg.
+  namespace: kube-system
+  # Lets hubs join with a bootstrap token. A cluster that kubeadm made has these rights already.
+  bootstrapRbac: false
+
+controller:
+  enabled: true
+  replicas: 2
+  # The kinds of certificate request that it approves. With none, it gets no right to approve.
+  approveCertificates: [serving, client, join]
+  # More flags of edgehub controller, such as --cluster-domain=example.local.
+  extraArgs: []
+  # Empty for control-plane nodes, and those labelled openyurt.io/is-edge-worker=false.
+  # Choose no edge node: whoever holds the node holds the controller's token.
+  nodeSelector: {}
+  tolerations:
+    - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
+  resources:
+    requests: { cpu: 50m, memory: 128Mi }
+
+etcd:
+  # Any image of etcd 3.4 or later, such as the one that `kubeadm config images list` names. Pools need it.
+  image: ""
+  resources:
+    requests: { cpu: 50m, memory: 64Mi }
+
+# One etcd for each pool, on a node of its site:
+#   shop-7:
+#     node: edge-1
+#     secret: shop-7-etcd   # Holds ca.crt, etcd.crt and etcd.key. By default edge-hub-etcd-shop-7.
+#     port: 2379            # etcd also takes the next two ports, on loopback.
+pools: {}
