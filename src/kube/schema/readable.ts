@@ -1,0 +1,100 @@
+/**
+ * Protobuf as the JSON that it stands for, for people and for the management port. It never answers a Kubernetes
+ * client: a field that is newer than the schema has no name here, and shows as `#NUMBER`.
+ */
+import { isUtf8 } from "node:buffer";
+import type { JsonObject } from "../json-text.js";
+import { fieldsOf, valueAt, valueIn, type WireField } from "../protobuf-wire.js";
+import { KINDS, MESSAGES } from "./messages.js";
+
+/** Every object starts so. */
+const ANY_OBJECT = "1:metadata:always:meta.ObjectMeta";
+const [VARINT, DELIMITED] = [0, 2];
+/** Bytes of an unknown field can look like messages to any depth. */
+const DEEPEST_GUESS = 12;
+
+const READERS: Record<string, (value: Buffer) => unknown> = {
+  string: (value) => value.toString(),
+  bytes: (value) => value.toString("base64"),
+  bool: (value) => value[0] === 1,
+  int: integerOf,
+  Time: (value) => timeOf(value, 0),
+  MicroTime: (value) => timeOf(value, 6),
+  Quantity: (value) => valueAt(value, 1).toString(),
+  IntOrString: (value) =>
+    integerOf(valueAt(value, 1)) === 1 ? valueAt(value, 3).toString() : integerOf(valueAt(value, 2)),
+  FieldsV1: (value) => JSON.parse(valueAt(value, 1).toString() || "{}"),
+};
+
+/** Integers past 2^53 are `bigint`. Throws a `WireError` if `raw` is not protobuf. */
+export function readableObject(apiVersion: string, kind: string, raw: Buffer): JsonObject {
+  return { apiVersion, kind, ...readMessage(MESSAGES[KINDS[`${apiVersion} ${kind}`] ?? ""] ?? ANY_OBJECT, raw) };
+}
+
+function readMessage(schema: string, raw: Buffer): JsonObject {
+  const known = new Map(schema.split(" ").map((field) => [Number.parseInt(field, 10), field.split(":")]));
+  const object: JsonObject = {};
+  const unknown: WireField[] = [];
+  for (const field of fieldsOf(raw)) {
+    const [, name, shape, type = ""] = known.get(field.number) ?? [];
+    const read = READERS[type] ?? ((value: Buffer) => readMessage(MESSAGES[type] ?? "", value));
+    if (name === undefined) unknown.push(field);
+    else if (shape === "inline") Object.assign(object, read(field.value));
+    else if (shape === "list") {
+      object[name] ??= [];
+      (object[name] as unknown[]).push(read(field.value));
+    } else if (shape === "map") {
+      // With no prototype, as the keys are users' text.
+      object[name] ??= Object.create(null);
+      (object[name] as JsonObject)[valueAt(field.value, 1).toString()] = read(valueAt(field.value, 2));
+    } else {
+      const value = read(field.value);
+      // Go sends such a field even when no one has set it.
+      if (value || shape === "optional") object[name] = value;
+    }
+  }
+  return { ...object, ...byNumber(unknown, 0) };
+}
+
+function byNumber(fields: WireField[], depth: number): JsonObject {
+  const values = new Map<string, unknown[]>();
+  for (const field of fields) {
+    const name = `#${field.number}`;
+    values
+      .set(name, values.get(name) ?? [])
+      .get(name)
+      ?.push(guess(field, depth));
+  }
+  return Object.fromEntries([...values].map(([name, all]) => [name, all.length > 1 ? all : all[0]]));
+}
+
+/** With no schema, text and messages can only be told apart by their looks. */
+function guess({ whole, value }: WireField, depth: number): unknown {
+  const wireType = (whole[0] ?? 0) & 7;
+  if (wireType === VARINT) return integerOf(value);
+  if (wireType === DELIMITED && isUtf8(value) && !/^\n|[^\P{Cc}\n\t]/u.test(value.toString())) return value.toString();
+  try {
+    if (wireType === DELIMITED && depth < DEEPEST_GUESS) return byNumber(fieldsOf(value), depth + 1);
+  } catch {
+    // Then they are bytes.
+  }
+  return `base64:${value.toString("base64")}`;
+}
+
+function integerOf(varint: Buffer): number | bigint {
+  const exact = BigInt.asIntN(
+    64,
+    varint.reduceRight((sum, byte) => (sum << 7n) | BigInt(byte & 0x7f), 0n),
+  );
+  return Number.isSafeInteger(Number(exact)) ? Number(exact) : exact;
+}
+
+function timeOf(value: Buffer, digits: number): string | null {
+  if (value.length === 0) return null;
+  const fields = fieldsOf(value);
+  const seconds = new Date(Number(integerOf(valueIn(fields, 1))) * 1000).toISOString().slice(0, -".000Z".length);
+  const fraction = String(integerOf(valueIn(fields, 2)))
+    .padStart(9, "0")
+    .slice(0, digits);
+  return `${seconds}${fraction && `.${fraction}`}Z`;
+}
