@@ -4,7 +4,7 @@ import type { Lens } from "../cache/lens.js";
 import type { Watcher } from "../cache/mirror.js";
 import type { Cover } from "../cache/recall-list.js";
 import type { View } from "../cache/view.js";
-import type { Change, Codec, Item } from "../kube/codec.js";
+import { type Change, type Codec, type Item, keyOf } from "../kube/codec.js";
 import { codecFor } from "../kube/codecs.js";
 import type { Form } from "../kube/forms.js";
 import type { Status } from "../kube/status.js";
@@ -39,6 +39,8 @@ export class WatchStream implements Watcher {
   private stalled: NodeJS.Timeout | undefined;
   private state: "open" | "ending" | "closed" = "open";
   private sentFirst = false;
+  /** With how many zeros this client last got each object at `version`, as the spellings go round. */
+  private spelt = { version: 0, zeros: new Map<string, number>() };
 
   constructor(
     private readonly cover: Cover,
@@ -140,8 +142,12 @@ export class WatchStream implements Watcher {
     const last = resends.get(view);
     const count = last?.version === version ? last.count + 1 : 0;
     resends.set(view, { version, count });
+    if (this.spelt.version !== version) this.spelt = { version, zeros: new Map() };
+    const { spelt } = this;
     const frame = (item: Item): Buffer => {
-      const zeros = count === 0 && item.version < version ? 0 : 1 + (count % SPELLINGS);
+      let zeros = count === 0 && item.version < version ? 0 : 1 + (count % SPELLINGS);
+      if (zeros === spelt.zeros.get(keyOf(item))) zeros = 1 + (zeros % SPELLINGS);
+      spelt.zeros.set(keyOf(item), zeros);
       const seen = this.project?.(item);
       return this.encode(
         seen ? "MODIFIED" : "DELETED",
