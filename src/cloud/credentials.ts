@@ -6,7 +6,7 @@ import type { Log } from "../base/log.js";
 import type { Problem, Problems } from "../base/problems.js";
 import { pause } from "../base/time.js";
 import type { Credentials } from "./contract.js";
-import { type Kubeconfig, loadKubeconfig } from "./kubeconfig.js";
+import { type Kubeconfig, loadKubeconfig, textsOf } from "./kubeconfig.js";
 
 /** The node's credentials, which may be replaced at any time and may hold no certificate yet. */
 export interface NodeCredentials {
@@ -21,9 +21,13 @@ const UNREADABLE = "credentials-unreadable";
 const EXPIRED = "certificate-expired";
 const NOT_YET_VALID = "certificate-not-yet-valid";
 
+/** The dates are checked every few seconds, and each parsed certificate lingers until a full garbage collection. */
+let parsed: { pem: string; certificate: X509Certificate } | undefined;
+
 /** What is wrong with a client certificate's dates at `now`, if anything. */
 export function validityProblem(cert: string, path: string, now: Date): Problem | undefined {
-  const { subject, validFrom, validTo } = new X509Certificate(cert);
+  if (parsed?.pem !== cert) parsed = { pem: cert, certificate: new X509Certificate(cert) };
+  const { subject, validFrom, validTo } = parsed.certificate;
   const what = `the node's client certificate (${(subject ?? "no subject").replaceAll("\n", ", ")})`;
   if (now > new Date(validTo)) {
     return {
@@ -48,6 +52,8 @@ export function kubeconfigCredentials(
   const { path } = kubeconfig;
   const changed = new Listeners();
   let good = kubeconfig;
+  /** What the files held before and after they last loaded well. */
+  let loadedTexts: unknown;
 
   function checkDates(): void {
     const { cert } = good.credentials;
@@ -58,6 +64,9 @@ export function kubeconfigCredentials(
 
   async function reread(): Promise<void> {
     const before = good;
+    const texts = await textsOf(before);
+    if (isDeepStrictEqual(texts, loadedTexts)) return;
+    loadedTexts = undefined;
     try {
       good = keepingIdentity(before, await loadKubeconfig(path));
     } catch (error) {
@@ -65,6 +74,7 @@ export function kubeconfigCredentials(
       problems.report({ code: UNREADABLE, message: messageOf(error), cure });
       return;
     }
+    if (isDeepStrictEqual(texts, await textsOf(good))) loadedTexts = texts;
     problems.clear(UNREADABLE);
     if (routeOf(good) !== routeOf(before))
       log.warn({ path }, "the kubeconfig's new address needs a restart of the hub");

@@ -13,6 +13,8 @@ export interface Kubeconfig {
   tlsServerName?: string | undefined;
   proxyUrl?: URL | undefined;
   credentials: Credentials;
+  /** Itself and the files that it names. */
+  files: string[];
 }
 
 /** Reads a kubeconfig and the files that it names. Every fault in them is an `InputError`. */
@@ -24,6 +26,7 @@ export async function loadKubeconfig(givenPath: string): Promise<Kubeconfig> {
   const proxy = textOf(cluster, "proxy-url", path);
   refuseUnsupported(user, path);
   const ca = await pemOf(cluster, "certificate-authority", path);
+  const named = [cluster["certificate-authority"], user["client-certificate"], user["client-key"], user.tokenFile];
   return {
     path,
     server,
@@ -35,7 +38,13 @@ export async function loadKubeconfig(givenPath: string): Promise<Kubeconfig> {
       ...(await keyPairOf(user, path)),
       token: await tokenOf(user, path),
     },
+    files: [path, ...named.flatMap((name) => (name ? resolve(dirname(path), String(name).trim()) : []))],
   };
+}
+
+/** What its files hold now. Reading them is cheap, and parsing them is not. */
+export function textsOf({ files }: Kubeconfig): Promise<(string | undefined)[]> {
+  return Promise.all(files.map((file) => readTextFile(file, "", "").catch(() => undefined)));
 }
 
 function serverOf(cluster: Section, path: string): URL {
