@@ -5,6 +5,8 @@ import type { CloudResponse, Headers } from "../cloud/contract.js";
 import { type Item, LARGEST_OBJECT_BYTES, type ObjectAnswer, WireError } from "../kube/codec.js";
 import { codecFor } from "../kube/codecs.js";
 import { type Encoding, encodingOfContentType, type Form, formOfAnswer } from "../kube/forms.js";
+import { settle } from "./item-memory.js";
+import type { Objects } from "./objects.js";
 import { type Listing, Refusal } from "./source.js";
 
 /** Large pieces keep the cost of inflating a long list low. */
@@ -39,17 +41,19 @@ function encodingIn(headers: Headers): Encoding {
   return encoding;
 }
 
+/** `held` is what the hub has of the same query. */
 export async function readListing(
   response: Pick<CloudResponse, "headers" | "body">,
   asked: Form,
   onProgress?: (bytes: number) => void,
+  held?: Objects,
 ): Promise<Listing & { continueToken: string }> {
   try {
     const encoding = encodingIn(response.headers);
     const reader = codecFor(encoding).listReader();
     const items: Item[] = [];
     for await (const chunk of plainBody(response)) {
-      for (const item of reader.push(chunk)) items.push(item);
+      for (const item of settle(reader.push(chunk), held)) items.push(item);
       onProgress?.(chunk.length);
     }
     const { shell, position } = reader.end();
@@ -68,5 +72,5 @@ export function isVersioned({ checkpoint, items }: Listing): boolean {
 export function readObjectAnswer(headers: Headers, body: Buffer, asked: Form): ObjectAnswer & { form: Form } {
   const encoding = encodingIn(headers);
   const answer = codecFor(encoding).readObject(body);
-  return { ...answer, form: answer.is === "object" ? formOfAnswer(encoding, answer.shell, asked) : encoding };
+  return { form: answer.is === "object" ? formOfAnswer(encoding, answer.shell, asked) : encoding, ...answer };
 }

@@ -90,7 +90,7 @@ export class Cache {
         const origin = this.origin(spec);
         const before = this.catalog.find(spec);
         const floor = origin === "cloud" ? before?.record.checkpoint : 0;
-        const listing = this.needs.source.list(spec, asker, moved, silence.signal);
+        const listing = this.needs.source.list(spec, asker, moved, silence.signal, await before?.read());
         const [listed] = await Promise.all([listing, origin === "cloud" && this.verified()]);
         return await this.store(spec, asker, listed, before?.isDropped ? 0 : floor);
       } catch (error) {

@@ -8,6 +8,7 @@ import { nameIn, type Query, queryPath } from "../kube/query.js";
 import { discoveryPath, groupResource, resourcePath } from "../kube/request.js";
 import { isVersioned, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./answers.js";
 import { type Asker, NODE_IDENTITY } from "./asker.js";
+import type { Objects } from "./objects.js";
 import type { Listing, Source } from "./source.js";
 import type { ViewSpec, ViewState } from "./view-record.js";
 
@@ -33,7 +34,13 @@ export class CloudSource implements Source {
   }
 
   /** Always a plain list: it works on every server, and unlike a streamed one it travels compressed. */
-  async list({ query, asked }: ViewSpec, asker: Asker, onProgress: () => void, signal: AbortSignal): Promise<Listing> {
+  async list(
+    { query, asked }: ViewSpec,
+    asker: Asker,
+    onProgress: () => void,
+    signal: AbortSignal,
+    held?: Objects,
+  ): Promise<Listing> {
     const response = await this.get(
       query,
       "list",
@@ -43,10 +50,11 @@ export class CloudSource implements Source {
       signal,
     );
     const meter = asker.allowance?.meter(signal);
-    const { continueToken, ...listing } = await readListing(response, asked, (bytes) => {
+    const moved = (bytes: number): void => {
       meter?.take(bytes);
       onProgress();
-    });
+    };
+    const { continueToken, ...listing } = await readListing(response, asked, moved, held);
     if (continueToken || !isVersioned(listing)) throw new WireError("the list is partial, or has no resourceVersions");
     return listing;
   }

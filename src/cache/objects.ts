@@ -1,9 +1,14 @@
 import { type Item, keyOf } from "../kube/codec.js";
 import type { Changes } from "./view-disk.js";
 
+/** The last snapshot keeps the objects that were since replaced, so it is given up once this part of them is. */
+const MOST_OUTDATED = 1 / 16;
+
 /** A view's objects in memory. */
 export class Objects {
   private inOrder: readonly Item[] | undefined;
+  /** The keys that have changed since `inOrder` was made. */
+  private readonly outdated = new Set<string>();
 
   constructor(private readonly byKey = new Map<string, Item>()) {}
 
@@ -11,22 +16,30 @@ export class Objects {
     return this.byKey.get(key);
   }
 
+  /** Any one of them. */
+  sample(): Item | undefined {
+    return this.byKey.values().next().value;
+  }
+
   /** In the API server's order. The array never changes, so it is a snapshot. */
   sorted(): readonly Item[] {
-    this.inOrder ??= [...this.byKey.keys()].sort().flatMap((key) => this.byKey.get(key) ?? []);
+    this.inOrder ??= [...this.byKey.keys()].sort().map((key) => this.byKey.get(key) as Item);
+    if (this.outdated.size > 0) this.inOrder = this.mended(this.inOrder);
     return this.inOrder;
   }
 
   /** What turns these objects into `items`. Bytes are compared, since a Table's cells age at one version. */
   changesTo(items: readonly Item[]): Changes {
     const changes: Changes = new Map();
-    const kept = new Set<string>();
+    const kept = new Set<Item>();
     for (const item of items) {
       const key = keyOf(item);
-      kept.add(key);
-      if (!this.byKey.get(key)?.raw.equals(item.raw)) changes.set(key, item);
+      const held = this.byKey.get(key);
+      if (held) kept.add(held);
+      if (held !== item && !held?.raw.equals(item.raw)) changes.set(key, item);
     }
-    for (const key of this.byKey.keys()) if (!kept.has(key)) changes.set(key, undefined);
+    if (kept.size < this.byKey.size)
+      for (const [key, held] of this.byKey) if (!kept.has(held)) changes.set(key, undefined);
     return changes;
   }
 
@@ -38,21 +51,46 @@ export class Objects {
 
   /** Returns the changes that would undo it. */
   apply(changes: Changes): Changes {
+    if (this.outdated.size + changes.size > this.byKey.size * MOST_OUTDATED) {
+      this.inOrder = undefined;
+      this.outdated.clear();
+    }
     const undo: Changes = new Map();
     for (const [key, item] of changes) {
       undo.set(key, this.byKey.get(key));
       if (item) this.byKey.set(key, item);
       else this.byKey.delete(key);
-      this.inOrder = undefined;
+      if (this.inOrder) this.outdated.add(key);
     }
     return undo;
   }
+
+  /** The last snapshot with the changes since, which costs a copy and no sorting. */
+  private mended(old: readonly Item[]): Item[] {
+    const items: Item[] = [];
+    let next = 0;
+    const copyUpTo = (end: number): void => {
+      while (next < end) items.push(old[next++] as Item);
+    };
+    for (const key of [...this.outdated].sort()) {
+      copyUpTo(placeOf(key, old));
+      const [before, now] = [old[next], this.byKey.get(key)];
+      if (before && keyOf(before) === key) next++;
+      if (now) items.push(now);
+    }
+    copyUpTo(old.length);
+    this.outdated.clear();
+    return items;
+  }
 }
 
-/** Node cuts small buffers from shared slabs, and one object that lives long would keep its whole slab alive. */
-export function withOwnMemory(item: Item): Item {
-  if (item.raw.buffer.byteLength < item.raw.length * 2) return item;
-  const raw = Buffer.allocUnsafeSlow(item.raw.length);
-  item.raw.copy(raw);
-  return { ...item, raw };
+/** The index of the first of the sorted `items` that is not before `key`. */
+function placeOf(key: string, items: readonly Item[]): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (keyOf(items[middle] as Item) < key) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }

@@ -40,7 +40,7 @@ export function coverOf({ view, objects }: Witness, query: Query): Cover | undef
   if (!rest || spec.query.version !== query.version) return undefined;
   if (selectsAll(rest)) return { view, objects, matcher: undefined };
   if (rest.namespace || rest.fields.some(({ field }) => field === "metadata.namespace")) {
-    if (!NAMESPACED.has(groupResource(query)) && !objects.sorted()[0]?.namespace) return undefined;
+    if (!NAMESPACED.has(groupResource(query)) && !objects.sample()?.namespace) return undefined;
   }
   const matcher = matcherFor(rest, form);
   return matcher && { view, objects, matcher };
@@ -60,7 +60,8 @@ export async function coversOf(catalog: Catalog, identity: string, query: Query,
 export function snapshotOf(cover: Cover): Snapshot {
   const all = cover.objects.sorted();
   const items = cover.matcher ? all.filter(cover.matcher) : all;
-  return { ...cover, version: cover.view.record.checkpoint, items, corrected: false };
+  const { view, objects, matcher } = cover;
+  return { view, objects, matcher, version: view.record.checkpoint, items, corrected: false };
 }
 
 /** What the identity's other views, those that `consult` picks, know beyond `cover`. */

@@ -19,6 +19,8 @@ export interface Place extends ResourceType {
 
 /** An absence has no form, so all of them are kept under this one. */
 const ABSENCE_FORM = "json";
+/** Up to this many changes are looked up one by one for less than it costs to go through a resource's views. */
+const FEW_CHANGES = 100;
 
 /** Keeps what GETs and writes show of single objects, for as long as no list shows the same. */
 export class Singles {
@@ -98,9 +100,15 @@ export class Singles {
 
   private dropSuperseded(list: View, changes: Changes, undo: Changes): void {
     const { spec, form, pinned, checkpoint } = list.record;
+    const { group, version, resource } = spec.query;
+    // A whole list is looked through only if there is a single to find.
+    const isFutile =
+      changes.size > FEW_CHANGES &&
+      !this.catalog.about(spec.identity, spec.query).some(({ record }) => record.spec.single);
+    if (isFutile) return;
     for (const [key, item] of changes) {
       const [namespace = "", name = ""] = key.split("/");
-      for (const single of this.singlesAt(spec.identity, { ...spec.query, namespace, name })) {
+      for (const single of this.singlesAt(spec.identity, { group, version, resource, namespace, name })) {
         const { record } = single;
         if (record.absence || record.checkpoint > (item?.version ?? checkpoint)) continue;
         const isLastSeen = !item && !provesAbsence(list.record) && record.checkpoint > (undo.get(key)?.version ?? 0);

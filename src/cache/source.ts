@@ -2,6 +2,7 @@ import type { Listeners } from "../base/listeners.js";
 import type { Headers } from "../cloud/contract.js";
 import type { Item, WatchEvent } from "../kube/codec.js";
 import type { Asker } from "./asker.js";
+import type { Objects } from "./objects.js";
 import type { ViewSpec, ViewState } from "./view-record.js";
 
 export interface Listing extends ViewState {
@@ -30,8 +31,8 @@ export interface Source {
   isVouched?(spec: ViewSpec): boolean;
   /** An origin may have changed. */
   readonly changed: Listeners;
-  /** The whole view, as new as the origin has it. */
-  list(spec: ViewSpec, asker: Asker, onProgress: () => void, signal: AbortSignal): Promise<Listing>;
+  /** The whole view, as new as the origin has it. It may share the objects that are `held` and unchanged. */
+  list(spec: ViewSpec, asker: Asker, onProgress: () => void, signal: AbortSignal, held?: Objects): Promise<Listing>;
   /** Resolves once the watch is accepted. It may end at any time, and is then resumed. */
   watch(spec: ViewSpec, from: ViewState, asker: Asker, signal: AbortSignal): Promise<AsyncIterable<WatchEvent[]>>;
   /** The kind of the view's objects, for an empty list that does not tell. */

@@ -5,7 +5,8 @@ import { queryPath } from "../kube/query.js";
 import { type Asker, isKubelet } from "./asker.js";
 import type { FailedKeys } from "./failed-keys.js";
 import type { Stores } from "./folder.js";
-import { Objects, withOwnMemory } from "./objects.js";
+import { withOwnMemory } from "./item-memory.js";
+import { Objects } from "./objects.js";
 import type { Listing } from "./source.js";
 import {
   type Changes,

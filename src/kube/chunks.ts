@@ -12,6 +12,13 @@ export class Chunks {
     if (this.length > LARGEST_OBJECT_BYTES) throw new WireError(`an object is over ${LARGEST_OBJECT_BYTES} bytes`);
   }
 
+  /** With no copy, if it came in one part. */
+  borrow(): Buffer {
+    if (this.parts.length !== 1) return this.take();
+    this.length = 0;
+    return this.parts.pop() as Buffer;
+  }
+
   /** A copy, so that keeping it does not keep the network's buffers. */
   take(): Buffer {
     const whole = Buffer.concat(this.parts, this.length);

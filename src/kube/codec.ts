@@ -51,7 +51,7 @@ export interface Metadata {
 export type FieldPath = readonly (readonly [name: string, number: number])[];
 
 export interface ListReader {
-  /** Returns the objects that this chunk completed. */
+  /** Returns the objects that this chunk completed. They may share its memory. */
   push(chunk: Buffer): Item[];
   /** Throws unless the list was whole. */
   end(): { shell: Shell; position: ListPosition };

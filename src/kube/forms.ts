@@ -1,3 +1,5 @@
+import { Memo } from "../base/memo.js";
+
 export type Encoding = "json" | "protobuf";
 
 /** A representation in an encoding. `table` rows carry metadata, and `table-objects` rows whole objects. */
@@ -25,11 +27,24 @@ export function encodingOfContentType(contentType: unknown): Encoding | undefine
   return type === JSON_TYPE ? "json" : type === PROTOBUF_TYPE ? "protobuf" : undefined;
 }
 
+const accepted = new Memo<readonly Form[]>();
+
 /**
  * The forms that an `Accept` header allows, best first. Empty if the best is one that we do not keep, such as
  * YAML or CBOR, since the server would answer with that.
  */
-export function acceptedForms(accept: string | undefined, forList: boolean, includeObject: string | null): Form[] {
+export function acceptedForms(
+  accept: string | undefined,
+  forList: boolean,
+  includeObject: string | null,
+): readonly Form[] {
+  // No header has a line break in it.
+  return accepted.get(`${forList}\n${accept ?? ""}\n${includeObject ?? ""}`, () =>
+    parseAccept(accept, forList, includeObject),
+  );
+}
+
+function parseAccept(accept: string | undefined, forList: boolean, includeObject: string | null): Form[] {
   const ranges = (accept?.trim() || "*/*").split(",").map((range) => {
     const [type = "", ...rest] = range.split(";").map((part) => part.trim());
     const params = new Map(rest.map((param) => param.split("=", 2) as [string, string]));

@@ -122,7 +122,7 @@ export class ListSplitter {
         depth--;
         if (depth === 2 && this.inArray) {
           this.element.add(chunk.subarray(from, at + 1));
-          elements.push(this.element.take());
+          elements.push(this.element.borrow());
         } else if (depth === 1 && this.inArray) {
           this.inArray = false;
           from = at;

@@ -25,6 +25,7 @@ import {
   valueAt,
   valueIn,
   valuesIn,
+  visitFields,
 } from "./protobuf-wire.js";
 import type { Status } from "./status.js";
 
@@ -45,10 +46,15 @@ const FRAME_LENGTH_BYTES = 4;
 const LONGEST_VARINT = 5;
 
 function itemOf(raw: Buffer): Item {
-  const metadata = fieldsOf(valueAt(raw, 1));
-  const text = (number: number): string => valueIn(metadata, number).toString();
-  const version = parseVersion(text(META.version));
-  return { namespace: text(META.namespace), name: text(META.name), uid: text(META.uid), version, raw, bare: false };
+  const metadata = valueAt(raw, 1);
+  const item = { namespace: "", name: "", uid: "", version: 0, raw, bare: false };
+  visitFields(metadata, (number, start, end) => {
+    if (number === META.name) item.name = metadata.toString("utf8", start, end);
+    else if (number === META.namespace) item.namespace = metadata.toString("utf8", start, end);
+    else if (number === META.uid) item.uid = metadata.toString("utf8", start, end);
+    else if (number === META.version) item.version = parseVersion(metadata.toString("utf8", start, end));
+  });
+  return item;
 }
 
 /** A parser that yields how many bytes it wants next, and is resumed with them. */
@@ -61,11 +67,8 @@ function feed(parser: ByteParser): (chunk: Buffer) => void {
     for (let at = 0; at < chunk.length || wanted === 0; ) {
       const part = chunk.subarray(at, at + wanted - pending.length);
       at += part.length;
-      if (part.length === wanted && wanted === 1) wanted = parser.next(part).value ?? Infinity;
-      else {
-        pending.add(part);
-        if (pending.length === wanted) wanted = parser.next(pending.take()).value ?? Infinity;
-      }
+      pending.add(part);
+      if (pending.length === wanted) wanted = parser.next(pending.borrow()).value ?? Infinity;
     }
   };
 }
@@ -138,7 +141,8 @@ function watchReader(): (chunk: Buffer) => WatchEvent[] {
   let events: WatchEvent[] = [];
   function* parse(): ByteParser {
     for (;;) {
-      const event = readEvent(yield (yield FRAME_LENGTH_BYTES).readUInt32BE());
+      // A copy, since an event is remembered long after its chunk.
+      const event = readEvent(Buffer.from(yield (yield FRAME_LENGTH_BYTES).readUInt32BE()));
       events.push(event);
     }
   }
@@ -190,7 +194,11 @@ export const protobufCodec: Codec = {
   writeList(shell, { version, continueToken = "", remaining }, items) {
     const count = remaining === undefined ? [] : [integerField(4, remaining)];
     const parts = [field(1, field(1), field(2, String(version)), field(3, continueToken), ...count)];
-    for (const { raw } of items) parts.push(fieldHead(2, raw.length), raw);
+    const heads = new Map<number, Buffer>();
+    for (const { raw } of items) {
+      if (!heads.has(raw.length)) heads.set(raw.length, fieldHead(2, raw.length));
+      parts.push(heads.get(raw.length) as Buffer, raw);
+    }
     return envelope(shell.apiVersion, shell.kind, parts);
   },
   writeObject: (shell, item) => Buffer.concat(envelope(shell.apiVersion, shell.itemKind ?? "", [item.raw])),

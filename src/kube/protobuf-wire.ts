@@ -1,5 +1,6 @@
 /** Protobuf with no schema, so that fields which we do not know survive. */
 import protobuf from "protobufjs/minimal.js";
+import { Memo } from "../base/memo.js";
 import { WireError } from "./codec.js";
 
 const [VARINT, DELIMITED] = [0, 2];
@@ -16,23 +17,32 @@ export interface WireField {
   whole: Buffer;
 }
 
-export function fieldsOf(message: Buffer): WireField[] {
+/** Tells where each field's value lies, and where its tag starts. It makes no object for a field. */
+export function visitFields(
+  message: Buffer,
+  visit: (number: number, start: number, end: number, tagStart: number) => void,
+): void {
   const reader = new protobuf.Reader(message);
-  const fields: WireField[] = [];
   try {
     while (reader.pos < reader.len) {
-      const start = reader.pos;
+      const tagStart = reader.pos;
       const tag = reader.uint32();
       const length = (tag & 7) === DELIMITED ? reader.uint32() : undefined;
-      const valueStart = reader.pos;
+      const start = reader.pos;
       if (length === undefined) reader.skipType(tag & 7);
       else reader.skip(length);
-      const [value, whole] = [message.subarray(valueStart, reader.pos), message.subarray(start, reader.pos)];
-      fields.push({ number: tag >>> 3, value, whole });
+      visit(tag >>> 3, start, reader.pos, tagStart);
     }
   } catch {
     throw new WireError("the bytes are not a protobuf message");
   }
+}
+
+export function fieldsOf(message: Buffer): WireField[] {
+  const fields: WireField[] = [];
+  visitFields(message, (number, start, end, tagStart) => {
+    fields.push({ number, value: message.subarray(start, end), whole: message.subarray(tagStart, end) });
+  });
   return fields;
 }
 
@@ -46,7 +56,18 @@ export function valuesIn(fields: WireField[], number: number): Buffer[] {
 }
 
 export function valueAt(message: Buffer, ...path: number[]): Buffer {
-  return path.reduce((outer, number) => valueIn(fieldsOf(outer), number), message);
+  return path.reduce(lastValue, message);
+}
+
+function lastValue(message: Buffer, wanted: number): Buffer {
+  let from = 0;
+  let to = 0;
+  visitFields(message, (number, start, end) => {
+    if (number !== wanted) return;
+    from = start;
+    to = end;
+  });
+  return to > from ? message.subarray(from, to) : EMPTY;
 }
 
 export function integerIn(fields: WireField[], number: number): number {
@@ -91,15 +112,22 @@ export function replaceValue(message: Buffer, path: readonly number[], value: Bu
 
 export function openEnvelope(body: Buffer): { apiVersion: string; kind: string; raw: Buffer } {
   if (!body.subarray(0, MAGIC.length).equals(MAGIC)) throw new WireError("the body is not Kubernetes protobuf");
-  const fields = fieldsOf(body.subarray(MAGIC.length));
-  return { ...typeOf(valueIn(fields, 1)), raw: valueIn(fields, 2) };
+  const message = body.subarray(MAGIC.length);
+  const { apiVersion, kind } = typeOf(valueAt(message, 1));
+  return { apiVersion, kind, raw: valueAt(message, 2) };
 }
 
 export function typeOf(typeMeta: Buffer): { apiVersion: string; kind: string } {
   return { apiVersion: valueAt(typeMeta, 1).toString(), kind: valueAt(typeMeta, 2).toString() };
 }
 
+const envelopeStarts = new Memo<Buffer>();
+/** The content's encoding and type, which Go writes though they are empty. */
+const ENVELOPE_END = Buffer.concat([field(3), field(4)]);
+
 export function envelope(apiVersion: string, kind: string, raw: readonly Buffer[]): Buffer[] {
-  const type = field(1, field(1, apiVersion), field(2, kind));
-  return [MAGIC, type, fieldHead(2, lengthOf(raw)), ...raw, field(3), field(4)];
+  const start = envelopeStarts.get(`${apiVersion.length} ${apiVersion}${kind}`, () =>
+    Buffer.concat([MAGIC, field(1, field(1, apiVersion), field(2, kind))]),
+  );
+  return [start, fieldHead(2, lengthOf(raw))].concat(raw, ENVELOPE_END);
 }

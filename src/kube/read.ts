@@ -66,7 +66,7 @@ export function parseRead(request: ResourceRequest, accept: string | undefined):
   if (!best || !freshness || [...params.keys()].some((name) => !KNOWN_PARAMS.has(name))) return UNSUPPORTED;
   if (hasBadTimeout(params)) return UNSUPPORTED;
   const base: ReadBase = { query, forms: [best, ...others], freshness };
-  if (verb === "get") return { ...base, verb, name: request.name };
+  if (verb === "get") return { verb, name: request.name, ...base };
   if (!["limit", "timeoutSeconds"].every((name) => /^\d{1,15}$/.test(params.get(name) ?? "0"))) return UNSUPPORTED;
   if (verb === "list") return parseList(base, params);
   // The server wants a selector beside a name to repeat that name.
@@ -105,7 +105,7 @@ function parseList(base: ReadBase, params: URLSearchParams): ParsedRead {
     return UNSUPPORTED;
   }
   if (freshness.need === "any") limit = 0;
-  return { ...base, verb: "list", freshness, limit, continueToken };
+  return { verb: "list", limit, continueToken, ...base, freshness };
 }
 
 function parseWatch(base: ReadBase, params: URLSearchParams): ParsedRead {
@@ -116,5 +116,5 @@ function parseWatch(base: ReadBase, params: URLSearchParams): ParsedRead {
   let start: WatchRead["start"] = explicitStart || base.freshness.need === "notOlderThan" ? "changes" : "state";
   if (flagOf(params, "sendInitialEvents")) start = bookmarks ? "streamed-list" : "state";
   if (start === "streamed-list" && isTable(base.forms[0])) return UNSUPPORTED;
-  return { ...base, verb: "watch", start, bookmarks, timeoutSeconds: Number(params.get("timeoutSeconds") ?? 0) };
+  return { verb: "watch", start, bookmarks, timeoutSeconds: Number(params.get("timeoutSeconds") ?? 0), ...base };
 }

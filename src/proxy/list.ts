@@ -55,7 +55,8 @@ export class Lists {
       await this.documents.forget(reading, wire);
       return passOn(wire);
     }
-    const listed = await readListing(asResponse(wire), read.forms[0], attempt.onProgress).catch(unlessWireError);
+    const held = await cache.catalog.find(spec)?.read();
+    const listed = await readListing(asResponse(wire), read.forms[0], attempt.onProgress, held).catch(unlessWireError);
     if (!listed) return passOn(wire);
     const { continueToken, ...page } = listed;
     if (!isVersioned(page)) {
@@ -66,6 +67,6 @@ export class Lists {
     if (listing && continueToken) await cache.singles.notePages(owner, spec, listing);
     else if (listing) await cache.store(spec, owner, listing, before?.isDropped ? 0 : floor);
     const position = { version: page.checkpoint, continueToken };
-    return { ...FROM_CLOUD, is: "list", form: page.form, shell: page.shell, position, items: page.items, wire };
+    return { is: "list", form: page.form, shell: page.shell, position, items: page.items, wire, ...FROM_CLOUD };
   }
 }
