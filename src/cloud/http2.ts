@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from "node:http2";
 import type { Socket } from "node:net";
+import { Cancellation } from "../base/cancellation.js";
 import { type Headers, LinkError } from "./contract.js";
 import type { Exchange, Flow, Transport } from "./exchange.js";
 
@@ -57,10 +58,10 @@ export async function openHttp2(
 function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
   const { method, path, headers, body } = exchange.request;
   // Unlike `stream.close`, a signal resets the stream without first ending the upload as if it were whole.
-  const cancelled = new AbortController();
+  const cancelled = new Cancellation();
   const stream = session.request(
-    { ...headers, ":method": method, ":path": path, ":authority": url.host },
-    { endStream: !body, signal: cancelled.signal },
+    Object.assign({}, headers, { ":method": method, ":path": path, ":authority": url.host }),
+    { endStream: !body, signal: cancelled },
   );
   const broken = (): void => {
     const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM;

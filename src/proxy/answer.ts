@@ -32,8 +32,8 @@ export type Answer = Origin &
     | { is: "watch"; stream: WatchStream }
   );
 
-export function wholeAnswer(origin: Origin, status: number, headers: Headers, body: Buffer): Answer {
-  return { ...origin, is: "whole", status, headers, chunks: [body] };
+export function wholeAnswer({ source, asOf }: Origin, status: number, headers: Headers, body: Buffer): Answer {
+  return { source, asOf, is: "whole", status, headers, chunks: [body] };
 }
 
 /** No `Retry-After`: client-go would wait and retry inside the call, and a blocked kubelet call delays pods. */

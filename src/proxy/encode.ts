@@ -1,15 +1,13 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
-import { constants, createGunzip, createGzip } from "node:zlib";
+import { createGunzip } from "node:zlib";
 import type { Headers } from "../cloud/contract.js";
 import { codecFor } from "../kube/codecs.js";
 import { lengthOf } from "../kube/protobuf-wire.js";
 import type { Answer, Origin, Wire } from "./answer.js";
 
-/** The API server's own threshold. */
-const GZIP_ABOVE_BYTES = 128 * 1024;
-/** A list is thousands of small pieces. They go out in writes of about this size. */
+/** A list is thousands of small pieces. They go out in writes of this size. */
 const WRITE_BYTES = 256 * 1024;
 
 export async function encode(answer: Answer, message: IncomingMessage, response: ServerResponse): Promise<void> {
@@ -26,7 +24,7 @@ export async function encode(answer: Answer, message: IncomingMessage, response:
     response.flushHeaders();
     return answer.stream.pipeTo(response);
   }
-  return sendWhole(answer.is === "whole" ? answer : wireOf(answer), answer, acceptsGzip(message), response);
+  return sendWhole(answer.is === "whole" ? answer : wireOf(answer), answer, message, response);
 }
 
 function wireOf(answer: Extract<Answer, { is: "object" | "list" }>): Wire {
@@ -36,38 +34,63 @@ function wireOf(answer: Extract<Answer, { is: "object" | "list" }>): Wire {
     answer.is === "list"
       ? codec.writeList(answer.shell, answer.position, answer.items)
       : [codec.writeObject(answer.shell, answer.item)];
-  const { "content-encoding": _, ...original } = answer.wire?.headers ?? { "cache-control": "no-cache, private" };
-  return { status: answer.wire?.status ?? 200, headers: { ...original, "content-type": codec.contentType }, chunks };
+  const headers: Headers = answer.wire
+    ? { ...answer.wire.headers, "content-type": codec.contentType, "content-encoding": undefined }
+    : { "cache-control": "no-cache, private", "content-type": codec.contentType };
+  return { status: answer.wire?.status ?? 200, headers, chunks };
 }
 
-async function sendWhole(wire: Wire, origin: Origin, gzipAccepted: boolean, response: ServerResponse): Promise<void> {
-  const { "content-length": _, "content-encoding": encoding, ...rest } = wire.headers;
-  const headers = stamped(rest, origin);
-  const length = lengthOf(wire.chunks);
-  const body = (): Readable => Readable.from(inLargeWrites(wire.chunks), { objectMode: false });
-  if (encoding === "gzip" && !gzipAccepted) {
-    response.writeHead(wire.status, headers);
-    return pipeline(body(), createGunzip({ chunkSize: WRITE_BYTES }), response);
+/** It compresses nothing: clients are on this machine, where that would cost both sides more than it saves. */
+function sendWhole(
+  wire: Wire,
+  origin: Origin,
+  message: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> | undefined {
+  const { status, chunks } = wire;
+  if (wire.headers["content-encoding"] === "gzip" && !acceptsGzip(message)) {
+    const { "content-length": _, "content-encoding": __, ...rest } = wire.headers;
+    response.writeHead(status, stamped(rest, origin));
+    return pipeline(Readable.from(chunks, { objectMode: false }), createGunzip({ chunkSize: WRITE_BYTES }), response);
   }
-  if (!encoding && gzipAccepted && length > GZIP_ABOVE_BYTES) {
-    response.writeHead(wire.status, { ...headers, "content-encoding": "gzip", vary: "Accept-Encoding" });
-    return pipeline(body(), createGzip({ level: constants.Z_BEST_SPEED, chunkSize: WRITE_BYTES }), response);
-  }
-  if (encoding) headers["content-encoding"] = encoding;
-  if (wire.status !== 304 && wire.status !== 204) headers["content-length"] = String(length);
-  response.writeHead(wire.status, headers);
-  if (length > WRITE_BYTES) return pipeline(body(), response);
-  response.end(wire.chunks.length === 1 ? wire.chunks[0] : Buffer.concat(wire.chunks, length));
+  const [headers, length] = [stamped(wire.headers, origin), lengthOf(chunks)];
+  if (status === 304 || status === 204) delete headers["content-length"];
+  else headers["content-length"] = String(length);
+  response.writeHead(status, headers);
+  if (length > WRITE_BYTES) return sendLarge(chunks, response);
+  response.end(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks, length));
+  return undefined;
 }
 
-function* inLargeWrites(chunks: readonly Buffer[]): Generator<Buffer> {
-  let [start, bytes] = [0, 0];
-  for (let index = 0; index < chunks.length; index++) {
-    bytes += chunks[index]?.length ?? 0;
-    if (bytes < WRITE_BYTES && index < chunks.length - 1) continue;
-    yield Buffer.concat(chunks.slice(start, index + 1), bytes);
-    [start, bytes] = [index + 1, 0];
+/** Through one buffer, so that serving a list leaves no copy of it for the garbage collector. */
+async function sendLarge(chunks: readonly Buffer[], response: ServerResponse): Promise<void> {
+  const buffer = Buffer.allocUnsafeSlow(WRITE_BYTES);
+  let filled = 0;
+  for (const chunk of chunks) {
+    let rest = chunk;
+    while (filled + rest.length > WRITE_BYTES) {
+      rest = rest.subarray(rest.copy(buffer, filled));
+      await written(buffer, response);
+      filled = 0;
+    }
+    buffer.set(rest, filled);
+    filled += rest.length;
   }
+  response.end(buffer.subarray(0, filled));
+}
+
+/** Resolves once `bytes` may be overwritten. */
+function written(bytes: Buffer, response: ServerResponse): Promise<void> {
+  return new Promise((resolve, reject) => {
+    // Node does not call back if the connection is closing.
+    const closed = (): void => reject(new Error("the client has gone"));
+    response.once("close", closed);
+    response.write(bytes, (error) => {
+      response.off("close", closed);
+      if (error) reject(error);
+      else resolve();
+    });
+  });
 }
 
 function acceptsGzip(message: IncomingMessage): boolean {

@@ -1,3 +1,4 @@
+import { Cancellation } from "../base/cancellation.js";
 import { Refusal } from "../cache/source.js";
 import { parseDuration } from "../kube/duration.js";
 import { StatusError } from "../kube/status.js";
@@ -37,7 +38,7 @@ export function withFallback<Result>(
   fromCache: () => Promise<Result | undefined>,
 ): Promise<Result> {
   return new Promise((resolve, reject) => {
-    const attempt = new AbortController();
+    const attempt = new Cancellation();
     const abort = (): void => attempt.abort();
     const giveUpWaiting = (): void => {
       fromCache().then((cached) => {
@@ -51,12 +52,12 @@ export function withFallback<Result>(
     exchange.signal.addEventListener("abort", abort);
     const recover = async (error: unknown): Promise<Result> => {
       const isAnswer = error instanceof StatusError || (error instanceof Refusal && error.status < 500);
-      const cached = isAnswer || attempt.signal.aborted ? undefined : await fromCache();
+      const cached = isAnswer || attempt.aborted ? undefined : await fromCache();
       if (cached !== undefined) return cached;
       if (error instanceof CloudFault) return error.result;
       throw error;
     };
-    fromCloud({ signal: attempt.signal, onProgress: () => stall.refresh() })
+    fromCloud({ signal: attempt, onProgress: () => stall.refresh() })
       .finally(() => {
         clearTimeout(stall);
         clearTimeout(deadline);

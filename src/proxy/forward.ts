@@ -15,7 +15,7 @@ export interface Overrides {
   headers?: Headers;
   /** In place of the client's stream, where that was already read. */
   body?: Buffer | undefined;
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
   onProgress?: () => void;
 }
 
@@ -40,7 +40,7 @@ export function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Pro
 /** Passes the request on, streamed both ways. */
 export async function forward(cloud: Cloud, exchange: Exchange): Promise<Answer> {
   const { status, headers, body } = await ask(cloud, exchange, {});
-  return { ...FROM_CLOUD, is: "stream", status, headers: endToEnd(headers), body };
+  return { is: "stream", status, headers: endToEnd(headers), body, ...FROM_CLOUD };
 }
 
 /**
@@ -48,10 +48,8 @@ export async function forward(cloud: Cloud, exchange: Exchange): Promise<Answer>
  * still step in if it is cut short. It always travels compressed.
  */
 export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: Overrides = {}): Promise<Wire> {
-  const response = await ask(cloud, exchange, {
-    ...overrides,
-    headers: { ...overrides.headers, "accept-encoding": "gzip" },
-  });
+  const headers = Object.assign({}, overrides.headers, { "accept-encoding": "gzip" });
+  const response = await ask(cloud, exchange, { headers, body: overrides.body, signal: overrides.signal });
   const chunks: Buffer[] = [];
   const meter = exchange.asker.allowance?.meter(exchange.signal);
   let bytes = 0;
@@ -81,7 +79,7 @@ export async function plainBytes(wire: Wire): Promise<Buffer> {
 }
 
 export function passOn(wire: Wire): Answer {
-  return { ...FROM_CLOUD, is: "whole", ...wire };
+  return { is: "whole", ...FROM_CLOUD, ...wire };
 }
 
 /** An answer that we cannot read is still the server's answer, and is passed on. */

@@ -82,7 +82,7 @@ export class Gets {
       if (item.version === 0 || item.name !== read.name) await this.documents.keep(reading, wire);
       else await cache.singles.noteObject(owner, request, form, shell, item, this.isLazy(request));
     }
-    return { ...FROM_CLOUD, is: "object", form, shell, item, wire };
+    return { is: "object", form, shell, item, wire, ...FROM_CLOUD };
   }
 
   private async noteRefusal(reading: Reading<GetRead>, wire: Wire, goneUpTo: number | undefined): Promise<void> {
@@ -107,7 +107,7 @@ export class Gets {
 /** Not if the client asks for a later version than we know, or on a path that the resource does not have. */
 function answers({ view }: RecalledObject, { freshness, query }: GetRead): boolean {
   if ("version" in freshness && view.record.checkpoint < freshness.version) return false;
-  const sample = view.peek()?.sorted()[0];
+  const sample = view.peek()?.sample();
   return !sample || Boolean(sample.namespace) === Boolean(query.namespace);
 }
 
@@ -124,5 +124,5 @@ function answerOf({ read }: Reading<GetRead>, recalled: RecalledObject, origin: 
   if (recalled.is === "gone")
     return statusAnswer(objectFailure(404, read.query, read.name), origin, statusForm(read.forms));
   const { form, shell } = recalled.view.record;
-  return { ...origin, is: "object", form, shell, item: recalled.item };
+  return { is: "object", form, shell, item: recalled.item, ...origin };
 }

@@ -80,5 +80,5 @@ function page({ limit, query }: ListRead, served: Served, id: string, offset: nu
     remaining: remaining > 0 && selectsAll({ ...query, namespace: "" }) ? remaining : undefined,
   };
   const items = id ? served.items.slice(offset, end) : served.items;
-  return { ...origin, is: "list", form: view.record.form, shell: view.record.shell, position, items };
+  return { is: "list", form: view.record.form, shell: view.record.shell, position, items, ...origin };
 }

@@ -1,5 +1,6 @@
 /** A request's whole way through the hub: parse, identify, choose the source, filter, encode. */
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { Cancellation } from "../base/cancellation.js";
 import type { Log } from "../base/log.js";
 import type { Asker } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
@@ -65,21 +66,21 @@ export class Pipeline {
   constructor(private readonly parts: PipelineParts) {}
 
   async handle(identify: Identify, message: IncomingMessage, response: ServerResponse): Promise<void> {
-    const finished = new AbortController();
+    const finished = new Cancellation();
     response.once("close", () => finished.abort(CLIENT_GONE));
     const request = parseRequest(message.method ?? "", message.url ?? "");
     let asker: Asker | undefined;
     let answer: Answer;
     try {
       asker = await identify(message);
-      const exchange = { message, request, asker, signal: finished.signal };
+      const exchange = { message, request, asker, signal: finished };
       answer = await (this.parts.around?.(exchange, () => this.answer(exchange)) ?? this.answer(exchange));
     } catch (error) {
-      if (finished.signal.aborted) return;
+      if (finished.aborted) return;
       answer = answerForFailure(error, this.parts.log);
     }
     const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
-    if (finished.signal.aborted) ended();
+    if (finished.aborted) ended();
     else response.once("close", ended);
     if (answer.is === "watch") this.track(answer.stream);
     // Once the answer has begun, only a broken connection can tell the client that it is not whole.
@@ -114,7 +115,7 @@ export class Pipeline {
     if (read.verb === "unsupported") return forward(cloud, exchange);
     const { owner = asker, query = read.query, revoked } = (await this.parts.share(asker, read, signal)) ?? {};
     const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
-    const reading = { ...exchange, cloud, cache, owner, spec, revoked, lens };
+    const reading = { message, request, asker, signal, cloud, cache, owner, spec, revoked, lens, read };
     if (read.verb === "get") return gets.answer({ ...reading, read });
     return read.verb === "list" ? lists.answer({ ...reading, read }) : answerWatch({ ...reading, read });
   }

@@ -89,5 +89,5 @@ export async function fromDisk(reading: Reading): Promise<Served | undefined> {
 async function given({ owner }: Reading, snapshot: Snapshot, origin: Origin): Promise<Served> {
   await snapshot.view.use(owner);
   await snapshot.view.saveCheckpoint();
-  return { ...snapshot, origin };
+  return { origin, ...snapshot };
 }

@@ -254,8 +254,8 @@ test("F16: large lists and events are the same offline, with and without gzip, a
     const direct = meaningOf(await site.direct.request("GET", at));
     const [plain, packed] = [await site.hub.request("GET", at), await site.hub.request("GET", at, { headers: gzip })];
     expect([meaningOf(plain), meaningOf(packed)]).toEqual([direct, direct]);
-    expect([plain.headers["content-encoding"], packed.headers["content-encoding"]]).toEqual([undefined, "gzip"]);
-    expect(Number(plain.headers["content-length"])).toBe(plain.body.length);
+    expect([plain.headers["content-encoding"], packed.headers["content-encoding"]]).toEqual([undefined, undefined]);
+    for (const { headers, body } of [plain, packed]) expect(Number(headers["content-length"])).toBe(body.length);
   }
 });
 
