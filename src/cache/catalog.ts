@@ -5,11 +5,12 @@ import { nameIn, queryPath } from "../kube/query.js";
 import { groupResource, type ResourceType } from "../kube/request.js";
 import type { FailedKeys } from "./failed-keys.js";
 import type { Stores } from "./folder.js";
+import { isOutdatedBy, type Loss } from "./losses.js";
 import type { Objects } from "./objects.js";
 import type { Store } from "./store.js";
 import { View, type ViewHome } from "./view.js";
-import { type Changes, collectGarbage, eraseView } from "./view-disk.js";
-import { GARBAGE_PREFIX, VIEW_PREFIX, type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
+import type { Changes } from "./view-disk.js";
+import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 
 /** Dormant views stay in memory up to this size. A watched one is held by its mirror. */
 const HOT_BYTES = 16 * 1024 * 1024;
@@ -42,19 +43,37 @@ export class Catalog implements ViewHome {
     private readonly log: Log,
   ) {}
 
-  /** Takes in a store's views, without their objects, except those that are `outdated`. */
-  async load(store: Store, outdated: (key: string) => boolean): Promise<void> {
-    const garbage: string[] = [];
-    await store.scan(GARBAGE_PREFIX, (key) => garbage.push(key.slice(GARBAGE_PREFIX.length)));
-    const stale: [string, string][] = [];
-    await store.scan(VIEW_PREFIX, (key, value) => {
-      const record: ViewRecord | undefined = value && JSON.parse(value.toString());
-      if (!record) this.log.error({ key }, "a view's record fails its checksum; it is unknown until it is read again");
-      if (!record || this.views.has(key) || outdated(key)) stale.push([key, record?.generation ?? "none"]);
-      else this.add(new View(key, record, { store, generation: record.generation }, this));
-    });
-    for (const [key, generation] of stale) await eraseView(key, { store, generation });
-    for (const generation of garbage) await collectGarbage({ store, generation });
+  /** Takes in a view from the disk, without its objects. Says no if it already has a newer one. */
+  adopt(key: string, record: ViewRecord, store: Store): boolean {
+    if (this.views.has(key)) return false;
+    this.add(new View(key, record, { store, generation: record.generation }, this));
+    return true;
+  }
+
+  /** Drops the views that would answer in the place of lost ones, and lists kubelet's to be fetched again. */
+  async mourn(losses: Loss[]): Promise<void> {
+    const gone = losses.filter(({ spec }) => !this.find(spec));
+    const outdated = new Set(gone.flatMap((loss) => this.outdatedBy(loss)));
+    await Promise.all([...outdated].map((view) => this.drop(view)));
+    const wanted = [...gone, ...[...outdated].map(({ record }) => record)].filter(
+      ({ pinned, absence, spec }) => pinned && !absence && !this.find(spec),
+    );
+    this.failedKeys.want(
+      wanted.map(({ spec }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
+    );
+  }
+
+  /** After damage to a store in use: writes its views anew from memory or from what is left, or drops them. */
+  async rewrite(store: Store): Promise<void> {
+    for (const view of this.all()) {
+      if (store !== (view.record.pinned ? this.stores.essential : this.stores.bulk)) continue;
+      const { generation } = view.record;
+      // A small change may come between, and only mark it as written.
+      while (store.writable && view.record.generation === generation && (await view.read())) {
+        view.unwritten = "failed";
+        await view.flush();
+      }
+    }
   }
 
   all(): View[] {
@@ -99,7 +118,7 @@ export class Catalog implements ViewHome {
     const erasure = view.erase().then(
       () => {
         this.unerased.delete(view);
-        this.failedKeys.clear(view.key);
+        this.failedKeys.erased(view.key);
       },
       () => {
         this.unerased.add(view);
@@ -147,7 +166,12 @@ export class Catalog implements ViewHome {
   damaged(view: View, cause: string): void {
     const path = queryPath(view.record.spec.query);
     this.log.error({ view: path, cause }, "a view cannot be read back; it is unknown until it is fetched again");
-    void this.drop(view).then(() => this.lost.emit(view.record));
+    void Promise.all([this.drop(view), this.mourn([view.record])]).then(() => this.lost.emit(view.record));
+  }
+
+  private outdatedBy(loss: Loss): View[] {
+    const { identity, query } = loss.spec;
+    return this.about(identity, query, nameIn(query)).filter(({ record }) => isOutdatedBy(loss, record));
   }
 
   private add(view: View): View {

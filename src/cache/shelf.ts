@@ -1,6 +1,7 @@
 import type { FailedKeys } from "./failed-keys.js";
 import { isGuestKey } from "./guest-keys.js";
-import { checksumOf, type Store } from "./store.js";
+import { checksumOf } from "./seal.js";
+import type { Store } from "./store.js";
 
 export interface ShelfBounds {
   entries: number;
@@ -115,6 +116,11 @@ export class Shelf {
     for (const key of [...this.unsaved.keys()]) if (this.unsaved.has(key)) await this.save(key, this.unsaved.get(key));
   }
 
+  /** After damage: forgets what the disk has lost, so that putting the same value again writes it. */
+  async recheck(): Promise<void> {
+    for (const key of [...this.index.keys()]) await this.get(key);
+  }
+
   private save(key: string, stored: Buffer | undefined): Promise<boolean> {
     this.unsaved.set(key, stored);
     const saved = this.writing.then(async () => {
@@ -168,13 +174,15 @@ export class Shelf {
   }
 
   private async readIndex(): Promise<void> {
-    const found: [string, Entry][] = [];
-    await this.store.scan(this.prefix, (storeKey, stored) => {
-      if (!stored) return;
+    const found: { key: string; entry: Entry; stamp: number }[] = [];
+    await this.store.scan(this.prefix, (storeKey, stored, stamp) => {
+      if (!stored || stored.length < TIME_BYTES) return;
       const [key, value] = [storeKey.slice(this.prefix.length), stored.subarray(TIME_BYTES)];
-      found.push([key, { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() }]);
+      const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() };
+      found.push({ key, entry, stamp });
     });
-    for (const [key, entry] of found.sort(([, a], [, b]) => a.savedAt - b.savedAt)) {
+    // In the order of writing, which a clock that has gone back cannot upset.
+    for (const { key, entry } of found.sort((a, b) => a.stamp - b.stamp)) {
       if (!this.index.has(key) && !this.unsaved.has(key)) this.enter(key, entry);
     }
   }

@@ -1,46 +1,59 @@
 import { join } from "node:path";
-import { InputError } from "../base/errors.js";
+import { messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
-import type { Problems } from "../base/problems.js";
+import type { Problem, Problems } from "../base/problems.js";
 import { Backoff, pause } from "../base/time.js";
 import { Catalog } from "./catalog.js";
-import { FailedKeys } from "./failed-keys.js";
-import { diskStores, type Stores } from "./folder.js";
+import { FailedKeys, type Holder } from "./failed-keys.js";
+import { diskStores, STORE_NAMES, type Stores, type WrapStore } from "./folder.js";
+import { loadStore } from "./loading.js";
+import type { Loss } from "./losses.js";
 import { Shelf, type ShelfBounds } from "./shelf.js";
-import { noStore, type Store } from "./store.js";
-import { VIEW_PREFIX } from "./view-record.js";
+import { type Findings, noStore, type Store } from "./store.js";
+import { collectGarbage, type Placement } from "./view-disk.js";
 
 export interface StorageFolders {
   cachePath: string;
   rootDir: string;
+  wrapStore?: WrapStore;
 }
 
 /** Checkpoints that only bookmarks moved, and the Lease, wait this long: flash wears out, and they matter little. */
 const LAZY_WRITE_MS = 10 * 60_000;
 /** How soon a fault is looked at, and the longest wait between repairs. */
 const REPAIR_MS = { first: 500, longest: 8_000 };
+/** Flash rots unread. What is found while the link is up is fetched again before a reboot needs it. */
+const SCRUB_MS = 6 * 3_600_000;
+/** Damage is mended at once, but a disk that loses data should be seen by someone. */
+const DAMAGE_SHOWN_MS = 24 * 3_600_000;
 const UNWRITABLE = "cache-unwritable";
-const SHELF_PREFIX = "r/";
+const DAMAGED = "cache-damaged";
 
 /** The disk under views and shelves: opens it, reports its faults, and repairs them with no restart. */
 export class Storage {
   readonly catalog: Catalog;
   readonly failedKeys: FailedKeys;
-  private readonly stores: Stores;
+  readonly stores: Stores;
   private readonly shelves: { shelf: Shelf; ofCluster: boolean }[] = [];
   private readonly loaded = new Set<Store>();
-  /** Whether the last run could not name all that it failed to write. */
-  private readonly distrustAll: boolean;
+  /** Those in which the last run could not name all that it failed to write. */
+  private readonly distrusted: (keyof Stores)[];
+  /** Opened again after damage, and still to be filled from memory. */
+  private readonly mended = new Set<Store>();
+  private garbage: Placement[] = [];
+  private shownCode: string | undefined;
+  private damagedAt = 0;
 
   /** With no folders nothing is kept. */
   constructor(
     readonly folders: StorageFolders | undefined,
     private readonly problems: Problems,
-    log: Log,
+    private readonly log: Log,
   ) {
-    this.stores = folders ? diskStores(folders.cachePath, log) : { essential: noStore, bulk: noStore };
-    this.failedKeys = new FailedKeys(folders && join(folders.rootDir, "failed-keys.json"));
-    this.distrustAll = this.failedKeys.overflowed;
+    this.stores = folders ? diskStores(folders.cachePath, folders.wrapStore) : { essential: noStore, bulk: noStore };
+    const holderOf = (key: string): Holder => STORE_NAMES.find((name) => this.stores[name].mayHold(key)) ?? "none";
+    this.failedKeys = new FailedKeys(folders && join(folders.rootDir, "failed-keys.json"), holderOf);
+    this.distrusted = STORE_NAMES.filter((name) => this.failedKeys.doubts(name));
     this.catalog = new Catalog(this.stores, this.failedKeys, log);
   }
 
@@ -53,11 +66,7 @@ export class Storage {
 
   /** Throws only if another hub has the folder. Any other fault leaves the hub proxying, and is reported. */
   async open(): Promise<void> {
-    for (const store of Object.values(this.stores)) {
-      await this.mend(store).catch((error) => {
-        if (error instanceof InputError) throw error;
-      });
-    }
+    await this.mend();
     this.report();
   }
 
@@ -67,7 +76,8 @@ export class Storage {
 
   /** Whether all that clients were given is on disk. */
   get isSound(): boolean {
-    return this.fault === undefined && !this.failedKeys.overflowed && this.failedKeys.list().length === 0;
+    const { overflowed } = this.failedKeys;
+    return this.fault === undefined && this.mended.size === 0 && !overflowed && this.failedKeys.list().length === 0;
   }
 
   async forgetCluster(): Promise<void> {
@@ -81,10 +91,15 @@ export class Storage {
     const unsubscribe = this.failedKeys.changed.add(() => this.report());
     const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.longest);
     let flushedAt = performance.now();
+    let scrubbedAt = flushedAt;
     while (!signal.aborted) {
       if (this.isSound) backoff.reset();
       await pause(this.isSound ? REPAIR_MS.longest / 4 : backoff.nextMs(), signal);
+      const scrubs = performance.now() - scrubbedAt > SCRUB_MS;
+      if (scrubs) scrubbedAt = performance.now();
+      for (const name of STORE_NAMES) await this.stores[name].inspect(scrubs ? "contents" : "names").catch(() => {});
       if (!this.isSound) await this.repair();
+      if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS) this.problems.clear(DAMAGED);
       if (performance.now() - flushedAt < LAZY_WRITE_MS) continue;
       flushedAt = performance.now();
       await this.catalog.flush();
@@ -101,19 +116,51 @@ export class Storage {
     return this.stores.essential.fault ?? this.stores.bulk.fault;
   }
 
-  private async mend(store: Store): Promise<void> {
-    if (!this.loaded.has(store) || !store.writable) await store.reopen();
-    if (this.loaded.has(store)) return;
+  /** Neither store is written until both are loaded, since what one has lost may outdate views in the other. */
+  private async mend(): Promise<void> {
+    const ailing = STORE_NAMES.filter((name) => !this.stores[name].writable || !this.loaded.has(this.stores[name]));
+    const losses: Loss[] = [];
+    for (const name of ailing) {
+      const store = this.stores[name];
+      const findings = await store.open();
+      if (findings) this.reportDamage(name, findings);
+      if (findings && this.loaded.has(store)) this.mended.add(store);
+      if (store.readable && !this.loaded.has(store)) losses.push(...(await this.load(name, findings)));
+    }
+    await this.catalog.mourn(losses);
+    const stores = ailing.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
+    await Promise.all(stores.map((store) => store.acceptWrites()));
+    for (const place of this.garbage) if (place.store.writable) await collectGarbage(place).catch(() => {});
+    this.garbage = this.garbage.filter(({ store }) => !store.writable);
+    if (losses.length > 0) await this.catalog.repair();
+  }
+
+  private async load(name: keyof Stores, findings: Findings | undefined): Promise<Loss[]> {
+    const store = this.stores[name];
     const failed = new Set(this.failedKeys.list().map(({ key }) => key));
-    await this.catalog.load(store, (key) => this.distrustAll || failed.has(key));
-    if (this.distrustAll) await store.clear(SHELF_PREFIX);
-    const records = [...failed].filter((key) => !key.startsWith(VIEW_PREFIX));
-    if (records.length > 0) await store.write(records.map((key) => ({ key })));
-    this.loaded.add(store);
+    try {
+      const { losses, garbage } = await loadStore(
+        store,
+        this.catalog,
+        this.distrusted.includes(name) || failed,
+        findings,
+      );
+      this.garbage = this.garbage.concat(garbage.map((generation) => ({ store, generation })));
+      this.loaded.add(store);
+      return losses;
+    } catch (error) {
+      this.log.error({ store: name, cause: messageOf(error) }, "a store cannot be loaded");
+      return [];
+    }
   }
 
   private async repair(): Promise<void> {
-    for (const store of Object.values(this.stores)) await this.mend(store).catch(() => {});
+    await this.mend().catch(() => {});
+    for (const store of this.mended) {
+      await this.catalog.rewrite(store);
+      for (const { shelf } of this.shelves) await shelf.recheck();
+      if (store.writable) this.mended.delete(store);
+    }
     await this.catalog.repair();
     for (const { shelf } of this.shelves) await shelf.repair();
     if (this.fault === undefined && Object.values(this.stores).every((store) => this.loaded.has(store))) {
@@ -127,15 +174,33 @@ export class Storage {
     this.report();
   }
 
-  private report(): void {
-    if (this.fault === undefined) {
-      this.problems.clear(UNWRITABLE);
-      return;
-    }
+  private reportDamage(store: keyof Stores, { damage, lost }: Findings): void {
+    const cause = damage[0] ?? "it lacks records that were written";
+    this.log.error(
+      { store, damage: damage.slice(0, 10), lost: lost.size },
+      "a store is damaged; what is intact is kept",
+    );
+    this.damagedAt = performance.now();
     this.problems.report({
-      code: UNWRITABLE,
-      message: `the cache in ${this.folders?.cachePath} cannot be written: ${this.fault}`,
-      cure: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
+      code: DAMAGED,
+      message: `the cache's ${store} store was damaged (${cause}); what was lost is unknown until it is read again`,
+      cure: `the hub mends it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
     });
+  }
+
+  private report(): void {
+    const faulty = STORE_NAMES.map((name) => this.stores[name]).find((store) => !store.writable);
+    const problem = faulty && (faulty.problem ?? this.unwritable(faulty));
+    if (this.shownCode && this.shownCode !== problem?.code) this.problems.clear(this.shownCode);
+    this.shownCode = problem?.code;
+    if (problem) this.problems.report(problem);
+  }
+
+  private unwritable({ fault }: Store): Problem {
+    return {
+      code: UNWRITABLE,
+      message: `the cache in ${this.folders?.cachePath} cannot be written: ${fault}`,
+      cure: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
+    };
   }
 }

@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { type Item, keyOf } from "../kube/codec.js";
+import { noteOf } from "./losses.js";
 import type { Store, Write } from "./store.js";
 import { decodeItem, encodeItem, GARBAGE_PREFIX, objectPrefix, tally, type ViewRecord } from "./view-record.js";
 
@@ -21,7 +22,7 @@ export function newGeneration(): string {
 }
 
 function recordWrite(key: string, record: ViewRecord): Write {
-  return { key, value: Buffer.from(JSON.stringify(record)) };
+  return { key, value: Buffer.from(JSON.stringify(record)), note: noteOf(record) };
 }
 
 /** The changes and the record that describes their result go into one batch. */
@@ -46,19 +47,29 @@ export async function writeWhole(
     batch.push({ key: prefix + keyOf(item), value: encodeItem(item) });
     bytes += item.raw.length;
     if (bytes < LARGEST_BATCH_BYTES) continue;
-    await store.write([...batch, { key: garbageKey, value: MARK }]);
+    await store.write([...batch, garbageMark(record.generation)]);
     [batch, bytes] = [[], 0];
   }
   batch.push(recordWrite(key, record), { key: garbageKey });
-  if (old?.store === store) batch.push({ key: GARBAGE_PREFIX + old.generation, value: MARK });
-  await store.write(batch);
+  if (old?.store === store) batch.push(garbageMark(old.generation));
+  const isTried = store.writable;
+  await store.write(batch).catch((error) => {
+    // It may be there all the same, if only its sync failed.
+    if (isTried) store.defer([garbageMark(record.generation)]);
+    throw error;
+  });
   if (!old) return;
   // The view is safe by now. What a failure leaves behind is found again at the next start.
   await (old.store === store ? collectGarbage(old) : eraseView(key, old)).catch(() => {});
 }
 
+/** Objects that are so marked are removed at the next start, if not before. */
+export function garbageMark(generation: string): Write {
+  return { key: GARBAGE_PREFIX + generation, value: MARK };
+}
+
 export async function eraseView(key: string, place: Placement): Promise<void> {
-  await place.store.write([{ key }, { key: GARBAGE_PREFIX + place.generation, value: MARK }]);
+  await place.store.write([{ key }, garbageMark(place.generation)]);
   await collectGarbage(place);
 }
 

@@ -63,8 +63,49 @@ export function viewKey({ identity, query, asked, single }: ViewSpec): string {
   return VIEW_PREFIX + hashKey(identity, queryPath(query), asked, single);
 }
 
+export const OBJECT_PREFIX = "o/";
+
 export function objectPrefix(generation: string): string {
-  return `o/${generation}/`;
+  return `${OBJECT_PREFIX}${generation}/`;
+}
+
+const areAll = (type: string, ...values: unknown[]): boolean => values.every((value) => typeof value === type);
+
+export function isSpec(value: unknown): value is ViewSpec {
+  try {
+    const { identity, asked, single, query } = value as ViewSpec;
+    const { group, version, resource, namespace, labels, fields } = query;
+    const terms = [
+      ...labels.flatMap(({ key, operator, values }) => [
+        key,
+        operator,
+        ...(Array.isArray(values) ? values : [undefined]),
+      ]),
+      ...fields.flatMap((term) => [term.field, term.value]),
+    ];
+    return (
+      areAll("string", identity, asked, group, version, resource, namespace, ...terms) && areAll("boolean", single)
+    );
+  } catch {
+    return false;
+  }
+}
+
+/** Nothing unless it is a whole record: one that is not must cost its own view alone. */
+export function decodeRecord(value: Buffer): ViewRecord | undefined {
+  try {
+    const record: ViewRecord = JSON.parse(value.toString());
+    const { checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, count, bytes, digest, shell } = record;
+    const numbers = [checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, count, bytes, digest];
+    const isWhole =
+      isSpec(record.spec) &&
+      numbers.every(Number.isFinite) &&
+      Array.isArray(record.clients) &&
+      areAll("string", record.form, record.generation, shell.apiVersion, shell.kind, ...record.clients);
+    return isWhole ? record : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 const HEAD = { version: 0, bare: 8, uidLength: 9, bytes: 11 };
@@ -84,6 +125,7 @@ export function encodeItem({ version, bare, uid, raw }: Item): Buffer {
 export function decodeItem(key: string, value: Buffer): Item {
   const slash = key.indexOf("/");
   const rawStart = HEAD.bytes + value.readUInt16BE(HEAD.uidLength);
+  if (slash < 0 || rawStart > value.length) throw new RangeError("an object's record is cut short");
   return {
     namespace: key.slice(0, slash),
     name: key.slice(slash + 1),

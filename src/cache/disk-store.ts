@@ -1,0 +1,230 @@
+import { InputError, messageOf } from "../base/errors.js";
+import type { Problem } from "../base/problems.js";
+import { compactAll, type Database, rangeOf } from "./leveldb/database.js";
+import type { Records } from "./leveldb/reader.js";
+import { namesIn, surveyStore } from "./leveldb/survey.js";
+import { needsReceipt, Receipts, STAMP_KEY } from "./receipts.js";
+import { syncLogs } from "./salvage.js";
+import { seal, unseal } from "./seal.js";
+import { type Findings, type Store, StoreFault, type Visit, type Write } from "./store.js";
+import { type Opened, openToRead, openToWrite } from "./store-opening.js";
+import { Syncs } from "./syncs.js";
+
+export interface StorePlace {
+  folder: string;
+  receiptFile: string;
+  /** A write of a view or a shelf waits for its sync. That wears flash where changes are many. */
+  syncsAtOnce: boolean;
+  /** Throws if the folder is not ours to read. */
+  assertOurs(): Promise<void>;
+  /** Throws if it cannot be written now. */
+  prepare(): Promise<void>;
+}
+
+/** A LevelDB that is checked before it is opened, mended if need be, and read from its files if it cannot be opened. */
+export class DiskStore implements Store {
+  fault: string | undefined = "it is not open yet";
+  problem: Problem | undefined;
+  private records: Records | undefined;
+  /** Nothing once a write has failed: LevelDB may then misplace later ones in its log, until it is opened again. */
+  private db: Database | undefined;
+  private readonly receipts: Receipts;
+  private readonly deferred = new Map<string, Buffer | undefined>();
+  /** Reads, writes and syncs that are under way, which must end before the store is closed. */
+  private readonly busy = new Set<Promise<unknown>>();
+  private switching: Promise<unknown> | undefined;
+  private readonly syncs = new Syncs(() => this.syncIfOpen());
+  /** The names of its files when the folder was last synced, and last inspected. */
+  private readonly names = { synced: "", inspected: "" };
+  /** Damage that was seen while it was open. */
+  private noticed: string[] = [];
+
+  constructor(private readonly place: StorePlace) {
+    this.receipts = new Receipts(place.receiptFile);
+  }
+
+  get readable(): boolean {
+    return this.records !== undefined;
+  }
+
+  get writable(): boolean {
+    return this.fault === undefined;
+  }
+
+  async write(batch: Write[]): Promise<void> {
+    await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
+    if (!this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return this.syncs.soon();
+    await this.syncs.now();
+    if (!this.writable) throw new Error(this.fault);
+  }
+
+  get(key: string): Promise<Buffer | undefined> {
+    return this.read(async (records) => (this.isHidden(key) ? undefined : unseal(key, await records.get(key))?.value));
+  }
+
+  scan(prefix: string, visit: Visit): Promise<void> {
+    return this.read(async (records) => {
+      for await (const step of records.under(prefix)) {
+        for (const [key, sealed] of step) {
+          const record = unseal(key, sealed);
+          if (!this.isHidden(key)) visit(key, record?.value, record?.stamp ?? 0);
+        }
+      }
+    });
+  }
+
+  clear(prefix: string): Promise<void> {
+    return this.change((db) => db.clear(rangeOf(prefix)));
+  }
+
+  compact(): Promise<void> {
+    return this.change(compactAll);
+  }
+
+  mayHold(key: string): boolean {
+    return !this.readable || this.receipts.current.has(key);
+  }
+
+  annotate(key: string, note: () => string): void {
+    const receipt = this.receipts.current.get(key);
+    if (receipt) receipt.note ??= note();
+  }
+
+  async open(): Promise<Findings | undefined> {
+    const { place } = this;
+    try {
+      await place.assertOurs();
+      const obstacle = await place.prepare().catch((error: unknown) => error);
+      // What is open stays open, and so stays readable.
+      if (obstacle && this.readable) throw obstacle;
+      const switching = this.reopen(obstacle);
+      this.switching = switching.catch(() => {});
+      return await switching;
+    } catch (error) {
+      this.fail(error);
+      if (error instanceof InputError) throw error;
+      return undefined;
+    } finally {
+      this.switching = undefined;
+    }
+  }
+
+  defer(batch: Write[]): void {
+    for (const { key, value } of batch) this.deferred.set(key, value);
+  }
+
+  async acceptWrites(): Promise<void> {
+    const { db } = this;
+    if (!db || this.writable) return;
+    try {
+      const batch = [...this.deferred].map(([key, value]) => ({ key, value }));
+      await this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp)));
+      await this.sync();
+      this.deferred.clear();
+      this.fault = this.problem = undefined;
+    } catch (error) {
+      this.fail(error);
+    }
+  }
+
+  async inspect(depth: "names" | "contents"): Promise<void> {
+    const { folder } = this.place;
+    const listing = async (): Promise<string> => (await namesIn(folder)).join();
+    const names = this.writable && (await listing());
+    if (names === false || (depth === "names" && names !== "" && names === this.names.inspected)) return;
+    const { damage, logs } = await surveyStore(folder, depth);
+    // A compaction came between, so what was seen may be no more than its work in progress.
+    if (names !== (await listing())) return;
+    this.names.inspected = names;
+    this.noticed = logs.length + damage.length > 0 ? damage : ["its files are gone"];
+    if (this.noticed.length > 0) this.fail(`${folder} is damaged (${this.noticed[0]})`);
+  }
+
+  async close(): Promise<void> {
+    await this.switching;
+    await this.syncs.finish();
+    this.fail("it is closed");
+    await this.release();
+  }
+
+  private async reopen(obstacle: unknown): Promise<Findings | undefined> {
+    const { folder } = this.place;
+    await this.release();
+    const evidence = await this.receipts.evidence();
+    let opened: Opened | undefined;
+    try {
+      if (obstacle) throw obstacle;
+      opened = await openToWrite(folder, evidence);
+    } catch (error) {
+      if (error instanceof InputError) throw error;
+      this.fail(error);
+      opened = await openToRead(folder, evidence).catch(() => undefined);
+    }
+    if (!opened) return undefined;
+    const { rejected, lost } = opened.audit;
+    [this.records, this.db, this.names.synced] = [opened.records, opened.db, ""];
+    this.receipts.adopt(opened.audit);
+    this.defer(rejected.map((key) => ({ key })));
+    const damage = [...new Set([...this.noticed.splice(0), ...opened.damage])];
+    if (!evidence.isWhole && rejected.length > 0) damage.push("its receipts are damaged too");
+    return damage.length + lost.size > 0 ? { damage, lost } : undefined;
+  }
+
+  private async release(): Promise<void> {
+    while (this.busy.size > 0) await Promise.allSettled(this.busy);
+    const { records } = this;
+    this.records = this.db = undefined;
+    await records?.close();
+    await this.receipts.close();
+  }
+
+  private isHidden(key: string): boolean {
+    return this.deferred.size > 0 && this.deferred.has(key) && !this.deferred.get(key);
+  }
+
+  private async read<Result>(use: (records: Records) => Promise<Result>): Promise<Result> {
+    if (this.switching) await this.switching;
+    if (!this.records) throw new Error(this.fault);
+    return this.track(use(this.records)).catch((error) => {
+      if (messageOf(error).includes("Corruption")) this.fail(error);
+      throw error;
+    });
+  }
+
+  private async change(apply: (db: Database) => Promise<void>): Promise<void> {
+    if (!this.db || !this.writable) throw new Error(this.fault);
+    await this.track(apply(this.db)).catch((error) => {
+      this.fail(error);
+      throw error;
+    });
+  }
+
+  private track<Result>(work: Promise<Result>): Promise<Result> {
+    this.busy.add(work);
+    return work.finally(() => this.busy.delete(work));
+  }
+
+  private fail(cause: unknown): void {
+    this.fault = messageOf(cause);
+    this.problem = cause instanceof StoreFault ? cause.problem : undefined;
+    this.db = undefined;
+  }
+
+  /** Also after a failed write, for those before it. A failure stays in `fault`, where the repair loop finds it. */
+  private async syncIfOpen(): Promise<void> {
+    if (this.switching || !this.receipts.isOpen) return;
+    await this.track(this.sync()).catch((error) => this.writable && this.fail(error));
+  }
+
+  private sync(): Promise<void> {
+    return this.receipts.sync(async () => {
+      this.names.synced = await syncLogs(this.place.folder, this.names.synced);
+    });
+  }
+}
+
+function operationsOf(batch: Write[], stamp: number) {
+  return [...batch, { key: STAMP_KEY, value: Buffer.alloc(0) }].map(({ key, value }) =>
+    value ? { type: "put" as const, key, value: seal(key, value, stamp) } : { type: "del" as const, key },
+  );
+}

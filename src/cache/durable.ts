@@ -1,0 +1,46 @@
+/** A file's name is part of its folder, and survives a power cut only once that folder is synced. */
+import { closeSync, fsyncSync, mkdirSync, openSync } from "node:fs";
+import { open, rename } from "node:fs/promises";
+import { dirname, resolve } from "node:path";
+
+export function syncFolder(folder: string): void {
+  const descriptor = openSync(folder, "r");
+  try {
+    fsyncSync(descriptor);
+  } finally {
+    closeSync(descriptor);
+  }
+}
+
+/** Syncs a file or a folder, off the main thread. */
+export async function syncPath(path: string): Promise<void> {
+  const handle = await open(path, "r");
+  await handle.sync().finally(() => handle.close());
+}
+
+export function makeFolder(folder: string): void {
+  const first = mkdirSync(resolve(folder), { recursive: true, mode: 0o700 });
+  for (let made = resolve(folder); first && made.length >= first.length; made = dirname(made))
+    syncFolder(dirname(made));
+}
+
+export async function writeSynced(file: string, content: string | Buffer): Promise<void> {
+  const handle = await open(file, "w", 0o600);
+  try {
+    await handle.writeFile(content);
+    await handle.datasync();
+  } finally {
+    await handle.close();
+  }
+}
+
+export async function renameSynced(from: string, to: string): Promise<void> {
+  await rename(from, to);
+  await syncPath(dirname(to));
+}
+
+/** After a power cut the file is the old one or the new one, whole. */
+export async function replaceFile(file: string, content: string | Buffer): Promise<void> {
+  await writeSynced(`${file}.new`, content);
+  await renameSynced(`${file}.new`, file);
+}

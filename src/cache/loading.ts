@@ -1,0 +1,53 @@
+/** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
+import type { Catalog } from "./catalog.js";
+import { type Loss, lossIn, noteOf } from "./losses.js";
+import type { Findings, Store } from "./store.js";
+import { raiseUseClock } from "./use-clock.js";
+import { garbageMark } from "./view-disk.js";
+import { decodeRecord, GARBAGE_PREFIX, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord } from "./view-record.js";
+
+const SHELF_PREFIX = "r/";
+
+export interface Loaded {
+  losses: Loss[];
+  /** The generations that no view refers to. */
+  garbage: string[];
+}
+
+/** `outdated` names the records that are not to be served, or is true for all. */
+export async function loadStore(
+  store: Store,
+  catalog: Catalog,
+  outdated: Set<string> | true,
+  findings: Findings | undefined,
+): Promise<Loaded> {
+  const losses = [...(findings?.lost.values() ?? [])].flatMap((note) => lossIn(note) ?? []);
+  const unwanted = outdated === true ? [] : [...outdated].filter((key) => store.mayHold(key));
+  const garbage = new Set<string>();
+  const records: [string, ViewRecord][] = [];
+  let mayHaveOrphans = findings !== undefined;
+  if (outdated === true) await store.scan(SHELF_PREFIX, (key) => unwanted.push(key));
+  await store.scan(GARBAGE_PREFIX, (key) => garbage.add(key.slice(GARBAGE_PREFIX.length)));
+  await store.scan(VIEW_PREFIX, (key, value) => {
+    const record = value && decodeRecord(value);
+    if (record) records.push([key, record]);
+    else unwanted.push(key);
+    mayHaveOrphans ||= !record;
+  });
+  if (mayHaveOrphans) await store.scan(OBJECT_PREFIX, (key) => garbage.add(key.split("/", 2)[1] ?? ""));
+
+  for (const [key, record] of records) {
+    const isOutdated = outdated === true || outdated.has(key);
+    if (!isOutdated && catalog.adopt(key, record, store)) {
+      garbage.delete(record.generation);
+      store.annotate(key, () => noteOf(record));
+      raiseUseClock(record.usedAt);
+      continue;
+    }
+    unwanted.push(key);
+    garbage.add(record.generation);
+    if (isOutdated) losses.push(record);
+  }
+  store.defer([...unwanted.map((key) => ({ key })), ...[...garbage].map(garbageMark)]);
+  return { losses, garbage: [...garbage] };
+}

@@ -1,0 +1,47 @@
+/** Half of the second that we promise, which leaves the other half for the sync itself. */
+const SYNC_DELAY_MS = 500;
+/** Flash that is busy with an image pull can take many seconds over a sync, and kubelet gives up after ten. */
+const PATIENCE_MS = 2_000;
+
+/** Runs a store's syncs one at a time, each for all the writes before it. `sync` never rejects. */
+export class Syncs {
+  private timer: NodeJS.Timeout | undefined;
+  private last: Promise<void> = Promise.resolve();
+  /** The one that has not begun yet. */
+  private next: Promise<void> | undefined;
+  private runningSince = Infinity;
+
+  constructor(private readonly sync: () => Promise<void>) {}
+
+  soon(): void {
+    this.timer ??= setTimeout(() => void this.enqueue(), SYNC_DELAY_MS);
+  }
+
+  /** Resolves when the writes so far are on the disk, or the disk has kept a sync waiting for too long. */
+  now(): Promise<void> {
+    const waitedMs = Math.max(0, performance.now() - this.runningSince);
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, Math.max(0, PATIENCE_MS - waitedMs));
+      void this.enqueue().then(() => {
+        clearTimeout(timer);
+        resolve();
+      });
+    });
+  }
+
+  finish(): Promise<void> {
+    return this.timer ? this.enqueue() : this.last;
+  }
+
+  private enqueue(): Promise<void> {
+    clearTimeout(this.timer);
+    this.timer = undefined;
+    this.next ??= this.last.then(async () => {
+      [this.next, this.runningSince] = [undefined, performance.now()];
+      await this.sync();
+      this.runningSince = Infinity;
+    });
+    this.last = this.next;
+    return this.next;
+  }
+}
