@@ -3,6 +3,7 @@ import { pino } from "pino";
 import { messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
 import { Problems } from "../base/problems.js";
+import { quietLog } from "../base/quiet-log.js";
 import { Backoff, pause } from "../base/time.js";
 
 /** A task that fails is started again: no one is there to restart it. */
@@ -27,7 +28,9 @@ export class Runtime {
 
   constructor(level: string) {
     const formatters = { level: (label: string) => ({ level: label }) };
-    this.log = pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, process.stderr);
+    this.log = quietLog(
+      pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, process.stderr),
+    );
     // A log that cannot be written must not take the node's API with it.
     process.stderr.on("error", () => {});
     this.problems = new Problems(this.log);
