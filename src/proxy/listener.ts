@@ -125,7 +125,7 @@ function declineUpgrade(server: Server, message: IncomingMessage, socket: Duplex
   server.emit("connection", socket);
 }
 
-function listenError(error: unknown, { host, port, hostFlag, portFlag }: Address): InputError {
+export function listenError(error: unknown, { host, port, hostFlag, portFlag }: Address): InputError {
   const code = codeOf(error);
   if (code === "EADDRINUSE") {
     return new InputError(
