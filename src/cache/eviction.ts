@@ -1,6 +1,7 @@
 import { pause } from "../base/time.js";
 import { NODE_IDENTITY } from "./asker.js";
 import type { Catalog } from "./catalog.js";
+import { useClock } from "./use-clock.js";
 import type { View } from "./view.js";
 
 /** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
@@ -35,7 +36,7 @@ export async function keepWithinLimits(
     [hasGrown, watchedBefore] = [false, watched.size];
     const unwanted =
       maxBytes === undefined
-        ? catalog.all().filter((view) => Date.now() - view.record.usedAt > UNWATCHED_MS)
+        ? catalog.all().filter((view) => useClock() - view.record.usedAt > UNWATCHED_MS)
         : chooseEvictions(catalog.all(), maxBytes, isWatched);
     // A view may gain a watcher while those before it are erased.
     for (const view of unwanted) if (!isWatched(view)) await catalog.drop(view);
