@@ -3,14 +3,14 @@ import type { CloudRequest } from "../cloud/contract.js";
 import { type ApiRequest, groupResource } from "../kube/request.js";
 
 /** Callers choose their own User-Agent and paths. Past these many of each, new ones are counted as `other`. */
-const MOST_LABEL_VALUES = { client: 64, resource: 256 };
+const MOST_LABEL_VALUES = { client: 64, resource: 256, subresource: 32 };
 const LONGEST_LABEL_VALUE = 128;
 
 type Samples = number | [labels: Record<string, string>, value: number][];
 
 export class Metrics {
   readonly registry = new Registry();
-  private readonly seen = { client: new Set<string>(), resource: new Set<string>() };
+  private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
   private readonly requests = new Counter({
     name: "edgehub_requests_total",
     help: "Requests answered, by who answered them.",
@@ -47,15 +47,16 @@ export class Metrics {
   }
 
   /** A counter whose total is kept elsewhere. */
-  counter(name: string, help: string, read: () => Samples, labelNames: string[] = []): void {
+  counter(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
     const counter: Counter = new Counter({
       name,
       help,
       labelNames,
       registers: [this.registry],
-      collect: () => {
+      collect: async () => {
+        const samples = await read();
         counter.reset();
-        for (const [labels, value] of labelled(read())) counter.inc(labels, value);
+        for (const [labels, value] of labelled(samples)) counter.inc(labels, value);
       },
     });
   }
@@ -69,6 +70,13 @@ export class Metrics {
       { client: this.label("client", client), verb, resource: this.label("resource", resource), direction },
       bytes,
     );
+  }
+
+  /** The totals of `countTraffic` that came from the cloud. */
+  async receivedBytes(): Promise<[labels: Record<string, string>, bytes: number][]> {
+    const { values } = await this.linkBytes.get();
+    const received = values.filter(({ labels }) => labels.direction === "received");
+    return received.map(({ labels, value }) => [labels as Record<string, string>, value]);
   }
 
   /** Returns what to call when the answer has ended. */
@@ -92,7 +100,8 @@ export class Metrics {
     return this.registry.metrics();
   }
 
-  private label(kind: keyof typeof MOST_LABEL_VALUES, value: string): string {
+  /** For a label whose value a caller chose. */
+  label(kind: keyof typeof MOST_LABEL_VALUES, value: string): string {
     const seen = this.seen[kind];
     if (seen.size < MOST_LABEL_VALUES[kind] && value.length <= LONGEST_LABEL_VALUE) seen.add(value);
     return seen.has(value) ? value : "other";
