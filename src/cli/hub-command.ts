@@ -20,6 +20,7 @@ import { wireOperations } from "./wire-operations.js";
 import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
 import { relayFlags, wireRelay } from "./wire-relay.js";
+import { parseEitherCommandLine, wireYurtHub, yurtHubFlags } from "./wire-yurthub.js";
 
 export const hubFlags = {
   ...coreFlags,
@@ -29,6 +30,7 @@ export const hubFlags = {
   ...filterFlags,
   ...poolFlags,
   ...relayFlags,
+  ...yurtHubFlags,
 };
 
 export function help(): string {
@@ -41,7 +43,7 @@ ${describeFlags(hubFlags)}  --version, --help
 }
 
 export async function run(args: string[]): Promise<number> {
-  const settings = parseFlags("edgehub", hubFlags, args);
+  const { settings, ignored } = parseEitherCommandLine(args, hubFlags, (own) => parseFlags("edgehub", hubFlags, own));
   const nodeName = settings["node-name"];
   if (!nodeName)
     throw new InputError("--node-name is missing", "give this node's name in the cluster, or see edgehub --help");
@@ -82,8 +84,9 @@ export async function run(args: string[]): Promise<number> {
   describeCore(hub);
   await wireOperations(hub, settings);
 
+  const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });
   const identity = wireIdentity(hub, settings);
-  const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings));
+  const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings), around);
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
   wireAutonomy(hub);

@@ -1,0 +1,107 @@
+/** Reads YurtHub's disk cache, and never writes to it. */
+import type { Dirent } from "node:fs";
+import { readdir, readFile, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { codeOf } from "../base/errors.js";
+import { type Item, keyOf, LARGEST_OBJECT_BYTES } from "../kube/codec.js";
+import { codecFor } from "../kube/codecs.js";
+import { apiVersionOf } from "../kube/request.js";
+import type { Kind } from "./kinds.js";
+
+/** `current` names a folder `pods.v1.core`, and `legacy` names it `pods`. */
+export type Layout = "current" | "legacy";
+export const LAYOUTS: Layout[] = ["current", "legacy"];
+
+export interface Collection {
+  /** By `namespace/name`. */
+  items: Map<string, Item>;
+  /** Paths within the cache that stand for objects of which no good copy is left. */
+  unreadable: string[];
+  /** The highest resourceVersion, and the latest time of writing in ms since 1970. */
+  newest: number;
+  writtenAt: number;
+}
+
+/** What YurtHub moves aside while it writes. No object's name has an underscore. */
+const ASIDE = /^tmp_/;
+/** Names become parts of keys in our store. */
+const SAFE_NAME = /^[\w.:-]{1,253}$/;
+
+export function folderName({ group, version, resource }: Kind, layout: Layout): string {
+  return layout === "legacy" ? resource : `${resource}.${version}.${group || "core"}`;
+}
+
+export async function hasComponent(cachePath: string, component: string): Promise<boolean> {
+  return (await stat(join(cachePath, component)).catch(() => undefined))?.isDirectory() ?? false;
+}
+
+/**
+ * Nothing if YurtHub never stored this kind for `component`. A crash can leave a folder and its `tmp_` twin, and
+ * either may be the partial one, so both are read and the newer copy of each object counts.
+ */
+export async function readCollection(
+  cachePath: string,
+  component: string,
+  kind: Kind,
+  layout: Layout,
+): Promise<Collection | undefined> {
+  const collection: Collection = { items: new Map(), unreadable: [], newest: 0, writtenAt: 0 };
+  const failed = new Map<string, string>();
+
+  const takeFile = async (path: string, place: { namespace: string; name: string }): Promise<void> => {
+    const read = await readObject(join(cachePath, path), kind).catch(() => undefined);
+    if (!read || keyOf(read.item) !== keyOf(place) || !SAFE_NAME.test(place.namespace + place.name))
+      return void failed.set(keyOf(place), path);
+    const { item, writtenAt } = read;
+    if (item.version > (collection.items.get(keyOf(item))?.version ?? 0)) collection.items.set(keyOf(item), item);
+    collection.newest = Math.max(collection.newest, item.version);
+    collection.writtenAt = Math.max(collection.writtenAt, writtenAt);
+  };
+  const takeFolder = async (path: string, namespace: string): Promise<boolean> => {
+    let entries: Dirent[] = [];
+    try {
+      entries = await readdir(join(cachePath, path), { withFileTypes: true });
+    } catch (error) {
+      if (codeOf(error) === "ENOENT" && !namespace) return false;
+      failed.set(path, path);
+    }
+    for (const entry of entries) {
+      const [inner, name] = [join(path, entry.name), entry.name.replace(ASIDE, "")];
+      const wantsFolder = kind.namespaced && !namespace;
+      if (wantsFolder && entry.isDirectory()) await takeFolder(inner, name);
+      else if (!wantsFolder && entry.isFile()) await takeFile(inner, { namespace, name });
+      else failed.set(inner, inner);
+    }
+    return true;
+  };
+
+  const name = folderName(kind, layout);
+  const found = [await takeFolder(join(component, `tmp_${name}`), ""), await takeFolder(join(component, name), "")];
+  collection.unreadable = [...failed].flatMap(([key, path]) => (collection.items.has(key) ? [] : path));
+  return found.includes(true) ? collection : undefined;
+}
+
+async function readObject(path: string, kind: Kind): Promise<{ item: Item; writtenAt: number } | undefined> {
+  const { size, mtimeMs } = await stat(path);
+  if (size > LARGEST_OBJECT_BYTES) return undefined;
+  const read = codecFor("json").readObject(await readFile(path));
+  if (read.is !== "object" || read.item.version === 0) return undefined;
+  const isKind = read.shell.kind === kind.name && read.shell.apiVersion === apiVersionOf(kind);
+  return isKind ? { item: read.item, writtenAt: mtimeMs } : undefined;
+}
+
+/** The cache paths whose last write or delete failed, from the journal in YurtHub's root folder. */
+export async function readErrorKeys(rootDir: string): Promise<string[]> {
+  const keys = new Set<string>();
+  const journal = await readFile(join(rootDir, "autonomy", "aof"), "utf8").catch(() => "");
+  for (const line of journal.split("\n")) {
+    try {
+      const { Operator, Key } = JSON.parse(line);
+      if (Operator === "del") keys.delete(Key);
+      else if (typeof Key === "string") keys.add(Key);
+    } catch {
+      // The last line may be torn.
+    }
+  }
+  return [...keys];
+}

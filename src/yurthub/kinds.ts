@@ -1,0 +1,55 @@
+/** What kubelet needs to run pods, which is all that is imported. */
+import { type Query, queryForName } from "../kube/query.js";
+import type { ResourceType } from "../kube/request.js";
+
+export interface Kind extends ResourceType {
+  name: string;
+  namespaced: boolean;
+  /** How kubelet reads it: as one list, as a list for each name, or with a GET for each. */
+  read: "list" | "list-by-name" | "get";
+}
+
+function kind(name: string, path: string, scope: "namespaced" | "cluster", read: Kind["read"]): Kind {
+  const [resource = "", group = ""] = path.split("/");
+  return { name, group, version: "v1", resource, namespaced: scope === "namespaced", read };
+}
+
+export const PODS = kind("Pod", "pods", "namespaced", "list");
+export const NODES = kind("Node", "nodes", "cluster", "list-by-name");
+export const LEASES = kind("Lease", "leases/coordination.k8s.io", "namespaced", "get");
+export const SERVICES = kind("Service", "services", "namespaced", "list");
+
+/** The most needed first. */
+export const KINDS = [
+  PODS,
+  NODES,
+  SERVICES,
+  LEASES,
+  kind("CSINode", "csinodes/storage.k8s.io", "cluster", "get"),
+  kind("CSIDriver", "csidrivers/storage.k8s.io", "cluster", "list"),
+  kind("RuntimeClass", "runtimeclasses/node.k8s.io", "cluster", "list"),
+  kind("PersistentVolumeClaim", "persistentvolumeclaims", "namespaced", "get"),
+  kind("PersistentVolume", "persistentvolumes", "cluster", "get"),
+  kind("VolumeAttachment", "volumeattachments/storage.k8s.io", "cluster", "get"),
+  kind("ServiceAccount", "serviceaccounts", "namespaced", "get"),
+  kind("Secret", "secrets", "namespaced", "list-by-name"),
+  kind("ConfigMap", "configmaps", "namespaced", "list-by-name"),
+];
+
+export function kindOf({ group, resource }: ResourceType): Kind | undefined {
+  return KINDS.find((each) => each.resource === resource && each.group === group);
+}
+
+/** A whole list, or one object. A list has neither namespace nor name. */
+export interface Slot {
+  kind: Kind;
+  namespace: string;
+  name: string;
+}
+
+/** The objects that a slot claims to hold all of. */
+export function queryOf({ kind, namespace, name }: Slot, nodeName: string): Query {
+  if (name) return queryForName(kind, namespace, name);
+  const fields = kind === PODS ? [{ field: "spec.nodeName", equal: true, value: nodeName }] : [];
+  return { group: kind.group, version: kind.version, resource: kind.resource, namespace: "", labels: [], fields };
+}

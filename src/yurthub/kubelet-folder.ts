@@ -1,0 +1,74 @@
+/** What kubelet's own folder knows and YurtHub's cache does not: which pods the node has, and their real tokens. */
+import { readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { NODE_IDENTITY } from "../cache/asker.js";
+import type { Shelf } from "../cache/shelf.js";
+import { tokenKey } from "../cache/token-key.js";
+import { type Item, keyOf } from "../kube/codec.js";
+import { asObject, asString, type JsonObject, parseObject } from "../kube/json-text.js";
+
+/** The API server's form. A static pod's UID is a hash with no dashes. */
+const API_UID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+/** On a mirror pod: the UID under which kubelet runs it. */
+const STATIC_UID = "kubernetes.io/config.mirror";
+/** Kubelet's own default. */
+const TOKEN_SECONDS = 3_600;
+
+const listIn = (value: unknown): JsonObject[] => (Array.isArray(value) ? value.map(asObject) : []);
+
+/** Folders of pods that kubelet has and `pods` lacks. Given that list, kubelet would delete them with their data. */
+export async function unlistedPodFolders(kubeletRoot: string, pods: readonly Item[]): Promise<string[]> {
+  const staticUid = ({ raw }: Item): unknown => asObject(asObject(parseObject(raw).metadata).annotations)[STATIC_UID];
+  const listed = new Set(pods.flatMap((pod) => [pod.uid, staticUid(pod)]));
+  const uids = await readdir(join(kubeletRoot, "pods")).catch(() => []);
+  return uids.filter((uid) => API_UID.test(uid) && !listed.has(uid)).map((uid) => join(kubeletRoot, "pods", uid));
+}
+
+/** Keeps the tokens that are mounted in the pods now. Resolves to the pods that lack one. */
+export async function keepMountedTokens(kubeletRoot: string, pods: readonly Item[], tokens: Shelf): Promise<string[]> {
+  const lacking = new Set<string>();
+  for (const pod of pods) {
+    const { spec, status } = parseObject(pod.raw);
+    if (["Succeeded", "Failed"].includes(asString(asObject(status).phase))) continue;
+    const account = asString(asObject(spec).serviceAccountName);
+    const boundTo = { kind: "Pod", name: pod.name, uid: pod.uid };
+    for (const { volume, path, audience, expirationSeconds = TOKEN_SECONDS } of projectionsIn(asObject(spec))) {
+      const audiences = audience ? [asString(audience)] : [];
+      const key = tokenKey(NODE_IDENTITY, pod.namespace, account, { audiences, boundTo });
+      const folder = join(kubeletRoot, "pods", pod.uid, "volumes", "kubernetes.io~projected", asString(volume));
+      const token = (await readFile(join(folder, asString(path)), "utf8").catch(() => "")).trim();
+      const expires = expiryIfBound(token, pod);
+      const answer = expires && {
+        kind: "TokenRequest",
+        apiVersion: "authentication.k8s.io/v1",
+        metadata: { name: account, namespace: pod.namespace },
+        spec: { audiences, expirationSeconds, boundObjectRef: { apiVersion: "v1", ...boundTo } },
+        status: { token, expirationTimestamp: expires },
+      };
+      if (answer) await tokens.put(key, Buffer.from(JSON.stringify(answer)));
+      else if (!(await tokens.has(key))) lacking.add(keyOf(pod));
+    }
+  }
+  return [...lacking];
+}
+
+function projectionsIn(spec: JsonObject): JsonObject[] {
+  return listIn(spec.volumes).flatMap(({ name, projected }) =>
+    listIn(asObject(projected).sources).flatMap(({ serviceAccountToken }) =>
+      serviceAccountToken ? { ...asObject(serviceAccountToken), volume: name } : [],
+    ),
+  );
+}
+
+/** Nothing unless the token names this very pod. Those that YurtHub makes up offline name none. */
+function expiryIfBound(token: string, { uid }: Item): string | undefined {
+  try {
+    const claims = parseObject(Buffer.from(token.split(".")[1] ?? "", "base64url"));
+    const { pod, warnafter } = asObject(claims["kubernetes.io"]);
+    if (asObject(pod).uid !== uid) return undefined;
+    // The server stretches some tokens to a year, and tells kubelet the shorter time.
+    return new Date(Number(warnafter ?? claims.exp) * 1000).toISOString().replace(".000Z", "Z");
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,149 @@
+/** Answers the node from the import, where the hub has no answer of its own. */
+import { PassThrough } from "node:stream";
+import { Listeners } from "../base/listeners.js";
+import { isKubelet, NODE_IDENTITY } from "../cache/asker.js";
+import type { LensChooser } from "../cache/lens.js";
+import { expired } from "../cache/mirror.js";
+import { Refusal } from "../cache/source.js";
+import { type Cloud, LinkError } from "../cloud/contract.js";
+import type { Item } from "../kube/codec.js";
+import { codecFor } from "../kube/codecs.js";
+import { matcherFor, placeFits } from "../kube/matching.js";
+import { queryForName, queryPath, remainder } from "../kube/query.js";
+import { parseRead, type Read, type WatchRead } from "../kube/read.js";
+import type { ResourceRequest } from "../kube/request.js";
+import { objectFailure, StatusError } from "../kube/status.js";
+import { type Answer, type Origin, statusAnswer, statusOf } from "../proxy/answer.js";
+import type { Exchange } from "../proxy/exchange.js";
+import { IMPORT_VERSION, type Imported, shellOf } from "./imported.js";
+import { kindOf, NODES, queryOf, type Slot } from "./kinds.js";
+import { isUp } from "./replacement.js";
+
+export interface LastResortParts {
+  nodeName: string;
+  imported: Imported;
+  cloud: Pick<Cloud, "link" | "linkChanged">;
+  lenses: readonly LensChooser[];
+}
+
+type Asked = Exchange<ResourceRequest>;
+type Found = { slot: Slot; items: Item[] };
+
+/** For a watch that names no timeout, and the longest for one that does. */
+const WATCH_MS = 60 * 60_000;
+
+export class LastResort {
+  private readonly stopping = new Listeners();
+
+  constructor(private readonly parts: LastResortParts) {}
+
+  /** `own` is the hub's own answer, which always comes first. */
+  answer(exchange: Exchange, own: () => Promise<Answer>): Promise<Answer> {
+    const { request, asker, message } = exchange;
+    if (request.kind !== "resource" || asker.identity !== NODE_IDENTITY) return own();
+    // Once the import is gone, only a client that still holds its version is of concern.
+    const mayHoldVersion = Number(request.params.get("resourceVersion")) === IMPORT_VERSION;
+    if ((this.parts.imported.size === 0 && !mayHoldVersion) || request.subresource) return own();
+    const asked = { ...exchange, request };
+    if (request.verb === "create") return own().catch((error) => this.register(asked, error));
+    const read = message.method === "GET" && kindOf(request) ? parseRead(request, message.headers.accept) : undefined;
+    return read && "query" in read ? this.answerRead(asked, read, own) : own();
+  }
+
+  endWatches(): void {
+    this.stopping.emit();
+  }
+
+  private async answerRead(asked: Asked, read: Read, own: () => Promise<Answer>): Promise<Answer> {
+    const version = "version" in read.freshness ? read.freshness.version : 0;
+    if (version === IMPORT_VERSION) {
+      // The cloud would take it at its word, and give the cluster's first, empty state or all its history.
+      if (read.freshness.need === "exact") return statusAnswer(expired(version));
+      if (read.verb === "watch" && read.start === "changes") return this.watch(read, await this.find(asked, read));
+    }
+    try {
+      const answer = await own();
+      await this.noteStatus(read, statusOf(answer));
+      return answer;
+    } catch (error) {
+      if (error instanceof Refusal) await this.noteStatus(read, error.status);
+      // A client that names a true version may have seen more than YurtHub wrote, and is better off with what it has.
+      const found = isUnknown(error) && version <= IMPORT_VERSION ? await this.find(asked, read) : undefined;
+      const [first] = found?.items ?? [];
+      if (!found || (read.verb === "get" && !first)) throw error;
+      if (read.verb === "watch") return this.watch(read, found);
+      const common = { ...this.origin, form: "json", shell: shellOf(found.slot.kind) } as const;
+      if (read.verb === "get" && first) return { ...common, is: "object", item: first };
+      return { ...common, is: "list", position: { version: IMPORT_VERSION }, items: found.items };
+    }
+  }
+
+  private get origin(): Origin {
+    return { source: "cache", asOf: this.parts.imported.summary?.asOf };
+  }
+
+  /** A refusal leaves no view behind that would retire the entry. */
+  private async noteStatus({ query }: Read, status: number): Promise<void> {
+    const { imported, nodeName } = this.parts;
+    const slot = status === 403 || status === 404 ? imported.slotFor(query) : undefined;
+    if (slot && queryPath(queryOf(slot, nodeName)) === queryPath(query)) await imported.retire([slot]);
+  }
+
+  private async find({ request, asker }: Asked, read: Read): Promise<Found | undefined> {
+    const { imported, nodeName, lenses } = this.parts;
+    const { query } = read;
+    const slot = imported.slotFor(query);
+    if (!slot || query.version !== slot.kind.version || !read.forms.includes("json")) return undefined;
+    if ((query.namespace && !slot.kind.namespaced) || (read.verb === "list" && read.continueToken)) return undefined;
+    const rest = remainder(queryOf(slot, nodeName), query);
+    const isExact = (item: Item): boolean => item.namespace === query.namespace && placeFits(query, item);
+    const matcher = read.verb === "get" ? isExact : rest && matcherFor(rest, "json");
+    const entry = matcher && (await imported.read(slot));
+    if (!matcher || !entry || (entry.kubeletOnly && !isKubelet(asker))) return undefined;
+    let items = entry.items.filter(matcher);
+    for (const choose of lenses) {
+      const lens = await choose(request, asker);
+      if (lens) items = items.flatMap((item) => lens.apply(item, "json") ?? []);
+    }
+    return imported.holds(slot) ? { slot, items } : undefined;
+  }
+
+  /** Kubelet runs no pod until it has registered, and takes "already exists" for that. */
+  private register({ request, asker }: Asked, error: unknown): Answer {
+    const { imported, nodeName } = this.parts;
+    const isRegistration = kindOf(request) === NODES && isKubelet(asker) && isUnknown(error);
+    if (!isRegistration || !imported.slotFor(queryForName(NODES, "", nodeName))) throw error;
+    return statusAnswer(objectFailure(409, NODES, nodeName), this.origin);
+  }
+
+  /** Silent while there is no cloud. Then it ends with 410, so that the client lists again. */
+  private watch(read: WatchRead, found: Found | undefined): Answer {
+    const { imported, cloud } = this.parts;
+    const [codec, body] = [codecFor("json"), new PassThrough()];
+    if (found && read.start !== "changes") {
+      const shell = shellOf(found.slot.kind);
+      // A client without bookmarks resumes from the last of these, and from the oldest it skips no change.
+      for (const item of found.items.sort((a, b) => b.version - a.version))
+        body.write(codec.writeEvent(shell, "ADDED", item, false));
+      if (read.bookmarks) body.write(codec.writeBookmark(shell, IMPORT_VERSION, read.start === "streamed-list"));
+    }
+    const end = (last?: Buffer): void => {
+      if (body.writable) body.end(last);
+    };
+    const check = (): void => {
+      if (!found || !imported.holds(found.slot) || isUp(cloud)) end(codec.writeError(expired(IMPORT_VERSION)));
+    };
+    const timer = setTimeout(() => end(), Math.min(read.timeoutSeconds * 1000 || WATCH_MS, WATCH_MS));
+    const subscriptions = [imported.changed.add(check), cloud.linkChanged.add(check), this.stopping.add(() => end())];
+    body.once("close", () => {
+      clearTimeout(timer);
+      for (const unsubscribe of subscriptions) unsubscribe();
+    });
+    check();
+    return { ...this.origin, is: "stream", status: 200, headers: { "content-type": codec.watchContentType }, body };
+  }
+}
+
+function isUnknown(error: unknown): boolean {
+  return error instanceof LinkError || (error instanceof StatusError && error.status.code === 503);
+}

@@ -1,0 +1,100 @@
+/** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
+import { addressOf } from "../cloud/dial.js";
+import type { Exchange } from "../proxy/exchange.js";
+import type { Metrics } from "../proxy/metrics.js";
+
+export interface MetricSources {
+  link: { servers(): { url: string; healthy: boolean }[]; connections(url: string): number };
+  failedKeys: { list(): unknown[]; fault: string | undefined };
+  pool: { role: "leader" | "follower" | "pending" } | undefined;
+}
+
+type Labels = Record<string, string>;
+
+const REQUEST_LABELS = ["verb", "resource", "subresources", "client"];
+const ROLES = { leader: 1, follower: 2, pending: 3 };
+
+/** The result counts a request as in flight until it ends. */
+export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (exchange: Exchange) => void {
+  const { link, failedKeys, pool } = sources;
+  const inFlight = new Set<Exchange>();
+  const labelsOf = ({ request, asker }: Exchange): Labels => {
+    const { verb = "other", resource = "", subresource = "" } = request.kind === "resource" ? request : {};
+    return {
+      verb,
+      resource: metrics.label("resource", resource),
+      subresources: metrics.label("subresource", subresource),
+      client: metrics.label("client", asker.client),
+    };
+  };
+
+  metrics.gauge(
+    "node_yurthub_server_healthy_status",
+    "Whether an API server answers.",
+    () => link.servers().map(({ url, healthy }) => [{ server: url }, Number(healthy)]),
+    ["server"],
+  );
+  metrics.gauge(
+    "node_yurthub_closable_conns_collector",
+    "Open connections to an API server.",
+    () => link.servers().map(({ url }) => [{ server: hostAndPort(url) }, link.connections(url)]),
+    ["server"],
+  );
+  metrics.gauge("node_yurthub_in_flight_requests_total", "Requests that have not ended.", () => inFlight.size);
+  metrics.gauge(
+    "node_yurthub_in_flight_requests_collector",
+    "Requests that have not ended, by kind and client.",
+    () => summed([...inFlight].map((exchange) => [labelsOf(exchange), 1])),
+    REQUEST_LABELS,
+  );
+  metrics.counter(
+    "node_yurthub_proxy_traffic_collector",
+    "Bytes received from the cloud. A subresource's are counted under its resource.",
+    async () =>
+      (await metrics.receivedBytes()).map(([{ client = "", verb = "", resource = "" }, bytes]) => [
+        { client, verb, resource: resource.split(".")[0] ?? "", subresources: "" },
+        bytes,
+      ]),
+    REQUEST_LABELS,
+  );
+  metrics.gauge(
+    "node_yurthub_error_keys_count",
+    "Records that the disk lacks after a fault.",
+    () => failedKeys.list().length,
+  );
+  metrics.gauge(
+    "node_yurthub_error_keys_persistency_status",
+    "Whether the list of those records could be written.",
+    () => Number(failedKeys.fault === undefined),
+  );
+  if (pool) {
+    metrics.gauge(
+      "node_yurthub_yurt_coordinator_yurthub_role",
+      "This hub's role in its pool: 1 leader, 2 follower, 3 pending.",
+      () => ROLES[pool.role],
+    );
+    metrics.gauge("node_yurthub_yurt_coordinator_healthy_status", "Whether the hub reaches its pool's etcd.", () =>
+      Number(pool.role !== "pending"),
+    );
+  }
+
+  return (exchange) => {
+    if (exchange.signal.aborted) return;
+    inFlight.add(exchange);
+    exchange.signal.addEventListener("abort", () => inFlight.delete(exchange));
+  };
+}
+
+function hostAndPort(url: string): string {
+  const parsed = new URL(url);
+  return `${parsed.hostname}:${addressOf(parsed).port}`;
+}
+
+function summed(samples: [Labels, number][]): [Labels, number][] {
+  const sums = new Map<string, [Labels, number]>();
+  for (const [labels, value] of samples) {
+    const key = JSON.stringify(labels);
+    sums.set(key, [labels, (sums.get(key)?.[1] ?? 0) + value]);
+  }
+  return [...sums.values()];
+}

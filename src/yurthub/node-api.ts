@@ -1,0 +1,61 @@
+/** Calls the hub's own plain port, so that these requests are cached, counted and answered offline like any other. */
+import { type IncomingMessage, request } from "node:http";
+import { readAll } from "../cache/answers.js";
+import { JSON_TYPE, PROTOBUF_TYPE } from "../kube/forms.js";
+import { asString, type JsonObject, parseObject } from "../kube/json-text.js";
+import { RouteError } from "../proxy/management.js";
+
+/** Longer than the hub waits for the cloud. */
+const ANSWER_LIMIT_MS = 60_000;
+const CLIENT = "edgehub-ota";
+
+type Received = { response: IncomingMessage; body: Buffer };
+
+export class NodeApi {
+  constructor(private readonly plainPort: { host: string; port: number }) {}
+
+  /** Whatever the hub answers, from the cloud or the cache, in the form that kubelet prefers. */
+  asKubeletWould(path: string): Promise<Received> {
+    return this.send("GET", path, "", `${PROTOBUF_TYPE},${JSON_TYPE}`);
+  }
+
+  /** Only the cloud's own answer will do. */
+  latest(path: string): Promise<JsonObject> {
+    return this.fromCloud("GET", path);
+  }
+
+  change(method: "DELETE" | "PATCH", path: string, object: object): Promise<JsonObject> {
+    return this.fromCloud(method, path, JSON.stringify(object));
+  }
+
+  private async fromCloud(method: string, path: string, payload?: string): Promise<JsonObject> {
+    const { response, body } = await this.send(method, path, payload);
+    const { statusCode = 503, headers } = response;
+    if (headers["x-edgehub-source"] !== "cloud")
+      throw new RouteError(503, "the cloud cannot be reached, and an upgrade needs it; try again later");
+    const answer = parseObject(body);
+    if (statusCode >= 300) throw new RouteError(statusCode, asString(answer.message));
+    return answer;
+  }
+
+  private async send(method: string, path: string, payload = "", accept = JSON_TYPE): Promise<Received> {
+    const headers = {
+      accept,
+      "user-agent": CLIENT,
+      "content-type": method === "PATCH" ? "application/strategic-merge-patch+json" : JSON_TYPE,
+      "content-length": Buffer.byteLength(payload),
+    };
+    const options = {
+      ...this.plainPort,
+      method,
+      path,
+      headers,
+      agent: false,
+      signal: AbortSignal.timeout(ANSWER_LIMIT_MS),
+    };
+    const response = await new Promise<IncomingMessage>((resolve, reject) => {
+      request(options, resolve).on("error", reject).end(payload);
+    });
+    return { response, body: await readAll(response) };
+  }
+}

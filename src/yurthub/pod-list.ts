@@ -1,0 +1,34 @@
+/** `GET /pods`: kubelet's own view, which costs the link nothing and is there offline. Its callers want JSON. */
+import { codecFor } from "../kube/codecs.js";
+import { encodingOfContentType, JSON_TYPE } from "../kube/forms.js";
+import { queryPath } from "../kube/query.js";
+import type { Reply } from "../proxy/management.js";
+import { PODS, queryOf } from "./kinds.js";
+import type { NodeApi } from "./node-api.js";
+
+const PASSED_ON = ["warning", "x-edgehub-source"];
+
+export async function listPods(api: NodeApi, nodeName: string): Promise<Reply> {
+  const path = queryPath(queryOf({ kind: PODS, namespace: "", name: "" }, nodeName));
+  const { response, body } = await api.asKubeletWould(`${path}&resourceVersion=0`);
+  const { statusCode: status = 503, headers: given } = response;
+  const headers = Object.fromEntries(PASSED_ON.flatMap((name) => (given[name] ? [[name, String(given[name])]] : [])));
+  const isProtobuf = encodingOfContentType(given["content-type"]) === "protobuf";
+  if (!isProtobuf) return { status, headers, contentType: JSON_TYPE, body };
+  if (status !== 200) return { status, headers, body: "the cloud refuses this node the list of its pods\n" };
+  return { headers, contentType: JSON_TYPE, body: await toJson(body) };
+}
+
+async function toJson(list: Buffer): Promise<string> {
+  const { readableObject } = await import("../kube/schema/readable.js");
+  const reader = codecFor("protobuf").listReader();
+  const items = reader.push(list).map(({ raw }) => readableObject("v1", PODS.name, raw));
+  const metadata = { resourceVersion: String(reader.end().position.version) };
+  return JSON.stringify({ kind: "PodList", apiVersion: "v1", metadata, items }, asPlainJson);
+}
+
+/** A field that is newer than our schema has only a number, which no caller could use. */
+function asPlainJson(key: string, value: unknown): unknown {
+  if (key.startsWith("#")) return undefined;
+  return typeof value === "bigint" ? Number(value) : value;
+}

@@ -1,0 +1,52 @@
+/** Reads all that was imported from the cloud, as kubelet would, and so ends the import. */
+import { Backoff, pause } from "../base/time.js";
+import { NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
+import { Refusal } from "../cache/source.js";
+import type { Cloud } from "../cloud/contract.js";
+import type { Imported } from "./imported.js";
+import { queryOf, type Slot } from "./kinds.js";
+
+export interface ReplacementParts {
+  nodeName: string;
+  imported: Imported;
+  cache: Pick<Cache, "refresh" | "fetchObject">;
+  cloud: Pick<Cloud, "link" | "linkChanged">;
+}
+
+const RETRY_MS = { first: 1_000, longest: 5 * 60_000 };
+const KUBELET = nodeAsker("kubelet");
+
+export function isUp({ link }: Pick<Cloud, "link">): boolean {
+  return link.state === "online" || link.state === "relayed";
+}
+
+export async function replaceImport(parts: ReplacementParts, signal: AbortSignal): Promise<void> {
+  const { imported, cloud } = parts;
+  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  while (!signal.aborted) {
+    if (!isUp(cloud)) {
+      await cloud.linkChanged.next(signal);
+      backoff.reset();
+      continue;
+    }
+    for (const slot of imported.slots()) {
+      if (isUp(cloud) && !signal.aborted && imported.holds(slot) && (await fetchSlot(parts, slot, signal)))
+        await imported.retire([slot]);
+    }
+    if (imported.size === 0) return imported.clear();
+    if (isUp(cloud)) await pause(backoff.nextMs(), signal);
+  }
+}
+
+/** Whether the cloud had an answer. A refusal is one. */
+async function fetchSlot({ cache, nodeName }: ReplacementParts, slot: Slot, signal: AbortSignal): Promise<boolean> {
+  const single = slot.kind.read === "get";
+  const spec = { identity: NODE_IDENTITY, query: queryOf(slot, nodeName), asked: "protobuf", single } as const;
+  try {
+    await (single ? cache.fetchObject(spec, KUBELET, signal) : cache.refresh(spec, KUBELET, false));
+    return true;
+  } catch (error) {
+    return error instanceof Refusal && (error.status === 403 || error.status === 404);
+  }
+}

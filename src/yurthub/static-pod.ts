@@ -1,0 +1,48 @@
+import { readFile, rename } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf } from "../base/errors.js";
+import { writeDurably } from "../identity/certificates/durable-file.js";
+import { asObject } from "../kube/json-text.js";
+import { RouteError } from "../proxy/management.js";
+
+export interface ManifestFolders {
+  manifestDir: string;
+  backupDir: string;
+}
+
+/** Two upgrades of one pod would share their draft. */
+let turn: Promise<unknown> = Promise.resolve();
+
+/** Replaces `KEY.yaml` whole, if it and `text` both describe the pod `podName`. The old one is kept. */
+export function replaceManifest(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
+  const replaced = turn.then(() => replace(folders, key, text, podName));
+  turn = replaced.catch(() => {});
+  return replaced;
+}
+
+async function replace(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
+  if (!/^\w[\w.-]*$/.test(key)) throw new RouteError(422, `${JSON.stringify(key)} is no name for a manifest`);
+  if (!(await describes(text, podName))) throw new RouteError(422, `the new manifest is not a Pod named ${podName}`);
+  const path = join(folders.manifestDir, `${key}.yaml`);
+  const old = await readFile(path, "utf8").catch((error) => {
+    throw new RouteError(500, `${messageOf(error)}; check --pod-manifest-path`);
+  });
+  if (!(await describes(old, podName))) throw new RouteError(422, `${path} is not the manifest of ${podName}`);
+  // A repeated request must not replace the backup.
+  if (old === text) return;
+  await writeDurably(join(folders.backupDir, `${key}.yaml`), old);
+  // Kubelet runs every file in its folder whose name does not start with a dot.
+  const draft = join(folders.manifestDir, `.${key}.upgrade`);
+  await writeDurably(draft, text);
+  await rename(draft, path);
+}
+
+async function describes(manifest: string, podName: string): Promise<boolean> {
+  const { parse } = await import("yaml");
+  try {
+    const { kind, metadata, spec } = asObject(parse(manifest));
+    return kind === "Pod" && asObject(metadata).name === podName && Array.isArray(asObject(spec).containers);
+  } catch {
+    return false;
+  }
+}
