@@ -8,6 +8,7 @@ import type { Stores } from "./folder.js";
 import { withOwnMemory } from "./item-memory.js";
 import { Objects } from "./objects.js";
 import type { Listing } from "./source.js";
+import { useClock } from "./use-clock.js";
 import {
   type Changes,
   eraseView,
@@ -85,7 +86,7 @@ export class View {
 
   /** Notes a reader. Only a new one costs a write. */
   async use(asker: Asker): Promise<void> {
-    this.record.usedAt = Date.now();
+    this.record.usedAt = useClock();
     if (this.wasGivenTo(asker.client) && (this.record.pinned || !isKubelet(asker))) return;
     await this.change((objects) => this.commit(objects, this.usedBy(asker), new Map()));
   }
@@ -173,7 +174,7 @@ export class View {
     return {
       clients: this.wasGivenTo(asker.client) ? clients : [...clients, asker.client],
       pinned: pinned || isKubelet(asker),
-      usedAt: Date.now(),
+      usedAt: useClock(),
     };
   }
 
