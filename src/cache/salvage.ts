@@ -11,7 +11,7 @@ import { type Audit, audit, STAMP_KEY } from "./receipts.js";
 import { seal, unseal } from "./seal.js";
 
 /** Names the keys that a store's records are encrypted with. */
-const LABEL_FILE = "KEYS";
+export const LABEL_FILE = "KEYS";
 
 /** Makes a salvage into a rewrite of every record. */
 export interface Recoding {
@@ -104,5 +104,5 @@ async function assertRoom(folder: string, { tables, logs }: Survey): Promise<voi
   for (const name of [...tables, ...logs]) needed += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
   const { blocks, bfree, bsize } = await statfs(folder);
   if (blocks > 0 && bfree * bsize < needed)
-    throw new Error(`${folder} is damaged, and mending it takes ${Math.ceil(needed / 2 ** 20)} MiB of free space`);
+    throw new Error(`${folder} has to be written anew, which takes ${Math.ceil(needed / 2 ** 20)} MiB of free space`);
 }

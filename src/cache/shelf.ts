@@ -31,7 +31,7 @@ export class Shelf {
   private readonly index = new Map<string, Entry>();
   /** What the disk refused: a value to write, or nothing to delete. */
   private readonly unsaved = new Map<string, Buffer | undefined>();
-  private readonly prefix: string;
+  readonly prefix: string;
   private bytes = 0;
   /** The part of the index that is callers'. */
   private readonly guests = { keys: new Set<string>(), bytes: 0 };

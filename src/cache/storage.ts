@@ -80,6 +80,13 @@ export class Storage {
     return this.fault === undefined && this.mended.size === 0 && !overflowed && this.failedKeys.list().length === 0;
   }
 
+  /** Deletes a record by its key in the store, also from a shelf that this run does not use. */
+  async unshelve(key: string): Promise<void> {
+    const shelf = this.shelves.find(({ shelf }) => key.startsWith(shelf.prefix))?.shelf;
+    if (shelf) return shelf.delete(key.slice(shelf.prefix.length));
+    for (const store of Object.values(this.stores)) if (store.mayHold(key)) await store.write([{ key }]);
+  }
+
   async forgetCluster(): Promise<void> {
     await Promise.all([
       ...this.catalog.all().map((view) => this.catalog.drop(view)),

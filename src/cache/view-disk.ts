@@ -79,7 +79,7 @@ export async function collectGarbage({ store, generation }: Placement): Promise<
 }
 
 /** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */
-export async function readItems(store: Store, record: ViewRecord): Promise<Map<string, Item>> {
+export async function readItems(store: Pick<Store, "scan">, record: ViewRecord): Promise<Map<string, Item>> {
   const items = new Map<string, Item>();
   const totals = { count: 0, bytes: 0, digest: 0 };
   const prefix = objectPrefix(record.generation);
