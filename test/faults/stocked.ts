@@ -1,0 +1,131 @@
+import { createHash } from "node:crypto";
+import { cpSync } from "node:fs";
+import { join } from "node:path";
+import { pino } from "pino";
+import { Problems } from "../../src/base/problems.js";
+import { nodeAsker } from "../../src/cache/asker.js";
+import { Storage } from "../../src/cache/storage.js";
+import { type ViewSpec, viewKey } from "../../src/cache/view-record.js";
+import { SHELL, TYPE } from "../cache/world.js";
+import { scratchDir } from "../lab/index.js";
+import type { Random } from "../model/random.js";
+
+export const STORES = ["essential", "bulk"] as const;
+const EACH = 12;
+
+/** The views and shelf records that a cache may have, named `STORE-view-N` and `STORE-record-N`. */
+export const NAMES = STORES.flatMap((store) =>
+  ["view", "record"].flatMap((kind) => Array.from({ length: EACH }, (_, index) => `${store}-${kind}-${index}`)),
+);
+
+/** What each name holds. One that is unknown is left out. */
+export type Contents = Record<string, string>;
+
+const askerOf = (name: string) => nodeAsker(name.startsWith("essential") ? "kubelet" : "other");
+
+function specOf(name: string): ViewSpec {
+  const query = { ...TYPE, namespace: name, labels: [], fields: [] };
+  return { identity: askerOf(name).identity, query, asked: "json", single: false };
+}
+
+/** Does not compress, so that tables have many blocks. */
+const noise = (text: string, bytes: number): Buffer =>
+  createHash("shake256", { outputLength: bytes }).update(text).digest();
+
+const summary = (parts: Buffer[]): string => createHash("sha256").update(Buffer.concat(parts)).digest("hex");
+
+/** The hub's storage in this process, where a round takes milliseconds and not seconds. */
+export class Stocked {
+  readonly problems: Problems;
+  readonly storage: Storage;
+  readonly #shelves;
+  static #version = 1;
+
+  constructor(readonly folder = scratchDir("stocked")) {
+    const log = pino({ enabled: false });
+    this.problems = new Problems(log);
+    this.storage = new Storage({ cachePath: folder, rootDir: join(folder, "root") }, this.problems, log);
+    const bounds = { entries: EACH, bytes: 1 << 20 };
+    this.#shelves = Object.fromEntries(STORES.map((store) => [store, this.storage.shelf(store, store, bounds)]));
+  }
+
+  static async open(folder?: string): Promise<Stocked> {
+    const stocked = new Stocked(folder);
+    await stocked.storage.open();
+    return stocked;
+  }
+
+  get codes(): string[] {
+    return this.problems.list().map(({ code }) => code);
+  }
+
+  close(): Promise<void> {
+    return this.storage.close();
+  }
+
+  copy(): string {
+    const copy = scratchDir("copy");
+    cpSync(this.folder, copy, { recursive: true });
+    return copy;
+  }
+
+  willRefetch(name: string): boolean {
+    return this.storage.failedKeys.list().some(({ key, refetch }) => refetch && key === viewKey(specOf(name)));
+  }
+
+  /** Gives it a state that it never had. */
+  async change(name: string, random: Random): Promise<void> {
+    const version = ++Stocked.#version;
+    if (name.includes("record")) return void (await this.#shelfOf(name).put(name, noise(`${version}`, 300)));
+    const view = await this.storage.catalog.ensure(specOf(name));
+    const held = view.peek()?.sorted() ?? [];
+    const items = Array.from({ length: 4 + random.below(4) }, (_, index) => {
+      if (held[index] && !random.oneIn(3)) return held[index];
+      const raw = noise(`${version} ${index}`, 1_500);
+      return { namespace: name, name: `item-${index}`, uid: "uid", version, raw, bare: false };
+    });
+    await view.replace(askerOf(name), { form: "json", shell: SHELL, checkpoint: version }, items);
+  }
+
+  async remove(name: string): Promise<void> {
+    const view = this.storage.catalog.find(specOf(name));
+    await (view ? this.storage.catalog.drop(view) : this.#shelfOf(name).delete(name));
+  }
+
+  async churn(random: Random, steps: number, names = NAMES): Promise<void> {
+    for (let step = 0; step < steps; step++) {
+      const name = random.pick(names);
+      await (random.oneIn(6) ? this.remove(name) : this.change(name, random));
+    }
+  }
+
+  async contents(): Promise<Contents> {
+    const contents: Contents = {};
+    for (const name of NAMES) {
+      const view = this.storage.catalog.find(specOf(name));
+      const items = (await view?.read())?.sorted();
+      const shelved = await this.#shelfOf(name).get(name);
+      if (items) contents[name] = `${view?.record.checkpoint} ${summary(items.map(({ raw }) => raw))}`;
+      if (shelved) contents[name] = summary([shelved.value]);
+    }
+    return contents;
+  }
+
+  #shelfOf(name: string) {
+    return this.#shelves[name.split("-")[0]];
+  }
+}
+
+/** A closed cache of three runs, so that tables and logs hold older states and deleted records. */
+export async function stock(random: Random): Promise<{ stocked: Stocked; truth: Contents }> {
+  let stocked = await Stocked.open();
+  for (const name of NAMES) await stocked.change(name, random);
+  for (let run = 0; run < 2; run++) {
+    await stocked.close();
+    stocked = await Stocked.open(stocked.folder);
+    await stocked.churn(random, 40);
+  }
+  const truth = await stocked.contents();
+  await stocked.close();
+  return { stocked, truth };
+}
