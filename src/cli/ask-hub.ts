@@ -10,7 +10,7 @@ export interface Management {
 export interface Question {
   method?: string;
   path: string;
-  headers?: Record<string, string>;
+  body?: string;
   limitMs: number;
 }
 
@@ -20,7 +20,7 @@ const LOOPBACK: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" }
 /** `json` is missing if the answer is anything else. */
 export function askHub(
   { host, port }: Management,
-  { limitMs, ...question }: Question,
+  { limitMs, body, ...question }: Question,
 ): Promise<{ status: number; json?: unknown }> {
   return new Promise((resolve, reject) => {
     const options = {
@@ -31,9 +31,9 @@ export function askHub(
       signal: AbortSignal.timeout(limitMs),
     };
     const asking = request(options, (response) => {
-      text(response).then((body) => resolve({ status: response.statusCode ?? 0, json: parsed(body) }), reject);
+      text(response).then((answer) => resolve({ status: response.statusCode ?? 0, json: parsed(answer) }), reject);
     });
-    asking.on("error", reject).end();
+    asking.on("error", reject).end(body);
   });
 }
 

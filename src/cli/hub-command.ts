@@ -12,6 +12,7 @@ import { wireAutonomy } from "./wire-autonomy.js";
 import { wireCache } from "./wire-cache.js";
 import { certificateFlags, nodeAccess, wirePodPort } from "./wire-certificates.js";
 import { wireCloud } from "./wire-cloud.js";
+import { encryptionFlags, wireEncryption } from "./wire-encryption.js";
 import { filterFlags, wireFilters } from "./wire-filters.js";
 import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { limitFlags, wireLimits } from "./wire-limits.js";
@@ -24,6 +25,7 @@ import { parseEitherCommandLine, wireYurtHub, yurtHubFlags } from "./wire-yurthu
 
 export const hubFlags = {
   ...coreFlags,
+  ...encryptionFlags,
   ...certificateFlags,
   ...identityFlags,
   ...limitFlags,
@@ -55,11 +57,13 @@ export async function run(args: string[]): Promise<number> {
   const relay = await wireRelay({ runtime, metrics, access, ownLink, pool: site?.pool }, settings);
   const { cloud } = relay;
 
+  const encryption = await wireEncryption(runtime, settings);
   const passing = await wireCache(runtime, cloud);
   const disk = {
     cachePath: settings["disk-cache-path"],
     rootDir: settings["root-dir"],
     maxBytes: settings["max-cache-size"],
+    wrapStore: encryption.wrapStore,
   };
   const { cache, storage } =
     settings["working-mode"] === "edge" ? await wireCache(runtime, cloud, disk, site?.wrapSource) : passing;
@@ -82,7 +86,7 @@ export async function run(args: string[]): Promise<number> {
     ...joints,
   };
   describeCore(hub);
-  await wireOperations(hub, settings);
+  wireOperations(hub, encryption);
 
   const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });
   const identity = wireIdentity(hub, settings);

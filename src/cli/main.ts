@@ -11,6 +11,7 @@ export interface Command {
 /** Each is loaded only when it is asked for. With no name, the command is the hub. */
 const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([
   ["status", { summary: "What is going on at this node's hub", load: () => import("./status-command.js") }],
+  ["cache", { summary: "Lists, shows, verifies or purges what is on disk", load: () => import("./cache-command.js") }],
   ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
 ]);
 

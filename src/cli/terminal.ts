@@ -1,4 +1,5 @@
 /** Text for a person at a terminal. All that comes from elsewhere passes through `safeText`. */
+import { randomUUID } from "node:crypto";
 
 /** Controls, line breaks and the invisible marks that reorder or hide text. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
@@ -29,9 +30,11 @@ export function safeLines(text: string): string {
   return text.split("\n").map(safeText).join("\n");
 }
 
-/** Indented JSON with a final line break. `JSON.stringify` alone lets some controls through. */
+/** Indented JSON with a final line break. `JSON.stringify` alone lets some controls through, and takes no `bigint`. */
 export function safeJson(value: unknown): string {
-  return `${safeLines(JSON.stringify(value, undefined, 2))}\n`;
+  const mark = randomUUID();
+  const text = JSON.stringify(value, (_, each) => (typeof each === "bigint" ? `${mark}${each}` : each), 2);
+  return `${safeLines(text.replace(new RegExp(`"${mark}(-?\\d+)"`, "g"), "$1"))}\n`;
 }
 
 /** Aligned columns, each row ending with a line break. Every cell is made safe. */

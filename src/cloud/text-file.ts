@@ -13,10 +13,14 @@ const REASONS: Record<string, string> = {
 
 /** Reads a small text file as editors save it. `what` names its role in the error. */
 export async function readTextFile(path: string, what: string, cure: string): Promise<string> {
+  return decodeText(await readSmallFile(path, what, cure));
+}
+
+export async function readSmallFile(path: string, what: string, cure: string): Promise<Buffer> {
   let reason: string;
   try {
     const file = await stat(path);
-    if (file.isFile() && file.size <= LARGEST_FILE_BYTES) return decodeText(await readFile(path));
+    if (file.isFile() && file.size <= LARGEST_FILE_BYTES) return await readFile(path);
     reason = file.isDirectory() ? "it is a folder" : file.isFile() ? "it is too large" : "it is not a regular file";
   } catch (error) {
     const code = codeOf(error) ?? "the path is not valid";

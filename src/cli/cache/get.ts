@@ -1,0 +1,77 @@
+import { stringify } from "yaml";
+import { InputError, messageOf } from "../../base/errors.js";
+import { hideSecret, hideToken } from "../../cache/inspection/hiding.js";
+import { type HeldObject, newestObjects, readable, readableAnswer } from "../../cache/inspection/objects.js";
+import { type Selection, selectsRecord, selectsView, TOKENS } from "../../cache/inspection/selection.js";
+import type { Snapshot } from "../../cache/inspection/snapshot.js";
+import { asObject, type JsonObject } from "../../kube/json-text.js";
+import { queryPath } from "../../kube/query.js";
+import { age, safeJson, safeLines, safeText, size, table } from "../terminal.js";
+import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
+
+export function get(request: CacheRequest): Promise<number> {
+  if (!request.selection.resource) throw new InputError("get needs a resource", "try `edgehub cache get pods`");
+  return withSnapshot(request, async (snapshot, selection) => {
+    warnOfDamage(snapshot);
+    const describe = selection.resource === TOKENS ? describeTokens : describeObjects;
+    process.stdout.write(await describe(snapshot, selection, request.settings));
+    return 0;
+  });
+}
+
+type Wishes = CacheRequest["settings"];
+
+async function describeObjects({ views }: Snapshot, selection: Selection, wishes: Wishes): Promise<string> {
+  const { resource, namespace, name } = selection;
+  const chosen = views.filter(({ record }) => selectsView(selection, record));
+  const held = await newestObjects(chosen, selection, ({ record }, error) => {
+    process.stderr.write(
+      `edgehub: ${safeText(`${queryPath(record.spec.query)} cannot be read: ${messageOf(error)}`)}\n`,
+    );
+  });
+  const show = (object: HeldObject): JsonObject =>
+    resource === "secrets" && !wishes["show-secrets"] ? hideSecret(readable(object)) : readable(object);
+  if (!name) {
+    if (wishes.json) return asList(held.map(show));
+    const rows = held.map(({ item, record }) => [
+      item.namespace || "-",
+      item.name,
+      item.version,
+      size(item.raw.length),
+      age(record.confirmedAt),
+    ]);
+    return table([["NAMESPACE", "NAME", "VERSION", "SIZE", "CONFIRMED"], ...rows]);
+  }
+  const [only] = held;
+  const what = safeText(`${resource} ${namespace ? `${namespace}/` : ""}${name}`);
+  if (!only) throw new InputError(`the cache holds no ${what}`, `see \`edgehub cache get ${safeText(resource)}\``);
+  if (held.length > 1) {
+    const namespaces = held.map(({ item }) => safeText(item.namespace));
+    throw new InputError(`there is more than one ${what}`, `give --namespace, one of ${namespaces.join(", ")}`);
+  }
+  return wishes.json ? safeJson(show(only)) : safeLines(stringify(show(only), { lineWidth: 0, version: "1.1" }));
+}
+
+async function describeTokens({ records }: Snapshot, selection: Selection, wishes: Wishes): Promise<string> {
+  const requests: JsonObject[] = [];
+  for (const record of records.filter((each) => selectsRecord(selection, each))) {
+    const body = await record.read();
+    if (body) requests.push(wishes["show-secrets"] ? readableAnswer(body) : hideToken(readableAnswer(body)));
+  }
+  if (wishes.json) return asList(requests);
+  const rows = requests.map(({ metadata, spec, status }) => {
+    const [{ namespace, name }, { expirationTimestamp, token }] = [asObject(metadata), asObject(status)];
+    return [
+      namespace ?? "-",
+      name ?? "-",
+      asObject(asObject(spec).boundObjectRef).name ?? "-",
+      expirationTimestamp,
+      token,
+    ];
+  });
+  return table([["NAMESPACE", "ACCOUNT", "BOUND TO", "EXPIRES", "TOKEN"], ...rows]);
+}
+
+function asList(items: JsonObject[]): string {
+  return safeJson({ apiVersion: "v1", kind: "List", items });
+}

@@ -1,0 +1,79 @@
+import { selectsRecord, selectsView } from "../../cache/inspection/selection.js";
+import type { HeldRecord, HeldView } from "../../cache/inspection/snapshot.js";
+import { groupResource } from "../../kube/request.js";
+import { formatFieldTerm, formatLabelTerm } from "../../kube/selectors.js";
+import { age, count, safeJson, size, table } from "../terminal.js";
+import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
+
+/** Enough of a caller's hash to tell callers apart. */
+const IDENTITY_LENGTH = 9;
+
+export function list(request: CacheRequest): Promise<number> {
+  return withSnapshot(request, async (snapshot, selection) => {
+    const views = snapshot.views.filter(({ record }) => selectsView(selection, record));
+    const records = snapshot.records.filter((record) => selectsRecord(selection, record));
+    const listing = listingOf(views, records);
+    warnOfDamage(snapshot);
+    process.stdout.write(request.settings.json ? safeJson(listing) : describeListing(listing));
+    return 0;
+  });
+}
+
+export function listingOf(views: HeldView[], records: HeldRecord[]) {
+  const shelves = new Map<string, { name: string; records: number; bytes: number }>();
+  for (const { shelf: name, bytes } of records) {
+    const before = shelves.get(name) ?? { records: 0, bytes: 0 };
+    shelves.set(name, { name, records: before.records + 1, bytes: before.bytes + bytes });
+  }
+  const place = (view: ReturnType<typeof factsOf>): string => `${view.resource} ${view.namespace} ${view.selector}`;
+  return {
+    views: views.map(factsOf).sort((a, b) => (place(a) < place(b) ? -1 : 1)),
+    shelves: [...shelves.values()],
+  };
+}
+
+function factsOf({ store, record }: HeldView) {
+  const { query, identity, single } = record.spec;
+  return {
+    resource: groupResource(query),
+    namespace: query.namespace,
+    selector: [...query.labels.map(formatLabelTerm), ...query.fields.map(formatFieldTerm)].join(","),
+    read: record.absence?.is ?? (single ? "get" : "list"),
+    form: record.form,
+    objects: record.count,
+    bytes: record.bytes,
+    resourceVersion: String(record.checkpoint),
+    confirmed: new Date(record.confirmedAt),
+    identity,
+    clients: record.clients,
+    store,
+  };
+}
+
+export function describeListing({ views, shelves }: ReturnType<typeof listingOf>): string {
+  const head = ["RESOURCE", "NAMESPACE", "SELECTOR", "READ", "FORM", "OBJECTS", "SIZE", "AGE", "IDENTITY", "CLIENTS"];
+  const rows = views.map((view) => [
+    view.resource,
+    view.namespace || "-",
+    view.selector || "-",
+    view.read,
+    view.form,
+    view.objects,
+    size(view.bytes),
+    age(view.confirmed),
+    view.identity.slice(0, IDENTITY_LENGTH),
+    view.clients.join(","),
+  ]);
+  const others = shelves.map(({ name, records, bytes }) => [name, records, size(bytes)]);
+  const [objects, bytes] = [
+    views.reduce((sum, view) => sum + view.objects, 0),
+    views.reduce((sum, view) => sum + view.bytes, 0),
+  ];
+  return [
+    rows.length > 0 && table([head, ...rows]),
+    others.length > 0 && table([["OTHER RECORDS", "COUNT", "SIZE"], ...others]),
+    `${count(objects, "object")} in ${count(views.length, "view")}, ${size(bytes)}\n`,
+  ]
+    .filter(Boolean)
+    .join("\n");
+}

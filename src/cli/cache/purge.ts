@@ -1,0 +1,105 @@
+import { stat } from "node:fs/promises";
+import { codeOf, InputError, messageOf } from "../../base/errors.js";
+import { WrongKey } from "../../cache/encryption/keyring.js";
+import { removeCopies } from "../../cache/encryption/rekey.js";
+import { cacheLayout } from "../../cache/folder.js";
+import { isInUse, purgeStopped, removeStores } from "../../cache/inspection/purge.js";
+import { toPurge } from "../../cache/inspection/selection.js";
+import { assertCacheIn } from "../../cache/inspection/snapshot.js";
+import { asObject } from "../../kube/json-text.js";
+import { askHub } from "../ask-hub.js";
+import { count, safeJson, safeText } from "../terminal.js";
+import { describeListing, listingOf } from "./list.js";
+import { folderIdOf, PURGE_PATH, type PurgeOrder } from "./purge-route.js";
+import { type CacheRequest, withSnapshot } from "./request.js";
+
+/** The hub rewrites its stores' files before it answers, and flash can be slow. */
+const PURGE_LIMIT_MS = 10 * 60_000;
+
+export async function purge(request: CacheRequest): Promise<number> {
+  const { settings, selection } = request;
+  const cachePath = settings["disk-cache-path"];
+  if (settings.all === Object.values(selection).some(Boolean))
+    throw new InputError(
+      "purge needs to know what to remove",
+      "give either --all, or a resource, --namespace or --client",
+    );
+  await assertCacheIn(cachePath);
+  await becomeOwnerOf(cacheLayout(cachePath).parent);
+  const mayRemoveUnread = settings.all && settings.force && !settings["dry-run"];
+  const plan = await withSnapshot(request, async (snapshot, chosen) => ({
+    ...toPurge(snapshot, chosen),
+    isDamaged: snapshot.damage.length > 0,
+  })).catch(async (error) => {
+    if (!(error instanceof WrongKey && mayRemoveUnread) || (await isInUse(cachePath))) throw error;
+    return undefined;
+  });
+  if (!plan || (plan.isDamaged && mayRemoveUnread && !(await isInUse(cachePath)))) {
+    await removeStores(cachePath);
+    const text = "removed the whole cache, which could not be read, with any Events that were waiting\n";
+    process.stdout.write(settings.json ? safeJson({ removed: true, wholeCache: true }) : text);
+    return 0;
+  }
+
+  const { views, records } = plan;
+  const listing = listingOf(views, records);
+  const amount = `${count(views.length, "view")} and ${count(records.length, "other record")}`;
+  if (settings["dry-run"]) {
+    process.stdout.write(
+      settings.json ? safeJson({ removed: false, ...listing }) : `${describeListing(listing)}would remove ${amount}\n`,
+    );
+    return 0;
+  }
+  if (!settings.force && [...views, ...records].some(({ store }) => store === "essential")) {
+    throw new InputError(
+      "this would remove what an offline reboot may need, until the cloud can be asked for it again",
+      "see what with --dry-run, and add --force; nothing was removed",
+    );
+  }
+  await remove(
+    request,
+    [...views, ...records].map(({ key }) => key),
+  );
+  process.stdout.write(settings.json ? safeJson({ removed: true, ...listing }) : `removed ${amount}\n`);
+  return 0;
+}
+
+/** Files that root made would lock out a hub that runs as another user. */
+async function becomeOwnerOf(folder: string): Promise<void> {
+  const { uid, gid } = await stat(folder);
+  if (process.geteuid?.() !== 0 || uid === 0) return;
+  process.setgid?.(gid);
+  process.setuid?.(uid);
+}
+
+async function remove({ settings, keyring }: CacheRequest, keys: string[]): Promise<void> {
+  const cachePath = settings["disk-cache-path"];
+  try {
+    if (await isInUse(cachePath)) await removeThroughHub(settings, { folder: await folderIdOf(cachePath), keys });
+    else await purgeStopped(cachePath, keyring, new Set(keys));
+    for (const { folder } of cacheLayout(cachePath).stores) await removeCopies(folder);
+  } catch (error) {
+    if (error instanceof InputError) throw error;
+    throw new InputError(
+      `cannot purge the cache: ${safeText(messageOf(error))}`,
+      "start the hub, which mends it or names the fault in `edgehub status`, and try again",
+    );
+  }
+}
+
+async function removeThroughHub(settings: CacheRequest["settings"], order: PurgeOrder): Promise<void> {
+  const hub = { host: settings["bind-address"], port: settings["serve-port"] };
+  const question = { method: "POST", path: PURGE_PATH, body: JSON.stringify(order), limitMs: PURGE_LIMIT_MS };
+  const { json } = await askHub(hub, question).catch((error) => {
+    throw new InputError(
+      `a hub is using the cache, and none answers on port ${hub.port} (${codeOf(error)})`,
+      "give its --serve-port, or stop it",
+    );
+  });
+  const {
+    purged,
+    cause = `what answers on port ${hub.port} is not a hub's management port`,
+    cure = "give the hub's --serve-port",
+  } = asObject(json);
+  if (purged !== true) throw new InputError(safeText(cause), safeText(cure));
+}
