@@ -24,6 +24,8 @@ export interface HubOptions extends Partial<HubPlace> {
   /** Another build's main file, in place of this one's. */
   command?: string;
   env?: ProgramOptions["env"];
+  /** Shell commands that its process runs first, as to enter a cgroup. */
+  prelude?: string;
   /** It runs in a network namespace of the lab's. Any other hub is kept from making an interface. */
   ownNetwork?: boolean;
 }
@@ -130,7 +132,10 @@ export class Hub extends HubClient {
     this.#earlierLogs = this.logs;
     this.#options = { ...this.#options, ...changes };
     const args = [this.#options.command ?? EDGEHUB, ...hubFlags(this.#options, this)];
-    this.#daemon = new Daemon(process.execPath, args, () => this.isReady(), { env: this.#options.env });
+    const { prelude, env } = this.#options;
+    const launcher = prelude ? ["sh", "-ec", `${prelude}\nexec "$@"`, "sh"] : [];
+    const [command, ...rest] = [...launcher, process.execPath, ...args];
+    this.#daemon = new Daemon(command, rest, () => this.isReady(), { env });
     await this.#daemon.start();
   }
 

@@ -61,6 +61,16 @@ export class CgroupSubtree {
     }
   }
 
+  /** The kernel kills what grows past this, as in a container with a memory limit. */
+  limitMemory(bytes: number): void {
+    this.delegateControllers();
+    const files = this.#dirs
+      .flatMap((dir) => ["memory.max", "memory.limit_in_bytes"].map((name) => join(dir, "system", name)))
+      .filter((file) => existsSync(file));
+    if (files.length === 0) throw new Error("This machine has no memory cgroup");
+    for (const file of files) writeFileSync(file, String(bytes));
+  }
+
   adopt(pid: number): void {
     for (const dir of this.#dirs) writeFileSync(join(dir, "system", "cgroup.procs"), String(pid));
   }
