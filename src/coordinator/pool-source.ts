@@ -3,6 +3,7 @@ import type { Asker } from "../cache/asker.js";
 import type { Catalog } from "../cache/catalog.js";
 import type { CloudSource } from "../cache/cloud-source.js";
 import type { ClusterGuard } from "../cache/cluster-guard.js";
+import type { Objects } from "../cache/objects.js";
 import { type Listing, Refusal, type Source } from "../cache/source.js";
 import type { ViewSpec, ViewState } from "../cache/view-record.js";
 import { LinkError } from "../cloud/contract.js";
@@ -66,14 +67,20 @@ export class PoolSource implements Source {
     return name !== undefined && this.joined?.follower.standing(name, spec) === "vouched";
   }
 
-  async list(spec: ViewSpec, asker: Asker, onProgress: () => void, signal: AbortSignal): Promise<Listing> {
+  async list(
+    spec: ViewSpec,
+    asker: Asker,
+    onProgress: () => void,
+    signal: AbortSignal,
+    held?: Objects,
+  ): Promise<Listing> {
     const ask = this.ask(spec, asker, signal);
-    if (!ask) return this.cloud.list(spec, asker, onProgress, signal);
+    if (!ask) return this.cloud.list(spec, asker, onProgress, signal, held);
     while (await this.awaitPool(ask)) {
       const listing = await this.listCopy(ask);
       if (listing) return listing;
     }
-    const [listing] = await Promise.all([this.cloud.list(spec, asker, onProgress, signal), this.guard.verify()]);
+    const [listing] = await Promise.all([this.cloud.list(spec, asker, onProgress, signal, held), this.guard.verify()]);
     ask.follower.denied.delete(ask.name);
     return listing;
   }
