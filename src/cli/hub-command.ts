@@ -14,6 +14,7 @@ import { certificateFlags, nodeAccess, wirePodPort } from "./wire-certificates.j
 import { wireCloud } from "./wire-cloud.js";
 import { encryptionFlags, wireEncryption } from "./wire-encryption.js";
 import { filterFlags, wireFilters } from "./wire-filters.js";
+import { fleetFlags, wireFleet } from "./wire-fleet.js";
 import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { limitFlags, wireLimits } from "./wire-limits.js";
 import { describeCore, openManagement } from "./wire-management.js";
@@ -32,6 +33,7 @@ export const hubFlags = {
   ...filterFlags,
   ...poolFlags,
   ...relayFlags,
+  ...fleetFlags,
   ...yurtHubFlags,
 };
 
@@ -93,8 +95,8 @@ export async function run(args: string[]): Promise<number> {
   const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings), around);
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireFilters(hub, settings, podPort);
-  wireAutonomy(hub);
-  const relayAddress = await relay.join(hub, podPort);
+  const dialCollector = await wireFleet(hub, settings, wireAutonomy(hub), relay);
+  const relayAddress = await relay.join(hub, podPort, dialCollector);
   site?.join(hub, identity, relayAddress);
 
   const plain = { host: settings["bind-proxy-address"], port: settings["proxy-port"] };

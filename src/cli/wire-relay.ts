@@ -1,3 +1,4 @@
+import type { Socket } from "node:net";
 import { InputError } from "../base/errors.js";
 import type { Log } from "../base/log.js";
 import { Problems } from "../base/problems.js";
@@ -5,7 +6,7 @@ import { NODE_IDENTITY } from "../cache/asker.js";
 import { CloudClient } from "../cloud/cloud.js";
 import { readTextFile } from "../cloud/text-file.js";
 import type { Leader, Pool } from "../coordinator/contract.js";
-import { parseRelayAddress } from "../coordinator/relay/address.js";
+import { COLLECTOR, parseRelayAddress } from "../coordinator/relay/address.js";
 import { markLease } from "../coordinator/relay/delegation.js";
 import type { Metrics } from "../proxy/metrics.js";
 import { isLeaseWrite } from "../proxy/writes/node.js";
@@ -44,11 +45,15 @@ interface RelayParts {
   pool: Pool | undefined;
 }
 
+export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
+
 export interface WiredRelay {
   /** The node's own link, or the way through the leader while that is down. */
   cloud: Hub["cloud"];
+  /** The way to the collector while this node is relayed. */
+  wayToCollector(): { through: string; dial: DialCollector } | undefined;
   /** Once the rest of the hub exists. Resolves to the address that peers should use; empty if there is none. */
-  join(hub: Hub, podPort: PodPort): Promise<string>;
+  join(hub: Hub, podPort: PodPort, dialCollector: DialCollector | undefined): Promise<string>;
 }
 
 /** The way through the leader reports its own state, in one line and one problem. */
@@ -59,22 +64,28 @@ export async function wireRelay(parts: RelayParts, settings: RelaySettings): Pro
   if (!pool && settings["relay-address"]) {
     throw new InputError("--relay-address has no use outside a pool", "add --enable-coordinator, or leave it out");
   }
-  const cloud = pool ? await relayedCloud(parts, pool) : ownLink;
+  const { cloud, wayToCollector } = pool
+    ? await relayed(parts, pool)
+    : { cloud: ownLink, wayToCollector: () => undefined };
   return {
     cloud,
-    async join(hub, podPort) {
+    wayToCollector,
+    async join(hub, podPort, dialCollector) {
       // Outside a pool too: a Lease may still carry the mark from before.
       hub.hooks.push({
         matches: (request, asker) => asker.identity === NODE_IDENTITY && isLeaseWrite(request, hub.nodeName),
         rewrite: (_, contentType, body) => markLease(body, contentType, cloud.link.state === "relayed"),
       });
-      if (pool && settings["relay-address"]) await serveRelay(parts, pool, hub, podPort, settings);
+      if (pool && settings["relay-address"]) await serveRelay(parts, pool, hub, { podPort, dialCollector }, settings);
       return settings["relay-address"];
     },
   };
 }
 
-async function relayedCloud({ runtime, metrics, access, ownLink }: RelayParts, pool: Pool): Promise<Hub["cloud"]> {
+async function relayed(
+  { runtime, metrics, access, ownLink }: RelayParts,
+  pool: Pool,
+): Promise<Omit<WiredRelay, "join">> {
   const { RelayedCloud } = await import("../coordinator/relay/relayed-cloud.js");
   const { dialThrough } = await import("../coordinator/relay/dial-leader.js");
   const linkThrough = (leader: Leader): CloudClient =>
@@ -95,14 +106,22 @@ async function relayedCloud({ runtime, metrics, access, ownLink }: RelayParts, p
   metrics.gauge("edgehub_link_relayed", "Whether the cloud is reached through the pool's leader.", () =>
     Number(cloud.link.state === "relayed"),
   );
-  return Object.assign(cloud, { servers: () => ownLink.servers() });
+  return {
+    cloud: Object.assign(cloud, { servers: () => ownLink.servers() }),
+    wayToCollector() {
+      const { carrier } = cloud;
+      if (!carrier) return undefined;
+      const dial = dialThrough(carrier, access.credentials);
+      return { through: carrier.node, dial: (signal) => dial(COLLECTOR, signal) };
+    },
+  };
 }
 
 async function serveRelay(
   { runtime, metrics, access, ownLink }: RelayParts,
   pool: Pool,
   hub: Hub,
-  podPort: PodPort,
+  { podPort, dialCollector }: { podPort: PodPort; dialCollector: DialCollector | undefined },
   settings: RelaySettings,
 ): Promise<void> {
   const { RelayServer } = await import("../coordinator/relay/relay-server.js");
@@ -112,7 +131,7 @@ async function serveRelay(
   const ca =
     caFile && (await readTextFile(caFile, "relay's client CA", "give --relay-client-ca-file a readable PEM file"));
   const tls = () => ({ ...podPort.certificate(), ca: ca || access.credentials.current().ca });
-  const relay = new RelayServer({ address, pool, ownLink, tls, problems: runtime.problems });
+  const relay = new RelayServer({ address, pool, ownLink, dialCollector, tls, problems: runtime.problems });
   runtime.start("relay", (signal) => relay.run(signal));
   hub.status.set("relay", () => ({ address: settings["relay-address"], peers: relay.peers }));
   metrics.gauge("edgehub_relay_peers", "Peers whose traffic this hub carries.", () => relay.peers.length);

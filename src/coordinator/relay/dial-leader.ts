@@ -3,10 +3,10 @@ import { checkServerIdentity, connect } from "node:tls";
 import { LinkError } from "../../cloud/contract.js";
 import type { NodeCredentials } from "../../cloud/credentials.js";
 import { type Dial, dialTcp } from "../../cloud/dial.js";
+import { nodeNamedBy } from "../../cloud/peer.js";
 import { tunnel } from "../../cloud/tunnel.js";
 import type { Leader } from "../contract.js";
 import { parseRelayAddress } from "./address.js";
-import { nodeNamedBy } from "./peer.js";
 
 /** Reaches an API server through the leader. The node's own TLS session runs inside, so the leader reads nothing. */
 export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial {

@@ -8,8 +8,9 @@ import type { Problems } from "../../base/problems.js";
 import { pause } from "../../base/time.js";
 import type { Cloud } from "../../cloud/contract.js";
 import type { Address } from "../../cloud/dial.js";
+import { nodeNamedBy } from "../../cloud/peer.js";
 import type { Pool } from "../contract.js";
-import { nodeNamedBy } from "./peer.js";
+import { COLLECTOR } from "./address.js";
 
 export interface RelayServerNeeds {
   address: Address;
@@ -18,6 +19,8 @@ export interface RelayServerNeeds {
     /** A connection to one of this hub's own API servers. `wanted` only chooses among them. */
     openTunnel(wanted: string, signal: AbortSignal): Promise<Socket>;
   };
+  /** A connection to this hub's own collector, if it has one. */
+  dialCollector: ((signal: AbortSignal) => Promise<Socket>) | undefined;
   /** The serving certificate, and the authority of the nodes' certificates. */
   tls(): { cert?: string | undefined; key?: string | undefined; ca?: string | undefined };
   problems: Problems;
@@ -36,7 +39,7 @@ const UPKEEP_MS = 1_000;
 const STRANGER = "403 Not a node of this pool";
 const UNAVAILABLE = "relay-unavailable";
 
-/** While this hub leads, joins its cut-off peers to its own API servers. It sees only their encrypted bytes. */
+/** While this hub leads, joins its cut-off peers to its own API servers and collector. It sees only their encrypted bytes. */
 export class RelayServer {
   refusals = 0;
   private readonly tunnels = new Map<Socket, { node: string; upstream?: Socket }>();
@@ -122,6 +125,12 @@ export class RelayServer {
     return open < MOST_TUNNELS_A_NODE ? undefined : `429 Over ${MOST_TUNNELS_A_NODE} tunnels`;
   }
 
+  private async open(target: string, signal: AbortSignal): Promise<Socket | undefined> {
+    const { ownLink, dialCollector } = this.needs;
+    const isCollector = target === `${COLLECTOR.host}:${COLLECTOR.port}`;
+    return isCollector ? dialCollector?.(signal) : ownLink.openTunnel(target, signal);
+  }
+
   private async carry(message: IncomingMessage, socket: TLSSocket, head: Buffer): Promise<void> {
     socket.on("error", () => socket.destroy());
     const refuse = (status: string): void => {
@@ -143,9 +152,9 @@ export class RelayServer {
       closed.abort();
     });
     const timer = setTimeout(() => closed.abort(), OPENING_LIMIT_MS);
-    const upstream = await this.needs.ownLink.openTunnel(message.url ?? "", closed.signal).catch(() => undefined);
+    const upstream = await this.open(message.url ?? "", closed.signal).catch(() => undefined);
     clearTimeout(timer);
-    if (!upstream) return refuse("502 The API server cannot be reached");
+    if (!upstream) return refuse("502 The server cannot be reached");
     tunnel.upstream = upstream;
     upstream.on("error", () => socket.destroy());
     upstream.once("close", () => socket.end(() => socket.destroy()));

@@ -39,6 +39,11 @@ export class RelayedCloud implements Cloud {
     needs.pool.changed.add(() => this.stirred.emit());
   }
 
+  /** The leader, while the way leads through it. */
+  get carrier(): Leader | undefined {
+    return this.link.state === "relayed" ? this.detour?.leader : undefined;
+  }
+
   request(request: CloudRequest): Promise<CloudResponse> {
     return this.way.request(request);
   }

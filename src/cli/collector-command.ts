@@ -1,0 +1,168 @@
+/** `edgehub collector`: takes the hubs' reports, and serves the view of the fleet. */
+import { once } from "node:events";
+import { createServer as createHttpServer } from "node:http";
+import { createServer as createHttpsServer } from "node:https";
+import { createServer, isIP, isIPv6 } from "node:net";
+import { InputError } from "../base/errors.js";
+import { isLoopback } from "../fleet/collector/access.js";
+import { Archive } from "../fleet/collector/archive.js";
+import { Fleet } from "../fleet/collector/fleet.js";
+import { groupOf } from "../fleet/collector/groups.js";
+import { GrpcApi } from "../fleet/collector/grpc-api.js";
+import { type HttpNeeds, httpApi } from "../fleet/collector/http-api.js";
+import { Intake } from "../fleet/collector/intake.js";
+import { KeyFiles } from "../fleet/collector/key-files.js";
+import { COLLECTOR_PORTS } from "../fleet/messages.js";
+import { listen, listenError } from "../proxy/listener.js";
+import { Metrics } from "../proxy/metrics.js";
+import { coreFlags } from "./core-flags.js";
+import { describeFlags, type Flag, flag, parseFlags, type Settings } from "./flags.js";
+import { Runtime } from "./runtime.js";
+import { VERSION } from "./version.js";
+
+function address(help: string, fallback: string): Flag<string> {
+  const parse = (text: string): string | undefined => (text === fallback || isIP(text) ? text : undefined);
+  return { ...flag.text("IP", help, fallback), expects: "an IP address", parse };
+}
+
+export const collectorFlags = {
+  "root-dir": flag.text("DIR", "Where the nodes' last states are kept.", "/var/lib/edgehub-collector"),
+  "tls-cert-file": flag.text("FILE", "The serving certificate, for the name in the hubs' --collector-addr. Required."),
+  "tls-private-key-file": flag.text("FILE", "Its key. Required."),
+  "client-ca-file": flag.text("FILE", "The authority of the nodes' certificates, usually the cluster's. Required."),
+  "grpc-port": flag.port("The port for hubs, and for readers with a certificate.", COLLECTOR_PORTS.grpc),
+  "grpc-bind-address": address("Its address, if not all of this machine's.", ""),
+  "http-port": flag.port("The port of the page, the JSON API and the metrics.", COLLECTOR_PORTS.http),
+  "http-bind-address": address("Its address. Off loopback it speaks HTTPS, and needs tokens.", "127.0.0.1"),
+  "reader-token-file": flag.text("FILE", "Tokens for the HTTP port, one a line, each with `operator` after it or not."),
+  "reader-groups": flag.list("GROUP", "Whose certificates may read over gRPC.", undefined, "edgehub:fleet-readers"),
+  "operator-groups": flag.list(
+    "GROUP",
+    "Whose certificates may also ask and retire nodes.",
+    undefined,
+    "edgehub:fleet-operators,kubeadm:cluster-admins,system:masters",
+  ),
+  "log-level": coreFlags["log-level"],
+};
+
+type CollectorSettings = Settings<typeof collectorFlags>;
+
+export function help(): string {
+  return `Usage: edgehub collector --tls-cert-file FILE --tls-private-key-file FILE --client-ca-file FILE [flags]
+
+Runs in the cloud. Hubs with --collector-addr report to it, and it serves their states to \`edgehub fleet\` and on a page.
+
+${describeFlags(collectorFlags)}`;
+}
+
+export async function run(args: string[]): Promise<number> {
+  const settings = parseFlags("edgehub collector", collectorFlags, args);
+  checkSettings(settings);
+  const runtime = new Runtime(settings["log-level"]);
+  const keys = await KeyFiles.open(settings);
+  const archive = await Archive.open(settings["root-dir"], runtime);
+  const intake = new Intake(archive.store, runtime.log);
+  const fleet = new Fleet(archive.store, intake, () => archive.save());
+  runtime.start("keys", (signal) => keys.run(runtime.problems, signal));
+  runtime.start("store", (signal) => archive.run(signal));
+  runtime.start("intake", (signal) => intake.run(signal));
+
+  const grpc = new GrpcApi(intake, fleet, { reader: settings["reader-groups"], operator: settings["operator-groups"] });
+  grpc.useTls(keys.current.tls);
+  keys.tlsChanged.add((tls) => grpc.useTls(tls));
+  await openGrpc(runtime, grpc, settings);
+
+  const metrics = describe(runtime, archive, intake, fleet);
+  const page = await openHttp(runtime, keys, settings, {
+    fleet,
+    tokens: () => keys.current.tokens,
+    metrics: async () => ({ type: metrics.registry.contentType, body: await metrics.text() }),
+  });
+  runtime.log.info({ version: VERSION, grpcPort: settings["grpc-port"], page, nodes: archive.store.size }, "started");
+  await runtime.serve();
+  return 0;
+}
+
+function checkSettings(settings: CollectorSettings): void {
+  for (const name of ["tls-cert-file", "tls-private-key-file", "client-ca-file", "root-dir"] as const) {
+    if (!settings[name]) throw new InputError(`--${name} is missing`, "see edgehub collector --help");
+  }
+  if (!isLoopback(settings["http-bind-address"]) && !settings["reader-token-file"]) {
+    throw new InputError(
+      `anyone who reaches ${settings["http-bind-address"]} could read the fleet`,
+      "give --reader-token-file, or leave --http-bind-address on loopback",
+    );
+  }
+}
+
+/** Every node calls at once after a restart. The kernel cuts this down to its own limit. */
+const BACKLOG = 8_192;
+
+async function openGrpc(runtime: Runtime, grpc: GrpcApi, settings: CollectorSettings): Promise<void> {
+  const [host, port] = [settings["grpc-bind-address"], settings["grpc-port"]];
+  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => grpc.take(socket));
+  await once(server.listen({ ...(host && { host }), port, backlog: BACKLOG }), "listening").catch((error) => {
+    const flags = { hostFlag: "--grpc-bind-address", portFlag: "--grpc-port" };
+    throw listenError(error, { host: host || "this machine", port, ...flags });
+  });
+  server.on("error", (error) => runtime.log.warn({ cause: error.message }, "a connection could not be accepted"));
+  runtime.beforeStop(async () => {
+    server.close();
+    grpc.close();
+  });
+}
+
+/** Resolves to the page's address. */
+async function openHttp(
+  runtime: Runtime,
+  keys: KeyFiles,
+  settings: CollectorSettings,
+  needs: HttpNeeds,
+): Promise<string> {
+  const [host, port] = [settings["http-bind-address"], settings["http-port"]];
+  const { cert, key } = keys.current.tls;
+  const secure = isLoopback(host) ? undefined : createHttpsServer({ cert, key });
+  keys.tlsChanged.add((tls) => secure?.setSecureContext({ cert: tls.cert, key: tls.key }));
+  const [server, serve] = [secure ?? createHttpServer(), httpApi(needs)];
+  const listener = await listen(
+    server,
+    { host, port, hostFlag: "--http-bind-address", portFlag: "--http-port" },
+    { request: (message, response) => void serve(message, response) },
+  );
+  runtime.beforeStop(() => {
+    // Watches never end by themselves.
+    server.closeAllConnections();
+    return listener.close();
+  });
+  return `${secure ? "https" : "http"}://${isIPv6(host) ? `[${host}]` : host}:${port}/`;
+}
+
+function describe({ problems }: Runtime, { store }: Archive, intake: Intake, fleet: Fleet): Metrics {
+  const metrics = new Metrics();
+  const all = () => groupOf("", store.all());
+  metrics.gauge("edgehub_build_info", "The collector's version.", () => [[{ version: VERSION }, 1]], ["version"]);
+  metrics.gauge(
+    "edgehub_problem",
+    "A problem that the log names.",
+    () => problems.list().map(({ code }) => [{ code }, 1]),
+    ["code"],
+  );
+  metrics.gauge(
+    "edgehub_fleet_nodes",
+    "Nodes, by the state of their link.",
+    () => {
+      const group = all();
+      return (["online", "relayed", "offline", "unknown"] as const).map((state) => [{ state }, group[state]]);
+    },
+    ["state"],
+  );
+  metrics.gauge(
+    "edgehub_fleet_nodes_at_risk",
+    "Autonomous nodes that would not survive a reboot.",
+    () => all().rebootAtRisk,
+  );
+  metrics.gauge("edgehub_fleet_watches", "Open watches.", () => fleet.watches);
+  metrics.counter("edgehub_fleet_reports_total", "Reports taken, heartbeats too.", () => intake.counts.reports);
+  metrics.counter("edgehub_fleet_refusals_total", "Reports refused.", () => intake.counts.refusals);
+  return metrics;
+}

@@ -1,0 +1,124 @@
+/** The collector's answers as text. Whatever a node wrote goes through `table` or `safeText`. */
+import type { GroupList, OutageList, PodList, WorkloadList } from "../../fleet/collector/fleet.js";
+import type { Group } from "../../fleet/collector/groups.js";
+import type { NodeView, PodCounts } from "../../fleet/collector/record.js";
+import type { Pod, Problem } from "../../fleet/messages.js";
+import { age, count, duration, safeText, size, table } from "../terminal.js";
+
+const NONE = "-";
+
+function podsCell({ total, ready, unknown }: PodCounts): string {
+  if (unknown === 0) return `${ready}/${total}`;
+  return unknown === total ? `?/${total}` : `${ready}/${total}, ${unknown} unknown`;
+}
+
+function rest(shown: unknown[], total: number): string {
+  return total > shown.length ? `... and ${total - shown.length} more\n` : "";
+}
+
+/** The first thing that a person should know of it, beyond its link. */
+function noteOn({ state, status: { autonomy, runtime, hub, node } }: NodeView): string {
+  if (state === "unknown") return "";
+  const faults = [...autonomy.problems, ...hub.problems].filter(({ warning }) => !warning);
+  const notes = [
+    ...(node.ready && node.ready !== "True" ? ["not Ready"] : []),
+    ...(runtime.state === "differs" ? ["runtime differs"] : []),
+    ...faults.map(({ code }) => code),
+  ];
+  return [...new Set(notes)].slice(0, 3).join(", ");
+}
+
+export function nodesTable(nodes: NodeView[], total = nodes.length): string {
+  if (nodes.length === 0) return "No nodes.\n";
+  const rows = nodes.map((node) => {
+    const { pool, resources } = node.status;
+    const isSilent = node.state === "unknown";
+    const shares = [resources.cpuPercent, resources.memoryPercent, resources.diskPercent];
+    return [
+      ...[node.name, pool.name || NONE, node.state, node.reboot, podsCell(node.podCounts)],
+      ...shares.map((share) => (isSilent ? NONE : `${share}%`)),
+      isSilent ? `last seen ${age(node.lastSeen)} ago` : noteOn(node),
+    ];
+  });
+  return (
+    table([["NODE", "POOL", "STATE", "REBOOT", "PODS", "CPU", "MEMORY", "DISK", "NOTE"], ...rows]) + rest(nodes, total)
+  );
+}
+
+export function groupsTable({ items, all }: GroupList, heading: string): string {
+  const row = (name: string, group: Group): unknown[] => {
+    const { nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods } = group;
+    return [name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, podsCell(pods)];
+  };
+  return table([
+    [heading, "NODES", "ONLINE", "RELAYED", "OFFLINE", "UNKNOWN", "AT-RISK", "DIFFERING", "PODS"],
+    ...items.map((group) => row(group.name || "(none)", group)),
+    ...(items.length === 1 ? [] : [row("(all)", all)]),
+  ]);
+}
+
+export function workloadsTable({ items }: Pick<WorkloadList, "items">): string {
+  if (items.length === 0) return "No workloads.\n";
+  const rows = items.map(({ name, revision, pods, summary }) => [name, revision || NONE, pods, summary]);
+  return table([["WORKLOAD", "REVISION", "PODS", "ROLLOUT"], ...rows]);
+}
+
+export function workloadText({ workload, items, total }: PodList): string {
+  const rows = items.map(({ node, pool, standing, pod }) => [
+    pod.name,
+    node,
+    pool || NONE,
+    pod.revision || NONE,
+    pod.phase,
+    standing,
+  ]);
+  const pods = table([["POD", "NODE", "POOL", "REVISION", "PHASE", "STANDING"], ...rows]);
+  return `${workloadsTable({ items: [workload] })}\n${pods}${rest(items, total)}`;
+}
+
+export function outagesTable({ items, total, now }: OutageList): string {
+  if (items.length === 0) return "No outages.\n";
+  const rows = items.map(({ node, pool, state, cause, from, until }) => {
+    const length = duration(Date.parse(until || now) - Date.parse(from));
+    return [node, pool || NONE, state, cause || NONE, from.replace(/\.\d+/, ""), until ? length : `${length} so far`];
+  });
+  return table([["NODE", "POOL", "STATE", "CAUSE", "FROM", "LASTED"], ...rows]) + rest(items, total);
+}
+
+export function nodeText({ name, state, lastSeen, reboot, status, pods = [] }: NodeView): string {
+  const { hub, node, cloud, pool, autonomy, cache, resources, runtime } = status;
+  const listed = (problems: Problem[]): string[] => problems.map(({ message, cure }) => `${message}; ${cure}`);
+  const link = `${cloud.state}${cloud.cause && ` (${cloud.cause})`} since ${cloud.since}`;
+  const sections: [string, ...string[]][] = [
+    ["Node", `${name}, hub ${hub.version}, kubelet ${node.kubeletVersion || "unknown"}`],
+    ["State", state === "unknown" ? `unknown: last seen ${age(lastSeen)} ago, and all below is as of then` : state],
+    ["Link", link],
+    [
+      "Pool",
+      [pool.name || NONE, pool.role, pool.role === "follower" && `led by ${pool.leader}`].filter(Boolean).join(", "),
+    ],
+    ["Reboot", reboot, ...listed(autonomy.problems)],
+    [
+      "Runtime",
+      [runtime.state, runtime.detail].filter(Boolean).join(": "),
+      ...runtime.differences.map((it) => it.message),
+    ],
+    ["Cache", `${count(cache.views, "view")}, ${count(cache.objects, "object")}, ${size(cache.bytes)}`],
+    ["CPU", `${resources.cpuPercent}% of ${resources.cpus}`],
+    ["Memory", `${resources.memoryPercent}% of ${size(resources.memoryBytes)}`],
+    ["Disk", resources.diskBytes ? `${resources.diskPercent}% of ${size(resources.diskBytes)}` : "unknown"],
+    ["Problems", ...listed(hub.problems)],
+  ];
+  const facts = table(sections.flatMap(([title, ...lines]) => lines.map((line, at) => [at === 0 ? title : "", line])));
+  const isCurrent = state !== "unknown" && state !== "offline" && hub.podsKnown;
+  const row = (pod: Pod): unknown[] => {
+    const ready = isCurrent ? (pod.ready ? "yes" : "no") : "unknown";
+    return [`${pod.namespace}/${pod.name}`, pod.owner || NONE, pod.revision || NONE, pod.phase, ready];
+  };
+  if (pods.length === 0) return `${facts}\n${hub.podsKnown ? "No pods." : "The hub has no list of its pods."}\n`;
+  return `${facts}\n${table([["POD", "OWNER", "REVISION", "PHASE", "READY"], ...pods.map(row)])}`;
+}
+
+export function retiredText({ name }: NodeView): string {
+  return `Retired ${safeText(name)}.\n`;
+}

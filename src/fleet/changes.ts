@@ -1,0 +1,31 @@
+/** The difference between two states of a node: the hub takes it, and the collector applies it. */
+import { isDeepStrictEqual } from "node:util";
+import { type Changes, type NodeState, type Pod, SECTIONS, type Status } from "./messages.js";
+
+export function changesBetween(before: NodeState, after: NodeState): Changes {
+  const sections = SECTIONS.filter((name) => !isDeepStrictEqual(before.status[name], after.status[name]));
+  const [had, has] = [byUid(before.pods), byUid(after.pods)];
+  return {
+    status: sections.length > 0 ? Object.fromEntries(sections.map((name) => [name, after.status[name]])) : null,
+    pods: after.pods.filter((pod) => !isDeepStrictEqual(had.get(pod.uid), pod)),
+    removedPods: [...had.keys()].filter((uid) => !has.has(uid)),
+  };
+}
+
+export function isEmpty({ status, pods, removedPods }: Changes): boolean {
+  return !status && pods.length === 0 && removedPods.length === 0;
+}
+
+/** What did not change is shared with `before`, so a state's past versions cost little to keep. */
+export function withChanges(before: NodeState, changes: Changes): NodeState {
+  const sections = SECTIONS.map((name) => [name, changes.status?.[name] ?? before.status[name]]);
+  const status = Object.fromEntries(sections) as Status;
+  if (changes.pods.length === 0 && changes.removedPods.length === 0) return { status, pods: before.pods };
+  const pods = byUid([...before.pods, ...changes.pods]);
+  for (const uid of changes.removedPods) pods.delete(uid);
+  return { status, pods: [...pods.values()] };
+}
+
+function byUid(pods: Pod[]): Map<string, Pod> {
+  return new Map(pods.map((pod) => [pod.uid, pod]));
+}

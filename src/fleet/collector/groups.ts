@@ -1,0 +1,44 @@
+/** Sums over nodes. What a silent node last said is never counted as healthy. */
+import { byName, type NodeRecord, type PodCounts, podCountsOf, rebootOf, runtimeOf, stateOf } from "./record.js";
+
+export interface Group {
+  name: string;
+  nodes: number;
+  online: number;
+  relayed: number;
+  offline: number;
+  unknown: number;
+  rebootReady: number;
+  rebootAtRisk: number;
+  differing: number;
+  pods: PodCounts;
+}
+
+export function groupOf(name: string, records: NodeRecord[]): Group {
+  const group: Group = {
+    name,
+    nodes: records.length,
+    ...{ online: 0, relayed: 0, offline: 0, unknown: 0, rebootReady: 0, rebootAtRisk: 0, differing: 0 },
+    pods: { total: 0, ready: 0, unknown: 0 },
+  };
+  for (const record of records) {
+    group[stateOf(record)]++;
+    if (rebootOf(record) === "ready") group.rebootReady++;
+    if (rebootOf(record) === "at-risk") group.rebootAtRisk++;
+    if (runtimeOf(record) === "differs") group.differing++;
+    podCountsOf(record, group.pods);
+  }
+  return group;
+}
+
+/** By the value of `label`, or without one by pool. */
+export function groupsOf(records: NodeRecord[], label: string): Group[] {
+  const members = new Map<string, NodeRecord[]>();
+  for (const record of records) {
+    const { node, pool } = record.status;
+    const value = Object.hasOwn(node.labels, label) ? node.labels[label] : "";
+    const name = (label ? value : pool.name) ?? "";
+    if (!members.get(name)?.push(record)) members.set(name, [record]);
+  }
+  return [...members].map(([name, group]) => groupOf(name, group)).sort(byName);
+}

@@ -1,0 +1,128 @@
+/** The messages of proto/fleet.proto that both ends handle, and the bounds that both keep to. */
+
+export interface Problem {
+  code: string;
+  message: string;
+  cure: string;
+  warning: boolean;
+}
+
+export interface CloudState {
+  state: "online" | "relayed" | "offline";
+  since: string;
+  cause: string;
+}
+
+export interface Resources {
+  cpus: number;
+  cpuPercent: number;
+  memoryBytes: number;
+  memoryPercent: number;
+  diskBytes: number;
+  diskPercent: number;
+}
+
+export interface Difference {
+  kind: "stopped" | "missing" | "unexpected";
+  namespace: string;
+  pod: string;
+  container: string;
+  message: string;
+  since: string;
+}
+
+export interface RuntimeState {
+  state: "matches" | "differs" | "unknown" | "unchecked";
+  detail: string;
+  differences: Difference[];
+}
+
+export interface Status {
+  hub: { version: string; problems: Problem[]; podsKnown: boolean };
+  node: { labels: Record<string, string>; kubeletVersion: string; ready: string };
+  cloud: CloudState;
+  pool: { name: string; role: string; leader: string };
+  autonomy: { enabled: boolean; ready: boolean; problems: Problem[] };
+  cache: { views: number; objects: number; bytes: number };
+  resources: Resources;
+  runtime: RuntimeState;
+  history: { changes: CloudState[] };
+}
+
+export const SECTIONS = [
+  "hub",
+  "node",
+  "cloud",
+  "pool",
+  "autonomy",
+  "cache",
+  "resources",
+  "runtime",
+  "history",
+] as const satisfies (keyof Status)[];
+
+export interface Pod {
+  uid: string;
+  namespace: string;
+  name: string;
+  owner: string;
+  revision: string;
+  phase: string;
+  ready: boolean;
+  created: string;
+}
+
+/** All that a node tells of itself. */
+export interface NodeState {
+  status: Status;
+  pods: Pod[];
+}
+
+export interface Changes {
+  status: Partial<Status> | null;
+  pods: Pod[];
+  removedPods: string[];
+}
+
+export interface Report extends Changes {
+  epoch: number;
+  sequence: number;
+  snapshot: boolean;
+  node: string;
+  answers: number[];
+  clock: string;
+}
+
+export type RequestKind = "snapshot" | "check";
+
+export interface Reply {
+  received: number;
+  gap: boolean;
+  request: { id: number; kind: RequestKind } | null;
+}
+
+export const COLLECTOR_PORTS = { grpc: 10272, http: 10273 };
+
+/** A hub trims its report to these, and the collector refuses one that exceeds them. */
+export const MOST = {
+  reportBytes: 1024 * 1024,
+  /** Kubelet's default limit is 110, and finished pods linger beside those. */
+  pods: 1_000,
+  labels: 128,
+  /** Problems, differences and link changes, each. */
+  entries: 50,
+  /** Of a name, as in Kubernetes, with room for a prefix or a kind. */
+  nameLength: 320,
+  textLength: 1_000,
+};
+
+/** Two heartbeats may go missing before a node counts as silent, and that is still known within 45 s. */
+export const HEARTBEAT_MS = 15_000;
+export const SILENCE_MS = 40_000;
+
+const ENDED_PHASES = new Set(["Succeeded", "Failed", "Terminating"]);
+
+/** Nothing is expected of such a pod any more. */
+export function hasEnded({ phase }: Pod): boolean {
+  return ENDED_PHASES.has(phase);
+}

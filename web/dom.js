@@ -1,0 +1,70 @@
+/** Elements are built, never parsed, so what a node wrote can only be text. */
+
+/** @typedef {Node | string | number | false | undefined} Child */
+
+/** The invisible marks that reorder or hide text. */
+const DISGUISES = /[\p{Cc}\p{Cf}]/gu;
+
+/**
+ * @param {string} kind A tag, and any classes after dots.
+ * @param {(Child | Child[])[]} children
+ */
+export function el(kind, ...children) {
+  const [tag = "", ...classes] = kind.split(".");
+  const element = document.createElement(tag);
+  if (classes.length > 0) element.className = classes.join(" ");
+  for (const child of children.flat()) {
+    if (child instanceof Node) element.append(child);
+    else if (child !== false && child !== undefined) element.append(String(child).replace(DISGUISES, "\ufffd"));
+  }
+  return element;
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {Record<string, string | false>} attributes
+ */
+export function set(element, attributes) {
+  for (const [name, value] of Object.entries(attributes)) {
+    // The page's policy forbids the attribute, and allows the property.
+    if (name === "style") element.style.cssText = value || "";
+    else if (value !== false) element.setAttribute(name, value);
+  }
+  return element;
+}
+
+/**
+ * @param {string[]} headings
+ * @param {(Child | Child[])[][]} rows
+ */
+export function table(headings, rows) {
+  const head = el("thead", el("tr", ...headings.map((heading) => el("th", heading))));
+  const body = el("tbody", ...rows.map((row) => el("tr", ...row.map((cell) => el("td", cell)))));
+  return el("div.scroll", el("table", head, body));
+}
+
+/**
+ * @param {string} title
+ * @param {Child | Child[]} aside
+ * @param {(Child | Child[])[]} content
+ */
+export function section(title, aside, ...content) {
+  const card = el("section.card", el("div.heading", el("h2", title), el("div.aside", aside)), ...content);
+  return set(card, { "aria-label": title });
+}
+
+/**
+ * Makes `shown` hold what `wanted` does, and leaves alone what is equal, so that focus and selections survive.
+ * @param {Node} shown
+ * @param {Node} wanted
+ */
+export function update(shown, wanted) {
+  const children = [...wanted.childNodes];
+  while (shown.childNodes.length > children.length) shown.lastChild?.remove();
+  for (const [index, child] of children.entries()) {
+    const old = shown.childNodes[index];
+    if (!old) shown.appendChild(child);
+    else if (old.cloneNode().isEqualNode(child.cloneNode())) update(old, child);
+    else old.replaceWith(child);
+  }
+}

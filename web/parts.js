@@ -1,0 +1,96 @@
+/** Small pieces that the views share. */
+import { now } from "./api.js";
+import { el, set } from "./dom.js";
+import { link } from "./place.js";
+
+/** @type {Record<string, string>} */
+const TONES = {
+  online: "good",
+  ready: "good",
+  matches: "good",
+  relayed: "warn",
+  old: "warn",
+  offline: "bad",
+  "at-risk": "bad",
+  "not-ready": "bad",
+  differs: "bad",
+  unknown: "unknown",
+};
+
+/** @param {string} state */
+export const toneOf = (state) => (Object.hasOwn(TONES, state) ? TONES[state] : "plain");
+
+/** @param {string} state */
+export const chip = (state) => el(`span.chip.${toneOf(state)}`, state.replace("-", " "));
+
+/** @param {string} text */
+export const quiet = (text) => el("span.quiet", text);
+
+/** @param {string} text */
+export const nothing = (text) => el("p.nothing", text);
+
+/** @param {number} amount */
+export const figure = (amount) => amount.toLocaleString("en");
+
+/**
+ * @param {number} amount
+ * @param {string} noun
+ */
+export const count = (amount, noun) => `${figure(amount)} ${noun}${amount === 1 ? "" : "s"}`;
+
+/** @param {number} ms */
+export function duration(ms) {
+  const seconds = Math.max(0, Math.round(ms / 1000));
+  if (seconds < 120) return `${seconds} s`;
+  if (seconds < 7_200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800 ? `${Math.round(seconds / 3_600)} h` : `${Math.round(seconds / 86_400)} days`;
+}
+
+/** @param {string} time */
+export const age = (time) => duration(now() - Date.parse(time));
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(4, Math.floor(Math.log2(Math.max(1, bytes)) / 10));
+  const amount = bytes / 1024 ** power;
+  return `${amount.toFixed(power > 0 && amount < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+/** @param {[state: string, amount: number][]} shares */
+export function bar(shares) {
+  const present = shares.filter(([, amount]) => amount > 0);
+  const label = present.map(([state, amount]) => `${amount} ${state}`).join(", ");
+  const pieces = present.map(([state, amount]) => set(el(`i.${toneOf(state)}`), { style: `flex-grow: ${amount}` }));
+  return set(el("div.bar", pieces), { role: "img", "aria-label": label, title: label });
+}
+
+/** @param {number} percent */
+export function meter(percent) {
+  const fill = set(el(percent >= 90 ? "i.bad" : "i"), { style: `width: ${Math.min(100, percent)}%` });
+  return el("span.meter", el("span", fill), `${percent}%`);
+}
+
+/**
+ * Says what a list leaves out, and leads to more of it.
+ * @param {number} shown
+ * @param {number} total
+ * @param {string} list Its name in the address.
+ * @param {import("./place.js").Place} place
+ */
+export function more(shown, total, list, place) {
+  if (shown >= total) return false;
+  const way = place.all === list ? "Narrow it down by pool or label." : link("a", { all: list }, "Show more");
+  return el("p.more", `${figure(shown)} of ${figure(total)}. `, way);
+}
+
+/**
+ * The filters that hold, each a link that lifts it.
+ * @param {import("./place.js").Place} place
+ */
+export function filters({ pool, labels }) {
+  const links = [
+    pool !== undefined && link("a.filter", { pool: undefined }, pool ? `Pool ${pool}` : "No pool"),
+    !!labels && link("a.filter", { labels: undefined }, labels),
+  ];
+  return links.some(Boolean) && el("nav.filters", links);
+}

@@ -1,0 +1,56 @@
+/** One workload's rollout, down to its pods. */
+import { call } from "./api.js";
+import { el, section, table } from "./dom.js";
+import { bar, chip, count, figure, filters, more, quiet } from "./parts.js";
+import { link, nodeLink, selectionOf } from "./place.js";
+
+/** @typedef {import("../src/fleet/collector/fleet.js").PodList} PodList */
+
+const PODS = { usual: 50, most: 1_000 };
+
+/** @param {PodList["workload"]} workload */
+export function rolloutBar({ pods, ready, unknown, delivered, revisions }) {
+  const notReady = delivered - ready - (revisions[0]?.pods.unknown ?? 0);
+  return bar(Object.entries({ ready, "not-ready": notReady, old: pods - ready - notReady - unknown, unknown }));
+}
+
+/**
+ * @param {import("./place.js").Place} place
+ * @param {string} name
+ */
+export async function workloadView(place, name) {
+  const limit = String(place.all === "pods" ? PODS.most : PODS.usual);
+  /** @type {PodList} */
+  const { workload, items, total } = await call(`workloads/${encodeURIComponent(name)}`, {
+    ...selectionOf(place),
+    limit,
+  });
+  const revisions = workload.revisions.map(({ name: revision, pods }, index) => [
+    [el("code", revision || "none"), index === 0 && quiet(" newest")],
+    ...[pods.total, pods.ready, pods.unknown].map(figure),
+  ]);
+  const pods = items.map(({ node, pool, standing, pod }) => [
+    pod.name,
+    nodeLink(node),
+    pool,
+    el("code", pod.revision),
+    pod.phase,
+    chip(standing),
+  ]);
+  return [
+    el("div.title", link("a.back", { workload: undefined }, "Fleet"), el("h1", name)),
+    filters(place),
+    section(
+      "Rollout",
+      workload.summary,
+      rolloutBar(workload),
+      table(["Revision", "Pods", "Ready", "Unknown"], revisions),
+    ),
+    section(
+      "Pods",
+      `${count(total, "pod")}, those that hold it up first`,
+      table(["Pod", "Node", "Pool", "Revision", "Phase", "Standing"], pods),
+      more(items.length, total, "pods", place),
+    ),
+  ];
+}
