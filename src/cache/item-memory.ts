@@ -18,29 +18,41 @@ export function withOwnMemory(item: Item): Item {
  * ones, so that listing a view again does not hold it twice.
  */
 export function settle(items: readonly Item[], held: Objects | undefined): Item[] {
-  let slab: Item[] = [];
-  let bytes = 0;
+  const slabs = new Slabs();
   const settled = items.map((item) => {
     const twin = held?.get(keyOf(item));
-    if (twin?.raw.equals(item.raw)) return twin;
-    slab.push(item);
-    bytes += item.raw.length;
-    if (bytes >= SLAB_BYTES) {
-      pack(slab, bytes);
-      [slab, bytes] = [[], 0];
-    }
-    return item;
+    return twin?.raw.equals(item.raw) ? twin : slabs.add(item);
   });
-  if (slab.length > 0) pack(slab, bytes);
+  slabs.finish();
   return settled;
 }
 
-function pack(items: Item[], bytes: number): void {
-  const slab = Buffer.allocUnsafeSlow(bytes);
-  let at = 0;
-  for (const item of items) {
-    slab.set(item.raw, at);
-    item.raw = slab.subarray(at, at + item.raw.length);
-    at += item.raw.length;
+/** Moves objects that no one else has yet into buffers with no byte to spare. */
+export class Slabs {
+  private waiting: Item[] = [];
+  private bytes = 0;
+  private namespace = "";
+
+  add(item: Item): Item {
+    // Neighbours share this string too.
+    if (item.namespace !== this.namespace) this.namespace = item.namespace;
+    item.namespace = this.namespace;
+    this.waiting.push(item);
+    this.bytes += item.raw.length;
+    if (this.bytes >= SLAB_BYTES) this.finish();
+    return item;
+  }
+
+  finish(): void {
+    if (this.waiting.length === 0) return;
+    const slab = Buffer.allocUnsafeSlow(this.bytes);
+    let at = 0;
+    for (const item of this.waiting) {
+      slab.set(item.raw, at);
+      item.raw = slab.subarray(at, at + item.raw.length);
+      at += item.raw.length;
+    }
+    this.waiting = [];
+    this.bytes = 0;
   }
 }

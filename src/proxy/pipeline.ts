@@ -2,6 +2,7 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Cancellation } from "../base/cancellation.js";
 import type { Log } from "../base/log.js";
+import { Memo } from "../base/memo.js";
 import type { Asker } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
 import { type Lens, type LensChooser, stackLenses } from "../cache/lens.js";
@@ -62,13 +63,15 @@ export interface PipelineParts {
 
 export class Pipeline {
   private readonly watches = new Set<WatchStream>();
+  private readonly parsed = new Memo<ApiRequest>();
 
   constructor(private readonly parts: PipelineParts) {}
 
   async handle(identify: Identify, message: IncomingMessage, response: ServerResponse): Promise<void> {
     const finished = new Cancellation();
     response.once("close", () => finished.abort(CLIENT_GONE));
-    const request = parseRequest(message.method ?? "", message.url ?? "");
+    const { method = "", url = "" } = message;
+    const request = this.parsed.get(`${method} ${url}`, () => parseRequest(method, url));
     let asker: Asker | undefined;
     let answer: Answer;
     try {
