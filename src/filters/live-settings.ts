@@ -48,7 +48,7 @@ export class LiveSettings {
     const what = `the ConfigMap ${namespace}/${SETTINGS_NAME}`;
     if (configMap.refusal?.status === 403) {
       const message = `the node may not read ${what}, so filters keep the clients that they have`;
-      problems.report({ code: "settings-unreadable", message, cure: "apply deploy/hub-rbac.yaml" });
+      problems.report({ code: "settings-unreadable", message, cure: "apply deploy/hub-rbac.yaml", waiting: true });
     } else problems.clear("settings-unreadable");
     if (!configMap.known) return;
 
