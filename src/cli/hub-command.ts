@@ -19,6 +19,7 @@ import { identityFlags, wireIdentity } from "./wire-identity.js";
 import { limitFlags, wireLimits } from "./wire-limits.js";
 import { describeCore, openManagement } from "./wire-management.js";
 import { wireOperations } from "./wire-operations.js";
+import { overlayFlags, wireOverlay } from "./wire-overlay.js";
 import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
 import { relayFlags, wireRelay } from "./wire-relay.js";
@@ -31,6 +32,7 @@ export const hubFlags = {
   ...identityFlags,
   ...limitFlags,
   ...filterFlags,
+  ...overlayFlags,
   ...poolFlags,
   ...relayFlags,
   ...fleetFlags,
@@ -94,6 +96,7 @@ export async function run(args: string[]): Promise<number> {
   const identity = wireIdentity(hub, settings);
   const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings), around);
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
+  await wireOverlay(hub, settings, site);
   await wireFilters(hub, settings, podPort);
   const dialCollector = await wireFleet(hub, settings, wireAutonomy(hub), relay);
   const relayAddress = await relay.join(hub, podPort, dialCollector);

@@ -1,9 +1,9 @@
-import { Listeners, type Unsubscribe } from "../base/listeners.js";
-import { pause } from "../base/time.js";
+import type { Listeners, Unsubscribe } from "../base/listeners.js";
 import type { Asker } from "../cache/asker.js";
 import type { Lens } from "../cache/lens.js";
 import type { ResourceRequest } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
+import { Announcer } from "./announcer.js";
 import { type Audience, audienceOf, filtersFor, needsOf, show, suffices } from "./audience.js";
 import type { Facts, Filter, Need } from "./filter.js";
 import type { Handouts } from "./handouts.js";
@@ -13,8 +13,6 @@ import { type FactSource, WatchLens } from "./watch-lens.js";
 
 /** How long a request waits for facts: for old ones from disk to be brought up to date, and for any at all. */
 const WAIT_MS = { catchingUp: 2_000, loading: 8_000 };
-/** Open watches compare all their objects at each change of facts. A burst gets a fifth of the time at most. */
-const REST_PER_WORK = 4;
 
 export interface FilteringParts {
   nodeName: string;
@@ -28,9 +26,8 @@ export interface FilteringParts {
 /** Gathers the facts, and gives each request the lens that applies its filters. */
 export class Filtering implements FactSource {
   facts: Facts;
-  /** For open watches. It follows a change at once, and a burst of them at a pace. */
-  readonly announced = new Listeners();
-  private readonly changed = new Listeners();
+  private readonly announcer = new Announcer();
+  readonly announced = this.announcer.announced;
 
   constructor(private readonly parts: FilteringParts) {
     this.facts = this.gather();
@@ -56,18 +53,8 @@ export class Filtering implements FactSource {
     return { apply: (item, form) => show(audience, facts, item, form) };
   }
 
-  async run(signal: AbortSignal): Promise<void> {
-    let announced: Facts | undefined;
-    while (!signal.aborted) {
-      if (announced === this.facts) {
-        await this.changed.next(signal);
-        continue;
-      }
-      announced = this.facts;
-      const startedAt = performance.now();
-      this.announced.emit();
-      await pause((performance.now() - startedAt) * REST_PER_WORK, signal);
-    }
+  run(signal: AbortSignal): Promise<void> {
+    return this.announcer.run(signal);
   }
 
   private async learn(audience: Audience): Promise<void> {
@@ -93,7 +80,7 @@ export class Filtering implements FactSource {
     const facts = this.gather();
     if (JSON.stringify(facts) === JSON.stringify(this.facts)) return;
     this.facts = facts;
-    this.changed.emit();
+    this.announcer.note();
   }
 
   private gather(): Facts {

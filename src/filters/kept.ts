@@ -1,4 +1,5 @@
 import { Listeners } from "../base/listeners.js";
+import { pause } from "../base/time.js";
 import type { Shelf } from "../cache/shelf.js";
 
 /** One JSON value that outlasts a restart. Its layout's version is in the shelf's name. */
@@ -9,6 +10,7 @@ export class Kept<Value> {
   constructor(
     private readonly shelf: Pick<Shelf, "get" | "put">,
     private readonly key: string,
+    private readonly betweenWritesMs = 0,
   ) {}
 
   async read(): Promise<Value | undefined> {
@@ -27,7 +29,10 @@ export class Kept<Value> {
       const value = this.unsaved;
       this.unsaved = undefined;
       if (value === undefined) await this.changed.next(signal);
-      else await this.shelf.put(this.key, Buffer.from(JSON.stringify(value)));
+      else {
+        await this.shelf.put(this.key, Buffer.from(JSON.stringify(value)));
+        if (this.betweenWritesMs > 0) await pause(this.betweenWritesMs, signal);
+      }
     }
   }
 }

@@ -5,7 +5,7 @@ import type { Form } from "../../kube/forms.js";
 import type { Filter, Scope } from "../filter.js";
 
 const TOPOLOGY_ANNOTATION = "openyurt.io/topologyKeys";
-const SERVICE_LABEL = "kubernetes.io/service-name";
+export const SERVICE_LABEL = "kubernetes.io/service-name";
 const SCOPES = new Map<string | undefined, Scope>([
   ["kubernetes.io/hostname", "node"],
   ["openyurt.io/nodepool", "pool"],

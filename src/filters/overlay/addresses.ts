@@ -1,0 +1,34 @@
+import { BlockList, isIP, SocketAddress } from "node:net";
+
+/** What the API server refuses in an endpoint: unspecified, loopback, link-local and multicast addresses. */
+const UNROUTABLE = new BlockList();
+for (const range of "0.0.0.0/32 127.0.0.0/8 169.254.0.0/16 224.0.0.0/4 ::/127 fe80::/10 ff00::/8".split(" ")) {
+  const [network = "", bits] = range.split("/");
+  UNROUTABLE.addSubnet(network, Number(bits), familyOf(network));
+}
+
+function familyOf(address: string): "ipv4" | "ipv6" {
+  return isIP(address) === 4 ? "ipv4" : "ipv6";
+}
+
+/** In the spelling that the API server uses. Nothing if no endpoint could have it. */
+export function parseAddress(text: unknown): string | undefined {
+  if (typeof text !== "string" || !isIP(text) || text.includes("%")) return undefined;
+  const family = familyOf(text);
+  const { address } = new SocketAddress({ address: text, family });
+  const isMapped = family === "ipv6" && address.includes(".");
+  return isMapped || UNROUTABLE.check(address, family) ? undefined : address;
+}
+
+/** A pod has one address in each family at most. The first counts. */
+export function onePerFamily(addresses: string[]): string[] {
+  return [...new Set(addresses)].filter((address) => inFamilyOf(address, addresses) === address);
+}
+
+export function inFamilyOf(address: string, among: readonly string[]): string | undefined {
+  return among.find((other) => isIP(other) === isIP(address));
+}
+
+export function areSame(a: readonly string[], b: readonly string[]): boolean {
+  return a.length === b.length && a.every((address) => b.includes(address));
+}
