@@ -1,7 +1,7 @@
 import type { Writable } from "node:stream";
 import type { MirrorEvent } from "../cache/history.js";
 import type { Lens } from "../cache/lens.js";
-import type { Watcher } from "../cache/mirror.js";
+import { expired, type Watcher } from "../cache/mirror.js";
 import type { Cover } from "../cache/recall-list.js";
 import type { View } from "../cache/view.js";
 import { type Change, type Codec, type Item, keyOf } from "../kube/codec.js";
@@ -41,6 +41,8 @@ export class WatchStream implements Watcher {
   private sentFirst = false;
   /** With how many zeros this client last got each object at `version`, as the spellings go round. */
   private spelt = { version: 0, zeros: new Map<string, number>() };
+  /** The versions of objects that were sent again while the view was behind the client, who may have had newer ones. */
+  private readonly unproven = new Map<string, number>();
 
   constructor(
     private readonly cover: Cover,
@@ -70,6 +72,7 @@ export class WatchStream implements Watcher {
   }
 
   send(events: readonly MirrorEvent[]): void {
+    if (this.unproven.size > 0) this.checkUnproven();
     if (events.length === 0) return;
     let bytes = 0;
     for (const event of events) {
@@ -139,6 +142,7 @@ export class WatchStream implements Watcher {
       .sorted()
       .filter((item) => item.version <= version && affects(item, this.form) && (!matcher || matcher(item)));
     if (items.length === 0) return;
+    if (view.record.checkpoint < version) for (const item of items) this.unproven.set(keyOf(item), item.version);
     const last = resends.get(view);
     const count = last?.version === version ? last.count + 1 : 0;
     resends.set(view, { version, count });
@@ -155,6 +159,17 @@ export class WatchStream implements Watcher {
       );
     };
     this.enqueue(this.frames(items, frame), items.length);
+  }
+
+  /** The events up to the client's version are never sent, so only a new list can undo a step back. */
+  private checkUnproven(): void {
+    const { view, objects } = this.cover;
+    const wasOutdated = [...this.unproven].some(([key, sent]) => {
+      const now = objects.get(key)?.version ?? 0;
+      return now !== sent && now <= this.version;
+    });
+    if (view.record.checkpoint >= this.version) this.unproven.clear();
+    if (wasOutdated) this.end(expired(this.version));
   }
 
   private *frames<Entry>(

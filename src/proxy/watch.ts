@@ -57,7 +57,10 @@ async function resumeAt(reading: Reading<WatchRead>, version: number): Promise<S
     const covers = cache.keeps ? await coversOf(cache.catalog, owner.identity, read.query, read.forms) : [];
     const canResume = ({ view }: Cover): boolean =>
       cache.feedOf(view)?.mirror.remembers(version) ?? version >= view.record.quietSince;
-    const cover = covers.find(canResume) ?? covers[0];
+    // A pool feeds the shared view alone, so it goes before a narrow one that some list left behind.
+    const shared = cache.catalog.find(spec);
+    const preferred = covers.filter(({ view }) => view === shared && view.record.checkpoint >= version);
+    const cover = [...preferred, ...covers].find(canResume) ?? covers[0];
     return cover && { ...cover, version, origin: recalledFrom(cover.view) };
   };
   if (!cache.origin(spec)) return (await recall()) ?? Promise.reject(unknown());
@@ -90,7 +93,9 @@ async function serve(reading: Reading<WatchRead>, start: Start): Promise<Answer>
   if (isFromTheFuture || cache.isVoid(version, view)) stream.end(expired(version));
   if (read.start !== "changes") stream.sendState(start.items ?? [], read.start === "streamed-list");
   stream.onClose(feed.watch(stream, version, owner));
-  stream.followLens();
+  // A view that is behind the client would send it objects again that are older than its own.
+  if (view.record.checkpoint >= version) stream.followLens();
+  else void feed.past(["starting", "catching-up"], signal).then(() => stream.followLens());
 
   const timer = setTimeout(() => stream.timeOut(), lifetimeOf(reading));
   const revoke = (): void => stream.end(failure(403, "the right to watch this resource was taken away"));
