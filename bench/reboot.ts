@@ -10,6 +10,7 @@ import {
   waitUntilRunning,
 } from "../test/lab/index.js";
 import { checkNodeRequirements } from "../test/lab/node/requirements.js";
+import { median } from "./parts/measure.js";
 
 const PODS = 10;
 const TARGET_OFFLINE_RATIO = 1.1;
@@ -40,11 +41,6 @@ async function timeBoot(cp: ControlPlane, { node, pods, fault }: Arm): Promise<n
   await waitUntilReported(cp, node);
   await node.powerCut();
   return seconds;
-}
-
-function median(values: number[]): number {
-  const sorted = values.toSorted((a, b) => a - b);
-  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
 function report(arms: Arm[]): void {

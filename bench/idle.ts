@@ -1,0 +1,129 @@
+// Memory, disk writes and link bytes of an idle node with a live kubelet, beside one with no hub. Needs root.
+// Usage: npm run bench -- idle [minutes] [pods]. Under 10 minutes, it can miss what the hub writes lazily.
+import { readdirSync, readFileSync } from "node:fs";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  type ControlPlane,
+  deployReaders,
+  KUBELET_HEADERS,
+  type LabNode,
+  startControlPlane,
+  startNode,
+  until,
+  waitUntilReported,
+} from "../test/lab/index.js";
+import { checkNodeRequirements } from "../test/lab/node/requirements.js";
+import { bareNodeMb } from "./parts/bare-node.js";
+import { cpuMs, figure, printMachine, printTable, refuse, residentMb, verdict, writtenBytes } from "./parts/measure.js";
+
+const TARGET = { memoryRatio: 1.8, diskMbAnHour: 2, linkRatio: 1.1 };
+const HOUR_MS = 3_600_000;
+const START_LIMIT_MS = 20 * 60_000;
+/** For kubelet's last events and status reports. */
+const SETTLE_MS = 30_000;
+/** Kubelet renews a pod's token after four fifths of an hour. */
+const RENEWAL = { minutes: 48, samples: 5, gapMs: 2_000 };
+
+/** The hub runs in the node's PID namespace, under programs that lead it there. */
+function pidOfHub({ hubCacheDir }: LabNode): number {
+  const isHub = (pid: string): boolean => {
+    try {
+      const args = readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0");
+      return args[0] === process.execPath && args.includes(hubCacheDir);
+    } catch {
+      return false;
+    }
+  };
+  return Number(readdirSync("/proc").find(isHub));
+}
+
+/** What the hub writes when kubelet renews one pod's token, and no other at that time. */
+async function bytesOfRenewal(cp: ControlPlane, { hub, nodeName }: LabNode, pid: number): Promise<number> {
+  const [{ metadata }] = (await cp.admin.get(`/api/v1/pods?fieldSelector=spec.nodeName=${nodeName}&limit=1`)).items;
+  const boundObjectRef = { apiVersion: "v1", kind: "Pod", name: metadata.name, uid: metadata.uid };
+  const body = {
+    apiVersion: "authentication.k8s.io/v1",
+    kind: "TokenRequest",
+    spec: { audiences: ["lab"], boundObjectRef },
+  };
+  const path = "/api/v1/namespaces/default/serviceaccounts/reader/token";
+  const before = writtenBytes(pid);
+  for (let sample = 0; sample < RENEWAL.samples; sample++) {
+    const answer = await hub.request("POST", path, { headers: KUBELET_HEADERS, body });
+    if (answer.status !== 201) throw new Error(`A token was refused: ${answer.text}`);
+    await sleep(RENEWAL.gapMs);
+  }
+  return (writtenBytes(pid) - before) / RENEWAL.samples;
+}
+
+const [minutes = 10, pods = 100] = process.argv.slice(2).map(Number);
+if (![minutes, pods].every((value) => Number.isInteger(value) && value > 0) || pods > 110)
+  refuse("Give the minutes, and then up to 110 pods, as whole numbers, such as 10 100.");
+await checkNodeRequirements().catch((error) => refuse(error.message));
+
+const cp = await startControlPlane();
+const nodes: LabNode[] = [];
+try {
+  for (const direct of [false, true]) {
+    // Kubelet's own scans of its containers would otherwise take most of a small machine.
+    const node = await startNode(cp, { direct, kubeletArgs: ["--housekeeping-interval=60s"] });
+    nodes.push(node);
+    console.error(`Starting ${pods} pods ${direct ? "with no hub" : "behind the hub"}`);
+    await deployReaders(cp, node, pods);
+    await until(() => node.containers().length >= pods, "the pods to run", START_LIMIT_MS);
+    await waitUntilReported(cp, node);
+  }
+  const [withHub, direct] = nodes;
+  const pid = pidOfHub(withHub);
+  await sleep(SETTLE_MS);
+
+  console.error(`Idling for ${minutes} min`);
+  const read = () => [writtenBytes(pid), withHub.link.bytes, direct.link.bytes, cpuMs(pid)];
+  const before = read();
+  let memory = 0;
+  for (let second = 0; second < minutes * 60; second++) {
+    await sleep(1000);
+    memory = Math.max(memory, residentMb(pid));
+  }
+  const [written, hubLink, directLink, cpu] = read().map((now, index) => ((now - before[index]) * 60) / minutes);
+  const bare = await bareNodeMb();
+  // A longer sample holds the renewals already.
+  const renewals =
+    minutes < RENEWAL.minutes ? ((await bytesOfRenewal(cp, withHub, pid)) * pods * 60) / RENEWAL.minutes : 0;
+  const disk = (written + renewals) / 1e6;
+
+  const against = (value: number, most: number, unit: string) => [
+    `${figure(value)} ${unit}`,
+    `${most} ${unit}, ${verdict(value <= most)}`,
+  ];
+  const megabytes = (bytes: number) => `${figure(bytes / 1e6)} MB`;
+  printMachine();
+  printTable(
+    `An idle node with ${pods} pods, sampled for ${minutes} min and scaled to an hour.`,
+    ["Measure", "Hub", "Beside it", "Result", "Target"],
+    [
+      [
+        "Resident memory, highest",
+        `${figure(memory)} MB`,
+        `Bare \`node\`: ${figure(bare)} MB`,
+        ...against(memory / bare, TARGET.memoryRatio, "×"),
+      ],
+      [
+        "Disk writes an hour",
+        megabytes(written) + (renewals ? ` + ${megabytes(renewals)} for tokens` : ""),
+        "",
+        ...against(disk, TARGET.diskMbAnHour, "MB"),
+      ],
+      [
+        "Link traffic an hour",
+        megabytes(hubLink),
+        `Kubelet direct: ${megabytes(directLink)}`,
+        ...against(hubLink / directLink, TARGET.linkRatio, "×"),
+      ],
+      ["CPU time an hour", `${figure(cpu / 1000)} s`, "", `${figure((cpu / HOUR_MS) * 100)}% of a core`, ""],
+    ],
+  );
+} finally {
+  for (const node of nodes) await node.stop();
+  await cp.stop();
+}

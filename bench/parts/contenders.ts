@@ -1,0 +1,63 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
+import {
+  Client,
+  type ControlPlane,
+  freePort,
+  type Hub,
+  node,
+  Program,
+  scratchDir,
+  startControlPlane,
+  startHub,
+  tool,
+} from "../../test/lab/index.js";
+
+export const NODE_NAME = "edge-1";
+
+/** One way to the API server, as the node. */
+export interface Contender {
+  name: "hub" | "kubectl proxy" | "direct";
+  client: Client;
+  /** The process that the client talks to. */
+  pid: number;
+}
+
+/** wrk has no client certificates, so the direct client is the node by this token. */
+const NODE_TOKEN = crypto.randomUUID();
+
+/** A control plane on which the node may also GET a slice. */
+export async function startCloud(): Promise<ControlPlane> {
+  const tokens = join(scratchDir("tokens"), "tokens.csv");
+  writeFileSync(tokens, `${NODE_TOKEN},system:node:${NODE_NAME},1,system:nodes\n`);
+  const cp = await startControlPlane({ apiServerArgs: [`--token-auth-file=${tokens}`] });
+  const [role] = await cp.admin.applyFile(new URL("../../deploy/hub-rbac.yaml", import.meta.url));
+  const rule = { apiGroups: ["discovery.k8s.io"], resources: ["endpointslices"], verbs: ["get"] };
+  await cp.admin.patch(role, { rules: [...role.rules, rule] });
+  await cp.admin.apply(node(NODE_NAME));
+  return cp;
+}
+
+export async function startOnlineHub(cp: ControlPlane): Promise<Hub> {
+  const hub = await startHub({ kubeconfig: await cp.nodeKubeconfig(NODE_NAME), nodeName: NODE_NAME });
+  await hub.waitForLink("online");
+  return hub;
+}
+
+/** The hub, `kubectl proxy` and the API server itself, in that order. */
+export async function startContenders(cp: ControlPlane): Promise<{ all: Contender[]; stop(): Promise<unknown> }> {
+  const hub = await startOnlineHub(cp);
+  const port = await freePort();
+  const kubeconfig = await cp.nodeKubeconfig(NODE_NAME);
+  const proxy = new Program(await tool("kubectl"), ["proxy", `--kubeconfig=${kubeconfig}`, `--port=${port}`]);
+  await proxy.waitUntil(() => proxy.logs.includes("Starting to serve"));
+  const direct = new Client({ url: cp.url, ca: cp.ca.cert, token: NODE_TOKEN });
+  return {
+    all: [
+      { name: "hub", client: hub, pid: hub.pid as number },
+      { name: "kubectl proxy", client: new Client({ url: `http://127.0.0.1:${port}` }), pid: proxy.pid },
+      { name: "direct", client: direct, pid: cp.apiServer.pid as number },
+    ],
+    stop: () => Promise.all([hub.kill(), proxy.kill()]),
+  };
+}

@@ -1,0 +1,153 @@
+// GETs, lists and events through the hub, through kubectl proxy and direct. Needs wrk.
+// Usage: npm run bench -- speed [slices...]
+import { type ControlPlane, findProgram, until } from "../test/lab/index.js";
+import { type Contender, startCloud, startContenders } from "./parts/contenders.js";
+import { Growth } from "./parts/growth.js";
+import { download, Watchers, wrk } from "./parts/load.js";
+import { cpuMs, figure, median, printMachine, printTable, refuse, takeTurns, verdict } from "./parts/measure.js";
+import { AS_JSON, CLIENT_GO, fillSlices, ONE_SLICE, SLICES, sizesFrom } from "./parts/slices.js";
+
+const WATCHERS = 500;
+const EVENTS_A_TURN = 20;
+const EVENTS_FOR_COST = 300;
+
+/** `cpu` is in ms, of the process that the client talks to. */
+type Sample = { value: number; cpu: number };
+
+interface Measure {
+  name: string;
+  unit: "/s" | "ms";
+  /** The hub must be `times` as fast as `rival`. */
+  target: { rival: Contender["name"]; times: number };
+  /** Whether the work itself grows with the number of objects. */
+  linear?: boolean;
+  rounds: number;
+  /** Turns of the hub's that do not count, in which Node compiles the code that they run. The others get one. */
+  warmUps?: number;
+  run(contender: Contender, cp: ControlPlane): Promise<Sample>;
+}
+
+function gets(query: string, source: string): Measure["run"] {
+  return async ({ name, client, pid }) => {
+    const answer = await download(client, ONE_SLICE + query, CLIENT_GO);
+    if (name === "hub" && answer.source !== source) throw new Error(`The hub answered from the ${answer.source}.`);
+    const before = cpuMs(pid);
+    const { requests, perSecond } = await wrk(client, ONE_SLICE + query, CLIENT_GO, 1);
+    return { value: perSecond, cpu: (cpuMs(pid) - before) / requests };
+  };
+}
+
+function lists(headers: Record<string, string>): Measure["run"] {
+  return async ({ name, client, pid }, cp) => {
+    // So that the hub cannot live on what it prepared for the list before.
+    await change(cp, crypto.randomUUID());
+    const [before, started] = [cpuMs(pid), performance.now()];
+    const { source } = await download(client, `${SLICES}?resourceVersion=0`, headers);
+    if (name === "hub" && source !== "cache") throw new Error(`The hub answered from the ${source}.`);
+    return { value: performance.now() - started, cpu: cpuMs(pid) - before };
+  };
+}
+
+function change(cp: ControlPlane, mark: string) {
+  return cp.admin.patch(ONE_SLICE, { metadata: { annotations: { mark } } });
+}
+
+async function watchFromNow(cp: ControlPlane, { client }: Contender, count: number, headers = CLIENT_GO) {
+  const { resourceVersion } = (await change(cp, crypto.randomUUID())).metadata;
+  const watchers = new Watchers();
+  await watchers.open(client, `${SLICES}?watch=true&resourceVersion=${resourceVersion}`, headers, count);
+  return watchers;
+}
+
+/** From before the write is sent until the last watcher has its event, in ms. */
+async function timeEvent(cp: ControlPlane, watchers: Watchers): Promise<number> {
+  const [mark, started] = [crypto.randomUUID(), performance.now()];
+  const [deliveredAt] = await Promise.all([watchers.delivery(mark), change(cp, mark)]);
+  return deliveredAt - started;
+}
+
+async function fanOut(contender: Contender, cp: ControlPlane): Promise<Sample> {
+  const watchers = await watchFromNow(cp, contender, WATCHERS);
+  await timeEvent(cp, watchers);
+  const [before, times] = [cpuMs(contender.pid), [] as number[]];
+  while (times.length < EVENTS_A_TURN) times.push(await timeEvent(cp, watchers));
+  const cpu = (cpuMs(contender.pid) - before) / EVENTS_A_TURN;
+  watchers.close();
+  return { value: median(times), cpu };
+}
+
+/** The hub's CPU time for one event to one watcher and a cached GET after it, which must not sort the view anew. */
+async function eventCost(hub: Contender, cp: ControlPlane): Promise<number> {
+  const watchers = await watchFromNow(cp, hub, 1);
+  const costs: number[] = [];
+  while (costs.length < EVENTS_FOR_COST) {
+    const before = cpuMs(hub.pid);
+    await timeEvent(cp, watchers);
+    await download(hub.client, `${ONE_SLICE}?resourceVersion=0`, CLIENT_GO);
+    costs.push(cpuMs(hub.pid) - before);
+  }
+  watchers.close();
+  return median(costs);
+}
+
+const [PROXY, DIRECT] = ["kubectl proxy", "direct"] as const;
+const LIST = { unit: "ms", target: { rival: DIRECT, times: 3 }, linear: true, rounds: 3 } as const;
+const GET = { unit: "/s", rounds: 5, warmUps: 5 } as const;
+const MEASURES: Measure[] = [
+  { ...GET, name: "Cached GET", target: { rival: PROXY, times: 5 }, run: gets("?resourceVersion=0", "cache") },
+  { ...GET, name: "Forwarded GET", target: { rival: PROXY, times: 0.8 }, run: gets("", "cloud") },
+  { ...LIST, name: "List, protobuf", run: lists(CLIENT_GO) },
+  { ...LIST, name: "List, protobuf, no gzip", run: lists({ accept: CLIENT_GO.accept }) },
+  { ...LIST, name: "List, JSON", run: lists(AS_JSON) },
+  { name: `Event to ${WATCHERS} watchers`, unit: "ms", target: { rival: DIRECT, times: 1 }, rounds: 3, run: fanOut },
+];
+
+/** Keeps the hub's view of the slices in this form live, until the result is closed. */
+async function holdMirror(cp: ControlPlane, hub: Contender, headers: typeof CLIENT_GO): Promise<Watchers> {
+  const list = () => download(hub.client, `${SLICES}?resourceVersion=0`, headers);
+  await list();
+  const watchers = await watchFromNow(cp, hub, 1, headers);
+  await until(async () => (await list()).source === "cache", "a live mirror", 60_000);
+  return watchers;
+}
+
+const sizes = sizesFrom(process.argv.slice(2));
+if (!findProgram("wrk")) refuse("This benchmark needs wrk. On Debian: apt-get install wrk");
+
+const rows: string[][] = [];
+const growth = new Growth(sizes);
+const cp = await startCloud();
+try {
+  for (const size of sizes) {
+    await fillSlices(cp, size);
+    const { all, stop } = await startContenders(cp);
+    const mirror = await holdMirror(cp, all[0], CLIENT_GO);
+    for (const measure of MEASURES) {
+      const { name, unit, target, rounds, warmUps, run } = measure;
+      console.error(`${figure(size)} slices: ${name}`);
+      const jsonMirror = name.endsWith("JSON") ? await holdMirror(cp, all[0], AS_JSON) : undefined;
+      if (warmUps) for (const contender of [...all.slice(1), ...Array(warmUps).fill(all[0])]) await run(contender, cp);
+      const samples = await takeTurns(all, rounds, (contender) => run(contender, cp));
+      jsonMirror?.close();
+      const [hub, rival] = [samples[0], samples[all.findIndex((each) => each.name === target.rival)]];
+      const times = unit === "/s" ? hub.value / rival.value : rival.value / hub.value;
+      const cells = samples.map(({ value, cpu }) => `${figure(value)} ${unit} (${figure(cpu)})`);
+      const against = [`${figure(times)} × ${target.rival}`, `${target.times} ×, ${verdict(times >= target.times)}`];
+      rows.push([name, figure(size), ...cells, ...against]);
+      growth.add(name, measure.linear ? "linear" : "constant", hub.cpu);
+    }
+    growth.add("One event, then a cached GET", "constant", await eventCost(all[0], cp));
+    mirror.close();
+    await stop();
+  }
+} finally {
+  await cp.stop();
+}
+
+printMachine();
+printTable(
+  "Medians. In brackets, the ms of CPU that each request or event cost the process that answered the client.",
+  ["Measure", "Slices", "Hub", "`kubectl proxy`", "Direct", "Hub's speed", "Target"],
+  rows,
+);
+growth.print();
