@@ -27,6 +27,8 @@ export interface AutonomyParts extends FetchParts, Omit<ReporterParts, "isLive">
 
 /** A round asks the cloud nothing. One runs at each change, though not more often than `least`, and else at `most`. */
 const ROUND_GAP_MS = { least: 100, most: 1_000 };
+/** Someone waits for a check, so it does not wait for the slowest fetch. */
+const CHECK_FETCHES_MS = 10_000;
 /** Kubelet is about to read what a new pod needs, and the hub would only double its requests. */
 const HEAD_START_MS = 3_000;
 const SWEEP_MS = 10_000;
@@ -126,10 +128,16 @@ export class Autonomy {
     await Promise.all([this.gaps.ended(), this.reporter.ended()]);
   }
 
-  /** Surveys the disk afresh, and resolves when the findings are those of a round that began after the call. */
+  /** Surveys the disk afresh and tries at once to fetch what it lacks. Resolves when the findings show the result. */
   async check(signal: AbortSignal): Promise<void> {
+    this.gaps.retryNow();
+    await this.nextRound(signal);
+    await Promise.race([this.gaps.ended(), pause(CHECK_FETCHES_MS, signal)]);
+    await this.nextRound(signal);
+  }
+
+  private async nextRound(signal: AbortSignal): Promise<void> {
     const awaited = this.rounds.begun + 1;
-    this.gaps.retrySoon();
     this.wake();
     while (this.rounds.ended < awaited && !signal.aborted) await this.roundEnded.next(signal);
   }

@@ -54,6 +54,10 @@ export class Gaps {
     }
   }
 
+  retryNow(): void {
+    for (const gap of this.gaps.values()) gap.dueAt = 0;
+  }
+
   startDueFetches(signal: AbortSignal): void {
     for (const [key, gap] of this.gaps) {
       if (this.running.size >= MOST_FETCHES) return;
