@@ -3,6 +3,7 @@ import { InputError } from "../base/errors.js";
 import { get } from "./cache/get.js";
 import { list } from "./cache/list.js";
 import { purge } from "./cache/purge.js";
+import { rekey } from "./cache/rekey.js";
 import { cacheFlags, readRequest } from "./cache/request.js";
 import { EXIT_DAMAGED, verify } from "./cache/verify.js";
 import { describeFlags, nearestName } from "./flags.js";
@@ -12,6 +13,7 @@ const ACTIONS = new Map([
   ["get", get],
   ["verify", verify],
   ["purge", purge],
+  ["rekey", rekey],
 ]);
 
 export function help(): string {
@@ -19,8 +21,9 @@ export function help(): string {
        edgehub cache get RESOURCE [NAME]      The newest state of objects
        edgehub cache verify                   Checks every file and record; exit code ${EXIT_DAMAGED} for damage
        edgehub cache purge RESOURCE [NAME]    Removes the views that may hold these objects; or --all
+       edgehub cache rekey                    Brings a stopped hub's cache under the first key, as a start would
 
-The hub may be running or stopped. RESOURCE is such as pods, secrets or serviceaccounts/token.
+Otherwise the hub may be running or stopped. RESOURCE is such as pods, secrets or serviceaccounts/token.
 
 ${describeFlags(cacheFlags)}`;
 }

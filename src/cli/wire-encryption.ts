@@ -14,6 +14,9 @@ export const encryptionFlags = {
   "cache-key-file": flag.text("FILE", "Keys for the cache, one a line. The first encrypts it, and any decrypts it."),
 };
 
+/** Kubelet waits meanwhile, and systemd gives a start two minutes. */
+const REKEY_LIMIT_MS = 60_000;
+
 export interface Encryption {
   wrapStore?: WrapStore;
   /** The ID of the key that the cache is written with. */
@@ -28,7 +31,7 @@ export async function wireEncryption(
   if (settings["working-mode"] !== "edge") return { key: null };
   const cachePath = settings["disk-cache-path"];
   const keyring = await readKeyFile(settings["cache-key-file"]);
-  const { records, fault } = await rekeyCache(cachePath, keyring);
+  const { records, fault } = await rekeyCache(cachePath, keyring, REKEY_LIMIT_MS);
   const key = keyring.currentId === NO_KEY ? null : keyring.currentId;
   const plainCopy = key && (await yurtHubSecretsIn(cachePath));
 
@@ -39,7 +42,7 @@ export async function wireEncryption(
       problems.report({
         code: "cache-rekey-failed",
         message: `older records of the cache are still plain, or under an earlier key: ${fault}`,
-        cure: "keep the earlier key in --cache-key-file, make room for a second copy of the cache, and restart the hub",
+        cure: "keep the earlier key in --cache-key-file, make room for a second copy of the cache, stop the hub and run `edgehub cache rekey`",
       });
     }
     if (plainCopy) {

@@ -1,11 +1,13 @@
 import { randomBytes } from "node:crypto";
-import { cpSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { readKeyFile } from "../../src/cache/encryption/key-file.js";
 import { Keyring } from "../../src/cache/encryption/keyring.js";
+import { rekeyCache } from "../../src/cache/encryption/rekey.js";
 import { useCloud } from "../hub/setup.js";
 import { hubFlags, runEdgehub, type Site, scratchDir, until } from "../lab/index.js";
+import { YurtHubCache } from "../yurthub/yurthub-files.js";
 import { cacheOf, filesWith, fingerprint } from "./files.js";
 import { AUTONOMOUS, allowHubs, warmPod } from "./setup.js";
 
@@ -85,7 +87,9 @@ test("offline, a key is turned on, rotated and turned off, and each time the old
   const underFirst = [Buffer.from(`e1${(await hub.status()).encryption.key}`, "hex")];
   expect(filesWith(hub, underFirst)).not.toEqual([]);
 
-  await hub.restart({ args: withKeys(second, first) });
+  const rotating = withKeys(second, first);
+  expect((await cacheOf(hub, ...rotating)("rekey")).stderr).toContain("another hub is using the cache");
+  await hub.restart({ args: rotating });
   expect(filesWith(hub, underFirst)).toEqual([]);
   await hub.restart({ args: withKeys(second) });
   await expectWhole();
@@ -93,7 +97,15 @@ test("offline, a key is turned on, rotated and turned off, and each time the old
   await hub.kill();
   expect((await failedStart(site, withKeys(first))).stderr).toContain("wrong key");
 
-  await hub.restart({ args: withKeys("none", second) });
+  const undoing = withKeys("none", second);
+  const before = fingerprint(store);
+  const { fault } = await rekeyCache(hub.cacheDir, await readKeyFile(undoing[1]), 0);
+  expect([fault, plainFiles()]).toEqual([expect.stringContaining("too large"), []]);
+  expect(Object.keys(fingerprint(store))).toEqual(Object.keys(before));
+  expect(await cacheOf(hub, ...undoing)("rekey")).toMatchObject({
+    code: 0,
+    stdout: expect.stringContaining("not encrypted"),
+  });
   await hub.restart({ args: [] });
   await expectWhole();
   expect(plainFiles()).not.toEqual([]);
@@ -126,14 +138,27 @@ test("turning a key on is finished after a kill at any of its steps, and a label
   await expectWhole();
 });
 
-test("a cache in use is not encrypted under its hub, and YurtHub's plain Secrets are pointed out", async () => {
-  const { site, hub, expectWhole } = await warmSite([]);
-  const args = withKeys(newKey());
-  expect((await failedStart(site, args)).stderr).toContain("another hub is using the cache");
+test("a cache in use is not encrypted under its hub", async () => {
+  const { site, expectWhole } = await warmSite([]);
+  expect((await failedStart(site, withKeys(newKey()))).stderr).toContain("another hub is using the cache");
   await expectWhole();
-  mkdirSync(join(hub.cacheDir, "kubelet/secrets.v1.core"), { recursive: true });
-  await hub.restart({ args });
-  await expectWhole(["cache-plain-copy"]);
+});
+
+test("Secrets imported from YurtHub are encrypted and purged too, and its own plain files are pointed out", async () => {
+  const site = await cloud.site();
+  const { hub, nodeName } = site;
+  const { password, paths, read, passwordServed } = await warmPod(cloud.cp, site);
+  await hub.kill();
+  await site.link.cut();
+  rmSync(hub.cacheDir, { recursive: true });
+  await new YurtHubCache(cloud.cp, hub.cacheDir, "current").readAsKubelet(nodeName);
+  const key = withKeys(newKey());
+  await hub.restart({ args: [...key, "--kubelet-root-dir", scratchDir("kubelet")] });
+  expect(await passwordServed()).toBe(password);
+  expect(await cacheProblems(site)).toEqual(["cache-plain-copy"]);
+  expect(filesWith(hub, [btoa(password)])).toEqual([expect.stringContaining("/kubelet/secrets.v1.core/")]);
+  expect((await cacheOf(hub, ...key)("purge", "secrets", "--force")).stdout).toMatch(/^removed 0 views and [1-9]/);
+  expect([(await read(paths.secret)).status, (await read(paths.configMap)).status]).toEqual([503, 200]);
 });
 
 test("a cache of a newer release is left untouched by the hub, a key and every command", async () => {

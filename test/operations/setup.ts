@@ -22,8 +22,8 @@ export async function allowHubs(cloud: ReturnType<typeof useCloud>) {
 }
 
 /** A pod with a Secret, a ConfigMap and a token, all of which kubelet has read through the hub. */
-export async function warmPod(cp: ControlPlane, { hub, nodeName, direct }: Site) {
-  const name = `${nodeName}-app`;
+export async function warmPod(cp: ControlPlane, { hub, nodeName, direct }: Site, app = "app") {
+  const name = `${nodeName}-${app}`;
   const password = `password-${randomBytes(12).toString("hex")}`;
   const applied = { "kubectl.kubernetes.io/last-applied-configuration": JSON.stringify({ stringData: { password } }) };
   await cp.admin.apply(serviceAccount("default"));

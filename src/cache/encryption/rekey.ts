@@ -19,8 +19,9 @@ export interface Rekeyed {
   fault?: string;
 }
 
-/** Throws for a wrong key, or if another hub has the cache, and has then changed nothing. */
-export async function rekeyCache(cachePath: string, keyring: Keyring): Promise<Rekeyed> {
+/** Throws for a wrong key, or if another hub has the cache. A store that is not done in `limitMs` stays as it was. */
+export async function rekeyCache(cachePath: string, keyring: Keyring, limitMs = Infinity): Promise<Rekeyed> {
+  const deadline = performance.now() + limitMs;
   const { stores, assertOurs } = cacheLayout(cachePath);
   const result: Rekeyed = { records: 0 };
   try {
@@ -32,7 +33,7 @@ export async function rekeyCache(cachePath: string, keyring: Keyring): Promise<R
   for (const { folder, receiptFile } of stores) {
     try {
       await finishSalvage(folder);
-      if (!(await isUnder(keyring, folder))) result.records += await rewrite(folder, receiptFile, keyring);
+      if (!(await isUnder(keyring, folder))) result.records += await rewrite(folder, receiptFile, keyring, deadline);
       // Also after a kill just before this step.
       if (keyring.currentId !== NO_KEY && !(await isUnder(keyring, `${folder}.damaged`))) await removeCopies(folder);
     } catch (error) {
@@ -55,7 +56,7 @@ async function isUnder({ currentId }: Keyring, folder: string): Promise<boolean>
 }
 
 /** Into new files, since LevelDB keeps a value that was replaced for as long as it likes. */
-async function rewrite(folder: string, receiptFile: string, keyring: Keyring): Promise<number> {
+async function rewrite(folder: string, receiptFile: string, keyring: Keyring, deadline: number): Promise<number> {
   const label = (at: string): Promise<void> => writeLabel(at, [keyring.currentId]);
   const survey = await surveyStore(folder);
   if (survey.tables.length + survey.logs.length === 0) return label(folder).then(() => 0);
@@ -64,6 +65,7 @@ async function rewrite(folder: string, receiptFile: string, keyring: Keyring): P
   await salvage(folder, survey, await evidenceIn(receiptFile), {
     recode(key, stored) {
       keyring.assertHas(keyIdOf(stored), folder);
+      if (performance.now() > deadline) throw new Error(`${folder} is too large to be written anew during a start`);
       const value = keyring.decrypt(key, stored);
       records++;
       return value && keyring.encrypt(key, value);

@@ -1,17 +1,15 @@
-import { stat } from "node:fs/promises";
 import { codeOf, InputError, messageOf } from "../../base/errors.js";
 import { WrongKey } from "../../cache/encryption/keyring.js";
 import { removeCopies } from "../../cache/encryption/rekey.js";
 import { cacheLayout } from "../../cache/folder.js";
 import { isInUse, purgeStopped, removeStores } from "../../cache/inspection/purge.js";
 import { toPurge } from "../../cache/inspection/selection.js";
-import { assertCacheIn } from "../../cache/inspection/snapshot.js";
 import { asObject } from "../../kube/json-text.js";
 import { askHub } from "../ask-hub.js";
 import { count, safeJson, safeText } from "../terminal.js";
 import { describeListing, listingOf } from "./list.js";
 import { folderIdOf, PURGE_PATH, type PurgeOrder } from "./purge-route.js";
-import { type CacheRequest, withSnapshot } from "./request.js";
+import { type CacheRequest, prepareToChange, withSnapshot } from "./request.js";
 
 /** The hub rewrites its stores' files before it answers, and flash can be slow. */
 const PURGE_LIMIT_MS = 10 * 60_000;
@@ -24,8 +22,7 @@ export async function purge(request: CacheRequest): Promise<number> {
       "purge needs to know what to remove",
       "give either --all, or a resource, --namespace or --client",
     );
-  await assertCacheIn(cachePath);
-  await becomeOwnerOf(cacheLayout(cachePath).parent);
+  await prepareToChange(cachePath);
   const mayRemoveUnread = settings.all && settings.force && !settings["dry-run"];
   const plan = await withSnapshot(request, async (snapshot, chosen) => ({
     ...toPurge(snapshot, chosen),
@@ -62,14 +59,6 @@ export async function purge(request: CacheRequest): Promise<number> {
   );
   process.stdout.write(settings.json ? safeJson({ removed: true, ...listing }) : `removed ${amount}\n`);
   return 0;
-}
-
-/** Files that root made would lock out a hub that runs as another user. */
-async function becomeOwnerOf(folder: string): Promise<void> {
-  const { uid, gid } = await stat(folder);
-  if (process.geteuid?.() !== 0 || uid === 0) return;
-  process.setgid?.(gid);
-  process.setuid?.(uid);
 }
 
 async function remove({ settings, keyring }: CacheRequest, keys: string[]): Promise<void> {

@@ -1,10 +1,12 @@
 /** What was typed after `edgehub cache`. */
+import { stat } from "node:fs/promises";
 import { InputError } from "../../base/errors.js";
 import { readKeyFile } from "../../cache/encryption/key-file.js";
 import type { Keyring } from "../../cache/encryption/keyring.js";
+import { cacheLayout } from "../../cache/folder.js";
 import { kindOf } from "../../cache/inspection/objects.js";
 import { IMPORT_SHELF, type Selection, TOKENS } from "../../cache/inspection/selection.js";
-import { type Snapshot, takeSnapshot } from "../../cache/inspection/snapshot.js";
+import { assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/inspection/snapshot.js";
 import { groupResource } from "../../kube/request.js";
 import { coreFlags } from "../core-flags.js";
 import { flag, nearestName, parseCommandLine, type Settings } from "../flags.js";
@@ -76,6 +78,16 @@ export async function withSnapshot<Result>(
   } finally {
     await snapshot.close();
   }
+}
+
+/** Root goes on as the cache's owner, since files of its own would lock out a hub that runs as another user. */
+export async function prepareToChange(cachePath: string): Promise<void> {
+  await assertCacheIn(cachePath);
+  const { uid, gid } = await stat(cacheLayout(cachePath).parent);
+  if (process.geteuid?.() !== 0 || uid === 0) return;
+  process.setgid?.(gid);
+  process.setuid?.(uid);
+  await assertCacheIn(cachePath);
 }
 
 export function warnOfDamage({ damage }: Snapshot): void {

@@ -1,9 +1,9 @@
 import { join } from "node:path";
 import { InputError, messageOf } from "../../base/errors.js";
-import { NO_KEY } from "../../cache/encryption/keyring.js";
 import { FailedKeysFile } from "../../cache/failed-keys-file.js";
 import { queryPath } from "../../kube/query.js";
 import { count, safeJson, safeText } from "../terminal.js";
+import { describeKey } from "./rekey.js";
 import { type CacheRequest, withSnapshot } from "./request.js";
 
 /** As `edgehub status` has it for what needs a person. 1 says that nothing could be checked. */
@@ -38,7 +38,7 @@ export async function verify(request: CacheRequest): Promise<number> {
   });
 
   const { sound, views, objects, records, keys, damage } = report;
-  const under = keys.map((id) => (id === NO_KEY ? "not encrypted" : `encrypted with key ${id}`)).join(" and partly ");
+  const under = keys.map(describeKey).join(" and partly ");
   const lines = [
     `${sound ? "sound" : "DAMAGED"}: ${count(objects, "object")} in ${count(views, "view")}, and ${count(records, "other record")}${under && `, ${under}`}`,
     ...damage.map((text) => `  ${text}`),

@@ -1,0 +1,24 @@
+import { InputError } from "../../base/errors.js";
+import { NO_KEY } from "../../cache/encryption/keyring.js";
+import { rekeyCache } from "../../cache/encryption/rekey.js";
+import { count, safeJson, safeText } from "../terminal.js";
+import { type CacheRequest, prepareToChange } from "./request.js";
+
+export function describeKey(id: string): string {
+  return id === NO_KEY ? "not encrypted" : `encrypted with key ${id}`;
+}
+
+export async function rekey({ settings, selection, keyring }: CacheRequest): Promise<number> {
+  if (!settings["cache-key-file"]) throw new InputError("rekey needs keys", "give --cache-key-file");
+  if (settings["dry-run"] || Object.values(selection).some(Boolean))
+    throw new InputError(
+      "rekey writes the whole cache anew",
+      "leave out the resource, --namespace, --client and --dry-run",
+    );
+  await prepareToChange(settings["disk-cache-path"]);
+  const { records, fault } = await rekeyCache(settings["disk-cache-path"], keyring);
+  if (fault) throw new InputError(safeText(fault), "nothing is lost; mend that and try again");
+  const text = `wrote ${count(records, "record")} anew; the cache is ${describeKey(keyring.currentId)}\n`;
+  process.stdout.write(settings.json ? safeJson({ records, key: keyring.currentId }) : text);
+  return 0;
+}
