@@ -8,7 +8,7 @@ import { addressWith, currentPlace, link } from "./place.js";
 import { workloadView } from "./workload.js";
 
 /** A large fleet changes all the time, and each drawing costs the collector its roll-ups. */
-const GAP = { leastMs: 500, timesTheDrawing: 10 };
+const GAP = { leastMs: 500, mostMs: 5_000, timesTheDrawing: 10 };
 const RETRY_MS = 2_000;
 
 /** @param {string} selector */
@@ -79,7 +79,7 @@ async function drawSoon() {
     isDue = false;
     const began = performance.now();
     await draw();
-    await pause(Math.max(GAP.leastMs, (performance.now() - began) * GAP.timesTheDrawing));
+    await pause(Math.min(GAP.mostMs, Math.max(GAP.leastMs, (performance.now() - began) * GAP.timesTheDrawing)));
   }
   isBusy = false;
 }

@@ -45,7 +45,7 @@ function problems({ status: { autonomy, hub, runtime } }) {
 
 /** @param {NodeView} node */
 function facts({ state, reboot, status: { cloud, pool, runtime, cache, resources, hub, node } }) {
-  const role = pool.role === "follower" ? ` follows ${pool.leader}` : ` ${pool.role}`;
+  const role = pool.role === "follower" ? `, following ${pool.leader}` : pool.role && `, ${pool.role}`;
   const isSilent = state === "unknown";
   const link = isSilent ? `was ${cloud.state}` : [chip(cloud.state), ` for ${age(cloud.since)}`];
   /** @type {Record<string, Child | Child[]>} */

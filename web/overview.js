@@ -4,7 +4,7 @@ import { el, section, set, table } from "./dom.js";
 import { age, bar, chip, count, figure, filters, meter, more, nothing, quiet } from "./parts.js";
 import { link, nodeLink, selectionOf } from "./place.js";
 import { timeline } from "./timeline.js";
-import { rolloutBar } from "./workload.js";
+import { rolloutBar, rolloutLegend } from "./workload.js";
 
 /** @typedef {import("./place.js").Place} Place */
 /** @typedef {import("../src/fleet/collector/fleet.js").GroupList} GroupList */
@@ -22,7 +22,7 @@ const TILES = [
   ["Online", "state=online", "good", (all) => all.online],
   ["Relayed", "state=relayed", "warn", (all) => all.relayed],
   ["Offline", "state=offline", "bad", (all) => all.offline],
-  ["Silent", "state=unknown", "unknown", (all) => all.unknown],
+  ["Unknown", "state=unknown", "unknown", (all) => all.unknown],
   ["At risk in a reboot", "reboot=at-risk", "bad", (all) => all.rebootAtRisk],
   ["Runtime differs", "runtime=differs", "bad", (all) => all.differing],
 ];
@@ -72,7 +72,7 @@ function groupCards(place, groups) {
  */
 function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods }) {
   const states = Object.entries({ online, relayed, offline, unknown });
-  const troubles = Object.entries({ silent: unknown, offline, relayed, "at risk": rebootAtRisk, differing })
+  const troubles = Object.entries({ unknown, offline, relayed, "at risk": rebootAtRisk, differing })
     .filter(([, amount]) => amount > 0)
     .map(([what, amount]) => `${figure(amount)} ${what}`);
   const term = name ? `${by}=${name}` : `!${by}`;
@@ -83,7 +83,9 @@ function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unkn
     by ? { labels: terms.filter(Boolean).join(",") } : { pool: name },
     el("div.heading", el("b", name || "(none)"), quiet(count(nodes, "node"))),
     set(bar(pieces), { title: "", "aria-label": `${online} of ${nodes} online` }),
-    troubles.length > 0 ? el("span.trouble", troubles.join(", ")) : quiet("all online"),
+    troubles.length > 0
+      ? el(troubles.length === 1 && relayed > 0 ? "span.trouble.warn" : "span.trouble.bad", troubles.join(", "))
+      : quiet("all online"),
     quiet(
       pods.unknown > 0 && pods.unknown === pods.total
         ? `${count(pods.total, "pod")} unknown`
@@ -100,7 +102,7 @@ async function workloads(place) {
     .toSorted((a, b) => a.ready / a.pods - b.ready / b.pods)
     .slice(0, place.all === "workloads" ? MOST : USUAL.workloads)
     .map((it) => el("div.rollout", link("a.name", { workload: it.name }, it.name), quiet(it.summary), rolloutBar(it)));
-  const content = rows.length > 0 ? rows : nothing("No pod has an owner.");
+  const content = rows.length > 0 ? [...rows, rolloutLegend()] : nothing("No pod has an owner.");
   return section("Workloads", "least ready first", content, more(rows.length, items.length, "workloads", place));
 }
 

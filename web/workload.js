@@ -8,6 +8,8 @@ import { link, nodeLink, selectionOf } from "./place.js";
 
 const PODS = { usual: 50, most: 1_000 };
 
+export const rolloutLegend = () => el("p.legend", ["ready", "not-ready", "old", "unknown"].map(chip));
+
 /** @param {PodList["workload"]} workload */
 export function rolloutBar({ pods, ready, unknown, delivered, revisions }) {
   const notReady = delivered - ready - (revisions[0]?.pods.unknown ?? 0);
@@ -44,6 +46,7 @@ export async function workloadView(place, name) {
       "Rollout",
       workload.summary,
       rolloutBar(workload),
+      rolloutLegend(),
       table(["Revision", "Pods", "Ready", "Unknown"], revisions),
     ),
     section(

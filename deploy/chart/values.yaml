@@ -28,6 +28,34 @@ controller:
   resources:
     requests: { cpu: 50m, memory: 128Mi }
 
+collector:
+  enabled: false
+  # A kubernetes.io/tls Secret. Its certificate must name the host in the hubs' --collector-addr.
+  tlsSecret: edge-hub-collector-tls
+  # Its key ca.crt is the authority of the nodes' certificates. This one is the cluster's own.
+  clientCaConfigMap: kube-root-ca.crt
+  # A Secret whose key `tokens` is the --reader-token-file. Without it, the page is reached by kubectl port-forward.
+  tokenSecret: ""
+  # How the hubs reach it. A load balancer must pass TCP through, as the collector checks their certificates.
+  service:
+    type: LoadBalancer
+    annotations: {}
+    # 0 lets Kubernetes choose.
+    nodePort: 0
+  storage:
+    # Without a volume, a new pod knows only the nodes that still report.
+    enabled: true
+    size: 1Gi
+    # Empty for the cluster's default.
+    className: ""
+  extraArgs: []
+  # As the controller's.
+  nodeSelector: {}
+  tolerations:
+    - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
+  resources:
+    requests: { cpu: 100m, memory: 256Mi }
+
 etcd:
   # Any image of etcd 3.4 or later, such as the one that `kubeadm config images list` names. Pools need it.
   image: ""

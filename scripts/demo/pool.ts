@@ -1,5 +1,6 @@
+import { type Collector, startCollector } from "../../test/fleet/collector.js";
 import { leaseOf, podsOf } from "../../test/hub/kubelet-requests.js";
-import { type ControlPlane, endpointSlice, pod, type Site, until } from "../../test/lab/index.js";
+import { type ControlPlane, endpointSlice, pod, type Site, startLink, until } from "../../test/lab/index.js";
 import { startPool } from "../../test/pool/pool.js";
 import { heartbeatOf, relayFlags } from "../../test/pool/relay-support.js";
 import { claim, say, step } from "./narration.js";
@@ -15,12 +16,33 @@ async function showRoles(sites: Site[]): Promise<void> {
   }
 }
 
+/** Each hub reaches the collector by a line of its own, which fails with its link to the API server. */
+async function startReportingPool(cp: ControlPlane, collector: Collector) {
+  const pool = await startPool(cp, { name: "shop-7", size: 0, args: () => relayFlags(cp) });
+  const add = async () => {
+    const uplink = await startLink(collector.grpcPort);
+    const { link } = await pool.add({ args: [`--collector-addr=127.0.0.1:${uplink.port}`] });
+    for (const fault of ["cut", "blackHole", "restore"] as const) {
+      const own = link[fault].bind(link);
+      link[fault] = async () => void (await Promise.all([own(), uplink[fault]()]));
+    }
+  };
+  await add();
+  await pool.leader();
+  await Promise.all([add(), add()]);
+  await pool.leader();
+  return pool;
+}
+
 /** Three hubs of one site lose their leader, and then one of them its link. */
 export async function showPool(cp: ControlPlane) {
+  const collector = await startCollector(cp.ca);
+  say(`The collector's page is at ${collector.url}/`);
+
   step("Start a pool: one etcd and three hubs, each with a link of its own");
   await cp.admin.applyFile(new URL("../../deploy/hub-rbac.yaml", import.meta.url));
   await cp.admin.create(tillAt("10.244.1.5"));
-  const pool = await startPool(cp, { name: "shop-7", args: () => relayFlags(cp) });
+  const pool = await startReportingPool(cp, collector);
   await showRoles(pool.sites);
 
   step("Watch the EndpointSlices on both followers");
@@ -64,5 +86,11 @@ export async function showPool(cp: ControlPlane) {
   const { json } = await site.hub.request("GET", podsOf(site.nodeName));
   claim(json.items?.length === 1, "It learns of a new pod in the same way.");
   for (const watch of watches) watch.close();
-  return { site, stop: pool.stop };
+
+  step("See it all from the cloud: edgehub fleet nodes");
+  await collector.untilNode(first.nodeName, ({ state }) => state === "unknown");
+  await collector.untilNode(site.nodeName, ({ state, pods }) => state === "relayed" && pods.length === 1);
+  for (const line of (await collector.fleet("nodes")).stdout.trimEnd().split("\n")) say(line);
+  say(`The same, live, for as long as the demo runs: ${collector.url}/`);
+  return { site, stop: async () => void (await Promise.all([pool.stop(), collector.daemon.kill()])) };
 }

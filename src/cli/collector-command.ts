@@ -12,6 +12,7 @@ import { GrpcApi } from "../fleet/collector/grpc-api.js";
 import { type HttpNeeds, httpApi } from "../fleet/collector/http-api.js";
 import { Intake } from "../fleet/collector/intake.js";
 import { KeyFiles } from "../fleet/collector/key-files.js";
+import { Turnstile } from "../fleet/collector/turnstile.js";
 import { COLLECTOR_PORTS } from "../fleet/messages.js";
 import { listen, listenError } from "../proxy/listener.js";
 import { Metrics } from "../proxy/metrics.js";
@@ -100,7 +101,8 @@ const BACKLOG = 8_192;
 
 async function openGrpc(runtime: Runtime, grpc: GrpcApi, settings: CollectorSettings): Promise<void> {
   const [host, port] = [settings["grpc-bind-address"], settings["grpc-port"]];
-  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => grpc.take(socket));
+  const turnstile = new Turnstile((socket) => grpc.take(socket));
+  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => turnstile.enter(socket));
   await once(server.listen({ ...(host && { host }), port, backlog: BACKLOG }), "listening").catch((error) => {
     const flags = { hostFlag: "--grpc-bind-address", portFlag: "--grpc-port" };
     throw listenError(error, { host: host || "this machine", port, ...flags });

@@ -31,6 +31,7 @@ test("the pool demo shows three hubs, a leader's death and a relayed follower", 
   const { code, stdout, stderr } = await run(process.execPath, [...DEMO, "--pool"], { timeoutMs: 110_000 });
   expect(code, stderr).toBe(0);
   expect(stdout).toMatch(/leads after .*dead.*follower +relayed.*marked as delegated/s);
+  expect(stdout).toMatch(/page is at http:\/\/127.0.0.1:\d+\/.*edge-1 +shop-7 +unknown.*shop-7 +relayed/s);
 });
 
 test("the demo names an option that it does not have", async () => {

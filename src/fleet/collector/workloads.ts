@@ -94,16 +94,14 @@ export function podsOf(
     if (pod.revision !== workload.revision) return "old";
     return pod.ready ? "ready" : "not-ready";
   };
-  const pods = narrowed
-    .filter(isKept)
-    .flatMap((record) =>
-      record.pods.map((pod) => ({
-        node: record.name,
-        pool: record.status.pool.name,
-        standing: standingOf(pod, record),
-        pod,
-      })),
-    );
+  const pods = narrowed.filter(isKept).flatMap((record) =>
+    record.pods.map((pod) => ({
+      node: record.name,
+      pool: record.status.pool.name,
+      standing: standingOf(pod, record),
+      pod,
+    })),
+  );
   return { workload, pods: pods.sort((a, b) => STANDINGS.indexOf(a.standing) - STANDINGS.indexOf(b.standing)) };
 }
 

@@ -1,0 +1,70 @@
+import { type ClientHttp2Stream, connect } from "node:http2";
+import { type SecureContext, connect as secure } from "node:tls";
+import { HEARTBEAT_MS, type NodeState } from "../../src/fleet/messages.js";
+import { Connect } from "../../test/fleet/simulated-node.js";
+
+/** As a hub's. */
+const REPLY_LIMIT_MS = 30_000;
+const HEADERS = { ":method": "POST", ":path": Connect.path, "content-type": "application/grpc", te: "trailers" };
+
+/** Speaks as a hub does, on a TLS connection of its own, but frames gRPC itself so that thousands fit in one process. */
+export class LightNode {
+  /** Streams that ended without `hangUp`. */
+  losses = 0;
+  #stream: ClientHttp2Stream | undefined;
+  #sequence = 0;
+  hangUp = () => {};
+
+  constructor(
+    readonly name: string,
+    readonly state: NodeState,
+    readonly port: number,
+    readonly secureContext: SecureContext,
+  ) {}
+
+  /** Resolves to the attempts that it took until the collector had the snapshot. Unlike a hub, it does not wait first. */
+  async connect(): Promise<number> {
+    let attempts = 1;
+    for (; !(await this.#attempt()); attempts++) await new Promise((resolve) => setTimeout(resolve, 1000));
+    return attempts;
+  }
+
+  send(report: object): void {
+    const message = Connect.requestSerialize({ epoch: 1, sequence: ++this.#sequence, ...report });
+    const prefix = Buffer.alloc(5);
+    prefix.writeUInt32BE(message.length, 1);
+    this.#stream?.write(Buffer.concat([prefix, message]));
+  }
+
+  #attempt(): Promise<boolean> {
+    const { port, secureContext } = this;
+    const socket = secure({ host: "127.0.0.1", port, secureContext, ALPNProtocols: ["h2"] }).setNoDelay(true);
+    const session = connect(`https://127.0.0.1:${port}`, { createConnection: () => socket }).on("error", () => {});
+    const stream = session.request(HEADERS).on("error", () => {});
+    this.#stream = stream;
+    this.send({ snapshot: true, node: this.name, ...this.state });
+    return new Promise((resolve) => {
+      let heartbeat: NodeJS.Timeout | undefined;
+      const hangUp = (): void => {
+        clearTimeout(limit);
+        clearInterval(heartbeat);
+        heartbeat = undefined;
+        session.destroy();
+        socket.destroy();
+        resolve(false);
+      };
+      const limit = setTimeout(hangUp, REPLY_LIMIT_MS);
+      this.hangUp = hangUp;
+      stream.once("data", () => {
+        clearTimeout(limit);
+        heartbeat = setInterval(() => this.send({}), HEARTBEAT_MS);
+        resolve(true);
+      });
+      const ended = (): void => {
+        if (heartbeat) this.losses++;
+        hangUp();
+      };
+      stream.once("end", ended).once("close", ended);
+    });
+  }
+}
