@@ -1,5 +1,6 @@
 import { InputError, messageOf } from "../base/errors.js";
 import type { Problem } from "../base/problems.js";
+import { Backoff } from "../base/time.js";
 import { compactAll, type Database, rangeOf } from "./leveldb/database.js";
 import type { Records } from "./leveldb/reader.js";
 import { namesIn, surveyStore } from "./leveldb/survey.js";
@@ -9,6 +10,9 @@ import { seal, unseal } from "./seal.js";
 import { type Findings, type Store, StoreFault, type Visit, type Write } from "./store.js";
 import { type Opened, openToRead, openToWrite } from "./store-opening.js";
 import { Syncs } from "./syncs.js";
+
+/** Opening reads every file and writes megabytes. A disk on which it keeps failing must not be worn out by that. */
+const REOPEN_MS = { first: 500, longest: 5 * 60_000 };
 
 export interface StorePlace {
   folder: string;
@@ -36,6 +40,8 @@ export class DiskStore implements Store {
   private readonly syncs = new Syncs(() => this.syncIfOpen());
   /** The names of its files when the folder was last synced, and last inspected. */
   private readonly names = { synced: "", inspected: "" };
+  private readonly reopenings = new Backoff(REOPEN_MS.first, REOPEN_MS.longest);
+  private reopensAfter = 0;
   /** Damage that was seen while it was open. */
   private noticed: string[] = [];
 
@@ -92,11 +98,14 @@ export class DiskStore implements Store {
 
   async open(): Promise<Findings | undefined> {
     const { place } = this;
+    if (performance.now() < this.reopensAfter) return undefined;
     try {
       await place.assertOurs();
       const obstacle = await place.prepare().catch((error: unknown) => error);
       // What is open stays open, and so stays readable.
       if (obstacle && this.readable) throw obstacle;
+      if (performance.now() - this.reopensAfter > REOPEN_MS.longest) this.reopenings.reset();
+      this.reopensAfter = performance.now() + this.reopenings.nextMs();
       const switching = this.reopen(obstacle);
       this.switching = switching.catch(() => {});
       return await switching;

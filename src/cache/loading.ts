@@ -3,8 +3,8 @@ import type { Catalog } from "./catalog.js";
 import { type Loss, lossIn, noteOf } from "./losses.js";
 import type { Findings, Store } from "./store.js";
 import { raiseUseClock } from "./use-clock.js";
-import { garbageMark } from "./view-disk.js";
-import { decodeRecord, GARBAGE_PREFIX, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord } from "./view-record.js";
+import { garbageMark, markedGenerations } from "./view-disk.js";
+import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "./view-record.js";
 
 const SHELF_PREFIX = "r/";
 
@@ -23,16 +23,17 @@ export async function loadStore(
 ): Promise<Loaded> {
   const losses = [...(findings?.lost.values() ?? [])].flatMap((note) => lossIn(note) ?? []);
   const unwanted = outdated === true ? [] : [...outdated].filter((key) => store.mayHold(key));
-  const garbage = new Set<string>();
+  const garbage = await markedGenerations(store);
   const records: [string, ViewRecord][] = [];
   let mayHaveOrphans = findings !== undefined;
   if (outdated === true) await store.scan(SHELF_PREFIX, (key) => unwanted.push(key));
-  await store.scan(GARBAGE_PREFIX, (key) => garbage.add(key.slice(GARBAGE_PREFIX.length)));
   await store.scan(VIEW_PREFIX, (key, value) => {
     const record = value && decodeRecord(value);
-    if (record) records.push([key, record]);
+    // Under a key that its query does not give, a view could never be replaced.
+    const isSound = record && viewKey(record.spec) === key;
+    if (isSound) records.push([key, record]);
     else unwanted.push(key);
-    mayHaveOrphans ||= !record;
+    mayHaveOrphans ||= !isSound;
   });
   if (mayHaveOrphans) await store.scan(OBJECT_PREFIX, (key) => garbage.add(key.split("/", 2)[1] ?? ""));
 

@@ -46,8 +46,16 @@ export interface Audit {
   lastStamp: number;
 }
 
-/** With no whole receipts and a store that is not spotless, any record might be an older one. */
-export async function audit(records: Records, evidence: Evidence, { isSpotless, damage }: Survey): Promise<Audit> {
+/**
+ * With no whole receipts and a store that is not spotless, any record might be an older one. `hasGaps` says that
+ * writes may be missing from before the last one in `records`.
+ */
+export async function audit(
+  records: Records,
+  evidence: Evidence,
+  { isSpotless, damage }: Survey,
+  hasGaps = damage.length > 0,
+): Promise<Audit> {
   const { receipts, completeThrough, isWhole } = evidence;
   const reached = unseal(STAMP_KEY, await records.get(STAMP_KEY))?.stamp ?? 0;
   const lastStamp = Math.max(evidence.lastStamp, reached);
@@ -67,7 +75,7 @@ export async function audit(records: Records, evidence: Evidence, { isSpotless, 
   const rejected = new Set(result.rejected);
   for (const [key, { stamp, isDeleted, note }] of receipts) {
     // A kill may come between a deletion and its receipt.
-    const wasDeleted = isDeleted || (damage.length === 0 && reached > stamp && !rejected.has(key));
+    const wasDeleted = isDeleted || (!hasGaps && reached > stamp && !rejected.has(key));
     if (!wasDeleted && !result.current.has(key)) result.lost.set(key, note);
   }
   return result;

@@ -25,7 +25,8 @@ export interface Recoding {
 export async function readFiles(folder: string, survey: Survey, evidence: Evidence): Promise<[FileReader, Audit]> {
   const read = async (atDamage: "skip" | "stop"): Promise<[FileReader, Audit]> => {
     const reader = await FileReader.open(folder, survey, atDamage);
-    return [reader, await audit(reader, evidence, survey)];
+    const hasGaps = atDamage === "skip" || !survey.hasSoundTables;
+    return [reader, await audit(reader, evidence, survey, hasGaps)];
   };
   // A power cut may leave a hole in the unsynced end of a log. The views before it are whole, and those after are not.
   const [reader, found] = await read("stop");

@@ -1,3 +1,4 @@
+import { rm } from "node:fs/promises";
 import { join } from "node:path";
 import { messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
@@ -5,12 +6,12 @@ import type { Problem, Problems } from "../base/problems.js";
 import { Backoff, pause } from "../base/time.js";
 import { Catalog } from "./catalog.js";
 import { FailedKeys, type Holder } from "./failed-keys.js";
-import { diskStores, STORE_NAMES, type Stores, type WrapStore } from "./folder.js";
+import { cacheLayout, diskStores, STORE_NAMES, type Stores, type WrapStore } from "./folder.js";
 import { loadStore } from "./loading.js";
 import type { Loss } from "./losses.js";
 import { Shelf, type ShelfBounds } from "./shelf.js";
 import { type Findings, noStore, type Store } from "./store.js";
-import { collectGarbage, type Placement } from "./view-disk.js";
+import { collectGarbage, markedGenerations, type Placement } from "./view-disk.js";
 
 export interface StorageFolders {
   cachePath: string;
@@ -42,7 +43,8 @@ export class Storage {
   private readonly mended = new Set<Store>();
   private garbage: Placement[] = [];
   private shownCode: string | undefined;
-  private damagedAt = 0;
+  /** An earlier run may have left damaged files too. */
+  private damagedAt = performance.now();
 
   /** With no folders nothing is kept. */
   constructor(
@@ -106,7 +108,11 @@ export class Storage {
       if (scrubs) scrubbedAt = performance.now();
       for (const name of STORE_NAMES) await this.stores[name].inspect(scrubs ? "contents" : "names").catch(() => {});
       if (!this.isSound) await this.repair();
-      if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS) this.problems.clear(DAMAGED);
+      if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS && this.isWritable) {
+        this.damagedAt = Infinity;
+        await this.removeDamagedCopies();
+        this.problems.clear(DAMAGED);
+      }
       if (performance.now() - flushedAt < LAZY_WRITE_MS) continue;
       flushedAt = performance.now();
       await this.catalog.flush();
@@ -132,7 +138,8 @@ export class Storage {
       const findings = await store.open();
       if (findings) this.reportDamage(name, findings);
       if (findings && this.loaded.has(store)) this.mended.add(store);
-      if (store.readable && !this.loaded.has(store)) losses.push(...(await this.load(name, findings)));
+      if (this.loaded.has(store)) await this.findGarbage(store).catch(() => {});
+      else if (store.readable) losses.push(...(await this.load(name, findings)));
     }
     await this.catalog.mourn(losses);
     const stores = ailing.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
@@ -159,6 +166,22 @@ export class Storage {
       this.log.error({ store: name, cause: messageOf(error) }, "a store cannot be loaded");
       return [];
     }
+  }
+
+  /** A view that filled the disk halfway has left its objects, and each try would leave more. */
+  private async findGarbage(store: Store): Promise<void> {
+    // While it is written, a marked generation may be one that is still growing.
+    if (store.writable) return;
+    const marked = await markedGenerations(store);
+    for (const { record } of this.catalog.all()) marked.delete(record.generation);
+    for (const known of this.garbage) if (known.store === store) marked.delete(known.generation);
+    for (const generation of marked) this.garbage.push({ store, generation });
+  }
+
+  /** They may hold Secrets that were deleted since, and take as much room as the store. */
+  private async removeDamagedCopies(): Promise<void> {
+    for (const { folder } of this.folders ? cacheLayout(this.folders.cachePath).stores : [])
+      await rm(`${folder}.damaged`, { recursive: true, force: true }).catch(() => {});
   }
 
   private async repair(): Promise<void> {

@@ -68,6 +68,12 @@ export function garbageMark(generation: string): Write {
   return { key: GARBAGE_PREFIX + generation, value: MARK };
 }
 
+export async function markedGenerations(store: Store): Promise<Set<string>> {
+  const marked = new Set<string>();
+  await store.scan(GARBAGE_PREFIX, (key) => marked.add(key.slice(GARBAGE_PREFIX.length)));
+  return marked;
+}
+
 export async function eraseView(key: string, place: Placement): Promise<void> {
   await place.store.write([{ key }, garbageMark(place.generation)]);
   await collectGarbage(place);

@@ -14,6 +14,8 @@ export interface Survey {
   logs: string[];
   /** For people: each file that is missing or fails a checksum. */
   damage: string[];
+  /** What damage there is lies within the logs. */
+  hasSoundTables: boolean;
   /** No damage, and its log has records and ends with a whole one. */
   isSpotless: boolean;
 }
@@ -56,7 +58,13 @@ const nameOf = (number: number, ending: string): string => `${String(number).pad
 /** With `depth` "names", it sees only that no file is missing. */
 export async function surveyStore(folder: string, depth: "names" | "contents" = "contents"): Promise<Survey> {
   const names = await namesIn(folder);
-  const survey: Survey = { tables: names.filter(isTable), logs: names.filter(isLog), damage: [], isSpotless: false };
+  const survey: Survey = {
+    tables: names.filter(isTable),
+    logs: names.filter(isLog),
+    damage: [],
+    hasSoundTables: true,
+    isSpotless: false,
+  };
   if (!names.includes("CURRENT") && survey.tables.length + survey.logs.length === 0) return survey;
   const lectern = new Lectern();
   const check = async <Result>(name: string, read: (file: Buffer) => Result): Promise<Result | undefined> => {
@@ -81,6 +89,7 @@ export async function surveyStore(folder: string, depth: "names" | "contents" = 
   if (depth === "names") return survey;
 
   for (const name of survey.tables) await check(name, checkTable);
+  survey.hasSoundTables = survey.damage.length === 0;
   let endsWhole = false;
   let torn: string | undefined;
   for (const name of survey.logs) {
