@@ -21,6 +21,11 @@ const tasks = {
   },
   "test:tools": () => vitest("tools", extra),
   "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
+  "test:faults": () => {
+    const others = ["--project", "tools", "--project", "kubelet"];
+    const files = ["test/faults/", "test/tools/sync", "test/tools/clock", "test/kubelet/disk"];
+    vitest("default", [...others, ...(extra.length ? extra : files)], { EDGEHUB_FAULTS_LONG: "1" });
+  },
   "test:versions": () => {
     for (const version of Object.values(readJson("test/lab/versions.json"))) {
       console.log(`\nKubernetes ${version}`);

@@ -1,9 +1,19 @@
-import { readFileSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
+import {
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+} from "node:fs";
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
-import { beforeAll, expect, onTestFinished, test } from "vitest";
+import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
+import { DiskStore } from "../../src/cache/disk-store.js";
 import { bootId } from "../../src/cache/receipt-file.js";
-import { until } from "../lab/index.js";
+import { scratchDir, until } from "../lab/index.js";
 import { long, seeded } from "./campaign.js";
 import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./harms.js";
 import { type Contents, NAMES, STORES, Stocked, stock } from "./stocked.js";
@@ -142,7 +152,9 @@ test(
     const [synced, syncedBytes] = [readFileSync(receiptFile), statSync(log).size];
     const moments = [await running.contents()];
     for (let step = 0; step < 12; step++) {
-      await running.churn(random, 1, inBulk);
+      // A deletion before the tear must not be taken for a loss.
+      if (step === 0) await running.remove(inBulk.find((name) => truth[name]));
+      else await running.churn(random, 1, inBulk);
       moments.push(await running.contents());
     }
     await running.close();
@@ -169,25 +181,67 @@ test(
   LIMIT_MS,
 );
 
+/** Runs the repair loop, until the returned function closes the cache. */
+function keepUp(running: Stocked): () => Promise<void> {
+  const life = new AbortController();
+  const upkeep = running.storage.run(life.signal);
+  onTestFinished(() => life.abort());
+  return async () => {
+    life.abort();
+    await upkeep;
+    await running.close();
+  };
+}
+
 test.each([
   ["its log is", (folder) => logOf(folder, "essential")],
   ["the whole cache is", (folder) => join(folder, "edgehub")],
 ])("when %s deleted under a running hub, what is in memory is written again", async (_, target) => {
   const running = await Stocked.open(original.copy());
-  const life = new AbortController();
-  const upkeep = running.storage.run(life.signal);
-  onTestFinished(() => life.abort());
+  const stop = keepUp(running);
   await running.contents();
   await running.change("essential-view-0", random);
   const before = await running.contents();
   rmSync(target(running.folder), { recursive: true });
   await until(() => running.codes.includes("cache-damaged") && running.storage.isSound, "the repair", 60_000);
-  life.abort();
-  await upkeep;
-  await running.close();
+  await stop();
   const restarted = await Stocked.open(running.folder);
   onTestFinished(() => restarted.close());
   const after = await restarted.contents();
   expect(before).toMatchObject(after);
   expect(Object.keys(before).filter((name) => name.includes("view") && !after[name])).toEqual([]);
+});
+
+test("a bit that flips unread is found within six hours, and a day later the damaged files are gone", async () => {
+  const running = await Stocked.open(original.copy());
+  const stop = keepUp(running);
+  const now = performance.now.bind(performance);
+  const afterHours = (hours) => vi.spyOn(performance, "now").mockImplementation(() => now() + hours * 3_600_000);
+  onTestFinished(() => void vi.restoreAllMocks());
+  const aside = join(running.folder, "edgehub/essential.db.damaged");
+  const log = logOf(running.folder, "essential");
+  writeFileSync(log, readFileSync(log).fill(1, 0, 1).fill(1, 8, 9), { flag: "r+" });
+  afterHours(6.1);
+  await until(() => running.codes.join() === "cache-damaged" && running.storage.isSound, "the repair");
+  expect([await running.contents(), existsSync(aside)]).toEqual([truth, true]);
+  afterHours(31);
+  await until(() => running.codes.length === 0, "the problem to go");
+  expect(existsSync(aside)).toBe(false);
+  await stop();
+});
+
+test("a store that keeps failing to open is tried ever less often, and at least every five minutes", async () => {
+  const folder = scratchDir("unopenable");
+  mkdirSync(join(folder, "LOCK"));
+  const prepare = vi.fn(async () => {});
+  const place = { folder, receiptFile: `${folder}.receipts`, syncsAtOnce: false, assertOurs: async () => {}, prepare };
+  const store = new DiskStore(place);
+  const clock = vi.spyOn(performance, "now");
+  onTestFinished(() => clock.mockRestore());
+  for (let seconds = 0; seconds < 3_600; seconds += 8) {
+    clock.mockReturnValue(seconds * 1_000);
+    await store.open();
+  }
+  expect(prepare.mock.calls.length).toBeGreaterThanOrEqual(12);
+  expect(prepare.mock.calls.length).toBeLessThan(36);
 });
