@@ -27,11 +27,17 @@ export function isPath({ placeholder = "" }: Flag<unknown>): boolean {
   return /^(FILE|DIR)(,|$)/.test(placeholder);
 }
 
-export function readConfigFile(
-  path: string,
-  table: FlagTable,
-  { command, hasHubKeys }: { command: string; hasHubKeys: boolean },
-): GivenFlags {
+interface Reader {
+  command: string;
+  /** The file may be the hub's, with keys that this command lacks. */
+  hasHubKeys: boolean;
+}
+
+export function readConfigFile(path: string, table: FlagTable, reader: Reader): GivenFlags {
+  return parseConfig(readText(path), path, table, reader);
+}
+
+export function parseConfig(text: string, path: string, table: FlagTable, { command, hasHubKeys }: Reader): GivenFlags {
   const flags: GivenFlags = new Map();
   const isWanted = (key: string, line: number): boolean => {
     if (flagNamed(table, key)) return true;
@@ -42,7 +48,7 @@ export function readConfigFile(
       nearest ? `did you mean ${nearest}?` : `the keys are the flags of ${command} --help, without the leading dashes`,
     );
   };
-  for (const { key, line, value } of entriesOf(readText(path), path, isWanted)) {
+  for (const { key, line, value } of entriesOf(text, path, isWanted)) {
     const known = flagNamed(table, key);
     if (!known || value === null) continue;
     const origin = `${key} in ${path}, line ${line},`;
@@ -73,7 +79,9 @@ function entriesOf(text: string, path: string, isWanted: (key: string, line: num
   // Loaded here, since most runs of the small commands have no file.
   const yaml: typeof Yaml = createRequire(import.meta.url)("yaml");
   const lineCounter = new yaml.LineCounter();
-  const documents = yaml.parseAllDocuments(text, { lineCounter });
+  // Text copied from a web page has no-break spaces, and some editors' JSON has lines of comment.
+  const plain = text.replaceAll("\u00a0", " ").replace(/^[ \t]*\/\/.*$/gm, "");
+  const documents = yaml.parseAllDocuments(plain, { lineCounter });
   // The parser's own messages quote the line, which may hold a token.
   const [error] = documents.flatMap(({ errors }) => errors);
   if (error) {

@@ -142,13 +142,17 @@ export function parseCommandLine<Table extends FlagTable>(
     ? readConfigFile(path, table, { command, hasHubKeys: sharedWithHub !== undefined })
     : installedSettings(command, table, sharedWithHub);
   const given = new Map([...filed, ...direct]);
+  return { settings: settingsOf(table, given), positionals, given };
+}
+
+export function settingsOf<Table extends FlagTable>(table: Table, given: GivenFlags): Settings<Table> {
   const settings = Object.entries(table).map(([name, { fallback, parse, expects }]) => {
     const { text, origin } = given.get(name) ?? { text: fallback, origin: `--${name}` };
     const value = parse(text);
     if (value === undefined) throw new InputError(`${origin} cannot be ${JSON.stringify(text)}`, `give ${expects}`);
     return [name, value];
   });
-  return { settings: Object.fromEntries(settings), positionals, given };
+  return Object.fromEntries(settings);
 }
 
 export function parseFlags<Table extends FlagTable>(

@@ -49,6 +49,8 @@ test.each([
   ["markers and comments", `---\n# The till\n${YAML}root-dir: # none\n---\n`],
   ["other spellings", "node-name: '007'\nserve-port: \"9\"\nenable-dummy-if: No\nserver-addr: a, b"],
   ["JSON with tabs", JSON.stringify(VALUES, null, "\t")],
+  ["no-break spaces", YAML.replaceAll(" ", "\u00a0")],
+  ["JSON with a comment", `// The till\n${JSON.stringify(VALUES)}`],
   ["JSON on one line", JSON.stringify({ ...VALUES, "root-dir": null })],
 ])("a file in %s gives the same settings", (_, content) => {
   expect(read(content)).toEqual({ ...VALUES, "root-dir": "/default", v: "" });
