@@ -7,6 +7,7 @@ import { coreFlags } from "./core-flags.js";
 import { describeFlags, parseFlags } from "./flags.js";
 import type { Hub } from "./hub.js";
 import { Runtime } from "./runtime.js";
+import { notifySystemd } from "./systemd-notify.js";
 import { VERSION } from "./version.js";
 import { wireAutonomy } from "./wire-autonomy.js";
 import { wireCache } from "./wire-cache.js";
@@ -112,6 +113,7 @@ export async function run(args: string[]): Promise<number> {
   await openManagement(hub, { ...management, hostFlag: "--bind-address", portFlag: "--serve-port" });
 
   runtime.log.info({ version: VERSION, node: nodeName, proxyPort: plain.port, servePort: management.port }, "started");
+  notifySystemd(runtime);
   await runtime.serve();
   await storage.close();
   return 0;

@@ -15,6 +15,8 @@ const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>(
   ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
   ["collector", { summary: "The view of every edge node, in the cloud", load: () => import("./collector-command.js") }],
   ["fleet", { summary: "What the collector knows, as tables", load: () => import("./fleet-command.js") }],
+  ["install", { summary: "Turn this kubeadm node into an edge node", load: () => import("./install-command.js") }],
+  ["uninstall", { summary: "Put back what install found", load: () => import("./uninstall-command.js") }],
 ]);
 
 async function main(args: string[]): Promise<number> {

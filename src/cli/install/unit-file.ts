@@ -1,0 +1,69 @@
+/** As much of systemd's unit files as is needed to tell what command a service runs. */
+import type { NodeFiles } from "./node-files.js";
+
+/** The first has the last word. */
+const UNIT_FOLDERS = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].map((base) => `${base}/systemd/system`);
+
+export interface ServiceCommand {
+  /** As the unit has it, with its variables. */
+  execStart: string;
+  words: string[];
+  environment: Map<string, string>;
+}
+
+/** `pretend` gives texts for drop-ins, in place of what is on disk. Nothing if there is no such service. */
+export function commandOf(
+  files: NodeFiles,
+  unit: string,
+  pretend: Record<string, string> = {},
+): ServiceCommand | undefined {
+  const main = UNIT_FOLDERS.map((folder) => files.text(`${folder}/${unit}`)).find((text) => text !== undefined);
+  if (!main) return undefined;
+  const found = UNIT_FOLDERS.toReversed().flatMap((folder) =>
+    files.list(`${folder}/${unit}.d`).map((name) => `${folder}/${unit}.d/${name}`),
+  );
+  const byName = new Map([...found, ...Object.keys(pretend)].map((path) => [path.split("/").at(-1) ?? "", path]));
+  const dropIns = [...byName]
+    .filter(([name]) => name.endsWith(".conf"))
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([, path]) => pretend[path] ?? files.text(path) ?? "");
+  const lines = [main, ...dropIns].flatMap(assignmentsIn);
+  // An empty value takes back all that came before it.
+  const valuesOf = (key: string): string[] => {
+    const values = lines.filter(([name]) => name === key).map(([, value]) => value);
+    return values.slice(values.lastIndexOf("") + 1);
+  };
+
+  const fromFile = (path: string): [string, string][] =>
+    assignmentsIn(files.text(path.replace(/^-/, "")) ?? "").map(([name, value]) => [name, wordsOf(value).join(" ")]);
+  const environment = new Map([
+    ...valuesOf("Environment").flatMap(wordsOf).flatMap(assignmentsIn),
+    ...valuesOf("EnvironmentFile").flatMap(fromFile),
+  ]);
+  const execStart = valuesOf("ExecStart").at(-1);
+  if (!execStart) return undefined;
+  const words = wordsOf(execStart).flatMap((word) =>
+    /^\$\w+$/.test(word)
+      ? wordsOf(environment.get(word.slice(1)) ?? "")
+      : word.replace(/\$\{(\w+)\}/g, (_, name) => environment.get(name) ?? ""),
+  );
+  return { execStart, words, environment };
+}
+
+/** One word of a unit's line. In a command, `$` must be doubled too. */
+export function quoted(word: string): string {
+  const plain = word.replaceAll("%", "%%");
+  return /^[\w@%+=:,./-]+$/.test(word) ? plain : JSON.stringify(plain);
+}
+
+function assignmentsIn(text: string): [string, string][] {
+  const lines = text.replace(/^\s*[#;].*\n?/gm, "").replaceAll("\\\n", " ");
+  return [...lines.matchAll(/^[ \t]*(\w+)[ \t]*=(.*)$/gm)].map(([, name = "", value = ""]) => [name, value.trim()]);
+}
+
+function wordsOf(line: string): string[] {
+  const words = line.match(/(?:"(?:\\.|[^"\\])*"|'[^']*'|\S)+/g) ?? [];
+  return words.map((word) =>
+    word.replace(/"((?:\\.|[^"\\])*)"|'([^']*)'/g, (_, double, single) => single ?? double.replace(/\\(.)/g, "$1")),
+  );
+}

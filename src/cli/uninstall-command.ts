@@ -1,0 +1,54 @@
+/** `edgehub uninstall`: puts back what `edgehub install` found. */
+import { InputError } from "../base/errors.js";
+import { describeFlags, flag, parseFlags, type Settings } from "./flags.js";
+import { hubStatus } from "./install/checks.js";
+import { addressesIn } from "./install/plan.js";
+import { type InstallRecord, readRecord } from "./install/record.js";
+import { revert } from "./install/steps.js";
+import { type Workplace, workOn, workplaceFlags } from "./install/workplace.js";
+
+export const uninstallFlags = {
+  ...workplaceFlags,
+  "keep-data": flag.switch("Leave the cache and the hub's certificates on the node. The cache holds Secrets."),
+  force: flag.switch("Go on even though the cloud is out of reach."),
+};
+
+export function help(): string {
+  return `Usage: edgehub uninstall [--dry-run] [flags]
+
+Points kubelet at the API server again, stops the hub, and puts back what edgehub install found.
+
+${describeFlags(uninstallFlags)}  --version, --help
+`;
+}
+
+export function run(args: string[]): Promise<number> {
+  const settings = parseFlags("edgehub uninstall", uninstallFlags, args, { sharedWithHub: [] });
+  return workOn(settings, (node) => uninstall(node, settings));
+}
+
+async function uninstall(node: Workplace, settings: Settings<typeof uninstallFlags>): Promise<void> {
+  const record = readRecord(node.files);
+  if (!record) return node.say("edgehub install has not been run here. Nothing had to change.");
+  if (node.systemd && !settings.force && (await isCutOff(record))) {
+    throw new InputError(
+      "this node has no link of its own to the cloud, so without the hub kubelet would have no API",
+      "wait for the link, or give --force",
+    );
+  }
+  await revert(node, settings["keep-data"] ? { ...record, data: [] } : record, {
+    restartsKubelet: true,
+    record: undefined,
+  });
+  if (node.dryRun) return node.say("This was a dry run: nothing was changed.");
+  node.say("The hub is uninstalled. Pods that started under it still look for it: delete those that use the API.");
+}
+
+async function isCutOff({ proven }: InstallRecord): Promise<boolean> {
+  try {
+    return proven !== undefined && (await hubStatus(addressesIn(proven.config))).cloud.state !== "online";
+  } catch {
+    // A hub that does not answer is no use to kubelet either.
+    return false;
+  }
+}
