@@ -33,6 +33,7 @@ export const yurtHubFlags = {
 
 type YurtHubSettings = Settings<typeof coreFlags & typeof identityFlags & typeof yurtHubFlags>;
 
+const IN_USE = "yurthub-import-in-use";
 const INCOMPLETE = "yurthub-import-incomplete";
 const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
 
@@ -85,6 +86,7 @@ async function wireImport(hub: Hub, settings: YurtHubSettings): Promise<LastReso
     kubeletRoot: settings["kubelet-root-dir"],
     imported,
     catalog,
+    knowsOwn: hub.storage.stores.essential.readable,
     tokens: hub.tokens,
     isExcluded: (type, subresource) =>
       exclusions.hasClient({ client: "kubelet" }) || exclusions.hasResource(type, subresource),
@@ -100,6 +102,12 @@ async function wireImport(hub: Hub, settings: YurtHubSettings): Promise<LastReso
     catalog.all().forEach(supersede);
     const unsubscribe = catalog.changed.add(supersede);
     hub.status.set("import", () => ({ entries: imported.size, asOf: new Date(summary.asOf), gaps: summary.gaps }));
+    runtime.problems.report({
+      code: IN_USE,
+      message: "kubelet is answered from YurtHub's cache, and pods such as kube-proxy get nothing until the link is up",
+      cure: "avoid a reboot until the cloud has been reached once",
+      waiting: true,
+    });
     if (summary.gaps.length > 0) {
       runtime.problems.report({
         code: INCOMPLETE,
@@ -112,7 +120,7 @@ async function wireImport(hub: Hub, settings: YurtHubSettings): Promise<LastReso
       if (signal.aborted) return;
       unsubscribe();
       hub.status.delete("import");
-      runtime.problems.clear(INCOMPLETE);
+      for (const code of [IN_USE, INCOMPLETE]) runtime.problems.clear(code);
       runtime.log.info({}, "the cloud has replaced all that was imported");
     });
   }

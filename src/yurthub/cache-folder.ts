@@ -1,5 +1,5 @@
 /** Reads YurtHub's disk cache, and never writes to it. */
-import type { Dirent } from "node:fs";
+import { type Dirent, readFileSync, statSync } from "node:fs";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../base/errors.js";
@@ -48,8 +48,8 @@ export async function readCollection(
   const collection: Collection = { items: new Map(), unreadable: [], newest: 0, writtenAt: 0 };
   const failed = new Map<string, string>();
 
-  const takeFile = async (path: string, place: { namespace: string; name: string }): Promise<void> => {
-    const read = await readObject(join(cachePath, path), kind).catch(() => undefined);
+  const takeFile = (path: string, place: { namespace: string; name: string }): void => {
+    const read = readObject(join(cachePath, path), kind);
     if (!read || keyOf(read.item) !== keyOf(place) || !SAFE_NAME.test(place.namespace + place.name))
       return void failed.set(keyOf(place), path);
     const { item, writtenAt } = read;
@@ -69,7 +69,7 @@ export async function readCollection(
       const [inner, name] = [join(path, entry.name), entry.name.replace(ASIDE, "")];
       const wantsFolder = kind.namespaced && !namespace;
       if (wantsFolder && entry.isDirectory()) await takeFolder(inner, name);
-      else if (!wantsFolder && entry.isFile()) await takeFile(inner, { namespace, name });
+      else if (!wantsFolder && entry.isFile()) takeFile(inner, { namespace, name });
       else failed.set(inner, inner);
     }
     return true;
@@ -81,13 +81,18 @@ export async function readCollection(
   return found.includes(true) ? collection : undefined;
 }
 
-async function readObject(path: string, kind: Kind): Promise<{ item: Item; writtenAt: number } | undefined> {
-  const { size, mtimeMs } = await stat(path);
-  if (size > LARGEST_OBJECT_BYTES) return undefined;
-  const read = codecFor("json").readObject(await readFile(path));
-  if (read.is !== "object" || read.item.version === 0) return undefined;
-  const isKind = read.shell.kind === kind.name && read.shell.apiVersion === apiVersionOf(kind);
-  return isKind ? { item: read.item, writtenAt: mtimeMs } : undefined;
+/** Synchronous, which is much cheaper for thousands of small files. Kubelet's port waits, and nothing else runs yet. */
+function readObject(path: string, kind: Kind): { item: Item; writtenAt: number } | undefined {
+  try {
+    const { size, mtimeMs } = statSync(path);
+    if (size > LARGEST_OBJECT_BYTES) return undefined;
+    const read = codecFor("json").readObject(readFileSync(path));
+    if (read.is !== "object" || read.item.version === 0) return undefined;
+    const isKind = read.shell.kind === kind.name && read.shell.apiVersion === apiVersionOf(kind);
+    return isKind ? { item: read.item, writtenAt: mtimeMs } : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /** The cache paths whose last write or delete failed, from the journal in YurtHub's root folder. */

@@ -16,6 +16,8 @@ import { CLOCKS, type Glance, glanceAt, type Places, survey } from "./survey.js"
 export interface TakeOverParts extends Places {
   imported: Imported;
   catalog: Catalog;
+  /** Whether the hub's own store could be opened. If not, no one can tell which of the two caches is newer. */
+  knowsOwn: boolean;
   tokens: Shelf;
   /** Whether the operator keeps kubelet's reads of this off the disk. */
   isExcluded(type: ResourceType, subresource?: string): boolean;
@@ -36,6 +38,8 @@ export async function takeOver(parts: TakeOverParts): Promise<boolean> {
   const [glance, marked] = [await glanceAt(parts), await readMark(markPath), await imported.load()];
   if (glance?.ofOtherNode) {
     log.warn({ node: glance.ofOtherNode }, "YurtHub's cache is another node's, and is not imported");
+  } else if (glance && glance.newest > marked && !parts.knowsOwn) {
+    log.warn({}, "YurtHub's cache is not imported, as the hub's own cannot be opened; mend that and restart the hub");
   } else if (glance && glance.newest > marked) {
     const own = CLOCKS.flatMap((kind) => catalog.about(NODE_IDENTITY, kind)).map(({ record }) => record.checkpoint);
     if (own.every((checkpoint) => checkpoint < glance.newest)) await copy(parts, glance);

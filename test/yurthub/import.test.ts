@@ -1,4 +1,5 @@
-import { cpSync, existsSync, mkdirSync, readdirSync, renameSync, rmSync } from "node:fs";
+import { randomBytes } from "node:crypto";
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
 import { problem, problemCodes } from "../certificates/setup.js";
@@ -20,6 +21,7 @@ import { type Layout, writeFile, YurtHubCache } from "./yurthub-files.js";
 
 const cloud = useCloud();
 const INCOMPLETE = "yurthub-import-incomplete";
+const importProblems = async (hub) => (await problemCodes(hub)).filter((code) => code.startsWith("yurthub"));
 const SERVICES = "/api/v1/services";
 const byName = (resource, name) => `/api/v1/namespaces/default/${resource}?fieldSelector=metadata.name%3D${name}`;
 
@@ -79,7 +81,7 @@ describe.each(["current", "legacy"] as const)("a cache in the %s layout", (layou
       expect(names(await read(`${SERVICES}?fieldSelector=spec.clusterIP!%3DNone`))).toContain("kubernetes");
       expect((await read("/apis/node.k8s.io/v1/runtimeclasses")).json).toMatchObject({ items: [] });
       expect((await kubelet.request("POST", "/api/v1/nodes", { body: node(nodeName) })).status).toBe(409);
-      expect(await problemCodes(hub)).not.toContain(INCOMPLETE);
+      expect(await importProblems(hub)).toEqual(["yurthub-import-in-use"]);
     }
     expect(hub.logs.match(/imported YurtHub's cache/g)).toHaveLength(1);
     expect(await hub.metric("edgehub_imported_entries")).toBe((await hub.status()).import.entries);
@@ -186,6 +188,27 @@ test("a cache that is older than the hub's own, or another node's, is not import
   expect(hub.logs).toContain("another node's");
 });
 
+test("an import waits for a start at which the hub can open its own cache", async () => {
+  const { hub, nodeName, read, start, podNames } = await yurtHubNode();
+  const format = writeFile(join(hub.cacheDir, "edgehub/format"), "999\n");
+  await start();
+  expect((await read(podsOf(nodeName))).status).toBe(503);
+  rmSync(format);
+  await start();
+  expect(names(await read(podsOf(nodeName)))).toEqual(podNames);
+});
+
+test("with a key, the copy of a Secret is encrypted, and YurtHub could still start on the folder", async () => {
+  const { hub, nodeName, cache, read, start } = await yurtHubNode();
+  await start(`--cache-key-file=${writeFile(join(scratchDir(), "key"), randomBytes(32).toString("base64"))}`);
+  const { password } = (await read(byName("secrets", nodeName))).json.items[0].data;
+  await hub.kill();
+  const files = readdirSync(cache.dir, { recursive: true, withFileTypes: true }).filter((each) => each.isFile());
+  const paths = files.map(({ parentPath, name }) => join(parentPath, name));
+  expect(paths.filter((path) => readFileSync(path).includes(password))).toEqual([await cache.fileOf(secret(nodeName))]);
+  expect(cache.layoutOnReturn()).toBe("current");
+});
+
 type Harm = (site: Awaited<ReturnType<typeof yurtHubNode>>, file: string) => unknown;
 
 test.each<[string, Harm, RegExp]>([
@@ -210,7 +233,7 @@ test.each<[string, Harm, RegExp]>([
   expect((await problem(hub, INCOMPLETE)).message).toMatch(gap);
   await site.goOnline();
   await site.untilReplaced();
-  expect(await problemCodes(hub)).not.toContain(INCOMPLETE);
+  expect(await importProblems(hub)).toEqual([]);
 });
 
 test("what a crash left aside counts, and of two layouts the newer one", async () => {
