@@ -17,7 +17,7 @@ export interface Selection {
 /** As `--no-cache-resources` names them. */
 export const TOKENS = "serviceaccounts/token";
 /** They hold what the hub owes the cloud and what keeps its history straight, and nothing that a client has read. */
-const NEVER_PURGED = ["outbox", "cluster", "pool"];
+const NEVER_PURGED = ["outbox", "cluster", "pool", "link-history-1"];
 /** Its keys are RESOURCE/NAMESPACE/NAME. */
 export const IMPORT_SHELF = "yurthub-v1";
 
