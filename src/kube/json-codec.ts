@@ -41,7 +41,7 @@ function itemOf(raw: Buffer, object: JsonObject, bare: boolean): Item {
 }
 
 function rowOf(raw: Buffer): Item {
-  return itemOf(raw, asObject(parseObject(raw).object), false);
+  return itemOf(onOneLine(raw), asObject(parseObject(raw).object), false);
 }
 
 function listReader(): ListReader {
@@ -51,10 +51,10 @@ function listReader(): ListReader {
     if (splitter.arrayName === "rows") return rowOf(raw);
     const object = parseObject(raw);
     itemKind ??= asString(object.kind) || undefined;
-    return itemOf(raw, object, object.kind === undefined);
+    return itemOf(onOneLine(raw), object, object.kind === undefined);
   };
   return {
-    push: (chunk) => splitter.push(chunk).map((raw) => read(onOneLine(raw))),
+    push: (chunk) => splitter.push(chunk).map(read),
     end() {
       const list = splitter.end();
       const [kind, apiVersion, metadata] = [asString(list.kind), asString(list.apiVersion), asObject(list.metadata)];

@@ -4,6 +4,7 @@ import { WireError } from "./codec.js";
 
 const [QUOTE, BACKSLASH, COMMA, COLON, SPACE] = [0x22, 0x5c, 0x2c, 0x3a, 0x20];
 const [OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY] = [0x7b, 0x7d, 0x5b, 0x5d];
+const WHITESPACE = [SPACE, 0x09, 0x0a, 0x0d];
 
 export type JsonObject = Record<string, unknown>;
 
@@ -99,6 +100,8 @@ export class ListSplitter {
   private depth = 0;
   private inString = false;
   private escaped = false;
+  /** The last byte of the array itself, outside its objects and spaces. */
+  private lastMark = OPEN_ARRAY;
 
   push(chunk: Buffer): Buffer[] {
     const elements: Buffer[] = [];
@@ -110,7 +113,10 @@ export class ListSplitter {
         if (escaped) escaped = false;
         else if (byte === BACKSLASH) escaped = true;
         else if (byte === QUOTE) inString = false;
-      } else if (byte === QUOTE) inString = true;
+        continue;
+      }
+      if (depth === 2 && this.inArray) this.checkMark(byte ?? 0);
+      if (byte === QUOTE) inString = true;
       else if (byte === OPEN_OBJECT || byte === OPEN_ARRAY) {
         depth++;
         if (depth === 3 && this.inArray) from = at;
@@ -137,7 +143,21 @@ export class ListSplitter {
 
   /** The list with its array left empty. */
   end(): JsonObject {
-    return parseObject(Buffer.concat([Buffer.from(this.aroundText), this.around.take()]));
+    const list = parseObject(Buffer.concat([Buffer.from(this.aroundText), this.around.take()]));
+    // Objects that were not cut out must not pass for an empty list.
+    const isEmptied = (name: string): boolean =>
+      name === this.arrayName ? JSON.stringify(list[name]) === "[]" : (list[name] ?? null) === null;
+    if (!isEmptied("items") || !isEmptied("rows")) throw new WireError("the list's objects are not in one array");
+    return list;
+  }
+
+  /** No parser sees what lies between the objects, and skipping it could shorten the list. */
+  private checkMark(byte: number): void {
+    if (WHITESPACE.includes(byte)) return;
+    const isAfterObject = this.lastMark === OPEN_OBJECT;
+    const fits = byte === CLOSE_ARRAY ? this.lastMark !== COMMA : byte === (isAfterObject ? COMMA : OPEN_OBJECT);
+    if (!fits) throw new WireError("the list holds something other than objects");
+    this.lastMark = byte;
   }
 
   private openArray(upToBracket: Buffer): void {
@@ -145,7 +165,7 @@ export class ListSplitter {
     if (this.arrayName) return;
     const text = this.around.take().toString();
     this.aroundText += text;
-    this.arrayName = /"(items|rows)"\s*:\s*\[$/.exec(text)?.[1] as typeof this.arrayName;
+    this.arrayName = /[{,]\s*"(items|rows)"\s*:\s*\[$/.exec(text)?.[1] as typeof this.arrayName;
     this.inArray = this.arrayName !== undefined;
   }
 }

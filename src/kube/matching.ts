@@ -22,10 +22,15 @@ const SELECTABLE_FIELDS = new Map<string, FieldPath>([
   ["secrets type", [["type", 3]]],
 ]);
 
+/** Terms and values. Each is tested against every object while all else waits, so a longer selector is the server's. */
+const MOST_SELECTOR_PARTS = 256;
+
 export type Matcher = (item: Item) => boolean;
 
 /** Tests objects in `form` against `query`; nothing where we cannot do that exactly. */
 export function matcherFor(query: Query, form: Form): Matcher | undefined {
+  const parts = query.labels.reduce((sum, { values }) => sum + 1 + values.length, query.fields.length);
+  if (parts > MOST_SELECTOR_PARTS) return undefined;
   const codec = codecFor(form);
   const tests: Matcher[] = [];
   for (const { field, equal, value } of query.fields) {

@@ -74,8 +74,8 @@ function feed(parser: ByteParser): (chunk: Buffer) => void {
 }
 
 /** Returns the field's number, the length of its content, and the length of this head. */
-function* readFieldHead(): Generator<number, [number, number, number], Buffer> {
-  const tag = (yield 1)[0] ?? 0;
+function* readFieldHead(first: Buffer): Generator<number, [number, number, number], Buffer> {
+  const tag = first[0] ?? 0;
   if ((tag & 0x87) !== 2) throw new WireError("a protobuf list has a field of an unknown type");
   let length = 0;
   for (let index = 0; index < LONGEST_VARINT; index++) {
@@ -93,23 +93,29 @@ function listReader(): ListReader {
   let whole = false;
   function* parse(): ByteParser {
     if (!(yield MAGIC.length).equals(MAGIC)) throw new WireError("the body is not Kubernetes protobuf");
-    for (;;) {
-      const [number, length] = yield* readFieldHead();
-      if (number === 2) yield* parseContent(length);
-      else if (number === 1) typeMeta = yield length;
+    // A content length that is too short leaves objects over, which look like more content or half a field.
+    for (let hasContent = false; ; whole = hasContent) {
+      const first = yield 1;
+      whole = false;
+      const [number, length] = yield* readFieldHead(first);
+      if (number === 2) {
+        if (hasContent) throw new WireError("a protobuf list has two contents");
+        yield* parseContent(length);
+        hasContent = true;
+      } else if (number === 1) typeMeta = yield length;
       else yield length;
     }
   }
   function* parseContent(contentLength: number): ByteParser {
     let left = contentLength;
     while (left > 0) {
-      const [number, length, headLength] = yield* readFieldHead();
+      const [number, length, headLength] = yield* readFieldHead(yield 1);
       const value = yield length;
       if (number === 1) listMeta = value;
       else if (number === 2) items.push(itemOf(value));
       left -= headLength + length;
     }
-    whole = left === 0;
+    if (left < 0) throw new WireError("an object is longer than its protobuf list");
   }
   const push = feed(parse());
   return {
