@@ -10,8 +10,6 @@ export interface ChangeEvent {
   version: number;
   /** The object before the event, for watchers that see only part of the view. */
   previous: Item | undefined | "unknown";
-  /** Its encoding, made by the first watcher that needs it and shared by the rest. */
-  frame?: Buffer;
 }
 
 export type MirrorEvent = ChangeEvent | { type: "BOOKMARK"; version: number };

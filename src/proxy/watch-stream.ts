@@ -20,6 +20,18 @@ const SPELLINGS = 8;
 /** How often each view's objects were sent again at its present version. */
 const resends = new WeakMap<View, { version: number; count: number }>();
 
+/** Long enough for an event to reach every watcher that keeps up. */
+const SHARED_FRAME_MS = 1_000;
+
+/** Encodings, made by the first watcher that needs one. Not kept with the history: each pins 8 KiB of Node's pool. */
+const sharedFrames = new Map<MirrorEvent, Buffer>();
+
+function share(event: MirrorEvent, frame: Buffer): Buffer {
+  if (sharedFrames.size === 0) setTimeout(() => sharedFrames.clear(), SHARED_FRAME_MS).unref();
+  sharedFrames.set(event, frame);
+  return frame;
+}
+
 interface Batch {
   frames: Iterator<Buffer | undefined>;
   events: number;
@@ -188,8 +200,7 @@ export class WatchStream implements Watcher {
     if (!seen) return undefined;
     const isOwn = seen.type !== event.type || seen.item !== event.item || (shell.columns && !this.sentFirst);
     if (isOwn) return this.encode(seen.type, seen.item);
-    event.frame ??= this.encode(event.type, event.item);
-    return event.frame;
+    return sharedFrames.get(event) ?? share(event, this.encode(event.type, event.item));
   }
 
   private encode(type: Change, item: Item): Buffer {
