@@ -1,6 +1,7 @@
 /** `edgehub`: builds the hub's parts and joins them. */
 import { createServer } from "node:http";
 import { InputError } from "../base/errors.js";
+import { RejectionsNoticed } from "../identity/rejections.js";
 import { Exclusions } from "../proxy/exclusions.js";
 import { Metrics } from "../proxy/metrics.js";
 import { coreFlags } from "./core-flags.js";
@@ -60,7 +61,7 @@ export async function run(args: string[]): Promise<number> {
   const ownLink = wireCloud(runtime, metrics, access, settings["lb-mode"]);
   const site = await wirePool(runtime, settings, ownLink);
   const relay = await wireRelay({ runtime, metrics, access, ownLink, pool: site?.pool }, settings);
-  const { cloud } = relay;
+  const cloud = new RejectionsNoticed(relay.cloud);
 
   const encryption = await wireEncryption(runtime, settings);
   const passing = await wireCache(runtime, cloud);
@@ -94,7 +95,7 @@ export async function run(args: string[]): Promise<number> {
   wireOperations(hub, encryption);
 
   const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });
-  const identity = wireIdentity(hub, settings);
+  const identity = wireIdentity(hub, settings, cloud.tokenRejected);
   const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings), around);
   const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
   await wireOverlay(hub, settings, site);

@@ -1,4 +1,5 @@
 import { messageOf } from "../base/errors.js";
+import type { Listeners } from "../base/listeners.js";
 import { pause } from "../base/time.js";
 import { NODE_IDENTITY } from "../cache/asker.js";
 import { Callers, PATIENCE_MS } from "../identity/callers.js";
@@ -9,7 +10,7 @@ import { isNodesPods, issuedToken, isTokenRequest } from "../identity/pod-tokens
 import { MOST_RIGHTS, Rights } from "../identity/rights.js";
 import { SelfReviews } from "../identity/self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "../identity/shared-views.js";
-import { MOST_TOKENS, Tokens } from "../identity/tokens.js";
+import { type Bearer, MOST_TOKENS, Tokens } from "../identity/tokens.js";
 import { type ResourceType, resourcePath } from "../kube/request.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { coreFlags } from "./core-flags.js";
@@ -58,7 +59,11 @@ export interface WiredIdentity {
   sharedTypes: ResourceType[];
 }
 
-export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typeof identityFlags>): WiredIdentity {
+export function wireIdentity(
+  hub: Hub,
+  settings: Settings<typeof coreFlags & typeof identityFlags>,
+  tokenRejected: Listeners<[Bearer]>,
+): WiredIdentity {
   const { cloud, cache, storage, exclusions, runtime } = hub;
   const isOnline = (): boolean => cloud.link.state !== "offline";
   const shelf = (name: string, { all }: { all: number }) =>
@@ -84,6 +89,7 @@ export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typ
       await pause(UPKEEP_MS, signal);
     }
   });
+  tokenRejected.add((bearer) => aside(tokens.doubt(bearer)));
   cache.catalog.changed.add((view, changes) => {
     if (isNodesPods(view.record.spec)) aside(tokens.podsChanged(changes));
   });
@@ -115,7 +121,6 @@ export function wireIdentity(hub: Hub, settings: Settings<typeof coreFlags & typ
     },
     answered(message, status) {
       const visit = callers.visitOf(message);
-      if (visit && status === 401) aside(tokens.doubt(visit.bearer));
       if (visit?.shared && status === 403) aside(views.doubt(visit.asker, visit.shared));
     },
   };
