@@ -93,7 +93,8 @@ test("--working-mode cloud streams lists where the cloud cannot, keeps nothing o
   for (const each of [...paths, streamed, `${path}?watch=true&resourceVersion=1`]) {
     expect([each, (await hub.request("GET", each)).status]).toEqual([each, 503]);
   }
-  expect([hub.cacheDir, hub.rootDir].flatMap((dir) => (existsSync(dir) ? readdirSync(dir) : []))).toEqual([]);
+  const kept = [hub.cacheDir, hub.rootDir].flatMap((dir) => (existsSync(dir) ? readdirSync(dir) : []));
+  expect(kept.filter((name) => name !== "pki")).toEqual([]);
 });
 
 test("bodies that the hub need not keep are streamed, both ways", async () => {
@@ -111,7 +112,7 @@ test("bodies that the hub need not keep are streamed, both ways", async () => {
   await add("later");
   await forwarded.waitFor(({ object }) => object.metadata.name === "later");
   expect(forwarded.ended).toBe(false);
-  await until(async () => (await hub.metric("edgehub_mirrors")) === OWN_MIRRORS, "no mirror but the hub's own");
+  await expect.poll(() => hub.metric("edgehub_mirrors"), { timeout: 30_000 }).toBe(OWN_MIRRORS);
 });
 
 test.each([

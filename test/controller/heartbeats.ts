@@ -14,12 +14,21 @@ export async function startHeartbeats(cp: ControlPlane, nodeName: string, throug
   const path = `/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/${nodeName}`;
   const metadata = { name: nodeName, namespace: "kube-node-lease" };
   await cp.admin.create({ apiVersion: "coordination.k8s.io/v1", kind: "Lease", metadata });
-  const ready = { type: "Ready", status: "True", lastHeartbeatTime: new Date() };
-  await cp.admin.patch(`/api/v1/nodes/${nodeName}/status`, { status: { conditions: [ready] } }, "strategic");
+  const nodePath = `/api/v1/nodes/${nodeName}`;
+  const reportReady = () => {
+    const ready = { type: "Ready", status: "True", lastHeartbeatTime: new Date() };
+    return cp.admin.patch(`${nodePath}/status`, { status: { conditions: [ready] } }, "strategic");
+  };
+  await reportReady();
   let beating = true;
   const renew = async () => {
     const spec = { holderIdentity: nodeName, renewTime: new Date().toISOString().replace("Z", "000Z") };
-    await through.request("PUT", path, { body: { ...(await through.request("GET", path)).json, spec } });
+    const body = { ...(await through.request("GET", path)).json, spec };
+    const { headers } = await through.request("PUT", path, { body });
+    if (headers["x-edgehub-source"] === "cache") return;
+    // As kubelet would, after a pause on a busy machine has had the node given up.
+    const { conditions } = (await cp.admin.get(nodePath)).status;
+    if (conditions.find(({ type }) => type === "Ready").status !== "True") await reportReady();
   };
   const done = (async () => {
     while (beating) await Promise.allSettled([renew(), sleep(1000)]);

@@ -22,7 +22,7 @@ const env = (host: string, port: number) => [
 const READS: Record<string, [program: string, path: string, summary: (object: Editable) => unknown]> = {
   masterservice: [
     "kubelet",
-    "/api/v1/services?fieldSelector=spec.clusterIP!%3DNone",
+    "/api/v1/services",
     (service) => {
       const spec = service.message(OBJECT.spec);
       const ports = spec.messages(SERVICE_SPEC.ports).map((port) => port.integer(SERVICE_PORT.port));

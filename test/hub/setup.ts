@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, onTestFinished } from "vitest";
 import { type ControlPlane, type ControlPlaneOptions, startControlPlane, startSite, until } from "../lab/index.js";
 
-/** Every hub follows its own Node, for autonomy. */
-export const OWN_MIRRORS = 1;
+/** A hub follows its own Node and, where it may, its settings. */
+export const OWN_MIRRORS = 2;
 
 /** One control plane for the file, and sites that end with their test. */
 export function useCloud(options?: ControlPlaneOptions) {

@@ -113,7 +113,7 @@ test("F22: a watch from a list's version gets every event since, in order, thoug
     await watch.waitFor(({ type }) => type === "DELETED");
     expect(watch.changes).toEqual(["ADDED brief", "MODIFIED brief", "DELETED brief"]);
   }
-  await until(async () => (await hub.metric("edgehub_mirrors")) === OWN_MIRRORS + 1, "one mirror for all watches");
+  await expect.poll(() => hub.metric("edgehub_mirrors"), { timeout: 30_000 }).toBe(OWN_MIRRORS + 1);
 });
 
 test("a cloud that was restored from a backup resets the cache, and ends its watches with 410", async () => {

@@ -10,6 +10,7 @@ const RBAC = "rbac.authorization.k8s.io";
 /** A cloud with an audit log, in which nodes have only the rights of deploy/hub-rbac.yaml. */
 export function usePodCloud() {
   const keys = generateKeyPairSync("rsa", { modulusLength: 2048 });
+  let lifetime = 3600;
   const keyFile = join(scratchDir("signer"), "key.pem");
   writeFileSync(keyFile, keys.publicKey.export({ type: "spki", format: "pem" }));
   const cloud = useCloud({ audit: true, apiServerArgs: [`--service-account-key-file=${keyFile}`] });
@@ -44,7 +45,8 @@ export function usePodCloud() {
 
     direct: (token: string) => new Client({ url: cloud.cp.url, ca: cloud.cp.ca.cert, token }),
 
-    token: (account: string) => cloud.cp.serviceAccountToken("default", account),
+    /** Before Kubernetes 1.30, two tokens of one second are the same unless their lifetimes differ. */
+    token: (account: string) => cloud.cp.serviceAccountToken("default", account, { expirationSeconds: ++lifetime }),
 
     /** A pod with an account of the same name, and the request for its token. */
     async pod(name: string, nodeName: string, options = {}) {

@@ -94,7 +94,7 @@ test("a follower that is cut off reaches the cloud as itself through the leader,
   expect((await renew(follower)).delegated).toBe(true);
   await cloud.cp.admin.create(pod("while-relayed", { nodeName, annotations: { large: "x".repeat(200_000) } }));
   await watch.waitFor(({ object }) => object.metadata.name === "while-relayed");
-  expect((await hub.request("GET", podsOf(leader.nodeName))).status).toBe(403);
+  expect((await hub.request("GET", leaseOf(leader.nodeName))).status).toBe(403);
   expect(await leader.hub.metric("edgehub_relay_bytes_total")).toBeGreaterThan(200_000);
   const writers = cloud.cp
     .auditLog()

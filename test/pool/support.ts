@@ -77,7 +77,9 @@ export async function untilSource({ hub, nodeName }: Site, source: "pool" | "clo
 
 /** Every key in etcd, read through its own JSON gateway. */
 export async function dump(etcd: Etcd): Promise<{ key: string; value: Buffer; revision: number }[]> {
-  const { json } = await etcd.client.request("POST", "/v3/kv/range", { body: { key: "AA==", range_end: "AA==" } });
+  const body = { key: "AA==", range_end: "AA==" };
+  const { status, text, json } = await etcd.client.request("POST", "/v3/kv/range", { body });
+  if (status !== 200) throw new Error(text);
   return (json.kvs ?? []).map(({ key, value = "", mod_revision }) => ({
     key: atob(key),
     value: Buffer.from(value, "base64"),
