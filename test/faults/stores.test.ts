@@ -13,6 +13,7 @@ import { crc32 } from "node:zlib";
 import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { DiskStore } from "../../src/cache/disk-store.js";
 import { bootId } from "../../src/cache/receipt-file.js";
+import { evidenceIn } from "../../src/cache/receipts.js";
 import { scratchDir, until } from "../lab/index.js";
 import { long, seeded } from "./campaign.js";
 import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./harms.js";
@@ -245,3 +246,23 @@ test("a store that keeps failing to open is tried ever less often, and at least 
   expect(prepare.mock.calls.length).toBeGreaterThanOrEqual(12);
   expect(prepare.mock.calls.length).toBeLessThan(36);
 });
+
+test(
+  "F24: under endless changes the files level off, and their receipts stay whole",
+  async () => {
+    const running = await Stocked.open(original.copy());
+    const views = NAMES.filter((name) => name.startsWith("bulk-view"));
+    const folder = join(running.folder, "edgehub");
+    const sizeOf = (name) => statSync(join(folder, name)).size;
+    // About 16 MB of objects and 1 MB of receipts.
+    for (let step = 0; step < 300; step++) await Promise.all(views.map((name) => running.change(name, random)));
+    const before = await running.contents();
+    await running.close();
+    expect(filesWithData(folder).reduce((sum, name) => sum + sizeOf(name), 0)).toBeLessThan(4 << 20);
+    expect(await evidenceIn(receiptsOf(running.folder, "bulk"))).toMatchObject({ isWhole: true });
+    const restarted = await Stocked.open(running.folder);
+    expect([await restarted.contents(), restarted.codes]).toEqual([before, []]);
+    await restarted.close();
+  },
+  LIMIT_MS,
+);

@@ -1,0 +1,60 @@
+/** What a start costs on a sound store, on one that cannot be opened, and on a damaged one. See docs/faults.md. */
+import { randomUUID } from "node:crypto";
+import { cpSync, mkdirSync, rmSync } from "node:fs";
+import { join } from "node:path";
+import { nodeAsker } from "../src/cache/asker.js";
+import { surveyStore } from "../src/cache/leveldb/survey.js";
+import { SHELL, TYPE } from "../test/cache/world.js";
+import { Stocked } from "../test/faults/stocked.js";
+import { endpointSlice, scratchDir } from "../test/lab/index.js";
+
+const asker = nodeAsker("kube-proxy");
+const query = { ...TYPE, namespace: "", labels: [], fields: [] };
+const spec = { identity: asker.identity, query, asked: "json", single: false } as const;
+
+function slice(index: number) {
+  const [name, uid] = [`slice-${index}`, randomUUID()];
+  const endpoints = Array.from({ length: 6 }, (_, at) => ({
+    addresses: [`10.${at}.${index >> 8}.${index & 255}`],
+    targetRef: { kind: "Pod", namespace: "default", name: `${name}-${at}`, uid: randomUUID() },
+  }));
+  const raw = Buffer.from(JSON.stringify(endpointSlice(name, name, endpoints)));
+  return { namespace: "default", name, uid, version: index + 1, raw, bare: false };
+}
+
+async function cpuMs(work: () => Promise<unknown>): Promise<number> {
+  const before = process.cpuUsage();
+  await work();
+  const { user, system } = process.cpuUsage(before);
+  return Math.round((user + system) / 1000);
+}
+
+const STATES: Record<string, (store: string) => void> = {
+  sound: () => {},
+  "cannot be opened": (store) => {
+    rmSync(join(store, "LOCK"));
+    mkdirSync(join(store, "LOCK"));
+  },
+  damaged: (store) => rmSync(join(store, "CURRENT")),
+};
+
+for (const count of [5_000, 50_000]) {
+  const original = await Stocked.open();
+  const items = Array.from({ length: count }, (_, index) => slice(index));
+  const view = await original.storage.catalog.ensure(spec);
+  await view.replace(asker, { form: "json", shell: SHELL, checkpoint: count }, items);
+  await original.close();
+  const costs = { "the check alone": await cpuMs(() => surveyStore(join(original.folder, "edgehub/bulk.db"))) };
+  for (const [state, bringAbout] of Object.entries(STATES)) {
+    const started = new Stocked(scratchDir("recovery"));
+    cpSync(join(original.folder, "edgehub"), join(started.folder, "edgehub"), { recursive: true });
+    bringAbout(join(started.folder, "edgehub/bulk.db"));
+    costs[state] = await cpuMs(async () => {
+      await started.storage.open();
+      const found = (await started.storage.catalog.find(spec)?.read())?.sorted().length;
+      if (found !== count) throw new Error(`${state}: ${found} of ${count} objects`);
+    });
+    await started.close();
+  }
+  console.log(`${count} objects, ${Math.round(view.record.bytes / 1e6)} MB; CPU ms to open and read them:`, costs);
+}
