@@ -55,7 +55,7 @@ export function wireLimits(hub: Hub, settings: Settings<typeof limitFlags>): Adm
     );
   }
 
-  const unread = new UnreadAnswers();
+  const unread = new UnreadAnswers(callerBytes);
   runtime.start("unread answers", async (signal) => {
     for (; !signal.aborted; await pause(SWEEP_MS, signal)) unread.sweep();
   });

@@ -69,7 +69,7 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
     gets: new Gets(documents, storage.shelf("marks", "essential", SHELF_BOUNDS.marks), isLazy),
     lists: new Lists(documents),
     writes: new Writes({ cloud, standIns, hooks, isLazy, sharedOwner: sharing.sharedOwner }),
-    around,
+    around: admission.turns.around(around),
     observe: (request, client, status, source) => metrics.countAnswer(request, client, status, source),
     log,
   });

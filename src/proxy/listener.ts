@@ -30,6 +30,8 @@ export interface Listener {
 const IDLE_CONNECTION_MS = 120_000;
 /** Enough for a write to get its answer, and well within what systemd and kubelet wait for a stop. */
 const DRAIN = { longestMs: 3_000, stepMs: 20 };
+/** Each step of a request waits for its end, and a pipe adds several. Past 10, Node would warn of a leak each time. */
+const MOST_LISTENERS = 32;
 
 export async function listen(
   server: Server,
@@ -38,8 +40,8 @@ export async function listen(
   strangers = new Strangers(),
 ): Promise<Listener> {
   const sockets = new Set<Socket>();
-  // Node drops the lines past its count without a word, so it must let through enough to be refused.
-  Object.assign(server, { maxHeaderSize: LIMITS.headerBytes, maxHeadersCount: LIMITS.headerLines + 1 });
+  // Node drops the lines past its count without a word, even `Host`. With no count, admission sees them all.
+  Object.assign(server, { maxHeaderSize: LIMITS.headerBytes, maxHeadersCount: 0 });
   server.keepAliveTimeout = IDLE_CONNECTION_MS;
   server.on("connection", (socket: Socket) => {
     if (sockets.has(socket)) return;
@@ -49,6 +51,7 @@ export async function listen(
   });
   server.on("clientError", refuseUnreadable);
   server.on("request", (message: IncomingMessage, response: ServerResponse) => {
+    response.setMaxListeners(MOST_LISTENERS);
     const start = (): void => {
       strangers.asked(message.socket, response);
       handlers.request(message, response);

@@ -6,6 +6,7 @@ import { failure, StatusError } from "../../kube/status.js";
 import type { Holdings } from "./holdings.js";
 import { headersTooLarge, LIMITS } from "./limits.js";
 import { KUBELET, type Party, partyOf, Quota } from "./quota.js";
+import { Turns } from "./turns.js";
 import type { UnreadAnswers } from "./unread.js";
 
 /** A watch that is spelt otherwise counts as a request, whose limit is lower. */
@@ -15,6 +16,7 @@ const LOG_OR_PROXY = /\/(log|proxy)([/?]|$)/;
 const GONE = new StatusError(failure(503, "the client has gone"));
 
 export class Admission {
+  readonly turns = new Turns((party) => this.unread.checkRoom(party));
   private readonly watches = new Quota("watches", LIMITS.watches, { unit: "open watches", cure: "close some" });
   private readonly requests = new Quota("requests", LIMITS.requests, {
     unit: "requests under way",

@@ -28,7 +28,10 @@ export async function readBody(message: IncomingMessage, count?: (bytes: number)
     // A client that is still sending would not hear the refusal.
     message.resume();
   }
-  return Buffer.concat(chunks, bytes);
+  // An Event's body is kept for long, and a part of Node's pool would keep all 8 KiB of that alive.
+  const body = Buffer.allocUnsafeSlow(bytes);
+  chunks.reduce((at, chunk) => at + chunk.copy(body, at), 0);
+  return body;
 }
 
 /** What walks a parsed body does so by recursion. */

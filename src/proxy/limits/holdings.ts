@@ -4,7 +4,7 @@ import type { Feed } from "../../cache/feed.js";
 import type { View } from "../../cache/view.js";
 import type { Changes } from "../../cache/view-disk.js";
 import { LIMITS, LimitError } from "./limits.js";
-import { NODE_PROGRAMS, type Party, Quota } from "./quota.js";
+import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
 
 /** Not counted, so that small requests cost nothing here, and work for a caller whose memory is spent. */
 const FREE_BYTES = 32 * 1024;
@@ -12,8 +12,6 @@ const FREE_BYTES = 32 * 1024;
 const OBJECT_OVERHEAD_BYTES = 400;
 /** The most that a mirror remembers of past events. */
 const HISTORY_BYTES = 2 * 1024 * 1024;
-/** All callers may hold this many times what one may, so that the greediest leaves room for the rest. */
-const ALL_CALLERS = 4 / 3;
 
 interface Mirrored {
   party: Party;
@@ -31,11 +29,10 @@ export class Holdings {
   private readonly mirrored = new Map<View, Mirrored>();
 
   constructor(private readonly callerBytes: number) {
-    this.memory = new Quota(
-      "memory",
-      { each: callerBytes, all: Math.round(callerBytes * ALL_CALLERS) },
-      { unit: "bytes in memory", cure: "read less at once, or raise --max-caller-memory" },
-    );
+    this.memory = new Quota("memory", bytesFor(callerBytes), {
+      unit: "bytes in memory",
+      cure: "read less at once, or raise --max-caller-memory",
+    });
   }
 
   /** The node's programs fill the views that all share, so their bytes are not counted. */

@@ -14,6 +14,11 @@ export function partyOf(asker: Asker): Party {
   return asker.identity;
 }
 
+/** All callers may hold a third more bytes than one may, so that the greediest leaves room for the rest. */
+export function bytesFor(each: number): { each: number; all: number } {
+  return { each, all: Math.round((each * 4) / 3) };
+}
+
 function isCaller(party: Party): boolean {
   return party !== KUBELET && party !== NODE_PROGRAMS;
 }
@@ -32,13 +37,24 @@ export class Quota {
 
   /** Throws a 429, and takes nothing, if it does not fit. */
   take(party: Party, amount = 1): void {
-    const own = (this.held.get(party) ?? 0) + amount;
-    if (own > this.most.each) throw this.refusal(this.most.each, "one identity");
-    if (isCaller(party)) {
-      if (this.byCallers + amount > this.most.all) throw this.refusal(this.most.all, "all pods together");
-      this.byCallers += amount;
+    this.checkRoom(party, amount);
+    if (isCaller(party)) this.byCallers += amount;
+    this.held.set(party, (this.held.get(party) ?? 0) + amount);
+  }
+
+  checkRoom(party: Party, amount: number): void {
+    const { each, all } = this.most;
+    if ((this.held.get(party) ?? 0) + amount > each) throw this.refusal(each, "one identity");
+    if (isCaller(party) && this.byCallers + amount > all) throw this.refusal(all, "all pods together");
+  }
+
+  tryTake(party: Party, amount: number): boolean {
+    try {
+      this.take(party, amount);
+      return true;
+    } catch {
+      return false;
     }
-    this.held.set(party, own);
   }
 
   giveBack(party: Party, amount = 1): void {

@@ -1,28 +1,51 @@
 import type { ServerResponse } from "node:http";
 import { LIMITS, limitHit } from "./limits.js";
-import type { Party } from "./quota.js";
+import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
 
 /** An answer is unread when nothing of it was taken from one sweep to the next. */
 export const SWEEP_MS = 2_000;
 /** A minute, which is what the API server gives any request that is not a stream. */
 const MOST_UNREAD_SWEEPS = 30;
+/** Over TLS what waits is held twice, plain and encrypted. */
+const COPIES = 2;
+/** What piles up behind an answer that is piped from the cloud: an HTTP/2 window, and the buffers between. */
+const PIPED_BYTES = 640 * 1024;
+/** The share of the limit that is left to answers under way. */
+const HEADROOM = 1 / 4;
 
 interface Open {
   party: Party;
   isStream: boolean;
   written: number;
   unreadSweeps: number;
+  /** Counted against its party while its client is behind. */
+  bytes: number;
+  isPiped: boolean;
 }
 
-/** Closes answers that lie in the hub's buffers because their client takes nothing. */
+/** Closes answers that lie in the hub's buffers because their client takes too little. */
 export class UnreadAnswers {
   private readonly open = new Map<ServerResponse, Open>();
+  private readonly waiting: Quota;
+
+  constructor(private readonly callerBytes: number) {
+    this.waiting = new Quota("unread", bytesFor(callerBytes), { unit: "bytes of unread answers", cure: "read them" });
+  }
 
   add(response: ServerResponse, party: Party, isStream: boolean): void {
-    this.open.set(response, { party, isStream, written: -1, unreadSweeps: 0 });
+    const open = { party, isStream, written: -1, unreadSweeps: 0, bytes: 0, isPiped: false };
+    this.open.set(response, open);
+    if (party !== NODE_PROGRAMS) this.weighWrites(response, open);
+  }
+
+  /** Throws a 429 near the limit, which is cheaper than an answer that is begun and closed, and says why. */
+  checkRoom(party: Party): void {
+    this.waiting.checkRoom(party, this.callerBytes * HEADROOM);
   }
 
   delete(response: ServerResponse): void {
+    const open = this.open.get(response);
+    if (open) this.waiting.giveBack(open.party, open.bytes);
     this.open.delete(response);
   }
 
@@ -39,5 +62,32 @@ export class UnreadAnswers {
       limitHit.emit("unread");
       response.destroy();
     }
+  }
+
+  /** A sweep would come too late: a thousand answers can fill their buffers in one turn of the event loop. */
+  private weighWrites(response: ServerResponse, open: Open): void {
+    const fits = (chunk: unknown): boolean => {
+      const queued = response.writableLength + (Buffer.isBuffer(chunk) ? chunk.length : 0);
+      if (queued < response.writableHighWaterMark || !this.open.has(response)) return true;
+      const more = queued * COPIES + (open.isPiped ? PIPED_BYTES : 0) - open.bytes;
+      if (more <= 0) return true;
+      if (!this.waiting.tryTake(open.party, more)) return false;
+      open.bytes += more;
+      return true;
+    };
+    for (const method of ["write", "end"] as const) {
+      const send = response[method] as (...args: unknown[]) => never;
+      response[method] = (...args: unknown[]) => {
+        if (!response.destroyed && !fits(args[0])) response.destroy();
+        return send.apply(response, args);
+      };
+    }
+    response.on("pipe", () => {
+      open.isPiped = true;
+    });
+    response.on("drain", () => {
+      if (this.open.has(response)) this.waiting.giveBack(open.party, open.bytes);
+      open.bytes = 0;
+    });
   }
 }
