@@ -90,6 +90,8 @@ function splitPath(path: string): string[] | undefined {
 
 function parseResource(method: string, group: string, segments: string[], params: URLSearchParams): ApiRequest {
   let [version = "", ...parts] = segments;
+  // Like `watch`, the server takes this for a verb, and never for a resource.
+  if (parts[0] === "proxy") return { kind: "other" };
   const watchPath = parts[0] === "watch";
   if (watchPath) parts = parts.slice(1);
   let namespace = "";
