@@ -40,6 +40,7 @@ await until(async () => (await site.direct.request("GET", CONFIG_MAPS)).status =
 const churn = new Churn(cp.admin, site);
 const slices = new Reflector(new Transport(hub.target, "kube-proxy"), { path: SLICES, protobuf: true });
 const pods = await hub.watch(`${podsOf(site.nodeName)}&timeoutSeconds=${minutes * 600}`, { headers: KUBELET_HEADERS });
+const SHARED = [`${SLICES}?`, `${podsOf(site.nodeName)}&`];
 const deaf: Socket[] = [];
 const done = { watches: 0, begun: 0, reviews: 0, reviewed: 0 };
 
@@ -54,8 +55,7 @@ async function paced(count: number, job: () => Promise<void>): Promise<void> {
 /** Most have a selector that no one has used, and so a view of their own, until the limit on views is met. */
 async function abandonOne(): Promise<void> {
   const index = done.watches++;
-  const shared = [`${SLICES}?`, `${podsOf(site.nodeName)}&`];
-  const path = shared[index % 11] ?? `${CONFIG_MAPS}?labelSelector=n%3D${index}&`;
+  const path = SHARED[index % 11] ?? `${CONFIG_MAPS}?labelSelector=n%3D${index}&`;
   const status = await abandonWatch(hub.ports.proxy, `${path}watch=true&resourceVersion=0`, index);
   if (status === 200) done.begun++;
 }
@@ -73,6 +73,10 @@ async function outage(minute: number): Promise<void> {
 
 try {
   const series: number[][] = GAUGES.map(() => []);
+  const holders = await Promise.all(SHARED.map((path) => hub.watch(`${path}resourceVersion=0`)));
+  await churn.fillWindows();
+  for (const holder of holders) holder.close();
+  const startedAt = performance.now();
   console.log(`Minute, ${GAUGES.map(({ name }) => `"${name}"`).join(", ")}, Load`);
   for (let minute = 1; minute <= minutes; minute++) {
     deaf.push(await neverRead(hub.ports.proxy, `${CONFIG_MAPS}?watch=true`));
@@ -94,8 +98,10 @@ try {
   if (done.begun < done.watches / 2 || done.reviewed < done.reviews / 2)
     throw new Error(`Too little was served: ${JSON.stringify(done)}`);
 
+  // On a busy machine a minute's work takes longer than that.
+  const took = Math.round((performance.now() - startedAt) / MINUTE_MS);
   console.log(
-    `\n${minutes} minutes and as many outages, ${churn.changes} changes, ${deaf.length} readers that never read,`,
+    `\n${took} minutes, ${minutes} outages, ${churn.changes} changes, ${deaf.length} readers that never read,`,
   );
   console.log(
     `${done.watches} abandoned watches (${done.begun} begun), ${done.reviews} reviews (${done.reviewed} answered).\n`,

@@ -6,6 +6,8 @@ const PODS = 20;
 const SLICES = 100;
 /** A minute's changes to it overflow the kernel's buffers before a reader that never reads. */
 const BULKY_BYTES = 96 * 1024;
+/** How many events a mirror remembers. */
+const WINDOW_EVENTS = 1_000;
 const STATUS_PATCH = { "content-type": "application/strategic-merge-patch+json" };
 
 /** A cluster that stays the same size while all in it is replaced, and kubelet's part in that. */
@@ -20,6 +22,19 @@ export class Churn {
     private readonly site: Site,
   ) {
     this.#kubelet = site.hub.withHeaders(AS_KUBELET);
+  }
+
+  /** Fills the windows of past events, which at the soak's own pace would still be growing at its end. */
+  async fillWindows(): Promise<void> {
+    const { admin, site } = this;
+    for (let index = 0; index < WINDOW_EVENTS; index++) {
+      const annotations = { index: String(index) };
+      await Promise.all([
+        admin.apply(endpointSlice(`app-${index % SLICES}`, "app", [{ addresses: [`10.2.0.${index % 251}`] }])),
+        admin.apply(pod("resident", { nodeName: site.nodeName, annotations })),
+      ]);
+      this.changes += 2;
+    }
   }
 
   async step(): Promise<void> {
