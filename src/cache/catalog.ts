@@ -16,6 +16,8 @@ import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 const HOT_BYTES = 16 * 1024 * 1024;
 /** Roughly what an object costs in memory beyond its bytes. */
 const OBJECT_OVERHEAD_BYTES = 400;
+/** These share their syncs, each of which rewrites two pages of flash. */
+const FLUSHED_AT_ONCE = 32;
 /** Stands for the name of views that are not limited to one. No object has it. */
 const ANY_NAME = "";
 
@@ -99,8 +101,10 @@ export class Catalog implements ViewHome {
   about(identity: string, type: ResourceType, name?: string): View[] {
     const scope = this.scopes.get(scopeKey(identity, type));
     if (!scope) return [];
-    const sets = name ? [scope.get(name), scope.get(ANY_NAME)] : [...scope.values()];
-    return sets.flatMap((set) => (set ? [...set] : [])).filter((view) => view.isKnown);
+    const views: View[] = [];
+    for (const set of name ? [scope.get(name), scope.get(ANY_NAME)] : scope.values())
+      if (set) for (const view of set) if (view.isKnown) views.push(view);
+    return views;
   }
 
   /** The view for `spec`, made if need be. A new one is unknown until its first `replace`. */
@@ -148,8 +152,10 @@ export class Catalog implements ViewHome {
     return this.views.has(key) || [...this.unerased].some((view) => view.key === key);
   }
 
-  async flush(): Promise<void> {
-    for (const view of this.all()) await view.flush();
+  async flush(isDue: (view: View) => boolean = () => true): Promise<void> {
+    const due = this.all().filter((view) => view.unwritten !== "nothing" && isDue(view));
+    for (let at = 0; at < due.length; at += FLUSHED_AT_ONCE)
+      await Promise.all(due.slice(at, at + FLUSHED_AT_ONCE).map((view) => view.flush()));
   }
 
   warm(view: View, objects: Objects): void {

@@ -233,7 +233,9 @@ export class DiskStore implements Store {
 }
 
 function operationsOf(batch: Write[], stamp: number) {
-  return [...batch, { key: STAMP_KEY, value: Buffer.alloc(0) }].map(({ key, value }) =>
+  // Beside each step of a large view, the stamp would make LevelDB's tables overlap, and so be rewritten.
+  const isStamped = batch.length === 0 || batch.some(({ key }) => needsReceipt(key));
+  return (isStamped ? [...batch, { key: STAMP_KEY, value: Buffer.alloc(0) }] : batch).map(({ key, value }) =>
     value ? { type: "put" as const, key, value: seal(key, value, stamp) } : { type: "del" as const, key },
   );
 }

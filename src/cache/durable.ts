@@ -1,7 +1,9 @@
 /** A file's name is part of its folder, and survives a power cut only once that folder is synced. */
 import { closeSync, fsyncSync, mkdirSync, openSync } from "node:fs";
-import { open, rename } from "node:fs/promises";
+import { open, rename, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
+
+const PAGE_BYTES = 4096;
 
 export function syncFolder(folder: string): void {
   const descriptor = openSync(folder, "r");
@@ -24,14 +26,19 @@ export function makeFolder(folder: string): void {
     syncFolder(dirname(made));
 }
 
-export async function writeSynced(file: string, content: string | Buffer): Promise<void> {
+export async function writeSynced(file: string, content: string | Buffer | Iterable<Buffer>): Promise<void> {
   const handle = await open(file, "w", 0o600);
   try {
-    await handle.writeFile(content);
+    await writeFile(handle, content);
     await handle.datasync();
   } finally {
     await handle.close();
   }
+}
+
+/** For a file that is later changed in place. Linux keeps one large write as one unit, which any change dirties whole. */
+export function* pageByPage(content: Buffer): Generator<Buffer> {
+  for (let at = 0; at < content.length; at += PAGE_BYTES) yield content.subarray(at, at + PAGE_BYTES);
 }
 
 export async function renameSynced(from: string, to: string): Promise<void> {
@@ -40,7 +47,7 @@ export async function renameSynced(from: string, to: string): Promise<void> {
 }
 
 /** After a power cut the file is the old one or the new one, whole. */
-export async function replaceFile(file: string, content: string | Buffer): Promise<void> {
+export async function replaceFile(file: string, content: string | Buffer | Iterable<Buffer>): Promise<void> {
   await writeSynced(`${file}.new`, content);
   await renameSynced(`${file}.new`, file);
 }

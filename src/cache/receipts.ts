@@ -4,7 +4,7 @@
  */
 import { writeSync } from "node:fs";
 import { type FileHandle, open, readFile } from "node:fs/promises";
-import { replaceFile } from "./durable.js";
+import { pageByPage, replaceFile } from "./durable.js";
 import type { Records } from "./leveldb/reader.js";
 import { isDamage, type Survey } from "./leveldb/survey.js";
 import {
@@ -21,7 +21,7 @@ import { unseal } from "./seal.js";
 /** Objects need no receipts, as their view's record counts them. */
 const RECEIPTED_PREFIXES = ["r/", "v/"];
 
-/** Every batch writes it, so that its stamp tells how far the store has come. */
+/** Every batch with a receipt writes it, so that its stamp tells how far the store has come. */
 export const STAMP_KEY = "stamp";
 
 export function needsReceipt(key: string): boolean {
@@ -143,7 +143,7 @@ export class Receipts {
     this.since = [];
     try {
       await syncStore();
-      await replaceFile(this.file, content);
+      await replaceFile(this.file, pageByPage(content));
       const old = this.handle;
       this.handle = await open(this.file, "r+");
       this.room = { usedBytes, size: content.length };

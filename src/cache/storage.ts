@@ -21,6 +21,8 @@ export interface StorageFolders {
 
 /** Checkpoints that only bookmarks moved, and the Lease, wait this long: flash wears out, and they matter little. */
 const LAZY_WRITE_MS = 10 * 60_000;
+/** Kubelet watches hundreds of small views. Their checkpoints wait this many turns, as one list replaces them. */
+const SMALL_VIEWS = { bytes: 32 * 1024, turns: 36 };
 /** How soon a fault is looked at, and the longest wait between repairs. */
 const REPAIR_MS = { first: 500, longest: 8_000 };
 /** Flash rots unread. What is found while the link is up is fetched again before a reboot needs it. */
@@ -101,6 +103,7 @@ export class Storage {
     const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.longest);
     let flushedAt = performance.now();
     let scrubbedAt = flushedAt;
+    let turn = 0;
     while (!signal.aborted) {
       if (this.isSound) backoff.reset();
       await pause(this.isSound ? REPAIR_MS.longest / 4 : backoff.nextMs(), signal);
@@ -115,7 +118,10 @@ export class Storage {
       }
       if (performance.now() - flushedAt < LAZY_WRITE_MS) continue;
       flushedAt = performance.now();
-      await this.catalog.flush();
+      const takesAll = ++turn % SMALL_VIEWS.turns === 0;
+      await this.catalog.flush(
+        ({ unwritten, record }) => takesAll || unwritten !== "record" || record.bytes >= SMALL_VIEWS.bytes,
+      );
     }
     unsubscribe();
   }

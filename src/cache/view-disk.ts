@@ -1,11 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { type Item, keyOf } from "../kube/codec.js";
+import { Slabs } from "./item-memory.js";
 import { noteOf } from "./losses.js";
 import type { Store, Write } from "./store.js";
 import { decodeItem, encodeItem, GARBAGE_PREFIX, objectPrefix, tally, type ViewRecord } from "./view-record.js";
 
 /** A batch is held in memory about three times while it is written, so a larger change goes in steps. */
 export const LARGEST_BATCH_BYTES = 1024 * 1024;
+/** The steps of a whole view are smaller still, so that their copies die young and are freed at once. */
+const STEP_BYTES = 128 * 1024;
 const MARK = Buffer.alloc(0);
 
 /** Where a view's records lie. */
@@ -43,12 +46,14 @@ export async function writeWhole(
   const [prefix, garbageKey] = [objectPrefix(record.generation), GARBAGE_PREFIX + record.generation];
   let batch: Write[] = [];
   let bytes = 0;
+  // Once only: in every step it would make LevelDB rewrite all the steps before.
+  let mark = [garbageMark(record.generation)];
   for (const item of items) {
     batch.push({ key: prefix + keyOf(item), value: encodeItem(item) });
     bytes += item.raw.length;
-    if (bytes < LARGEST_BATCH_BYTES) continue;
-    await store.write([...batch, garbageMark(record.generation)]);
-    [batch, bytes] = [[], 0];
+    if (bytes < (record.bytes > LARGEST_BATCH_BYTES ? STEP_BYTES : Infinity)) continue;
+    await store.write([...batch, ...mark]);
+    [batch, bytes, mark] = [[], 0, []];
   }
   batch.push(recordWrite(key, record), { key: garbageKey });
   if (old?.store === store) batch.push(garbageMark(old.generation));
@@ -89,13 +94,15 @@ export async function readItems(store: Pick<Store, "scan">, record: ViewRecord):
   const items = new Map<string, Item>();
   const totals = { count: 0, bytes: 0, digest: 0 };
   const prefix = objectPrefix(record.generation);
+  const slabs = new Slabs();
   await store.scan(prefix, (key, value) => {
     if (!value) throw new Error("an object fails its checksum");
     const place = key.slice(prefix.length);
     const item = decodeItem(place, value);
-    items.set(place, item);
+    items.set(place, slabs.add(item));
     tally(totals, item, 1);
   });
+  slabs.finish();
   if (totals.count !== record.count || totals.digest !== record.digest) {
     throw new Error(`its ${totals.count} objects are not the ${record.count} that were written`);
   }

@@ -1,5 +1,5 @@
 /** How a view lies in the store. See docs/cache.md. */
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
 import { type Item, keyOf, type Shell } from "../kube/codec.js";
 import type { Form } from "../kube/forms.js";
@@ -56,7 +56,7 @@ export const GARBAGE_PREFIX = "g/";
 
 /** Users' text goes into keys only through this, so that no name can reach another's records. */
 export function hashKey(...parts: unknown[]): string {
-  return createHash("sha256").update(JSON.stringify(parts)).digest("hex").slice(0, 32);
+  return hash("sha256", JSON.stringify(parts)).slice(0, 32);
 }
 
 export function viewKey({ identity, query, asked, single }: ViewSpec): string {

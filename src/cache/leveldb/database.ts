@@ -7,7 +7,8 @@ export type Database = ClassicLevel<string, Buffer>;
 
 /** LevelDB's defaults are for servers. The hub has its own hot layer, and nodes are small. */
 const LEVEL_OPTIONS = { cacheSize: 256 * 1024, writeBufferSize: 1024 * 1024, maxOpenFiles: 74 };
-const SCAN_STEP = { records: 1000, bytes: 1024 * 1024 };
+/** Small, so that the copies die young and are freed at once. */
+const SCAN_STEP = { records: 250, bytes: 256 * 1024 };
 
 /** Prefixes end with `/`, and `0` is the next character. */
 export function rangeOf(prefix: string): { gte: string; lt: string } {
