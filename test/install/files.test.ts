@@ -107,6 +107,15 @@ test("uninstall deletes the hub's data unless told not to, and never a folder th
   expect([root.has(ours), root.has(UNIT)]).toEqual([true, false]);
 });
 
+test("the unit lets the hub read pods' tokens for YurtHub's cache, and write manifests if their folder is named", async () => {
+  const root = kubeadmRoot(joined);
+  await edgehub(root, "install");
+  expect(root.read(UNIT)).not.toContain("manifests");
+  root.write("/etc/kubernetes/cache/kubelet/pods.v1.core/default/till", "{}");
+  await edgehub(root, "install", "--pod-manifest-path=/etc/kubernetes/manifests");
+  expect(root.read(UNIT)).toMatch(/CAP_DAC_READ_SEARCH\n.*ReadWritePaths=.* -\/etc\/kubernetes\/manifests\n/s);
+});
+
 test("the hub is given the certificate that kubelet renews, where kubelet.conf holds an old one inline", async () => {
   const root = kubeadmRoot(joined);
   const { cert, key } = joined.credential;

@@ -42,10 +42,12 @@ export interface UnitNeeds {
   written: string[];
   /** The other paths in its settings. */
   read: string[];
+  /** It may import YurtHub's cache, and with it tokens that belong to the pods' users. */
+  readsPodTokens: boolean;
   hasWatchdog: boolean;
 }
 
-export function hubUnit({ command, written, read, hasWatchdog }: UnitNeeds): string {
+export function hubUnit({ command, written, read, readsPodTokens, hasWatchdog }: UnitNeeds): string {
   let unit = readFileSync(new URL("../../../deploy/edgehub.service", import.meta.url), "utf8");
   const set = (key: string, change: (value: string) => string): void => {
     unit = unit.replace(new RegExp(`(?<=^${key}=).*$`, "m"), change);
@@ -55,10 +57,9 @@ export function hubUnit({ command, written, read, hasWatchdog }: UnitNeeds): str
   set("ExecStart", () => line([...command, "--config", HUB_CONFIG_FILE]));
   set("ReadWritePaths", () => written.map((path) => quoted(`-${path}`)).join(" "));
   const used = [...command, ...written, ...read];
-  if (used.some((path) => IN_HOME.test(path))) {
-    set("ProtectHome", () => "read-only");
-    set("CapabilityBoundingSet", (kept) => `${kept} CAP_DAC_READ_SEARCH`);
-  }
+  const usesHome = used.some((path) => IN_HOME.test(path));
+  if (usesHome) set("ProtectHome", () => "read-only");
+  if (usesHome || readsPodTokens) set("CapabilityBoundingSet", (kept) => `${kept} CAP_DAC_READ_SEARCH`);
   if (used.some((path) => IN_TMP.test(path))) set("PrivateTmp", () => "no");
   if (!hasWatchdog) {
     set("Type", () => "simple");

@@ -48,7 +48,22 @@ export async function install(node: Workplace, given: GivenFlags, limitMs: numbe
     }
     if (systemd && !dryRun) writeRecord(files, { ...record, proven, settled: true });
   } catch (error) {
-    await rollBack(node, footprint, earlier, atFault, messageOf(error));
+    const cause = messageOf(error);
+    const isOverwritten = earlier?.proven && earlier.proven.build !== program.build && !paths.includes(PATHS.unit);
+    const wayBack = "the program was replaced in place, so put the earlier release back and run its edgehub install";
+    await rollBack(node, footprint, earlier, atFault).catch((second) => {
+      const cure = files.exists(PATHS.record)
+        ? "mend that, and run edgehub install or uninstall"
+        : "nothing was changed";
+      throw new InputError(
+        `${cause}; and taking it back failed too: ${messageOf(second)}`,
+        isOverwritten ? wayBack : cure,
+      );
+    });
+    throw new InputError(
+      cause,
+      isOverwritten ? wayBack : earlier ? "the node runs as it did before" : "the node is as it was",
+    );
   }
   say(await conclusion(node, plan));
 }
@@ -76,21 +91,14 @@ async function rollBack(
   footprint: Footprint,
   earlier: InstallRecord | undefined,
   atFault: string,
-  cause: string,
-): Promise<never> {
-  const { files, systemd, say } = node;
+): Promise<void> {
+  const { systemd, say } = node;
   if (systemd && !node.signal.aborted) say(await systemd.describe(atFault));
   say("The install failed, and is taken back:");
-  try {
-    const setAside = earlier && withdrawEdits(node, footprint, earlier);
-    const hubWasRunning = footprint.hubWasRunning || earlier?.proven !== undefined;
-    const options = { restartsKubelet: atFault === KUBELET_UNIT, record: setAside ?? earlier };
-    await revert(node, { ...footprint, hubWasRunning }, options);
-  } catch (error) {
-    const cure = files.exists(PATHS.record) ? "mend that, and run edgehub install or uninstall" : "nothing was changed";
-    throw new InputError(`${cause}; and taking it back failed too: ${messageOf(error)}`, cure);
-  }
-  throw new InputError(cause, earlier ? "the node runs as it did before" : "the node is as it was");
+  const setAside = earlier && withdrawEdits(node, footprint, earlier);
+  const hubWasRunning = footprint.hubWasRunning || earlier?.proven !== undefined;
+  const options = { restartsKubelet: atFault === KUBELET_UNIT, record: setAside ?? earlier };
+  await revert(node, { ...footprint, hubWasRunning }, options);
 }
 
 /** A file that was edited since it last worked would fail again, so the hub gets that one back. */

@@ -63,7 +63,15 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
   if (program.launcher) extras.push({ path: PATHS.command, entry: { kind: "link", target: program.launcher } });
 
   const [rootDir, cacheDir] = [resolve(settings["root-dir"]), resolve(settings["disk-cache-path"])];
-  const unit = hubUnit({ command: program.command, written: [rootDir, cacheDir], read: config.paths(), hasWatchdog });
+  // Whoever writes a static pod's manifest is root on the node, so the hub may only if the folder is named.
+  const manifests = config.get("pod-manifest-path");
+  const unit = hubUnit({
+    command: program.command,
+    written: [rootDir, cacheDir, ...(manifests ? [manifests] : [])],
+    read: config.paths(),
+    readsPodTokens: files.exists(join(cacheDir, "kubelet")),
+    hasWatchdog,
+  });
   const differing = (changes: Change[]): Change[] =>
     changes.filter(({ path, entry }) => !isSame(files.entry(path), entry));
   return {

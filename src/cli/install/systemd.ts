@@ -1,4 +1,4 @@
-import { execFile } from "node:child_process";
+import { spawn } from "node:child_process";
 import { codeOf } from "../../base/errors.js";
 
 /** Longer than the hub's unit and kubelet's may take to stop and start. */
@@ -29,10 +29,19 @@ export class Systemd {
 
   private attempt(args: string[]): Promise<{ ok: boolean; output: string }> {
     return new Promise((resolve) => {
-      execFile(this.systemctl, args, { timeout: COMMAND_LIMIT_MS }, (error, stdout, stderr) => {
-        const unrun = codeOf(error) && `cannot run ${this.systemctl} (${codeOf(error)})`;
-        resolve({ ok: !error, output: unrun || (stdout + stderr).trim() });
+      // In a session of its own, so that a terminal's hang-up does not end it halfway.
+      const child = spawn(this.systemctl, args, {
+        detached: true,
+        stdio: ["ignore", "pipe", "pipe"],
+        timeout: COMMAND_LIMIT_MS,
       });
+      let output = "";
+      for (const stream of [child.stdout, child.stderr])
+        stream.setEncoding("utf8").on("data", (text) => {
+          output += text;
+        });
+      child.on("error", (error) => resolve({ ok: false, output: `cannot run ${this.systemctl} (${codeOf(error)})` }));
+      child.on("close", (code) => resolve({ ok: code === 0, output: output.trim() }));
     });
   }
 }
