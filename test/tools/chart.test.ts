@@ -42,7 +42,8 @@ test.each([
 test("the chart and the manifests have the package's version", () => {
   const { version } = JSON.parse(shipped("../package.json"));
   expect(parse(shipped("chart/Chart.yaml"))).toMatchObject({ version, appVersion: version });
-  expect(shipped("controller.yaml")).toContain(`image: edge-hub:${version}\n`);
+  for (const file of ["controller.yaml", "static-pod.yaml", "Dockerfile"])
+    expect(shipped(file)).toContain(` edge-hub:${version}`);
 });
 
 test("the chart grants exactly the rights of the plain manifests", async () => {
