@@ -149,6 +149,8 @@ export class CloudClient implements Cloud {
     this.setLink(linkOf(this.all, this.link));
     const { verdict } = server.health;
     if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
+    // A node that is still joining has tried no server, and its missing certificate is reported as that.
+    if (this.settings.credentials.current().lacking) return;
     this.logged.set(server, server.healthy);
     const subject = before === this.link.state ? "an API server" : "the link to the cloud";
     const fields = { server: nameOf(server) };
