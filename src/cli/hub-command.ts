@@ -7,8 +7,10 @@ import { Metrics } from "../proxy/metrics.js";
 import { coreFlags } from "./core-flags.js";
 import { describeFlags, parseFlags } from "./flags.js";
 import type { Hub } from "./hub.js";
+import { checkPoolSettings, poolFlags } from "./pool-flags.js";
 import { Runtime } from "./runtime.js";
 import { notifySystemd } from "./systemd-notify.js";
+import { compileForLargeCache, compileWhenNeeded } from "./v8-settings.js";
 import { VERSION } from "./version.js";
 import { wireAutonomy } from "./wire-autonomy.js";
 import { wireCache } from "./wire-cache.js";
@@ -22,7 +24,6 @@ import { limitFlags, wireLimits } from "./wire-limits.js";
 import { describeCore, openManagement } from "./wire-management.js";
 import { wireOperations } from "./wire-operations.js";
 import { overlayFlags, wireOverlay } from "./wire-overlay.js";
-import { poolFlags, wirePool } from "./wire-pool.js";
 import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
 import { relayFlags, wireRelay } from "./wire-relay.js";
 import { parseEitherCommandLine, wireYurtHub, yurtHubFlags } from "./wire-yurthub.js";
@@ -59,10 +60,13 @@ export async function run(args: string[]): Promise<number> {
   const metrics = new Metrics();
   const access = await nodeAccess(runtime, settings);
   const ownLink = wireCloud(runtime, metrics, access, settings["lb-mode"]);
-  const site = await wirePool(runtime, settings, ownLink);
+  checkPoolSettings(settings);
+  const pooling = settings["enable-coordinator"] ? await import("./wire-pool.js") : undefined;
+  const site = await pooling?.wirePool(runtime, settings, ownLink);
   const relay = await wireRelay({ runtime, metrics, access, ownLink, pool: site?.pool }, settings);
   const cloud = new RejectionsNoticed(relay.cloud);
 
+  await compileForLargeCache(settings["disk-cache-path"]);
   const encryption = await wireEncryption(runtime, settings);
   const passing = await wireCache(runtime, cloud);
   const disk = {
@@ -92,6 +96,7 @@ export async function run(args: string[]): Promise<number> {
     ...joints,
   };
   describeCore(hub);
+  runtime.start("compilers", (signal) => compileWhenNeeded(cache, signal));
   wireOperations(hub, encryption);
 
   const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });

@@ -25,6 +25,7 @@ async function main(args: string[]): Promise<number> {
     process.stdout.write(`edgehub ${VERSION}\n`);
     return 0;
   }
+  if (!named) (await import("./v8-settings.js")).saveMemory();
   const command: Command = await (named?.load() ?? import("./hub-command.js"));
   if (!args.includes("--help") && !args.includes("-h")) return command.run(named ? args.slice(1) : args);
   const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(12)}${summary}\n`);

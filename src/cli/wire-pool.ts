@@ -14,11 +14,9 @@ import { Pooled } from "../coordinator/pooled.js";
 import { recordsOf } from "../coordinator/records.js";
 import { jsonReply } from "../proxy/management.js";
 import type { Hub } from "./hub.js";
-import { checkPoolSettings, type PoolSettings } from "./pool-flags.js";
+import type { PoolSettings } from "./pool-flags.js";
 import type { Runtime } from "./runtime.js";
 import type { WiredIdentity } from "./wire-identity.js";
-
-export { poolFlags } from "./pool-flags.js";
 
 export interface WiredPool {
   pool: Pool;
@@ -33,14 +31,8 @@ export interface WiredPool {
 /** One record, of some hundred bytes for each pool-scoped view. */
 const SHELF_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
-/** Nothing outside a pool. `ownLink` is never relayed: only a hub with a link of its own may lead. */
-export async function wirePool(
-  runtime: Runtime,
-  settings: PoolSettings,
-  ownLink: Cloud,
-): Promise<WiredPool | undefined> {
-  checkPoolSettings(settings);
-  if (!settings["enable-coordinator"]) return undefined;
+/** Loaded only in a pool. `ownLink` is never relayed: only a hub with a link of its own may lead. */
+export async function wirePool(runtime: Runtime, settings: PoolSettings, ownLink: Cloud): Promise<WiredPool> {
   const { problems, log } = runtime;
   const pool = new Membership({
     pool: settings["nodepool-name"],

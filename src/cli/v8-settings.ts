@@ -1,0 +1,74 @@
+/**
+ * V8's defaults spend memory to save time, and nodes are small. Only flags that it reads anew for each decision may
+ * be set once it runs. Others, such as those for concurrent marking, crash it.
+ */
+// Node has these compiled already, and would compile them anew after a change of flags.
+import "node:crypto";
+import "node:http2";
+import "node:https";
+import "node:zlib";
+import { readdir, stat } from "node:fs/promises";
+import { join } from "node:path";
+import { setFlagsFromString } from "node:v8";
+import { pause } from "../base/time.js";
+import type { Cache } from "../cache/cache.js";
+import type { View } from "../cache/view.js";
+
+const FRUGAL = [
+  // The young generation would grow to 48 MB, and stay so.
+  "--semi-space-growth-factor=1",
+  // It is then too small to be worth waking threads for.
+  "--no-parallel-scavenge",
+  // Collects the old generation when it has grown by a third, and not by up to three times.
+  "--optimize-for-size",
+];
+/** They and their code take 15 MB, and save an idle hub nothing. */
+const COMPILERS = ["sparkplug", "opt"];
+
+/** Kubelet, which limits its own requests, does not keep the hub this busy. */
+const BUSY = { share: 0.8, forMs: 1_000 };
+/** From here on, one list or one event is work enough for compiled code. */
+const LARGE_VIEW = { objects: 1_000, watchers: 50 };
+/** The interpreter takes about a tenth of a second to check this much. */
+const LARGE_CACHE_BYTES = 4 * 1024 * 1024;
+
+/** Before the rest of the hub is loaded. */
+export function saveMemory(): void {
+  for (const flag of [...FRUGAL, ...COMPILERS.map((name) => `--no-${name}`)]) setFlagsFromString(flag);
+}
+
+let isCompiling = false;
+
+/** For good: their memory would not come back. */
+function startCompilers(): void {
+  if (isCompiling) return;
+  isCompiling = true;
+  for (const name of COMPILERS) setFlagsFromString(`--${name}`);
+}
+
+/** Before the cache is opened, which checks each of its bytes. */
+export async function compileForLargeCache(cachePath: string): Promise<void> {
+  const folder = join(cachePath, "edgehub");
+  let bytes = 0;
+  // Whatever is wrong with the folder is the cache's to report.
+  for (const name of await readdir(folder, { recursive: true }).catch(() => [])) {
+    bytes += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
+    if (bytes >= LARGE_CACHE_BYTES) return startCompilers();
+  }
+}
+
+/** Starts the compilers once the hub is busy or has a large view. */
+export async function compileWhenNeeded(cache: Cache, signal: AbortSignal): Promise<void> {
+  const weigh = (view: View): void => {
+    const watchers = cache.feedOf(view)?.mirror.watchers ?? 0;
+    if (view.record.count >= LARGE_VIEW.objects || watchers >= LARGE_VIEW.watchers) startCompilers();
+  };
+  cache.catalog.all().forEach(weigh);
+  const unsubscribe = cache.catalog.changed.add(weigh);
+  while (!isCompiling && !signal.aborted) {
+    const before = performance.eventLoopUtilization();
+    await pause(BUSY.forMs, signal);
+    if (!signal.aborted && performance.eventLoopUtilization(before).utilization > BUSY.share) startCompilers();
+  }
+  unsubscribe();
+}
