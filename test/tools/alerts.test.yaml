@@ -119,6 +119,7 @@ tests:
       - { series: 'edgehub_requests_total{job="edgehub", instance="lacking", client="kubelet", verb="list", resource="secrets", code="503"}', values: 0+6x30 }
       - { series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="patch", resource="nodes", code="503"}', values: 0+6x30 }
       - { series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="get", resource="nodes", code="200"}', values: 0+6x30 }
+      - { series: 'edgehub_requests_total{job="edgehub", instance="once", client="kubelet", verb="get", resource="nodes", code="503"}', values: 0 1x30 }
       - { series: 'edgehub_limit_hits_total{job="edgehub", instance="greedy", limit="watches"}', values: 0+1x30 }
       - { series: 'edgehub_limit_hits_total{job="edgehub", instance="once", limit="body"}', values: 0 1x30 }
       - { series: 'edgehub_outbox_events{job="edgehub", instance="lacking"}', values: 3000+100x30 }
@@ -154,7 +155,7 @@ tests:
       - { series: 'edgehub_controller_leader{job="edgehub-controller", instance="b"}', values: 0x11 1x8 0x9 stale }
     promql_expr_test:
       - expr: *firing
-        eval_time: 20m
+        eval_time: 23m
         exp_samples: []
       - expr: *firing
         eval_time: 28m
@@ -172,6 +173,8 @@ tests:
       - { series: 'edgehub_controller_failures_total{job="edgehub-controller", instance="a", job_name="nodes"}', values: 0 1x40 }
       - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="c", state="unknown"}', values: 2x40 }
       - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="c", state="online"}', values: 90x40 }
+      - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="calm", state="unknown"}', values: 0x40 }
+      - { series: 'edgehub_fleet_nodes_at_risk{job="edgehub-collector", instance="calm"}', values: 0x40 }
       - { series: 'edgehub_fleet_nodes_at_risk{job="edgehub-collector", instance="c"}', values: 1x40 }
     promql_expr_test:
       - expr: *firing
