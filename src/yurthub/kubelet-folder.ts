@@ -16,12 +16,15 @@ const TOKEN_SECONDS = 3_600;
 
 const listIn = (value: unknown): JsonObject[] => (Array.isArray(value) ? value.map(asObject) : []);
 
-/** Folders of pods that kubelet has and `pods` lacks. Given that list, kubelet would delete them with their data. */
-export async function unlistedPodFolders(kubeletRoot: string, pods: readonly Item[]): Promise<string[]> {
+/**
+ * Folders of pods that kubelet has and `pods` lacks. Given that list, kubelet would delete them with their data.
+ * Nothing if its folder cannot be read.
+ */
+export async function unlistedPodFolders(kubeletRoot: string, pods: readonly Item[]): Promise<string[] | undefined> {
   const staticUid = ({ raw }: Item): unknown => asObject(asObject(parseObject(raw).metadata).annotations)[STATIC_UID];
   const listed = new Set(pods.flatMap((pod) => [pod.uid, staticUid(pod)]));
-  const uids = await readdir(join(kubeletRoot, "pods")).catch(() => []);
-  return uids.filter((uid) => API_UID.test(uid) && !listed.has(uid)).map((uid) => join(kubeletRoot, "pods", uid));
+  const uids = await readdir(join(kubeletRoot, "pods")).catch(() => undefined);
+  return uids?.filter((uid) => API_UID.test(uid) && !listed.has(uid)).map((uid) => join(kubeletRoot, "pods", uid));
 }
 
 /** Keeps the tokens that are mounted in the pods now. Resolves to the pods that lack one. */

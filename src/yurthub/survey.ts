@@ -80,7 +80,7 @@ export async function* survey(places: Places, layout: Layout, gaps: string[]): A
     }
     const slot = { kind, namespace: "", name: "" };
     const listed = items.filter(matcherFor(queryOf(slot, places.nodeName), "json") ?? (() => false));
-    const doubt = collection ? (faults[0] ?? (await doubtAbout(kind, listed, places))) : "YurtHub has none";
+    const doubt = collection ? (faults[0] ?? (await doubtAbout(kind, listed, places, gaps))) : "YurtHub has none";
     if (doubt) gaps.push(`the list of ${kind.resource} is left out, as ${doubt}`);
     else yield { ...slot, items: listed, kubeletOnly: kind === SERVICES && component === KUBELET };
   }
@@ -100,11 +100,18 @@ async function chooseCollection(
     : { component: KUBELET, collection: own };
 }
 
-async function doubtAbout(kind: Kind, items: Item[], { kubeletRoot }: Places): Promise<string | undefined> {
+async function doubtAbout(
+  kind: Kind,
+  items: Item[],
+  { kubeletRoot }: Places,
+  gaps: string[],
+): Promise<string | undefined> {
   if (kind === SERVICES && !items.some((item) => keyOf(item) === LANDMARK_SERVICE))
     return `it lacks ${LANDMARK_SERVICE}`;
   if (kind !== PODS) return undefined;
   if (items.length === 0) return "it has no pod of this node, and an empty list would stop them all";
-  const [unlisted] = await unlistedPodFolders(kubeletRoot, items);
-  return unlisted && `it lacks the pod of ${unlisted}`;
+  const unlisted = await unlistedPodFolders(kubeletRoot, items);
+  if (!unlisted)
+    gaps.push(`the list of pods is unchecked, as there are none to read in --kubelet-root-dir ${kubeletRoot}`);
+  return unlisted?.[0] && `it lacks the pod of ${unlisted[0]}`;
 }

@@ -209,6 +209,14 @@ test("with a key, the copy of a Secret is encrypted, and YurtHub could still sta
   expect(cache.layoutOnReturn()).toBe("current");
 });
 
+test("without kubelet's folder the pods are served, and the status says that they are unchecked", async () => {
+  const { hub, nodeName, read, start, kubeletRoot, podNames } = await yurtHubNode();
+  rmSync(kubeletRoot, { recursive: true });
+  await start();
+  expect(names(await read(podsOf(nodeName)))).toEqual(podNames);
+  expect((await problem(hub, INCOMPLETE)).message).toMatch(/unchecked.*--kubelet-root-dir/);
+});
+
 type Harm = (site: Awaited<ReturnType<typeof yurtHubNode>>, file: string) => unknown;
 
 test.each<[string, Harm, RegExp]>([
