@@ -13,7 +13,7 @@ export async function diskObstacles(storage: StoreHealth): Promise<Obstacle[]> {
   const cure = `free or mend the disk of ${path}; the hub then catches up by itself`;
   const obstacle = (code: string, message: string): Obstacle => ({ code, message, cure, weight: "blocks" });
   const obstacles: Obstacle[] = [];
-  // Even if no write has failed yet: after a reboot the store could not be opened.
+  // Even if no write has failed yet: the next change would be lost to a reboot.
   if ((await freeBytes(path)) < ROOM_TO_REOPEN_BYTES) obstacles.push(obstacle("disk-full", "the cache's disk is full"));
   if (storage.isSound) return obstacles;
 
