@@ -1,0 +1,31 @@
+import { readFileSync } from "node:fs";
+import { fileURLToPath } from "node:url";
+import { expect, test } from "vitest";
+import { filesIn } from "./files.js";
+
+/** As a literal, a constant of the same file or of another, or made of a certificate's kind. */
+function problemCodes(): string[] {
+  const sources = filesIn(fileURLToPath(new URL("../../src", import.meta.url))).map((file) =>
+    readFileSync(file, "utf8"),
+  );
+  const everything = sources.join("\n");
+  const codes = sources
+    .filter((source) => /\bcure\b/.test(source))
+    .flatMap((source) =>
+      [
+        ...source.matchAll(/(?:\bcode(?::| =) |obstacle\()(?:"([a-z-]+)"|([A-Z_]+)\b|`\$\{[\w.]*kind\}([a-z-]+)`)/g),
+      ].flatMap(([, literal, constant, ending]) => {
+        if (ending) return [`client${ending}`, `serving${ending}`];
+        const definition = new RegExp(`const ${constant} = "([a-z-]+)"`);
+        return literal ?? (definition.exec(source) ?? definition.exec(everything))?.[1] ?? [];
+      }),
+    );
+  return [...new Set(codes)].sort();
+}
+
+test("docs/troubleshooting.md has every problem's code, and no other", () => {
+  const page = readFileSync(new URL("../../docs/troubleshooting.md", import.meta.url), "utf8");
+  const firstCells = page.slice(page.indexOf("## By code")).match(/^\| `[^|]+/gm) ?? [];
+  const documented = firstCells.flatMap((cell) => [...cell.matchAll(/`([a-z-]+)`/g)].map(([, code]) => code));
+  expect(documented.sort()).toEqual(problemCodes());
+});
