@@ -6,6 +6,7 @@ import { createServer, isIP, isIPv6 } from "node:net";
 import { InputError } from "../base/errors.js";
 import { isLoopback } from "../fleet/collector/access.js";
 import { Archive } from "../fleet/collector/archive.js";
+import { Entrance } from "../fleet/collector/entrance.js";
 import { Fleet } from "../fleet/collector/fleet.js";
 import { groupOf } from "../fleet/collector/groups.js";
 import { GrpcApi } from "../fleet/collector/grpc-api.js";
@@ -69,9 +70,7 @@ export async function run(args: string[]): Promise<number> {
   runtime.start("intake", (signal) => intake.run(signal));
 
   const grpc = new GrpcApi(intake, fleet, { reader: settings["reader-groups"], operator: settings["operator-groups"] });
-  grpc.useTls(keys.current.tls);
-  keys.tlsChanged.add((tls) => grpc.useTls(tls));
-  await openGrpc(runtime, grpc, settings);
+  await openGrpc(runtime, keys, settings, grpc);
 
   const metrics = describe(runtime, archive, intake, fleet);
   const page = await openHttp(runtime, keys, settings, {
@@ -99,9 +98,11 @@ function checkSettings(settings: CollectorSettings): void {
 /** Every node calls at once after a restart. The kernel cuts this down to its own limit. */
 const BACKLOG = 8_192;
 
-async function openGrpc(runtime: Runtime, grpc: GrpcApi, settings: CollectorSettings): Promise<void> {
+async function openGrpc(runtime: Runtime, keys: KeyFiles, settings: CollectorSettings, grpc: GrpcApi): Promise<void> {
   const [host, port] = [settings["grpc-bind-address"], settings["grpc-port"]];
-  const turnstile = new Turnstile((socket) => grpc.take(socket));
+  const entrance = new Entrance(keys.current.tls, runtime.log, (socket) => grpc.take(socket));
+  keys.tlsChanged.add((tls) => entrance.useTls(tls));
+  const turnstile = new Turnstile((socket) => entrance.enter(socket));
   const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => turnstile.enter(socket));
   await once(server.listen({ ...(host && { host }), port, backlog: BACKLOG }), "listening").catch((error) => {
     const flags = { hostFlag: "--grpc-bind-address", portFlag: "--grpc-port" };

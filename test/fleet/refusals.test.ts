@@ -69,6 +69,16 @@ test.for([
   node.close();
 });
 
+test("the log says why callers are turned away", async () => {
+  const own = await startCollector(await createCa());
+  onTestFinished(() => own.daemon.kill());
+  await new SimulatedNode(own, "guest", await nodeCertificate({ ca: await createCa("another") }, "guest")).snapshot();
+  await until(
+    () => /"system:node:guest".*UNABLE_TO_VERIFY.*--client-ca-file/.test(own.daemon.logs),
+    () => own.daemon.logs,
+  );
+});
+
 test("over gRPC a node may not read, and a reader may not ask or retire", async () => {
   const [node, reader, operator] = await Promise.all(
     ["system:nodes", undefined, "edgehub:fleet-operators"].map((group) => collector.reader(group)),

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { Socket } from "node:net";
+import type { TLSSocket } from "node:tls";
 import {
   type handleUnaryCall,
   Server,
@@ -15,12 +15,6 @@ import type { Fleet, FleetEvent, WatchRequest } from "./fleet.js";
 import type { Intake } from "./intake.js";
 import { Refusal } from "./refusal.js";
 
-export interface ServingTls {
-  cert: string;
-  key: string;
-  clientCa: string;
-}
-
 const OPTIONS = {
   "grpc.max_receive_message_length": MOST.reportBytes,
   /** A hub uses one, and a reader a few. */
@@ -35,10 +29,11 @@ const OPTIONS = {
 const MOST_UNREAD_REPLIES = 64;
 const NODE_NAME = /^[a-z0-9][-a-z0-9.]{0,252}$/;
 
-/** Both gRPC services, behind mutual TLS. */
+/** Both gRPC services. */
 export class GrpcApi {
   private readonly server = new Server(OPTIONS);
-  private entrance: ReturnType<Server["createConnectionInjector"]> | undefined;
+  /** TLS is the entrance's. */
+  private readonly injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
 
   constructor(
     private readonly intake: Intake,
@@ -63,16 +58,9 @@ export class GrpcApi {
     });
   }
 
-  /** For connections from now on. Those that are open go on as they are. */
-  useTls({ cert, key, clientCa }: ServingTls): void {
-    const pair = { cert_chain: Buffer.from(cert), private_key: Buffer.from(key) };
-    this.entrance = this.server.createConnectionInjector(
-      ServerCredentials.createSsl(Buffer.from(clientCa), [pair], true),
-    );
-  }
-
-  take(socket: Socket): void {
-    this.entrance?.injectConnection(socket);
+  /** Takes a connection whose client's certificate has been verified. */
+  take(socket: TLSSocket): void {
+    this.injector.injectConnection(socket);
   }
 
   close(): void {

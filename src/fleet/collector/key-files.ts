@@ -6,7 +6,7 @@ import { pause } from "../../base/time.js";
 import { certificatesIn, keyPairIn, type Pem } from "../../cloud/pem.js";
 import { readTextFile } from "../../cloud/text-file.js";
 import { parseTokens, type Tokens } from "./access.js";
-import type { ServingTls } from "./grpc-api.js";
+import type { ServingTls } from "./entrance.js";
 
 /** By flag. The tokens' may be empty. */
 export type KeyPaths = Record<
