@@ -80,7 +80,10 @@ tests:
       - { series: 'edgehub_cache_failed_keys{job="edgehub", instance="sound"}', values: 0x20 }
       - { series: 'edgehub_autonomy_condition{job="edgehub", instance="sound", status="Unknown"}', values: 0x20 }
       - { series: 'edgehub_autonomy_condition{job="edgehub", instance="sound", status="False"}', values: 1x20 }
-      - { series: 'edgehub_problem{job="edgehub", instance="sound", code="serving-certificate-pending"}', values: 1x3 stale }
+      - {
+          series: 'edgehub_problem{job="edgehub", instance="sound", code="serving-certificate-pending"}',
+          values: 1x3 stale,
+        }
       - { series: 'edgehub_problem{job="edgehub", instance="misconfigured", code="settings-invalid"}', values: 1x20 }
     promql_expr_test:
       - expr: *firing
@@ -97,10 +100,22 @@ tests:
   - name: certificates, with the clock starting at zero
     interval: 1m
     input_series:
-      - { series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="month", kind="client"}', values: 2592000x20 }
-      - { series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="days", kind="client"}', values: 260160x20 }
-      - { series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="hours", kind="client"}', values: 8160x20 }
-      - { series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="pods", kind="serving"}', values: 8160x20 }
+      - {
+          series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="month", kind="client"}',
+          values: 2592000x20,
+        }
+      - {
+          series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="days", kind="client"}',
+          values: 260160x20,
+        }
+      - {
+          series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="hours", kind="client"}',
+          values: 8160x20,
+        }
+      - {
+          series: 'edgehub_certificate_expiry_timestamp_seconds{job="edgehub", instance="pods", kind="serving"}',
+          values: 8160x20,
+        }
     promql_expr_test:
       - expr: *firing
         eval_time: 14m
@@ -116,10 +131,22 @@ tests:
   - name: clients in trouble
     interval: 1m
     input_series:
-      - { series: 'edgehub_requests_total{job="edgehub", instance="lacking", client="kubelet", verb="list", resource="secrets", code="503"}', values: 0+6x30 }
-      - { series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="patch", resource="nodes", code="503"}', values: 0+6x30 }
-      - { series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="get", resource="nodes", code="200"}', values: 0+6x30 }
-      - { series: 'edgehub_requests_total{job="edgehub", instance="once", client="kubelet", verb="get", resource="nodes", code="503"}', values: 0 1x30 }
+      - {
+          series: 'edgehub_requests_total{job="edgehub", instance="lacking", client="kubelet", verb="list", resource="secrets", code="503"}',
+          values: 0+6x30,
+        }
+      - {
+          series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="patch", resource="nodes", code="503"}',
+          values: 0+6x30,
+        }
+      - {
+          series: 'edgehub_requests_total{job="edgehub", instance="offline", client="kubelet", verb="get", resource="nodes", code="200"}',
+          values: 0+6x30,
+        }
+      - {
+          series: 'edgehub_requests_total{job="edgehub", instance="once", client="kubelet", verb="get", resource="nodes", code="503"}',
+          values: 0 1x30,
+        }
       - { series: 'edgehub_limit_hits_total{job="edgehub", instance="greedy", limit="watches"}', values: 0+1x30 }
       - { series: 'edgehub_limit_hits_total{job="edgehub", instance="once", limit="body"}', values: 0 1x30 }
       - { series: 'edgehub_outbox_events{job="edgehub", instance="lacking"}', values: 3000+100x30 }
@@ -169,8 +196,14 @@ tests:
   - name: failures in the cloud, and the fleet
     interval: 1m
     input_series:
-      - { series: 'edgehub_controller_failures_total{job="edgehub-controller", instance="a", job_name="pods"}', values: 0+1x40 }
-      - { series: 'edgehub_controller_failures_total{job="edgehub-controller", instance="a", job_name="nodes"}', values: 0 1x40 }
+      - {
+          series: 'edgehub_controller_failures_total{job="edgehub-controller", instance="a", job_name="pods"}',
+          values: 0+1x40,
+        }
+      - {
+          series: 'edgehub_controller_failures_total{job="edgehub-controller", instance="a", job_name="nodes"}',
+          values: 0 1x40,
+        }
       - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="c", state="unknown"}', values: 2x40 }
       - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="c", state="online"}', values: 90x40 }
       - { series: 'edgehub_fleet_nodes{job="edgehub-collector", instance="calm", state="unknown"}', values: 0x40 }
