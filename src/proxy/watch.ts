@@ -1,6 +1,6 @@
 import type { Feed } from "../cache/feed.js";
 import { expired } from "../cache/mirror.js";
-import { type Cover, coversOf } from "../cache/recall-list.js";
+import { type Cover, coversOf, snapshotOf } from "../cache/recall-list.js";
 import { Refusal } from "../cache/source.js";
 import type { Witness } from "../cache/witness.js";
 import { type Item, WireError } from "../kube/codec.js";
@@ -57,10 +57,12 @@ async function resumeAt(reading: Reading<WatchRead>, version: number): Promise<S
     const covers = cache.keeps ? await coversOf(cache.catalog, owner.identity, read.query, read.forms) : [];
     const canResume = ({ view }: Cover): boolean =>
       cache.feedOf(view)?.mirror.remembers(version) ?? version >= view.record.quietSince;
+    const resumable = covers.filter(canResume);
+    const [first = covers[0]] = resumable;
     // A pool feeds the shared view alone, so it goes before a narrow one that some list left behind.
-    const shared = cache.catalog.find(spec);
-    const preferred = covers.filter(({ view }) => view === shared && view.record.checkpoint >= version);
-    const cover = [...preferred, ...covers].find(canResume) ?? covers[0];
+    const shared = resumable.find(({ view }) => view === cache.catalog.find(spec));
+    const isAsGood = shared && first && (shared.view.record.checkpoint >= version || holdTheSame(shared, first));
+    const cover = isAsGood ? shared : first;
     return cover && { ...cover, version, origin: recalledFrom(cover.view) };
   };
   if (!cache.origin(spec)) return (await recall()) ?? Promise.reject(unknown());
@@ -77,6 +79,13 @@ async function resumeAt(reading: Reading<WatchRead>, version: number): Promise<S
     async ({ onProgress }) => startIn(await cache.refresh(spec, owner, false, onProgress)),
     recall,
   );
+}
+
+function holdTheSame(a: Cover, b: Cover): boolean {
+  const [ours, theirs] = [snapshotOf(a).items, snapshotOf(b).items];
+  const isSame = ({ uid, version }: Item, at: number): boolean =>
+    uid === theirs[at]?.uid && version === theirs[at].version;
+  return ours.length === theirs.length && ours.every(isSame);
 }
 
 async function serve(reading: Reading<WatchRead>, start: Start): Promise<Answer> {

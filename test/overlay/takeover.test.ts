@@ -99,6 +99,8 @@ test("in a pool with no link, members share their own pods' facts, and hand them
   await shop.reconcile("web", ["p", "theirs"]);
   const [kubelet, slices] = [await shop.kubelet(a), shop.reader(b, "slices", "protobuf")];
   await shop.reader(a, "slices", "protobuf").follow();
+  // The list is then at a later version than the pool's copy, with the same slices.
+  await shop.addService("web");
   const first = await slices.follow();
   await Promise.all(pool.sites.map((site) => site.goOffline()));
 
