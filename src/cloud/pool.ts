@@ -20,12 +20,17 @@ const UNUSED_MS = 90_000;
 /** The API server gives up on a request after a minute, so a retired connection need not wait longer for one. */
 const RETIREMENT_MS = 60_000;
 
+/** Bytes in this many ticks running mean a download, behind which an answer could wait past kubelet's timeout. */
+const BUSY_TICKS = 4;
+const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
+
 export type Freshness = "any" | "recent";
 
 /** The connections to one server. It opens another whenever those that it has are full. */
 export class Pool {
   readonly connections = new Set<Connection>();
   private readonly closedBytes = { sent: 0, received: 0 };
+  private readonly busyTicks = new WeakMap<Connection, number>();
   private lacksHttp2: boolean;
 
   constructor(
@@ -37,8 +42,10 @@ export class Pool {
   }
 
   async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
+    const isHeartbeat = request.speaker === "node" && HEARTBEAT_PATH.test(request.path);
     const suits = (each: Connection): boolean =>
       each.speaker === request.speaker &&
+      !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
       each.purpose === "requests" &&
       (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
     for (;;) {
@@ -82,9 +89,11 @@ export class Pool {
     }
   }
 
-  /** Closes the connections that have done their work. */
+  /** After each tick: notes which connections are busy, and closes those that have done their work. */
   sweep(): void {
     for (const each of this.connections) {
+      const isReceiving = each.silentMs === 0 && each.exchanges.size > 0;
+      this.busyTicks.set(each, isReceiving ? (this.busyTicks.get(each) ?? 0) + 1 : 0);
       if (each.unusedMs > UNUSED_MS) each.drop("reset", "the connection was not in use");
       if (each.retiredMs === undefined) continue;
       const finished = [...each.exchanges].every(({ request, waiting }) => request.endless && !waiting);

@@ -2,12 +2,11 @@ import { createServer } from "node:http";
 import { constants } from "node:http2";
 import { PassThrough, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
-import { setTimeout as sleep } from "node:timers/promises";
 import { describe, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
 import { dialTcp } from "../../src/cloud/dial.js";
 import { createCa, startLink, until } from "../lab/index.js";
-import { listen, startCloud, startStandIn } from "./rig.js";
+import { listen, PATIENCE_MS, startCloud, startStandIn } from "./rig.js";
 
 vi.setConfig({ maxConcurrency: 20 });
 
@@ -128,7 +127,11 @@ describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
         "/readyz": (request, response) => (probes++ % 5 === 2 ? losses[loss](request, response) : response.end("ok")),
         "/broken": answer(503),
       });
-      await until(async () => (await call("GET", "/broken").catch(Object)) && probes > 6, "a round of probes", 60_000);
+      await until(
+        async () => (await call("GET", "/broken").catch(Object)) && probes > 6,
+        "a round of probes",
+        PATIENCE_MS,
+      );
       context.expect(states).toEqual(["online"]);
     },
   );
@@ -152,7 +155,7 @@ describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
     await reaches("online");
     routes["/readyz"] = answer(502);
     context.expect((await call("GET", "/broken")).status).toBe(502);
-    await reaches("offline", 5_000);
+    context.expect(await reaches("offline")).toBeLessThan(5_000);
     delete routes["/readyz"];
     await reaches("online");
   });
@@ -178,7 +181,7 @@ describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
     const watching = await watch("/watch?watch=true", { speaker: "caller" });
     await link.blackHole();
     await link.restoreNewConnectionsOnly();
-    await until(() => watching.error instanceof LinkError);
+    await until(() => watching.error instanceof LinkError, "the watch to end", PATIENCE_MS);
     context.expect(states).toEqual(["online"]);
   });
 });
@@ -197,9 +200,15 @@ test.concurrent("a write that the server refused unread is sent again", async (c
 
 test.concurrent("a name server that takes 5 s does not keep the hub offline", async (context) => {
   const { url } = await startStandIn(context, ca, "h2", {});
-  const dial = (address, signal) => sleep(5_000, undefined, { signal }).then(() => dialTcp(address, signal));
-  const { call, reaches, states } = startCloud(context, url, trust, { dial });
-  await reaches("online", 20_000);
+  async function dial(address, signal) {
+    // The first dial begins before `startCloud` has returned.
+    await Promise.resolve();
+    const since = clock();
+    await until(() => signal.aborted || clock() - since >= 5_000, "the name server", PATIENCE_MS);
+    return dialTcp(address, signal);
+  }
+  const { call, reaches, states, clock } = startCloud(context, url, trust, { dial });
+  await reaches("online");
   context.expect((await call("GET", "/any", { speaker: "caller" })).text).toBe("ok");
   context.expect(states).toEqual(["offline", "online"]);
 });

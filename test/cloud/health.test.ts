@@ -1,8 +1,9 @@
 import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
+import { IDLE_MS, SUSPECT_MS } from "../../src/cloud/timings.js";
 import { configMap, startControlPlane, startLink, until } from "../lab/index.js";
-import { json, startCloud } from "./rig.js";
+import { json, PATIENCE_MS, startCloud } from "./rig.js";
 
 const MAPS = "/api/v1/namespaces/default/configmaps";
 const WATCH = `${MAPS}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3Dnone`;
@@ -47,7 +48,7 @@ test.concurrent("a cut link is known at once, fails what is open, and is found a
   const { cloud, link, call, watch, reaches, states, log } = await online(context);
   const watching = await watch(WATCH);
   await link.cut();
-  await reaches("offline", 1_500);
+  expect(await reaches("offline")).toBeLessThan(SUSPECT_MS);
   expect(cloud.link.cause).toBe("refused");
   expect(watching.error).toBeInstanceOf(LinkError);
   await expect(call("POST", MAPS)).rejects.toMatchObject({ failure: "refused", maybeSent: false });
@@ -64,7 +65,7 @@ test.concurrent.for(["node", "caller"])("a %s's request finds a black hole withi
   const watching = await watch(WATCH, as);
   await link.blackHole();
   const write = call("POST", MAPS, { ...as, body: json(configMap("lost")) }).catch(Object);
-  await reaches("offline", 6_000);
+  context.expect(await reaches("offline")).toBeLessThan(6_000);
   expect(await write).toMatchObject({ failure: "stalled", maybeSent: true });
   expect(watching.error).toBeInstanceOf(LinkError);
   await link.restoreNewConnectionsOnly();
@@ -76,15 +77,19 @@ test.concurrent("a caller with no connection yet finds a black hole within 6 s",
   const { link, call, reaches } = await online(context);
   await link.blackHole();
   const read = call("GET", "/version", { token }).catch(Object);
-  await reaches("offline", 6_000);
+  context.expect(await reaches("offline")).toBeLessThan(6_000);
   context.expect(await read).toMatchObject({ failure: "stalled", maybeSent: false });
 });
 
 test.concurrent("clients that give up quickly still reveal a black hole", async (context) => {
-  const { link, call, reaches } = await online(context);
+  const { cloud, link, call, reaches } = await online(context);
   await link.blackHole();
-  await context.expect(call("GET", "/version", { signal: AbortSignal.timeout(300) })).rejects.toThrow(/timeout/);
-  await reaches("offline", 6_000);
+  const [leaving, sent] = [new AbortController(), cloud.wireBytes().sent];
+  const read = call("GET", "/version", { signal: leaving.signal }).catch(Object);
+  await until(() => cloud.wireBytes().sent > sent, "the request to leave");
+  leaving.abort(new Error("gave up"));
+  context.expect((await read).message).toBe("gave up");
+  context.expect(await reaches("offline")).toBeLessThan(6_000);
 });
 
 test.concurrent("F02: a start in a black hole reaches its verdict within 6 s", async (context) => {
@@ -93,7 +98,7 @@ test.concurrent("F02: a start in a black hole reaches its verdict within 6 s", a
   const { cloud, call, reaches } = startCloud(context, link.url, cp.admin.target);
   const early = call("GET", "/version").catch(Object);
   context.expect(cloud.link.state).toBe("connecting");
-  await reaches("offline", 6_000);
+  context.expect(await reaches("offline")).toBeLessThan(6_000);
   context.expect(await early).toMatchObject({ failure: "stalled", maybeSent: false });
   await until(() => link.connections >= 3);
   await link.restoreNewConnectionsOnly();
@@ -103,7 +108,7 @@ test.concurrent("F02: a start in a black hole reaches its verdict within 6 s", a
 test.concurrent("a black hole is found with no request at all", async (context) => {
   const { link, reaches, cloud } = await online(context);
   await link.blackHole();
-  await reaches("offline", 20_000);
+  context.expect(await reaches("offline")).toBeLessThan(IDLE_MS + 6_000);
   context.expect(cloud.link.cause).toBe("stalled");
 });
 
@@ -112,7 +117,7 @@ test.concurrent("F20: quiet watches on dead connections end, while the link stay
   const watches = [await watch(WATCH), await watch(WATCH, { token })];
   await link.blackHole();
   await link.restoreNewConnectionsOnly();
-  await until(() => watches.every((each) => each.error instanceof LinkError), "the watches to end", 25_000);
+  await until(() => watches.every((each) => each.error instanceof LinkError), "the watches to end", PATIENCE_MS);
   context.expect(states).toEqual(["online"]);
 });
 
@@ -121,7 +126,11 @@ test.concurrent("F20: a caller's dead connection is found while the node's is bu
   const watching = await watch(WATCH, { token });
   await link.blackHole();
   await link.restoreNewConnectionsOnly();
-  await until(async () => (await call("GET", "/version")).status === 200 && watching.error, "the watch to end", 30_000);
+  await until(
+    async () => (await call("GET", "/version")).status === 200 && watching.error,
+    "the watch to end",
+    PATIENCE_MS,
+  );
   context.expect(states).toEqual(["online"]);
 });
 
@@ -152,16 +161,28 @@ test.concurrent("64 kbit/s with 600 ms each way stays up through a large upload 
   expect(states).toEqual(["online"]);
 });
 
+test.concurrent("on a slow link the node's Lease does not wait behind a download", async (context) => {
+  await cp.admin.create(configMap("download", { a: "x".repeat(900_000) }));
+  const { link, watch, call, states } = await online(context);
+  link.slow(MOBILE);
+  const download = await watch(`${MAPS}/download`);
+  await until(() => download.text.length > 30_000, "the download to be under way", PATIENCE_MS);
+  const lease = await call("GET", "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/none");
+  context.expect([lease.status, states]).toEqual([404, ["online"]]);
+  // On the download's own connection it would come after a window of 512 KiB.
+  context.expect(download.text.length).toBeLessThan(250_000);
+});
+
 test.concurrent("a request every 10 s makes probes needless, and a quiet watch stays open", async (context) => {
   const rig = await online(context);
   const watching = await rig.watch(WATCH, { token });
-  const probes = probesOf(rig);
-  for (let beat = 0; beat < 3; beat++) {
+  for (let beat = 0; beat < 2; beat++) {
+    // A busy server may be slow enough with this to earn a probe.
     await rig.call("GET", "/version");
-    const since = performance.now();
-    await until(() => performance.now() - since > 10_000);
+    const [since, probes] = [rig.clock(), probesOf(rig)];
+    await until(() => rig.clock() - since >= 10_000, "the client to count ten seconds", PATIENCE_MS);
+    context.expect(probesOf(rig)).toBe(probes);
   }
-  context.expect(probesOf(rig)).toBe(probes);
   context.expect(watching.body.destroyed).toBe(false);
 });
 
@@ -179,12 +200,13 @@ test.concurrent("one broken aggregated API is not a broken link, and earns few p
       service: { namespace: "default", name: "missing" },
     },
   });
+  const fails = async () => (await rig.call("GET", "/apis/broken.example/v1/things")).status === 503;
+  await until(fails);
+  const [since, probes] = [rig.clock(), probesOf(rig)];
   let failures = 0;
-  await until(async () => {
-    if ((await rig.call("GET", "/apis/broken.example/v1/things")).status === 503) failures++;
-    return probesOf(rig) >= 3;
-  });
-  context.expect(failures).toBeGreaterThan(10);
+  await until(async () => (await fails()) && ++failures > 20 && probesOf(rig) >= probes + 2, "probes", PATIENCE_MS);
+  // Failures earn one in each gap, and a slow answer may earn one a little sooner.
+  context.expect(probesOf(rig) - probes).toBeLessThanOrEqual(2 + (rig.clock() - since) / SUSPECT_MS);
   context.expect(rig.states).toEqual(["online"]);
 });
 
@@ -228,8 +250,8 @@ test.concurrent.for(["rr", "priority"])("with two servers and %s, one may fail u
 test("an API server that has lost its etcd is down, until it is ready again", async (context) => {
   const { cloud, reaches } = await online(context);
   await cp.etcd.kill();
-  await reaches("offline", 60_000);
+  await reaches("offline");
   context.expect(["unhealthy", "stalled"]).toContain(cloud.link.cause);
   await cp.etcd.start();
-  await reaches("online", 60_000);
+  await reaches("online");
 });

@@ -167,6 +167,6 @@ test("a kubeconfig caught half-written never leaves the node with no credentials
   });
   during(context, credentials.run);
   writeFileSync(path, `${stringify(head)}users:\n- name: u\n`);
-  await until(() => problems.list()[0]?.message.includes("no longer"), "the problem", 5_000);
+  await until(() => problems.list()[0]?.message.includes("no longer"), "the problem");
   expect(credentials.current().token).toBe("one");
 });

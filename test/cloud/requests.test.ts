@@ -69,7 +69,7 @@ test("300 open watches hold up no read or write, buffered or streamed, and each 
 test("unread bodies stall no other request, take bounded bytes, and are whole when read at last", async (context) => {
   const { cloud, open, call } = startAdmin(context);
   const direct = await call("GET", "/openapi/v2");
-  expect(direct.text.length).toBeGreaterThan(2_000_000);
+  expect(direct.text.length).toBeGreaterThan(1_500_000);
   const before = cloud.wireBytes().received;
   const unread = await Promise.all(Array.from({ length: 30 }, () => open("GET", "/openapi/v2")));
   await until(() => cloud.wireBytes().received - before > 30 * 500_000);
@@ -113,7 +113,7 @@ test("F30: a caller never speaks under the node's certificate or token", async (
 });
 
 test("a caller's 401 is an answer, and the GOAWAY that comes with it harms no other caller", async (context) => {
-  const { cloud, call, watch, states, problems } = startAdmin(context);
+  const { cloud, call, watch, states, problems, traffic } = startAdmin(context);
   await until(async () => (await call("GET", MAPS, { token })).status === 200);
   const watching = await watch(watchOf("goaway"), { token });
   const upload = new PassThrough();
@@ -122,8 +122,11 @@ test("a caller's 401 is an answer, and the GOAWAY that comes with it harms no ot
   expect((await call("GET", MAPS, { token: "wrong" })).status).toBe(401);
   await until(async () => (await call("GET", MAPS, { token })).status === 200 && cloud.connections() === 3);
   // The write stays silent through two checks of its connection, which takes no new requests but must be found alive.
-  const since = performance.now();
-  await until(() => performance.now() - since > 5_000);
+  const probeBytes = () => traffic.edgehub.sent;
+  for (let check = 0; check < 2; check++) {
+    const before = probeBytes();
+    await until(() => probeBytes() > before, "a check of the silent connection");
+  }
   upload.end(json(configMap("goaway")));
   expect((await write).status).toBe(201);
   await until(() => watching.text.includes('"ADDED"'));

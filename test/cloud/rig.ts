@@ -7,6 +7,9 @@ import { Problems } from "../../src/base/problems.js";
 import { CloudClient } from "../../src/cloud/cloud.js";
 import { until } from "../lab/index.js";
 
+/** Only a test that fails waits this long. */
+export const PATIENCE_MS = 100_000;
+
 export function recordingLog() {
   const lines = [];
   const record = (fields, message) => void lines.push({ ...fields, message });
@@ -45,7 +48,13 @@ export function startCloud(context, urls, credentials, settings = {}) {
     },
     ...settings,
   });
-  cloud.linkChanged.add((link) => states.push(link.state));
+  /** The client's own clock, which counts its ticks and so slows down with a busy machine. */
+  const clock = (): number => cloud.all[0].health.now;
+  let changedAt = 0;
+  cloud.linkChanged.add((link) => {
+    states.push(link.state);
+    changedAt = clock();
+  });
   const stop = during(context, (signal) => cloud.run(signal));
 
   const open = (method, path, { client = "test", token, headers, ...rest } = {}) =>
@@ -76,8 +85,14 @@ export function startCloud(context, urls, credentials, settings = {}) {
     return seen;
   }
 
-  const reaches = (state, timeoutMs = 10_000) => until(() => cloud.link.state === state, state, timeoutMs);
-  return { cloud, log, problems, traffic, states, stop, open, call, watch, reaches };
+  /** Resolves with how long that took, by `clock`. */
+  async function reaches(state): Promise<number> {
+    const since = clock();
+    await until(() => cloud.link.state === state, state, PATIENCE_MS);
+    return changedAt - since;
+  }
+
+  return { cloud, log, problems, traffic, states, stop, open, call, watch, reaches, clock };
 }
 
 export const json = (value) => Buffer.from(JSON.stringify(value));
