@@ -1,6 +1,6 @@
 import { X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
-import { afterAll, beforeAll, expect, test, vi } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { approvePending } from "../certificates/signing.js";
 import { CONFIG, KUBEADM_DROP_IN, KUBELET_PEM } from "../install/kubeadm-root.js";
 import {
@@ -39,14 +39,17 @@ afterAll(async () => {
   await cp?.stop();
 });
 
+function commandLine(command: string): string[] {
+  return [EDGEHUB, command, `--root=${edge.root.dir}`, `--systemctl=${edge.systemd.systemctl}`];
+}
+
 /** Also tells what the command started and stopped. */
 async function edgehub(command: string, ...args: string[]) {
-  const { node, root, systemd } = edge;
+  const { node, systemd } = edge;
   systemd.history.length = 0;
-  const where = [`--root=${root.dir}`, `--systemctl=${systemd.systemctl}`];
   // The node's /etc has none of the host's files.
   const options = { timeoutMs: 200_000, env: { NODE_EXTRA_CA_CERTS: undefined } };
-  const outcome = await node.run(process.execPath, [EDGEHUB, command, ...where, ...args], options);
+  const outcome = await node.run(process.execPath, [...commandLine(command), ...args], options);
   return { ...outcome, did: systemd.history.map((line) => line.replace(".service", "")) };
 }
 
@@ -71,6 +74,29 @@ test("with the cloud out of reach, kubelet is not touched and the install is tak
     code: 1,
     stderr: expect.stringMatching(/does not reach the API server.*the node is as it was/),
     did: ["start edgehub", "stop edgehub"],
+  });
+  expectNoTrace();
+});
+
+test("an install outlives a hang-up, admits no second one, and is taken back on Ctrl-C", async () => {
+  await edge.node.link.cut();
+  onTestFinished(() => edge.node.link.restore());
+  const first = edge.node.kubelet.machine().spawn(process.execPath, commandLine("install"));
+  await first.waitUntil(() => first.stdout.includes("check that the hub serves"));
+  first.signal("SIGHUP");
+  expect((await edgehub("uninstall")).stderr).toContain("another install or uninstall is at work");
+  first.signal("SIGINT");
+  expect([await first.exited, first.stderr]).toEqual([
+    1,
+    expect.stringContaining("interrupted; the node is as it was"),
+  ]);
+  expectNoTrace();
+});
+
+test("a port that is taken is named before anything is written", async () => {
+  expect(await edgehub("install", "--proxy-port=10248")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("another program listens at 127.0.0.1:10248"),
   });
   expectNoTrace();
 });
@@ -141,6 +167,15 @@ test("an edit that would cost the node its link is set aside, and kubelet runs o
   expect(outcome.did.join()).not.toContain("kubelet");
   expect([root.read(CONFIG), root.read(`${CONFIG}.rejected`)]).toEqual([working, expect.stringContaining(":1\n")]);
   await edge.heartbeat();
+});
+
+test("an upgrade in place restarts only the hub; one that fails does not claim to have brought the old one back", async () => {
+  await edge.node.run("sed", ["-i", 's/"build": "/&earlier /', "/var/lib/edgehub-install.json"]);
+  expect(await edgehub("install", "--server-addr=https://127.0.0.1:1", "--timeout=1s")).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining("put the earlier release back"),
+  });
+  expect(await edgehub("install")).toMatchObject({ code: 0, did: ["stop edgehub", "start edgehub"] });
 });
 
 test("the node reboots offline, the hub first, and its pod comes back", async () => {
