@@ -1,0 +1,123 @@
+/** Each way to get the command, from a fresh clone. npm needs its registry, or its cache, for the build. */
+import { cpSync, existsSync, readdirSync, readFileSync, realpathSync, statSync, symlinkSync } from "node:fs";
+import { join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { kubeadmRoot } from "../install/kubeadm-root.js";
+import { HubClient } from "../lab/hub.js";
+import {
+  type ControlPlane,
+  findProgram,
+  hubFlags,
+  mustRun,
+  newHubPlace,
+  node,
+  Program,
+  scratchDir,
+  startControlPlane,
+  startEtcd,
+  until,
+} from "../lab/index.js";
+import { poolFlags } from "../pool/pool.js";
+
+const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
+const manifest = JSON.parse(readFileSync(join(CHECKOUT, "package.json"), "utf8"));
+const SLOW_MS = 600_000;
+
+/** A PATH with just these programs: no compiler, make or Python. */
+function pathWith(...programs: string[]): string {
+  const dir = scratchDir("path");
+  for (const name of programs) symlinkSync(findProgram(name) as string, join(dir, name));
+  return dir;
+}
+
+const WITH_NODE = pathWith("node", "npm", "sh", "git", "sed", "basename", "uname", "tar", "gzip");
+const clone = scratchDir("clone");
+let cp: ControlPlane;
+let tarball: string;
+
+function npm(args: string[], cwd = scratchDir("elsewhere")): Promise<string> {
+  // What `npm run` says of the checkout must not reach this npm.
+  const inherited = Object.keys(process.env).filter((name) =>
+    /^npm_(config_(\w+_)?prefix|package|lifecycle)/.test(name),
+  );
+  const env = { ...Object.fromEntries(inherited.map((name) => [name, undefined])), PATH: WITH_NODE };
+  const quiet = { npm_config_prefer_offline: "true", npm_config_audit: "false", npm_config_update_notifier: "false" };
+  return mustRun("npm", args, { cwd, env: { ...env, ...quiet }, timeoutMs: SLOW_MS });
+}
+
+beforeAll(async () => {
+  const files = await mustRun("git", ["ls-files", "-zco", "--exclude-standard"], { cwd: CHECKOUT });
+  for (const file of files.split("\0").filter((each) => each && existsSync(join(CHECKOUT, each))))
+    cpSync(join(CHECKOUT, file), join(clone, file));
+  const commit = "git init -q && git add -A && git -c user.name=lab -c user.email=lab@lab.invalid commit -qm Snapshot";
+  await mustRun("sh", ["-c", commit], { cwd: clone });
+  tarball = join(clone, (await npm(["pack", "--silent"], clone)).trim().split("\n").at(-1));
+  cp = await startControlPlane();
+  await cp.admin.create(node("edge"));
+}, SLOW_MS);
+afterAll(() => cp?.stop());
+
+/** Uses what is loaded only on demand too: every command, the store, the pool's client and a signing request. */
+async function expectToWork(edgehub: string, PATH: string): Promise<void> {
+  const options = { env: { PATH }, cwd: scratchDir("elsewhere") };
+  expect(await mustRun(edgehub, ["--version"], options)).toBe(`edgehub ${manifest.version}\n`);
+  for (const command of (await mustRun(edgehub, ["--help"], options)).match(/(?<=^ {2}edgehub )\w+/gm) ?? [])
+    expect(await mustRun(edgehub, [command, "--help"], options)).toContain(`edgehub ${command}`);
+
+  const [etcd, place] = [await startEtcd(), await newHubPlace()];
+  const settings = { kubeconfig: await cp.nodeKubeconfig("edge"), nodeName: "edge", args: poolFlags("shop", etcd.url) };
+  const program = new Program(edgehub, hubFlags(settings, place), options);
+  onTestFinished(() => program.kill().then(() => etcd.kill()));
+  const hub = new HubClient(place.ports);
+  await program.waitUntil(async () => (await hub.status()).pool.role === "leader");
+  expect((await hub.request("GET", "/api/v1/services")).json.items).toHaveLength(1);
+  await until(async () => (await hub.status()).certificates.serving.pendingRequest);
+  await until(async () => (await hub.status()).cache.bytes > 0);
+  expect(await program.stop()).toBe(0);
+}
+
+function expectNoTestTools(home: string): void {
+  const paths = readdirSync(home, { recursive: true }) as string[];
+  const tools = Object.keys(manifest.devDependencies).filter((name) => !name.startsWith("@types/"));
+  expect(tools.filter((name) => paths.some((path) => path.endsWith(`node_modules/${name}`)))).toEqual([]);
+  expect(paths.filter((path) => /^(test|bench|scripts|src)$/.test(path))).toEqual([]);
+  for (const folder of manifest.files.filter((name) => existsSync(join(CHECKOUT, name))))
+    expect(paths).toContain(folder);
+}
+
+test("the file of npm pack installs with no compiler and no registry, and holds no test tools", async () => {
+  const prefix = scratchDir("prefix");
+  await npm(["install", "--global", "--offline", `--cache=${scratchDir("cache")}`, `--prefix=${prefix}`, tarball]);
+  expectNoTestTools(join(prefix, "lib/node_modules/edge-hub"));
+  await expectToWork(join(prefix, "bin/edgehub"), WITH_NODE);
+});
+
+test("a git URL installs with no compiler, and leaves no test tools", { timeout: SLOW_MS }, async () => {
+  const prefix = scratchDir("prefix");
+  await npm(["install", "--global", `--prefix=${prefix}`, `git+file://${clone}`]);
+  expectNoTestTools(join(prefix, "lib/node_modules/edge-hub"));
+  await expectToWork(join(prefix, "bin/edgehub"), WITH_NODE);
+});
+
+test("the archive runs where there is no Node, and installs itself on a node", async () => {
+  const archive = (await npm(["run", "--silent", "archive", "--", `--package=${tarball}`], clone)).trim();
+  const credential = await cp.ca.issue({ commonName: "system:node:edge" });
+  const root = kubeadmRoot({ server: cp.url, ca: cp.ca.cert, credential });
+  root.write("/opt/other", "");
+  await mustRun("tar", ["-xzf", archive, "-C", join(root.dir, "opt")]);
+  const onNode = `/opt/edge-hub-${manifest.version}`;
+  const home = join(root.dir, onNode);
+  expectNoTestTools(home);
+  expect(statSync(join(home, "libexec/node.LICENSE")).size).toBeGreaterThan(1000);
+
+  const withoutNode = pathWith("dirname", "readlink");
+  const link = join(scratchDir("bin"), "edgehub");
+  symlinkSync(realpathSync(join(home, "bin/edgehub")), link);
+  await expectToWork(link, withoutNode);
+  await mustRun(link, ["install", `--root=${root.dir}`], { env: { PATH: withoutNode } });
+  expect(root.read("/etc/systemd/system/edgehub.service")).toContain(
+    `ExecStart=${onNode}/libexec/node ${onNode}/dist/`,
+  );
+  expect(root.snapshot("/usr")["/usr/local/bin/edgehub"]).toMatchObject({ content: `${onNode}/bin/edgehub` });
+});
