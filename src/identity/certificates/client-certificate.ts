@@ -39,8 +39,11 @@ export class ClientCertificate implements Planner {
   async refresh(): Promise<void> {
     const { identity, tokens, report } = this.parts;
     await identity.read();
-    report(identity.problem());
     if (this.mustJoin()) await tokens.read();
+    const problem = identity.problem();
+    // Every join begins so. One that fails has a problem of its own.
+    const isJoining = problem?.code === "certificate-missing" && tokens.candidates.length > 0;
+    report(isJoining ? { ...problem, waiting: true } : problem);
   }
 
   renewAt(): number {
