@@ -1,6 +1,6 @@
 import type { Log } from "../base/log.js";
 import { WireError } from "../kube/codec.js";
-import { queryForName } from "../kube/query.js";
+import { nameIn, queryForName } from "../kube/query.js";
 import { groupResource } from "../kube/request.js";
 import { NODE_IDENTITY, nodeAsker } from "./asker.js";
 import type { CloudSource } from "./cloud-source.js";
@@ -11,6 +11,7 @@ import type { View } from "./view.js";
 
 /** Every cluster makes this Service once, and every node may read it. Its UID tells clusters apart. */
 const LANDMARK = queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes");
+const LEASES = { group: "coordination.k8s.io", version: "v1", resource: "leases" };
 /** Long enough for a slow link. A dead one fails sooner by itself. */
 const CHECK_LIMIT_MS = 15_000;
 /** No cluster is restored in less time than this. */
@@ -31,7 +32,7 @@ export class ClusterGuard {
   private checked: Promise<void> | undefined;
 
   constructor(
-    private readonly cloud: Pick<CloudSource, "glance">,
+    private readonly cloud: Pick<CloudSource, "glance" | "object">,
     private readonly storage: Storage,
     private readonly log: Log,
   ) {
@@ -84,9 +85,10 @@ export class ClusterGuard {
     await this.recall();
     // Taken before asking, so that a view which moves on meanwhile is not mistaken for one from the future.
     const held = this.newestOfEachResource();
-    const landmark = await this.glance(LANDMARK);
+    const [landmark, isLeaseOlder] = await Promise.all([this.glance(LANDMARK), this.isLeaseOlder()]);
     if (landmark?.uid && this.cluster && landmark.uid !== this.cluster)
       await this.reset("the cloud is another cluster");
+    else if (isLeaseOlder) await this.reset("the node's Lease has gone back, so the cloud was restored from a backup");
     else {
       for (const { view, checkpoint } of held) {
         if (landmark && checkpoint <= landmark.version) continue;
@@ -100,6 +102,25 @@ export class ClusterGuard {
     if (!landmark?.uid) return;
     this.cluster = landmark.uid;
     await this.known.put("uid", Buffer.from(landmark.uid));
+  }
+
+  /**
+   * A restored cloud soon passes its old resourceVersion, and then looks sound. But only the node renews its Lease,
+   * so that stays as the backup had it until kubelet has read it again, which waits for this check.
+   */
+  private async isLeaseOlder(): Promise<boolean> {
+    const held = this.storage.catalog
+      .about(NODE_IDENTITY, LEASES)
+      .find(({ record: { spec, pinned, count } }) => pinned && spec.single && count === 1 && nameIn(spec.query));
+    if (!held) return false;
+    const { spec, checkpoint } = held.record;
+    try {
+      const now = await this.cloud.object(spec, ASKER, AbortSignal.timeout(CHECK_LIMIT_MS));
+      return now.is === "object" && now.item.version > 0 && now.item.version < checkpoint;
+    } catch (error) {
+      if (error instanceof WireError || (error instanceof Refusal && isFinal(error))) return false;
+      throw error;
+    }
   }
 
   private newestOfEachResource(): { view: View; checkpoint: number }[] {
@@ -118,10 +139,14 @@ export class ClusterGuard {
       return await this.cloud.glance(query, ASKER, AbortSignal.timeout(CHECK_LIMIT_MS));
     } catch (error) {
       const cannotTell =
-        error instanceof WireError ||
-        (error instanceof Refusal && (query !== LANDMARK || (error.status < 500 && error.status !== 429)));
+        error instanceof WireError || (error instanceof Refusal && (query !== LANDMARK || isFinal(error)));
       if (cannotTell) return undefined;
       throw error;
     }
   }
+}
+
+/** Asking again would get the same refusal. */
+function isFinal({ status }: Refusal): boolean {
+  return status < 500 && status !== 429;
 }
