@@ -51,7 +51,7 @@ const json = {
 const { root } = protobuf.parse(`
   syntax = "proto2";
   message Type { optional string apiVersion = 1; optional string kind = 2; }
-  message Envelope { optional Type type = 1; optional bytes raw = 2; }
+  message Envelope { optional bytes type = 1; optional bytes raw = 2; }
   message Meta { optional bytes name = 1; optional bytes uid = 5; optional string resourceVersion = 6; }
   message Item { optional bytes metadata = 1; optional bytes spec = 2; }
   message List { optional bytes metadata = 1; repeated bytes items = 2; }
@@ -61,7 +61,7 @@ const { root } = protobuf.parse(`
 const encode = (type, fields) => Buffer.from(root.lookupType(type).encode(fields).finish());
 const decode = (type, bytes) => root.lookupType(type).decode(Buffer.from(bytes)) as never as Record<string, never>;
 const wrap = (kind, raw) =>
-  Buffer.concat([Buffer.from("k8s\0"), encode("Envelope", { type: { apiVersion: "v1", kind }, raw })]);
+  Buffer.concat([Buffer.from("k8s\0"), encode("Envelope", { type: encode("Type", { apiVersion: "v1", kind }), raw })]);
 const unwrap = (bytes) => decode("Envelope", Buffer.from(bytes).subarray(4)).raw;
 function itemOf({ metadata: { name, uid, resourceVersion }, spec }) {
   const metadata = encode("Meta", { name: Buffer.from(name), uid: Buffer.from(uid), resourceVersion });
