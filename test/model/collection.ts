@@ -53,7 +53,7 @@ export class Collection {
         hub.request("PATCH", `${path}?fieldManager=lab&force=true`, { body: this.#next(name), headers: APPLY }),
     };
     const answer = await requests[verb]().catch(() => undefined);
-    if (!answer || answer.status === 503) return;
+    if (!answer || [429, 500, 503].includes(answer.status)) return;
     if (answer.status === 404 && verb !== "list") checker.listener().changed(name, undefined);
     else if (answer.status >= 300) throw new Error(`${verb} ${path}: ${answer.status} ${answer.text}`);
     else if (verb === "delete") checker.deleted(name, answer.json.details?.uid ?? answer.json.metadata.uid);

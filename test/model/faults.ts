@@ -7,6 +7,8 @@ export interface Scene {
   meanwhile(): Promise<void>;
   /** Makes the cloud forget its history. */
   compact(): Promise<void>;
+  /** Runs `outage`, during which the API server stops or restarts, and nothing is changed. */
+  interruptCloud(outage: () => Promise<void>): Promise<void>;
 }
 
 /** Each fault mends what it broke, and does not wait for the hub to notice. */

@@ -83,11 +83,8 @@ class Model {
           await this.#startInformer(site);
           await this.#steps(site, STEPS.inFault / 2, false);
         },
-        compact: async () => {
-          for (const { ledger } of this.#collections) await ledger.catchUp();
-          await cp.compactHistory();
-          for (const { ledger } of this.#collections) await ledger.attach();
-        },
+        compact: () => this.#interruptCloud(() => cp.compactHistory()),
+        interruptCloud: (outage) => this.#interruptCloud(outage),
       });
       // Some faults strike while the hub is still recovering from the one before.
       const settles = story.length === rounds || !this.#random.oneIn(4);
@@ -100,6 +97,12 @@ class Model {
   async stop(): Promise<void> {
     await Promise.all(this.#informers.map(({ reflector }) => reflector.stop()));
     for (const { ledger } of this.#collections) ledger.close();
+  }
+
+  async #interruptCloud(outage: () => Promise<void>): Promise<void> {
+    for (const { ledger } of this.#collections) await ledger.catchUp();
+    await outage();
+    for (const { ledger } of this.#collections) await ledger.attach();
   }
 
   /** During a fault no write goes through the hub: it could land at any time, unseen by the ledger. */
