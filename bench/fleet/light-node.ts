@@ -3,8 +3,6 @@ import { type SecureContext, connect as secure } from "node:tls";
 import { HEARTBEAT_MS, type NodeState } from "../../src/fleet/messages.js";
 import { Connect } from "../../test/fleet/simulated-node.js";
 
-/** As a hub's. */
-const REPLY_LIMIT_MS = 30_000;
 const HEADERS = { ":method": "POST", ":path": Connect.path, "content-type": "application/grpc", te: "trailers" };
 
 /** Speaks as a hub does, on a TLS connection of its own, but frames gRPC itself so that thousands fit in one process. */
@@ -22,7 +20,10 @@ export class LightNode {
     readonly secureContext: SecureContext,
   ) {}
 
-  /** Resolves to the attempts that it took until the collector had the snapshot. Unlike a hub, it does not wait first. */
+  /**
+   * Resolves to the attempts that it took until the collector had the snapshot. Unlike a hub it does not wait first,
+   * and has no time limit of its own, which would measure how busy this process is with the other nodes.
+   */
   async connect(): Promise<number> {
     let attempts = 1;
     for (; !(await this.#attempt()); attempts++) await new Promise((resolve) => setTimeout(resolve, 1000));
@@ -46,17 +47,14 @@ export class LightNode {
     return new Promise((resolve) => {
       let heartbeat: NodeJS.Timeout | undefined;
       const hangUp = (): void => {
-        clearTimeout(limit);
         clearInterval(heartbeat);
         heartbeat = undefined;
         session.destroy();
         socket.destroy();
         resolve(false);
       };
-      const limit = setTimeout(hangUp, REPLY_LIMIT_MS);
       this.hangUp = hangUp;
       stream.once("data", () => {
-        clearTimeout(limit);
         heartbeat = setInterval(() => this.send({}), HEARTBEAT_MS);
         resolve(true);
       });

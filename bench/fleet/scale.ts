@@ -30,9 +30,13 @@ function usageOf({ daemon }: Collector): { cpuSeconds: number; peakMegabytes: nu
   return { cpuSeconds: (Number(user) + Number(system)) / 100, peakMegabytes: (Number(peak) * 1024) / 1e6 };
 }
 
-async function callAtOnce(what: string, collector: Collector, nodes: LightNode[]): Promise<Row> {
+async function callAtOnce(what: string, collector: Collector, nodes: LightNode[], most: number): Promise<Row> {
   const [began, before] = [performance.now(), usageOf(collector).cpuSeconds];
-  const attempts = await Promise.all(nodes.map((node) => node.connect()));
+  const [waiting, attempts] = [nodes.values(), [] as number[]];
+  const call = async (): Promise<void> => {
+    for (const node of waiting) attempts.push(await node.connect());
+  };
+  await Promise.all(nodes.slice(0, most).map(call));
   const [seconds, cpu] = [(performance.now() - began) / 1000, usageOf(collector).cpuSeconds - before];
   const { all } = await collector.get("/v1/pools");
   const again = attempts.filter((count) => count > 1).length;
@@ -86,8 +90,8 @@ async function rollOut(collector: Collector, nodes: LightNode[]): Promise<Row[]>
   ];
 }
 
-export async function measureScale(count: number): Promise<Row[]> {
-  console.log(`${count} nodes with ${PODS} pods each`);
+export async function* measureScale(count: number, mostAtOnce: number): AsyncGenerator<Row> {
+  console.log(`${count} nodes with ${PODS} pods each, ${Math.min(count, mostAtOnce)} calling at once`);
   const collector = await startCollector(await createCa());
   const certificates = await certificatesFor(collector.ca, count);
   const nodes = certificates.map(
@@ -96,26 +100,27 @@ export async function measureScale(count: number): Promise<Row[]> {
   const hangUp = (): void => {
     for (const node of nodes) node.hangUp();
   };
+  const connect = (what: string): Promise<Row> => callAtOnce(what, collector, nodes, mostAtOnce);
+  const memory = (what: string): Row => {
+    const { peakMegabytes } = usageOf(collector);
+    return [what, `${peakMegabytes.toFixed(0)} MB`, peakMegabytes < TARGETS.megabytes];
+  };
   try {
-    const rows = [await callAtOnce("All connect at once", collector, nodes), ...(await rollOut(collector, nodes))];
+    yield await connect("All connect");
+    yield* await rollOut(collector, nodes);
+    yield memory("Peak resident memory so far");
     hangUp();
-    rows.push(await callAtOnce("All hang up and reconnect at once", collector, nodes));
-    const firstPeak = usageOf(collector).peakMegabytes;
+    yield await connect("All hang up and reconnect");
+    yield memory("Peak resident memory");
     hangUp();
     await collector.daemon.restart();
     const { all } = await collector.get("/v1/pools");
     const start = `${all.nodes} nodes from disk, in ${usageOf(collector).cpuSeconds.toFixed(1)} s of CPU`;
-    rows.push(
-      ["Start after SIGKILL", start, all.nodes === count],
-      await callAtOnce("All reconnect at once after that", collector, nodes),
-    );
-    const peak = Math.max(firstPeak, usageOf(collector).peakMegabytes);
+    yield ["Start after SIGKILL", start, all.nodes === count];
+    yield await connect("All reconnect after that");
+    yield memory("Peak resident memory since the start");
     const losses = nodes.reduce((sum, node) => sum + node.losses, 0);
-    return [
-      ...rows,
-      ["Streams lost", String(losses), losses === 0],
-      ["Peak resident memory", `${peak.toFixed(0)} MB`, peak < TARGETS.megabytes],
-    ];
+    yield ["Streams lost", String(losses), losses === 0];
   } finally {
     hangUp();
     await collector.daemon.kill();

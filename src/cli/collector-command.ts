@@ -13,7 +13,6 @@ import { GrpcApi } from "../fleet/collector/grpc-api.js";
 import { type HttpNeeds, httpApi } from "../fleet/collector/http-api.js";
 import { Intake } from "../fleet/collector/intake.js";
 import { KeyFiles } from "../fleet/collector/key-files.js";
-import { Turnstile } from "../fleet/collector/turnstile.js";
 import { COLLECTOR_PORTS } from "../fleet/messages.js";
 import { listen, listenError } from "../proxy/listener.js";
 import { Metrics } from "../proxy/metrics.js";
@@ -95,15 +94,17 @@ function checkSettings(settings: CollectorSettings): void {
   }
 }
 
-/** Every node calls at once after a restart. The kernel cuts this down to its own limit. */
-const BACKLOG = 8_192;
+/**
+ * Every node calls at once after a restart. Node accepts one in each turn of its event loop, so those that are in are
+ * still heard. This many take some 7 s: in a longer queue, hubs would give up before their turn. The rest call again.
+ */
+const BACKLOG = 1_024;
 
 async function openGrpc(runtime: Runtime, keys: KeyFiles, settings: CollectorSettings, grpc: GrpcApi): Promise<void> {
   const [host, port] = [settings["grpc-bind-address"], settings["grpc-port"]];
   const entrance = new Entrance(keys.current.tls, runtime.log, (socket) => grpc.take(socket));
   keys.tlsChanged.add((tls) => entrance.useTls(tls));
-  const turnstile = new Turnstile((socket) => entrance.enter(socket));
-  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => turnstile.enter(socket));
+  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => entrance.enter(socket));
   await once(server.listen({ ...(host && { host }), port, backlog: BACKLOG }), "listening").catch((error) => {
     const flags = { hostFlag: "--grpc-bind-address", portFlag: "--grpc-port" };
     throw listenError(error, { host: host || "this machine", port, ...flags });
