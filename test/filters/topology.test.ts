@@ -223,8 +223,11 @@ test("without the right to list Nodes, pool topology keeps this node's endpoints
   await cloud.cp.admin.patch(role, { rules: rules.filter(({ resources }: Json) => !resources.includes("nodes")) });
   await cloud.untilNodesMayList({ resource: "nodes" }, false);
   const watch = await proxy.follow(shop.slices);
-  expect(watch.objects.web).toEqual([own]);
-  expect(await problemsOf(site.hub, "pool-members-unknown")).toEqual([expect.stringContaining("deploy/hub-rbac.yaml")]);
+  // Before 1.32, the Node authorizer itself lets a node list all Nodes.
+  const isRefused = Number((await cloud.cp.admin.get("/version")).minor) >= 32;
+  expect(watch.objects.web).toEqual(isRefused ? [own] : [own, near]);
+  const cures = isRefused ? [expect.stringContaining("deploy/hub-rbac.yaml")] : [];
+  expect(await problemsOf(site.hub, "pool-members-unknown")).toEqual(cures);
 
   await cloud.applyRbac();
   await eventually(() => watch.objects.web).toEqual([own, near]);
