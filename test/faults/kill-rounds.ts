@@ -1,13 +1,16 @@
+import { readdirSync, statSync } from "node:fs";
+import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { AS_KUBELET } from "../hub/kubelet-requests.js";
-import { type Admin, type Client, type Site, until } from "../lab/index.js";
+import { type Admin, type Client, type Site, until, type Watch } from "../lab/index.js";
 import type { Random } from "../model/random.js";
 import { problemsOf } from "./campaign.js";
 import { Collection, stateIn, versionOf } from "./collection.js";
 
 /** Longer than the wait for a sync, so that kills fall before, during and after one. */
 const LONGEST_LOAD_MS = 700;
+const LIST_BYTES = 1_200_000;
 
 interface Reader {
   client: Client;
@@ -19,7 +22,7 @@ interface Reader {
 
 /** Kills one hub again and again. What comes back is judged with the link down. */
 export class KillRounds {
-  readonly counts = { kills: 0, killsWhileStarting: 0, events: 0, lists: 0, checked: 0 };
+  readonly counts = { kills: 0, killsWhileStarting: 0, killsWithinLists: 0, events: 0, lists: 0, checked: 0 };
   #watchers: Reader[] = [];
   #large!: Reader;
   #startMs = 0;
@@ -39,7 +42,7 @@ export class KillRounds {
     };
     const kubelet = hub.withHeaders(AS_KUBELET);
     this.#watchers = [await reader("kubelet", kubelet, 8, 4_000), await reader("other", hub, 8, 4_000)];
-    this.#large = await reader("large", kubelet, 3, 400_000);
+    this.#large = await reader("large", kubelet, 3, LIST_BYTES / 3);
     for (const each of [...this.#watchers, this.#large]) await this.#list(each);
     return this;
   }
@@ -61,7 +64,6 @@ export class KillRounds {
   }
 
   async #killUnderLoad(listed: Reader[]): Promise<void> {
-    const { random } = this;
     const watches = await Promise.all(
       this.#watchers.map(({ client, path, given }) => client.watch(`${path}&resourceVersion=${given}`)),
     );
@@ -71,11 +73,8 @@ export class KillRounds {
     });
     await until(() => watches.every(({ changes }) => changes.length > 0), "events to flow");
     const lists = listed.map((reader) => this.#list(reader).catch(() => {}));
-    await sleep(random.below(LONGEST_LOAD_MS));
-    // The sharpest moment is just after a client is given something.
-    const aimedAt = random.pick([...watches, undefined, undefined]);
-    for (const seen = aimedAt?.events.length; aimedAt && !aimedAt.ended && aimedAt.events.length === seen; )
-      await sleep(1);
+    if (listed.length === 0) await this.#someTimeInto(watches);
+    else await this.#someWayInto(listed[0], lists[0]);
     await this.site.hub.kill();
     isAlive = false;
     this.counts.kills++;
@@ -86,6 +85,35 @@ export class KillRounds {
       for (const { object } of events) reader.given = Math.max(reader.given, versionOf(object));
       this.counts.events += events.length;
     });
+  }
+
+  async #someTimeInto(watches: Watch[]): Promise<void> {
+    await sleep(this.random.below(LONGEST_LOAD_MS));
+    // The sharpest moment is just after a client is given something.
+    const aimedAt = this.random.pick([...watches, undefined, undefined]);
+    const seen = aimedAt?.events.length;
+    while (aimedAt && !aimedAt.ended && aimedAt.events.length === seen) await sleep(1);
+  }
+
+  /** By bytes written and not by time, as writing a list is a small part of reading it. Some get to their end. */
+  async #someWayInto(reader: Reader, list: Promise<void>): Promise<void> {
+    const { cacheDir } = this.site.hub;
+    const sizes = new Map<string, number>();
+    const written = (): number => {
+      for (const name of readdirSync(cacheDir, { recursive: true })
+        .map(String)
+        .filter((name) => name.endsWith(".log")))
+        sizes.set(name, statSync(join(cacheDir, name), { throwIfNoEntry: false })?.size ?? sizes.get(name) ?? 0);
+      return [...sizes.values()].reduce((sum, size) => sum + size, 0);
+    };
+    const goal = written() + this.random.below(2 * LIST_BYTES);
+    let isOver = false;
+    void list.then(() => {
+      isOver = true;
+    });
+    while (!isOver && written() < goal) await sleep(1);
+    if (isOver) expect(reader.given).toBeGreaterThan(0);
+    else this.counts.killsWithinLists++;
   }
 
   /** In the second half of a start, which is when the stores are opened. */
