@@ -64,6 +64,7 @@ await checkNodeRequirements().catch((error) => refuse(error.message));
 const cp = await startControlPlane();
 const nodes: LabNode[] = [];
 try {
+  await cp.admin.applyFile(new URL("../deploy/hub-rbac.yaml", import.meta.url));
   for (const direct of [false, true]) {
     // Kubelet's own scans of its containers would otherwise take most of a small machine.
     const node = await startNode(cp, { direct, kubeletArgs: ["--housekeeping-interval=60s"] });

@@ -7,6 +7,8 @@ import { download, Watchers, wrk } from "./parts/load.js";
 import { cpuMs, figure, median, printMachine, printTable, refuse, takeTurns, verdict } from "./parts/measure.js";
 import { AS_JSON, CLIENT_GO, fillSlices, ONE_SLICE, SLICES, sizesFrom } from "./parts/slices.js";
 
+/** Each turn opens its connections anew, which should be a small part of it. */
+const GET_SECONDS = 2;
 const WATCHERS = 500;
 const EVENTS_A_TURN = 20;
 const EVENTS_FOR_COST = 300;
@@ -32,7 +34,7 @@ function gets(query: string, source: string): Measure["run"] {
     const answer = await download(client, ONE_SLICE + query, CLIENT_GO);
     if (name === "hub" && answer.source !== source) throw new Error(`The hub answered from the ${answer.source}.`);
     const before = cpuMs(pid);
-    const { requests, perSecond } = await wrk(client, ONE_SLICE + query, CLIENT_GO, 1);
+    const { requests, perSecond } = await wrk(client, ONE_SLICE + query, CLIENT_GO, GET_SECONDS);
     return { value: perSecond, cpu: (cpuMs(pid) - before) / requests };
   };
 }
@@ -92,7 +94,7 @@ async function eventCost(hub: Contender, cp: ControlPlane): Promise<number> {
 
 const [PROXY, DIRECT] = ["kubectl proxy", "direct"] as const;
 const LIST = { unit: "ms", target: { rival: DIRECT, times: 3 }, linear: true, rounds: 3 } as const;
-const GET = { unit: "/s", rounds: 5, warmUps: 5 } as const;
+const GET = { unit: "/s", rounds: 3, warmUps: 3 } as const;
 const MEASURES: Measure[] = [
   { ...GET, name: "Cached GET", target: { rival: PROXY, times: 5 }, run: gets("?resourceVersion=0", "cache") },
   { ...GET, name: "Forwarded GET", target: { rival: PROXY, times: 0.8 }, run: gets("", "cloud") },

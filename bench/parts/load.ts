@@ -19,10 +19,9 @@ export async function wrk(client: Client, path: string, headers: Headers, second
   const options = ["-t1", `-c${WRK_CONNECTIONS}`, `-d${seconds}s`, "--timeout=30s", ...lines];
   const report = await mustRun("wrk", [...options, client.url + path]);
   if (/Non-2xx|Socket errors/.test(report)) throw new Error(`Some requests failed:\n${report}`);
-  return {
-    requests: Number(/(\d+) requests in/.exec(report)?.[1]),
-    perSecond: Number(/Requests\/sec:\s*([\d.]+)/.exec(report)?.[1]),
-  };
+  const requests = Number(/(\d+) requests in/.exec(report)?.[1]);
+  if (!requests) throw new Error(`${client.url} answered nothing in ${seconds} s. Is the machine overloaded?`);
+  return { requests, perSecond: Number(/Requests\/sec:\s*([\d.]+)/.exec(report)?.[1]) };
 }
 
 const agents = { "http:": new http.Agent({ keepAlive: true }), "https:": new https.Agent({ keepAlive: true }) };
