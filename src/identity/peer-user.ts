@@ -1,11 +1,15 @@
 /** Finds the user at the other end of a local TCP connection, in Linux's tables of sockets. */
-import { readFile } from "node:fs/promises";
+import { closeSync, openSync, readSync } from "node:fs";
 import { isIPv4, type Socket } from "node:net";
 import { endianness } from "node:os";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { codeOf } from "../base/errors.js";
 
 /** The kernel may skip a row when the table changes under a reader. */
 const TRIES = 3;
+/** The kernel gives a table a page at a time. This many, about 1,700 sockets, hold up other work for a few ms. */
+const PAGES_A_TURN = 64;
+const page = Buffer.allocUnsafe(4096);
 
 export type Ends = Pick<Socket, "remoteAddress" | "remotePort" | "localAddress" | "localPort">;
 
@@ -75,11 +79,10 @@ function freshReader(path: string): () => Promise<string | undefined> {
   let running: Promise<unknown> = Promise.resolve();
   let next: Promise<string | undefined> | undefined;
   return () => {
-    next ??= running.then(() => {
+    next ??= running.then(async () => {
+      await nextTurn();
       next = undefined;
-      const read = readFile(path, "latin1").catch((error) =>
-        codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
-      );
+      const read = readTable(path).catch((error) => (codeOf(error) === "ENOENT" ? undefined : Promise.reject(error)));
       running = read.then(
         () => {},
         () => {},
@@ -88,4 +91,20 @@ function freshReader(path: string): () => Promise<string | undefined> {
     });
     return next;
   };
+}
+
+/** Not through the thread pool, where each page would wait for a turn of a busy event loop, or behind a slow disk. */
+async function readTable(path: string): Promise<string> {
+  const file = openSync(path, "r");
+  try {
+    let table = "";
+    for (let pages = 1; ; pages++) {
+      const length = readSync(file, page);
+      if (length === 0) return table;
+      table += page.toString("latin1", 0, length);
+      if (pages % PAGES_A_TURN === 0) await nextTurn();
+    }
+  } finally {
+    closeSync(file);
+  }
 }
