@@ -12,6 +12,7 @@ import {
 } from "./codec.js";
 import { PROTOBUF_TYPE } from "./forms.js";
 import {
+  checkDelimited,
   envelope,
   field,
   fieldHead,
@@ -48,11 +49,13 @@ const LONGEST_VARINT = 5;
 function itemOf(raw: Buffer): Item {
   const metadata = valueAt(raw, 1);
   const item = { namespace: "", name: "", uid: "", version: 0, raw, bare: false };
-  visitFields(metadata, (number, start, end) => {
+  visitFields(metadata, (number, start, end, tagStart) => {
     if (number === META.name) item.name = metadata.toString("utf8", start, end);
     else if (number === META.namespace) item.namespace = metadata.toString("utf8", start, end);
     else if (number === META.uid) item.uid = metadata.toString("utf8", start, end);
     else if (number === META.version) item.version = parseVersion(metadata.toString("utf8", start, end));
+    else return;
+    checkDelimited(metadata, tagStart);
   });
   return item;
 }

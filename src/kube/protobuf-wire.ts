@@ -59,11 +59,17 @@ export function valueAt(message: Buffer, ...path: number[]): Buffer {
   return path.reduce(lastValue, message);
 }
 
+/** As in Go, a number where a string or a message belongs is an error. */
+export function checkDelimited(message: Buffer, tagStart: number): void {
+  if (((message[tagStart] ?? 0) & 7) !== DELIMITED) throw new WireError("a protobuf field has the wrong type");
+}
+
 function lastValue(message: Buffer, wanted: number): Buffer {
   let from = 0;
   let to = 0;
-  visitFields(message, (number, start, end) => {
+  visitFields(message, (number, start, end, tagStart) => {
     if (number !== wanted) return;
+    checkDelimited(message, tagStart);
     from = start;
     to = end;
   });
