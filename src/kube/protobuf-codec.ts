@@ -13,6 +13,7 @@ import {
 import { PROTOBUF_TYPE } from "./forms.js";
 import {
   checkDelimited,
+  delimitedAt,
   envelope,
   field,
   fieldHead,
@@ -47,7 +48,7 @@ const FRAME_LENGTH_BYTES = 4;
 const LONGEST_VARINT = 5;
 
 function itemOf(raw: Buffer): Item {
-  const metadata = valueAt(raw, 1);
+  const metadata = delimitedAt(raw, 1);
   const item = { namespace: "", name: "", uid: "", version: 0, raw, bare: false };
   visitFields(metadata, (number, start, end, tagStart) => {
     if (number === META.name) item.name = metadata.toString("utf8", start, end);
@@ -131,16 +132,16 @@ function listReader(): ListReader {
       const type = typeMeta && typeOf(typeMeta);
       const itemKind = type && kindOfBareItems(type.kind);
       if (!whole || !listMeta || !itemKind) throw new WireError("the answer is not a whole list");
-      const [version, continueToken] = [valueAt(listMeta, 2).toString(), valueAt(listMeta, 3).toString()];
+      const [version, continueToken] = [delimitedAt(listMeta, 2).toString(), delimitedAt(listMeta, 3).toString()];
       return { shell: { ...type, itemKind }, position: { version: parseVersion(version), continueToken } };
     },
   };
 }
 
 function readEvent(message: Buffer): WatchEvent {
-  const type = valueAt(message, 1).toString();
-  const { kind, raw } = openEnvelope(valueAt(message, 2, 1));
-  if (type === "ERROR") return { type, code: integerIn(fieldsOf(raw), 6), message: valueAt(raw, 3).toString() };
+  const type = delimitedAt(message, 1).toString();
+  const { kind, raw } = openEnvelope(delimitedAt(message, 2, 1));
+  if (type === "ERROR") return { type, code: integerIn(fieldsOf(raw), 6), message: delimitedAt(raw, 3).toString() };
   if (type === "BOOKMARK") return { type, version: itemOf(raw).version };
   if (!isChange(type)) throw new WireError("the frame is not a watch event");
   return { type, item: itemOf(raw), kind };

@@ -56,7 +56,12 @@ export function valuesIn(fields: WireField[], number: number): Buffer[] {
 }
 
 export function valueAt(message: Buffer, ...path: number[]): Buffer {
-  return path.reduce(lastValue, message);
+  return path.reduce((within, number) => lastValue(within, number, false), message);
+}
+
+/** For a field that must be a string, bytes or a message. */
+export function delimitedAt(message: Buffer, ...path: number[]): Buffer {
+  return path.reduce((within, number) => lastValue(within, number, true), message);
 }
 
 /** As in Go, a number where a string or a message belongs is an error. */
@@ -64,12 +69,12 @@ export function checkDelimited(message: Buffer, tagStart: number): void {
   if (((message[tagStart] ?? 0) & 7) !== DELIMITED) throw new WireError("a protobuf field has the wrong type");
 }
 
-function lastValue(message: Buffer, wanted: number): Buffer {
+function lastValue(message: Buffer, wanted: number, mustBeDelimited: boolean): Buffer {
   let from = 0;
   let to = 0;
   visitFields(message, (number, start, end, tagStart) => {
     if (number !== wanted) return;
-    checkDelimited(message, tagStart);
+    if (mustBeDelimited) checkDelimited(message, tagStart);
     from = start;
     to = end;
   });
@@ -119,12 +124,12 @@ export function replaceValue(message: Buffer, path: readonly number[], value: Bu
 export function openEnvelope(body: Buffer): { apiVersion: string; kind: string; raw: Buffer } {
   if (!body.subarray(0, MAGIC.length).equals(MAGIC)) throw new WireError("the body is not Kubernetes protobuf");
   const message = body.subarray(MAGIC.length);
-  const { apiVersion, kind } = typeOf(valueAt(message, 1));
-  return { apiVersion, kind, raw: valueAt(message, 2) };
+  const { apiVersion, kind } = typeOf(delimitedAt(message, 1));
+  return { apiVersion, kind, raw: delimitedAt(message, 2) };
 }
 
 export function typeOf(typeMeta: Buffer): { apiVersion: string; kind: string } {
-  return { apiVersion: valueAt(typeMeta, 1).toString(), kind: valueAt(typeMeta, 2).toString() };
+  return { apiVersion: delimitedAt(typeMeta, 1).toString(), kind: delimitedAt(typeMeta, 2).toString() };
 }
 
 const envelopeStarts = new Memo<Buffer>();
