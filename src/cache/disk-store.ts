@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { InputError, messageOf } from "../base/errors.js";
 import type { Problem } from "../base/problems.js";
 import { Backoff } from "../base/time.js";
@@ -36,6 +37,8 @@ export class DiskStore implements Store {
   private readonly deferred = new Map<string, Buffer | undefined>();
   /** Reads, writes and syncs that are under way, which must end before the store is closed. */
   private readonly busy = new Set<Promise<unknown>>();
+  /** Whole writes, with the wait for their sync. */
+  private readonly writes = new Set<Promise<void>>();
   private switching: Promise<unknown> | undefined;
   private readonly syncs = new Syncs(() => this.syncIfOpen());
   /** The names of its files when the folder was last synced, and last inspected. */
@@ -57,7 +60,13 @@ export class DiskStore implements Store {
     return this.fault === undefined;
   }
 
-  async write(batch: Write[]): Promise<void> {
+  write(batch: Write[]): Promise<void> {
+    const written = this.writeAndSync(batch).finally(() => this.writes.delete(written));
+    this.writes.add(written);
+    return written;
+  }
+
+  private async writeAndSync(batch: Write[]): Promise<void> {
     await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
     if (!this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return this.syncs.soon();
     await this.syncs.now();
@@ -151,6 +160,8 @@ export class DiskStore implements Store {
 
   async close(): Promise<void> {
     await this.switching;
+    // A write that the closing cut short would count as failed, and its record would be dropped at the next start.
+    while (this.writes.size > 0) await Promise.allSettled(this.writes).then(() => nextTurn());
     await this.syncs.finish();
     this.fail("it is closed");
     await this.release();

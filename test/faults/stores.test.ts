@@ -231,6 +231,19 @@ test("a bit that flips unread is found within six hours, and a day later the dam
   await stop();
 });
 
+test("a clean stop in the middle of writes loses none of their records", async () => {
+  const running = await Stocked.open(original.copy());
+  const before = await running.contents();
+  const changes = NAMES.map((name) => running.change(name, random));
+  await new Promise(setImmediate);
+  await Promise.all([running.close(), ...changes]);
+  const restarted = await Stocked.open(running.folder);
+  const after = await restarted.contents();
+  expect(NAMES.filter((name) => !after[name] || after[name] === before[name])).toEqual([]);
+  expect(restarted.codes).toEqual([]);
+  await restarted.close();
+});
+
 test("a store that keeps failing to open is tried ever less often, and at least every five minutes", async () => {
   const folder = scratchDir("unopenable");
   mkdirSync(join(folder, "LOCK"));
