@@ -40,7 +40,10 @@ async function reportingSite(collector: Collector, options: Json = {}) {
     ...options,
     args: [`--collector-addr=127.0.0.1:${uplink.port}`, ...(options.args ?? [])],
   });
-  onTestFinished(async () => void (await Promise.all([site.stop(), uplink.stop()])));
+  onTestFinished(async ({ task }) => {
+    if (task.result?.state === "fail") console.log(site.hub.logs);
+    await Promise.all([site.stop(), uplink.stop()]);
+  });
   const line = (fault: "cut" | "blackHole" | "restore" | "restoreNewConnectionsOnly") =>
     Promise.all([site.link[fault](), uplink[fault]()]);
   return { ...site, uplink, line };

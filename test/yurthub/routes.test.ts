@@ -45,8 +45,14 @@ test("GET /pods gives what kubelet holds, as JSON, with no traffic and offline t
       },
     ],
   };
-  expect((await list()).json).toMatchObject(expected);
-  expect(await hub.metric("edgehub_link_bytes_total", { client: "edgehub-ota", verb: "list" })).toBe(0);
+  const traffic = () => hub.metric("edgehub_link_bytes_total", { client: "edgehub-ota", verb: "list" });
+  // Kubelet's watch answers only once it has caught up.
+  const trafficOfList = async () => {
+    const before = await traffic();
+    expect((await list()).json).toMatchObject(expected);
+    return (await traffic()) - before;
+  };
+  await expect.poll(trafficOfList, { timeout: 30_000 }).toBe(0);
   await site.goOffline();
   await hub.restart();
   const offline = await list();
