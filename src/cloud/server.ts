@@ -31,6 +31,10 @@ const PROBE: CloudRequest = {
 
 const ENDLESS_PATH = /[?&](watch|follow)=(?!(false|0)(&|$))|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//i;
 
+/** Plain lists and objects, for which no API server gives a page or a redirect. Proxied and unclean paths can get both. */
+const OBJECT_PATH =
+  /^\/(api|apis\/\w[\w.-]*)\/\w+(\/namespaces\/[\w-]+)?\/(?!proxy\b)[\w-]+(\/\w[\w.:@-]*(\/(status|token))?)?(\?|$)/;
+
 /** One API server: its connections, its health, and what it thinks of the node's credentials. */
 export class Server {
   readonly url: URL;
@@ -69,7 +73,9 @@ export class Server {
       this.rejectsNode = unauthorized;
       this.changed.emit();
     }
-    if (!unauthorized) return response;
+    // Until the link is found down, a portal's page would pass for a list, or for the success of a write.
+    const isPortals = fault?.failure === "unreachable" && OBJECT_PATH.test(request.path);
+    if (!unauthorized && !isPortals) return response;
     response.body.destroy();
     throw fault;
   }

@@ -223,6 +223,24 @@ test.concurrent("a captive portal is not the cloud, by http or by https", async 
   }
 });
 
+test.concurrent("a portal's page is no answer about objects, even before the link is found down", async (context) => {
+  const portal = createServer(({ url }, response) => {
+    if (url === "/readyz") response.end("ok");
+    else if (url?.includes("moved")) response.writeHead(302, { location: "/login" }).end();
+    else response.writeHead(200, { "content-type": "text/html" }).end("<html>");
+  });
+  const { open } = startCloud(context, `http://127.0.0.1:${await listen(context, portal)}`, {});
+  const pods = "/api/v1/namespaces/shop/pods";
+  for (const [method, path] of [
+    ["GET", "/api/v1/pods?limit=1"],
+    ["GET", "/apis/apps/v1/namespaces/shop/deployments/moved"],
+    ["PATCH", `${pods}/till/status`],
+  ]) {
+    await context.expect(open(method, path)).rejects.toMatchObject({ failure: "unreachable" });
+  }
+  context.expect(await text((await open("GET", `${pods}/till/proxy/`)).body)).toBe("<html>");
+});
+
 test.concurrent("a plain http server is reached under its path prefix, at an IPv6 address", async (context) => {
   const server = createServer((request, response) => response.end(`${request.headers.host} ${request.url}`));
   const host = `[::1]:${await listen(context, server, "::1")}`;
