@@ -18,6 +18,7 @@ import { listen, listenError } from "../proxy/listener.js";
 import { Metrics } from "../proxy/metrics.js";
 import { coreFlags } from "./core-flags.js";
 import { describeFlags, type Flag, flag, parseFlags, type Settings } from "./flags.js";
+import { describeRole } from "./role-metrics.js";
 import { Runtime } from "./runtime.js";
 import { VERSION } from "./version.js";
 
@@ -144,13 +145,7 @@ async function openHttp(
 function describe({ problems }: Runtime, { store }: Archive, intake: Intake, fleet: Fleet): Metrics {
   const metrics = new Metrics();
   const all = () => groupOf("", store.all());
-  metrics.gauge("edgehub_build_info", "The collector's version.", () => [[{ version: VERSION }, 1]], ["version"]);
-  metrics.gauge(
-    "edgehub_problem",
-    "A problem that the log names.",
-    () => problems.list().map(({ code }) => [{ code }, 1]),
-    ["code"],
-  );
+  describeRole(metrics, problems, "collector");
   metrics.gauge(
     "edgehub_fleet_nodes",
     "Nodes, by the state of their link.",

@@ -26,6 +26,7 @@ import { Metrics } from "../proxy/metrics.js";
 import { coreFlags } from "./core-flags.js";
 import { describeFlags, type Flag, flag, parseFlags, type Settings } from "./flags.js";
 import { accessInCluster } from "./in-cluster.js";
+import { describeRole } from "./role-metrics.js";
 import { Runtime } from "./runtime.js";
 import { USER_AGENT, VERSION } from "./version.js";
 import { wireCache } from "./wire-cache.js";
@@ -160,13 +161,7 @@ function readiness(controller: Controller, cloud: Cloud): Reply {
 }
 
 function describe(metrics: Metrics, controller: Controller, election: Election, { problems }: Runtime): void {
-  metrics.gauge("edgehub_build_info", "The controller's version.", () => [[{ version: VERSION }, 1]], ["version"]);
-  metrics.gauge(
-    "edgehub_problem",
-    "A problem that the log names.",
-    () => problems.list().map(({ code }) => [{ code }, 1]),
-    ["code"],
-  );
+  describeRole(metrics, problems, "controller");
   metrics.gauge("edgehub_controller_leader", "Whether this controller leads.", () => Number(election.isLeader));
   metrics.gauge(
     "edgehub_controller_queue_depth",

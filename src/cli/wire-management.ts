@@ -3,6 +3,7 @@ import type { CacheTotals } from "../cache/catalog.js";
 import { type Address, listen } from "../proxy/listener.js";
 import { jsonReply, serveManagement } from "../proxy/management.js";
 import type { Hub } from "./hub.js";
+import { describeRole } from "./role-metrics.js";
 import { VERSION } from "./version.js";
 
 export function statusOf(hub: Pick<Hub, "status">): Record<string, unknown> {
@@ -28,13 +29,7 @@ export function describeCore(hub: Hub): void {
   status.set("cache", kept);
   status.set("problems", () => problems.list());
 
-  metrics.gauge("edgehub_build_info", "The hub's version.", () => [[{ version: VERSION }, 1]], ["version"]);
-  metrics.gauge(
-    "edgehub_problem",
-    "A problem that the status names.",
-    () => problems.list().map(({ code }) => [{ code }, 1]),
-    ["code"],
-  );
+  describeRole(metrics, problems, "hub");
   metrics.gauge("edgehub_cache_views", "Views in the cache.", () => kept().views);
   metrics.gauge("edgehub_cache_objects", "Objects in the cache.", () => kept().objects);
   metrics.gauge("edgehub_cache_bytes", "Bytes of objects in the cache.", () => kept().bytes);
