@@ -1,4 +1,4 @@
-import type { Readable } from "node:stream";
+import { readAll } from "../../cache/answers.js";
 import type { Cloud, CloudResponse } from "../../cloud/contract.js";
 import { Chunks } from "../../kube/chunks.js";
 
@@ -49,7 +49,7 @@ export class Api {
 
   private async call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
     const signal = AbortSignal.any([this.signal, AbortSignal.timeout(ANSWER_LIMIT_MS)]);
-    return JSON.parse(await textOf((await this.send(verb, path, signal, body)).body));
+    return JSON.parse(String(await readAll((await this.send(verb, path, signal, body)).body)));
   }
 
   private async send(verb: string, path: string, signal: AbortSignal, body?: Buffer): Promise<CloudResponse> {
@@ -63,15 +63,9 @@ export class Api {
       account: { client: "edgehub", resource: this.resource, verb },
     });
     if (response.status < 300) return response;
-    const reason = reasonIn(await textOf(response.body)).slice(0, LONGEST_MESSAGE);
+    const reason = reasonIn(String(await readAll(response.body))).slice(0, LONGEST_MESSAGE);
     throw new ApiRefusal(response.status, `the server answers ${response.status}: ${reason}`);
   }
-}
-
-async function textOf(body: Readable): Promise<string> {
-  const whole = new Chunks();
-  for await (const chunk of body) whole.add(chunk);
-  return whole.take().toString();
 }
 
 function reasonIn(text: string): string {
