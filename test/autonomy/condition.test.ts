@@ -56,6 +56,8 @@ describe.concurrent("the Autonomy condition", () => {
     const stillOff = await change({ [SWITCH]: null, [DURATION]: "5 minutes" }, "False", '"5m"');
     expect(stillOff.lastTransitionTime).toBe(off.lastTransitionTime);
     expect((await hub.status()).autonomy).toMatchObject({ enabled: false, problems: [{ code: "bad-annotation" }] });
+    // A condition's times are whole seconds.
+    await until(() => Date.now() >= Date.parse(off.lastTransitionTime) + 1_000);
     const on = await change({ [DURATION]: "5m" }, "True");
     expect(on.message).toBeUndefined();
     expect(Date.parse(on.lastTransitionTime)).toBeGreaterThan(Date.parse(off.lastTransitionTime));
