@@ -1,6 +1,6 @@
 // npm's `prepare`: builds dist when the project is packed, or installed from git or from a folder.
 import { execSync } from "node:child_process";
-import { chmodSync, existsSync, lstatSync, mkdirSync, realpathSync, rmSync, unlinkSync } from "node:fs";
+import { existsSync, lstatSync, mkdirSync, realpathSync, unlinkSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 
 const { env } = process;
@@ -31,11 +31,9 @@ function unlinkClone() {
 function build() {
   // The output goes to stderr, since `npm pack` prints the file's name on stdout.
   const run = (line) => execSync(line, { cwd: root, stdio: ["ignore", 2, 2] });
-  if (!existsSync(`${root}/node_modules/typescript`)) {
+  if (!existsSync(`${root}/node_modules/esbuild`)) {
     const here = "--global=false --location=project --prefix=. --dry-run=false";
     run(`npm ci ${here} --include=dev --ignore-scripts --no-audit --no-fund`);
   }
-  rmSync(`${root}/dist`, { recursive: true, force: true });
-  run("node node_modules/typescript/bin/tsc -p . --noCheck");
-  chmodSync(`${root}/dist/cli/main.js`, 0o755);
+  run("node scripts/build.mjs");
 }

@@ -1,16 +1,36 @@
+type Listener = Parameters<EventTarget["addEventListener"]>[1];
+
 /**
  * An `AbortController` and its signal in one, for what is made anew with each request. Node's own take 50 times as
  * long to make, and outlive the young generation. It works wherever a signal does, but in `AbortSignal.any`.
  */
-export class Cancellation extends EventTarget implements AbortSignal {
+export class Cancellation implements AbortSignal {
   aborted = false;
   reason: unknown;
   readonly onabort = null;
-  private isHeard = false;
+  private listeners: Set<Listener> | undefined;
 
-  override addEventListener(...args: Parameters<EventTarget["addEventListener"]>): void {
-    this.isHeard = true;
-    super.addEventListener(...args);
+  addEventListener(_type: string, listener: Listener): void {
+    if (this.aborted) return;
+    this.listeners ??= new Set();
+    this.listeners.add(listener);
+  }
+
+  removeEventListener(_type: string, listener: Listener): void {
+    this.listeners?.delete(listener);
+  }
+
+  dispatchEvent(event: Event): boolean {
+    for (const listener of this.listeners ?? []) {
+      try {
+        if (typeof listener === "function") listener(event);
+        else listener.handleEvent(event);
+      } catch (error) {
+        // The other listeners have things to give back. This is logged as any unhandled error is.
+        void Promise.reject(error);
+      }
+    }
+    return true;
   }
 
   throwIfAborted(): void {
@@ -21,6 +41,9 @@ export class Cancellation extends EventTarget implements AbortSignal {
     if (this.aborted) return;
     this.aborted = true;
     this.reason = reason;
-    if (this.isHeard) this.dispatchEvent(new Event("abort"));
+    this.dispatchEvent(ABORT);
+    this.listeners = undefined;
   }
 }
+
+const ABORT = new Event("abort");

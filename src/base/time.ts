@@ -12,6 +12,28 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
+/**
+ * Gives `work` a signal that aborts with `outer`, or after `ms`. `AbortSignal.any` will not do: in Node 20 a garbage
+ * collection takes its timeout away, and each call leaves a trace on a signal that lives for months.
+ */
+export async function withinTime<Result>(
+  ms: number,
+  outer: AbortSignal,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  outer.throwIfAborted();
+  const limit = new AbortController();
+  const abort = (): void => limit.abort(outer.reason ?? new Error(`no answer within ${ms / 1000} s`));
+  const timer = setTimeout(abort, ms);
+  outer.addEventListener("abort", abort);
+  try {
+    return await work(limit.signal);
+  } finally {
+    clearTimeout(timer);
+    outer.removeEventListener("abort", abort);
+  }
+}
+
 /** Doubling delays with jitter, so that a thousand nodes do not retry in step. */
 export class Backoff {
   private failures = 0;

@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import { nameIn, queryPath } from "../kube/query.js";
-import { groupResource, type ResourceType } from "../kube/request.js";
+import type { ResourceType } from "../kube/request.js";
 import type { FailedKeys } from "./failed-keys.js";
 import type { Stores } from "./folder.js";
 import { isOutdatedBy, type Loss } from "./losses.js";
@@ -100,10 +100,12 @@ export class Catalog implements ViewHome {
   /** An identity's views of a resource, in any API version. With `name`, only those that could hold that name. */
   about(identity: string, type: ResourceType, name?: string): View[] {
     const scope = this.scopes.get(scopeKey(identity, type));
-    if (!scope) return [];
     const views: View[] = [];
-    for (const set of name ? [scope.get(name), scope.get(ANY_NAME)] : scope.values())
-      if (set) for (const view of set) if (view.isKnown) views.push(view);
+    const take = (set: Set<View> | undefined): void => set?.forEach((view) => void (view.isKnown && views.push(view)));
+    if (name) {
+      take(scope?.get(name));
+      take(scope?.get(ANY_NAME));
+    } else scope?.forEach(take);
     return views;
   }
 
@@ -202,7 +204,7 @@ export class Catalog implements ViewHome {
 }
 
 function scopeKey(identity: string, type: ResourceType): string {
-  return `${identity}/${type.group}/${groupResource(type)}`;
+  return `${identity}/${type.group}/${type.resource}`;
 }
 
 function blankRecord(spec: ViewSpec): ViewRecord {

@@ -1,8 +1,7 @@
 /** The file of `--config`: one mapping from flags' names to their values, in YAML or JSON. */
 import { readFileSync, statSync } from "node:fs";
-import { createRequire } from "node:module";
 import { dirname, isAbsolute, resolve } from "node:path";
-import type * as Yaml from "yaml";
+import * as yaml from "yaml";
 import { codeOf, InputError } from "../base/errors.js";
 import { decodeText } from "../cloud/text-file.js";
 import { flagNamed, type GivenFlags } from "./flag-sources.js";
@@ -76,8 +75,6 @@ function readText(path: string): string {
 }
 
 function entriesOf(text: string, path: string, isWanted: (key: string, line: number) => boolean): Entry[] {
-  // Loaded here, since most runs of the small commands have no file.
-  const yaml: typeof Yaml = createRequire(import.meta.url)("yaml");
   const lineCounter = new yaml.LineCounter();
   // Text copied from a web page has no-break spaces, and some editors' JSON has lines of comment.
   const plain = text.replaceAll("\u00a0", " ").replace(/^[ \t]*\/\/.*$/gm, "");

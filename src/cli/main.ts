@@ -1,4 +1,5 @@
 #!/usr/bin/env node
+import { inspect } from "node:util";
 import { InputError } from "../base/errors.js";
 import { VERSION } from "./version.js";
 
@@ -35,10 +36,10 @@ async function main(args: string[]): Promise<number> {
 
 // The cache holds Secrets, and LevelDB takes no file mode.
 process.umask(0o077);
-try {
-  const code = await main(process.argv.slice(2));
-  process.stdout.write("", () => process.exit(code));
-} catch (error) {
-  if (!(error instanceof InputError)) throw error;
-  process.stderr.write(`edgehub: ${error.message}\n`, () => process.exit(1));
-}
+main(process.argv.slice(2)).then(
+  (code) => process.stdout.write("", () => process.exit(code)),
+  (error: unknown) => {
+    const report = error instanceof InputError ? `edgehub: ${error.message}` : inspect(error);
+    process.stderr.write(`${report}\n`, () => process.exit(1));
+  },
+);

@@ -20,8 +20,10 @@ const FRUGAL = [
   // It is then too small to be worth waking threads for.
   "--no-parallel-scavenge",
   // Collects the old generation when it has grown by a third, and not by up to three times.
-  "--optimize-for-size",
+  "--heap-growing-percent=30",
 ];
+/** Each collection also packs the heap and drops hidden classes, and so most compiled code with them. */
+const PACKING = "optimize-for-size";
 /** They and their code take 15 MB, and save an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
@@ -34,7 +36,7 @@ const LARGE_CACHE_BYTES = 4 * 1024 * 1024;
 
 /** Before the rest of the hub is loaded. */
 export function saveMemory(): void {
-  for (const flag of [...FRUGAL, ...COMPILERS.map((name) => `--no-${name}`)]) setFlagsFromString(flag);
+  for (const flag of [...FRUGAL, `--${PACKING}`, ...COMPILERS.map((name) => `--no-${name}`)]) setFlagsFromString(flag);
 }
 
 let isCompiling = false;
@@ -43,7 +45,7 @@ let isCompiling = false;
 function startCompilers(): void {
   if (isCompiling) return;
   isCompiling = true;
-  for (const name of COMPILERS) setFlagsFromString(`--${name}`);
+  for (const flag of [`--no-${PACKING}`, ...COMPILERS.map((name) => `--${name}`)]) setFlagsFromString(flag);
 }
 
 /** Before the cache is opened, which checks each of its bytes. */

@@ -84,7 +84,7 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
     };
     const handlers: Handlers = {
       request(message, response) {
-        response.once("close", () => sharing.answered(message, response.statusCode));
+        response.on("close", () => sharing.answered(message, response.statusCode));
         void pipeline.handle(() => admit(message, response), message, response);
       },
       upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, admit, message, socket, head),

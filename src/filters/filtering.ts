@@ -38,10 +38,17 @@ export class Filtering implements FactSource {
     return this.parts.surroundings.hold(need);
   }
 
-  async lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> {
-    const { enabled, settings, handouts } = this.parts;
+  lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> | undefined {
     const audience = audienceOf(request, asker);
-    if (audience.candidates.length === 0) return undefined;
+    return audience.candidates.length > 0 ? this.lensOf(audience, request) : undefined;
+  }
+
+  run(signal: AbortSignal): Promise<void> {
+    return this.announcer.run(signal);
+  }
+
+  private async lensOf(audience: Audience, request: ResourceRequest): Promise<Lens | undefined> {
+    const { enabled, settings, handouts } = this.parts;
     if (audience.candidates.some((filter) => enabled.includes(filter))) await settings.ready();
     await this.learn(audience);
     const { facts } = this;
@@ -51,10 +58,6 @@ export class Filtering implements FactSource {
     if (request.verb === "watch") return new WatchLens(audience, facts, this, handouts);
     if (filtersFor(audience, facts).length === 0) return undefined;
     return { apply: (item, form) => show(audience, facts, item, form) };
-  }
-
-  run(signal: AbortSignal): Promise<void> {
-    return this.announcer.run(signal);
   }
 
   private async learn(audience: Audience): Promise<void> {

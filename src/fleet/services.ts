@@ -1,7 +1,8 @@
 import { fileURLToPath } from "node:url";
 import { loadSync, type ServiceDefinition } from "@grpc/proto-loader";
+import { packageFile } from "../base/package-file.js";
 
-export const protoPath = (file: string): string => fileURLToPath(new URL(`../../proto/${file}`, import.meta.url));
+export const protoPath = (file: string): string => fileURLToPath(packageFile(`proto/${file}`));
 
 function serviceIn(file: string, name: string): ServiceDefinition {
   return loadSync(protoPath(file), { longs: Number, defaults: true })[name] as ServiceDefinition;

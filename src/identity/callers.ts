@@ -51,7 +51,8 @@ export class Callers {
     const token = takeToken(message);
     if (token) return this.confirm(message, token);
     await this.guardNode(message);
-    const [node, credentials] = [nodeAsker(clientOf(message)), impersonationOf(message)];
+    const node = nodeAsker(clientOf(message));
+    const credentials = impersonationOf(message);
     return Object.keys(credentials).length === 0
       ? node
       : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };

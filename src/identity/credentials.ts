@@ -29,6 +29,7 @@ export function takeToken({ headers }: Pick<IncomingMessage, "headers">): string
 /** In a fixed order, as they are part of the identity. */
 export function impersonationOf(message: IncomingMessage): Record<string, string[]> {
   const names = Object.keys(message.headers).filter((name) => name.startsWith("impersonate-"));
+  if (names.length === 0) return {};
   return Object.fromEntries(names.sort().map((name) => [name, message.headersDistinct[name] ?? []]));
 }
 

@@ -1,6 +1,7 @@
 /** Who may speak as the node. Host-network pods and web pages reach loopback too. */
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import { isIP, type Socket } from "node:net";
+import { Memo } from "../base/memo.js";
 import { failure, StatusError } from "../kube/status.js";
 import type { Peer, PeerUsers } from "./peer-user.js";
 
@@ -8,13 +9,20 @@ export type AllowedUser = number | "any";
 
 const OWN_TOKEN = "send a bearer token of your own";
 
+const hostObjections = new Memo<string>();
+
+/** Empty if there is none. A page can point a name of its own at loopback, but it cannot make an address its own. */
+function hostObjection(host: string): string {
+  const name = host.replace(/:\d*$/, "").replace(/^\[(.*)\]$/, "$1");
+  if (isIP(name) || name.toLowerCase() === "localhost") return "";
+  return `Edge Hub's plain port does not answer to the host name ${JSON.stringify(name)}; use its IP address or localhost`;
+}
+
 /** Why a request with these headers may have been made by a web page, if it may. */
 export function browserObjection(headers: IncomingHttpHeaders): string | undefined {
   const { host, origin, "sec-fetch-site": site = "none" } = headers;
-  // A page can point a name of its own at loopback, but it cannot make an address its own.
-  const name = host?.replace(/:\d*$/, "").replace(/^\[(.*)\]$/, "$1");
-  if (name !== undefined && !isIP(name) && name.toLowerCase() !== "localhost")
-    return `Edge Hub's plain port does not answer to the host name ${JSON.stringify(name)}; use its IP address or localhost`;
+  const againstHost = host !== undefined && hostObjections.get(host, () => hostObjection(host));
+  if (againstHost) return againstHost;
   // Some WebSocket libraries send the server's own origin.
   if ((origin !== undefined && origin !== `http://${host}`) || site !== "none")
     return `Edge Hub's plain port does not speak as the node for web pages; use kubectl, or ${OWN_TOKEN}`;
@@ -38,6 +46,7 @@ export function plainPortGuard(
   allowed: readonly AllowedUser[],
 ): (message: IncomingMessage) => Promise<void> {
   const known = new WeakMap<Socket, Peer>();
+  const cleared = new WeakSet<Socket>();
   const objectionTo = async (socket: Socket): Promise<string | undefined> => {
     if (allowed.includes("any")) return undefined;
     const peer = known.get(socket) ?? (await peers.find(socket));
@@ -45,7 +54,8 @@ export function plainPortGuard(
     return peerObjection(peer, allowed, process.platform === "linux");
   };
   return async ({ headers, socket }) => {
-    const objection = browserObjection(headers) ?? (await objectionTo(socket));
+    const objection = browserObjection(headers) ?? (cleared.has(socket) ? undefined : await objectionTo(socket));
     if (objection) throw new StatusError(failure(403, objection));
+    cleared.add(socket);
   };
 }

@@ -140,5 +140,5 @@ export function envelope(apiVersion: string, kind: string, raw: readonly Buffer[
   const start = envelopeStarts.get(`${apiVersion.length} ${apiVersion}${kind}`, () =>
     Buffer.concat([MAGIC, field(1, field(1, apiVersion), field(2, kind))]),
   );
-  return [start, fieldHead(2, lengthOf(raw))].concat(raw, ENVELOPE_END);
+  return [start, fieldHead(2, lengthOf(raw)), ...raw, ENVELOPE_END];
 }

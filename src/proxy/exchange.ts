@@ -22,11 +22,15 @@ const HOP_BY_HOP = new Set(
 /** A `Connection` header names one or two others, and each is compared with every header. */
 const MOST_NAMED_HEADERS = 32;
 
-export function endToEnd(headers: Headers): Headers {
-  const named = String(headers.connection ?? "")
+function namesIn(connection: string): string[] {
+  return connection
     .toLowerCase()
     .split(",", MOST_NAMED_HEADERS)
     .map((name) => name.trim());
+}
+
+export function endToEnd(headers: Headers): Headers {
+  const named = headers.connection ? namesIn(String(headers.connection)) : [];
   const kept: Headers = {};
   for (const name in headers) {
     if (!HOP_BY_HOP.has(name) && !named.includes(name) && !name.startsWith(":")) kept[name] = headers[name];

@@ -54,7 +54,7 @@ export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: 
   const meter = exchange.asker.allowance?.meter(exchange.signal);
   let bytes = 0;
   overrides.onProgress?.();
-  for await (const chunk of response.body as AsyncIterable<Buffer>) {
+  await eachChunk(response.body, (chunk) => {
     bytes += chunk.length;
     if (bytes > LARGEST_WHOLE_ANSWER_BYTES) {
       throw new StatusError(
@@ -64,9 +64,25 @@ export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: 
     meter?.take(chunk.length);
     chunks.push(chunk);
     overrides.onProgress?.();
-  }
+  });
   meter?.take(inflatedBytes({ headers: response.headers, chunks }));
   return { status: response.status, headers: endToEnd(response.headers), chunks };
+}
+
+/** As `for await`, whose set-up is a large part of what a small answer costs. */
+function eachChunk(body: Readable, take: (chunk: Buffer) => void): Promise<void> {
+  return new Promise((resolve, reject) => {
+    if (body.destroyed) return reject(body.errored);
+    body.on("end", resolve).on("error", reject);
+    body.on("data", (chunk: Buffer) => {
+      try {
+        take(chunk);
+      } catch (error) {
+        reject(error);
+        body.destroy();
+      }
+    });
+  });
 }
 
 export function asResponse({ headers, chunks }: Wire): Pick<CloudResponse, "headers" | "body"> {

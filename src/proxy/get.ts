@@ -111,9 +111,17 @@ function answers({ view }: RecalledObject, { freshness, query }: GetRead): boole
   return !sample || Boolean(sample.namespace) === Boolean(query.namespace);
 }
 
+/** Every GET needs one, and hashing it is a twentieth of a cached answer. */
+const refusedKeys = new WeakMap<ResourceRequest, { identity: string; key: string }>();
+
 function refusedKey({ asker, request }: Reading): string {
+  const { identity } = asker;
+  const known = refusedKeys.get(request);
+  if (known?.identity === identity) return known.key;
   const { namespace, name, subresource } = request;
-  return shelfKey(asker, hashKey("refused", asker.identity, groupResource(request), namespace, name, subresource));
+  const key = shelfKey(asker, hashKey("refused", identity, groupResource(request), namespace, name, subresource));
+  refusedKeys.set(request, { identity, key });
+  return key;
 }
 
 function subresourceKey({ asker, request }: Reading): string {

@@ -1,35 +1,45 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
 import type { CloudRequest } from "../cloud/contract.js";
 import { type ApiRequest, groupResource } from "../kube/request.js";
+import { Tally } from "./tally.js";
 
 /** Callers choose their own User-Agent and paths. Past these many of each, new ones are counted as `other`. */
 const MOST_LABEL_VALUES = { client: 64, resource: 256, subresource: 32 };
 const LONGEST_LABEL_VALUE = 128;
+
+const REQUEST_LABELS = ["client", "verb", "resource", "code", "source"];
+const LINK_LABELS = ["client", "verb", "resource", "direction"];
 
 type Samples = number | [labels: Record<string, string>, value: number][];
 
 export class Metrics {
   readonly registry = new Registry();
   private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
-  private readonly requests = new Counter({
-    name: "edgehub_requests_total",
-    help: "Requests answered, by who answered them.",
-    labelNames: ["client", "verb", "resource", "code", "source"],
-    registers: [this.registry],
-  });
-  private readonly inFlight = new Gauge({
-    name: "edgehub_answers_in_flight",
-    help: "Answers that have begun and not ended, such as open watches.",
-    labelNames: ["verb"],
-    registers: [this.registry],
-  });
-  private readonly linkBytes = new Counter({
-    name: "edgehub_link_bytes_total",
-    help: "Bytes exchanged with the cloud on a client's account. A shared watch is on its newest reader's.",
-    labelNames: ["client", "verb", "resource", "direction"],
-    registers: [this.registry],
-  });
+  private readonly requests = new Tally(REQUEST_LABELS);
+  private readonly inFlight = new Tally(["verb"]);
+  private readonly linkBytes = new Tally(LINK_LABELS);
   private hasProcessMetrics = false;
+
+  constructor() {
+    this.counter(
+      "edgehub_requests_total",
+      "Requests answered, by who answered them.",
+      () => this.requests.samples(),
+      REQUEST_LABELS,
+    );
+    this.gauge(
+      "edgehub_answers_in_flight",
+      "Answers that have begun and not ended, such as open watches.",
+      () => this.inFlight.samples(),
+      ["verb"],
+    );
+    this.counter(
+      "edgehub_link_bytes_total",
+      "Bytes exchanged with the cloud on a client's account. A shared watch is on its newest reader's.",
+      () => this.linkBytes.samples(),
+      LINK_LABELS,
+    );
+  }
 
   /** A gauge that is read when it is scraped. */
   gauge(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
@@ -66,31 +76,21 @@ export class Metrics {
     direction: "sent" | "received",
     bytes: number,
   ): void {
-    this.linkBytes.inc(
-      { client: this.label("client", client), verb, resource: this.label("resource", resource), direction },
-      bytes,
-    );
+    this.linkBytes.add([this.label("client", client), verb, this.label("resource", resource), direction], bytes);
   }
 
   /** The totals of `countTraffic` that came from the cloud. */
-  async receivedBytes(): Promise<[labels: Record<string, string>, bytes: number][]> {
-    const { values } = await this.linkBytes.get();
-    const received = values.filter(({ labels }) => labels.direction === "received");
-    return received.map(({ labels, value }) => [labels as Record<string, string>, value]);
+  receivedBytes(): [labels: Record<string, string>, bytes: number][] {
+    return this.linkBytes.samples().filter(([{ direction }]) => direction === "received");
   }
 
   /** Returns what to call when the answer has ended. */
   countAnswer(request: ApiRequest, client: string, code: number, source: string): () => void {
-    const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
-    this.requests.inc({
-      client: this.label("client", client),
-      verb,
-      resource: this.label("resource", resource),
-      code,
-      source,
-    });
-    this.inFlight.inc({ verb });
-    return () => this.inFlight.dec({ verb });
+    const verb = request.kind === "resource" ? request.verb : "other";
+    const resource = request.kind === "resource" ? groupResource(request) : "";
+    this.requests.add([this.label("client", client), verb, this.label("resource", resource), code, source], 1);
+    this.inFlight.add([verb], 1);
+    return () => this.inFlight.add([verb], -1);
   }
 
   text(): Promise<string> {
@@ -103,8 +103,10 @@ export class Metrics {
   /** For a label whose value a caller chose. */
   label(kind: keyof typeof MOST_LABEL_VALUES, value: string): string {
     const seen = this.seen[kind];
-    if (seen.size < MOST_LABEL_VALUES[kind] && value.length <= LONGEST_LABEL_VALUE) seen.add(value);
-    return seen.has(value) ? value : "other";
+    if (seen.has(value)) return value;
+    if (seen.size >= MOST_LABEL_VALUES[kind] || value.length > LONGEST_LABEL_VALUE) return "other";
+    seen.add(value);
+    return value;
   }
 }
 

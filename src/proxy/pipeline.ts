@@ -1,5 +1,6 @@
 /** A request's whole way through the hub: parse, identify, choose the source, filter, encode. */
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { Cancellation } from "../base/cancellation.js";
 import type { Log } from "../base/log.js";
 import { Memo } from "../base/memo.js";
@@ -8,7 +9,7 @@ import type { Cache } from "../cache/cache.js";
 import { type Lens, type LensChooser, stackLenses } from "../cache/lens.js";
 import { type Cloud, LinkError } from "../cloud/contract.js";
 import type { Query } from "../kube/query.js";
-import { parseRead, type Read } from "../kube/read.js";
+import { type ParsedRead, parseRead, type Read, type WatchRead } from "../kube/read.js";
 import { type ApiRequest, parseRequest, type ResourceRequest } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
 import { type Answer, statusOf } from "./answer.js";
@@ -21,6 +22,7 @@ import { filter } from "./filter.js";
 import { forward } from "./forward.js";
 import type { Gets } from "./get.js";
 import type { Lists } from "./list.js";
+import type { Reading } from "./reading.js";
 import { answerWatch } from "./watch.js";
 import type { WatchStream } from "./watch-stream.js";
 import type { Writes } from "./writes/writes.js";
@@ -64,12 +66,16 @@ export interface PipelineParts {
 export class Pipeline {
   private readonly watches = new Set<WatchStream>();
   private readonly parsed = new Memo<ApiRequest>();
+  /** Each remembered request's read, for the `Accept` that it last came with. */
+  private readonly reads = new WeakMap<ResourceRequest, { accept: string | undefined; read: ParsedRead }>();
+  private gathering: Promise<void> | undefined;
 
   constructor(private readonly parts: PipelineParts) {}
 
   async handle(identify: Identify, message: IncomingMessage, response: ServerResponse): Promise<void> {
     const finished = new Cancellation();
-    response.once("close", () => finished.abort(CLIENT_GONE));
+    response.on("close", () => finished.abort(CLIENT_GONE));
+    await this.gathered();
     const { method = "", url = "" } = message;
     const request = this.parsed.get(`${method} ${url}`, () => parseRequest(method, url));
     let asker: Asker | undefined;
@@ -84,7 +90,7 @@ export class Pipeline {
     }
     const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
     if (finished.aborted) ended();
-    else response.once("close", ended);
+    else response.on("close", ended);
     if (answer.is === "watch") this.track(answer.stream);
     // Once the answer has begun, only a broken connection can tell the client that it is not whole.
     await encode(answer, message, response).catch(() => response.destroy());
@@ -95,14 +101,25 @@ export class Pipeline {
     for (const stream of this.watches) stream.end();
   }
 
+  /**
+   * Requests that arrive in one turn of the event loop take each step together, which keeps that step's code in the
+   * processor's cache and wakes their client once.
+   */
+  private gathered(): Promise<void> {
+    this.gathering ??= nextTurn().then(() => {
+      this.gathering = undefined;
+    });
+    return this.gathering;
+  }
+
   private async answer(exchange: Exchange): Promise<Answer> {
     const { cloud, kept, exclusions, documents } = this.parts;
-    const { request, asker } = exchange;
+    const { message, request, asker, signal } = exchange;
     if (request.kind === "malformed") return this.forwardMalformed(exchange, request.reason);
     if (request.kind === "document" && kept && !exclusions.hasClient(asker)) return documents.answer(exchange);
     if (request.kind !== "resource" || request.verb === "other") return forward(cloud, exchange);
     const lens = await this.lensFor(request, asker);
-    const answer = await this.answerResource({ ...exchange, request }, lens);
+    const answer = await this.answerResource({ message, request, asker, signal }, lens);
     return lens ? filter(answer, lens, request) : answer;
   }
 
@@ -113,14 +130,22 @@ export class Pipeline {
     const cache = kept && !excluded ? kept : passing;
     if (message.method !== "GET") return writes.answer(exchange, cache);
 
-    const read = parseRead(request, message.headers.accept);
+    const read = this.readOf(request, message.headers.accept);
     if (read.verb === "malformed") return this.forwardMalformed(exchange, read.reason);
     if (read.verb === "unsupported") return forward(cloud, exchange);
     const { owner = asker, query = read.query, revoked } = (await this.parts.share(asker, read, signal)) ?? {};
     const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
     const reading = { message, request, asker, signal, cloud, cache, owner, spec, revoked, lens, read };
-    if (read.verb === "get") return gets.answer({ ...reading, read });
-    return read.verb === "list" ? lists.answer({ ...reading, read }) : answerWatch({ ...reading, read });
+    if (isFor("get", reading)) return await gets.answer(reading);
+    return await (isFor("list", reading) ? lists.answer(reading) : answerWatch(reading as Reading<WatchRead>));
+  }
+
+  private readOf(request: ResourceRequest, accept: string | undefined): ParsedRead {
+    const known = this.reads.get(request);
+    if (known && known.accept === accept) return known.read;
+    const read = parseRead(request, accept);
+    this.reads.set(request, { accept, read });
+    return read;
   }
 
   /** The server has the last word on what is malformed, while it can be asked. */
@@ -135,7 +160,8 @@ export class Pipeline {
   private async lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> {
     const lenses: Lens[] = [];
     for (const choose of this.parts.lenses) {
-      const lens = await choose(request, asker);
+      const chosen = choose(request, asker);
+      const lens = chosen instanceof Promise ? await chosen : chosen;
       if (lens) lenses.push(lens);
     }
     return stackLenses(lenses);
@@ -145,6 +171,10 @@ export class Pipeline {
     this.watches.add(stream);
     stream.onClose(() => this.watches.delete(stream));
   }
+}
+
+function isFor<Verb extends Read["verb"]>(verb: Verb, reading: Reading): reading is Reading<Read & { verb: Verb }> {
+  return reading.read.verb === verb;
 }
 
 /** Shared, since making an error with its stack for every request is costly. */

@@ -50,11 +50,13 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (ex
   metrics.counter(
     "node_yurthub_proxy_traffic_collector",
     "Bytes received from the cloud. A subresource's are counted under its resource.",
-    async () =>
-      (await metrics.receivedBytes()).map(([{ client = "", verb = "", resource = "" }, bytes]) => [
-        { client, verb, resource: resource.split(".")[0] ?? "", subresources: "" },
-        bytes,
-      ]),
+    () =>
+      metrics
+        .receivedBytes()
+        .map(([{ client = "", verb = "", resource = "" }, bytes]) => [
+          { client, verb, resource: resource.split(".")[0] ?? "", subresources: "" },
+          bytes,
+        ]),
     REQUEST_LABELS,
   );
   metrics.gauge(

@@ -262,16 +262,16 @@ test("a collector that is frozen, down or a stranger never affects proxying, and
   await stranger.untilNode(nodeName, ({ pods }) => pods.length === 5);
 });
 
-test("without its flags a hub loads nothing of the fleet, and with a runtime that is not there it says so", async () => {
-  const site = await startSite(cp, { env: { NODE_DEBUG: "esm" } });
+test("without its flags a hub does not load gRPC, and with a runtime that is not there it says so", async () => {
+  const site = await startSite(cp, { env: { NODE_DEBUG: "module" } });
   onTestFinished(() => site.stop());
   const { hub } = site;
-  expect(hub.logs).toContain("wire-fleet.js");
-  expect(hub.logs).not.toMatch(/dist\/fleet\/|@grpc/);
+  expect(hub.logs).toContain("classic-level");
+  expect(hub.logs).not.toContain("@grpc");
   expect(Object.keys(await hub.status())).not.toContain("collector");
 
   await hub.restart({ args: [`--cri-endpoint=unix://${scratchDir()}/absent.sock`] });
-  expect(hub.logs).toMatch(/dist\/fleet\/.*@grpc|@grpc.*dist\/fleet\//s);
+  expect(hub.logs).toContain("@grpc");
   await expect
     .poll(async () => (await hub.status()).runtime, { timeout: 20_000 })
     .toMatchObject({ state: "unknown", detail: expect.stringContaining("ENOENT") });

@@ -17,17 +17,17 @@ test(
 const BREAKAGES = [
   {
     what: "resumes its watches a little too late",
-    edit: ["cache/cloud-source.js", "String(from.checkpoint)", "String(from.checkpoint + 8)"],
+    edit: ["cache/cloud-source.ts", "String(from.checkpoint)", "String(from.checkpoint + 8)"],
     fault: "cut",
   },
   {
     what: "leaves out the deletions that it missed",
-    edit: ["cache/history.js", "return deletions.concat(", "return [].concat("],
+    edit: ["cache/history.ts", "return deletions.concat(", "return [].concat("],
     fault: "compaction during a cut",
   },
   {
     what: "replays its whole window to a client that resumes",
-    edit: ["cache/history.js", "event.version > version", "true"],
+    edit: ["cache/history.ts", "event.version > version", "true"],
     fault: "cut",
   },
 ] as const;
@@ -36,7 +36,7 @@ if (long) {
   test.each(BREAKAGES)(
     "the model objects to a hub that $what",
     async ({ edit: [file, sound, broken], fault }) => {
-      const sites = [await cloud.mightySite({ command: mutant(file, sound, broken) })];
+      const sites = [await cloud.mightySite({ command: await mutant(file, sound, broken) })];
       const only = { [fault]: FAULTS[fault] };
       const { violations } = await runModel({ cp: cloud.cp, sites, faults: only, seed, rounds: 6, patienceMs: 15_000 });
       console.log(violations[0]);

@@ -70,7 +70,9 @@ test("F07: kubelet is given only what is synced, and others what is written and 
 });
 
 test("the trace catches a hub that does not wait for its syncs", async () => {
-  const { stories } = await storiesIn(mutant("cache/disk-store.js", "await this.syncs.now();", "this.syncs.soon();"));
+  const { stories } = await storiesIn(
+    await mutant("cache/disk-store.ts", "await this.syncs.now();", "this.syncs.soon();"),
+  );
   expect([stories.event, stories.list]).toContain("written, given, synced");
 });
 

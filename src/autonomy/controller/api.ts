@@ -1,3 +1,4 @@
+import { withinTime } from "../../base/time.js";
 import { plainBody, readAll } from "../../cache/answers.js";
 import type { Cloud } from "../../cloud/contract.js";
 import { JSON_TYPE } from "../../kube/forms.js";
@@ -33,15 +34,9 @@ const CALL_LIMIT_MS = 30_000;
 const LONGEST_MESSAGE = 500;
 
 export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
-  return async ({ verb, resource, path, body }, outer) => {
-    outer.throwIfAborted();
-    const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
-    // AbortSignal.any would leave a trace of every call on a signal that lives for months.
-    const call = new AbortController();
-    const abort = (): void => call.abort(outer.reason ?? new Error(`no answer to ${verb} ${resource}`));
-    const timer = setTimeout(abort, CALL_LIMIT_MS);
-    outer.addEventListener("abort", abort);
-    try {
+  return ({ verb, resource, path, body }, outer) =>
+    withinTime(CALL_LIMIT_MS, outer, async (signal) => {
+      const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
       const response = await cloud.request({
         speaker: "node",
         method: METHODS[verb],
@@ -52,17 +47,13 @@ export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
           ...(body && { "content-type": verb === "patch" ? patchType : JSON_TYPE }),
         },
         body: body && Buffer.from(JSON.stringify(body)),
-        signal: call.signal,
+        signal,
         account: { client: "controller", resource, verb },
       });
       const text = (await readAll(plainBody(response))).toString();
       if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, LONGEST_MESSAGE));
       return JSON.parse(text);
-    } finally {
-      clearTimeout(timer);
-      outer.removeEventListener("abort", abort);
-    }
-  };
+    });
 }
 
 function messageIn(text: string): string {

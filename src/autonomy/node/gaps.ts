@@ -1,5 +1,5 @@
 import { messageOf } from "../../base/errors.js";
-import { Backoff } from "../../base/time.js";
+import { Backoff, withinTime } from "../../base/time.js";
 import type { Need } from "./needs.js";
 
 /** The first retry is quick, as the server's graph of a node's rights lags a new pod by a moment. */
@@ -70,8 +70,8 @@ export class Gaps {
   }
 
   private async fill(gap: Gap, signal: AbortSignal): Promise<void> {
-    const limit = AbortSignal.any([signal, AbortSignal.timeout(FETCH_LIMIT_MS)]);
-    gap.failure = await this.fetch(gap.need, limit).then(() => undefined, messageOf);
+    const fetched = withinTime(FETCH_LIMIT_MS, signal, (limit) => this.fetch(gap.need, limit));
+    gap.failure = await fetched.then(() => undefined, messageOf);
     this.fetches[gap.failure === undefined ? "done" : "failed"]++;
     gap.dueAt = performance.now() + gap.backoff.nextMs();
     this.running.delete(gap.need.key);

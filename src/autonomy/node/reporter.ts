@@ -1,7 +1,7 @@
 import { messageOf } from "../../base/errors.js";
 import type { Log } from "../../base/log.js";
 import type { Problems } from "../../base/problems.js";
-import { Backoff } from "../../base/time.js";
+import { Backoff, withinTime } from "../../base/time.js";
 import { readAll } from "../../cache/answers.js";
 import { type Asker, isKubelet } from "../../cache/asker.js";
 import { type Cloud, LinkError } from "../../cloud/contract.js";
@@ -113,21 +113,24 @@ export class Reporter {
   private async patch(item: object, signal: AbortSignal): Promise<void> {
     const { cloud, nodeName, userAgent, problems, log } = this.parts;
     try {
-      const { status, body } = await cloud.request({
-        speaker: "node",
-        method: "PATCH",
-        path: `${resourcePath(TYPES.Node, "", nodeName)}/status`,
-        // The watch brings the whole Node anyway.
-        headers: {
-          accept: acceptHeader("metadata-protobuf", false),
-          "content-type": STRATEGIC_MERGE,
-          "user-agent": userAgent,
-        },
-        body: Buffer.from(JSON.stringify({ status: { conditions: [item] } })),
-        signal: AbortSignal.any([signal, AbortSignal.timeout(PATCH_LIMIT_MS)]),
-        account: { client: AUTONOMY.client, resource: TYPES.Node.resource, verb: "patch" },
+      const status = await withinTime(PATCH_LIMIT_MS, signal, async (limit) => {
+        const { status, body } = await cloud.request({
+          speaker: "node",
+          method: "PATCH",
+          path: `${resourcePath(TYPES.Node, "", nodeName)}/status`,
+          // The watch brings the whole Node anyway.
+          headers: {
+            accept: acceptHeader("metadata-protobuf", false),
+            "content-type": STRATEGIC_MERGE,
+            "user-agent": userAgent,
+          },
+          body: Buffer.from(JSON.stringify({ status: { conditions: [item] } })),
+          signal: limit,
+          account: { client: AUTONOMY.client, resource: TYPES.Node.resource, verb: "patch" },
+        });
+        await readAll(body);
+        return status;
       });
-      await readAll(body);
       if (status === 200) this.writes.hub++;
       else
         problems.report({

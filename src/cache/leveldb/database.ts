@@ -55,11 +55,18 @@ export function recordsOf(db: Database): Records {
     close: () => db.close(),
     async *under(prefix) {
       const iterator = db.iterator({ ...rangeOf(prefix), highWaterMarkBytes: SCAN_STEP.bytes });
+      const nextStep = () => {
+        const step = iterator.nextv(SCAN_STEP.records);
+        // No one waits for the last one, if the reader stops early.
+        step.catch(() => {});
+        return step;
+      };
       try {
-        for (;;) {
-          const step = await iterator.nextv(SCAN_STEP.records);
-          if (step.length === 0) return;
+        for (let step = await nextStep(); step.length > 0; ) {
+          // LevelDB's thread reads on meanwhile.
+          const next = nextStep();
           yield step;
+          step = await next;
         }
       } finally {
         await iterator.close();

@@ -1,7 +1,9 @@
 /** deploy/edgehub.service, fitted to a node. */
+
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { packageFile } from "../../base/package-file.js";
 import { HUB_CONFIG_FILE } from "../config-file.js";
 import { VERSION } from "../version.js";
 import { quoted } from "./unit-file.js";
@@ -25,7 +27,7 @@ export interface Program {
 
 export function thisProgram(root: string): Program {
   const onNode = (path: string): string => (path.startsWith(`${root}/`) ? path.slice(root.length) : path);
-  const main = realpathSync(fileURLToPath(new URL("../main.js", import.meta.url)));
+  const main = realpathSync(fileURLToPath(packageFile("dist/cli/main.js")));
   const launcher = join(dirname(main), "../../bin/edgehub");
   const command = [process.execPath, main].map(onNode);
   return {
@@ -48,7 +50,7 @@ export interface UnitNeeds {
 }
 
 export function hubUnit({ command, written, read, readsPodTokens, hasWatchdog }: UnitNeeds): string {
-  let unit = readFileSync(new URL("../../../deploy/edgehub.service", import.meta.url), "utf8");
+  let unit = readFileSync(packageFile("deploy/edgehub.service"), "utf8");
   const set = (key: string, change: (value: string) => string): void => {
     unit = unit.replace(new RegExp(`(?<=^${key}=).*$`, "m"), change);
   };

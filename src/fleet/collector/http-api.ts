@@ -3,6 +3,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { extname } from "node:path";
 import { messageOf } from "../../base/errors.js";
+import { packageFile } from "../../base/package-file.js";
 import { admitRequest, type Tokens } from "./access.js";
 import type { Fleet, WatchRequest } from "./fleet.js";
 import { Refusal } from "./refusal.js";
@@ -15,7 +16,7 @@ export interface HttpNeeds {
   metrics(): Promise<{ type: string; body: string }>;
 }
 
-const PAGE_FOLDER = new URL("../../../web/", import.meta.url);
+const PAGE_FOLDER = packageFile("web/");
 const TYPES: Record<string, string> = {
   ".html": "text/html; charset=utf-8",
   ".css": "text/css; charset=utf-8",

@@ -1,3 +1,4 @@
+import { withinTime } from "../../base/time.js";
 import { readAll } from "../../cache/answers.js";
 import type { Cloud, CloudResponse } from "../../cloud/contract.js";
 import { Chunks } from "../../kube/chunks.js";
@@ -47,9 +48,10 @@ export class Api {
     }
   }
 
-  private async call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
-    const signal = AbortSignal.any([this.signal, AbortSignal.timeout(ANSWER_LIMIT_MS)]);
-    return JSON.parse(String(await readAll((await this.send(verb, path, signal, body)).body)));
+  private call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
+    return withinTime(ANSWER_LIMIT_MS, this.signal, async (signal) =>
+      JSON.parse(String(await readAll((await this.send(verb, path, signal, body)).body))),
+    );
   }
 
   private async send(verb: string, path: string, signal: AbortSignal, body?: Buffer): Promise<CloudResponse> {

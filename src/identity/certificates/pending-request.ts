@@ -2,6 +2,7 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
 import { Worker } from "node:worker_threads";
+import { packageFile } from "../../base/package-file.js";
 import { writeDurably } from "./durable-file.js";
 import type { Wish } from "./wish.js";
 
@@ -36,7 +37,7 @@ export async function readPending(path: string): Promise<PendingRequest | undefi
 
 export async function makePending(path: string, wish: Wish, purpose: string): Promise<PendingRequest> {
   // In a worker, so that the X.509 library neither stalls requests while it loads nor stays in memory.
-  const worker = new Worker(new URL("./signing-request-worker.js", import.meta.url), { workerData: wish });
+  const worker = new Worker(packageFile("dist/signing-request-worker.mjs"), { workerData: wish });
   const [{ request, key }] = await once(worker, "message");
   const node = wish.commonName.replace("system:node:", "").slice(0, LONGEST_NODE_NAME);
   const stem = `edgehub-${node.replace(/[^\w.-]/g, "-")}-${wish.kind}`;

@@ -53,7 +53,7 @@ export class Admission {
     const quota = isWatch ? this.watches : this.requests;
     quota.take(party);
     if (response) this.unread.add(response, party, isWatch || LOG_OR_PROXY.test(url));
-    (response ?? socket).once("close", () => {
+    (response ?? socket).on("close", () => {
       quota.giveBack(party);
       if (response) this.unread.delete(response);
     });

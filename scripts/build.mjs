@@ -1,0 +1,72 @@
+// Builds each command as one file. Loading some 400 modules one by one took almost half of the hub's start.
+import { chmodSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
+import { basename, join } from "node:path";
+import { fileURLToPath } from "node:url";
+import { build } from "esbuild";
+
+const root = fileURLToPath(new URL("..", import.meta.url));
+
+/** What every hub loads. Other libraries stay in node_modules, where only their feature reads them. */
+const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js", "yaml"];
+/** Of these, main.js and the commands must see one copy. */
+const SHARED = ["src/base/errors", "src/cli/v8-settings"];
+const COMMANDS = readdirSync(join(root, "src/cli"))
+  .filter((file) => file.endsWith("-command.ts"))
+  .map((file) => `src/cli/${basename(file, ".ts")}`);
+const FILES = ["src/cli/main", ...COMMANDS, ...SHARED];
+
+const outside = {
+  name: "what stays outside a file",
+  setup({ onResolve }) {
+    // It finds the store's native code beside itself.
+    onResolve({ filter: /^\.\/binding$/ }, () => ({ path: "classic-level/binding.js", external: true }));
+    onResolve({ filter: /./ }, ({ path, importer, resolveDir }) => {
+      if (!importer.startsWith(join(root, "src"))) return undefined;
+      if (!path.startsWith(".")) return BUNDLED.includes(path) ? undefined : { path, external: true };
+      const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
+      return isOwnFile ? { path: `./${basename(path)}`, external: true } : undefined;
+    });
+  },
+};
+
+/** One other character would make V8 hold the whole file in two bytes for each. */
+function asAscii(code) {
+  return code.replace(/[\u0080-\uffff]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/** Returns the main file. `plugins` are esbuild's. */
+export async function buildInto(dist, plugins = []) {
+  const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", logLevel: "warning" };
+  const { outputFiles } = await build({
+    ...common,
+    entryPoints: FILES.map((file) => ({ in: `${file}.ts`, out: basename(file) })),
+    outdir: join(dist, "cli"),
+    write: false,
+    // Importing one of Node's modules as an ES module also loads all that it would load on demand.
+    format: "cjs",
+    supported: { "dynamic-import": false },
+    define: { "import.meta.url": "FILE_URL" },
+    banner: { js: '"use strict";const FILE_URL=require("node:url").pathToFileURL(__filename);' },
+    // V8 keeps the whole text in memory. The names stay, for stack traces.
+    minifyWhitespace: true,
+    minifySyntax: true,
+    lineLimit: 200,
+    plugins: [...plugins, outside],
+  });
+  rmSync(dist, { recursive: true, force: true });
+  mkdirSync(join(dist, "cli"), { recursive: true });
+  for (const { path, text } of outputFiles) writeFileSync(path, asAscii(text));
+  writeFileSync(join(dist, "package.json"), '{ "type": "commonjs" }\n');
+  await build({
+    ...common,
+    entryPoints: ["src/identity/certificates/signing-request-worker.ts"],
+    outfile: join(dist, "signing-request-worker.mjs"),
+    format: "esm",
+    packages: "external",
+  });
+  const main = join(dist, "cli/main.js");
+  chmodSync(main, 0o755);
+  return main;
+}
+
+if (process.argv[1] === fileURLToPath(import.meta.url)) await buildInto(join(root, "dist"));
