@@ -24,6 +24,13 @@ const SETTLE_MS = 30_000;
 /** Kubelet renews a pod's token after four fifths of an hour. */
 const RENEWAL = { minutes: 48, samples: 5, gapMs: 2_000 };
 
+const KUBELET_ARGS = [
+  // Kubelet's own scans of its containers would otherwise take most of a small machine.
+  "--housekeeping-interval=60s",
+  // With none, kubelet sends a warning for each pod every minute, and the node is not idle.
+  "--cluster-dns=10.96.0.10",
+];
+
 /** The hub runs in the node's PID namespace, under programs that lead it there. */
 function pidOfHub({ hubCacheDir }: LabNode): number {
   const isHub = (pid: string): boolean => {
@@ -66,8 +73,7 @@ const nodes: LabNode[] = [];
 try {
   await cp.admin.applyFile(new URL("../deploy/hub-rbac.yaml", import.meta.url));
   for (const direct of [false, true]) {
-    // Kubelet's own scans of its containers would otherwise take most of a small machine.
-    const node = await startNode(cp, { direct, kubeletArgs: ["--housekeeping-interval=60s"] });
+    const node = await startNode(cp, { direct, kubeletArgs: KUBELET_ARGS });
     nodes.push(node);
     console.error(`Starting ${pods} pods ${direct ? "with no hub" : "behind the hub"}`);
     await deployReaders(cp, node, pods);

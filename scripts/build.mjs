@@ -59,8 +59,8 @@ export async function buildInto(dist, plugins = []) {
   writeFileSync(join(dist, "package.json"), '{ "type": "commonjs" }\n');
   await build({
     ...common,
-    entryPoints: ["src/identity/certificates/signing-request-worker.ts"],
-    outfile: join(dist, "signing-request-worker.mjs"),
+    entryPoints: ["src/identity/certificates/make-signing-request.ts"],
+    outfile: join(dist, "make-signing-request.mjs"),
     format: "esm",
     packages: "external",
   });

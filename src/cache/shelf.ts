@@ -20,7 +20,16 @@ interface Entry {
   savedAt: number;
 }
 
+/** The records that wait behind one write, and then share the next one's sync. */
+interface Batch {
+  keys: Set<string>;
+  bytes: number;
+  saved: Promise<boolean>;
+}
+
 const TIME_BYTES = 8;
+/** The tokens of a full node, which kubelet asks for all at once. */
+const BATCH_BYTES = 256 * 1024;
 
 /**
  * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. The least recently
@@ -37,6 +46,7 @@ export class Shelf {
   private readonly guests = { keys: new Set<string>(), bytes: 0 };
   /** Writes take turns, since LevelDB could reorder two of one key. */
   private writing: Promise<unknown> = Promise.resolve();
+  private gathering: Batch | undefined;
   private indexed: Promise<void> | undefined;
 
   constructor(
@@ -123,23 +133,40 @@ export class Shelf {
 
   private save(key: string, stored: Buffer | undefined): Promise<boolean> {
     this.unsaved.set(key, stored);
-    const saved = this.writing.then(async () => {
-      if (!this.unsaved.has(key)) return true;
-      const value = this.unsaved.get(key);
-      try {
-        await this.store.write([{ key: this.prefix + key, value }]);
-      } catch {
+    if (!this.gathering || this.gathering.bytes >= BATCH_BYTES) this.gathering = this.nextBatch();
+    this.gathering.keys.add(key);
+    this.gathering.bytes += key.length + (stored?.length ?? 0);
+    return this.gathering.saved;
+  }
+
+  private nextBatch(): Batch {
+    const keys = new Set<string>();
+    const saved = this.writing.then(() => {
+      if (this.gathering?.keys === keys) this.gathering = undefined;
+      return this.write([...keys].filter((key) => this.unsaved.has(key)));
+    });
+    this.writing = saved;
+    return { keys, bytes: 0, saved };
+  }
+
+  private async write(keys: string[]): Promise<boolean> {
+    if (keys.length === 0) return true;
+    const records = keys.map((key) => ({ key, value: this.unsaved.get(key) }));
+    try {
+      await this.store.write(records.map(({ key, value }) => ({ key: this.prefix + key, value })));
+    } catch {
+      for (const { key, value } of records) {
         this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
         // Past this the list of failed keys has overflowed, which distrusts the disk as a whole.
         if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
-        return false;
       }
+      return false;
+    }
+    for (const { key, value } of records) {
       if (this.unsaved.get(key) === value) this.unsaved.delete(key);
       this.failedKeys.clear(this.prefix + key);
-      return true;
-    });
-    this.writing = saved;
-    return saved;
+    }
+    return true;
   }
 
   /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */

@@ -96,7 +96,7 @@ export async function run(args: string[]): Promise<number> {
     ...joints,
   };
   describeCore(hub);
-  runtime.start("compilers", (signal) => compileWhenNeeded(cache, signal));
+  runtime.start("compilers", (signal) => compileWhenNeeded(cache, () => metrics.answers, signal));
   wireOperations(hub, encryption);
 
   const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });

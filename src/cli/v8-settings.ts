@@ -27,8 +27,11 @@ const PACKING = "optimize-for-size";
 /** They and their code take 15 MB, and save an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
-/** Kubelet, which limits its own requests, does not keep the hub this busy. */
-const BUSY = { share: 0.8, forMs: 1_000 };
+/**
+ * Kubelet limits its own requests to less than a flood. Its boot can keep the hub busy, but is over before compiled
+ * code would have paid for itself.
+ */
+const BUSY = { stepMs: 2_000, floodAnswers: 800, shareOfCore: 0.5, steps: 15 };
 /** From here on, one list or one event is work enough for compiled code. */
 const LARGE_VIEW = { objects: 1_000, watchers: 50 };
 /** The interpreter takes about a tenth of a second to check this much. */
@@ -36,41 +39,47 @@ const LARGE_CACHE_BYTES = 4 * 1024 * 1024;
 
 /** Before the rest of the hub is loaded. */
 export function saveMemory(): void {
-  for (const flag of [...FRUGAL, `--${PACKING}`, ...COMPILERS.map((name) => `--no-${name}`)]) setFlagsFromString(flag);
+  for (const flag of FRUGAL) setFlagsFromString(flag);
+  setCompiling(false);
 }
 
-let isCompiling = false;
-
-/** For good: their memory would not come back. */
-function startCompilers(): void {
-  if (isCompiling) return;
-  isCompiling = true;
-  for (const flag of [`--no-${PACKING}`, ...COMPILERS.map((name) => `--${name}`)]) setFlagsFromString(flag);
+function setCompiling(isOn: boolean): void {
+  for (const name of COMPILERS) setFlagsFromString(isOn ? `--${name}` : `--no-${name}`);
+  setFlagsFromString(isOn ? `--no-${PACKING}` : `--${PACKING}`);
 }
 
-/** Before the cache is opened, which checks each of its bytes. */
+/** Before the cache is opened, which checks each of its bytes. It holds until `compileWhenNeeded` takes over. */
 export async function compileForLargeCache(cachePath: string): Promise<void> {
   const folder = join(cachePath, "edgehub");
   let bytes = 0;
   // Whatever is wrong with the folder is the cache's to report.
   for (const name of await readdir(folder, { recursive: true }).catch(() => [])) {
     bytes += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
-    if (bytes >= LARGE_CACHE_BYTES) return startCompilers();
+    if (bytes >= LARGE_CACHE_BYTES) return setCompiling(true);
   }
 }
 
-/** Starts the compilers once the hub is busy or has a large view. */
-export async function compileWhenNeeded(cache: Cache, signal: AbortSignal): Promise<void> {
+/** Starts the compilers once the hub is busy or has a large view. For good: their memory would not come back. */
+export async function compileWhenNeeded(cache: Cache, answers: () => number, signal: AbortSignal): Promise<void> {
+  let isNeeded = false;
+  const start = (): void => {
+    if (!isNeeded) setCompiling(true);
+    isNeeded = true;
+  };
   const weigh = (view: View): void => {
     const watchers = cache.feedOf(view)?.mirror.watchers ?? 0;
-    if (view.record.count >= LARGE_VIEW.objects || watchers >= LARGE_VIEW.watchers) startCompilers();
+    if (view.record.count >= LARGE_VIEW.objects || watchers >= LARGE_VIEW.watchers) start();
   };
+  setCompiling(false);
   cache.catalog.all().forEach(weigh);
   const unsubscribe = cache.catalog.changed.add(weigh);
-  while (!isCompiling && !signal.aborted) {
-    const before = performance.eventLoopUtilization();
-    await pause(BUSY.forMs, signal);
-    if (!signal.aborted && performance.eventLoopUtilization(before).utilization > BUSY.share) startCompilers();
+  for (let busySteps = 0; !isNeeded && !signal.aborted; ) {
+    // Not the event loop's own figure, which also counts the wait for a core while pods start.
+    const [cpuBefore, answersBefore] = [process.cpuUsage(), answers()];
+    await pause(BUSY.stepMs, signal);
+    const { user, system } = process.cpuUsage(cpuBefore);
+    busySteps = (user + system) / 1000 > BUSY.shareOfCore * BUSY.stepMs ? busySteps + 1 : 0;
+    if (busySteps >= BUSY.steps || answers() - answersBefore >= BUSY.floodAnswers) start();
   }
   unsubscribe();
 }

@@ -9,6 +9,8 @@ import { codeOf } from "../base/errors.js";
 const TRIES = 3;
 /** The kernel gives a table a page at a time. This many, about 1,700 sockets, hold up other work for a few ms. */
 const PAGES_A_TURN = 64;
+/** For more connections than this, one of them is near the table's end anyway. */
+const FEW_WANTED = 8;
 const page = Buffer.allocUnsafe(4096);
 
 export type Ends = Pick<Socket, "remoteAddress" | "remotePort" | "localAddress" | "localPort">;
@@ -21,7 +23,7 @@ export type Peer =
   | { is: "untold" };
 
 export class PeerUsers {
-  private readonly tables: Record<"tcp" | "tcp6", () => Promise<string | undefined>>;
+  private readonly tables: Record<"tcp" | "tcp6", TableReader>;
 
   constructor(folder = "/proc/net") {
     this.tables = { tcp: freshReader(`${folder}/tcp`), tcp6: freshReader(`${folder}/tcp6`) };
@@ -35,10 +37,10 @@ export class PeerUsers {
     const names = from.subarray(0, 12).equals(IPV4_PREFIX) ? (["tcp", "tcp6"] as const) : (["tcp6"] as const);
     for (let tried = 0; tried < TRIES; tried++) {
       for (const name of names) {
-        const table = await this.tables[name]();
-        if (table === undefined && name === names[0]) return { is: "untold" };
         const skip = name === "tcp" ? IPV4_PREFIX.length : 0;
         const ends = `${endText(from.subarray(skip), remotePort)} ${endText(to.subarray(skip), localPort)}`;
+        const table = await this.tables[name](ends);
+        if (table === undefined && name === names[0]) return { is: "untold" };
         const uid = ownerIn(table ?? "", ends);
         if (uid !== undefined) return { is: "user", uid };
       }
@@ -74,15 +76,22 @@ function ownerIn(table: string, ends: string): number | undefined {
   return Number(inode) > 0 ? Number(uid) : undefined;
 }
 
+/** Gives the table at least as far as the row of these ends, and nothing if there is no table. */
+type TableReader = (ends: string) => Promise<string | undefined>;
+
 /** Each call gets a read that began after it. One runs at a time, so a burst of connections costs two. */
-function freshReader(path: string): () => Promise<string | undefined> {
+function freshReader(path: string): TableReader {
   let running: Promise<unknown> = Promise.resolve();
   let next: Promise<string | undefined> | undefined;
-  return () => {
+  const wanted: string[] = [];
+  return (ends) => {
+    wanted.push(ends);
     next ??= running.then(async () => {
       await nextTurn();
       next = undefined;
-      const read = readTable(path).catch((error) => (codeOf(error) === "ENOENT" ? undefined : Promise.reject(error)));
+      const read = readTable(path, wanted.splice(0)).catch((error) =>
+        codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
+      );
       running = read.then(
         () => {},
         () => {},
@@ -94,14 +103,18 @@ function freshReader(path: string): () => Promise<string | undefined> {
 }
 
 /** Not through the thread pool, where each page would wait for a turn of a busy event loop, or behind a slow disk. */
-async function readTable(path: string): Promise<string> {
+async function readTable(path: string, wanted: string[]): Promise<string> {
   const file = openSync(path, "r");
   try {
-    let table = "";
+    let [table, missing] = ["", wanted];
     for (let pages = 1; ; pages++) {
       const length = readSync(file, page);
       if (length === 0) return table;
-      table += page.toString("latin1", 0, length);
+      const rows = page.toString("latin1", 0, length);
+      table += rows;
+      // The kernel walks its whole hash table to list a few sockets, which takes milliseconds. So stop when done.
+      if (missing.length <= FEW_WANTED) missing = missing.filter((ends) => !rows.includes(` ${ends} `));
+      if (missing.length === 0 && rows.endsWith("\n")) return table;
       if (pages % PAGES_A_TURN === 0) await nextTurn();
     }
   } finally {

@@ -14,6 +14,8 @@ type Samples = number | [labels: Record<string, string>, value: number][];
 
 export class Metrics {
   readonly registry = new Registry();
+  /** How many have begun since the start. */
+  answers = 0;
   private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
   private readonly requests = new Tally(REQUEST_LABELS);
   private readonly inFlight = new Tally(["verb"]);
@@ -89,6 +91,7 @@ export class Metrics {
     const verb = request.kind === "resource" ? request.verb : "other";
     const resource = request.kind === "resource" ? groupResource(request) : "";
     this.requests.add([this.label("client", client), verb, this.label("resource", resource), code, source], 1);
+    this.answers++;
     this.inFlight.add([verb], 1);
     return () => this.inFlight.add([verb], -1);
   }

@@ -1,7 +1,8 @@
+import { execFile } from "node:child_process";
 import { createHash } from "node:crypto";
-import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { Worker } from "node:worker_threads";
+import { fileURLToPath } from "node:url";
+import { promisify } from "node:util";
 import { packageFile } from "../../base/package-file.js";
 import { writeDurably } from "./durable-file.js";
 import type { Wish } from "./wish.js";
@@ -9,6 +10,8 @@ import type { Wish } from "./wish.js";
 const VERSION = 1;
 /** Leaves room for the rest in an object's name of 253 characters. */
 const LONGEST_NODE_NAME = 200;
+/** It takes a second, or many on a small node that is starting its pods. */
+const MAKING_LIMIT_MS = 120_000;
 
 /** A signing request and its key, kept on disk so that a restart waits for the same one. */
 export interface PendingRequest {
@@ -36,9 +39,10 @@ export async function readPending(path: string): Promise<PendingRequest | undefi
 }
 
 export async function makePending(path: string, wish: Wish, purpose: string): Promise<PendingRequest> {
-  // In a worker, so that the X.509 library neither stalls requests while it loads nor stays in memory.
-  const worker = new Worker(packageFile("dist/signing-request-worker.mjs"), { workerData: wish });
-  const [{ request, key }] = await once(worker, "message");
+  // In a process of its own, as a thread would leave megabytes of the X.509 library's memory behind.
+  const args = [fileURLToPath(packageFile("dist/make-signing-request.mjs")), JSON.stringify(wish)];
+  const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: MAKING_LIMIT_MS });
+  const { request, key } = JSON.parse(stdout);
   const node = wish.commonName.replace("system:node:", "").slice(0, LONGEST_NODE_NAME);
   const stem = `edgehub-${node.replace(/[^\w.-]/g, "-")}-${wish.kind}`;
   const pending = { version: VERSION, purpose, stem, name: nameOf(stem, request, key), request, key } as const;

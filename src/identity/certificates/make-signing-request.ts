@@ -1,12 +1,11 @@
-/** Makes one key and its signing request, and ends. */
+/** A program that prints a new key and its signing request. */
 import { KeyObject, webcrypto } from "node:crypto";
-import { parentPort, workerData } from "node:worker_threads";
 import { Pkcs10CertificateRequestGenerator, SubjectAlternativeNameExtension } from "@peculiar/x509";
 import type { Wish } from "./wish.js";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 
-const { commonName, organizations, dnsNames, ips }: Wish = workerData;
+const { commonName, organizations, dnsNames, ips }: Wish = JSON.parse(process.argv[2] ?? "");
 const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
 const names = [
   ...dnsNames.map((value) => ({ type: "dns" as const, value })),
@@ -18,7 +17,9 @@ const request = await Pkcs10CertificateRequestGenerator.create({
   signingAlgorithm: ALGORITHM,
   extensions: names.length > 0 ? [new SubjectAlternativeNameExtension(names)] : [],
 });
-parentPort?.postMessage({
-  request: `${request.toString("pem")}\n`,
-  key: KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" }),
-});
+process.stdout.write(
+  JSON.stringify({
+    request: `${request.toString("pem")}\n`,
+    key: KeyObject.from(keys.privateKey).export({ type: "pkcs8", format: "pem" }),
+  }),
+);
