@@ -1,6 +1,7 @@
 /** Reads the cloud's answers. */
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
+import { Listeners } from "../base/listeners.js";
 import type { CloudResponse, Headers } from "../cloud/contract.js";
 import { type Item, LARGEST_OBJECT_BYTES, type ObjectAnswer, WireError } from "../kube/codec.js";
 import { codecFor } from "../kube/codecs.js";
@@ -11,6 +12,9 @@ import { type Listing, Refusal } from "./source.js";
 
 /** Large pieces keep the cost of inflating a long list low. */
 const INFLATE_CHUNK_BYTES = 128 * 1024;
+
+/** A list that is being read has come to this many objects. */
+export const listGrew = new Listeners<[objects: number]>();
 
 export function plainBody({ headers, body }: Pick<CloudResponse, "headers" | "body">): Readable {
   if (headers["content-encoding"] !== "gzip") return body;
@@ -54,6 +58,7 @@ export async function readListing(
     const items: Item[] = [];
     for await (const chunk of plainBody(response)) {
       for (const item of settle(reader.push(chunk), held)) items.push(item);
+      listGrew.emit(items.length);
       onProgress?.(chunk.length);
     }
     const { shell, position } = reader.end();

@@ -1,6 +1,7 @@
 /** `edgehub`: builds the hub's parts and joins them. */
 import { createServer } from "node:http";
 import { InputError } from "../base/errors.js";
+import { listGrew } from "../cache/answers.js";
 import { RejectionsNoticed } from "../identity/rejections.js";
 import { Exclusions } from "../proxy/exclusions.js";
 import { Metrics } from "../proxy/metrics.js";
@@ -96,7 +97,9 @@ export async function run(args: string[]): Promise<number> {
     ...joints,
   };
   describeCore(hub);
-  runtime.start("compilers", (signal) => compileWhenNeeded(cache, () => metrics.answers, signal));
+  runtime.start("compilers", (signal) =>
+    compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal),
+  );
   wireOperations(hub, encryption);
 
   const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });

@@ -7,9 +7,11 @@ import "node:crypto";
 import "node:http2";
 import "node:https";
 import "node:zlib";
+import { executionAsyncResource } from "node:async_hooks";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { setFlagsFromString } from "node:v8";
+import type { Listeners } from "../base/listeners.js";
 import { pause } from "../base/time.js";
 import type { Cache } from "../cache/cache.js";
 import type { View } from "../cache/view.js";
@@ -34,13 +36,17 @@ const COMPILERS = ["sparkplug", "opt"];
 const BUSY = { stepMs: 2_000, floodAnswers: 800, shareOfCore: 0.5, steps: 15 };
 /** From here on, one list or one event is work enough for compiled code. */
 const LARGE_VIEW = { objects: 1_000, watchers: 50 };
-/** The interpreter takes about a tenth of a second to check this much. */
-const LARGE_CACHE_BYTES = 4 * 1024 * 1024;
+/** The interpreter takes a tenth of a second or more to check this much. */
+const LARGE_CACHE_BYTES = 2 * 1024 * 1024;
+
+/** If a collection finds no tick alive and drops their hidden class, `process.nextTick` is several times slower for good. */
+const KEPT_SHAPES: object[] = [];
 
 /** Before the rest of the hub is loaded. */
 export function saveMemory(): void {
   for (const flag of FRUGAL) setFlagsFromString(flag);
   setCompiling(false);
+  process.nextTick(() => KEPT_SHAPES.push(executionAsyncResource()));
 }
 
 function setCompiling(isOn: boolean): void {
@@ -59,8 +65,15 @@ export async function compileForLargeCache(cachePath: string): Promise<void> {
   }
 }
 
+export interface Workload {
+  cache: Cache;
+  listGrew: Listeners<[objects: number]>;
+  /** How many have begun since the start. */
+  answers(): number;
+}
+
 /** Starts the compilers once the hub is busy or has a large view. For good: their memory would not come back. */
-export async function compileWhenNeeded(cache: Cache, answers: () => number, signal: AbortSignal): Promise<void> {
+export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, signal: AbortSignal): Promise<void> {
   let isNeeded = false;
   const start = (): void => {
     if (!isNeeded) setCompiling(true);
@@ -72,7 +85,10 @@ export async function compileWhenNeeded(cache: Cache, answers: () => number, sig
   };
   setCompiling(false);
   cache.catalog.all().forEach(weigh);
-  const unsubscribe = cache.catalog.changed.add(weigh);
+  const subscriptions = [
+    cache.catalog.changed.add(weigh),
+    listGrew.add((objects) => objects >= LARGE_VIEW.objects && start()),
+  ];
   for (let busySteps = 0; !isNeeded && !signal.aborted; ) {
     // Not the event loop's own figure, which also counts the wait for a core while pods start.
     const [cpuBefore, answersBefore] = [process.cpuUsage(), answers()];
@@ -81,5 +97,5 @@ export async function compileWhenNeeded(cache: Cache, answers: () => number, sig
     busySteps = (user + system) / 1000 > BUSY.shareOfCore * BUSY.stepMs ? busySteps + 1 : 0;
     if (busySteps >= BUSY.steps || answers() - answersBefore >= BUSY.floodAnswers) start();
   }
-  unsubscribe();
+  for (const unsubscribe of subscriptions) unsubscribe();
 }

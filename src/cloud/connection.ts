@@ -1,5 +1,6 @@
 import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
+import { Bag } from "../base/bag.js";
 import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "./contract.js";
 import { addressOf, hasLostPeer } from "./dial.js";
 import { Exchange, type Outgoing, type Transport } from "./exchange.js";
@@ -20,7 +21,7 @@ export interface ConnectionEvents {
 export class Connection {
   /** Rejects with a `LinkError`. */
   readonly opened: Promise<Socket>;
-  readonly exchanges = new Set<Exchange>();
+  readonly exchanges = new Bag<Exchange>();
   ageMs = 0;
   unusedMs = 0;
   silentMs = 0;
@@ -78,10 +79,10 @@ export class Connection {
   send(request: Outgoing): Promise<CloudResponse> {
     if (!this.transport || !this.hasRoom) throw new LinkError("reset", false, "the connection closed as it opened");
     const exchange = new Exchange(request, (error) => {
-      this.exchanges.delete(exchange);
+      leave();
       if (error instanceof LinkError && this.phase === "open") this.events.onTrouble(error);
     });
-    this.exchanges.add(exchange);
+    const leave = this.exchanges.add(exchange);
     this.askedAtBytes = this.tcp?.bytesRead ?? 0;
     this.unusedMs = 0;
     exchange.start(this.transport);

@@ -55,6 +55,8 @@ export async function openHttp2(
   };
 }
 
+function ignore(): void {}
+
 function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
   const { method, path, headers, body } = exchange.request;
   // Unlike `stream.close`, a signal resets the stream without first ending the upload as if it were whole.
@@ -87,8 +89,12 @@ function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
     exchange.onEnd();
     if (!stream.writableEnded) cancelled.abort();
   });
-  stream.on("error", () => {});
-  stream.on("close", () => whole || broken());
+  stream.on("error", ignore);
+  stream.on("close", () => {
+    if (!whole) broken();
+    // Node keeps a closed stream until the next full collection, and these would keep the whole request with it.
+    for (const name of ["response", "data", "end", "close"]) stream.removeAllListeners(name);
+  });
   if (body) upload(stream, exchange).catch(broken);
   return { resume: () => stream.resume(), cancel: () => cancelled.abort() };
 }

@@ -90,7 +90,7 @@ export class Pipeline {
     }
     const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
     if (finished.aborted) ended();
-    else response.on("close", ended);
+    else finished.addEventListener("abort", ended);
     if (answer.is === "watch") this.track(answer.stream);
     // Once the answer has begun, only a broken connection can tell the client that it is not whole.
     await encode(answer, message, response).catch(() => response.destroy());

@@ -223,6 +223,8 @@ export class WatchStream implements Watcher {
   private pump(): void {
     const { sink } = this;
     if (!sink || this.stalled || this.state === "closed") return;
+    // Left to itself, Node would send nothing until every other watcher's copy is queued too.
+    sink.cork();
     try {
       for (let batch = this.queue[0]; batch; batch = this.queue[0]) {
         const next = batch.frames.next();
@@ -240,6 +242,8 @@ export class WatchStream implements Watcher {
       sink.destroy(error as Error);
       this.close();
       return;
+    } finally {
+      sink.uncork();
     }
     if (this.state !== "ending") return;
     sink.end();

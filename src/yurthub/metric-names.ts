@@ -1,4 +1,5 @@
 /** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
+import { Bag } from "../base/bag.js";
 import { addressOf } from "../cloud/dial.js";
 import type { Exchange } from "../proxy/exchange.js";
 import type { Metrics } from "../proxy/metrics.js";
@@ -17,7 +18,7 @@ const ROLES = { leader: 1, follower: 2, pending: 3 };
 /** The result counts a request as in flight until it ends. */
 export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (exchange: Exchange) => void {
   const { link, failedKeys, pool } = sources;
-  const inFlight = new Set<Exchange>();
+  const inFlight = new Bag<Exchange>();
   const labelsOf = ({ request, asker }: Exchange): Labels => {
     const { verb = "other", resource = "", subresource = "" } = request.kind === "resource" ? request : {};
     return {
@@ -81,9 +82,7 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (ex
   }
 
   return (exchange) => {
-    if (exchange.signal.aborted) return;
-    inFlight.add(exchange);
-    exchange.signal.addEventListener("abort", () => inFlight.delete(exchange));
+    if (!exchange.signal.aborted) exchange.signal.addEventListener("abort", inFlight.add(exchange));
   };
 }
 

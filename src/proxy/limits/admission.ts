@@ -52,10 +52,10 @@ export class Admission {
     const isWatch = message.method === "GET" && WATCH.test(url);
     const quota = isWatch ? this.watches : this.requests;
     quota.take(party);
-    if (response) this.unread.add(response, party, isWatch || LOG_OR_PROXY.test(url));
-    (response ?? socket).on("close", () => {
+    const closed = response && this.unread.add(response, party, isWatch || LOG_OR_PROXY.test(url));
+    (response ?? socket).once("close", () => {
       quota.giveBack(party);
-      if (response) this.unread.delete(response);
+      closed?.();
     });
     asker.allowance = this.holdings.allowanceOf(party);
     return asker;

@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import { Bag } from "../../base/bag.js";
 import { LIMITS, limitHit } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
 
@@ -14,6 +15,7 @@ const PIPED_BYTES = 640 * 1024;
 const HEADROOM = 1 / 4;
 
 interface Open {
+  response: ServerResponse;
   party: Party;
   isStream: boolean;
   written: number;
@@ -21,21 +23,28 @@ interface Open {
   /** Counted against its party while its client is behind. */
   bytes: number;
   isPiped: boolean;
+  isOver: boolean;
 }
 
 /** Closes answers that lie in the hub's buffers because their client takes too little. */
 export class UnreadAnswers {
-  private readonly open = new Map<ServerResponse, Open>();
+  private readonly open = new Bag<Open>();
   private readonly waiting: Quota;
 
   constructor(private readonly callerBytes: number) {
     this.waiting = new Quota("unread", bytesFor(callerBytes), { unit: "bytes of unread answers", cure: "read them" });
   }
 
-  add(response: ServerResponse, party: Party, isStream: boolean): void {
-    const open = { party, isStream, written: -1, unreadSweeps: 0, bytes: 0, isPiped: false };
-    this.open.set(response, open);
-    if (party !== NODE_PROGRAMS) this.weighWrites(response, open);
+  /** Returns what to call when the response has closed. */
+  add(response: ServerResponse, party: Party, isStream: boolean): () => void {
+    const open = { response, party, isStream, written: -1, unreadSweeps: 0, bytes: 0, isPiped: false, isOver: false };
+    const leave = this.open.add(open);
+    if (party !== NODE_PROGRAMS) this.weighWrites(open);
+    return () => {
+      this.waiting.giveBack(party, open.bytes);
+      open.isOver = true;
+      leave();
+    };
   }
 
   /** Throws a 429 near the limit, which is cheaper than an answer that is begun and closed, and says why. */
@@ -43,15 +52,10 @@ export class UnreadAnswers {
     this.waiting.checkRoom(party, this.callerBytes * HEADROOM);
   }
 
-  delete(response: ServerResponse): void {
-    const open = this.open.get(response);
-    if (open) this.waiting.giveBack(open.party, open.bytes);
-    this.open.delete(response);
-  }
-
   sweep(): void {
     const counts = new Map<Party, number>();
-    for (const [response, open] of this.open) {
+    for (const open of this.open) {
+      const { response } = open;
       const written = response.writableLength > 0 ? (response.socket?.bytesWritten ?? -1) : -1;
       open.unreadSweeps = written >= 0 && written === open.written ? open.unreadSweeps + 1 : 0;
       open.written = written;
@@ -65,10 +69,11 @@ export class UnreadAnswers {
   }
 
   /** A sweep would come too late: a thousand answers can fill their buffers in one turn of the event loop. */
-  private weighWrites(response: ServerResponse, open: Open): void {
+  private weighWrites(open: Open): void {
+    const { response } = open;
     const fits = (chunk: unknown): boolean => {
       const queued = response.writableLength + (Buffer.isBuffer(chunk) ? chunk.length : 0);
-      if (queued < response.writableHighWaterMark || !this.open.has(response)) return true;
+      if (queued < response.writableHighWaterMark || open.isOver) return true;
       const more = queued * COPIES + (open.isPiped ? PIPED_BYTES : 0) - open.bytes;
       if (more <= 0) return true;
       if (!this.waiting.tryTake(open.party, more)) return false;
@@ -86,7 +91,7 @@ export class UnreadAnswers {
       open.isPiped = true;
     });
     response.on("drain", () => {
-      if (this.open.has(response)) this.waiting.giveBack(open.party, open.bytes);
+      if (!open.isOver) this.waiting.giveBack(open.party, open.bytes);
       open.bytes = 0;
     });
   }
