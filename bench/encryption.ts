@@ -2,7 +2,15 @@
 import { randomBytes } from "node:crypto";
 import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { type Hub, pod, scratchDir, serviceAccount, startControlPlane, startSite } from "../test/lab/index.js";
+import {
+  clusterRoleBinding,
+  type Hub,
+  pod,
+  scratchDir,
+  serviceAccount,
+  startControlPlane,
+  startSite,
+} from "../test/lab/index.js";
 import { cacheOf, filesIn } from "../test/operations/files.js";
 
 const PODS = 500;
@@ -25,13 +33,9 @@ const withKey = ["--cache-key-file", keyFile];
 const sites = [await startSite(cp), await startSite(cp, { args: withKey })];
 const hubs = sites.map(({ hub }) => hub);
 const authorization = `Bearer ${await cp.serviceAccountToken("default", "default")}`;
-await cp.admin.apply({
-  apiVersion: "rbac.authorization.k8s.io/v1",
-  kind: "ClusterRoleBinding",
-  metadata: { name: "reader" },
-  roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-  subjects: [{ kind: "ServiceAccount", name: "default", namespace: "default" }],
-});
+await cp.admin.apply(
+  clusterRoleBinding("reader", "cluster-admin", [{ kind: "ServiceAccount", name: "default", namespace: "default" }]),
+);
 
 /** The CPU time that each hub spends on one list of every view. */
 async function listAll(): Promise<number[]> {

@@ -4,7 +4,14 @@ import type { Socket } from "node:net";
 import { loadavg } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
 import { podsOf } from "../test/hub/kubelet-requests.js";
-import { KUBELET_HEADERS, serviceAccount, startControlPlane, startSite, until } from "../test/lab/index.js";
+import {
+  clusterRoleBinding,
+  KUBELET_HEADERS,
+  serviceAccount,
+  startControlPlane,
+  startSite,
+  until,
+} from "../test/lab/index.js";
 import { abandonWatch, neverRead, postReview } from "../test/limits/bad-habits.js";
 import { Reflector } from "../test/model/reflector.js";
 import { Transport } from "../test/model/transport.js";
@@ -28,13 +35,9 @@ const cp = await startControlPlane();
 const site = await startSite(cp, { env: WEIGHED });
 const { hub, link } = site;
 await cp.admin.apply(serviceAccount("default"));
-await cp.admin.apply({
-  apiVersion: "rbac.authorization.k8s.io/v1",
-  kind: "ClusterRoleBinding",
-  metadata: { name: "soak" },
-  roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-  subjects: [{ apiGroup: "rbac.authorization.k8s.io", kind: "User", name: `system:node:${site.nodeName}` }],
-});
+await cp.admin.apply(
+  clusterRoleBinding("soak", "cluster-admin", [{ kind: "User", name: `system:node:${site.nodeName}` }]),
+);
 await until(async () => (await site.direct.request("GET", CONFIG_MAPS)).status === 200, "the node's rights");
 
 const churn = new Churn(cp.admin, site);

@@ -10,6 +10,7 @@ import { bootId } from "../src/cache/receipt-file.js";
 import { VERSION } from "../src/cli/version.js";
 import { AS_KUBELET, event, leaseOf, tokenRequest } from "../test/hub/kubelet-requests.js";
 import {
+  clusterRoleBinding,
   crd,
   EDGEHUB,
   KUBELET_HEADERS,
@@ -34,13 +35,9 @@ await admin.create(crd("example.com", { kind: "Widget", plural: "widgets" }));
 await until(() =>
   admin.create({ apiVersion: "example.com/v1", kind: "Widget", metadata: { name: "one", namespace: "default" } }),
 );
-await admin.apply({
-  apiVersion: "rbac.authorization.k8s.io/v1",
-  kind: "ClusterRoleBinding",
-  metadata: { name: "reader" },
-  roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-  subjects: [{ kind: "ServiceAccount", name: "default", namespace: "default" }],
-});
+await admin.apply(
+  clusterRoleBinding("reader", "cluster-admin", [{ kind: "ServiceAccount", name: "default", namespace: "default" }]),
+);
 const site = await startSite(cp);
 const { hub, nodeName } = site;
 const shop = await openShop(cp);

@@ -9,7 +9,7 @@ process.on("SIGINT", () => {});
 
 const [taskName, ...extra] = process.argv.slice(2);
 
-/** These take half an hour or more, and run only when named. */
+/** These take half an hour or more, and run only when named, or with `all`. */
 const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
 
 const tasks = {
@@ -38,10 +38,11 @@ const tasks = {
       .filter((file) => file.endsWith(".ts"))
       .map((file) => file.slice(0, -".ts".length));
     const [name, ...args] = extra;
-    if (name && !all.includes(name)) fail(`There is no benchmark "${name}". Choose from: ${all.join(", ")}.`);
-    const failed = (name ? [name] : all.filter((each) => !LONG_BENCHMARKS.includes(each))).filter(
-      (each) => attempt(process.execPath, tsx(`bench/${each}.ts`, args)) !== 0,
-    );
+    const isChosen = (each) => (name ? [each, "all"].includes(name) : !LONG_BENCHMARKS.includes(each));
+    if (!all.some(isChosen)) fail(`There is no benchmark "${name}". Choose from: all, ${all.join(", ")}.`);
+    const failed = all
+      .filter(isChosen)
+      .filter((each) => attempt(process.execPath, tsx(`bench/${each}.ts`, args)) !== 0);
     if (failed.length) fail(`Failed: ${failed.join(", ")}.`);
   },
 };

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
 import { IDLE_MS, SUSPECT_MS } from "../../src/cloud/timings.js";
-import { configMap, startControlPlane, startLink, until } from "../lab/index.js";
+import { clusterRoleBinding, configMap, startControlPlane, startLink, until } from "../lab/index.js";
 import { json, PATIENCE_MS, startCloud } from "./rig.js";
 
 const MAPS = "/api/v1/namespaces/default/configmaps";
@@ -18,13 +18,11 @@ beforeAll(async () => {
   cp = await startControlPlane();
   const metadata = { name: "app-token" };
   token = await cp.serviceAccountToken("default", metadata.name);
-  await cp.admin.create({
-    apiVersion: "rbac.authorization.k8s.io/v1",
-    kind: "ClusterRoleBinding",
-    metadata,
-    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-    subjects: [{ kind: "ServiceAccount", namespace: "default", name: metadata.name }],
-  });
+  await cp.admin.create(
+    clusterRoleBinding(metadata.name, "cluster-admin", [
+      { kind: "ServiceAccount", namespace: "default", name: metadata.name },
+    ]),
+  );
 });
 afterAll(() => cp?.stop());
 

@@ -6,6 +6,7 @@ import { readCsr } from "../../src/autonomy/controller/csr-contents.js";
 import {
   Client,
   type ControlPlane,
+  clusterRoleBinding,
   endpointSlice,
   type Json,
   KUBERNETES_SERVICE_IP,
@@ -52,13 +53,9 @@ beforeAll(async () => {
     ...secret("bootstrap-token-abcdef", fields, { namespace: "kube-system" }),
     type: "bootstrap.kubernetes.io/token",
   });
-  await cp.admin.create({
-    apiVersion: "rbac.authorization.k8s.io/v1",
-    kind: "ClusterRoleBinding",
-    metadata: { name: "joining" },
-    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "system:node-bootstrapper" },
-    subjects: [{ apiGroup: "rbac.authorization.k8s.io", kind: "Group", name: "system:bootstrappers" }],
-  });
+  await cp.admin.create(
+    clusterRoleBinding("joining", "system:node-bootstrapper", [{ kind: "Group", name: "system:bootstrappers" }]),
+  );
   for (const name of ["edge", "other", "unborn"]) requesters[name] = await cp.nodeClient(name);
   Object.assign(requesters, { admin: cp.admin, token: new Client({ url: cp.url, ca: cp.ca.cert, token: TOKEN }) });
   controller = await startController(cp);

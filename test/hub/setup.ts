@@ -1,5 +1,12 @@
 import { afterAll, beforeAll, onTestFinished } from "vitest";
-import { type ControlPlane, type ControlPlaneOptions, startControlPlane, startSite, until } from "../lab/index.js";
+import {
+  type ControlPlane,
+  type ControlPlaneOptions,
+  clusterRoleBinding,
+  startControlPlane,
+  startSite,
+  until,
+} from "../lab/index.js";
 
 /** A hub follows its own Node and, where it may, its settings. */
 export const OWN_MIRRORS = 2;
@@ -18,13 +25,7 @@ export function useCloud(options?: ControlPlaneOptions) {
     },
     /** Lets a node, or any user, do everything. */
     async allowAll(user: string) {
-      await cloud.cp.admin.apply({
-        apiVersion: "rbac.authorization.k8s.io/v1",
-        kind: "ClusterRoleBinding",
-        metadata: { name: `all-${user}` },
-        roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-        subjects: [{ apiGroup: "rbac.authorization.k8s.io", kind: "User", name: user }],
-      });
+      await cloud.cp.admin.apply(clusterRoleBinding(`all-${user}`, "cluster-admin", [{ kind: "User", name: user }]));
       await cloud.untilAllowed(user, { verb: "*", group: "*", resource: "*" });
     },
     async untilAllowed(user: string, resourceAttributes: object, allowed = true) {

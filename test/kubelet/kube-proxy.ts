@@ -2,6 +2,7 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import {
   type ControlPlane,
+  clusterRoleBinding,
   KUBERNETES_SERVICE_IP,
   type LabNode,
   scratchDir,
@@ -25,13 +26,11 @@ export async function servingFlags(cp: ControlPlane): Promise<string[]> {
  */
 export async function addKubeProxy(cp: ControlPlane, node: LabNode) {
   const token = await cp.serviceAccountToken("kube-system", "kube-proxy");
-  await cp.admin.apply({
-    apiVersion: "rbac.authorization.k8s.io/v1",
-    kind: "ClusterRoleBinding",
-    metadata: { name: "kube-proxy" },
-    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "system:node-proxier" },
-    subjects: [{ kind: "ServiceAccount", namespace: "kube-system", name: "kube-proxy" }],
-  });
+  await cp.admin.apply(
+    clusterRoleBinding("kube-proxy", "system:node-proxier", [
+      { kind: "ServiceAccount", namespace: "kube-system", name: "kube-proxy" },
+    ]),
+  );
   const url = `https://${POD_ADDRESS}:${node.hub.ports.secure}`;
   const config = {
     apiVersion: "kubeproxy.config.k8s.io/v1alpha1",

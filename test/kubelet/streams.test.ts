@@ -8,6 +8,7 @@ import { WebSocket } from "ws";
 import {
   Client,
   type ControlPlane,
+  clusterRoleBinding,
   freePort,
   kubectl,
   type LabNode,
@@ -37,17 +38,13 @@ beforeAll(async () => {
   cp = await startControlPlane({ apiServerArgs: ["--feature-gates=TranslateStreamCloseWebsocketRequests=true"] });
   node = await startNode(cp);
   token = await cp.serviceAccountToken("default", "operator");
-  await cp.admin.create({
-    apiVersion: "rbac.authorization.k8s.io/v1",
-    kind: "ClusterRoleBinding",
-    metadata: { name: "operator" },
-    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name: "cluster-admin" },
-    subjects: [
+  await cp.admin.create(
+    clusterRoleBinding("operator", "cluster-admin", [
       { kind: "ServiceAccount", namespace: "default", name: "operator" },
       // kubectl sends no token over plain HTTP, so it speaks as the node.
-      { apiGroup: "rbac.authorization.k8s.io", kind: "User", name: `system:node:${node.nodeName}` },
-    ],
-  });
+      { kind: "User", name: `system:node:${node.nodeName}` },
+    ]),
+  );
   kubeconfig = writeKubeconfig(node.hub.target);
   await cp.admin.create(pod("target", { nodeName: node.nodeName, script: SCRIPT, container: { stdin: true } }));
   await until(async () => (await cp.admin.get(POD)).status.phase === "Running", "the pod to run", 120_000);

@@ -30,6 +30,13 @@ export function serviceAccount(name: string, meta: Meta = {}): Json {
   return namespaced("v1", "ServiceAccount", name, meta);
 }
 
+/** The server fills in each subject's API group. */
+export function clusterRoleBinding(name: string, role: string, subjects: Json[]): Json {
+  const apiGroup = "rbac.authorization.k8s.io";
+  const roleRef = { apiGroup, kind: "ClusterRole", name: role };
+  return { apiVersion: `${apiGroup}/v1`, kind: "ClusterRoleBinding", metadata: { name }, roleRef, subjects };
+}
+
 export function configMap(name: string, data: Record<string, string> = {}, meta: Meta = {}): Json {
   return { ...namespaced("v1", "ConfigMap", name, meta), data };
 }
