@@ -4,9 +4,11 @@ import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   type ControlPlane,
+  configMap,
   deployReaders,
   KUBELET_HEADERS,
   type LabNode,
+  secret,
   startControlPlane,
   startNode,
   until,
@@ -22,7 +24,7 @@ const START_LIMIT_MS = 20 * 60_000;
 /** For kubelet's last events and status reports. */
 const SETTLE_MS = 30_000;
 /** Kubelet renews a pod's token after four fifths of an hour. */
-const RENEWAL = { minutes: 48, samples: 5, gapMs: 2_000 };
+const RENEWAL = { minutes: 48, samples: 20, gapMs: 1_000 };
 
 const KUBELET_ARGS = [
   // Kubelet's own scans of its containers would otherwise take most of a small machine.
@@ -44,22 +46,24 @@ function pidOfHub({ hubCacheDir }: LabNode): number {
   return Number(readdirSync("/proc").find(isHub));
 }
 
-/** What the hub writes when kubelet renews one pod's token, and no other at that time. */
+/** What the hub writes when kubelet renews one pod's token for the API server, and no other at that time. */
 async function bytesOfRenewal(cp: ControlPlane, { hub, nodeName }: LabNode, pid: number): Promise<number> {
   const [{ metadata }] = (await cp.admin.get(`/api/v1/pods?fieldSelector=spec.nodeName=${nodeName}&limit=1`)).items;
   const boundObjectRef = { apiVersion: "v1", kind: "Pod", name: metadata.name, uid: metadata.uid };
   const body = {
     apiVersion: "authentication.k8s.io/v1",
     kind: "TokenRequest",
-    spec: { audiences: ["lab"], boundObjectRef },
+    spec: { boundObjectRef },
   };
   const path = "/api/v1/namespaces/default/serviceaccounts/reader/token";
-  const before = writtenBytes(pid);
-  for (let sample = 0; sample < RENEWAL.samples; sample++) {
+  const request = async (): Promise<void> => {
     const answer = await hub.request("POST", path, { headers: KUBELET_HEADERS, body });
     if (answer.status !== 201) throw new Error(`A token was refused: ${answer.text}`);
     await sleep(RENEWAL.gapMs);
-  }
+  };
+  await request();
+  const before = writtenBytes(pid);
+  for (let sample = 0; sample < RENEWAL.samples; sample++) await request();
   return (writtenBytes(pid) - before) / RENEWAL.samples;
 }
 
@@ -80,6 +84,8 @@ try {
     await until(() => node.containers().length >= pods, "the pods to run", START_LIMIT_MS);
     await waitUntilReported(cp, node);
   }
+  // The server sends a watch bookmarks only once its resource has moved on, and both nodes must get them alike.
+  for (const make of [configMap, secret]) await cp.admin.create(make("last"));
   const [withHub, direct] = nodes;
   const pid = pidOfHub(withHub);
   await sleep(SETTLE_MS);

@@ -60,16 +60,17 @@ export class DiskStore implements Store {
     return this.fault === undefined;
   }
 
-  write(batch: Write[]): Promise<void> {
-    const written = this.writeAndSync(batch).finally(() => this.writes.delete(written));
+  write(batch: Write[], isPatient = false): Promise<void> {
+    const written = this.writeAndSync(batch, isPatient).finally(() => this.writes.delete(written));
     this.writes.add(written);
     return written;
   }
 
-  private async writeAndSync(batch: Write[]): Promise<void> {
+  private async writeAndSync(batch: Write[], isPatient: boolean): Promise<void> {
     await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
     if (!this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return this.syncs.soon();
-    await this.syncs.now();
+    if (isPatient) await this.syncs.withNext();
+    else await this.syncs.now();
     if (!this.writable) throw new Error(this.fault);
   }
 

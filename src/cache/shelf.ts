@@ -24,6 +24,7 @@ interface Entry {
 interface Batch {
   keys: Set<string>;
   bytes: number;
+  isPatient: boolean;
   saved: Promise<boolean>;
 }
 
@@ -75,6 +76,12 @@ export class Shelf {
     return this.index.has(key);
   }
 
+  /** When it was last put, in ms since 1970. */
+  async savedAt(key: string): Promise<number | undefined> {
+    await this.ready();
+    return this.index.get(key)?.savedAt;
+  }
+
   /** Least recently used first. */
   async keys(): Promise<string[]> {
     await this.ready();
@@ -88,7 +95,7 @@ export class Shelf {
   }
 
   /** Resolves to whether it is on disk. If not, it is served from memory and written when the disk allows. */
-  async put(key: string, value: Buffer): Promise<boolean> {
+  async put(key: string, value: Buffer, isPatient = false): Promise<boolean> {
     await this.ready();
     if (value.length > this.bounds.bytes) {
       await this.delete(key);
@@ -100,7 +107,7 @@ export class Shelf {
     if (old?.checksum === entry.checksum && old.bytes === entry.bytes) return !this.unsaved.has(key);
     const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
     stored.writeDoubleBE(entry.savedAt);
-    const saved = await this.save(key, stored);
+    const saved = await this.save(key, stored, isPatient);
     for (let spare = this.spare(); spare !== undefined; spare = this.spare()) await this.delete(spare);
     return saved;
   }
@@ -131,29 +138,35 @@ export class Shelf {
     for (const key of [...this.index.keys()]) await this.get(key);
   }
 
-  private save(key: string, stored: Buffer | undefined): Promise<boolean> {
+  private save(key: string, stored: Buffer | undefined, isPatient = false): Promise<boolean> {
     this.unsaved.set(key, stored);
     if (!this.gathering || this.gathering.bytes >= BATCH_BYTES) this.gathering = this.nextBatch();
     this.gathering.keys.add(key);
+    this.gathering.isPatient &&= isPatient;
     this.gathering.bytes += key.length + (stored?.length ?? 0);
     return this.gathering.saved;
   }
 
   private nextBatch(): Batch {
-    const keys = new Set<string>();
     const saved = this.writing.then(() => {
-      if (this.gathering?.keys === keys) this.gathering = undefined;
-      return this.write([...keys].filter((key) => this.unsaved.has(key)));
+      if (this.gathering === batch) this.gathering = undefined;
+      return this.write(batch);
     });
+    const batch: Batch = { keys: new Set(), bytes: 0, isPatient: true, saved };
     this.writing = saved;
-    return { keys, bytes: 0, saved };
+    return batch;
   }
 
-  private async write(keys: string[]): Promise<boolean> {
-    if (keys.length === 0) return true;
-    const records = keys.map((key) => ({ key, value: this.unsaved.get(key) }));
+  private async write({ keys, isPatient }: Batch): Promise<boolean> {
+    const records = [...keys]
+      .filter((key) => this.unsaved.has(key))
+      .map((key) => ({ key, value: this.unsaved.get(key) }));
+    if (records.length === 0) return true;
     try {
-      await this.store.write(records.map(({ key, value }) => ({ key: this.prefix + key, value })));
+      await this.store.write(
+        records.map(({ key, value }) => ({ key: this.prefix + key, value })),
+        isPatient,
+      );
     } catch {
       for (const { key, value } of records) {
         this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });

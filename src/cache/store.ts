@@ -28,8 +28,11 @@ export interface Store {
   readonly fault: string | undefined;
   /** The fault's own name and cure, where it is not that of a disk which cannot be written. */
   readonly problem?: Problem | undefined;
-  /** All or nothing. It has reached the operating system when this resolves, and the disk by then or within a second. */
-  write(batch: Write[]): Promise<void>;
+  /**
+   * All or nothing. It has reached the operating system when this resolves, and the disk by then or within a second.
+   * A patient write waits a moment for another to share its sync, as each sync rewrites two pages of flash.
+   */
+  write(batch: Write[], isPatient?: boolean): Promise<void>;
   /** Nothing if the record is missing or damaged. */
   get(key: string): Promise<Buffer | undefined>;
   /** Visits the records under `prefix`. A damaged one has no value. A later write has a higher stamp. */

@@ -10,6 +10,7 @@ export class Syncs {
   /** The one that has not begun yet. */
   private next: Promise<void> | undefined;
   private runningSince = Infinity;
+  private readonly patient: (() => void)[] = [];
 
   constructor(private readonly sync: () => Promise<void>) {}
 
@@ -29,6 +30,12 @@ export class Syncs {
     });
   }
 
+  /** As `now`, but the sync begins when someone else wants one, or else `soon`. */
+  async withNext(): Promise<void> {
+    this.soon();
+    await new Promise<void>((join) => this.patient.push(() => join(this.now())));
+  }
+
   finish(): Promise<void> {
     return this.timer ? this.enqueue() : this.last;
   }
@@ -42,6 +49,7 @@ export class Syncs {
       this.runningSince = Infinity;
     });
     this.last = this.next;
+    for (const join of this.patient.splice(0)) join();
     return this.next;
   }
 }

@@ -1,6 +1,7 @@
 /** `edgehub`: builds the hub's parts and joins them. */
 import { createServer } from "node:http";
 import { InputError } from "../base/errors.js";
+import { Listeners } from "../base/listeners.js";
 import { listGrew } from "../cache/answers.js";
 import { RejectionsNoticed } from "../identity/rejections.js";
 import { Exclusions } from "../proxy/exclusions.js";
@@ -94,6 +95,7 @@ export async function run(args: string[]): Promise<number> {
     storage,
     exclusions,
     tokens,
+    tokenIssued: new Listeners(),
     ...joints,
   };
   describeCore(hub);

@@ -26,6 +26,8 @@ const FRUGAL = [
 ];
 /** Each collection also packs the heap and drops hidden classes, and so most compiled code with them. */
 const PACKING = "optimize-for-size";
+/** V8 lets 8 MB of garbage gather in any heap. At rest it collects at this percentage of that. */
+const AT_REST = { shareOfCore: 0.1, collectsAt: 20 };
 /** They and their code take 15 MB, and save an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
@@ -54,6 +56,10 @@ function setCompiling(isOn: boolean): void {
   setFlagsFromString(isOn ? `--no-${PACKING}` : `--${PACKING}`);
 }
 
+function setAtRest(isAtRest: boolean): void {
+  setFlagsFromString(`--incremental-marking-hard-trigger=${isAtRest ? AT_REST.collectsAt : 0}`);
+}
+
 /** Before the cache is opened, which checks each of its bytes. It holds until `compileWhenNeeded` takes over. */
 export async function compileForLargeCache(cachePath: string): Promise<void> {
   const folder = join(cachePath, "edgehub");
@@ -76,8 +82,10 @@ export interface Workload {
 export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, signal: AbortSignal): Promise<void> {
   let isNeeded = false;
   const start = (): void => {
-    if (!isNeeded) setCompiling(true);
+    if (isNeeded) return;
     isNeeded = true;
+    setAtRest(false);
+    setCompiling(true);
   };
   const weigh = (view: View): void => {
     const watchers = cache.feedOf(view)?.mirror.watchers ?? 0;
@@ -94,7 +102,9 @@ export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, 
     const [cpuBefore, answersBefore] = [process.cpuUsage(), answers()];
     await pause(BUSY.stepMs, signal);
     const { user, system } = process.cpuUsage(cpuBefore);
-    busySteps = (user + system) / 1000 > BUSY.shareOfCore * BUSY.stepMs ? busySteps + 1 : 0;
+    const share = (user + system) / 1000 / BUSY.stepMs;
+    setAtRest(!isNeeded && share < AT_REST.shareOfCore);
+    busySteps = share > BUSY.shareOfCore ? busySteps + 1 : 0;
     if (busySteps >= BUSY.steps || answers() - answersBefore >= BUSY.floodAnswers) start();
   }
   for (const unsubscribe of subscriptions) unsubscribe();

@@ -6,7 +6,7 @@ import { Callers, PATIENCE_MS } from "../identity/callers.js";
 import { TRUST_MS } from "../identity/decisions.js";
 import { PeerUsers } from "../identity/peer-user.js";
 import { type AllowedUser, plainPortGuard } from "../identity/plain-port.js";
-import { isNodesPods, issuedToken, isTokenRequest } from "../identity/pod-tokens.js";
+import { isNodesPods, issuedToken } from "../identity/pod-tokens.js";
 import { MOST_RIGHTS, Rights } from "../identity/rights.js";
 import { SelfReviews } from "../identity/self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "../identity/shared-views.js";
@@ -93,14 +93,10 @@ export function wireIdentity(
   cache.catalog.changed.add((view, changes) => {
     if (isNodesPods(view.record.spec)) aside(tokens.podsChanged(changes));
   });
-  hub.hooks.push({
-    matches: (request, asker) => asker.identity === NODE_IDENTITY && isTokenRequest(request),
-    rewrite: (_request, _contentType, body) => body,
-    settled(request, body, status) {
-      if (status !== 201) return;
-      const issued = issuedToken(hub.tokens, request, body);
-      aside(issued.then(async (token) => token && tokens.introduce({ token, client: "edgehub" })));
-    },
+  hub.tokenIssued.add(({ asker, request, body }) => {
+    if (asker.identity !== NODE_IDENTITY) return;
+    const issued = issuedToken(hub.tokens, request, body);
+    aside(issued.then(async (token) => token && tokens.introduce({ token, client: "edgehub" })));
   });
 
   const sharing: Sharing = {

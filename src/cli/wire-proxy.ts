@@ -55,7 +55,13 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
   );
 
   const verdicts = storage.shelf("reviews", "essential", SHELF_BOUNDS.reviews);
-  const standIns = [registration(), lease(nodeName), tokens(hub.tokens), reviews(verdicts), new Events(outbox)];
+  const standIns = [
+    registration(),
+    lease(nodeName),
+    tokens(hub.tokens, hub.tokenIssued),
+    reviews(verdicts),
+    new Events(outbox),
+  ];
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
   const documents = new Documents(cloud, storage.shelf("documents", "bulk", SHELF_BOUNDS.documents));
   const pipeline = new Pipeline({

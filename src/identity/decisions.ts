@@ -25,13 +25,15 @@ export interface Grant {
 export type Ask<G> = () => Promise<G | undefined>;
 export type Decision<G> = { is: "granted"; grant: G } | { is: "refused" } | { is: "unknown" };
 
-export interface DecisionNeeds {
+export interface DecisionNeeds<G> {
   shelf: Shelf;
   /** At most this many grants, and this many for one holder, so that none pushes the others out. */
   most: { all: number; perHolder: number };
   isOnline(): boolean;
   /** How long a no is remembered, where that is not the usual time. */
   refusalMs?: number | undefined;
+  /** Such a grant counts for nothing, and is erased in one write with the next new one. */
+  isSpent?(grant: G): boolean;
 }
 
 interface Entry<G> {
@@ -50,15 +52,16 @@ export class Decisions<G extends Grant> {
   private readonly holds = new Map<string, Map<AbortController, Ask<G>>>();
   private loaded: Promise<void> | undefined;
 
-  constructor(private readonly needs: DecisionNeeds) {}
+  constructor(private readonly needs: DecisionNeeds<G>) {}
 
   /** What is remembered, however old. */
   async recall(key: string): Promise<Decision<G>> {
     await this.load();
     // The shelf is emptied when the cloud turns out to be another cluster.
     const entry = (await this.needs.shelf.has(key)) ? this.entries.get(key) : undefined;
-    if (entry) return { is: "granted", grant: entry.grant };
-    this.entries.delete(key);
+    if (!entry) this.entries.delete(key);
+    else if (this.needs.isSpent?.(entry.grant)) await this.erase(key);
+    else return { is: "granted", grant: entry.grant };
     return { is: this.refusals.has(key) ? "refused" : "unknown" };
   }
 
@@ -130,9 +133,10 @@ export class Decisions<G extends Grant> {
   }
 
   private async keep(key: string, grant: G): Promise<void> {
-    const { shelf, most } = this.needs;
+    const { shelf, most, isSpent } = this.needs;
+    const spent = this.entries.has(key) ? [] : [...this.entries].filter(([, entry]) => isSpent?.(entry.grant));
     // The shelf writes only what has changed, so a renewal costs the flash nothing.
-    await shelf.put(key, Buffer.from(JSON.stringify(grant)));
+    await Promise.all([shelf.put(key, Buffer.from(JSON.stringify(grant))), ...spent.map(([old]) => this.erase(old))]);
     const isNew = !this.entries.delete(key);
     this.entries.set(key, { grant, confirmedAt: performance.now(), retryAt: 0 });
     if (!isNew) return;

@@ -11,10 +11,6 @@ import { readTokenRequest } from "../kube/token-request.js";
 
 const [STATUS, TOKEN] = [3, 1];
 
-export function isTokenRequest(request: ResourceRequest): boolean {
-  return request.verb === "create" && groupResource(request) === "serviceaccounts" && request.subresource === "token";
-}
-
 /** The token for the API server that the cloud has just given the node for `body`, from where the proxy keeps it. */
 export async function issuedToken(shelf: Shelf, request: ResourceRequest, body: Buffer): Promise<string | undefined> {
   const purpose = readTokenRequest(encodingOf(body), body);

@@ -10,6 +10,8 @@ import type { SelfReviews } from "./self-reviews.js";
 
 /** A holder is one pod, or one user outside pods. A pod's older tokens stay valid long after it has stopped using them. */
 export const MOST_TOKENS = { all: 4_000, perHolder: 16 };
+/** Each erasure costs two pages of flash. The API server itself takes a token for this long after its expiry. */
+const ERASURE_GAP_MS = 60_000;
 /** These name the token, its pod and its node. They differ between two tokens of one account. */
 const PER_TOKEN_EXTRA = "authentication.kubernetes.io/";
 
@@ -26,13 +28,16 @@ interface TokenGrant extends Grant, Omit<Claims, "subject"> {
 export class Tokens {
   private readonly decisions: Decisions<TokenGrant>;
   private readonly gate = new Gate();
+  /** The cloud's time when the link was last seen up. */
+  private onlineAt = -Infinity;
+  private erasedAt = -Infinity;
 
   constructor(
     private readonly reviews: SelfReviews,
     shelf: Shelf,
     private readonly isOnline: () => boolean,
   ) {
-    this.decisions = new Decisions({ shelf, most: MOST_TOKENS, isOnline });
+    this.decisions = new Decisions({ shelf, most: MOST_TOKENS, isOnline, isSpent: (grant) => this.hasExpired(grant) });
   }
 
   /** Throws a 401, 429 or 503. A token that is known waits no longer than `patienceMs` for the cloud. */
@@ -80,13 +85,19 @@ export class Tokens {
   }
 
   /**
-   * Tokens are erased as they expire, and only while the link is up. So the disk always holds those that were good
-   * when it went down, and no clock is needed offline.
+   * Tokens expire only while the link is up, and are then erased. So the disk holds those that were good when it
+   * went down, and no clock is needed offline.
    */
   async upkeep(linkIsUp: boolean): Promise<void> {
     this.decisions.renewHeld();
-    const now = this.reviews.cloudNow();
-    if (linkIsUp) await this.decisions.forget(({ expiresAt = Infinity }) => expiresAt <= now);
+    if (linkIsUp) this.onlineAt = this.reviews.cloudNow();
+    if (linkIsUp && performance.now() - this.erasedAt < ERASURE_GAP_MS) return;
+    const erased = await this.decisions.forget((grant) => this.hasExpired(grant));
+    if (erased.length > 0) this.erasedAt = performance.now();
+  }
+
+  private hasExpired({ expiresAt = Infinity }: TokenGrant): boolean {
+    return expiresAt <= this.onlineAt;
   }
 
   private question({ token, client }: Bearer): Ask<TokenGrant> {

@@ -1,4 +1,6 @@
+import { setImmediate } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
+import { Syncs } from "../../src/cache/syncs.js";
 import { Stocked } from "../faults/stocked.js";
 
 const BOUNDS = { entries: 200, bytes: 1 << 24 };
@@ -31,4 +33,16 @@ test("a shared write is bounded, and when it fails each of its records is told s
   expect(shelf.isSaved).toBe(false);
   await shelf.repair();
   expect(shelf.isSaved).toBe(true);
+});
+
+test("a patient record shares the sync of the next write, and with none is synced by itself", async () => {
+  const sync = vi.fn(async () => {});
+  const syncs = new Syncs(sync);
+  const patient = syncs.withNext();
+  await setImmediate();
+  expect(sync).not.toHaveBeenCalled();
+  await Promise.all([patient, syncs.now()]);
+  expect(sync).toHaveBeenCalledTimes(1);
+  await syncs.withNext();
+  expect(sync).toHaveBeenCalledTimes(2);
 });

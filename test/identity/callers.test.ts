@@ -131,6 +131,17 @@ test.concurrent("a token that expires during an outage stays good, and one that 
   await until(async () => (await site.as(late).request("GET", MAPS)).status === 401);
 });
 
+test.concurrent("a token that expired online stays refused offline, also while its erasure waits for company", async (context) => {
+  const site = await cloud.site(context);
+  await cloud.grant("briefer", READ_MAPS);
+  const ends = [Date.now() + 6_000, Date.now() + 9_000];
+  const tokens = [await cloud.shortToken("briefer", ends[0]), await cloud.shortToken("briefer", ends[1])];
+  for (const token of tokens) expect(await outcome(site.as(token), MAPS)).toBe("200 cloud");
+  await until(() => Date.now() > ends[1] + 3_500, "both tokens to expire unused");
+  await site.goOffline();
+  for (const token of tokens) expect(await outcome(site.as(token), MAPS)).toBe("503 cache");
+});
+
 test("a token that kubelet fetched works offline before its first use, and ends with its pod", async (context) => {
   const site = await cloud.site(context);
   const kubelet = site.hub.withHeaders(KUBELET);

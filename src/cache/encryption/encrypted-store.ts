@@ -34,8 +34,8 @@ export class EncryptedStore implements Store {
     return this.locked ?? this.inner.problem;
   }
 
-  write(batch: Write[]): Promise<void> {
-    return this.inner.write(this.encrypted(batch));
+  write(batch: Write[], isPatient?: boolean): Promise<void> {
+    return this.inner.write(this.encrypted(batch), isPatient);
   }
 
   async get(key: string): Promise<Buffer | undefined> {
