@@ -141,12 +141,14 @@ export class ListSplitter {
     return elements;
   }
 
-  /** The list with its array left empty. */
+  /** The list without its objects. */
   end(): JsonObject {
-    const list = parseObject(Buffer.concat([Buffer.from(this.aroundText), this.around.take()]));
+    // It stands where the objects were. A later member of the same name would take its place.
+    const mark = this.arrayName ? String(Math.random()) : "";
+    const list = parseObject(Buffer.concat([Buffer.from(this.aroundText + mark), this.around.take()]));
     // Objects that were not cut out must not pass for an empty list.
     const isEmptied = (name: string): boolean =>
-      name === this.arrayName ? JSON.stringify(list[name]) === "[]" : (list[name] ?? null) === null;
+      name === this.arrayName ? JSON.stringify(list[name]) === `[${mark}]` : (list[name] ?? null) === null;
     if (!isEmptied("items") || !isEmptied("rows")) throw new WireError("the list's objects are not in one array");
     return list;
   }

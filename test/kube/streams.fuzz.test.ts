@@ -153,6 +153,7 @@ test.each([
   ['"items":"none"'],
   ['"\\u0069tems":[{"metadata":{"name":"a"}}]'],
   ['"items":[],"items":[{"metadata":{"name":"a"}}]'],
+  ['"items":[{"metadata":{"name":"a"}}],"items":[]'],
   ['"items":["{}"]'],
   ['"items":[null]'],
   ['"items":[{}{}]'],
