@@ -103,7 +103,7 @@ export async function readItems(store: Pick<Store, "scan">, record: ViewRecord):
     tally(totals, item, 1);
   });
   slabs.finish();
-  if (totals.count !== record.count || totals.digest !== record.digest) {
+  if (totals.count !== record.count || totals.bytes !== record.bytes || totals.digest !== record.digest) {
     throw new Error(`its ${totals.count} objects are not the ${record.count} that were written`);
   }
   return items;

@@ -96,10 +96,11 @@ export function decodeRecord(value: Buffer): ViewRecord | undefined {
   try {
     const record: ViewRecord = JSON.parse(value.toString());
     const { checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, count, bytes, digest, shell } = record;
-    const numbers = [checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, count, bytes, digest];
+    const numbers = [checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, digest];
     const isWhole =
       isSpec(record.spec) &&
       numbers.every(Number.isFinite) &&
+      [count, bytes].every((total) => Number.isSafeInteger(total) && total >= 0) &&
       Array.isArray(record.clients) &&
       areAll("string", record.form, record.generation, shell.apiVersion, shell.kind, ...record.clients);
     return isWhole ? record : undefined;

@@ -170,7 +170,7 @@ test(
   async () => {
     const strange = fc.oneof(fc.constantFrom(undefined, null, "", -1, 1e300, [null], {}), fc.jsonValue());
     await fc.assert(
-      fc.asyncProperty(fc.nat(), fc.nat(), strange, async (which, where, value) => {
+      fc.asyncProperty(fc.nat(), fc.nat() as fc.Arbitrary<number | string>, strange, async (which, where, value) => {
         const folder = original.copy();
         const db = await openDatabase(join(folder, "edgehub/essential.db"));
         const views = await db.iterator({ gte: "v/", lt: "v0" }).all();
@@ -178,7 +178,7 @@ test(
         const { value: text, stamp } = unseal(key, sealed);
         const record = JSON.parse(text.toString());
         const [name, places] = [record.spec.query.namespace, placesIn(record)];
-        const [holder, field] = places[where % places.length];
+        const [holder, field] = typeof where === "string" ? [record, where] : places[where % places.length];
         holder[field] = value;
         await db.put(key, seal(key, Buffer.from(JSON.stringify(record)), stamp));
         await db.close();
@@ -193,7 +193,7 @@ test(
         for (const view of held) expect(viewKey(view.record.spec)).toBe(view.key);
         if (found[name]) expect(found[name].split(" ")[1]).toBe(truth[name].split(" ")[1]);
       }),
-      runs(25),
+      { ...runs(25), examples: [0.5, -1e6].map((size) => [0, "bytes", size]) },
     );
   },
   LIMIT_MS,
