@@ -67,9 +67,13 @@ export class Cache {
     return this.needs.source.changed;
   }
 
-  /** Whether `version` may belong to a cluster that was since replaced or restored. */
-  isVoid(version: number, view: View): boolean {
-    return version > view.record.checkpoint && version <= this.needs.guard.voidUpTo;
+  /**
+   * Whether `version` may belong to a cluster that was since replaced or restored. The new one may have passed it, so
+   * only the versions that this mirror has itself been through count as the new one's.
+   */
+  isVoid(version: number, mirror: Mirror): boolean {
+    const isOurs = mirror.remembers(version) && version <= mirror.view.record.checkpoint;
+    return !isOurs && version <= this.needs.guard.voidUpTo;
   }
 
   /** Waits until what the cloud says now can be stored beside what it said before. */

@@ -99,9 +99,11 @@ async function serve(reading: Reading<WatchRead>, start: Start): Promise<Answer>
   const stream = new WatchStream(start, version, read.bookmarks, reading.lens);
   const feed = cache.follow(start, owner);
   const isFromTheFuture = "version" in read.freshness && read.freshness.version > version;
-  if (isFromTheFuture || cache.isVoid(version, view)) stream.end(expired(version));
+  const isVoid = cache.isVoid(version, feed.mirror);
+  if (isFromTheFuture || isVoid) stream.end(expired(version));
   if (read.start !== "changes") stream.sendState(start.items ?? [], read.start === "streamed-list");
-  stream.onClose(feed.watch(stream, version, owner));
+  // Joining would rewind the mirror, which would then vouch for that version.
+  if (!isVoid) stream.onClose(feed.watch(stream, version, owner));
   // A view that is behind the client would send it objects again that are older than its own.
   if (view.record.checkpoint >= version) stream.followLens();
   else void feed.past(["starting", "catching-up"], signal).then(() => stream.followLens());

@@ -52,6 +52,7 @@ export async function expectRestoreFollowed(cp: ControlPlane, site: Site, restor
     expect(renewed.status).toBe(200);
     await expectCurrent();
 
+    const oldVersion = informer.version;
     if (restore.hub === "cut off") await site.goOffline();
     if (restore.hub === "down") await hub.stop();
     await cp.restore(backup);
@@ -61,6 +62,12 @@ export async function expectRestoreFollowed(cp: ControlPlane, site: Site, restor
     await link.restore();
     if (restore.hub === "down") await hub.restart();
     await expectCurrent();
+    // The restored cloud has that version again, with another history before it. Each late client must list anew.
+    for (let client = 0; restore.overtakes && client < 2; client++) {
+      const query = `labelSelector=nodeName=${nodeName}&watch=true&timeoutSeconds=1&resourceVersion=${oldVersion}`;
+      const late = await hub.request("GET", `${path}?${query}`, { headers: { accept: "application/json" } });
+      expect(late.text).toContain('"code":410');
+    }
 
     await site.goOffline();
     await hub.restart();
