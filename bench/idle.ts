@@ -80,7 +80,8 @@ try {
     const node = await startNode(cp, { direct, kubeletArgs: KUBELET_ARGS });
     nodes.push(node);
     console.error(`Starting ${pods} pods ${direct ? "with no hub" : "behind the hub"}`);
-    await deployReaders(cp, node, pods);
+    // No audience means the API server, as most pods' tokens have.
+    await deployReaders(cp, node, pods, "");
     await until(() => node.containers().length >= pods, "the pods to run", START_LIMIT_MS);
     await waitUntilReported(cp, node);
   }

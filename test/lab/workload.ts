@@ -7,7 +7,12 @@ import { until } from "./until.js";
 const START_LIMIT_MS = 120_000;
 
 /** Pods that each mount a ConfigMap, a Secret and a projected token of their own, and print all three as they start. */
-export async function deployReaders(cp: ControlPlane, node: LabNode, count: number): Promise<string[]> {
+export async function deployReaders(
+  cp: ControlPlane,
+  node: LabNode,
+  count: number,
+  audience = "lab",
+): Promise<string[]> {
   const names = Array.from({ length: count }, (_, index) => `${node.nodeName}-reader-${index}`);
   await cp.admin.apply(serviceAccount("reader"));
   for (const name of names) {
@@ -20,7 +25,7 @@ export async function deployReaders(cp: ControlPlane, node: LabNode, count: numb
       script: `echo $(cat /config/*/setting) $(cat /secret/*/password) $(cat /token/token); exec sleep 86400`,
       spec: { serviceAccountName: "reader" },
     });
-    const token = { serviceAccountToken: { path: "token", audience: "lab" } };
+    const token = { serviceAccountToken: { path: "token", audience } };
     reader.spec.volumes.push({ name: "token", projected: { sources: [token] } });
     reader.spec.containers[0].volumeMounts.push({ name: "token", mountPath: "/token" });
     await cp.admin.create(reader);
