@@ -101,7 +101,9 @@ export class Catalog implements ViewHome {
   about(identity: string, type: ResourceType, name?: string): View[] {
     const scope = this.scopes.get(scopeKey(identity, type));
     const views: View[] = [];
-    const take = (set: Set<View> | undefined): void => set?.forEach((view) => void (view.isKnown && views.push(view)));
+    const take = (set: Set<View> | undefined): void => {
+      if (set) for (const view of set) if (view.isKnown) views.push(view);
+    };
     if (name) {
       take(scope?.get(name));
       take(scope?.get(ANY_NAME));

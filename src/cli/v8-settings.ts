@@ -28,7 +28,7 @@ const FRUGAL = [
 const PACKING = "optimize-for-size";
 /** V8 lets 8 MB of garbage gather in any heap. At rest it collects at this percentage of that. */
 const AT_REST = { shareOfCore: 0.1, collectsAt: 20 };
-/** They and their code take 15 MB, and save an idle hub nothing. */
+/** They and their code take 18 MB, and save an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
 /**

@@ -45,17 +45,16 @@ export function plainPortGuard(
   peers: Pick<PeerUsers, "find">,
   allowed: readonly AllowedUser[],
 ): (message: IncomingMessage) => Promise<void> {
-  const known = new WeakMap<Socket, Peer>();
-  const cleared = new WeakSet<Socket>();
-  const objectionTo = async (socket: Socket): Promise<string | undefined> => {
-    if (allowed.includes("any")) return undefined;
-    const peer = known.get(socket) ?? (await peers.find(socket));
-    known.set(socket, peer);
-    return peerObjection(peer, allowed, process.platform === "linux");
+  /** For each connection whose peer was looked up. Empty if there is none. */
+  const objections = new WeakMap<Socket, string>();
+  const objectionTo = async (socket: Socket): Promise<string> => {
+    const isLinux = process.platform === "linux";
+    const objection = allowed.includes("any") ? "" : (peerObjection(await peers.find(socket), allowed, isLinux) ?? "");
+    objections.set(socket, objection);
+    return objection;
   };
   return async ({ headers, socket }) => {
-    const objection = browserObjection(headers) ?? (cleared.has(socket) ? undefined : await objectionTo(socket));
+    const objection = browserObjection(headers) ?? objections.get(socket) ?? (await objectionTo(socket));
     if (objection) throw new StatusError(failure(403, objection));
-    cleared.add(socket);
   };
 }
