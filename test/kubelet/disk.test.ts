@@ -8,7 +8,7 @@ import { filesWithData, HARMS } from "../faults/harms.js";
 import { warmSite } from "../faults/warm-site.js";
 import { AS_KUBELET, event } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
-import { mustRun, Program, scratchDir } from "../lab/index.js";
+import { mustRun, Program, scratchDir, until } from "../lab/index.js";
 
 const cloud = useCloud();
 const DISK_BYTES = 32 << 20;
@@ -26,8 +26,12 @@ async function siteOnSmallDisk() {
     fill: () => expect(() => writeFileSync(filler, Buffer.alloc(DISK_BYTES), { flag: "a" })).toThrow(/ENOSPC/),
     leave: (bytes: number) => truncateSync(filler, statSync(filler).size - bytes),
     free: () => rmSync(filler),
+    // The mount can still count as busy just after its last user was killed.
     remount: (mode: "ro" | "rw") =>
-      mustRun("nsenter", ["--mount", `--target=${holder.pid}`, "mount", "-o", `remount,${mode}`, point]),
+      until(async () => {
+        await mustRun("nsenter", ["--mount", `--target=${holder.pid}`, "mount", "-o", `remount,${mode}`, point]);
+        return true;
+      }, `the disk to be mounted ${mode}`),
   };
   return { disk, site: await warmSite(cloud, { cacheDir: join(path, "cache"), rootDir: join(path, "root") }) };
 }
