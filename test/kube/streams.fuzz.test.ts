@@ -54,6 +54,8 @@ const { root } = protobuf.parse(`
   message Envelope { optional bytes type = 1; optional bytes raw = 2; }
   message Meta { optional bytes name = 1; optional bytes uid = 5; optional string resourceVersion = 6; }
   message Item { optional bytes metadata = 1; optional bytes spec = 2; }
+  // The hub passes on all but the metadata unread, so the reference skips it too.
+  message ItemHead { optional bytes metadata = 1; }
   message List { optional bytes metadata = 1; repeated bytes items = 2; }
   message Raw { optional bytes raw = 1; }
   message Event { optional string type = 1; optional bytes object = 2; }
@@ -68,7 +70,7 @@ function itemOf({ metadata: { name, uid, resourceVersion }, spec }) {
   return encode("Item", { metadata, spec: Buffer.from(JSON.stringify(spec)) });
 }
 function placeIn(item) {
-  const { name, uid } = decode("Meta", decode("Item", item).metadata);
+  const { name, uid } = decode("Meta", decode("ItemHead", item).metadata);
   return [name, uid].map((bytes) => Buffer.from(bytes).toString());
 }
 
