@@ -8,6 +8,8 @@ const SLICES = 100;
 const BULKY_BYTES = 96 * 1024;
 /** How many events a mirror remembers. */
 const WINDOW_EVENTS = 1_000;
+/** It is added, reported on and deleted. */
+const EVENTS_OF_A_POD = 3;
 const STATUS_PATCH = { "content-type": "application/strategic-merge-patch+json" };
 
 /** A cluster that stays the same size while all in it is replaced, and kubelet's part in that. */
@@ -24,26 +26,29 @@ export class Churn {
     this.#kubelet = site.hub.withHeaders(AS_KUBELET);
   }
 
-  /** Fills the windows of past events, which at the soak's own pace would still be growing at its end. */
+  /**
+   * Fills the windows of past events, which at the soak's own pace would still be growing at its end. The events are
+   * of the kind that will follow, or a window would grow as larger ones took their place.
+   */
   async fillWindows(): Promise<void> {
-    const { admin, site } = this;
     for (let index = 0; index < WINDOW_EVENTS; index++) {
-      const annotations = { index: String(index) };
-      await Promise.all([
-        admin.apply(endpointSlice(`app-${index % SLICES}`, "app", [{ addresses: [`10.2.0.${index % 251}`] }])),
-        admin.apply(pod("resident", { nodeName: site.nodeName, annotations })),
-      ]);
-      this.changes += 2;
+      await this.#changeSlice(index);
+      if (index % EVENTS_OF_A_POD === 0) await this.#replacePod(`early-${index}`);
     }
   }
 
   async step(): Promise<void> {
     const step = ++this.#steps;
-    const endpoints = [{ addresses: [`10.1.${(step >> 8) & 255}.${step & 255}`] }];
-    await this.admin.apply(endpointSlice(`app-${step % SLICES}`, "app", endpoints));
+    await this.#changeSlice(WINDOW_EVENTS + step);
     await this.admin.apply(configMap("bulky", { noise: randomBytes(BULKY_BYTES / 2).toString("hex") }));
-    this.changes += 2;
+    this.changes++;
     if (step % 5 === 0) await this.#replacePod(`job-${step}`);
+  }
+
+  async #changeSlice(turn: number): Promise<void> {
+    const endpoints = [{ addresses: [`10.1.${(turn >> 8) & 255}.${turn & 255}`] }];
+    await this.admin.apply(endpointSlice(`app-${turn % SLICES}`, "app", endpoints));
+    this.changes++;
   }
 
   /** Pod and ConfigMap have names that never come again, as under a CronJob or a hashed ConfigMap. */
