@@ -18,7 +18,8 @@ export function kubeletSpec(query: Query, single = false, asked = KUBELET_FORMS[
 
 /** One of the two views that kubelet lives by, its Node or its pods, read as facts. */
 export class OwnView<Facts> {
-  private readonly parsed = new WeakMap<Item, Facts>();
+  /** Not weak, since a mirror's window of past events keeps a thousand earlier states alive. */
+  private parsed = new Map<Item, Facts>();
 
   constructor(
     readonly cache: Cache,
@@ -36,11 +37,11 @@ export class OwnView<Facts> {
     const view = this.best();
     const objects = await view?.read();
     if (!view || !objects) return undefined;
-    return objects.sorted().map((item) => {
-      const facts = this.parsed.get(item) ?? this.parse(item, view.record.form);
-      this.parsed.set(item, facts);
-      return facts;
-    });
+    const [items, { parsed }] = [objects.sorted(), this];
+    const isSame = items.length === parsed.size && items.every((item) => parsed.has(item));
+    if (!isSame)
+      this.parsed = new Map(items.map((item) => [item, parsed.get(item) ?? this.parse(item, view.record.form)]));
+    return [...this.parsed.values()];
   }
 
   /** Keeps it current even while kubelet does not watch. Query and form are kubelet's, so the two share one watch. */
