@@ -1,4 +1,4 @@
-// Builds each command as one file. Loading some 400 modules one by one took almost half of the hub's start.
+// Builds each command as a few files. Loading some 400 modules one by one took almost half of the hub's start.
 import { chmodSync, mkdirSync, readdirSync, rmSync, writeFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -7,13 +7,15 @@ import { build } from "esbuild";
 const root = fileURLToPath(new URL("..", import.meta.url));
 
 /** What every hub loads. Other libraries stay in node_modules, where only their feature reads them. */
-const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js", "yaml"];
+const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js"];
 /** Of these, main.js and the commands must see one copy. */
 const SHARED = ["src/base/errors", "src/cli/v8-settings"];
 const COMMANDS = readdirSync(join(root, "src/cli"))
   .filter((file) => file.endsWith("-command.ts"))
   .map((file) => `src/cli/${basename(file, ".ts")}`);
-const FILES = ["src/cli/main", ...COMMANDS, ...SHARED];
+/** The hub's command takes kubelet's port before it reads this, the largest. */
+const HUB = "src/cli/run-hub";
+const FILES = ["src/cli/main", ...COMMANDS, HUB, ...SHARED];
 
 const outside = {
   name: "what stays outside a file",
@@ -22,6 +24,8 @@ const outside = {
     onResolve({ filter: /^\.\/binding$/ }, () => ({ path: "classic-level/binding.js", external: true }));
     onResolve({ filter: /./ }, ({ path, importer, resolveDir }) => {
       if (!importer.startsWith(join(root, "src"))) return undefined;
+      // Both of the hub's files need it.
+      if (path === "yaml") return { path: "./yaml.js", external: true };
       if (!path.startsWith(".")) return BUNDLED.includes(path) ? undefined : { path, external: true };
       const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
       return isOwnFile ? { path: `./${basename(path)}`, external: true } : undefined;
@@ -39,7 +43,7 @@ export async function buildInto(dist, plugins = []) {
   const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", logLevel: "warning" };
   const { outputFiles } = await build({
     ...common,
-    entryPoints: FILES.map((file) => ({ in: `${file}.ts`, out: basename(file) })),
+    entryPoints: [...FILES.map((file) => ({ in: `${file}.ts`, out: basename(file) })), { in: "yaml", out: "yaml" }],
     outdir: join(dist, "cli"),
     write: false,
     // Importing one of Node's modules as an ES module also loads all that it would load on demand.

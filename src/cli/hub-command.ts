@@ -1,48 +1,9 @@
-/** `edgehub`: builds the hub's parts and joins them. */
-import { createServer } from "node:http";
+/** `edgehub`: reads the hub's settings, and takes kubelet's port before it loads the rest. */
 import { InputError } from "../base/errors.js";
-import { Listeners } from "../base/listeners.js";
-import { listGrew } from "../cache/answers.js";
-import { RejectionsNoticed } from "../identity/rejections.js";
-import { Exclusions } from "../proxy/exclusions.js";
-import { Metrics } from "../proxy/metrics.js";
-import { coreFlags } from "./core-flags.js";
+import { openEarly } from "../proxy/early-port.js";
+import { refuseTenantMode, translate } from "../yurthub/command-line.js";
 import { describeFlags, parseFlags } from "./flags.js";
-import type { Hub } from "./hub.js";
-import { checkPoolSettings, poolFlags } from "./pool-flags.js";
-import { Runtime } from "./runtime.js";
-import { notifySystemd } from "./systemd-notify.js";
-import { compileForLargeCache, compileWhenNeeded } from "./v8-settings.js";
-import { VERSION } from "./version.js";
-import { wireAutonomy } from "./wire-autonomy.js";
-import { wireCache } from "./wire-cache.js";
-import { certificateFlags, nodeAccess, wirePodPort } from "./wire-certificates.js";
-import { wireCloud } from "./wire-cloud.js";
-import { encryptionFlags, wireEncryption } from "./wire-encryption.js";
-import { filterFlags, wireFilters } from "./wire-filters.js";
-import { fleetFlags, wireFleet } from "./wire-fleet.js";
-import { identityFlags, wireIdentity } from "./wire-identity.js";
-import { limitFlags, wireLimits } from "./wire-limits.js";
-import { describeCore, openManagement } from "./wire-management.js";
-import { wireOperations } from "./wire-operations.js";
-import { overlayFlags, wireOverlay } from "./wire-overlay.js";
-import { SHELF_BOUNDS, wireProxy } from "./wire-proxy.js";
-import { relayFlags, wireRelay } from "./wire-relay.js";
-import { parseEitherCommandLine, wireYurtHub, yurtHubFlags } from "./wire-yurthub.js";
-
-export const hubFlags = {
-  ...coreFlags,
-  ...encryptionFlags,
-  ...certificateFlags,
-  ...identityFlags,
-  ...limitFlags,
-  ...filterFlags,
-  ...overlayFlags,
-  ...poolFlags,
-  ...relayFlags,
-  ...fleetFlags,
-  ...yurtHubFlags,
-};
+import { hubFlags } from "./hub-flags.js";
 
 export function help(): string {
   return `Usage: edgehub --kubeconfig FILE --node-name NAME [flags]
@@ -53,79 +14,19 @@ ${describeFlags(hubFlags)}  --version, --help
 `;
 }
 
-export async function run(args: string[]): Promise<number> {
-  const { settings, ignored } = parseEitherCommandLine(args, hubFlags, (own) => parseFlags("edgehub", hubFlags, own));
-  const nodeName = settings["node-name"];
-  if (!nodeName)
+export async function run(given: string[]): Promise<number> {
+  const { args, ignored } = translate(given, (name) => Object.hasOwn(hubFlags, name));
+  const settings = parseFlags("edgehub", hubFlags, args);
+  refuseTenantMode(settings["hub-cert-organizations"]);
+  if (!settings["node-name"])
     throw new InputError("--node-name is missing", "give this node's name in the cluster, or see edgehub --help");
-  const runtime = new Runtime(settings["log-level"]);
-  const metrics = new Metrics();
-  const access = await nodeAccess(runtime, settings);
-  const ownLink = wireCloud(runtime, metrics, access, settings["lb-mode"]);
-  checkPoolSettings(settings);
-  const pooling = settings["enable-coordinator"] ? await import("./wire-pool.js") : undefined;
-  const site = await pooling?.wirePool(runtime, settings, ownLink);
-  const relay = await wireRelay({ runtime, metrics, access, ownLink, pool: site?.pool }, settings);
-  const cloud = new RejectionsNoticed(relay.cloud);
-
-  await compileForLargeCache(settings["disk-cache-path"]);
-  const encryption = await wireEncryption(runtime, settings);
-  const passing = await wireCache(runtime, cloud);
-  const disk = {
-    cachePath: settings["disk-cache-path"],
-    rootDir: settings["root-dir"],
-    maxBytes: settings["max-cache-size"],
-    wrapStore: encryption.wrapStore,
-  };
-  const { cache, storage } =
-    settings["working-mode"] === "edge" ? await wireCache(runtime, cloud, disk, site?.wrapSource) : passing;
-  const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
-  const tokens = storage.shelf("tokens", "essential", SHELF_BOUNDS.tokens);
-  await exclusions.purge(cache.catalog, tokens);
-
-  const joints = { lenses: [], hooks: [], routes: new Map(), status: new Map() };
-  const hub: Hub = {
-    nodeName,
-    runtime,
-    metrics,
-    access,
-    cloud,
-    cache,
-    passing: passing.cache,
-    storage,
-    exclusions,
-    tokens,
-    tokenIssued: new Listeners(),
-    ...joints,
-  };
-  describeCore(hub);
-  runtime.start("compilers", (signal) =>
-    compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal),
-  );
-  wireOperations(hub, encryption);
-
-  const around = await wireYurtHub(hub, settings, { ignored, link: ownLink, pool: site?.pool });
-  const identity = wireIdentity(hub, settings, cloud.tokenRejected);
-  const openPort = wireProxy(hub, identity.sharing, wireLimits(hub, settings), around);
-  const podPort = await wirePodPort(hub, settings, openPort, identity.secure);
-  await wireOverlay(hub, settings, site);
-  await wireFilters(hub, settings, podPort);
-  const dialCollector = await wireFleet(hub, settings, wireAutonomy(hub), relay);
-  const relayAddress = await relay.join(hub, podPort, dialCollector);
-  site?.join(hub, identity, relayAddress);
-
-  const plain = { host: settings["bind-proxy-address"], port: settings["proxy-port"] };
-  await openPort(
-    createServer(),
-    { ...plain, hostFlag: "--bind-proxy-address", portFlag: "--proxy-port" },
-    identity.plain,
-  );
-  const management = { host: settings["bind-address"], port: settings["serve-port"] };
-  await openManagement(hub, { ...management, hostFlag: "--bind-address", portFlag: "--serve-port" });
-
-  runtime.log.info({ version: VERSION, node: nodeName, proxyPort: plain.port, servePort: management.port }, "started");
-  notifySystemd(runtime);
-  await runtime.serve();
-  await storage.close();
+  const [host, port] = [settings["bind-proxy-address"], settings["proxy-port"]];
+  const early = await openEarly(host, port);
+  const { runHub } = await import("./run-hub.js");
+  await runHub({
+    settings,
+    ignored,
+    plainPort: { host, port, early, hostFlag: "--bind-proxy-address", portFlag: "--proxy-port" },
+  });
   return 0;
 }

@@ -28,7 +28,7 @@ export interface Hub {
   /** The last real service-account tokens, by `tokenKey`. */
   tokens: Shelf;
   /** The answer to this request can now be read from `tokens`. */
-  tokenIssued: Listeners<[Write]>;
+  tokenIssued: Listeners<[Write, answer: Buffer]>;
   /** Applied to answers in this order. */
   lenses: LensChooser[];
   hooks: WriteHook[];

@@ -1,6 +1,6 @@
 /** `edgehub install`: turns a kubeadm node into an edge node. */
 import { describeFlags, flag, parseCommandLine } from "./flags.js";
-import { hubFlags } from "./hub-command.js";
+import { hubFlags } from "./hub-flags.js";
 import { install } from "./install/install.js";
 import { workOn, workplaceFlags } from "./install/workplace.js";
 

@@ -2,7 +2,7 @@ import { InputError } from "../base/errors.js";
 import { isSecret } from "../coordinator/pooled.js";
 import type { coreFlags } from "./core-flags.js";
 import { flag, type Settings } from "./flags.js";
-import type { identityFlags } from "./wire-identity.js";
+import type { identityFlags } from "./hub-flags.js";
 
 const etcdUrl = {
   expects: "URLs such as https://10.0.0.5:2379",

@@ -7,12 +7,9 @@ import { NO_KEY } from "../cache/encryption/keyring.js";
 import { rekeyCache } from "../cache/encryption/rekey.js";
 import type { WrapStore } from "../cache/folder.js";
 import type { coreFlags } from "./core-flags.js";
-import { flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
+import type { encryptionFlags } from "./hub-flags.js";
 import type { Runtime } from "./runtime.js";
-
-export const encryptionFlags = {
-  "cache-key-file": flag.text("FILE", "Keys for the cache, one a line. The first encrypts it, and any decrypts it."),
-};
 
 /** Kubelet waits meanwhile, and systemd gives a start two minutes. */
 const REKEY_LIMIT_MS = 60_000;

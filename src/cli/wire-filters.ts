@@ -1,35 +1,21 @@
-import { FILTER_NAMES, FILTERS } from "../filters/all-filters.js";
+import { FILTERS } from "../filters/all-filters.js";
 import type { Facts } from "../filters/filter.js";
 import { Filtering } from "../filters/filtering.js";
 import { Follower } from "../filters/follower.js";
 import { Handouts } from "../filters/handouts.js";
 import { Kept } from "../filters/kept.js";
 import { LiveSettings } from "../filters/live-settings.js";
-import { type AddedClients, SETTINGS_NAME } from "../filters/settings.js";
+import type { AddedClients } from "../filters/settings.js";
 import { Surroundings } from "../filters/surroundings.js";
 import type { Form } from "../kube/forms.js";
 import type { coreFlags } from "./core-flags.js";
-import { flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import type { filterFlags } from "./hub-flags.js";
 import type { PodPort } from "./wire-certificates.js";
 
 /** Two records: the last good settings, and the latest facts, which name each Service that has a topology. */
 const SHELF_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
-
-const filterName = {
-  expects: `* or names out of ${FILTER_NAMES.join(", ")}`,
-  parse: (text: string): string | undefined => (text === "*" || FILTER_NAMES.includes(text) ? text : undefined),
-};
-
-export const filterFlags = {
-  "enable-resource-filter": flag.switch("Adapt what kubelet, kube-proxy and others read to the edge.", true),
-  "disabled-resource-filters": flag.list("FILTER", "Filters to turn off, or * for all.", filterName),
-  namespace: {
-    ...flag.text("NAME", `Where the ConfigMap ${SETTINGS_NAME} is.`, "kube-system"),
-    expects: "a namespace's name, such as kube-system",
-    parse: (text: string): string | undefined => (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text) ? text : undefined),
-  },
-};
 
 type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
 

@@ -5,7 +5,7 @@ import { NODE_IDENTITY } from "../cache/asker.js";
 import { Callers, PATIENCE_MS } from "../identity/callers.js";
 import { TRUST_MS } from "../identity/decisions.js";
 import { PeerUsers } from "../identity/peer-user.js";
-import { type AllowedUser, plainPortGuard } from "../identity/plain-port.js";
+import { plainPortGuard } from "../identity/plain-port.js";
 import { isNodesPods, issuedToken } from "../identity/pod-tokens.js";
 import { MOST_RIGHTS, Rights } from "../identity/rights.js";
 import { SelfReviews } from "../identity/self-reviews.js";
@@ -14,8 +14,9 @@ import { type Bearer, MOST_TOKENS, Tokens } from "../identity/tokens.js";
 import { type ResourceType, resourcePath } from "../kube/request.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { coreFlags } from "./core-flags.js";
-import { flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import type { identityFlags } from "./hub-flags.js";
 import { USER_AGENT } from "./version.js";
 import type { Sharing } from "./wire-proxy.js";
 
@@ -23,33 +24,6 @@ import type { Sharing } from "./wire-proxy.js";
 const UPKEEP_MS = 1_000;
 /** Above any real record, so that only the count bounds these shelves. */
 const RECORD_BYTES = 1_024;
-
-const userId = {
-  expects: "numeric user IDs, or any",
-  parse: (text: string): AllowedUser | undefined =>
-    text === "any" ? text : /^\d{1,10}$/.test(text) ? Number(text) : undefined,
-};
-
-const resourceType = {
-  expects: "group/version/resource, such as /v1/configmaps or example.com/v1/widgets",
-  parse(text: string): ResourceType | undefined {
-    const [, group = "", version, resource] = /^([a-z0-9.-]*)\/([a-z0-9]+)\/([a-z0-9-]+)$/.exec(text) ?? [];
-    return version && resource ? { group, version, resource } : undefined;
-  },
-};
-
-export const identityFlags = {
-  "proxy-allowed-users": flag.list(
-    "UID",
-    "Users who may speak as the node on the plain port, beside root and the hub's own. `any` lifts the check.",
-    userId,
-  ),
-  "pool-scope-resources": flag.list(
-    "GROUP/VERSION/RESOURCE",
-    "Resources that all callers share one view of, beside Services, Endpoints and EndpointSlices.",
-    resourceType,
-  ),
-};
 
 export interface WiredIdentity {
   plain: Identify;
@@ -82,6 +56,11 @@ export function wireIdentity(
   const aside = (work: Promise<unknown>): void =>
     void work.catch((error) => runtime.log.warn({ cause: messageOf(error) }, "a caller's record was not updated"));
 
+  const introduce = async (request: Buffer, answer: Buffer): Promise<void> => {
+    const token = issuedToken(request, answer);
+    if (token) await tokens.introduce({ token, client: "edgehub" });
+  };
+
   runtime.start("identity", async (signal) => {
     while (!signal.aborted) {
       rights.upkeep();
@@ -93,10 +72,8 @@ export function wireIdentity(
   cache.catalog.changed.add((view, changes) => {
     if (isNodesPods(view.record.spec)) aside(tokens.podsChanged(changes));
   });
-  hub.tokenIssued.add(({ asker, request, body }) => {
-    if (asker.identity !== NODE_IDENTITY) return;
-    const issued = issuedToken(hub.tokens, request, body);
-    aside(issued.then(async (token) => token && tokens.introduce({ token, client: "edgehub" })));
+  hub.tokenIssued.add(({ asker, body }, answer) => {
+    if (asker.identity === NODE_IDENTITY) aside(introduce(body, answer));
   });
 
   const sharing: Sharing = {

@@ -5,26 +5,14 @@ import { Admission } from "../proxy/limits/admission.js";
 import { Holdings } from "../proxy/limits/holdings.js";
 import { type LimitName, limitHit } from "../proxy/limits/limits.js";
 import { SWEEP_MS, UnreadAnswers } from "../proxy/limits/unread.js";
-import { type Flag, flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import type { limitFlags } from "./hub-flags.js";
 
 /** The rest is for the hub itself, the node's views, connections, and garbage that waits to be collected. */
 const CALLER_SHARE_OF_MEMORY = 1 / 8;
 /** A flood hits a limit thousands of times a second. */
 const LOG_GAP_MS = 60_000;
-
-const size = flag.size(
-  "What one pod's identity may make the hub hold. `auto` is an eighth of the hub's memory limit, or of the machine's memory.",
-  "auto",
-);
-
-export const limitFlags = {
-  "max-caller-memory": {
-    ...size,
-    expects: `auto, or ${size.expects}`,
-    parse: (text) => (text === "auto" ? text : size.parse(text)),
-  } satisfies Flag<number | "auto">,
-};
 
 export function wireLimits(hub: Hub, settings: Settings<typeof limitFlags>): Admission {
   const { runtime, metrics } = hub;

@@ -10,8 +10,9 @@ import { type Overlaid, Overlaying } from "../filters/overlay/overlaying.js";
 import { OwnFacts } from "../filters/overlay/own-facts.js";
 import { PeerFacts, type Peers, type SavedPeers } from "../filters/overlay/peer-facts.js";
 import { Showing } from "../filters/overlay/showing.js";
-import { flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import type { overlayFlags } from "./hub-flags.js";
 import type { WiredPool } from "./wire-pool.js";
 
 const MEBIBYTE = 1024 * 1024;
@@ -24,13 +25,6 @@ const SHELF_BOUNDS = {
 /** These records are rewritten whole, and change in bursts while pods start. Flash wears out. */
 const BETWEEN_WRITES_MS = 2_000;
 const BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id";
-
-export const overlayFlags = {
-  "enable-service-overlay": flag.switch(
-    "While the cloud is away, put pods' new addresses and readiness into EndpointSlices and Endpoints.",
-    true,
-  ),
-};
 
 /** Before the filters, whose lenses must see what this one has changed. */
 export async function wireOverlay(

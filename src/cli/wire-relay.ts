@@ -11,29 +11,13 @@ import { markLease } from "../coordinator/relay/delegation.js";
 import type { Metrics } from "../proxy/metrics.js";
 import { isLeaseWrite } from "../proxy/writes/node.js";
 import type { coreFlags } from "./core-flags.js";
-import { type Flag, flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
+import type { relayFlags } from "./hub-flags.js";
 import type { Runtime } from "./runtime.js";
 import { USER_AGENT } from "./version.js";
 import type { PodPort } from "./wire-certificates.js";
 import type { Access } from "./wire-cloud.js";
-
-const relayAddress: Flag<string> = {
-  ...flag.text("HOST:PORT", "Where this hub, while it leads its pool, carries the traffic of peers that are cut off."),
-  expects: "an address at which its peers reach this node, and a port, such as 192.168.1.10:10269",
-  parse(text) {
-    const host = parseRelayAddress(text)?.host;
-    return text === "" || (host && host !== "0.0.0.0" && host !== "::") ? text : undefined;
-  },
-};
-
-export const relayFlags = {
-  "relay-address": relayAddress,
-  "relay-client-ca-file": flag.text(
-    "FILE",
-    "The authority of the nodes' certificates, where it is not the API server's.",
-  ),
-};
 
 type RelaySettings = Settings<typeof coreFlags & typeof relayFlags>;
 

@@ -7,7 +7,6 @@ import { plainPortGuard } from "../identity/plain-port.js";
 import { reachableAt } from "../identity/pod-network/addresses.js";
 import type { Route } from "../proxy/management.js";
 import type { Around } from "../proxy/pipeline.js";
-import { refuseTenantMode, translate } from "../yurthub/command-line.js";
 import { IMPORT_BOUNDS, Imported } from "../yurthub/imported.js";
 import { LastResort } from "../yurthub/last-resort.js";
 import { addYurtHubMetrics, type MetricSources } from "../yurthub/metric-names.js";
@@ -16,38 +15,16 @@ import { requestImagePull, upgradePod } from "../yurthub/ota.js";
 import { listPods } from "../yurthub/pod-list.js";
 import { replaceImport } from "../yurthub/replacement.js";
 import { MARK_FILE, takeOver } from "../yurthub/take-over.js";
-import type { certificateFlags } from "./certificate-flags.js";
 import type { coreFlags } from "./core-flags.js";
-import { type FlagTable, flag, type Settings } from "./flags.js";
+import type { Settings } from "./flags.js";
 import type { Hub } from "./hub.js";
-import type { identityFlags } from "./wire-identity.js";
-
-export const yurtHubFlags = {
-  "kubelet-root-dir": flag.text(
-    "DIR",
-    "Kubelet's folder. An import of YurtHub's cache is checked against it, and takes the pods' tokens from it.",
-    "/var/lib/kubelet",
-  ),
-  "pod-manifest-path": flag.text("DIR", "Kubelet's static pods, for OTA upgrades.", "/etc/kubernetes/manifests"),
-};
+import type { identityFlags, yurtHubFlags } from "./hub-flags.js";
 
 type YurtHubSettings = Settings<typeof coreFlags & typeof identityFlags & typeof yurtHubFlags>;
 
 const IN_USE = "yurthub-import-in-use";
 const INCOMPLETE = "yurthub-import-incomplete";
 const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
-
-/** Has `parse` read a command line that may be YurtHub's. `ignored` names the flags that have no meaning here. */
-export function parseEitherCommandLine<Parsed extends Settings<typeof certificateFlags>>(
-  given: string[],
-  table: FlagTable,
-  parse: (args: string[]) => Parsed,
-): { settings: Parsed; ignored: Map<string, string> } {
-  const { args, ignored } = translate(given, (name) => Object.hasOwn(table, name));
-  const settings = parse(args);
-  refuseTenantMode(settings["hub-cert-organizations"]);
-  return { settings, ignored };
-}
 
 /** It must run before anything reads the cache. The result goes around each request. */
 export async function wireYurtHub(

@@ -17,5 +17,3 @@ export const FILTERS: readonly Filter[] = [
   forwardKubeService,
   serviceEnvUpdater,
 ];
-
-export const FILTER_NAMES: readonly string[] = FILTERS.map(({ name }) => name);

@@ -1,6 +1,7 @@
 import type { Item } from "../kube/codec.js";
 import type { Form } from "../kube/forms.js";
 import type { Verb } from "../kube/request.js";
+import type { FilterName } from "./names.js";
 
 /** Whose endpoints a Service keeps. */
 export type Scope = "node" | "pool";
@@ -22,7 +23,7 @@ export interface Facts {
 export type Need = "pool" | "topology";
 
 export interface Filter {
-  name: string;
+  name: FilterName;
   /** Its default clients, by User-Agent. */
   clients: string[];
   /** As `groupResource` names them, in version v1. */

@@ -3,10 +3,10 @@ import type { Problems } from "../base/problems.js";
 import { readItem } from "../kube/editable.js";
 import { CONFIG_MAP } from "../kube/fields.js";
 import { queryForName } from "../kube/query.js";
-import { FILTER_NAMES } from "./all-filters.js";
 import type { Followed, Follower } from "./follower.js";
 import type { Kept } from "./kept.js";
-import { type AddedClients, parseSettings, SETTINGS_NAME } from "./settings.js";
+import { FILTER_NAMES, SETTINGS_NAME } from "./names.js";
+import { type AddedClients, parseSettings } from "./settings.js";
 
 const CONFIG_MAPS = { group: "", version: "v1", resource: "configmaps" };
 /** Kubelet's first requests wait this long at most, and only on a node that has never had settings. */

@@ -1,7 +1,5 @@
 /** The text of the ConfigMap `yurt-hub-cfg`, as the clients that it adds to each filter. */
-import { FILTER_NAMES } from "./all-filters.js";
-
-export const SETTINGS_NAME = "yurt-hub-cfg";
+import { FILTER_NAMES } from "./names.js";
 
 /** Every client is cached, so YurtHub's list of those that are has nothing to do. */
 const IDLE_KEYS = ["cache_agents"];

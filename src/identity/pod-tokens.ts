@@ -1,22 +1,17 @@
 /** Follows pods' tokens through kubelet's own traffic: from their issue to their pod's end. */
 import { NODE_IDENTITY } from "../cache/asker.js";
-import type { Shelf } from "../cache/shelf.js";
-import { tokenKey } from "../cache/token-key.js";
 import type { ViewSpec } from "../cache/view-record.js";
 import type { Encoding } from "../kube/forms.js";
 import { asObject, asString, parseObject } from "../kube/json-text.js";
 import { openEnvelope, valueAt } from "../kube/protobuf-wire.js";
-import { groupResource, type ResourceRequest } from "../kube/request.js";
+import { groupResource } from "../kube/request.js";
 import { readTokenRequest } from "../kube/token-request.js";
 
 const [STATUS, TOKEN] = [3, 1];
 
-/** The token for the API server that the cloud has just given the node for `body`, from where the proxy keeps it. */
-export async function issuedToken(shelf: Shelf, request: ResourceRequest, body: Buffer): Promise<string | undefined> {
-  const purpose = readTokenRequest(encodingOf(body), body);
-  if (purpose.audiences.length > 0) return undefined;
-  const answer = (await shelf.get(tokenKey(NODE_IDENTITY, request.namespace, request.name, purpose)))?.value;
-  if (!answer) return undefined;
+/** The token in the cloud's answer to a TokenRequest, if it is one for the API server. */
+export function issuedToken(request: Buffer, answer: Buffer): string | undefined {
+  if (readTokenRequest(encodingOf(request), request).audiences.length > 0) return undefined;
   if (encodingOf(answer) === "json") return asString(asObject(parseObject(answer).status).token);
   return valueAt(valueAt(openEnvelope(answer).raw, STATUS), TOKEN).toString();
 }

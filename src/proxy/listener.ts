@@ -4,6 +4,7 @@ import type { Duplex } from "node:stream";
 import { codeOf, InputError, messageOf } from "../base/errors.js";
 import { pause } from "../base/time.js";
 import { failure } from "../kube/status.js";
+import type { EarlyPort } from "./early-port.js";
 import { answerAndClose, answerForStatus } from "./failures.js";
 import { headersTooLarge, LIMITS, limitHit } from "./limits/limits.js";
 import { Strangers } from "./limits/strangers.js";
@@ -19,6 +20,8 @@ export interface Address {
   /** The flags that set them, for the error that says how to change them. */
   hostFlag: string;
   portFlag: string;
+  /** Where the port is open already. */
+  early?: EarlyPort | undefined;
 }
 
 export interface Listener {
@@ -69,7 +72,8 @@ export async function listen(
   }
   await new Promise<void>((resolve, reject) => {
     server.on("error", (error) => reject(listenError(error, address)));
-    server.listen(address.port, address.host, resolve);
+    if (address.early) address.early.handTo(server, resolve);
+    else server.listen(address.port, address.host, resolve);
   });
   return {
     async close() {

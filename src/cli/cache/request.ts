@@ -10,8 +10,8 @@ import { assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/inspecti
 import { groupResource } from "../../kube/request.js";
 import { coreFlags } from "../core-flags.js";
 import { flag, nearestName, parseCommandLine, type Settings } from "../flags.js";
+import { encryptionFlags } from "../hub-flags.js";
 import { safeText } from "../terminal.js";
-import { encryptionFlags } from "../wire-encryption.js";
 
 const hubsFlags = {
   "disk-cache-path": coreFlags["disk-cache-path"],

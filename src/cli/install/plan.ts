@@ -7,7 +7,7 @@ import { isWildcard } from "../../identity/pod-network/addresses.js";
 import { HUB_CONFIG_FILE } from "../config-file.js";
 import type { GivenFlags } from "../flag-sources.js";
 import { settingsOf } from "../flags.js";
-import { hubFlags } from "../hub-command.js";
+import { hubFlags } from "../hub-flags.js";
 import { checkPoolSettings } from "../pool-flags.js";
 import { HubConfig } from "./hub-config.js";
 import { hubUnit, OLDEST_SYSTEMD_WITH_WATCHDOG, type Program } from "./hub-unit.js";

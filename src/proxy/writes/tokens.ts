@@ -13,13 +13,13 @@ function keyOf({ asker, request, encoding, body }: Write): string {
 }
 
 /** Gives the last real token for the same pod and audiences, with its expiry unchanged. `issued` hears of each new one. */
-export function tokens(shelf: Shelf, issued: Listeners<[Write]>): StandIn {
+export function tokens(shelf: Shelf, issued: Listeners<[Write, answer: Buffer]>): StandIn {
   const keep = async (write: Write, body: Buffer): Promise<void> => {
     const key = keyOf(write);
     // No pod waits for a renewal, so it can share the sync of what `issued` leads to.
     const isRenewal = ((await shelf.savedAt(key)) ?? 0) > performance.timeOrigin;
     const saved = shelf.put(key, body, isRenewal);
-    issued.emit(write);
+    issued.emit(write, body);
     await saved;
   };
   return {

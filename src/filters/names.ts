@@ -1,0 +1,15 @@
+/** What users call the filters, in flags and in the ConfigMap `SETTINGS_NAME`. */
+const NAMES = [
+  "masterservice",
+  "inclusterconfig",
+  "servicetopology",
+  "discardcloudservice",
+  "nodeportisolation",
+  "forwardkubesvctraffic",
+  "serviceenvupdater",
+] as const;
+
+export type FilterName = (typeof NAMES)[number];
+export const FILTER_NAMES: readonly string[] = NAMES;
+
+export const SETTINGS_NAME = "yurt-hub-cfg";
