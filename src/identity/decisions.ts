@@ -133,16 +133,26 @@ export class Decisions<G extends Grant> {
   }
 
   private async keep(key: string, grant: G): Promise<void> {
-    const { shelf, most, isSpent } = this.needs;
-    const spent = this.entries.has(key) ? [] : [...this.entries].filter(([, entry]) => isSpent?.(entry.grant));
-    // The shelf writes only what has changed, so a renewal costs the flash nothing.
-    await Promise.all([shelf.put(key, Buffer.from(JSON.stringify(grant))), ...spent.map(([old]) => this.erase(old))]);
-    const isNew = !this.entries.delete(key);
+    const { shelf, isSpent } = this.needs;
+    const isNew = !this.entries.has(key);
+    // The shelf writes only what has changed, so a renewal costs the flash nothing. Erasures share a new grant's sync.
+    const writes: Promise<unknown>[] = [shelf.put(key, Buffer.from(JSON.stringify(grant)))];
+    if (isNew) {
+      for (const [old, entry] of this.entries) if (isSpent?.(entry.grant)) writes.push(this.erase(old));
+      writes.push(this.makeRoom(grant.holder, 1));
+    }
+    await Promise.all(writes);
+    this.entries.delete(key);
     this.entries.set(key, { grant, confirmedAt: performance.now(), retryAt: 0 });
-    if (!isNew) return;
+    // Another new grant may have taken the room meanwhile.
+    if (isNew) await this.makeRoom(grant.holder, 0);
+  }
+
+  private async makeRoom(holder: string, wanted: 0 | 1): Promise<void> {
+    const { most } = this.needs;
     const all = [...this.entries.keys()];
-    const own = all.filter((other) => this.entries.get(other)?.grant.holder === grant.holder);
-    const [oldest] = own.length > most.perHolder ? own : all.length > most.all ? all : [];
+    const own = all.filter((other) => this.entries.get(other)?.grant.holder === holder);
+    const [oldest] = own.length + wanted > most.perHolder ? own : all.length + wanted > most.all ? all : [];
     if (oldest) await this.erase(oldest);
   }
 
