@@ -1,4 +1,5 @@
 /** Keeps what a write's answer shows, so that its client reads its own write even if the link drops right after. */
+import { pause } from "../../base/time.js";
 import { readListing, type readObjectAnswer } from "../../cache/answers.js";
 import type { Asker } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
@@ -6,6 +7,7 @@ import type { Place } from "../../cache/singles.js";
 import type { Item } from "../../kube/codec.js";
 import { codecFor } from "../../kube/codecs.js";
 import type { Form } from "../../kube/forms.js";
+import { matcherFor } from "../../kube/matching.js";
 import type { ResourceRequest } from "../../kube/request.js";
 import type { Wire } from "../answer.js";
 import { asResponse } from "../forward.js";
@@ -14,6 +16,9 @@ import { asResponse } from "../forward.js";
 const WHOLE_OBJECT = new Set(["", "status", "ephemeralcontainers", "resize", "finalize", "approval"]);
 /** They change the object, and answer with something else. */
 const UNSEEN_CHANGE = new Set(["scale", "eviction", "binding"]);
+
+/** A write's event leaves the API server within milliseconds of its answer, and must then be synced. */
+const ECHO_MS = 100;
 
 export type Said = ReturnType<typeof readObjectAnswer>;
 
@@ -50,7 +55,23 @@ export async function noteOutcome(outcome: Outcome, wire: Wire, said: Said | und
   if (isRemoved(request, form, item)) return gone(placeOf(request, item), item.uid);
   // Events are many and read by no one here, unless someone does.
   if (request.resource === "events" && cache.catalog.about(owner.identity, request, item.name).length === 0) return;
+  await echoOf(outcome, form, item);
   await cache.singles.noteObject(owner, request, form, shell, item, outcome.lazy);
+}
+
+/** Waits for a live watch to bring the same state. Keeping it apart, only to erase it then, costs three times the flash. */
+async function echoOf({ cache, owner, request }: Outcome, form: Form, item: Item): Promise<void> {
+  const list = cache.catalog.about(owner.identity, request, item.name).find((view) => {
+    const { spec, checkpoint } = view.record;
+    const isAwaited = checkpoint < item.version && cache.feedOf(view)?.state.is === "live";
+    const isAlike = view.record.form === form && spec.query.version === request.version;
+    return isAwaited && isAlike && cache.origin(spec) === "cloud" && matcherFor(spec.query, form)?.(item);
+  });
+  if (!list) return;
+  const heard = new AbortController();
+  const unsubscribe = cache.catalog.changed.add(() => list.record.checkpoint >= item.version && heard.abort());
+  await pause(ECHO_MS, heard.signal);
+  unsubscribe();
 }
 
 /** For a write whose answer was not read. Watched views hear of it from the cloud, and a reboot needs kubelet's. */
