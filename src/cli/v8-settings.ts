@@ -27,7 +27,7 @@ const FRUGAL = [
 /** Each collection also packs the heap and drops hidden classes, and so most compiled code with them. */
 const PACKING = "optimize-for-size";
 /** V8 lets 8 MB of garbage gather in any heap. At rest it collects at this percentage of that. */
-const AT_REST = { shareOfCore: 0.1, collectsAt: 20 };
+const AT_REST = { shareOfCore: 0.1, collectsAt: 10 };
 /** They and their code take 18 MB, and save an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
