@@ -1,50 +1,27 @@
 // Memory, disk writes and link bytes of an idle node with a live kubelet, beside one with no hub. Needs root.
 // Usage: npm run bench -- idle [minutes] [pods]. Under 10 minutes, it can miss what the hub writes lazily.
-import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import {
   type ControlPlane,
   configMap,
-  deployReaders,
   KUBELET_HEADERS,
   type LabNode,
   secret,
   startControlPlane,
   startNode,
-  until,
   waitUntilReported,
 } from "../test/lab/index.js";
 import { checkNodeRequirements } from "../test/lab/node/requirements.js";
 import { bareNodeMb } from "./parts/bare-node.js";
+import { KUBELET_ARGS, pidOfHub, startPods } from "./parts/full-node.js";
 import { cpuMs, figure, printMachine, printTable, refuse, residentMb, verdict, writtenBytes } from "./parts/measure.js";
 
 const TARGET = { memoryRatio: 1.8, diskMbAnHour: 2, linkRatio: 1.1 };
 const HOUR_MS = 3_600_000;
-const START_LIMIT_MS = 20 * 60_000;
 /** For kubelet's last events and status reports. */
 const SETTLE_MS = 30_000;
 /** Kubelet renews a pod's token after four fifths of an hour. */
 const RENEWAL = { minutes: 48, samples: 20, gapMs: 1_000 };
-
-const KUBELET_ARGS = [
-  // Kubelet's own scans of its containers would otherwise take most of a small machine.
-  "--housekeeping-interval=60s",
-  // With none, kubelet sends a warning for each pod every minute, and the node is not idle.
-  "--cluster-dns=10.96.0.10",
-];
-
-/** The hub runs in the node's PID namespace, under programs that lead it there. */
-function pidOfHub({ hubCacheDir }: LabNode): number {
-  const isHub = (pid: string): boolean => {
-    try {
-      const args = readFileSync(`/proc/${pid}/cmdline`, "utf8").split("\0");
-      return args[0] === process.execPath && args.includes(hubCacheDir);
-    } catch {
-      return false;
-    }
-  };
-  return Number(readdirSync("/proc").find(isHub));
-}
 
 /** What the hub writes when kubelet renews one pod's token for the API server, and no other at that time. */
 async function bytesOfRenewal(cp: ControlPlane, { hub, nodeName }: LabNode, pid: number): Promise<number> {
@@ -80,9 +57,7 @@ try {
     const node = await startNode(cp, { direct, kubeletArgs: KUBELET_ARGS });
     nodes.push(node);
     console.error(`Starting ${pods} pods ${direct ? "with no hub" : "behind the hub"}`);
-    // No audience means the API server, as most pods' tokens have.
-    await deployReaders(cp, node, pods, "");
-    await until(() => node.containers().length >= pods, "the pods to run", START_LIMIT_MS);
+    await startPods(cp, node, pods);
     await waitUntilReported(cp, node);
   }
   // The server sends a watch bookmarks only once its resource has moved on, and both nodes must get them alike.

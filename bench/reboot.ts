@@ -58,7 +58,7 @@ function report(arms: Arm[]): void {
   }
 }
 
-const rounds = Number(process.argv[2] ?? 5);
+const rounds = Number(process.argv[2] ?? 11);
 try {
   if (!Number.isInteger(rounds) || rounds < 1) throw new Error("Give the rounds as a whole number, such as 5.");
   await checkNodeRequirements();
