@@ -159,7 +159,9 @@ test("a token that kubelet fetched works offline before its first use, and ends 
     });
   const renewed = await until(async () => {
     const path = "/api/v1/namespaces/default/serviceaccounts/stays/token";
-    return (await kubelet.request("POST", path, { body: { spec: stays.spec } })).json.status.token;
+    const { token } = (await kubelet.request("POST", path, { body: { spec: stays.spec } })).json.status;
+    // Kubernetes 1.29 gives the same token again within a second.
+    return token !== stays.token && token;
   });
   await until(confirmed, "the hub to confirm the new token");
   await cloud.cp.admin.delete(goes.object);
