@@ -1,4 +1,5 @@
 /** Keeps what a write's answer shows, so that its client reads its own write even if the link drops right after. */
+import { Cancellation } from "../../base/cancellation.js";
 import { pause } from "../../base/time.js";
 import { readListing, type readObjectAnswer } from "../../cache/answers.js";
 import type { Asker } from "../../cache/asker.js";
@@ -68,9 +69,9 @@ async function echoOf({ cache, owner, request }: Outcome, form: Form, item: Item
     return isAwaited && isAlike && cache.origin(spec) === "cloud" && matcherFor(spec.query, form)?.(item);
   });
   if (!list) return;
-  const heard = new AbortController();
+  const heard = new Cancellation();
   const unsubscribe = cache.catalog.changed.add(() => list.record.checkpoint >= item.version && heard.abort());
-  await pause(ECHO_MS, heard.signal);
+  await pause(ECHO_MS, heard);
   unsubscribe();
 }
 
