@@ -8,6 +8,7 @@ export type Direction = "up" | "down";
 export interface Wire {
   readonly delayMs: number;
   readonly stallAbove: number;
+  readonly dropAfter: number;
   /** Takes a share of the bandwidth for some of `bytes`, and resolves with how many once they have crossed. */
   transmit(direction: Direction, bytes: number): Promise<number>;
   count(direction: Direction, bytes: number): void;
@@ -30,6 +31,7 @@ export class LinkConnection {
   #server: Socket | undefined;
   #hold: { released: Promise<void>; release: () => void } | undefined;
   #answer = { bytes: 0, at: 0 };
+  #bytesDown = 0;
 
   constructor(client: Socket, targetPort: number, wire: Wire, onClosed: () => void) {
     this.#client = client;
@@ -122,6 +124,8 @@ export class LinkConnection {
       const size = await this.#wire.transmit(direction, rest.length);
       while (this.#hold) await this.#hold.released;
       signal.throwIfAborted();
+      if (direction === "down") this.#bytesDown += size;
+      if (this.#bytesDown > this.#wire.dropAfter) throw new Error("the connection has carried its share");
       this.#wire.count(direction, size);
       if (!to.write(rest.subarray(0, size))) await once(to, "drain", { signal });
       rest = rest.subarray(size);

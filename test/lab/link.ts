@@ -17,6 +17,7 @@ export class Link implements Wire {
   connections = 0;
   delayMs = 0;
   stallAbove = Number.POSITIVE_INFINITY;
+  dropAfter = Number.POSITIVE_INFINITY;
   readonly url: string;
   #bytesPerSecond = Number.POSITIVE_INFINITY;
   #busyUntil = { up: 0, down: 0 };
@@ -65,6 +66,7 @@ export class Link implements Wire {
   async restoreNewConnectionsOnly(): Promise<void> {
     this.#swallowing = false;
     this.stallAbove = Number.POSITIVE_INFINITY;
+    this.dropAfter = Number.POSITIVE_INFINITY;
     this.slow({});
     await this.#listen();
   }
@@ -78,6 +80,11 @@ export class Link implements Wire {
   /** As with a wrong MTU: small exchanges work, and a connection freezes at its first bigger answer. */
   stallAnswersAbove(bytes: number): void {
     this.stallAbove = bytes;
+  }
+
+  /** As some mobile networks do: each connection is reset once it has delivered this much to the client. */
+  dropConnectionsAfter(bytes: number): void {
+    this.dropAfter = bytes;
   }
 
   resetCounters(): void {
