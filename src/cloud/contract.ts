@@ -51,6 +51,11 @@ export interface CloudRequest {
   body?: Buffer | Readable | undefined;
   /** Aborting rejects the request or destroys the answer's body, and says nothing about the link. */
   signal?: AbortSignal | undefined;
+  /**
+   * A starting API server refuses rightful callers until its authorizers have loaded. With this, the request goes only
+   * to a server that has just said that it is ready, and otherwise rejects with a `LinkError`.
+   */
+  requireReady?: boolean | undefined;
   /** Whose account the bytes go on, in the traffic metrics. */
   account: { client: string; resource: string; verb: string };
 }

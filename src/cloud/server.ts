@@ -10,6 +10,7 @@ import { passProxy, type Route } from "./handshake.js";
 import { Health } from "./health.js";
 import { type Freshness, Pool } from "./pool.js";
 import { faultIn } from "./probe.js";
+import { assertReady } from "./readiness.js";
 import { PROBE_GAP_MS } from "./timings.js";
 
 export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
@@ -64,6 +65,7 @@ export class Server {
   }
 
   async request(request: CloudRequest, freshness: Freshness): Promise<CloudResponse> {
+    if (request.requireReady) await assertReady(request, (check) => this.pool.send(this.outgoing(check), freshness));
     const response = await this.pool.send(this.outgoing(request), freshness);
     const fault = faultIn(response);
     const unauthorized = fault?.failure === "unauthorized";
