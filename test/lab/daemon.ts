@@ -24,10 +24,10 @@ export class Daemon {
     return this.#program?.logs ?? "";
   }
 
-  /** Resolves once the server is ready. */
-  async start(): Promise<void> {
+  /** Resolves once the server is ready. Other `args` hold for this start alone. */
+  async start(args = this.args): Promise<void> {
     if (this.running) return;
-    const program = new Program(this.command, this.args, this.options);
+    const program = new Program(this.command, args, this.options);
     this.#program = program;
     await program.waitUntil(() => this.isReady(program.logs));
   }

@@ -16,6 +16,8 @@ export { freePort } from "./ports.js";
 export { mustRun, type Outcome, Program, run } from "./program.js";
 export { scratchDir } from "./scratch.js";
 export { type Site, startSite } from "./site.js";
+export { restartApiServerSlowly } from "./slow-start.js";
+export { type ThrottledRequests, throttle } from "./throttle.js";
 export { findProgram, NEWEST_KUBERNETES, OLDEST_KUBERNETES, tool } from "./tools.js";
 export { until } from "./until.js";
 export type { Watch } from "./watch.js";
