@@ -4,6 +4,7 @@ import { type ConnectionOptions, connect } from "node:tls";
 import { codeOf, messageOf } from "../base/errors.js";
 import { type Credentials, LinkError, type LinkFailure } from "./contract.js";
 import { addressOf, type Dial } from "./dial.js";
+import { checkServerName, proxyContext, trusting } from "./trust.js";
 import { tunnel } from "./tunnel.js";
 
 /** The way to one API server. */
@@ -46,9 +47,10 @@ async function secure(socket: Socket, name: string, options: ConnectionOptions, 
 }
 
 /** Takes a new TCP connection through the route's proxy, if it has one, to the server's port. */
-export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: AbortSignal): Promise<Socket> {
+export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: AbortSignal, ca?: string): Promise<Socket> {
   if (!proxy) return tcp;
-  const socket = proxy.protocol === "https:" ? await secure(tcp, addressOf(proxy).host, {}, signal) : tcp;
+  const trust = (): ConnectionOptions => ({ secureContext: proxyContext(ca), checkServerIdentity: checkServerName });
+  const socket = proxy.protocol === "https:" ? await secure(tcp, addressOf(proxy).host, trust(), signal) : tcp;
   await tunnel(socket, proxy, addressOf(url), signal);
   return socket;
 }
@@ -62,8 +64,8 @@ export async function handshake(
   signal: AbortSignal,
 ): Promise<Socket> {
   const { url, tlsServerName } = route;
-  const socket = await passProxy(tcp, route, signal);
+  const socket = await passProxy(tcp, route, signal, ca);
   if (url.protocol === "http:") return socket;
-  const options = { ca, cert, key, rejectUnauthorized: !insecureSkipTlsVerify, ALPNProtocols: protocols };
+  const options = { ...trusting(ca), cert, key, rejectUnauthorized: !insecureSkipTlsVerify, ALPNProtocols: protocols };
   return secure(socket, tlsServerName ?? addressOf(url).host, options, signal);
 }

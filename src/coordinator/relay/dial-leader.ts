@@ -1,9 +1,10 @@
 import { once } from "node:events";
-import { checkServerIdentity, connect } from "node:tls";
+import { connect } from "node:tls";
 import { LinkError } from "../../cloud/contract.js";
 import type { NodeCredentials } from "../../cloud/credentials.js";
 import { type Dial, dialTcp } from "../../cloud/dial.js";
 import { nodeNamedBy } from "../../cloud/peer.js";
+import { checkServerName, trusting } from "../../cloud/trust.js";
 import { tunnel } from "../../cloud/tunnel.js";
 import type { Leader } from "../contract.js";
 import { parseRelayAddress } from "./address.js";
@@ -18,11 +19,11 @@ export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial 
     const socket = connect({
       socket: tcp,
       host: address.host,
-      ca,
+      ...trusting(ca),
       cert,
       key,
       checkServerIdentity: (host, certificate) =>
-        nodeNamedBy(certificate) === leader.node ? undefined : checkServerIdentity(host, certificate),
+        nodeNamedBy(certificate) === leader.node ? undefined : checkServerName(host, certificate),
     });
     socket.on("error", () => tcp.destroy());
     try {

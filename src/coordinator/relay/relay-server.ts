@@ -9,6 +9,7 @@ import { pause } from "../../base/time.js";
 import type { Cloud } from "../../cloud/contract.js";
 import type { Address } from "../../cloud/dial.js";
 import { nodeNamedBy } from "../../cloud/peer.js";
+import { trustClients } from "../../cloud/trust.js";
 import type { Pool } from "../contract.js";
 import { COLLECTOR } from "./address.js";
 
@@ -67,7 +68,7 @@ export class RelayServer {
     while (!signal.aborted) {
       try {
         const tls = this.secureOptions();
-        if (`${tls.cert}${tls.ca}` !== applied) server.setSecureContext(tls);
+        if (`${tls.cert}${tls.ca}` !== applied) trustClients(server, tls);
         applied = `${tls.cert}${tls.ca}`;
         if (!server.listening) await once(server.listen(this.needs.address), "listening");
         problems.clear(UNAVAILABLE);
@@ -84,7 +85,7 @@ export class RelayServer {
     for (const socket of this.sockets) socket.destroy();
   }
 
-  private secureOptions(): SecureContextOptions {
+  private secureOptions(): SecureContextOptions & { ca: string } {
     const { cert, key, ca } = this.needs.tls();
     if (!cert || !key) throw new Error("it has no serving certificate yet");
     // With none, Node would trust every public authority to name nodes.

@@ -2,6 +2,7 @@ import { constants } from "node:crypto";
 import type { Socket } from "node:net";
 import { createServer, type Server, type TLSSocket } from "node:tls";
 import type { Log } from "../../base/log.js";
+import { trustClients } from "../../cloud/trust.js";
 
 export interface ServingTls {
   cert: string;
@@ -39,7 +40,7 @@ export class Entrance {
   /** For connections from now on. Those that are open go on as they are. */
   useTls({ cert, key, clientCa }: ServingTls): void {
     // Hubs resume no sessions, and a ticket holds a copy of the client's certificate, which is slow to make and send.
-    this.server.setSecureContext({ cert, key, ca: clientCa, secureOptions: constants.SSL_OP_NO_TICKET });
+    trustClients(this.server, { cert, key, ca: clientCa, secureOptions: constants.SSL_OP_NO_TICKET });
   }
 
   enter(socket: Socket): void {

@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, isIP, type Socket } from "node:net";
-import { checkServerIdentity, createSecureContext } from "node:tls";
+import { createSecureContext } from "node:tls";
 import { Client, type ClientDuplexStream, credentials } from "@grpc/grpc-js";
 import type { Credentials } from "../../cloud/contract.js";
+import { checkServerName, trusting } from "../../cloud/trust.js";
 import type { Reply, Report } from "../messages.js";
 import { methodOf, reportingService } from "../services.js";
 
@@ -41,8 +42,8 @@ export async function openReportStream(
   const { port } = door.address() as AddressInfo;
   atEnd(() => door.close());
 
-  const tls = credentials.createFromSecureContext(createSecureContext({ ca, cert, key }), {
-    checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate),
+  const tls = credentials.createFromSecureContext(createSecureContext({ ...trusting(ca), cert, key }), {
+    checkServerIdentity: (_, certificate) => checkServerName(host, certificate),
   });
   // TLS allows no address as the server's name. The certificate is checked against `host` all the same.
   const name = isIP(host) ? "collector" : host;

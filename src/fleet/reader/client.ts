@@ -4,6 +4,7 @@ import { request as httpsRequest } from "node:https";
 import { createInterface } from "node:readline";
 import { text as textOf } from "node:stream/consumers";
 import { codeOf, messageOf } from "../../base/errors.js";
+import { trusting } from "../../cloud/trust.js";
 import type { FleetEvent, NodeList } from "../collector/fleet.js";
 
 export type Query = Record<string, string>;
@@ -77,7 +78,7 @@ export class CollectorClient {
     url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
     const options = {
       method,
-      ca,
+      ...trusting(ca),
       timeout: SILENCE_LIMIT_MS,
       headers: token ? { authorization: `Bearer ${token}` } : {},
     };
