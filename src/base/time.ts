@@ -12,6 +12,16 @@ export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
+/** A source of time. Code that takes one can be tested without waiting. */
+export interface Clock {
+  /** Milliseconds from an arbitrary start. The value never decreases, so it measures durations and is not a date. */
+  now(): number;
+  /** Resolves after `ms`, or early when `signal` aborts. It never rejects. */
+  sleep(ms: number, signal?: AbortSignal): Promise<void>;
+}
+
+export const systemClock: Clock = { now: () => performance.now(), sleep: pause };
+
 /**
  * Gives `work` a signal that aborts with `outer`, or after `ms`. `AbortSignal.any` will not do: in Node 20 a garbage
  * collection takes its timeout away, and each call leaves a trace on a signal that lives for months.

@@ -29,7 +29,7 @@ export class LinkConnection {
   readonly #onClosed: () => void;
   readonly #toServer: (server: Socket) => void;
   #server: Socket | undefined;
-  #hold: { released: Promise<void>; release: () => void } | undefined;
+  readonly #holds = new Map<Direction, { released: Promise<void>; release: () => void }>();
   #answer = { bytes: 0, at: 0 };
   #bytesDown = 0;
 
@@ -41,25 +41,32 @@ export class LinkConnection {
     this.#toServer = this.#carry(client, "up");
   }
 
-  /** Nothing crosses from now on, not even the news that one end has closed. */
-  hold(): void {
-    if (this.#hold) return;
-    let release = () => {};
-    const released = new Promise<void>((resolve) => {
-      release = resolve;
-    });
-    this.#hold = { released, release };
+  /** Nothing crosses in these directions from now on, not even the news that one end has closed. */
+  hold(directions: Direction[] = ["up", "down"]): void {
+    for (const direction of directions) {
+      if (this.#holds.has(direction)) continue;
+      let release = () => {};
+      const released = new Promise<void>((resolve) => {
+        release = resolve;
+      });
+      this.#holds.set(direction, { released, release });
+    }
   }
 
   /** Lets bytes cross. What a client sent into a hold and then gave up on is lost. */
   release(): void {
-    if (this.#hold && (this.#client.readableEnded || this.#client.destroyed)) {
+    if (this.#holds.size > 0 && (this.#client.readableEnded || this.#client.destroyed)) {
       this.reset();
       return;
     }
-    this.#hold?.release();
-    this.#hold = undefined;
-    if (this.#server) return;
+    for (const hold of this.#holds.values()) hold.release();
+    this.#holds.clear();
+    this.connect();
+  }
+
+  /** Opens the connection to the server, unless both directions are held. */
+  connect(): void {
+    if (this.#server || this.#holds.size === 2) return;
     this.#server = connect({ port: this.#targetPort, host: "127.0.0.1", noDelay: true, allowHalfOpen: true });
     this.#toServer(this.#server);
     this.#carry(this.#server, "down")(this.#client);
@@ -102,7 +109,7 @@ export class LinkConnection {
         }
         const wait = next.at + this.#wire.delayMs - performance.now();
         if (wait > 0) await sleep(wait, undefined, { signal: this.#closed.signal });
-        while (this.#hold) await this.#hold.released;
+        while (this.#holds.has(direction)) await this.#holds.get(direction)?.released;
         if (next.content === "error") return;
         if (next.content === "end") {
           await new Promise<void>((resolve) => to.end(resolve));
@@ -122,7 +129,7 @@ export class LinkConnection {
     const { signal } = this.#closed;
     for (let rest = chunk; rest.length; ) {
       const size = await this.#wire.transmit(direction, rest.length);
-      while (this.#hold) await this.#hold.released;
+      while (this.#holds.has(direction)) await this.#holds.get(direction)?.released;
       signal.throwIfAborted();
       if (direction === "down") this.#bytesDown += size;
       if (this.#bytesDown > this.#wire.dropAfter) throw new Error("the connection has carried its share");

@@ -21,7 +21,8 @@ export class Link implements Wire {
   readonly url: string;
   #bytesPerSecond = Number.POSITIVE_INFINITY;
   #busyUntil = { up: 0, down: 0 };
-  #swallowing = false;
+  /** The directions in which a new connection delivers nothing. */
+  #stalled: Direction[] = [];
   readonly #open = new Set<LinkConnection>();
   readonly #listener = createServer({ noDelay: true, allowHalfOpen: true }, (socket) => this.#accept(socket));
 
@@ -50,8 +51,15 @@ export class Link implements Wire {
 
   /** Accepts connections and bytes, and delivers nothing. */
   async blackHole(): Promise<void> {
-    this.#swallowing = true;
+    this.#stalled = ["up", "down"];
     for (const connection of this.#open) connection.hold();
+    await this.#listen();
+  }
+
+  /** Delivers nothing in one direction: "up" is towards the server. The other direction keeps working. */
+  async stallOneWay(direction: Direction, connections: "all" | "existing" | "new" = "all"): Promise<void> {
+    if (connections !== "existing") this.#stalled = [...new Set([...this.#stalled, direction])];
+    if (connections !== "new") for (const connection of this.#open) connection.hold([direction]);
     await this.#listen();
   }
 
@@ -64,7 +72,7 @@ export class Link implements Wire {
 
   /** As after a router has lost its state: held connections stay open and silent. */
   async restoreNewConnectionsOnly(): Promise<void> {
-    this.#swallowing = false;
+    this.#stalled = [];
     this.stallAbove = Number.POSITIVE_INFINITY;
     this.dropAfter = Number.POSITIVE_INFINITY;
     this.slow({});
@@ -119,8 +127,8 @@ export class Link implements Wire {
     this.connections++;
     const connection = new LinkConnection(socket, this.targetPort, this, () => this.#open.delete(connection));
     this.#open.add(connection);
-    if (this.#swallowing) connection.hold();
-    else connection.release();
+    connection.hold(this.#stalled);
+    connection.connect();
   }
 }
 
