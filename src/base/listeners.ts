@@ -9,8 +9,17 @@ export class Listeners<Args extends unknown[] = []> {
     return () => void this.listeners.delete(listener);
   }
 
+  /** Calls every listener, even after one has thrown, and then throws the first error. */
   emit(...args: Args): void {
-    for (const listener of [...this.listeners]) listener(...args);
+    let failure: { error: unknown } | undefined;
+    for (const listener of [...this.listeners]) {
+      try {
+        listener(...args);
+      } catch (error) {
+        failure ??= { error };
+      }
+    }
+    if (failure) throw failure.error;
   }
 
   /** Resolves at the next change, or when `signal` aborts. */

@@ -1,3 +1,5 @@
+import { setMaxListeners } from "node:events";
+
 /** Resolves after `ms`, or early when `signal` aborts. It never rejects, so loops test the signal themselves. */
 export function pause(ms: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
@@ -41,6 +43,23 @@ export async function withinTime<Result>(
   } finally {
     clearTimeout(timer);
     outer.removeEventListener("abort", abort);
+  }
+}
+
+/** Runs `tasks` side by side. If one fails, the others are aborted, and its error is thrown once all have ended. */
+export async function allOrNone(outer: AbortSignal, tasks: ((signal: AbortSignal) => Promise<void>)[]): Promise<void> {
+  const inner = new AbortController();
+  setMaxListeners(0, inner.signal);
+  const abort = (): void => inner.abort(outer.reason);
+  if (outer.aborted) abort();
+  outer.addEventListener("abort", abort);
+  const running = tasks.map(async (task) => task(inner.signal));
+  try {
+    await Promise.all(running);
+  } finally {
+    abort();
+    outer.removeEventListener("abort", abort);
+    await Promise.allSettled(running);
   }
 }
 

@@ -1,7 +1,9 @@
 import type { Socket } from "node:net";
+import { messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import type { Problems } from "../base/problems.js";
+import { allOrNone, type Clock } from "../base/time.js";
 import {
   type Cloud,
   type CloudRequest,
@@ -13,7 +15,7 @@ import {
 } from "./contract.js";
 import type { NodeCredentials } from "./credentials.js";
 import { addressOf, type Dial, dialTcp } from "./dial.js";
-import { sumBytes } from "./pool.js";
+import { type Freshness, sumBytes } from "./pool.js";
 import { type Environment, proxyFor } from "./proxy-choice.js";
 import { type OnTraffic, Server } from "./server.js";
 
@@ -29,6 +31,7 @@ export interface CloudSettings {
   problems: Problems;
   onTraffic: OnTraffic;
   dial?: Dial | undefined;
+  clock?: Clock | undefined;
 }
 
 const REJECTED = "credentials-rejected";
@@ -46,19 +49,26 @@ export class CloudClient implements Cloud {
   private stopped = false;
 
   constructor(private readonly settings: CloudSettings) {
-    const { tlsServerName, proxyUrl, env, userAgent, onTraffic, dial = dialTcp } = settings;
+    const { tlsServerName, proxyUrl, env, userAgent, onTraffic, clock, dial = dialTcp } = settings;
     if (settings.servers.length === 0) throw new RangeError("the cloud needs at least one server");
     this.all = settings.servers.map((url) => {
       const route = { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial };
-      const server = new Server({ route, credentials: () => settings.credentials.current(), userAgent, onTraffic });
+      const server = new Server({
+        route,
+        credentials: () => settings.credentials.current(),
+        userAgent,
+        onTraffic,
+        clock,
+      });
       server.changed.add(() => this.onServerChanged(server));
       return server;
     });
   }
 
-  /** Watches the servers' health until `signal` aborts, and then closes every connection. */
+  /** Watches the servers' health until `signal` aborts, and then closes every connection. It may be run again. */
   async run(signal: AbortSignal): Promise<void> {
     const { credentials } = this.settings;
+    this.stopped = false;
     let known = credentials.current();
     const unsubscribe = credentials.changed.add(() => {
       const next = credentials.current();
@@ -70,7 +80,10 @@ export class CloudClient implements Cloud {
       }
     });
     try {
-      await Promise.all(this.all.map((server) => server.health.run(signal)));
+      await allOrNone(
+        signal,
+        this.all.map((server) => (running) => server.health.run(running)),
+      );
     } finally {
       unsubscribe();
       this.stopped = true;
@@ -87,14 +100,17 @@ export class CloudClient implements Cloud {
     const tried = new Set<Server>();
     let [server] = candidates;
     let repeats = 0;
+    let freshness: Freshness = "any";
     for (;;) {
       try {
-        return await server.request(request, tried.has(server) ? "recent" : "any");
+        return await server.request(request, freshness);
       } catch (error) {
         if (!(error instanceof LinkError) || !maySendAgain(request, error) || this.stopped) throw error;
         tried.add(server);
         const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
         const mostRepeats = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MOST_UNSENT_RETRIES;
+        // After a connection was too slow to open, any that is open by now will do.
+        freshness = next || (error.failure === "stalled" && !error.maybeSent) ? "any" : "recent";
         if (next) server = next;
         else if (!server.healthy || repeats++ >= mostRepeats) throw error;
       }
@@ -162,7 +178,13 @@ export class CloudClient implements Cloud {
   private setLink(link: Link): void {
     const changed = link.state !== this.link.state;
     this.link = { ...link, since: changed ? link.since : this.link.since };
-    if (changed) this.linkChanged.emit(this.link);
+    if (!changed) return;
+    try {
+      this.linkChanged.emit(this.link);
+    } catch (error) {
+      // A bug in a listener must not cut the node off from the cloud.
+      this.settings.log.error({ cause: messageOf(error), stack: (error as Error)?.stack }, "a link listener failed");
+    }
   }
 
   private reportRejection(): void {

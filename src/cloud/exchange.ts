@@ -22,13 +22,16 @@ export interface Transport {
   capacity(): number;
   /** Throws if the request is not valid HTTP. */
   send(exchange: Exchange): Flow;
-  /** Makes the server send some bytes. HTTP/1.1 has no way to. */
-  ping?(): void;
+  /** Makes the server send some bytes. HTTP/1.1 has no way to. While one ping is out, another is ignored. */
+  ping?(onAnswer: () => void): void;
   close(): void;
 }
 
 /** The server acknowledges each slice, so even at 64 kbit/s an upload is heard from twice a second. */
 const SLICE_BYTES = 4096;
+
+/** A smaller request body crosses even a 16 kbit/s link before the server can be taken for stalled. */
+const LARGE_UPLOAD_BYTES = 16 * 1024;
 
 /** Framing and compressed headers, roughly, for each request and each answer. */
 const HEADER_ESTIMATE_BYTES = 100;
@@ -41,12 +44,14 @@ export class Exchange {
   private flow: Flow | undefined;
   private body: Readable | undefined;
   private missingBytes = 0;
+  private uploadedBytes = 0;
   private readerIsFull = false;
   private over = false;
   private readonly abort = (): void => this.fail(this.request.signal?.reason);
 
   constructor(
     readonly request: Outgoing,
+    private readonly onAnswer: () => void,
     private readonly onOver: (error: unknown) => void,
   ) {
     this.response = new Promise((resolve, reject) => {
@@ -58,6 +63,15 @@ export class Exchange {
   /** Whether the server owes us bytes now. */
   get waiting(): boolean {
     return !this.body || !(this.request.endless || this.readerIsFull);
+  }
+
+  get hasHeaders(): boolean {
+    return this.body !== undefined;
+  }
+
+  /** Whether a download or a large upload is under way, behind which other answers may be queued. */
+  get transferring(): boolean {
+    return this.body ? this.waiting : this.uploadedBytes > LARGE_UPLOAD_BYTES;
   }
 
   start(transport: Transport): void {
@@ -82,6 +96,7 @@ export class Exchange {
           if (this.over) return;
           const slice = bytes.subarray(start, start + SLICE_BYTES);
           this.request.count("sent", slice.length);
+          this.uploadedBytes += slice.length;
           yield slice;
         }
       }
@@ -108,6 +123,7 @@ export class Exchange {
     // The link may fail before the reader has begun. It then finds the error on the stream.
     this.body.on("error", () => {});
     this.request.count("received", HEADER_ESTIMATE_BYTES);
+    this.onAnswer();
     this.resolve({ status, headers, body: this.body });
   }
 

@@ -38,15 +38,16 @@ export async function openHttp2(
   session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
   const limit = Math.max(1, Math.min(MOST_STREAMS, session.remoteSettings.maxConcurrentStreams ?? MOST_STREAMS));
   let pinging = false;
-  const answered = (): void => {
-    pinging = false;
-  };
   return {
     capacity: () => (session.closed || session.destroyed ? 0 : limit),
     send: (exchange) => send(session, url, exchange),
-    ping() {
+    ping(onAnswer) {
       if (pinging || session.destroyed) return;
       pinging = true;
+      const answered = (): void => {
+        pinging = false;
+        onAnswer();
+      };
       // After a GOAWAY Node sends no more pings, though watches go on. SETTINGS is acknowledged just the same.
       if (session.closed) session.settings({ enablePush: false }, answered);
       else session.ping(answered);

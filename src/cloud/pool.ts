@@ -3,7 +3,7 @@ import { Connection, type Purpose } from "./connection.js";
 import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "./contract.js";
 import type { Outgoing } from "./exchange.js";
 import type { Route } from "./handshake.js";
-import { SUSPECT_MS } from "./timings.js";
+import { RoundTrip } from "./round-trip.js";
 
 /** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
 const MOST_CONNECTIONS = 900;
@@ -24,11 +24,24 @@ const RETIREMENT_MS = 60_000;
 const BUSY_TICKS = 4;
 const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 
+/** From this round trip on, a heartbeat that waited for a new connection would miss kubelet's 10 s timeout. */
+const SLOW_TO_OPEN_MS = 2_500;
+
+/** Of each speaker, this many overdue connection attempts go on. */
+const MAX_OVERDUE = 8;
+
+export interface PoolEvents {
+  onTrouble(error: LinkError): void;
+  /** One measurement has raised the time limits by a lot. */
+  onSlowdown(): void;
+}
+
 export type Freshness = "any" | "recent";
 
 /** The connections to one server. It opens another whenever those that it has are full. */
 export class Pool {
   readonly connections = new Set<Connection>();
+  readonly roundTrip = new RoundTrip();
   private readonly closedBytes = { sent: 0, received: 0 };
   private readonly busyTicks = new WeakMap<Connection, number>();
   private lacksHttp2: boolean;
@@ -36,25 +49,29 @@ export class Pool {
   constructor(
     private readonly route: Route,
     private readonly credentials: () => Credentials,
-    private readonly onTrouble: (error: LinkError) => void,
+    private readonly events: PoolEvents,
   ) {
     this.lacksHttp2 = route.url.protocol === "http:";
   }
 
   async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
     const isHeartbeat = request.speaker === "node" && HEARTBEAT_PATH.test(request.path);
+    const isTooBusy = (each: Connection): boolean => isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS;
     const suits = (each: Connection): boolean =>
       each.speaker === request.speaker &&
-      !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
+      !each.isOverdue &&
       each.purpose === "requests" &&
       (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
     for (;;) {
       request.signal?.throwIfAborted();
-      const ready = this.find((each) => suits(each) && isReady(each));
+      const ready = this.find((each) => suits(each) && !isTooBusy(each) && this.isReady(each));
       if (ready) return ready.send(request);
       const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
       const connection = shared ?? this.open(request.speaker, "requests");
-      await this.untilOpen(connection, request.signal);
+      const busy = this.find((each) => suits(each) && this.isReady(each));
+      // The new connection is for the next heartbeat, if this one cannot wait for it or one has waited in vain.
+      if (busy && (this.roundTrip.ms >= SLOW_TO_OPEN_MS || this.countOverdue("node") > 0)) return busy.send(request);
+      await this.untilOpen(connection, request.signal, true);
       // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
       if (connection.hasRoom || connection.exchanges.size === 0) return connection.send(request);
     }
@@ -63,13 +80,13 @@ export class Pool {
   /** The connection for a probe: one of the node's, so that the probe meets what its requests meet. */
   forProbe(fresh: boolean): Connection {
     const suits = (each: Connection): boolean =>
-      each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && isReady(each);
+      each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && this.isReady(each);
     return (fresh ? undefined : this.find(suits)) ?? this.open("node", fresh ? "probes" : "requests");
   }
 
   async probe(connection: Connection, request: Outgoing): Promise<CloudResponse> {
     try {
-      await this.untilOpen(connection, request.signal);
+      await this.untilOpen(connection, request.signal, false);
       if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
       return await connection.send(request);
     } finally {
@@ -101,12 +118,30 @@ export class Pool {
     }
   }
 
-  dropAll(failure: LinkFailure, detail: string): void {
-    for (const each of [...this.connections]) each.drop(failure, detail);
+  /** Fails the requests that wait for a connection to open. The attempt goes on, as it may be merely slow. */
+  stopWaitingFor(connection: Connection, error: LinkError): void {
+    if (this.countOverdue(connection.speaker) < MAX_OVERDUE) connection.markOverdue(error);
+    else connection.drop(error.failure, error.message);
+  }
+
+  /** Fails every request, and closes every connection but `spared`, which must carry nothing but a probe. */
+  dropAll(failure: LinkFailure, detail: string, spared?: Connection): void {
+    for (const each of [...this.connections]) if (each !== spared) each.drop(failure, detail);
+    if (spared?.opening) spared.markOverdue(new LinkError(failure, false, detail));
   }
 
   wireBytes(): { sent: number; received: number } {
     return sumBytes([this.closedBytes, ...[...this.connections].map((each) => each.wireBytes)]);
+  }
+
+  /** Whether it has room, and has not left a ping unanswered. That ping follows a request after `suspectMs`. */
+  private isReady({ hasRoom, unansweredMs = 0, replyOwedMs }: Connection): boolean {
+    const { suspectMs } = this.roundTrip;
+    return hasRoom && unansweredMs < suspectMs && replyOwedMs < 2 * suspectMs;
+  }
+
+  private countOverdue(speaker: Speaker): number {
+    return [...this.connections].filter((each) => each.isOverdue && each.speaker === speaker).length;
   }
 
   /** The oldest that fits, so that spare connections fall out of use and close. */
@@ -124,29 +159,43 @@ export class Pool {
     if (all.lacking) throw new LinkError("tls", false, all.lacking);
     const credentials = speaker === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
     const connection = new Connection(speaker, purpose, this.route, credentials, {
-      onTrouble: this.onTrouble,
+      onTrouble: this.events.onTrouble,
+      onRoundTrip: (ms) => {
+        if (this.roundTrip.atLeast(ms)) this.events.onSlowdown();
+      },
+      onResponseTime: (ms) => this.roundTrip.atMost(ms),
       onClosed: (closed) => {
         this.connections.delete(closed);
         Object.assign(this.closedBytes, sumBytes([this.closedBytes, closed.wireBytes]));
       },
     });
+    // A connection may be opened with no request waiting for it. Its failure is reported through `onTrouble`.
+    connection.opened.catch(() => {});
     this.connections.add(connection);
     return connection;
   }
 
   /** Aborting ends only the wait, as others may be waiting for the same connection. */
-  private async untilOpen(connection: Connection, signal: AbortSignal | undefined): Promise<void> {
-    await new Promise((resolve, reject) => {
-      const abort = (): void => reject(signal?.reason);
-      signal?.addEventListener("abort", abort);
-      connection.opened.finally(() => signal?.removeEventListener("abort", abort)).then(resolve, reject);
-    });
+  private async untilOpen(
+    connection: Connection,
+    signal: AbortSignal | undefined,
+    failIfOverdue: boolean,
+  ): Promise<void> {
+    let fail = (_error: unknown): void => {};
+    const abort = (): void => fail(signal?.reason);
+    const unsubscribe = failIfOverdue ? connection.overdue.add((error) => fail(error)) : undefined;
+    signal?.addEventListener("abort", abort);
+    try {
+      await new Promise((resolve, reject) => {
+        fail = reject;
+        connection.opened.then(resolve, reject);
+      });
+    } finally {
+      unsubscribe?.();
+      signal?.removeEventListener("abort", abort);
+    }
     this.lacksHttp2 = connection.isHttp1;
   }
-}
-
-function isReady(connection: Connection): boolean {
-  return connection.hasRoom && (connection.unansweredMs ?? 0) < SUSPECT_MS;
 }
 
 export function sumBytes(parts: { sent: number; received: number }[]): { sent: number; received: number } {

@@ -3,6 +3,7 @@ import { Agent as HttpsAgent } from "node:https";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { Listeners } from "../base/listeners.js";
+import type { Clock } from "../base/time.js";
 import type { CloudRequest, CloudResponse, Credentials, Speaker, UpgradeRoute } from "./contract.js";
 import { addressOf } from "./dial.js";
 import type { Direction, Outgoing } from "./exchange.js";
@@ -20,6 +21,7 @@ export interface ServerSettings {
   credentials: () => Credentials;
   userAgent: string;
   onTraffic: OnTraffic;
+  clock?: Clock | undefined;
 }
 
 const PROBE: CloudRequest = {
@@ -49,9 +51,14 @@ export class Server {
   constructor(private readonly settings: ServerSettings) {
     this.url = settings.route.url;
     this.prefix = this.url.pathname.replace(/\/+$/, "");
-    this.pool = new Pool(settings.route, settings.credentials, (error) => this.health.onTrouble(error));
-    this.health = new Health(this.pool, (connection, signal) =>
-      this.pool.probe(connection, this.outgoing({ ...PROBE, signal })),
+    this.pool = new Pool(settings.route, settings.credentials, {
+      onTrouble: (error) => this.health.onTrouble(error),
+      onSlowdown: () => this.health.onSlowdown(),
+    });
+    this.health = new Health(
+      this.pool,
+      (connection, signal) => this.pool.probe(connection, this.outgoing({ ...PROBE, signal })),
+      settings.clock,
     );
     this.health.changed.add(() => {
       const { verdict } = this.health;
