@@ -65,11 +65,13 @@ export class Runtime {
     const { signal } = this.life;
     const backoff = new Backoff(RESTART_MS.first, RESTART_MS.longest);
     while (!signal.aborted) {
+      const startedAt = performance.now();
       try {
         return await task(signal);
       } catch (error) {
         if (!signal.aborted)
           this.log.error({ task: name, cause: messageOf(error), stack: (error as Error)?.stack }, "a task failed");
+        if (performance.now() - startedAt > RESTART_MS.longest) backoff.reset();
         await pause(backoff.nextMs(), signal);
       }
     }

@@ -8,7 +8,7 @@ import { Strangers } from "../proxy/limits/strangers.js";
 import { Lists } from "../proxy/list.js";
 import { type Address, type Handlers, type Listener, listen } from "../proxy/listener.js";
 import { type Around, type Identify, Pipeline, type PipelineParts } from "../proxy/pipeline.js";
-import { proxyUpgrade } from "../proxy/upgrade.js";
+import { Stalls } from "../proxy/stalls.js";
 import { Events } from "../proxy/writes/events.js";
 import { isNodeLease, lease, registration } from "../proxy/writes/node.js";
 import { Outbox } from "../proxy/writes/outbox.js";
@@ -45,7 +45,8 @@ export type OpenPort = (server: Server, address: Address, identify: Identify) =>
 export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, around?: Around): OpenPort {
   const { cloud, cache, passing, exclusions, storage, metrics, runtime, nodeName, hooks, lenses } = hub;
   const { log } = runtime;
-  const outbox = new Outbox(cloud, storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false), log);
+  const outboxShelf = storage.shelf("outbox", "essential", SHELF_BOUNDS.outbox, false);
+  const outbox = new Outbox(cloud, outboxShelf, log, storage.stores.essential);
   runtime.start("outbox", (signal) => outbox.run(signal));
   metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
   metrics.counter(
@@ -80,22 +81,26 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
     log,
   });
   runtime.beforeStop(async () => pipeline.endWatches());
+  const stalls = new Stalls();
+  // A port opens before later features have added their filters and hooks, so its requests wait for the start.
+  const started = new Promise<void>((resolve) => runtime.start("proxy", async () => resolve()));
 
   return async (server, address, identify) => {
     const strangers = new Strangers();
-    const admit = async (message: IncomingMessage, response?: ServerResponse): Promise<Asker> => {
+    const admit = async (message: IncomingMessage, response: ServerResponse): Promise<Asker> => {
+      await started;
       const asker = admission.admit(await identify(message), message, response);
       strangers.identified(message.socket);
       return asker;
     };
     const handlers: Handlers = {
-      request(message, response) {
+      takesUpgrades: true,
+      request(message, response, arrivedAt) {
         response.on("close", () => sharing.answered(message, response.statusCode));
-        void pipeline.handle(() => admit(message, response), message, response);
+        void pipeline.handle(() => admit(message, response), message, response, arrivedAt);
       },
-      upgrade: (message, socket, head) => void proxyUpgrade({ cloud, log }, admit, message, socket, head),
     };
-    const listener = await listen(server, address, handlers, strangers);
+    const listener = await listen(server, address, handlers, strangers, stalls);
     runtime.beforeStop(() => listener.close());
     return listener;
   };

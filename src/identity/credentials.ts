@@ -13,17 +13,25 @@ const TOKEN_PROTOCOL = "base64url.bearer.authorization.k8s.io.";
  */
 export function takeToken({ headers }: Pick<IncomingMessage, "headers">): string | undefined {
   const protocols = headers[PROTOCOLS]?.split(",").map((protocol) => protocol.trim()) ?? [];
-  const carrier = protocols.find((protocol) => protocol.startsWith(TOKEN_PROTOCOL));
-  if (carrier) {
+  const carriers = protocols.filter((protocol) => protocol.startsWith(TOKEN_PROTOCOL));
+  if (carriers.length > 0) {
     headers[PROTOCOLS] = protocols.filter((protocol) => !protocol.startsWith(TOKEN_PROTOCOL)).join(", ");
     if (!headers[PROTOCOLS]) delete headers[PROTOCOLS];
   }
-  const carried = carrier && `Bearer ${Buffer.from(carrier.slice(TOKEN_PROTOCOL.length), "base64url")}`;
-  const offered = headers.authorization ?? carried;
+  const offered = headers.authorization ?? carriedToken(carriers, headers[PROTOCOLS] !== undefined);
   if (offered === undefined) return undefined;
   const token = /^bearer ([!-~]+)$/i.exec(offered)?.[1];
   if (!token) throw new StatusError(failure(401, "Unauthorized"));
   return token;
+}
+
+/** The API server wants one token, in base64url with no padding, and another subprotocol that it can answer with. */
+function carriedToken([carrier, ...more]: string[], hasOtherProtocol: boolean): string | undefined {
+  if (carrier === undefined) return undefined;
+  const encoded = carrier.slice(TOKEN_PROTOCOL.length);
+  if (more.length > 0 || !hasOtherProtocol || !/^[\w-]+$/.test(encoded))
+    throw new StatusError(failure(401, "Unauthorized"));
+  return `Bearer ${Buffer.from(encoded, "base64url")}`;
 }
 
 /** In a fixed order, as they are part of the identity. */

@@ -64,6 +64,8 @@ function formOfRange(
 ): Form | undefined {
   const encoding = type === "*/*" || type === "application/*" ? "json" : encodingOfContentType(type);
   if (!encoding || type !== type.toLowerCase()) return undefined;
+  // Some clients accept the content type of a watch's answer, which changes nothing.
+  if (params.get("stream") === "watch") params.delete("stream");
   if ([...params.keys()].some((name) => !["q", "as", "g", "v", "charset"].includes(name))) return undefined;
   const as = params.get("as");
   if (!as) return params.has("g") || params.has("v") ? undefined : encoding;

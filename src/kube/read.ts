@@ -70,7 +70,9 @@ export function parseRead(request: ResourceRequest, accept: string | undefined):
   if (!["limit", "timeoutSeconds"].every((name) => /^\d{1,15}$/.test(params.get(name) ?? "0"))) return UNSUPPORTED;
   if (verb === "list") return parseList(base, params);
   // The server wants a selector beside a name to repeat that name.
-  if (verb !== "watch" || (request.name && params.get("fieldSelector"))) return UNSUPPORTED;
+  const selector = params.get("fieldSelector");
+  if (verb !== "watch" || (request.name && selector && selector !== `metadata.name=${request.name}`))
+    return UNSUPPORTED;
   return parseWatch(base, params);
 }
 

@@ -23,6 +23,7 @@ const REASONS = {
   431: "RequestEntityTooLarge",
   500: "InternalError",
   503: "ServiceUnavailable",
+  504: "Timeout",
 } as const;
 
 export function failure(code: keyof typeof REASONS, message: string): Status {

@@ -30,6 +30,8 @@ export type Answer = Origin &
     | { is: "object"; form: Form; shell: Shell; item: Item; wire?: Wire | undefined }
     | { is: "list"; form: Form; shell: Shell; position: ListPosition; items: readonly Item[]; wire?: Wire | undefined }
     | { is: "watch"; stream: WatchStream }
+    /** A 101. `switchProtocols` sends it, with these headers added, and takes the connection over. */
+    | { is: "upgrade"; switchProtocols(headers: Headers): Promise<void> | void }
   );
 
 export function wholeAnswer({ source, asOf }: Origin, status: number, headers: Headers, body: Buffer): Answer {
@@ -44,5 +46,6 @@ export function statusAnswer(status: Status, origin: Origin = { source: "cache" 
 
 export function statusOf(answer: Answer): number {
   if (answer.is === "stream" || answer.is === "whole") return answer.status;
+  if (answer.is === "upgrade") return 101;
   return answer.is === "watch" ? 200 : (answer.wire?.status ?? 200);
 }

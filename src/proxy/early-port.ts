@@ -8,13 +8,17 @@ export const MOST_EARLY = 256;
 export interface EarlyPort {
   /** `server` takes over the port, and the connections that have waited. Nothing of them has been read. */
   handTo(server: Server, listening: () => void): void;
+  /** Since when this connection has waited, on the monotonic clock. It is told once, for the first request. */
+  takeWaitingSince(socket: Socket): number | undefined;
 }
 
 /** Nothing if the port cannot be had. That is reported at the second try, after any mistake that says more. */
 export async function openEarly(host: string, port: number): Promise<EarlyPort | undefined> {
   const waiting: Socket[] = [];
+  const acceptedAt = new WeakMap<Socket, number>();
   // The last two are as an HTTP server sets them.
   const holder = createServer({ pauseOnConnect: true, allowHalfOpen: true, noDelay: true }, (socket) => {
+    acceptedAt.set(socket, performance.now());
     if (waiting.push(socket) > MOST_EARLY) waiting.shift()?.destroy();
   });
   try {
@@ -28,6 +32,11 @@ export async function openEarly(host: string, port: number): Promise<EarlyPort |
     handTo(server, listening) {
       server.listen(holder, listening);
       for (const socket of waiting.splice(0)) server.emit("connection", socket.resume());
+    },
+    takeWaitingSince(socket) {
+      const since = acceptedAt.get(socket);
+      acceptedAt.delete(socket);
+      return since;
     },
   };
 }

@@ -11,6 +11,10 @@ import type { Answer, Origin, Wire } from "./answer.js";
 const WRITE_BYTES = 256 * 1024;
 
 export async function encode(answer: Answer, message: IncomingMessage, response: ServerResponse): Promise<void> {
+  if (answer.is === "upgrade") {
+    response.statusCode = 101;
+    return answer.switchProtocols(stamped({}, answer));
+  }
   if (answer.is === "stream") {
     response.writeHead(answer.status, stamped(answer.headers, answer));
     if (answer.headers["content-length"] === undefined) response.flushHeaders();

@@ -38,6 +38,8 @@ export function withFallback<Result>(
   fromCache: () => Promise<Result | undefined>,
 ): Promise<Result> {
   return new Promise((resolve, reject) => {
+    // A signal that has aborted calls no new listener, so nothing would stop the attempt.
+    if (exchange.signal.aborted) return reject(exchange.signal.reason);
     const attempt = new Cancellation();
     const abort = (): void => attempt.abort();
     const giveUpWaiting = (): void => {

@@ -8,10 +8,14 @@ import type { EarlyPort } from "./early-port.js";
 import { answerAndClose, answerForStatus } from "./failures.js";
 import { headersTooLarge, LIMITS, limitHit } from "./limits/limits.js";
 import { Strangers } from "./limits/strangers.js";
+import type { Stalls } from "./stalls.js";
+import { emitUpgradesAsRequests, responseOn } from "./upgrade.js";
 
 export interface Handlers {
-  request(message: IncomingMessage, response: ServerResponse): void;
-  upgrade?(message: IncomingMessage, socket: Duplex, head: Buffer): void;
+  /** `arrivedAt` is the earliest time at which it may have been sent, on the monotonic clock. */
+  request(message: IncomingMessage, response: ServerResponse, arrivedAt: number): void;
+  /** Whether `request` can answer with a 101. If not, an `Upgrade` header is ignored. */
+  takesUpgrades?: boolean;
 }
 
 export interface Address {
@@ -41,6 +45,7 @@ export async function listen(
   address: Address,
   handlers: Handlers,
   strangers = new Strangers(),
+  stalls?: Stalls,
 ): Promise<Listener> {
   const sockets = new Set<Socket>();
   // Node drops the lines past its count without a word, even `Host`. With no count, admission sees them all.
@@ -55,21 +60,15 @@ export async function listen(
   server.on("clientError", refuseUnreadable);
   server.on("request", (message: IncomingMessage, response: ServerResponse) => {
     response.setMaxListeners(MOST_LISTENERS);
+    const arrivedAt = address.early?.takeWaitingSince(message.socket) ?? stalls?.earliestArrival() ?? performance.now();
     const start = (): void => {
       strangers.asked(message.socket, response);
-      handlers.request(message, response);
+      handlers.request(message, response, arrivedAt);
     };
     if (response.socket) start();
     else awaitTurn(message.socket, response, start);
   });
-  if (handlers.upgrade) {
-    server.on("upgrade", (message: IncomingMessage, socket: Duplex, head: Buffer) => {
-      if (message.headers.upgrade === "h2c" && !("encrypted" in socket))
-        return declineUpgrade(server, message, socket, head);
-      strangers.asked(message.socket);
-      handlers.upgrade?.(message, socket, head);
-    });
-  }
+  if (handlers.takesUpgrades) emitUpgradesAsRequests(server);
   await new Promise<void>((resolve, reject) => {
     server.on("error", (error) => reject(listenError(error, address)));
     if (address.early) address.early.handTo(server, resolve);
@@ -110,26 +109,13 @@ function refuseUnreadable(error: Error, socket: Duplex): void {
   // What the client goes on sending comes here too.
   if (socket.writableEnded) return;
   const code = codeOf(error) ?? "";
-  const isAnswering = (socket as { _httpMessage?: ServerResponse })._httpMessage?.headersSent;
+  const isAnswering = responseOn(socket)?.headersSent;
   const isHttp = code.startsWith("HPE_") || code === "ERR_HTTP_REQUEST_TIMEOUT";
   if (!isHttp || isAnswering || !socket.writable) return void socket.destroy();
   let status = failure(400, `the request is not valid HTTP/1.1 (${code})`);
   if (code === "ERR_HTTP_REQUEST_TIMEOUT") status = failure(408, "the request did not arrive in time");
   if (code === "HPE_HEADER_OVERFLOW") status = headersTooLarge().status;
   answerAndClose(socket, answerForStatus(status));
-}
-
-/**
- * Java's HTTP client and `curl --http2` offer HTTP/2 with an ordinary request. Node has taken the socket from its
- * parser by now, so it gets the request again without the offer.
- */
-function declineUpgrade(server: Server, message: IncomingMessage, socket: Duplex, head: Buffer): void {
-  const lines = Object.entries(message.headersDistinct).flatMap(([name, values = []]) =>
-    name === "upgrade" ? [] : values.map((value) => `${name}: ${value}\r\n`),
-  );
-  const request = `${message.method} ${message.url} HTTP/${message.httpVersion}\r\n${lines.join("")}\r\n`;
-  socket.unshift(Buffer.concat([Buffer.from(request, "latin1"), head]));
-  server.emit("connection", socket);
 }
 
 export function listenError(error: unknown, { host, port, hostFlag, portFlag }: Address): InputError {

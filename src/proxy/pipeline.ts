@@ -23,8 +23,12 @@ import { forward } from "./forward.js";
 import type { Gets } from "./get.js";
 import type { Lists } from "./list.js";
 import type { Reading } from "./reading.js";
+import { tunnel } from "./tunnel.js";
+import { isUpgrade } from "./upgrade.js";
 import { answerWatch } from "./watch.js";
 import type { WatchStream } from "./watch-stream.js";
+import { overWebSocket } from "./websocket-watch.js";
+import { WriteSignal } from "./write-signal.js";
 import type { Writes } from "./writes/writes.js";
 
 /** Says who a request on one port is from, or throws a `StatusError`. */
@@ -72,12 +76,19 @@ export class Pipeline {
 
   constructor(private readonly parts: PipelineParts) {}
 
-  async handle(identify: Identify, message: IncomingMessage, response: ServerResponse): Promise<void> {
-    const finished = new Cancellation();
+  async handle(
+    identify: Identify,
+    message: IncomingMessage,
+    response: ServerResponse,
+    arrivedAt: number,
+  ): Promise<void> {
+    const { method = "", url = "" } = message;
+    const isRead = method === "GET";
+    // Equal reads share one object. Each write has its own, as write hooks key their state by it.
+    const request = isRead ? this.parsed.get(url, () => parseRequest(method, url)) : parseRequest(method, url);
+    const finished = isRead ? new Cancellation() : new WriteSignal(message, request, arrivedAt);
     response.on("close", () => finished.abort(CLIENT_GONE));
     await this.gathered();
-    const { method = "", url = "" } = message;
-    const request = this.parsed.get(`${method} ${url}`, () => parseRequest(method, url));
     let asker: Asker | undefined;
     let answer: Answer;
     try {
@@ -88,10 +99,12 @@ export class Pipeline {
       if (finished.aborted) return;
       answer = answerForFailure(error, this.parts.log);
     }
+    if (answer.is === "watch") this.track(answer.stream);
+    if (isUpgrade(message) && request.kind === "resource" && request.verb === "watch")
+      answer = overWebSocket(answer, message);
     const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
-    if (answer.is === "watch") this.track(answer.stream);
     // Once the answer has begun, only a broken connection can tell the client that it is not whole.
     await encode(answer, message, response).catch(() => response.destroy());
   }
@@ -115,9 +128,11 @@ export class Pipeline {
   private async answer(exchange: Exchange): Promise<Answer> {
     const { cloud, kept, exclusions, documents } = this.parts;
     const { message, request, asker, signal } = exchange;
+    if (signal instanceof WriteSignal) await signal.checkClient(asker, cloud.link.state === "connecting");
     if (request.kind === "malformed") return this.forwardMalformed(exchange, request.reason);
     if (request.kind === "document" && kept && !exclusions.hasClient(asker)) return documents.answer(exchange);
-    if (request.kind !== "resource" || request.verb === "other") return forward(cloud, exchange);
+    if (request.kind !== "resource" || request.verb === "other") return this.passOn(exchange);
+    if (isUpgrade(message) && request.verb !== "watch") return this.passOn(exchange);
     const lens = await this.lensFor(request, asker);
     const answer = await this.answerResource({ message, request, asker, signal }, lens);
     return lens ? filter(answer, lens, request) : answer;
@@ -132,7 +147,7 @@ export class Pipeline {
 
     const read = this.readOf(request, message.headers.accept);
     if (read.verb === "malformed") return this.forwardMalformed(exchange, read.reason);
-    if (read.verb === "unsupported") return forward(cloud, exchange);
+    if (read.verb === "unsupported") return this.passOn(exchange);
     const { owner = asker, query = read.query, revoked } = (await this.parts.share(asker, read, signal)) ?? {};
     const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
     const reading = { message, request, asker, signal, cloud, cache, owner, spec, revoked, lens, read };
@@ -148,9 +163,13 @@ export class Pipeline {
     return read;
   }
 
+  private passOn(exchange: Exchange): Promise<Answer> {
+    return (isUpgrade(exchange.message) ? tunnel : forward)(this.parts.cloud, exchange);
+  }
+
   /** The server has the last word on what is malformed, while it can be asked. */
   private forwardMalformed(exchange: Exchange, reason: string): Promise<Answer> {
-    return forward(this.parts.cloud, exchange).catch((error: unknown) => {
+    return this.passOn(exchange).catch((error: unknown) => {
       // A 400 would say that nothing was written.
       const mayHaveWritten = exchange.message.method !== "GET" && error instanceof LinkError && error.maybeSent;
       throw mayHaveWritten ? error : new StatusError(failure(400, reason));

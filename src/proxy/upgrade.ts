@@ -1,57 +1,67 @@
-import type { ClientRequest, IncomingMessage } from "node:http";
-import type { Duplex } from "node:stream";
-import type { Log } from "../base/log.js";
-import { type Cloud, LinkError } from "../cloud/contract.js";
-import { isCredentialHeader } from "./exchange.js";
-import { answerAndClose, answerForFailure } from "./failures.js";
-import type { Identify } from "./pipeline.js";
+/** Requests that ask to change protocol. They take the same pipeline as all others, and only their answer differs. */
+import { type IncomingMessage, type Server, ServerResponse } from "node:http";
+import type { Socket } from "node:net";
+import { parseRequest } from "../kube/request.js";
 
-/** Carries exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
-export async function proxyUpgrade(
-  { cloud, log }: { cloud: Cloud; log: Log },
-  identify: Identify,
-  message: IncomingMessage,
-  socket: Duplex,
-  head: Buffer,
-): Promise<void> {
-  let answered = false;
-  const refuse = (error: unknown): void => {
-    const answer = answerForFailure(error, log);
-    if (answered) socket.destroy();
-    else answerAndClose(socket, answer);
-    answered = true;
-  };
-  socket.on("error", () => socket.destroy());
-  try {
-    const asker = await identify(message);
-    const { target, agent, headers } = await cloud.upgradeRoute(asker.speaker);
-    for (const name in message.headers) if (isCredentialHeader(name)) delete message.headers[name];
-    Object.assign(message.headers, asker.credentials, headers);
+const upgrades = new WeakSet<IncomingMessage>();
 
-    const { default: httpProxy } = await import("http-proxy");
-    const proxy = httpProxy.createProxyServer({ target: target.href, agent, changeOrigin: true });
-    // Its first step lets only WebSocket GETs through, and SPDY comes as a POST.
-    const steps = (proxy as unknown as { wsPasses: { name: string }[] }).wsPasses;
-    steps.splice(0, steps.length, ...steps.filter(({ name }) => name !== "checkMethodAndHeader"));
-    proxy.on("proxyReqWs", (upstream: ClientRequest) => {
-      socket.once("close", () => upstream.destroy());
-      upstream.prependListener("upgrade", (response, upstreamSocket) => {
-        answered = true;
-        response.headers["x-edgehub-source"] = "cloud";
-        upstreamSocket.once("close", () => socket.end(() => socket.destroy()));
-        socket.once("close", () => upstreamSocket.destroy());
-      });
-      // It passes a refusal's body on unchunked, so the header that says otherwise would leave an empty error.
-      upstream.prependListener("response", (response) => {
-        answered = true;
-        delete response.headers["transfer-encoding"];
-        Object.assign(response.headers, { connection: "close", "x-edgehub-source": "cloud" });
-      });
-    });
-    proxy.ws(message, socket, head, {}, (error) =>
-      refuse(error instanceof LinkError ? error : new LinkError("reset", true, error.message)),
-    );
-  } catch (error) {
-    refuse(error);
-  }
+/** Whether this request may be answered with a 101. Its connection then carries no further request. */
+export function isUpgrade(message: IncomingMessage): boolean {
+  return upgrades.has(message);
+}
+
+/** Turns each request with an `Upgrade` header into a `request` event of the server. */
+export function emitUpgradesAsRequests(server: Server): void {
+  server.on("upgrade", (message: IncomingMessage, _socket: unknown, head: Buffer) => {
+    const { socket } = message;
+    const destroy = (): void => void socket.destroy();
+    const dispatch = (): void => {
+      if (socket.destroyed) return;
+      const earlier = responseOn(socket);
+      if (earlier) return void earlier.once("close", dispatch);
+      if (mayUpgrade(message)) return void server.emit("request", message, responseTo(message));
+      socket.off("error", destroy);
+      decline(server, message);
+    };
+    socket.on("error", destroy).unshift(head);
+    dispatch();
+  });
+}
+
+/** The response that has the connection now. */
+export function responseOn(socket: object): ServerResponse | undefined {
+  return (socket as { _httpMessage?: ServerResponse | null })._httpMessage ?? undefined;
+}
+
+/** The API server ignores the header on any other request. Java's HTTP client and curl offer h2c with every one. */
+function mayUpgrade({ method = "", url = "", headers }: IncomingMessage): boolean {
+  const protocol = headers.upgrade?.toLowerCase();
+  if (protocol === "h2c" || Number(headers["content-length"]) > 0) return false;
+  const request = parseRequest(method, url);
+  if (request.kind !== "resource") return request.kind !== "document";
+  return request.verb === "watch" ? protocol === "websocket" : !["", "status"].includes(request.subresource);
+}
+
+/** Node makes no response for an upgrade, and no longer looks after its socket. This one closes with the socket. */
+function responseTo(message: IncomingMessage): ServerResponse {
+  const { socket } = message;
+  const response = new ServerResponse(message);
+  upgrades.add(message);
+  response.shouldKeepAlive = false;
+  response.assignSocket(socket);
+  response.once("finish", () => socket.destroySoon());
+  socket.on("drain", () => response.emit("drain"));
+  socket.once("end", () => response.statusCode === 101 || socket.destroy());
+  return response;
+}
+
+/** Node has taken the socket from its parser by now, so a new parser gets the request again without the header. */
+function decline(server: Server, message: IncomingMessage): void {
+  const socket: Socket = message.socket;
+  const lines = Object.entries(message.headersDistinct).flatMap(([name, values = []]) =>
+    name === "upgrade" ? [] : values.map((value) => `${name}: ${value}\r\n`),
+  );
+  const request = `${message.method} ${message.url} HTTP/${message.httpVersion}\r\n${lines.join("")}\r\n`;
+  socket.unshift(Buffer.from(request, "latin1"));
+  server.emit("encrypted" in socket ? "secureConnection" : "connection", socket);
 }

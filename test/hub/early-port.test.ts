@@ -1,34 +1,14 @@
 import { once } from "node:events";
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
-import { open } from "node:fs/promises";
-import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { MOST_EARLY } from "../../src/proxy/early-port.js";
-import { mustRun, pod } from "../lab/index.js";
+import { pod, service, until } from "../lab/index.js";
 import { getRequest, openSocket } from "../limits/bad-habits.js";
 import { names, podsOf } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
+import { startHalfway } from "./start-halfway.js";
 
 const cloud = useCloud();
-
-/** Starts the hub with a pipe in place of its cache's first file. It stands still there until the result is called. */
-async function startHalfway(hub) {
-  const file = join(hub.cacheDir, "edgehub/format");
-  const content = readFileSync(file);
-  await hub.kill();
-  rmSync(file);
-  await mustRun("mkfifo", [file]);
-  const started = hub.restart();
-  const pipe = await open(file, "w");
-  rmSync(file);
-  writeFileSync(file, content);
-  return async () => {
-    await pipe.writeFile(content);
-    await pipe.close();
-    await started;
-  };
-}
 
 test("a request that comes while the hub starts is answered from the cache, whatever came before it", async () => {
   const { hub, nodeName, goOffline } = await cloud.site();
@@ -50,4 +30,37 @@ test("a request that comes while the hub starts is answered from the cache, what
   await finishStart();
   expect(await text(socket)).toMatch(/^HTTP\/1.1 200 .*"name":"early"/s);
   expect(await hub.stop()).toBe(0);
+});
+
+/** Makes one file slow to read, which the hub reads after it has opened the pods' port and before it has its filters. */
+const SLOW_BOOT_ID = `import fs from "node:fs";
+const { readFile } = fs.promises;
+fs.promises.readFile = async (path, ...rest) => {
+  if (String(path).endsWith("boot_id")) await new Promise((resolve) => setTimeout(resolve, 2000));
+  return readFile(path, ...rest);
+};`;
+
+test("a watch that reaches the pods' port while the hub starts is filtered", async () => {
+  const { admin, ca } = cloud.cp;
+  const { certFile, keyFile } = await ca.issue({ commonName: "hub", hosts: ["127.0.0.1"] });
+  const { hub } = await cloud.mightySite({ args: ["--tls-cert-file", certFile, "--tls-private-key-file", keyFile] });
+  const meta = { labels: { early: "yes" }, annotations: { "svc.openyurt.io/discard": "true" } };
+  await admin.create(service("discarded", { ...meta, spec: { type: "LoadBalancer" } }));
+  await admin.create(service("shown", meta));
+  const token = await cloud.cp.serviceAccountToken("default", "proxy");
+  await cloud.allowAll("system:serviceaccount:default:proxy");
+  const kubeProxy = hub.secure({ ca: ca.cert, token }).withHeaders({ "user-agent": "kube-proxy/v1.34.3" });
+  // A token that the hub knows is let in without the cloud.
+  expect((await kubeProxy.request("GET", "/api/v1/services")).status).toBe(200);
+
+  await hub.kill();
+  const started = hub.restart({
+    env: { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(SLOW_BOOT_ID)}` },
+  });
+  const path = "/api/v1/services?labelSelector=early&resourceVersion=0";
+  const watch = await until(() => kubeProxy.watch(path).catch(() => undefined), "the pods' port to open");
+  await started;
+  const seen = () => watch.events.map(({ object }) => object.metadata.name);
+  await until(() => seen().includes("shown"));
+  expect(seen()).toEqual(["shown"]);
 });

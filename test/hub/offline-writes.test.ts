@@ -2,6 +2,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { envelope, field } from "../../src/kube/protobuf-wire.js";
+import { frontedSite } from "../api/front.js";
 import { configMap, KUBELET_HEADERS, PROTOBUF, pod, serviceAccount, until } from "../lab/index.js";
 import { event, IN_PROTOBUF, leaseOf, tokenRequest } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
@@ -211,4 +212,55 @@ test("every other write gets a prompt 503 offline, and so does registering a Nod
     expect([method, url, answer.status, answer.json.kind]).toEqual([method, url, 503, "Status"]);
   }
   expect((await hub.request("GET", path)).json).toEqual(created);
+});
+
+/** A site with these events in its outbox. `serve` gives the status of each request to the cloud, or lets it pass. */
+async function siteWithOutbox(reasons: string[], serve: (url: string) => number | undefined) {
+  const site = await frontedSite(cloud);
+  site.front.intercept = (message) => message.socket.destroy();
+  await site.hub.restart();
+  await site.hub.waitForLink("offline");
+  for (const reason of reasons) {
+    const namespace = reason.startsWith("Forbidden") ? "forbidden" : "default";
+    const body = event(site.nodeName, reason);
+    expect((await site.hub.request("POST", EVENTS.replace("default", namespace), { body })).status).toBe(201);
+  }
+  site.front.intercept = ({ url }, response) => {
+    const code = serve(url);
+    return code && response.writeHead(code, { "content-type": "application/json" }).end(JSON.stringify({ code }));
+  };
+  const delivered = async () => {
+    await until(async () => (await site.hub.metric("edgehub_outbox_events")) === 0, "the outbox to empty", 60_000);
+    const { items } = await cloud.cp.admin.get(`${EVENTS}?fieldSelector=involvedObject.name%3D${site.nodeName}`);
+    return items.sort((a, b) => a.metadata.resourceVersion - b.metadata.resourceVersion).map(({ reason }) => reason);
+  };
+  return { ...site, delivered };
+}
+
+test("a 403 that passes lets no later event overtake an earlier one", async () => {
+  let posts = 0;
+  const site = await siteWithOutbox(["First", "Second"], (url) => (url === EVENTS && ++posts === 1 ? 403 : 0));
+  expect(await site.delivered()).toEqual(["First", "Second"]);
+});
+
+test("a starting server's 403s cost no event, however many there are", async () => {
+  let [posts, justRefused] = [0, false];
+  // As behind a load balancer: the hub's probes reach a ready server, and the events one that is starting.
+  const site = await siteWithOutbox(["Patient"], (url) => {
+    if (url === "/readyz" && justRefused) {
+      justRefused = false;
+      return 500;
+    }
+    if (url !== EVENTS) return undefined;
+    justRefused = ++posts <= 5;
+    return justRefused ? 403 : undefined;
+  });
+  expect(await site.delivered()).toEqual(["Patient"]);
+});
+
+test("events that a ready server keeps refusing are counted, and do not hold up the rest for long", async () => {
+  const forbidden = Array.from({ length: 20 }, (_, index) => `Forbidden${index}`);
+  const site = await siteWithOutbox([...forbidden, "Allowed"], (url) => (url.includes("/forbidden/") ? 403 : 0));
+  expect(await site.delivered()).toEqual(["Allowed"]);
+  expect(await site.hub.metric("edgehub_outbox_refused_total")).toBe(20);
 });

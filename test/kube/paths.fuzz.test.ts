@@ -89,7 +89,8 @@ test.each([",", "(", "a", "1", " ", "\\", "a,", "a.", "%", "/", "=", "1."])(
       const request = parseRequest("GET", `/api/v1/pods?${name}=${encodeURIComponent(`a in (${text}`)}`);
       expect(parseRead(request, text).verb).toMatch(/^(malformed|unsupported)$/);
     }
-    expect(parseRequest("GET", `/apis/${text}`).kind).toBeDefined();
+    // One part after /apis names a group, unless it is badly encoded. Slashes make empty parts.
+    expect(parseRequest("GET", `/apis/${text}`).kind).toBe("%/".includes(piece) ? "malformed" : "document");
     expect(parseDuration(text)).toBeUndefined();
   },
 );

@@ -3,6 +3,7 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Asker } from "../../cache/asker.js";
 import { failure, StatusError } from "../../kube/status.js";
+import { isUpgrade } from "../upgrade.js";
 import type { Holdings } from "./holdings.js";
 import { headersTooLarge, LIMITS } from "./limits.js";
 import { KUBELET, type Party, partyOf, Quota } from "./quota.js";
@@ -39,8 +40,8 @@ export class Admission {
     private readonly unread: UnreadAnswers,
   ) {}
 
-  /** Throws a `LimitError`. With no `response` the request is an upgrade, which lasts as long as its connection. */
-  admit(asker: Asker, message: IncomingMessage, response?: ServerResponse): Asker {
+  /** Throws a `LimitError`. */
+  admit(asker: Asker, message: IncomingMessage, response: ServerResponse): Asker {
     const { socket, url = "" } = message;
     // It may have closed already, and then nothing would give back what is taken here.
     if (socket.destroyed) throw GONE;
@@ -52,21 +53,21 @@ export class Admission {
     const isWatch = message.method === "GET" && WATCH.test(url);
     const quota = isWatch ? this.watches : this.requests;
     quota.take(party);
-    const closed = response && this.unread.add(response, party, isWatch || LOG_OR_PROXY.test(url));
-    (response ?? socket).once("close", () => {
+    const closed = this.unread.add(response, party, isWatch || isUpgrade(message) || LOG_OR_PROXY.test(url));
+    response.once("close", () => {
       quota.giveBack(party);
-      closed?.();
+      closed();
     });
     asker.allowance = this.holdings.allowanceOf(party);
     return asker;
   }
 
-  private countConnection(party: Party, socket: Socket, response: ServerResponse | undefined): void {
+  private countConnection(party: Party, socket: Socket, response: ServerResponse): void {
     const quota = party === KUBELET ? this.kubeletConnections : this.connections;
     try {
       quota.take(party);
     } catch (error) {
-      if (response) response.shouldKeepAlive = false;
+      response.shouldKeepAlive = false;
       throw error;
     }
     this.counted.add(socket);

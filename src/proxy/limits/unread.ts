@@ -1,5 +1,7 @@
 import type { ServerResponse } from "node:http";
+import type { Writable } from "node:stream";
 import { Bag } from "../../base/bag.js";
+import { isUpgrade } from "../upgrade.js";
 import { LIMITS, limitHit } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
 
@@ -70,7 +72,9 @@ export class UnreadAnswers {
 
   /** A sweep would come too late: a thousand answers can fill their buffers in one turn of the event loop. */
   private weighWrites(open: Open): void {
-    const { response } = open;
+    const { req } = open.response;
+    // After a 101 the bytes go straight to the socket.
+    const response: Writable = isUpgrade(req) ? req.socket : open.response;
     const fits = (chunk: unknown): boolean => {
       const queued = response.writableLength + (Buffer.isBuffer(chunk) ? chunk.length : 0);
       if (queued < response.writableHighWaterMark || open.isOver) return true;

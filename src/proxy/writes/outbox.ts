@@ -3,6 +3,7 @@ import type { Log } from "../../base/log.js";
 import { Backoff, pause } from "../../base/time.js";
 import { readAll } from "../../cache/answers.js";
 import type { Shelf } from "../../cache/shelf.js";
+import type { Store } from "../../cache/store.js";
 import { hashKey } from "../../cache/view-record.js";
 import type { Cloud } from "../../cloud/contract.js";
 import { acceptHeader } from "../../kube/forms.js";
@@ -19,7 +20,7 @@ export interface Letter {
 }
 
 const RETRY_MS = { first: 500, longest: 30_000 };
-/** A 403 can be the server's rights lagging just after it started. One that lasts this many rounds is final. */
+/** Rights can lag on a ready server too. Once it has answered 403 in this many rounds, its 403s are final. */
 const MOST_REFUSALS = 5;
 /** The API server's own limit is a minute, and a dead link is noticed sooner. */
 const DELIVERY_LIMIT_MS = 60_000;
@@ -32,19 +33,22 @@ export class Outbox {
   /** Events that the cloud would not take. */
   refused = 0;
   private readonly added = new Listeners();
-  private readonly refusals = new Map<string, number>();
+  /** Counted for the whole outbox, so that many refused events hold up the rest no longer than one. */
+  private refusals = 0;
   private taking: Promise<unknown> = Promise.resolve();
 
   constructor(
     private readonly cloud: Cloud,
     private readonly shelf: Shelf,
     private readonly log: Log,
+    /** While it cannot be read, the shelf looks empty though it may not be. */
+    private readonly store: Pick<Store, "readable">,
   ) {}
 
   /** Whether it is on disk. What is acknowledged is never dropped, so one that does not fit is refused. */
   take(letter: Letter): Promise<boolean> {
     const taken = this.taking.then(() => this.shelve(letter));
-    this.taking = taken;
+    this.taking = taken.catch(() => {});
     return taken;
   }
 
@@ -74,9 +78,11 @@ export class Outbox {
 
   private async shelve({ body, ...head }: Letter): Promise<boolean> {
     const entry = Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), body]);
-    if (!(await this.shelf.hasRoom(entry.length))) return false;
+    if (!this.store.readable || !(await this.shelf.hasRoom(entry.length))) return false;
     const key = head.repeat ? REPEAT + hashKey(head.repeat.path) : await this.nextKey();
     const replaces = await this.shelf.has(key);
+    // The key was chosen while the shelf could not be listed, and belongs to an earlier event.
+    if (replaces && !head.repeat) return false;
     const saved = await this.shelf.put(key, entry);
     if (!saved && !replaces) await this.shelf.delete(key);
     this.added.emit();
@@ -88,35 +94,41 @@ export class Outbox {
     return String(last + 1).padStart(KEY_DIGITS, "0");
   }
 
-  /** Whether none is left. */
+  /** Whether none is left. It stops at the first that must be tried again, so that no later event overtakes it. */
   private async deliverAll(): Promise<boolean> {
-    let isEmpty = true;
+    if (!this.store.readable) return false;
     for (const key of (await this.shelf.keys()).sort()) {
       const entry = (await this.shelf.get(key))?.value;
+      if (!entry && (await this.shelf.has(key))) return false;
       if (!entry) continue;
-      const status = await this.deliver(letterIn(entry));
-      if (status === 429 || status >= 500) return false;
-      const refusals = (this.refusals.get(key) ?? 0) + 1;
-      if (status === 403 && refusals < MOST_REFUSALS) {
-        this.refusals.set(key, refusals);
-        isEmpty = false;
-        continue;
-      }
-      if (status >= 300 && status !== 409) {
+      const status = await this.deliverConfirmed(letterIn(entry));
+      if (isTemporary(status) || (status === 403 && ++this.refusals < MOST_REFUSALS)) return false;
+      if (isRefusal(status)) {
         this.refused++;
         this.log.warn({ status }, "the cloud refused an event from the outbox");
       }
-      this.refusals.delete(key);
       if ((await this.shelf.get(key))?.value.equals(entry)) await this.shelf.delete(key);
     }
-    return isEmpty;
+    this.refusals = 0;
+    return true;
   }
 
-  private async deliver(letter: Letter): Promise<number> {
+  /** A starting server refuses everything, so a refusal counts only if a ready one repeats it. Otherwise this throws. */
+  private async deliverConfirmed(letter: Letter): Promise<number> {
+    try {
+      const status = await this.deliver(letter, false);
+      return isRefusal(status) ? await this.deliver(letter, true) : status;
+    } catch (error) {
+      this.refusals = 0;
+      throw error;
+    }
+  }
+
+  private async deliver(letter: Letter, requireReady: boolean): Promise<number> {
     const { repeat } = letter;
-    const post = (): Promise<number> => this.send("POST", letter, letter, letter.body);
+    const post = (): Promise<number> => this.send("POST", letter, letter, letter.body, requireReady);
     if (!repeat) return post();
-    const patch = (): Promise<number> => this.send("PATCH", letter, repeat, Buffer.from(repeat.patch));
+    const patch = (): Promise<number> => this.send("PATCH", letter, repeat, Buffer.from(repeat.patch), requireReady);
     const patched = await patch();
     if (patched !== 404) return patched;
     const posted = await post();
@@ -128,6 +140,7 @@ export class Outbox {
     { client, resource }: Letter,
     to: Pick<Letter, "path" | "contentType">,
     body: Buffer,
+    requireReady: boolean,
   ): Promise<number> {
     const response = await this.cloud.request({
       speaker: "node",
@@ -135,12 +148,22 @@ export class Outbox {
       path: to.path,
       headers: { "content-type": to.contentType, accept: acceptHeader("protobuf", false) },
       body,
+      requireReady,
       signal: AbortSignal.timeout(DELIVERY_LIMIT_MS),
       account: { client, resource, verb: method === "POST" ? "create" : "patch" },
     });
     await readAll(response.body);
     return response.status;
   }
+}
+
+function isTemporary(status: number): boolean {
+  return status === 408 || status === 429 || status >= 500;
+}
+
+/** A 409 says that an earlier delivery arrived. */
+function isRefusal(status: number): boolean {
+  return status >= 300 && status !== 409 && !isTemporary(status);
 }
 
 function letterIn(entry: Buffer): Letter {

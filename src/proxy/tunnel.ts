@@ -1,0 +1,60 @@
+import type { ClientRequest, IncomingMessage } from "node:http";
+import { messageOf } from "../base/errors.js";
+import { type Cloud, LinkError } from "../cloud/contract.js";
+import { type Answer, FROM_CLOUD } from "./answer.js";
+import { type Exchange, endToEnd, upstreamHeaders } from "./exchange.js";
+
+/** Passes an upgrade on: exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
+export async function tunnel(cloud: Cloud, exchange: Exchange): Promise<Answer> {
+  const { message, signal } = exchange;
+  const { socket } = message;
+  const upstream = await send(cloud, exchange);
+  // http-proxy would write to the client at once. Its step that joins the sockets waits until the answer is sent.
+  const [joinSockets] = upstream.listeners("upgrade");
+  for (const event of ["upgrade", "response", "error"]) upstream.removeAllListeners(event);
+  signal.addEventListener("abort", () => upstream.destroy());
+  return new Promise((resolve, reject) => {
+    upstream.on("error", (error) =>
+      reject(error instanceof LinkError ? error : new LinkError("reset", true, messageOf(error))),
+    );
+    upstream.on("response", (body) =>
+      resolve({ ...FROM_CLOUD, is: "stream", status: body.statusCode ?? 502, headers: endToEnd(body.headers), body }),
+    );
+    upstream.on("upgrade", (response, upstreamSocket, head) => {
+      upstreamSocket.on("error", () => upstreamSocket.destroy());
+      signal.addEventListener("abort", () => upstreamSocket.destroy());
+      resolve({
+        ...FROM_CLOUD,
+        is: "upgrade",
+        switchProtocols(headers) {
+          if (upstreamSocket.destroyed) return void socket.destroy();
+          upstreamSocket.once("close", () => socket.destroySoon());
+          Object.assign(response.headers, headers);
+          joinSockets?.(response, upstreamSocket, head);
+        },
+      });
+    });
+  });
+}
+
+async function send(cloud: Cloud, exchange: Exchange): Promise<ClientRequest> {
+  const { message, asker, signal } = exchange;
+  const { target, agent, headers: nodeToken } = await cloud.upgradeRoute(asker.speaker);
+  const { default: httpProxy } = await import("http-proxy");
+  signal.throwIfAborted();
+  const proxy = httpProxy.createProxyServer({ target: target.href, agent, changeOrigin: true });
+  // Its first step lets only WebSocket GETs through, and SPDY comes as a POST.
+  const steps = (proxy as unknown as { wsPasses: { name: string }[] }).wsPasses;
+  steps.splice(0, steps.length, ...steps.filter(({ name }) => name !== "checkMethodAndHeader"));
+  const headers = {
+    ...upstreamHeaders(exchange),
+    ...nodeToken,
+    connection: "Upgrade",
+    upgrade: message.headers.upgrade,
+  };
+  const request = { method: message.method, url: message.url, headers } as IncomingMessage;
+  return new Promise((resolve) => {
+    proxy.on("proxyReqWs", resolve);
+    proxy.ws(request, message.socket, Buffer.alloc(0), {}, () => message.socket.destroySoon());
+  });
+}

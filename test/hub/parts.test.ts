@@ -1,0 +1,102 @@
+/** Faults that depend on an order of events which cannot be arranged from outside the process. */
+import { once } from "node:events";
+import { createServer } from "node:http";
+import { Readable } from "node:stream";
+import { pino } from "pino";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Listeners } from "../../src/base/listeners.js";
+import { nodeAsker } from "../../src/cache/asker.js";
+import { Runtime } from "../../src/cli/runtime.js";
+import { parseRequest } from "../../src/kube/request.js";
+import { wholeAnswer } from "../../src/proxy/answer.js";
+import { withFallback } from "../../src/proxy/fallback.js";
+import { Pipeline } from "../../src/proxy/pipeline.js";
+import { Outbox } from "../../src/proxy/writes/outbox.js";
+import { Stocked } from "../faults/stocked.js";
+import { Client, until } from "../lab/index.js";
+
+const log = pino({ enabled: false });
+
+test("a read whose client has gone before it began fetches nothing", async () => {
+  const fromCloud = vi.fn(async () => "list");
+  const exchange = { request: parseRequest("GET", "/api/v1/pods"), signal: AbortSignal.abort(new Error("gone")) };
+  await expect(withFallback(exchange, fromCloud, async () => undefined)).rejects.toThrow("gone");
+  expect(fromCloud).not.toHaveBeenCalled();
+});
+
+test("equal writes do not share the request by which hooks key their state", async () => {
+  const requests = new Set();
+  const around = async ({ request }) => {
+    requests.add(request);
+    return wholeAnswer({ source: "cloud" }, 200, {}, Buffer.alloc(0));
+  };
+  const pipeline = new Pipeline({ around, observe: () => () => {}, log });
+  const server = createServer((message, response) =>
+    pipeline.handle(() => nodeAsker("kubelet"), message, response, performance.now()),
+  );
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  onTestFinished(() => void server.close());
+  const client = new Client({ url: `http://127.0.0.1:${server.address().port}` });
+  await Promise.all([1, 2, 3].map(() => client.request("PATCH", "/api/v1/namespaces/a/pods/b/status")));
+  expect(requests.size).toBe(3);
+});
+
+test("a task that fails after a long good run is restarted as promptly as at its first failure", async () => {
+  vi.useFakeTimers();
+  onTestFinished(() => void vi.useRealTimers());
+  const runtime = new Runtime("silent");
+  let starts = 0;
+  runtime.start("task", async () => {
+    starts++;
+    await new Promise((resolve) => setTimeout(resolve, 3_600_000));
+    throw new Error("a rare fault");
+  });
+  void runtime.serve();
+  await vi.advanceTimersByTimeAsync(10 * (3_600_000 + 1_000));
+  expect(starts).toBe(11);
+});
+
+async function openOutbox(folder?: string) {
+  const stocked = await Stocked.open(folder);
+  onTestFinished(() => stocked.close());
+  const store = stocked.storage.stores.essential;
+  const shelf = stocked.storage.shelf("outbox", "essential", { entries: 10, bytes: 10_000 }, false);
+  const delivered = [];
+  const request = async ({ body }) => {
+    delivered.push(String(body));
+    return { status: 201, headers: {}, body: Readable.from([]) };
+  };
+  const cloud = { link: { state: "online" }, linkChanged: new Listeners(), request };
+  const outbox = new Outbox(cloud, shelf, log, store);
+  const run = () => {
+    const stop = new AbortController();
+    onTestFinished(() => stop.abort());
+    void outbox.run(stop.signal);
+  };
+  const take = (text) => outbox.take({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
+  return { stocked, store, shelf, take, run, delivered };
+}
+
+test("the outbox takes events again after one has met an error", async () => {
+  const { shelf, take } = await openOutbox();
+  vi.spyOn(shelf, "put").mockRejectedValueOnce(new Error("a fault"));
+  await expect(take("first")).rejects.toThrow("a fault");
+  expect(await take("second")).toBe(true);
+});
+
+test("a start with an unreadable store costs no acknowledged event, and delivery begins once it can be read", async () => {
+  const before = await openOutbox();
+  expect(await before.take("acknowledged")).toBe(true);
+  const { stocked, store, shelf, take, run, delivered } = await openOutbox(before.stocked.copy());
+  const faults = [
+    vi.spyOn(store, "readable", "get").mockReturnValue(false),
+    ...["scan", "get", "write"].map((method) => vi.spyOn(store, method).mockRejectedValue(new Error("EIO"))),
+  ];
+  run();
+  expect(await take("refused")).toBe(false);
+  for (const fault of faults) fault.mockRestore();
+  await shelf.repair();
+  expect(await (await openOutbox(stocked.copy())).shelf.keys()).toHaveLength(1);
+  await until(() => delivered.length > 0, "a delivery", 10_000);
+  expect(delivered).toEqual(["acknowledged"]);
+});
