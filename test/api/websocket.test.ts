@@ -172,3 +172,20 @@ test("filters apply to a watch over WebSocket", async (context) => {
   await until(() => seen.ended);
   expect(seen.summary()).toEqual(["ADDED plain"]);
 });
+
+test("WebSocket watches that are not read count against their identity's limit", async (context) => {
+  const site = await cloud.site(context, ["--max-caller-memory", "8Mi"]);
+  const { token, maps, add } = await arrange("unread");
+  const watches = [];
+  while (watches.length < 12) watches.push(await openWebSocket(site.as(token), `${maps}?watch=true&resourceVersion=0`));
+  for (const { socket } of watches) socket.pause();
+  const large = await add("large");
+  let round = 0;
+  await until(async () => {
+    await cloud.cp.admin.patch(large, { data: { text: String(++round % 10).repeat(900_000) } });
+    return (await site.hub.metric("edgehub_limit_hits_total", { limit: "unread" })) > 0;
+  }, "the limit on unread answers");
+  for (const { socket } of watches) socket.destroy();
+  await until(async () => (await site.hub.metric("edgehub_answers_in_flight", { verb: "watch" })) === 0);
+  expect((await openWebSocket(site.as(token), `${maps}?watch=true&resourceVersion=0`)).status).toBe(101);
+});

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
+import { openWebSocket } from "../api/websocket.js";
 import { problem, problemCodes } from "../certificates/setup.js";
 import { AS_KUBELET, leaseOf, names, podsOf, tokenRequest } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
@@ -303,4 +304,14 @@ test("F06: what is kept off the disk is not imported, and a cloud node imports n
   expect((await read(podsOf(nodeName))).status).toBe(200);
   await start();
   expect((await read(byName("secrets", nodeName))).status).toBe(503);
+});
+
+test("a watch over WebSocket is answered from the import, and ends with 410 once the cloud is back", async () => {
+  const { hub, nodeName, start, goOnline, podNames } = await yurtHubNode();
+  await start();
+  const watch = await openWebSocket(hub, `${podsOf(nodeName)}&watch=true`, { "user-agent": "kubelet/v1.34.3" });
+  await until(() => watch.summary().length === podNames.length);
+  await goOnline();
+  await until(() => watch.ended);
+  expect([watch.summary(), watch.closeCode]).toEqual([[...podNames.map((name) => `ADDED ${name}`), "ERROR 410"], 1000]);
 });
