@@ -9,8 +9,9 @@ import { needsReceipt, Receipts, STAMP_KEY } from "./receipts.js";
 import { syncLogs } from "./salvage.js";
 import { seal, unseal } from "./seal.js";
 import { type Findings, type Store, StoreFault, type Visit, type Write } from "./store.js";
-import { type Opened, openToRead, openToWrite } from "./store-opening.js";
+import { type Opened, openToRead, openToWrite, ReadErrors } from "./store-opening.js";
 import { Syncs } from "./syncs.js";
+import { WriteQueue } from "./write-queue.js";
 
 /** Opening reads every file and writes megabytes. A disk on which it keeps failing must not be worn out by that. */
 const REOPEN_MS = { first: 500, longest: 5 * 60_000 };
@@ -41,6 +42,14 @@ export class DiskStore implements Store {
   private readonly writes = new Set<Promise<void>>();
   private switching: Promise<unknown> | undefined;
   private readonly syncs = new Syncs(() => this.syncIfOpen());
+  private readonly queue = new WriteQueue(
+    (batch) => this.commit(batch),
+    (batch) => this.failLate(batch),
+  );
+  private clearing: Promise<void> = Promise.resolve();
+  private readonly readErrors = new ReadErrors();
+  /** A read has failed since the files were last checked. */
+  private isSuspect = false;
   /** The names of its files when the folder was last synced, and last inspected. */
   private readonly names = { synced: "", inspected: "" };
   private readonly reopenings = new Backoff(REOPEN_MS.first, REOPEN_MS.longest);
@@ -67,38 +76,65 @@ export class DiskStore implements Store {
   }
 
   private async writeAndSync(batch: Write[], isPatient: boolean): Promise<void> {
-    await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
-    if (!this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return this.syncs.soon();
+    if (!this.writable) throw new Error(this.fault);
+    const isWritten = await this.queue.write(batch);
+    if (!isWritten || !this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return;
     if (isPatient) await this.syncs.withNext();
     else await this.syncs.now();
     if (!this.writable) throw new Error(this.fault);
   }
 
+  private async commit(batch: Write[]): Promise<void> {
+    await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
+    this.syncs.soon();
+  }
+
+  /** Each writer holds its own records and writes them again, but for those that it has deleted. */
+  private failLate(batch: Write[]): void {
+    this.defer(batch.filter(({ key, value }) => !value && needsReceipt(key)));
+    for (const { onLateFailure } of batch) onLateFailure?.();
+  }
+
   get(key: string): Promise<Buffer | undefined> {
-    return this.read(async (records) => (this.isHidden(key) ? undefined : unseal(key, await records.get(key))?.value));
+    return this.read(async (records) => {
+      const queued = this.queue.find(key);
+      if (queued) return queued.value;
+      return this.isHidden(key) ? undefined : unseal(key, await records.get(key))?.value;
+    });
   }
 
   scan(prefix: string, visit: Visit): Promise<void> {
     return this.read(async (records) => {
+      const queued = this.queue.under(prefix);
       for await (const step of records.under(prefix)) {
         for (const [key, sealed] of step) {
           const record = unseal(key, sealed);
-          if (!this.isHidden(key)) visit(key, record?.value, record?.stamp ?? 0);
+          if (!this.isHidden(key) && !queued.has(key)) visit(key, record?.value, record?.stamp ?? 0);
         }
       }
+      for (const { key, value } of queued.values()) if (value) visit(key, value, Number.MAX_SAFE_INTEGER);
     });
   }
 
   clear(prefix: string): Promise<void> {
-    return this.change((db) => db.clear(rangeOf(prefix)));
+    // It follows the writes that made these objects garbage, and does not hold up later ones.
+    const turn = Promise.all([this.clearing, this.queue.settled]);
+    const cleared = turn.then(() => this.change((db) => db.clear(rangeOf(prefix))));
+    this.clearing = cleared.catch(() => {});
+    return cleared;
   }
 
-  compact(): Promise<void> {
-    return this.change(compactAll);
+  async unlessSlow(work: Promise<void>): Promise<void> {
+    await this.queue.unlessSlow(work);
+  }
+
+  async compact(): Promise<void> {
+    await Promise.all([this.clearing, this.queue.settled]);
+    await this.change(compactAll);
   }
 
   mayHold(key: string): boolean {
-    return !this.readable || this.receipts.current.has(key);
+    return !this.readable || this.receipts.current.has(key) || this.queue.find(key) !== undefined;
   }
 
   annotate(key: string, note: () => string): void {
@@ -146,15 +182,19 @@ export class DiskStore implements Store {
     }
   }
 
-  async inspect(depth: "names" | "contents"): Promise<void> {
+  async inspect(asked: "names" | "contents"): Promise<void> {
+    const depth = this.isSuspect ? "contents" : asked;
     const { folder } = this.place;
     const listing = async (): Promise<string> => (await namesIn(folder)).join();
     const names = this.writable && (await listing());
     if (names === false || (depth === "names" && names !== "" && names === this.names.inspected)) return;
-    const { damage, logs } = await surveyStore(folder, depth);
+    const { damage, logs, readError } = await surveyStore(folder, depth);
     // A compaction came between, so what was seen may be no more than its work in progress.
     if (names !== (await listing())) return;
     this.names.inspected = names;
+    this.isSuspect = false;
+    // The reopening finds out whether an I/O error lasts.
+    if (readError) return this.fail(readError);
     this.noticed = logs.length + damage.length > 0 ? damage : ["its files are gone"];
     if (this.noticed.length > 0) this.fail(`${folder} is damaged (${this.noticed[0]})`);
   }
@@ -163,6 +203,7 @@ export class DiskStore implements Store {
     await this.switching;
     // A write that the closing cut short would count as failed, and its record would be dropped at the next start.
     while (this.writes.size > 0) await Promise.allSettled(this.writes).then(() => nextTurn());
+    await this.queue.settled;
     await this.syncs.finish();
     this.fail("it is closed");
     await this.release();
@@ -170,16 +211,17 @@ export class DiskStore implements Store {
 
   private async reopen(obstacle: unknown): Promise<Findings | undefined> {
     const { folder } = this.place;
+    await this.queue.settled;
     await this.release();
     const evidence = await this.receipts.evidence();
     let opened: Opened | undefined;
     try {
       if (obstacle) throw obstacle;
-      opened = await openToWrite(folder, evidence);
+      opened = await openToWrite(folder, evidence, this.readErrors);
     } catch (error) {
       if (error instanceof InputError) throw error;
       this.fail(error);
-      opened = await openToRead(folder, evidence).catch(() => undefined);
+      opened = await openToRead(folder, evidence, this.readErrors).catch(() => undefined);
     }
     if (!opened) return undefined;
     const { rejected, lost } = opened.audit;
@@ -208,6 +250,7 @@ export class DiskStore implements Store {
     if (!this.records) throw new Error(this.fault);
     return this.track(use(this.records)).catch((error) => {
       if (messageOf(error).includes("Corruption")) this.fail(error);
+      else this.isSuspect = true;
       throw error;
     });
   }

@@ -22,6 +22,8 @@ export interface Evidence {
   lastStamp: number;
   /** False if the file is missing or damaged. Its receipts are true all the same, but there may have been more. */
   isWhole: boolean;
+  /** The I/O error that kept the file from being read. */
+  readError?: string;
 }
 
 /** Unsynced writes outlive a kill, but not the kernel. Empty where the system does not tell. */

@@ -2,8 +2,8 @@
  * A store that loses its newest records shows the ones before them, and those are consistent in every way. Only a
  * witness outside it can tell: so each write of a view's record or a shelf's leaves a receipt in a file of its own.
  */
-import { writeSync } from "node:fs";
 import { type FileHandle, open, readFile } from "node:fs/promises";
+import { codeOf, messageOf } from "../base/errors.js";
 import { pageByPage, replaceFile } from "./durable.js";
 import type { Records } from "./leveldb/reader.js";
 import { isDamage, type Survey } from "./leveldb/survey.js";
@@ -29,11 +29,13 @@ export function needsReceipt(key: string): boolean {
 }
 
 export async function evidenceIn(file: string): Promise<Evidence> {
-  const content = await readFile(file).catch((error) => {
+  try {
+    return readEvidence(await readFile(file), bootId());
+  } catch (error) {
     if (!isDamage(error)) throw error;
-    return Buffer.alloc(0);
-  });
-  return readEvidence(content, bootId());
+    const none = readEvidence(Buffer.alloc(0), bootId());
+    return codeOf(error) === "EIO" ? { ...none, readError: `${file}: ${messageOf(error)}` } : none;
+  }
 }
 
 /** A store's records, held against its receipts. */
@@ -91,6 +93,7 @@ export class Receipts {
   private room = { usedBytes: 0, size: 0 };
   /** While the file is being replaced: what its successor still lacks. */
   private since: string[] | undefined;
+  private appending: Promise<unknown> = Promise.resolve();
   private readonly boot = bootId();
 
   constructor(private readonly file: string) {}
@@ -129,14 +132,14 @@ export class Receipts {
       this.unsettled.delete(stamp);
     }
     this.since?.push(lines);
-    this.append(lines);
+    if (lines) await this.append(lines);
   }
 
   async sync(syncStore: () => Promise<void>): Promise<void> {
     const [oldest = this.lastStamp + 1] = this.unsettled;
     if (this.handle && this.room.usedBytes < this.room.size * 0.9) {
       await syncStore();
-      this.append(syncedLine(oldest - 1));
+      await this.append(syncedLine(oldest - 1));
       return this.handle.datasync();
     }
     const { content, usedBytes } = receiptFile(this.current, oldest - 1, this.boot);
@@ -147,7 +150,7 @@ export class Receipts {
       const old = this.handle;
       this.handle = await open(this.file, "r+");
       this.room = { usedBytes, size: content.length };
-      this.append(this.since.join(""));
+      await this.append(this.since.join(""));
       await old?.close();
     } finally {
       this.since = undefined;
@@ -157,15 +160,21 @@ export class Receipts {
   async close(): Promise<void> {
     const { handle } = this;
     this.handle = undefined;
+    await this.appending;
     await handle?.close().catch(() => {});
   }
 
-  private append(lines: string): void {
-    const bytes = Buffer.from(lines);
-    for (let at = 0; this.handle && at < bytes.length; ) {
-      const written = writeSync(this.handle.fd, bytes, at, bytes.length - at, this.room.usedBytes);
-      this.room.usedBytes += written;
-      at += written;
-    }
+  /** One at a time, so that a kill leaves no gap, and off the main thread, which a slow disk must not stop. */
+  private append(lines: string): Promise<void> {
+    const [{ handle, room }, bytes] = [this, Buffer.from(lines)];
+    const appended = this.appending.then(async () => {
+      for (let at = 0; handle && at < bytes.length; ) {
+        const { bytesWritten } = await handle.write(bytes, at, bytes.length - at, room.usedBytes);
+        room.usedBytes += bytesWritten;
+        at += bytesWritten;
+      }
+    });
+    this.appending = appended.catch(() => {});
+    return appended;
   }
 }

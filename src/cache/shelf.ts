@@ -91,7 +91,10 @@ export class Shelf {
   /** Whether `put` would keep this many more bytes and evict nothing. */
   async hasRoom(bytes: number): Promise<boolean> {
     await this.ready();
-    return this.index.size < this.bounds.entries && this.bytes + bytes <= this.bounds.bytes;
+    // With no index, a caller that numbers its records would write over those on the disk.
+    return (
+      this.indexed !== undefined && this.index.size < this.bounds.entries && this.bytes + bytes <= this.bounds.bytes
+    );
   }
 
   /** Resolves to whether it is on disk. If not, it is served from memory and written when the disk allows. */
@@ -114,7 +117,8 @@ export class Shelf {
 
   async delete(key: string): Promise<void> {
     await this.ready();
-    if (this.leave(key)) await this.save(key, undefined);
+    const isUnindexed = !this.indexed && this.store.readable && this.store.mayHold(this.prefix + key);
+    if (this.leave(key) || isUnindexed) await this.save(key, undefined);
   }
 
   async clear(): Promise<void> {
@@ -164,12 +168,16 @@ export class Shelf {
     if (records.length === 0) return true;
     try {
       await this.store.write(
-        records.map(({ key, value }) => ({ key: this.prefix + key, value })),
+        records.map(({ key, value }) => ({
+          key: this.prefix + key,
+          value,
+          onLateFailure: () => this.keepUnsaved(key, value),
+        })),
         isPatient,
       );
     } catch {
       for (const { key, value } of records) {
-        this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
+        this.noteFailure(key);
         // Past this the list of failed keys has overflowed, which distrusts the disk as a whole.
         if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
       }
@@ -180,6 +188,17 @@ export class Shelf {
       this.failedKeys.clear(this.prefix + key);
     }
     return true;
+  }
+
+  /** Takes back a record that the disk refused late, unless the key has changed since. */
+  private keepUnsaved(key: string, stored: Buffer | undefined): void {
+    const checksum = stored && checksumOf(key, stored.subarray(TIME_BYTES));
+    if (this.index.get(key)?.checksum === checksum) this.unsaved.set(key, stored);
+    this.noteFailure(key);
+  }
+
+  private noteFailure(key: string): void {
+    this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
   }
 
   /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */

@@ -15,9 +15,24 @@ export interface Opened {
   damage: string[];
 }
 
-export async function openToWrite(folder: string, evidence: Evidence): Promise<Opened> {
+/** A bad sector fails for good. A loose cable or a controller's reset fails for some seconds, and loses nothing. */
+const LASTING_ERROR_MS = 15_000;
+
+/** Tells I/O errors that last, which are damage, from those that may pass. */
+export class ReadErrors {
+  private since: number | undefined;
+
+  /** Throws while `error` may still pass, so that the store is tried again and nothing is given up. */
+  check(error: string | undefined): void {
+    this.since = error === undefined ? undefined : (this.since ?? performance.now());
+    if (this.since !== undefined && performance.now() - this.since < LASTING_ERROR_MS) throw new Error(error);
+  }
+}
+
+export async function openToWrite(folder: string, evidence: Evidence, errors: ReadErrors): Promise<Opened> {
   await finishSalvage(folder);
   const survey = await surveyStore(folder);
+  errors.check(survey.readError ?? evidence.readError);
   let db: Database | undefined;
   if (survey.damage.length === 0) {
     db = await openDatabase(folder).catch((error) => {
@@ -44,8 +59,9 @@ export async function openToWrite(folder: string, evidence: Evidence): Promise<O
 }
 
 /** Nothing if there is no store. */
-export async function openToRead(folder: string, evidence: Evidence): Promise<Opened | undefined> {
+export async function openToRead(folder: string, evidence: Evidence, errors?: ReadErrors): Promise<Opened | undefined> {
   const survey = await surveyStore(folder);
+  errors?.check(survey.readError ?? evidence.readError);
   if (survey.tables.length + survey.logs.length === 0) return undefined;
   const [records, found] = await readFiles(folder, survey, evidence);
   return { records, audit: found, damage: survey.damage };

@@ -1,7 +1,14 @@
 import type { Problem } from "../base/problems.js";
 
-/** A record to write, or with no value, to delete. `note` comes back in `Findings` if the record is ever lost. */
-export type Write = { key: string; value?: Buffer | undefined; note?: string | undefined };
+/** A record to write, or with no value, to delete. */
+export interface Write {
+  key: string;
+  value?: Buffer | undefined;
+  /** Comes back in `Findings` if the record is ever lost. */
+  note?: string | undefined;
+  /** Called if a slow disk refuses the record after `write` has resolved. */
+  onLateFailure?: (() => void) | undefined;
+}
 
 /** What was wrong with a store when it was opened. */
 export interface Findings {
@@ -30,15 +37,18 @@ export interface Store {
   readonly problem?: Problem | undefined;
   /**
    * All or nothing. It has reached the operating system when this resolves, and the disk by then or within a second.
+   * On a slow disk it resolves earlier, and the records wait in memory, in order.
    * A patient write waits a moment for another to share its sync, as each sync rewrites two pages of flash.
    */
   write(batch: Write[], isPatient?: boolean): Promise<void>;
-  /** Nothing if the record is missing or damaged. */
+  /** Nothing if the record is missing or damaged. Throws if it cannot be read now. */
   get(key: string): Promise<Buffer | undefined>;
   /** Visits the records under `prefix`. A damaged one has no value. A later write has a higher stamp. */
   scan(prefix: string, visit: Visit): Promise<void>;
   /** For objects only: it leaves no receipts. */
   clear(prefix: string): Promise<void>;
+  /** Waits for `work`, which uses this store, unless the disk is slow. Then it goes on alone, and may fail unheard. */
+  unlessSlow(work: Promise<void>): Promise<void>;
   /** Rewrites its files, so that no deleted value is left in them. */
   compact(): Promise<void>;
   /** Whether the disk may have some state of this view or shelf record. */
@@ -65,6 +75,7 @@ export const noStore: Store = {
   get: async () => undefined,
   scan: async () => {},
   clear: async () => {},
+  unlessSlow: (work) => work,
   compact: async () => {},
   mayHold: () => false,
   annotate: () => {},

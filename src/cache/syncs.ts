@@ -10,6 +10,8 @@ export class Syncs {
   /** The one that has not begun yet. */
   private next: Promise<void> | undefined;
   private runningSince = Infinity;
+  /** The last sync took too long, so no one waits for the next. */
+  private isSlow = false;
   private readonly patient: (() => void)[] = [];
 
   constructor(private readonly sync: () => Promise<void>) {}
@@ -20,7 +22,7 @@ export class Syncs {
 
   /** Resolves when the writes so far are on the disk, or the disk has kept a sync waiting for too long. */
   now(): Promise<void> {
-    const waitedMs = Math.max(0, performance.now() - this.runningSince);
+    const waitedMs = this.isSlow ? PATIENCE_MS : Math.max(0, performance.now() - this.runningSince);
     return new Promise((resolve) => {
       const timer = setTimeout(resolve, Math.max(0, PATIENCE_MS - waitedMs));
       void this.enqueue().then(() => {
@@ -46,6 +48,7 @@ export class Syncs {
     this.next ??= this.last.then(async () => {
       [this.next, this.runningSince] = [undefined, performance.now()];
       await this.sync();
+      this.isSlow = performance.now() - this.runningSince > PATIENCE_MS;
       this.runningSince = Infinity;
     });
     this.last = this.next;

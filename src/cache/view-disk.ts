@@ -24,21 +24,24 @@ export function newGeneration(): string {
   return randomBytes(9).toString("base64url");
 }
 
-function recordWrite(key: string, record: ViewRecord): Write {
-  return { key, value: Buffer.from(JSON.stringify(record)), note: noteOf(record) };
+/** A view's key, and what to do if a slow disk refuses its record later. */
+export type Target = Pick<Write, "key" | "onLateFailure">;
+
+function recordWrite(target: Target, record: ViewRecord): Write {
+  return { ...target, value: Buffer.from(JSON.stringify(record)), note: noteOf(record) };
 }
 
 /** The changes and the record that describes their result go into one batch. */
-export function writeChanges(store: Store, key: string, record: ViewRecord, changes: Changes): Promise<void> {
+export function writeChanges(store: Store, target: Target, record: ViewRecord, changes: Changes): Promise<void> {
   const prefix = objectPrefix(record.generation);
   const objects = [...changes].map(([place, item]) => ({ key: prefix + place, value: item && encodeItem(item) }));
-  return store.write([...objects, recordWrite(key, record)]);
+  return store.write([...objects, recordWrite(target, record)]);
 }
 
 /** Writes a whole new generation, and only then makes it the view: a kill at any moment leaves the old or the new. */
 export async function writeWhole(
   store: Store,
-  key: string,
+  target: Target,
   record: ViewRecord,
   items: Iterable<Item>,
   old: Placement | undefined,
@@ -55,8 +58,8 @@ export async function writeWhole(
     await store.write([...batch, ...mark]);
     [batch, bytes, mark] = [[], 0, []];
   }
-  batch.push(recordWrite(key, record), { key: garbageKey });
-  if (old?.store === store) batch.push(garbageMark(old.generation));
+  batch.push(recordWrite(target, record), { key: garbageKey });
+  if (old?.store === store) batch.push(lastingMark(old));
   const isTried = store.writable;
   await store.write(batch).catch((error) => {
     // It may be there all the same, if only its sync failed.
@@ -65,12 +68,17 @@ export async function writeWhole(
   });
   if (!old) return;
   // The view is safe by now. What a failure leaves behind is found again at the next start.
-  await (old.store === store ? collectGarbage(old) : eraseView(key, old)).catch(() => {});
+  await (old.store === store ? collectGarbage(old) : eraseView(target.key, old)).catch(() => {});
 }
 
 /** Objects that are so marked are removed at the next start, if not before. */
 export function garbageMark(generation: string): Write {
   return { key: GARBAGE_PREFIX + generation, value: MARK };
+}
+
+/** For a generation that its view has left. No one else would mark it after a late failure. */
+function lastingMark({ store, generation }: Placement): Write {
+  return { ...garbageMark(generation), onLateFailure: () => store.defer([garbageMark(generation)]) };
 }
 
 export async function markedGenerations(store: Store): Promise<Set<string>> {
@@ -79,14 +87,14 @@ export async function markedGenerations(store: Store): Promise<Set<string>> {
   return marked;
 }
 
-export async function eraseView(key: string, place: Placement): Promise<void> {
-  await place.store.write([{ key }, garbageMark(place.generation)]);
+export async function eraseView(key: string, place: Placement, onLateFailure?: () => void): Promise<void> {
+  await place.store.write([{ key, onLateFailure }, lastingMark(place)]);
   await collectGarbage(place);
 }
 
-export async function collectGarbage({ store, generation }: Placement): Promise<void> {
-  await store.clear(objectPrefix(generation));
-  await store.write([{ key: GARBAGE_PREFIX + generation }]);
+export function collectGarbage({ store, generation }: Placement): Promise<void> {
+  const cleared = store.clear(objectPrefix(generation));
+  return store.unlessSlow(cleared.then(() => store.write([{ key: GARBAGE_PREFIX + generation }])));
 }
 
 /** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */

@@ -164,9 +164,14 @@ export class View {
     }
     await this.inTurn(async () => {
       this.onlyCopy = undefined;
-      if (this.placement) await eraseView(this.key, this.placement);
+      const onLateFailure = (): void => this.home.failedKeys.add({ key: this.key, what: this.path });
+      if (this.placement) await eraseView(this.key, this.placement, onLateFailure);
       this.placement = undefined;
     });
+  }
+
+  private get path(): string {
+    return queryPath(this.record.spec.query);
   }
 
   private usedBy(asker: Asker): Pick<ViewRecord, "clients" | "pinned" | "usedAt"> {
@@ -238,14 +243,23 @@ export class View {
     let changedBytes = 0;
     for (const item of changes.values()) changedBytes += item?.raw.length ?? 0;
     const inStep = this.unwritten === "nothing" || this.unwritten === "record";
+    let hasFailed = false;
+    const onLateFailure = (): void => {
+      hasFailed = true;
+      if (this.isDropped) return;
+      this.onlyCopy = objects;
+      this.noteFailure(record);
+    };
+    const target = { key: this.key, onLateFailure };
     try {
       if (inStep && this.placement?.store === store && changedBytes <= LARGEST_BATCH_BYTES) {
-        await writeChanges(store, this.key, record, changes);
+        await writeChanges(store, target, record, changes);
       } else {
         record.generation = newGeneration();
-        await writeWhole(store, this.key, record, objects.after(changes), this.placement);
+        await writeWhole(store, target, record, objects.after(changes), this.placement);
         this.placement = { store, generation: record.generation };
       }
+      if (hasFailed) return;
       this.unwritten = "nothing";
       this.savedCheckpoint = record.checkpoint;
       failedKeys.clear(this.key);
@@ -256,9 +270,12 @@ export class View {
         if (inStep) this.unwritten = "record";
         return;
       }
-      this.unwritten = "failed";
-      const { spec, pinned } = record;
-      failedKeys.add({ key: this.key, what: queryPath(spec.query), refetch: pinned ? spec : undefined });
+      this.noteFailure(record);
     }
+  }
+
+  private noteFailure({ spec, pinned }: ViewRecord): void {
+    this.unwritten = "failed";
+    this.home.failedKeys.add({ key: this.key, what: this.path, refetch: pinned ? spec : undefined });
   }
 }

@@ -34,6 +34,8 @@ async function main(args: string[]): Promise<number> {
   return 0;
 }
 
+// A slow disk can hold six threads, as each store writes, syncs and clears. DNS lookups and gunzip need some too.
+process.env.UV_THREADPOOL_SIZE ||= "8";
 // The cache holds Secrets, and LevelDB takes no file mode.
 process.umask(0o077);
 main(process.argv.slice(2)).then(

@@ -45,8 +45,8 @@ if (long) {
   test(
     "the kills catch a hub that gives a client a change before it has written it",
     async () => {
-      const write = "await writeChanges(store, this.key, record, changes);";
-      const late = "setTimeout(() => writeChanges(store, this.key, record, changes), 200);";
+      const write = "await writeChanges(store, target, record, changes);";
+      const late = "setTimeout(() => writeChanges(store, target, record, changes), 200);";
       const command = await mutant("cache/view.ts", write, late);
       await expect(campaign("for-the-broken", 1, 20, command)).rejects.toThrow(/after kill/);
     },

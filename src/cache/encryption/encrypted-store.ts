@@ -81,6 +81,10 @@ export class EncryptedStore implements Store {
     return this.inner.clear(prefix);
   }
 
+  unlessSlow(work: Promise<void>): Promise<void> {
+    return this.inner.unlessSlow(work);
+  }
+
   compact(): Promise<void> {
     return this.inner.compact();
   }

@@ -119,9 +119,17 @@ export class FileReader implements Records {
   private valueOf(key: string): Buffer | undefined {
     const { sequence, place } = this.newest.get(key) ?? {};
     if (!place || Buffer.isBuffer(place)) return place;
-    const entries = this.blocks.get(place) ?? unlessDamaged(() => blockEntries(readSpan(place))) ?? [];
-    this.blocks.set(place, entries);
+    const entries = this.blocks.get(place) ?? this.readBlock(place);
     return entries.find((entry) => entry.sequence === sequence)?.value;
+  }
+
+  /** It was read when the store was opened, so an I/O error may pass, and is thrown. */
+  private readBlock(block: Block): Entry[] {
+    const bytes = Buffer.alloc(block.end - block.start);
+    readSync(block.descriptor, bytes, 0, bytes.length, block.start);
+    const entries = unlessDamaged(() => blockEntries(bytes)) ?? [];
+    this.blocks.set(block, entries);
+    return entries;
   }
 
   private firstFrom(prefix: string): number {

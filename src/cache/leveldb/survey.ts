@@ -18,6 +18,8 @@ export interface Survey {
   hasSoundTables: boolean;
   /** No damage, and its log has records and ends with a whole one. */
   isSpotless: boolean;
+  /** Part of the damage is this I/O error, which may pass. */
+  readError?: string;
 }
 
 /** Reads files into one buffer, so that a large store leaves no heap of garbage. Each read ends the one before. */
@@ -72,6 +74,7 @@ export async function surveyStore(folder: string, depth: "names" | "contents" = 
       return read(await lectern.read(join(folder, name)));
     } catch (error) {
       if (!isDamage(error)) throw error;
+      if (codeOf(error) === "EIO") survey.readError ??= `${join(folder, name)}: ${messageOf(error)}`;
       survey.damage.push(`${name}: ${codeOf(error) === "ENOENT" ? "it is missing" : messageOf(error)}`);
       return undefined;
     }

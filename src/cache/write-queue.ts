@@ -1,0 +1,105 @@
+import type { Write } from "./store.js";
+
+/** A writer waits this long, and then the disk counts as slow until a batch takes less than `quickMs`. */
+const SLOW = { afterMs: 1_000, quickMs: 250 };
+/** On a slow disk a writer waits after all once this much is queued. Small writes have room of their own. */
+const ROOM_BYTES = { large: 8 * 1024 * 1024, small: 4 * 1024 * 1024 };
+const SMALL_WRITE_BYTES = 64 * 1024;
+/** Roughly what a queued record costs beyond its key and value. */
+const RECORD_OVERHEAD_BYTES = 200;
+
+type Size = keyof typeof ROOM_BYTES;
+
+/** Writes that go to the disk as one, with the last state of each key. */
+interface Batch {
+  writes: Map<string, { write: Write; size: Size }>;
+  bytes: Record<Size, number>;
+  /** Some of its writers have gone on without waiting. */
+  isAcknowledged: boolean;
+  written: Promise<void>;
+}
+
+/**
+ * Runs a store's writes one at a time and in order, so that a slow disk holds only one thread. Writers do not wait
+ * for a slow disk: their records stay here, where readers find them, until it has taken them.
+ */
+export class WriteQueue {
+  /** Oldest first. */
+  private readonly batches = new Set<Batch>();
+  /** The one that new writes join. */
+  private open: Batch | undefined;
+  /** Resolves when the writes so far have ended, in either way. */
+  settled: Promise<void> = Promise.resolve();
+  private isSlow = false;
+
+  /** `lost` gets a batch that failed after its writers had gone on. */
+  constructor(
+    private readonly commit: (writes: Write[]) => Promise<void>,
+    private readonly lost: (writes: Write[]) => void,
+  ) {}
+
+  /** Resolves to true once the records are written, or to false if they still wait for a slow disk. */
+  async write(writes: Write[]): Promise<boolean> {
+    this.open ??= this.nextBatch();
+    const batch = this.open;
+    const size = writes.reduce((sum, write) => sum + bytesOf(write), 0) > SMALL_WRITE_BYTES ? "large" : "small";
+    for (const write of writes) {
+      const replaced = batch.writes.get(write.key);
+      if (replaced) batch.bytes[replaced.size] -= bytesOf(replaced.write);
+      batch.bytes[size] += bytesOf(write);
+      batch.writes.set(write.key, { write, size });
+    }
+    const queuedBytes = [...this.batches].reduce((sum, { bytes }) => sum + bytes[size], 0);
+    if (queuedBytes > ROOM_BYTES[size]) return batch.written.then(() => true);
+    if (await this.unlessSlow(batch.written)) return true;
+    this.isSlow = batch.isAcknowledged = true;
+    return false;
+  }
+
+  /** Resolves to true when `work` is done, or to false if the disk is slow. A later failure is ignored. */
+  unlessSlow(work: Promise<void>): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      const timer = this.isSlow ? void resolve(false) : setTimeout(resolve, SLOW.afterMs, false);
+      work.then(() => resolve(true), reject).finally(() => clearTimeout(timer));
+    });
+  }
+
+  /** The last queued write of this key. */
+  find(key: string): Write | undefined {
+    let found: Write | undefined;
+    for (const { writes } of this.batches) found = writes.get(key)?.write ?? found;
+    return found;
+  }
+
+  /** The last queued write of each key under `prefix`. */
+  under(prefix: string): Map<string, Write> {
+    const found = new Map<string, Write>();
+    for (const { writes } of this.batches)
+      for (const [key, { write }] of writes) if (key.startsWith(prefix)) found.set(key, write);
+    return found;
+  }
+
+  private nextBatch(): Batch {
+    const written = this.settled.then(async () => {
+      this.open = undefined;
+      const [writes, startedAt] = [[...batch.writes.values()].map(({ write }) => write), performance.now()];
+      try {
+        await this.commit(writes);
+        if (performance.now() - startedAt < SLOW.quickMs) this.isSlow = false;
+      } catch (error) {
+        if (batch.isAcknowledged) this.lost(writes);
+        throw error;
+      } finally {
+        this.batches.delete(batch);
+      }
+    });
+    const batch: Batch = { writes: new Map(), bytes: { large: 0, small: 0 }, isAcknowledged: false, written };
+    this.batches.add(batch);
+    this.settled = written.catch(() => {});
+    return batch;
+  }
+}
+
+function bytesOf({ key, value }: Write): number {
+  return RECORD_OVERHEAD_BYTES + key.length + (value?.length ?? 0);
+}
