@@ -49,7 +49,7 @@ function encodingIn(headers: Headers): Encoding {
 export async function readListing(
   response: Pick<CloudResponse, "headers" | "body">,
   asked: Form,
-  onProgress?: (bytes: number) => void,
+  onProgress?: (bytes: number, itemsSoFar: number) => void,
   held?: Objects,
 ): Promise<Listing & { continueToken: string }> {
   try {
@@ -59,7 +59,7 @@ export async function readListing(
     for await (const chunk of plainBody(response)) {
       for (const item of settle(reader.push(chunk), held)) items.push(item);
       listGrew.emit(items.length);
-      onProgress?.(chunk.length);
+      onProgress?.(chunk.length, items.length);
     }
     const { shell, position } = reader.end();
     const form = formOfAnswer(encoding, shell, asked);

@@ -14,6 +14,8 @@ export interface Asker {
   client: string;
   /** What it may make the hub hold. Kubelet and the hub's own parts have no such limit. */
   allowance?: Allowance | undefined;
+  /** Its requests go only to a server that has finished starting. See `CloudRequest`. */
+  requireReady?: boolean | undefined;
 }
 
 export interface Allowance {

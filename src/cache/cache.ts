@@ -1,38 +1,60 @@
+import { messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
-import { queryPath } from "../kube/query.js";
-import { type Asker, nodeAsker } from "./asker.js";
+import { runTogether, waitAtMost } from "../base/task-group.js";
+import { withinTime } from "../base/time.js";
+import { LinkError } from "../cloud/contract.js";
+import { WireError } from "../kube/codec.js";
+import { nameIn, type Query, queryPath } from "../kube/query.js";
+import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
 import type { Catalog } from "./catalog.js";
-import type { CloudSource } from "./cloud-source.js";
+import type { CloudSource, ReadVerb } from "./cloud-source.js";
 import type { ClusterGuard } from "./cluster-guard.js";
 import { keepWithinLimits } from "./eviction.js";
 import { Feed } from "./feed.js";
 import { Mirror } from "./mirror.js";
 import { refetchLost } from "./refetch.js";
 import { voidedBy } from "./refusals.js";
+import { isSameRefusal, type Revocations } from "./revocations.js";
 import { SharedFetches } from "./shared-fetch.js";
 import { Singles } from "./singles.js";
 import { type Listing, Refusal, type Source } from "./source.js";
 import type { Storage } from "./storage.js";
 import type { View } from "./view.js";
 import { type ViewSpec, viewKey } from "./view-record.js";
+import type { ViewsBehind } from "./views-behind.js";
 import type { Witness } from "./witness.js";
 
 export interface CacheNeeds {
   storage: Storage;
   source: Source;
   guard: ClusterGuard;
-  cloud: Pick<CloudSource, "object">;
+  cloud: Pick<CloudSource, "object" | "glance" | "statusOf">;
+  revocations: Revocations;
+  behind: ViewsBehind;
   maxBytes: number;
   log: Log;
 }
 
 /** A shared list that has moved no byte for this long is given up, so that the next reader starts a new one. */
 const LIST_SILENCE_MS = 20_000;
+/** How long the check of the cluster may hold up an answer that has arrived, and a watch that is to resume. */
+const CHECK_WAIT_MS = { answer: 1_000, watch: 10_000 };
+
+/** A read that the cloud has refused. */
+export interface RefusedRead {
+  spec: ViewSpec;
+  verb: ReadVerb;
+  asker: Asker;
+  status: number;
+}
 
 /** Fills views from the source, keeps the watched ones current, and forgets what it must. */
 export class Cache {
   readonly catalog: Catalog;
   readonly singles: Singles;
+  readonly revocations: Revocations;
+  /** Whether a pod on this node refers to the object that `query` names. Autonomy knows, and sets this. */
+  isUsedByPods: (query: Query) => Promise<boolean> = async () => false;
   private readonly feeds = new Map<View, Feed>();
   private readonly lists = new SharedFetches<Witness>();
   private readonly life = new AbortController();
@@ -40,6 +62,7 @@ export class Cache {
   constructor(private readonly needs: CacheNeeds) {
     const { catalog, failedKeys } = needs.storage;
     this.catalog = catalog;
+    this.revocations = needs.revocations;
     this.singles = new Singles(catalog);
     catalog.lost.add(({ spec, pinned }) => {
       if (pinned) failedKeys.add({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec });
@@ -76,9 +99,20 @@ export class Cache {
     return !isOurs && version <= this.needs.guard.voidUpTo;
   }
 
-  /** Waits until what the cloud says now can be stored beside what it said before. */
-  async verified(): Promise<void> {
-    await this.needs.guard.verify();
+  get wasReset(): ClusterGuard["wasReset"] {
+    return this.needs.guard.wasReset;
+  }
+
+  /**
+   * Gives `answer` once the cluster has been checked, so that it is not stored beside another cluster's objects. If
+   * the check is slow or refused, the answer goes ahead. A later check that fails resets it with all the rest.
+   */
+  async whenVerified<Answer>(answer: Promise<Answer>): Promise<Answer> {
+    const { guard } = this.needs;
+    guard.verify().catch(() => {});
+    const arrived = await answer;
+    if (!guard.isVerified) await guard.tryVerify(CHECK_WAIT_MS.answer);
+    return arrived;
   }
 
   /** Lists the view from its source. With `latest`, a list that is already under way will not do. */
@@ -90,35 +124,42 @@ export class Cache {
         timer.refresh();
         progress();
       };
+      let isResumed: boolean | undefined;
+      let stored: Witness;
       try {
         const origin = this.origin(spec);
         const before = this.catalog.find(spec);
         const floor = origin === "cloud" ? before?.record.checkpoint : 0;
         const listing = this.needs.source.list(spec, asker, moved, silence.signal, await before?.read());
-        const [listed] = await Promise.all([listing, origin === "cloud" && this.verified()]);
-        return await this.store(spec, asker, listed, before?.isDropped ? 0 : floor);
+        const { isResumed: wasResumed, ...listed } = await (origin === "cloud" ? this.whenVerified(listing) : listing);
+        isResumed = wasResumed;
+        stored = await this.store(spec, asker, listed, before?.isDropped || isResumed ? 0 : floor);
       } catch (error) {
-        if (error instanceof Refusal) await this.refused(spec, error);
+        if (error instanceof Refusal) await this.refused({ spec, verb: "list", asker, status: error.status }, error);
         throw error;
       } finally {
         clearTimeout(timer);
         silence.abort();
       }
+      return isResumed && latest ? fetch(progress) : stored;
     };
     return this.lists.join(viewKey(spec), latest, fetch, onProgress);
   }
 
   /** Reads one object from the cloud and keeps it. `spec.query` names it. */
   async fetchObject(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<void> {
-    const [answer] = await Promise.all([this.needs.cloud.object(spec, asker, signal), this.verified()]);
+    const answer = await this.whenVerified(this.needs.cloud.object(spec, asker, signal));
     if (answer.is === "object")
       await this.singles.noteObject(asker, spec.query, answer.form, answer.shell, answer.item);
   }
 
   /** Takes a complete list. `floor` is a version that the cloud had reached before it was asked for the latest. */
   async store(spec: ViewSpec, asker: Asker, { items, ...state }: Listing, floor = 0): Promise<Witness> {
-    if (state.checkpoint < floor)
-      await this.needs.guard.reset("a list is older than the cache, so the cloud was restored");
+    if (state.checkpoint < floor) {
+      await this.needs.guard.checkVersion(spec.query, asker, floor).catch((error) => {
+        throw new WireError(`a list is older than the cache, and the cloud cannot be checked: ${messageOf(error)}`);
+      });
+    }
     const held = this.catalog.find(spec);
     if (held && held.record.form !== state.form) await this.catalog.drop(held);
     const view = await this.catalog.ensure(spec);
@@ -129,9 +170,37 @@ export class Cache {
     return { view, objects };
   }
 
-  /** Forgets what the refusal of a request for `spec` makes void. */
-  async refused(spec: ViewSpec, { status }: Pick<Refusal, "status">): Promise<void> {
-    await Promise.all(voidedBy(this.catalog, spec, status).map((view) => this.catalog.drop(view)));
+  /** Drops the views that a refusal revokes, if it proves true. Their watchers are given `refusal`. */
+  async refused(read: RefusedRead, refusal?: Refusal): Promise<void> {
+    const { spec, status } = read;
+    if (voidedBy(this.catalog, spec, status).length === 0) return;
+    await this.confirm("views", read, () => this.revoke(spec, status, refusal));
+  }
+
+  /** Drops the views that a proven refusal revokes. */
+  async revoke(spec: ViewSpec, status: number, refusal?: Refusal): Promise<void> {
+    const views = voidedBy(this.catalog, spec, status);
+    for (const view of views) this.feeds.get(view)?.stop(refusal);
+    await Promise.all(views.map((view) => this.catalog.drop(view)));
+  }
+
+  /** Whether the data for `spec` is kubelet's, and a reboot needs it. */
+  async isNeeded({ identity, query }: ViewSpec): Promise<boolean> {
+    if (identity !== NODE_IDENTITY) return false;
+    const name = nameIn(query);
+    if (name !== undefined) return this.isUsedByPods(query);
+    return this.catalog.about(identity, query).some(({ record }) => record.pinned && !nameIn(record.spec.query));
+  }
+
+  private confirm(what: string, { spec, verb, asker, status }: RefusedRead, erase: () => Promise<void>): Promise<void> {
+    return this.revocations.confirm({
+      key: `${what} ${viewKey(spec)} ${verb} ${status}`,
+      isCallers: spec.identity !== NODE_IDENTITY,
+      isRefusedAgain: async (signal) =>
+        isSameRefusal(status, await this.needs.cloud.statusOf(spec.query, verb, asker, signal)),
+      isNeeded: () => this.isNeeded(spec),
+      erase,
+    });
   }
 
   feedOf(view: View): Feed | undefined {
@@ -147,15 +216,27 @@ export class Cache {
     const feed = new Feed(new Mirror(view, objects), asker, {
       source,
       log,
-      relist: (by) => this.refresh(spec, by, true),
+      relist: (by) => this.refresh(spec, by, false),
       verify: async (afterFailure) => {
         if (source.origin(spec) !== "cloud") return;
         if (afterFailure) guard.doubtUnlessFresh();
-        await guard.verify();
+        let failure: unknown;
+        const checking = guard.verify().catch((error) => {
+          failure = error;
+        });
+        await waitAtMost(CHECK_WAIT_MS.watch, checking);
+        // The watch would meet the same link.
+        if (failure instanceof LinkError) throw failure;
       },
+      currentVersion: async (by, signal) => {
+        if (source.origin(spec) !== "cloud") return 0;
+        const glancing = withinTime(LIST_SILENCE_MS, signal, (limit) => this.needs.cloud.glance(spec.query, by, limit));
+        return (await glancing.catch(() => undefined))?.version ?? 0;
+      },
+      onBehind: (cause) => this.needs.behind.set(view, cause),
       correctedElsewhere: (version) =>
         this.catalog.about(spec.identity, spec.query).some(({ record }) => record.correctedAt === version),
-      refused: (refusal) => this.refused(spec, refusal),
+      refused: (refusal, verb, by) => this.refused({ spec, verb, asker: by, status: refusal.status }, refusal),
     });
     this.feeds.set(view, feed);
     const unsubscribe = view.dropped.add(() => feed.stop());
@@ -179,12 +260,18 @@ export class Cache {
   async run(signal: AbortSignal): Promise<void> {
     const { storage, maxBytes } = this.needs;
     const kubelet = nodeAsker("kubelet");
-    await Promise.all([
-      keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.feeds, signal),
-      refetchLost(storage, signal, (spec) => {
-        if (!this.origin(spec)) return undefined;
-        return spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false);
-      }),
+    const fetch = (spec: ViewSpec, signal: AbortSignal): Promise<unknown> | undefined => {
+      if (!this.origin(spec)) return undefined;
+      return spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false);
+    };
+    const confirm = (spec: ViewSpec, { status }: Refusal, giveUp: () => void): Promise<void> =>
+      this.confirm("refetch", { spec, verb: spec.single ? "get" : "list", asker: kubelet, status }, async () =>
+        giveUp(),
+      );
+    await runTogether(signal, [
+      (each) => keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.feeds, each),
+      (each) => refetchLost(storage, each, (spec) => fetch(spec, each), confirm),
+      (each) => this.revocations.run(each),
     ]);
     this.life.abort();
     const feeds = [...this.feeds.values()];

@@ -6,11 +6,14 @@ import { acceptHeader, encodingOf, encodingOfContentType, type Form, JSON_TYPE }
 import { asObject, asString, parseObject } from "../kube/json-text.js";
 import { nameIn, type Query, queryPath } from "../kube/query.js";
 import { discoveryPath, groupResource, resourcePath } from "../kube/request.js";
-import { isVersioned, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./answers.js";
+import { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./answers.js";
 import { type Asker, NODE_IDENTITY } from "./asker.js";
 import type { Objects } from "./objects.js";
+import { PagedLists } from "./paged-list.js";
 import type { Listing, Source } from "./source.js";
+import { PARTIAL_EVENT, Refusal } from "./source.js";
 import type { ViewSpec, ViewState } from "./view-record.js";
+import { viewKey } from "./view-record.js";
 
 /**
  * How long one upstream watch lasts, before up to as much again of jitter. The server checks rights only when a
@@ -18,9 +21,25 @@ import type { ViewSpec, ViewState } from "./view-record.js";
  */
 const WATCH_SECONDS = { node: 900, caller: 25 };
 
+/** The API server names the flow schema and the priority level that it applied, by their UIDs. */
+const FLOW_HEADERS = ["x-kubernetes-pf-flowschema-uid", "x-kubernetes-pf-prioritylevel-uid"];
+
+export type ReadVerb = "get" | "list" | "watch";
+
+/** The start of a consistent list. */
+export interface Glance {
+  /** The version at which the cloud is now. */
+  version: number;
+  /** Of the first object. */
+  uid: string | undefined;
+  /** These are made with the cluster, so they tell it apart from others. */
+  flowUids: string[];
+}
+
 /** Lists and watches the API server. */
 export class CloudSource implements Source {
   readonly changed = new Listeners();
+  readonly lists = new PagedLists();
 
   constructor(
     private readonly cloud: Cloud,
@@ -35,43 +54,64 @@ export class CloudSource implements Source {
 
   /** Always a plain list: it works on every server, and unlike a streamed one it travels compressed. */
   async list(
-    { query, asked }: ViewSpec,
+    spec: ViewSpec,
     asker: Asker,
     onProgress: () => void,
     signal: AbortSignal,
     held?: Objects,
   ): Promise<Listing> {
-    const response = await this.get(
-      query,
-      "list",
-      queryPath(query, formParams(asked)),
-      acceptHeader(asked, true),
-      asker,
-      signal,
-    );
+    const { query, asked } = spec;
     const meter = asker.allowance?.meter(signal);
-    const moved = (bytes: number): void => {
-      meter?.take(bytes);
-      onProgress();
-    };
-    const { continueToken, ...listing } = await readListing(response, asked, moved, held);
-    if (continueToken || !isVersioned(listing)) throw new WireError("the list is partial, or has no resourceVersions");
-    return listing;
+    let [metered, items] = [0, 0];
+    return this.lists.list({
+      key: viewKey(spec),
+      size: held?.size(),
+      signal,
+      isLinkUp: () => this.origin() !== undefined,
+      onProgress(bytes) {
+        meter?.take(Math.max(0, bytes - metered));
+        metered = Math.max(metered, bytes);
+        onProgress();
+      },
+      fetchPage: async (limit, token, onRead) => {
+        const paging = { ...(limit > 0 && { limit: String(limit) }), ...(token && { continue: token }) };
+        const path = queryPath(query, { ...formParams(asked), ...paging });
+        const response = await this.get(query, "list", path, acceptHeader(asked, true), asker, signal);
+        let bytes = 0;
+        const count = (more: number, itemsSoFar: number): void => {
+          bytes += more;
+          onRead(bytes, itemsSoFar);
+        };
+        const page = await readListing(response, asked, count, held);
+        if (!isVersioned(page)) throw new WireError("the list has no resourceVersions");
+        items += page.items.length;
+        listGrew.emit(items);
+        return page;
+      },
+    });
   }
 
-  /** The version at which the cloud is now, and the first object of the query. */
-  async glance(query: Query, asker: Asker, signal: AbortSignal): Promise<{ version: number; uid: string | undefined }> {
+  async glance(query: Query, asker: Asker, signal: AbortSignal): Promise<Glance> {
     const form = "metadata-protobuf";
-    const response = await this.get(
-      query,
-      "list",
-      queryPath(query, { limit: "1" }),
-      acceptHeader(form, true),
-      asker,
-      signal,
-    );
+    const path = queryPath(query, { limit: "1" });
+    const response = await this.get(query, "list", path, acceptHeader(form, true), asker, signal);
     const { checkpoint, items } = await readListing(response, form);
-    return { version: checkpoint, uid: items[0]?.uid };
+    const flowUids = FLOW_HEADERS.flatMap((name) => response.headers[name] || []);
+    return { version: checkpoint, uid: items[0]?.uid, flowUids };
+  }
+
+  /** The status that a ready server gives to this read. It transfers next to nothing. */
+  async statusOf(query: Query, verb: ReadVerb, asker: Asker, signal: AbortSignal): Promise<number> {
+    const params: Record<string, string> = verb === "watch" ? { watch: "true", timeoutSeconds: "1" } : { limit: "1" };
+    const path = verb === "get" ? resourcePath(query, query.namespace, nameIn(query)) : queryPath(query, params);
+    const accept = acceptHeader("metadata-protobuf", verb === "list");
+    try {
+      (await this.get(query, verb, path, accept, { ...asker, requireReady: true }, signal)).body.destroy();
+      return 200;
+    } catch (error) {
+      if (error instanceof Refusal) return error.status;
+      throw error;
+    }
   }
 
   async watch(
@@ -122,6 +162,7 @@ export class CloudSource implements Source {
       path,
       headers: { ...asker.credentials, accept, "accept-encoding": "gzip", "user-agent": this.userAgent },
       signal,
+      requireReady: asker.requireReady,
       account: { client: asker.client, resource: groupResource(query), verb },
     });
     if (response.status !== 200) throw await refusalOf(response);
@@ -137,6 +178,6 @@ async function* events(response: CloudResponse, form: Form): AsyncGenerator<Watc
   const read = codecFor(form).watchReader();
   for await (const chunk of plainBody(response)) {
     const batch = read(chunk);
-    if (batch.length > 0) yield batch;
+    yield batch.length > 0 ? batch : PARTIAL_EVENT;
   }
 }

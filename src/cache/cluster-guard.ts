@@ -1,42 +1,76 @@
+/**
+ * Resets the cache when the cloud is another cluster, or was restored from a backup. Neither shows on a resumed
+ * watch, so the cloud is checked each time that the link returns.
+ *
+ * A reset needs proof. The cloud is another cluster only if it has none of the UIDs that the hub knows. It was
+ * restored only if a consistent read gives an older resourceVersion than the cache holds. A resource with a version
+ * counter of its own, such as Events in a second etcd, can go back alone, and then loses only its own views.
+ */
+import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
+import { waitAtMost } from "../base/task-group.js";
+import { Backoff } from "../base/time.js";
+import { LinkError } from "../cloud/contract.js";
 import { WireError } from "../kube/codec.js";
-import { nameIn, queryForName } from "../kube/query.js";
+import { nameIn, type Query, queryForName, queryPath } from "../kube/query.js";
 import { groupResource } from "../kube/request.js";
-import { NODE_IDENTITY, nodeAsker } from "./asker.js";
-import type { CloudSource } from "./cloud-source.js";
+import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
+import type { CloudSource, Glance } from "./cloud-source.js";
 import type { Shelf } from "./shelf.js";
 import { Refusal } from "./source.js";
 import type { Storage } from "./storage.js";
 import type { View } from "./view.js";
+import { viewKey } from "./view-record.js";
 
-/** Every cluster makes this Service once, and every node may read it. Its UID tells clusters apart. */
+/** Every cluster has this Service, and every node may read it. It gets a new UID only if someone deletes it. */
 const LANDMARK = queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes");
 const LEASES = { group: "coordination.k8s.io", version: "v1", resource: "leases" };
-/** Long enough for a slow link. A dead one fails sooner by itself. */
-const CHECK_LIMIT_MS = 15_000;
+/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
+const REQUEST_LIMIT_MS = 30_000;
 /** No cluster is restored in less time than this. */
 const FRESH_MS = 1_000;
+/** The pause after a check that the server refused, as when it is overloaded. */
+const RETRY_MS = { first: 1_000, longest: 30_000 };
+/** Each check gives three. Older ones help only to recognise the name by which a pool's peer knows the cluster. */
+const MAX_UIDS = 16;
+/** How many cached objects are looked for in the cloud, one for each resource, before it counts as another cluster. */
+const MAX_SAMPLES = 8;
+
 const ASKER = nodeAsker("edgehub");
 
-/**
- * Resets the cache when the cloud is another cluster, or was restored from a backup. Neither shows on a resumed
- * watch, so each return of the link is checked before any watch resumes.
- */
+export type ResetReason = "another-cluster" | "restored";
+
 export class ClusterGuard {
   /** Versions up to this one may be from before a reset. Each reset raises it. */
   voidUpTo = 0;
-  /** Names the cluster that the cache is from. Empty until the cloud has first been asked. */
+  /** Names the cluster that the cache is from, by its Service's newest UID. Empty until the cloud has been asked. */
   cluster = "";
+  readonly wasReset = new Listeners<[ResetReason]>();
+  /** UIDs that this cluster has had, oldest first. */
+  private uids: string[] = [];
   private readonly known: Shelf;
   private askedAt = 0;
   private checked: Promise<void> | undefined;
+  private readonly backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  private passed: Promise<void> | undefined;
+  private retrying: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly cloud: Pick<CloudSource, "glance" | "object">,
+    private readonly cloud: Pick<CloudSource, "glance" | "object" | "origin">,
     private readonly storage: Storage,
     private readonly log: Log,
   ) {
-    this.known = storage.shelf("cluster", "essential", { entries: 2, bytes: 1024 }, false);
+    this.known = storage.shelf("cluster", "essential", { entries: 3, bytes: 4096 }, false);
+  }
+
+  /** Whether the last check has ended well, and nothing has put it in doubt since. */
+  get isVerified(): boolean {
+    return this.checked !== undefined && this.checked === this.passed;
+  }
+
+  /** Whether `name` is or was a name of the cluster that the cache is from. */
+  isCluster(name: string): boolean {
+    return name === this.cluster || this.uids.includes(name);
   }
 
   /** The next `verify` asks the cloud again. */
@@ -49,23 +83,32 @@ export class ClusterGuard {
     if (performance.now() - this.askedAt > FRESH_MS) this.doubt();
   }
 
-  /** Rejects if the cloud could not be asked. */
+  /** Rejects if the cloud could not be asked. The check is then repeated in the background. */
   verify(): Promise<void> {
-    if (!this.checked) {
-      this.askedAt = performance.now();
-      const checking = this.check().catch((error) => {
-        if (this.checked === checking) this.doubt();
+    if (this.checked) return this.checked;
+    this.askedAt = performance.now();
+    const checking: Promise<void> = this.check().then(
+      () => {
+        this.passed = checking;
+        this.backoff.reset();
+      },
+      (error) => {
+        this.retryLater(checking, error);
         throw error;
-      });
-      this.checked = checking;
-    }
-    return this.checked;
+      },
+    );
+    this.checked = checking;
+    return checking;
   }
 
-  async reset(cause: string): Promise<void> {
-    this.log.warn({ cause }, "resetting the cache");
-    const newest = this.storage.catalog.all().reduce((most, { record }) => Math.max(most, record.checkpoint), 0);
-    await Promise.all([this.voidThrough(Math.max(newest, this.voidUpTo + 1)), this.storage.forgetCluster()]);
+  /** For a client's request, which the check must never fail nor hold up for long. */
+  tryVerify(ms: number): Promise<void> {
+    return waitAtMost(ms, this.verify());
+  }
+
+  /** A consistent list of `query` was older than `checkpoint`. Asks again, and erases what the answer disproves. */
+  async checkVersion(query: Query, asker: Asker, checkpoint: number): Promise<void> {
+    await this.compareVersion(query, asker, checkpoint, await this.glance(LANDMARK));
   }
 
   async voidThrough(version: number): Promise<void> {
@@ -76,32 +119,115 @@ export class ClusterGuard {
 
   /** Reads from disk what it knew before a restart. */
   async recall(): Promise<void> {
-    const [voidUpTo, cluster] = [await this.known.get("void"), await this.known.get("uid")];
-    this.voidUpTo ||= Number(voidUpTo?.value.toString() ?? 0);
-    this.cluster ||= cluster?.value.toString() ?? "";
+    const read = async (key: string): Promise<string | undefined> => (await this.known.get(key))?.value.toString();
+    const [voidUpTo, cluster, uids] = [await read("void"), await read("uid"), await read("uids-v1")];
+    this.voidUpTo ||= Number(voidUpTo ?? 0);
+    this.cluster ||= cluster ?? "";
+    if (this.uids.length === 0) this.uids = uids?.split(" ") ?? [];
+  }
+
+  private retryLater(failed: Promise<void>, error: unknown): void {
+    if (this.checked !== failed) return;
+    // A failure of the link cost the server nothing, so the next request may try again at once.
+    const standing = error instanceof LinkError && error.failure !== "unhealthy" ? undefined : failed;
+    this.checked = standing;
+    const retry = (): void => {
+      if (this.checked === standing) this.doubt();
+      if (this.cloud.origin()) this.verify().catch(() => {});
+    };
+    clearTimeout(this.retrying);
+    this.retrying = setTimeout(retry, this.backoff.nextMs()).unref();
   }
 
   private async check(): Promise<void> {
     await this.recall();
     // Taken before asking, so that a view which moves on meanwhile is not mistaken for one from the future.
     const held = this.newestOfEachResource();
-    const [landmark, isLeaseOlder] = await Promise.all([this.glance(LANDMARK), this.isLeaseOlder()]);
-    if (landmark?.uid && this.cluster && landmark.uid !== this.cluster)
-      await this.reset("the cloud is another cluster");
-    else if (isLeaseOlder) await this.reset("the node's Lease has gone back, so the cloud was restored from a backup");
-    else {
+    const glancing = this.glance(LANDMARK);
+    // Either answer may come when the other is refused.
+    const [glanced, lease] = await Promise.allSettled([glancing, this.isLeaseOlder()]);
+    const landmark = glanced.status === "fulfilled" ? glanced.value : undefined;
+    if (landmark && (await this.isAnotherCluster(landmark, held))) {
+      await this.reset("another-cluster", "the cloud is another cluster");
+      [this.cluster, this.uids] = ["", []];
+    } else if (lease.status === "fulfilled" && lease.value) {
+      await this.reset("restored", "the node's Lease has gone back, so the cloud was restored from a backup");
+    } else {
+      await glancing;
       for (const { view, checkpoint } of held) {
-        if (landmark && checkpoint <= landmark.version) continue;
-        // Events and aggregated APIs may count their versions apart, so only the resource itself can tell.
-        const own = await this.glance(view.record.spec.query);
-        if (!own || own.version === 0 || own.version >= checkpoint) continue;
-        await this.reset("the cloud is at an older version than the cache, so it was restored from a backup");
-        break;
+        if (!view.isDropped && checkpoint > (landmark?.version ?? 0))
+          await this.compareVersion(view.record.spec.query, ASKER, checkpoint, landmark);
       }
     }
-    if (!landmark?.uid) return;
-    this.cluster = landmark.uid;
-    await this.known.put("uid", Buffer.from(landmark.uid));
+    if (landmark) await this.remember(landmark);
+    if (lease.status === "rejected") throw lease.reason;
+  }
+
+  private async isAnotherCluster({ uid, flowUids }: Glance, held: { view: View }[]): Promise<boolean> {
+    if (!this.cluster || [uid ?? "", ...flowUids].some((each) => this.isCluster(each))) return false;
+    if (!uid) throw new Error("the Service default/kubernetes is missing");
+    // The hub knows no other UIDs if the server has no priority and fairness, or if an older release wrote the cache.
+    const samples = held.filter(({ view }) => view.record.count > 0).slice(0, MAX_SAMPLES);
+    for (const { view } of samples) {
+      const item = (await view.read())?.sorted().findLast((each) => each.uid && each.uid !== this.cluster);
+      if (!item) continue;
+      const { spec } = view.record;
+      const query = queryForName(spec.query, item.namespace, item.name);
+      const now = await this.ask((asker, signal) =>
+        this.cloud.object({ ...spec, query, asked: "metadata-protobuf" }, asker, signal),
+      );
+      if (now?.is === "object" && now.item.uid === item.uid) return false;
+    }
+    return true;
+  }
+
+  private async remember({ uid, flowUids }: Glance): Promise<void> {
+    if (!uid) return;
+    const newest = [uid, ...flowUids];
+    const earlier = new Set([...this.uids, this.cluster].filter(Boolean));
+    this.uids = [...[...earlier].filter((each) => !newest.includes(each)), ...newest].slice(-MAX_UIDS);
+    this.cluster = uid;
+    await Promise.all([
+      this.known.put("uid", Buffer.from(uid)),
+      this.known.put("uids-v1", Buffer.from(this.uids.join(" "))),
+    ]);
+  }
+
+  /** `before` is an earlier look at the landmark. */
+  private async compareVersion(query: Query, asker: Asker, checkpoint: number, before?: Glance): Promise<void> {
+    const own = await this.glance(query, asker);
+    if (!own || own.version === 0 || own.version >= checkpoint) return;
+    const after = before && (await this.glance(LANDMARK));
+    const sharesCounter = !before || !after || (before.version <= own.version && own.version <= after.version);
+    if (sharesCounter)
+      return this.reset(
+        "restored",
+        "the cloud is at an older version than the cache, so it was restored from a backup",
+      );
+    const resource = groupResource(query);
+    this.log.warn({ resource }, "a resource has gone back to an older version, so its views are dropped");
+    const { catalog } = this.storage;
+    const views = catalog.all().filter(({ record }) => groupResource(record.spec.query) === resource);
+    await Promise.all(views.map((view) => catalog.drop(view)));
+    this.refetch(views);
+  }
+
+  private async reset(reason: ResetReason, cause: string): Promise<void> {
+    this.log.warn({ cause }, "resetting the cache");
+    const views = this.storage.catalog.all();
+    const newest = views.reduce((most, { record }) => Math.max(most, record.checkpoint), 0);
+    await Promise.all([this.voidThrough(Math.max(newest, this.voidUpTo + 1)), this.storage.forgetCluster()]);
+    this.refetch(views);
+    this.wasReset.emit(reason);
+  }
+
+  /** Lists kubelet's views among `dropped` to be fetched again, as it reads some of them only when a pod starts. */
+  private refetch(dropped: View[]): void {
+    const { catalog, failedKeys } = this.storage;
+    const wanted = dropped.filter(({ record }) => record.pinned && !record.absence && !catalog.find(record.spec));
+    failedKeys.want(
+      wanted.map(({ record: { spec } }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
+    );
   }
 
   /**
@@ -114,13 +240,8 @@ export class ClusterGuard {
       .find(({ record: { spec, pinned, count } }) => pinned && spec.single && count === 1 && nameIn(spec.query));
     if (!held) return false;
     const { spec, checkpoint } = held.record;
-    try {
-      const now = await this.cloud.object(spec, ASKER, AbortSignal.timeout(CHECK_LIMIT_MS));
-      return now.is === "object" && now.item.version > 0 && now.item.version < checkpoint;
-    } catch (error) {
-      if (error instanceof WireError || (error instanceof Refusal && isFinal(error))) return false;
-      throw error;
-    }
+    const now = await this.ask((asker, signal) => this.cloud.object(spec, asker, signal));
+    return now?.is === "object" && now.item.version > 0 && now.item.version < checkpoint;
   }
 
   private newestOfEachResource(): { view: View; checkpoint: number }[] {
@@ -134,19 +255,27 @@ export class ClusterGuard {
     return [...newest.values()];
   }
 
-  private async glance(query: typeof LANDMARK): Promise<{ version: number; uid: string | undefined } | undefined> {
+  private glance(query: Query, asker = ASKER): Promise<Glance | undefined> {
+    const glancing = this.ask((by, signal) => this.cloud.glance(query, by, signal), asker);
+    // A broken aggregated API may fail for weeks, and must not keep the check from ending.
+    return glancing.catch((error) => {
+      if (query === LANDMARK || !(error instanceof Refusal) || error.status === 429) throw error;
+      return undefined;
+    });
+  }
+
+  /** Gives nothing if the cloud will not tell, and throws if it may tell later. */
+  private async ask<Result>(
+    request: (asker: Asker, signal: AbortSignal) => Promise<Result>,
+    asker = ASKER,
+  ): Promise<Result | undefined> {
     try {
-      return await this.cloud.glance(query, ASKER, AbortSignal.timeout(CHECK_LIMIT_MS));
+      return await request(asker, AbortSignal.timeout(REQUEST_LIMIT_MS));
     } catch (error) {
-      const cannotTell =
-        error instanceof WireError || (error instanceof Refusal && (query !== LANDMARK || isFinal(error)));
-      if (cannotTell) return undefined;
+      const status = error instanceof Refusal ? error.status : undefined;
+      if (status === 403 && !asker.requireReady) return this.ask(request, { ...asker, requireReady: true });
+      if (error instanceof WireError || (status && status < 429)) return undefined;
       throw error;
     }
   }
-}
-
-/** Asking again would get the same refusal. */
-function isFinal({ status }: Refusal): boolean {
-  return status < 500 && status !== 429;
 }

@@ -3,11 +3,13 @@ import { messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import { Backoff, pause } from "../base/time.js";
+import { LinkError } from "../cloud/contract.js";
+import type { WatchEvent } from "../kube/codec.js";
 import { queryPath } from "../kube/query.js";
 import { failure, StatusError } from "../kube/status.js";
 import type { Asker } from "./asker.js";
 import { expired, type Mirror, type Watcher } from "./mirror.js";
-import { Refusal, type Source } from "./source.js";
+import { PARTIAL_EVENT, Refusal, type Source } from "./source.js";
 
 export type FeedState =
   | { is: "starting" }
@@ -22,17 +24,29 @@ export interface FeedNeeds {
   log: Log;
   /** Brings the view up to date by a list. */
   relist(asker: Asker): Promise<unknown>;
-  /** Resolves once the cloud is known to be the cluster that the view came from. */
+  /** Gives the check of the cluster time to reset the cache, before a watch resumes. */
   verify(afterFailure: boolean): Promise<void>;
   /** Whether another view gave a list at this version with newer objects laid over it. */
   correctedElsewhere(version: number): boolean;
-  refused(refusal: Refusal): Promise<void>;
+  /** Stops the feed and drops the view, if the refusal proves true. */
+  refused(refusal: Refusal, verb: "list" | "watch", asker: Asker): Promise<void>;
+  /** The version at which the source is now; 0 if it cannot tell. */
+  currentVersion(asker: Asker, signal: AbortSignal): Promise<number>;
+  /** Hears why the view does not catch up, and nothing once it does. */
+  onBehind(cause: string | undefined): void;
 }
 
 /** Outlasts a client's restart or its pause between two watches, so that neither costs the link anything. */
 const LINGER_MS = 30_000;
-/** A server replays missed events back to back, so this much quiet means that it is done. */
+/**
+ * A server replays missed events back to back, so `quiet` between two events means that it is done. If the events go
+ * on for `longest`, the feed asks for the cloud's version, and is live once it has reached that.
+ */
 const SETTLE_MS = { quiet: 150, longest: 3_000 };
+/** After this many watches in a row that broke off within their first event, a compressed list is tried instead. */
+const MAX_CUT_EVENTS = 2;
+/** A view is behind once this many attempts have failed in a row, over at least this time, while the link was up. */
+const BEHIND_AFTER = { failures: 3, ms: 10_000 };
 const RETRY_MS = { first: 200, longest: 8_000 };
 /** A watch that lasted this long was sound, whatever ended it. */
 const SOUND_WATCH_MS = 2_000;
@@ -46,6 +60,11 @@ export class Feed {
   private attempt = new AbortController();
   private readonly askers = new Map<Watcher, Asker>();
   private holders = 0;
+  /** The attempts that have failed since the view last moved. */
+  private failures: { count: number; since: number; isBehind: boolean } | undefined;
+  private cutEvents = 0;
+  /** What the present attempt is asking for. */
+  private verb: "list" | "watch" = "watch";
   private lingering: NodeJS.Timeout | undefined;
 
   constructor(
@@ -102,6 +121,7 @@ export class Feed {
     const code = refusal?.status === 401 || refusal?.status === 403 ? refusal.status : undefined;
     this.mirror.end(() => true, code && failure(code, "the API server no longer allows this watch"));
     this.enter({ is: "ended", refusal });
+    this.noteProgress();
   }
 
   private linger(): void {
@@ -142,14 +162,35 @@ export class Feed {
         // A new list does not fit its asker's allowance beside the old one.
         if (error instanceof StatusError) return this.stop();
         if (error instanceof Refusal && error.status === 401 && this.passOver(asker)) continue;
-        if (error instanceof Refusal && error.status < 500 && error.status !== 429) return this.giveUp(error);
+        if (error instanceof Refusal && error.status < 500 && error.status !== 429) await this.onRefusal(error, asker);
+        if (this.life.signal.aborted) return;
         log.debug({ view: queryPath(spec.query), cause: messageOf(error) }, "an upstream watch failed");
         failed = true;
         this.enter({ is: "waiting" });
+        this.noteFailure(error);
       }
       if (performance.now() - startedAt > SOUND_WATCH_MS) backoff.reset();
       else if (source.origin(spec)) await pause(backoff.nextMs(), signal);
     }
+  }
+
+  private noteFailure(error: unknown): void {
+    const hasNews = this.verb === "list" || this.cutEvents > 0;
+    // An outage is reported as one.
+    if (!this.needs.source.origin(this.mirror.view.record.spec) || (error instanceof LinkError && !hasNews)) return;
+    this.failures ??= { count: 0, since: performance.now(), isBehind: false };
+    const { failures } = this;
+    if (++failures.count < BEHIND_AFTER.failures || performance.now() - failures.since < BEHIND_AFTER.ms) return;
+    // An open watch cannot carry a warning. Its client lists again, and that answer does.
+    if (hasNews && !failures.isBehind) this.mirror.end(() => true);
+    failures.isBehind = true;
+    this.needs.onBehind(messageOf(error));
+  }
+
+  private noteProgress(): void {
+    if (this.failures?.isBehind) this.needs.onBehind(undefined);
+    this.failures = undefined;
+    this.cutEvents = 0;
   }
 
   /** Pods of one account share a view, and one's token may end before the others'. False if no other is left. */
@@ -164,38 +205,73 @@ export class Feed {
     return true;
   }
 
-  private async giveUp(refusal: Refusal): Promise<void> {
-    this.stop(refusal);
-    await this.needs.refused(refusal);
+  /** A new watch gets the server's refusal at once. One that was running outlasts a refusal that proves nothing. */
+  private async onRefusal(refusal: Refusal, asker: Asker): Promise<void> {
+    const mayPass = refusal.status === 403 || refusal.status === 404;
+    if (!mayPass || this.state.is === "starting") this.stop(refusal);
+    else this.enter({ is: "waiting" });
+    await this.needs.refused(refusal, this.verb, asker);
   }
 
   private async follow(asker: Asker, signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
-    const { mirror } = this;
+    this.verb = "watch";
+    if (this.cutEvents < MAX_CUT_EVENTS) {
+      const error = await this.receive(asker, signal);
+      if (!error || signal.aborted) return;
+      if (error.code !== 410) throw new Error(`the watch ended with ${error.code}: ${error.message}`);
+    }
+    this.verb = "list";
+    if (!this.failures?.isBehind) this.enter({ is: "catching-up" });
+    await this.mirror.bridgeGap(() => this.needs.relist(asker));
+    this.noteProgress();
+  }
+
+  /** Runs one upstream watch to its end. Returns its `ERROR` event, if it has one. */
+  private async receive(asker: Asker, signal: AbortSignal): Promise<(WatchEvent & { type: "ERROR" }) | undefined> {
+    const { mirror, needs } = this;
     const { spec, form, shell } = mirror.view.record;
-    const batches = await this.needs.source.watch(spec, { form, shell, checkpoint: mirror.position }, asker, signal);
+    const batches = await needs.source.watch(spec, { form, shell, checkpoint: mirror.position }, asker, signal);
     mirror.reattached();
-    if (this.state.is !== "live") this.enter({ is: "catching-up" });
+    if (this.state.is !== "live" && !this.failures?.isBehind) this.enter({ is: "catching-up" });
+    const run = { isOver: false, hasMoved: false, isWithinEvent: false, target: Infinity };
     const settle = (): void => {
-      if (this.state.is === "catching-up") this.enter({ is: "live" });
+      if (run.isOver || run.isWithinEvent) return;
+      // A server answers 200 first, and only then finds that it has forgotten the version.
+      if (this.failures?.isBehind) return;
+      if (this.state.is !== "live") this.enter({ is: "live" });
     };
-    const [quiet, longest] = [setTimeout(settle, SETTLE_MS.quiet), setTimeout(settle, SETTLE_MS.longest)];
-    let error: { code: number; message: string } | undefined;
+    const quiet = setTimeout(settle, SETTLE_MS.quiet);
+    const longest = setTimeout(async () => {
+      if (this.state.is === "live") return;
+      const isSilent = !run.hasMoved && !run.isWithinEvent;
+      // Nothing has come in all this time, so nothing was missed.
+      if (isSilent) this.noteProgress();
+      run.target = isSilent ? 0 : await needs.currentVersion(asker, signal);
+      if (mirror.position >= run.target) settle();
+    }, SETTLE_MS.longest);
     try {
       for await (const events of batches) {
-        if (signal.aborted) return;
-        error = events.find((event) => event.type === "ERROR");
-        if (!error || events.length > 1) await mirror.receive(events, signal);
-        if (error) break;
-        if (this.state.is === "catching-up") quiet.refresh();
+        if (signal.aborted) break;
+        run.isWithinEvent = events === PARTIAL_EVENT;
+        if (run.isWithinEvent) continue;
+        const error = events.find((event) => event.type === "ERROR");
+        if (!error || events.length > 1) {
+          await mirror.receive(events, signal);
+          run.hasMoved = true;
+          this.noteProgress();
+        }
+        if (error) return error;
+        if (this.state.is === "live") continue;
+        if (mirror.position >= run.target) settle();
+        else quiet.refresh();
       }
+      return undefined;
     } finally {
+      if (run.isWithinEvent && !run.hasMoved && !signal.aborted) this.cutEvents++;
+      run.isOver = true;
       clearTimeout(quiet);
       clearTimeout(longest);
     }
-    if (!error || signal.aborted) return;
-    if (error.code !== 410) throw new Error(`the watch ended with ${error.code}: ${error.message}`);
-    this.enter({ is: "catching-up" });
-    await mirror.bridgeGap(() => this.needs.relist(asker));
   }
 }

@@ -16,6 +16,13 @@ export class Objects {
     return this.byKey.get(key);
   }
 
+  /** How many there are, and their bytes. */
+  size(): { count: number; bytes: number } {
+    let bytes = 0;
+    for (const { raw } of this.byKey.values()) bytes += raw.length;
+    return { count: this.byKey.size, bytes };
+  }
+
   /** Any one of them. */
   sample(): Item | undefined {
     return this.byKey.values().next().value;

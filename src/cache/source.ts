@@ -9,7 +9,12 @@ export interface Listing extends ViewState {
   items: Item[];
   /** When the cloud last vouched for it, if not just now. */
   confirmedAt?: number | undefined;
+  /** An earlier request began it, so it may be older than what the cloud had when this one was made. */
+  isResumed?: boolean | undefined;
 }
+
+/** A watch yields this very array when it has received only a part of an event. */
+export const PARTIAL_EVENT: WatchEvent[] = [];
 
 /** The server answered, with something other than what was asked for. */
 export class Refusal extends Error {

@@ -1,14 +1,13 @@
-import type { Listeners } from "../base/listeners.js";
 import type { Cache } from "../cache/cache.js";
 import type { LensChooser } from "../cache/lens.js";
-import type { Shelf } from "../cache/shelf.js";
 import type { Storage } from "../cache/storage.js";
+import type { TokenStore } from "../cache/token-store.js";
 import type { CloudClient } from "../cloud/cloud.js";
 import type { Cloud } from "../cloud/contract.js";
 import type { Exclusions } from "../proxy/exclusions.js";
 import type { Routes } from "../proxy/management.js";
 import type { Metrics } from "../proxy/metrics.js";
-import type { Write, WriteHook } from "../proxy/writes/write.js";
+import type { WriteHook } from "../proxy/writes/write.js";
 import type { Runtime } from "./runtime.js";
 import type { Access } from "./wire-cloud.js";
 
@@ -26,9 +25,7 @@ export interface Hub {
   exclusions: Exclusions;
   storage: Storage;
   /** The last real service-account tokens, by `tokenKey`. */
-  tokens: Shelf;
-  /** The answer to this request can now be read from `tokens`. */
-  tokenIssued: Listeners<[Write, answer: Buffer]>;
+  tokens: TokenStore;
   /** Applied to answers in this order. */
   lenses: LensChooser[];
   hooks: WriteHook[];

@@ -1,7 +1,7 @@
 /** Builds the hub's parts and joins them. */
 import { createServer } from "node:http";
-import { Listeners } from "../base/listeners.js";
 import { listGrew } from "../cache/answers.js";
+import { TokenStore } from "../cache/token-store.js";
 import { RejectionsNoticed } from "../identity/rejections.js";
 import { Exclusions } from "../proxy/exclusions.js";
 import type { Address } from "../proxy/listener.js";
@@ -62,8 +62,9 @@ export async function runHub({ settings, ignored, plainPort }: HubStart): Promis
   const { cache, storage } =
     settings["working-mode"] === "edge" ? await wireCache(runtime, cloud, disk, site?.wrapSource) : passing;
   const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
-  const tokens = storage.shelf("tokens", "essential", SHELF_BOUNDS.tokens);
-  await exclusions.purge(cache.catalog, tokens);
+  // Pods outlive a restore of the cloud, so autonomy decides which tokens a reset takes.
+  const tokens = new TokenStore(storage.shelf("tokens", "essential", SHELF_BOUNDS.tokens, false));
+  await exclusions.purge(cache.catalog, tokens.shelf);
 
   const joints = { lenses: [], hooks: [], routes: new Map(), status: new Map() };
   const hub: Hub = {
@@ -77,7 +78,6 @@ export async function runHub({ settings, ignored, plainPort }: HubStart): Promis
     storage,
     exclusions,
     tokens,
-    tokenIssued: new Listeners(),
     ...joints,
   };
   describeCore(hub);

@@ -20,8 +20,10 @@ export function wireAutonomy(hub: Hub): Pick<Autonomy, "check"> {
   });
   const { reporter, gaps, sweeper } = autonomy;
   runtime.start("autonomy", (signal) => autonomy.run(signal));
+  runtime.start("tokens after a reset", (signal) => autonomy.followResets(signal));
   runtime.start("autonomy's Node", (signal) => autonomy.followNode(signal));
   runtime.start("autonomy's pods", (signal) => autonomy.followPods(signal));
+  cache.isUsedByPods = (query) => autonomy.needs(query);
   hub.hooks.push(reporter);
   hub.status.set("autonomy", () => ({
     enabled: autonomy.isEnabled,

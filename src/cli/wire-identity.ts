@@ -1,7 +1,9 @@
 import { messageOf } from "../base/errors.js";
 import type { Listeners } from "../base/listeners.js";
+import { waitAtMost } from "../base/task-group.js";
 import { pause } from "../base/time.js";
 import { NODE_IDENTITY } from "../cache/asker.js";
+import { Refusal } from "../cache/source.js";
 import { Callers, PATIENCE_MS } from "../identity/callers.js";
 import { TRUST_MS } from "../identity/decisions.js";
 import { PeerUsers } from "../identity/peer-user.js";
@@ -12,6 +14,7 @@ import { SelfReviews } from "../identity/self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "../identity/shared-views.js";
 import { type Bearer, MOST_TOKENS, Tokens } from "../identity/tokens.js";
 import { type ResourceType, resourcePath } from "../kube/request.js";
+import { statusOf } from "../proxy/answer.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Settings } from "./flags.js";
@@ -56,11 +59,6 @@ export function wireIdentity(
   const aside = (work: Promise<unknown>): void =>
     void work.catch((error) => runtime.log.warn({ cause: messageOf(error) }, "a caller's record was not updated"));
 
-  const introduce = async (request: Buffer, answer: Buffer): Promise<void> => {
-    const token = issuedToken(request, answer);
-    if (token) await tokens.introduce({ token, client: "edgehub" });
-  };
-
   runtime.start("identity", async (signal) => {
     while (!signal.aborted) {
       rights.upkeep();
@@ -72,10 +70,7 @@ export function wireIdentity(
   cache.catalog.changed.add((view, changes) => {
     if (isNodesPods(view.record.spec)) aside(tokens.podsChanged(changes));
   });
-  hub.tokenIssued.add(({ asker, body }, answer) => {
-    if (asker.identity === NODE_IDENTITY) aside(introduce(body, answer));
-  });
-
+  hub.tokens.onIssued = (answer, { audiences }) => tokens.issued(issuedToken(answer), audiences.length === 0);
   const sharing: Sharing = {
     async share(asker, read, finished) {
       const visit = callers.visitOf(asker);
@@ -92,9 +87,21 @@ export function wireIdentity(
       if (owner) aside(views.trim(request));
       return owner;
     },
-    answered(message, status) {
-      const visit = callers.visitOf(message);
-      if (visit?.shared && status === 403) aside(views.doubt(visit.asker, visit.shared));
+    reviewToken: (token, audiences) => tokens.review(token, audiences),
+    async around({ asker }, next) {
+      const visit = callers.visitOf(asker);
+      if (!visit) return next();
+      // The caller's records change before it hears of the refusal, so that an outage just after finds them changed.
+      const recheck = async (status: number): Promise<void> => {
+        if (status === 401) await waitAtMost(PATIENCE_MS, tokens.doubt(visit.bearer));
+        if (status === 403 && visit.shared) await waitAtMost(PATIENCE_MS, views.doubt(visit.asker, visit.shared));
+      };
+      const answer = await next().catch(async (error) => {
+        if (error instanceof Refusal) await recheck(error.status);
+        throw error;
+      });
+      await recheck(statusOf(answer));
+      return answer;
     },
   };
   return {

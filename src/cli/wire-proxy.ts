@@ -12,7 +12,7 @@ import { Stalls } from "../proxy/stalls.js";
 import { Events } from "../proxy/writes/events.js";
 import { isNodeLease, lease, registration } from "../proxy/writes/node.js";
 import { Outbox } from "../proxy/writes/outbox.js";
-import { reviews } from "../proxy/writes/reviews.js";
+import { type ReviewToken, reviews } from "../proxy/writes/reviews.js";
 import { tokens } from "../proxy/writes/tokens.js";
 import { type WriteParts, Writes } from "../proxy/writes/writes.js";
 import type { Hub } from "./hub.js";
@@ -35,8 +35,9 @@ export const SHELF_BOUNDS = {
 /** Which reads are served from views that the node holds for everyone. */
 export type Sharing = Pick<PipelineParts, "share"> &
   Pick<WriteParts, "sharedOwner"> & {
-    /** Hears each answer's status, since a 401 or 403 outdates what was remembered of its caller. */
-    answered(message: IncomingMessage, status: number): void;
+    /** Sees each answer, since a 401 or 403 outdates what was remembered of its caller. */
+    around: Around;
+    reviewToken: ReviewToken;
   };
 
 /** Serves the Kubernetes API on `server`, to those whom `identify` lets in. */
@@ -59,12 +60,12 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
   const standIns = [
     registration(),
     lease(nodeName),
-    tokens(hub.tokens, hub.tokenIssued),
-    reviews(verdicts),
+    tokens(hub.tokens),
+    reviews(verdicts, sharing.reviewToken),
     new Events(outbox),
   ];
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
-  const documents = new Documents(cloud, storage.shelf("documents", "bulk", SHELF_BOUNDS.documents));
+  const documents = new Documents(cloud, storage.shelf("documents", "bulk", SHELF_BOUNDS.documents), cache.revocations);
   const pipeline = new Pipeline({
     cloud,
     kept: cache.keeps ? cache : undefined,
@@ -76,7 +77,9 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
     gets: new Gets(documents, storage.shelf("marks", "essential", SHELF_BOUNDS.marks), isLazy),
     lists: new Lists(documents),
     writes: new Writes({ cloud, standIns, hooks, isLazy, sharedOwner: sharing.sharedOwner }),
-    around: admission.turns.around(around),
+    around: admission.turns.around((exchange, next) =>
+      sharing.around(exchange, around ? () => around(exchange, next) : next),
+    ),
     observe: (request, client, status, source) => metrics.countAnswer(request, client, status, source),
     log,
   });
@@ -96,7 +99,6 @@ export function wireProxy(hub: Hub, sharing: Sharing, admission: Admission, arou
     const handlers: Handlers = {
       takesUpgrades: true,
       request(message, response, arrivedAt) {
-        response.on("close", () => sharing.answered(message, response.statusCode));
         void pipeline.handle(() => admit(message, response), message, response, arrivedAt);
       },
     };

@@ -64,7 +64,7 @@ async function wireImport(hub: Hub, settings: YurtHubSettings): Promise<LastReso
     imported,
     catalog,
     knowsOwn: hub.storage.stores.essential.readable,
-    tokens: hub.tokens,
+    tokens: hub.tokens.shelf,
     isExcluded: (type, subresource) =>
       exclusions.hasClient({ client: "kubelet" }) || exclusions.hasResource(type, subresource),
     log: runtime.log,

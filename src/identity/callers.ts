@@ -24,7 +24,7 @@ export interface Visit {
 }
 
 export class Callers {
-  private readonly visits = new WeakMap<IncomingMessage | Asker, Visit>();
+  private readonly visits = new WeakMap<Asker, Visit>();
   private readonly anonymousGate = new Gate();
 
   constructor(
@@ -58,8 +58,8 @@ export class Callers {
       : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };
   }
 
-  visitOf(request: IncomingMessage | Asker): Visit | undefined {
-    return this.visits.get(request);
+  visitOf(asker: Asker): Visit | undefined {
+    return this.visits.get(asker);
   }
 
   private async confirm(message: IncomingMessage, token: string): Promise<Asker> {
@@ -74,7 +74,7 @@ export class Callers {
       client: bearer.client,
     };
     const visit = { asker, bearer, patientUntil };
-    this.visits.set(message, visit).set(asker, visit);
+    this.visits.set(asker, visit);
     return asker;
   }
 }

@@ -1,6 +1,6 @@
 /** What the cloud decided, believed briefly online and for as long as it takes offline. */
 import { LRUCache } from "lru-cache";
-import { pause } from "../base/time.js";
+import { waitAtMost } from "../base/task-group.js";
 import type { Shelf } from "../cache/shelf.js";
 
 /** With the 10 s for which the API server itself remembers a token, what is taken away is gone within a minute. */
@@ -11,18 +11,20 @@ const RENEW_AFTER_MS = 30_000;
 const REFUSAL_MS = 5_000;
 /** A refusal that is pushed out only costs another question. */
 const MOST_REFUSALS = 1_000;
-/** The pause after a question that got no verdict, such as a 429. */
-const RETRY_MS = 2_000;
+/** The pause after a question that got no verdict, such as a 429. It doubles, for so many questions in a row. */
+const RETRY = { firstMs: 2_000, longestMs: 30_000, attempts: 12 };
 /** Questions about keys with no grant. Those about grants are as bounded as the grants are. */
 const MOST_UNDER_WAY = 256;
+/** More than the verbs of one informer. */
+const RECHECKED_AT_ONCE = 8;
 
 export interface Grant {
   /** Whose quota it counts against. */
   holder: string;
 }
 
-/** Resolves to nothing for a no, and rejects if there is no verdict. */
-export type Ask<G> = () => Promise<G | undefined>;
+/** Resolves to nothing for a no, and rejects if there is no verdict. A no erases `known`, so it must be certain. */
+export type Ask<G> = (known: G | undefined) => Promise<G | undefined>;
 export type Decision<G> = { is: "granted"; grant: G } | { is: "refused" } | { is: "unknown" };
 
 export interface DecisionNeeds<G> {
@@ -41,6 +43,8 @@ interface Entry<G> {
   /** On the monotonic clock. */
   confirmedAt: number;
   retryAt: number;
+  /** How many questions in a row got no verdict. */
+  failures: number;
 }
 
 /** Grants lie on disk. A refusal erases the grant, so nothing that was refused ever takes room there. */
@@ -50,6 +54,8 @@ export class Decisions<G extends Grant> {
   private readonly refusals = new LRUCache<string, true>({ max: MOST_REFUSALS, ttl: REFUSAL_MS });
   private readonly underWay = new Map<string, Promise<void>>();
   private readonly holds = new Map<string, Map<AbortController, Ask<G>>>();
+  /** Questions about grants that got no verdict. They are repeated even if the caller never comes back. */
+  private readonly unanswered = new Map<string, Ask<G>>();
   private loaded: Promise<void> | undefined;
 
   constructor(private readonly needs: DecisionNeeds<G>) {}
@@ -59,7 +65,7 @@ export class Decisions<G extends Grant> {
     await this.load();
     // The shelf is emptied when the cloud turns out to be another cluster.
     const entry = (await this.needs.shelf.has(key)) ? this.entries.get(key) : undefined;
-    if (!entry) this.entries.delete(key);
+    if (!entry) for (const table of [this.entries, this.unanswered]) table.delete(key);
     else if (this.needs.isSpent?.(entry.grant)) await this.erase(key);
     else return { is: "granted", grant: entry.grant };
     return { is: this.refusals.has(key) ? "refused" : "unknown" };
@@ -72,12 +78,33 @@ export class Decisions<G extends Grant> {
     const mayWait = this.isDue(key, TRUST_MS);
     const asking = this.ask(key, ask);
     if (!mayWait) return known;
-    await (patienceMs === Infinity ? asking : within(patienceMs, asking));
+    await (patienceMs === Infinity ? asking : waitAtMost(patienceMs, asking));
     return this.recall(key);
+  }
+
+  async isEmpty(): Promise<boolean> {
+    await this.load();
+    return this.entries.size === 0;
   }
 
   isAsking(key: string): boolean {
     return this.underWay.has(key);
+  }
+
+  /** Records a grant that the cloud has implied. Its next use online asks all the same. */
+  async assume(key: string, grant: G): Promise<void> {
+    if ((await this.recall(key)).is !== "granted") await this.keep(key, grant, -Infinity);
+  }
+
+  /** Asks about these grants now, a few at a time. Each stands until the cloud says no. */
+  async recheck(matches: (grant: G, key: string) => boolean, question: (grant: G) => Ask<G>): Promise<void> {
+    await this.load();
+    const doubted = [...this.entries].filter(([key, { grant }]) => matches(grant, key));
+    for (const [, entry] of doubted) entry.confirmedAt = -Infinity;
+    for (let at = 0; at < doubted.length; at += RECHECKED_AT_ONCE) {
+      const some = doubted.slice(at, at + RECHECKED_AT_ONCE);
+      await Promise.all(some.map(([key, { grant }]) => this.ask(key, question(grant))));
+    }
   }
 
   /** Has `renewHeld` keep asking until `finished`. The result aborts at the first no. */
@@ -95,6 +122,7 @@ export class Decisions<G extends Grant> {
 
   renewHeld(): void {
     if (!this.needs.isOnline()) return;
+    for (const [key, ask] of this.unanswered) if (this.isDue(key, 0)) void this.ask(key, ask);
     for (const [key, holds] of this.holds) {
       // The newest holder's token is the least likely to have expired.
       const ask = this.isDue(key, TRUST_MS) && [...holds.values()].at(-1);
@@ -121,18 +149,21 @@ export class Decisions<G extends Grant> {
     const running = this.underWay.get(key);
     if (running) return running;
     if (this.underWay.size >= MOST_UNDER_WAY && !this.entries.has(key)) return Promise.resolve();
-    const asking = ask()
-      .then((grant) => (grant ? this.keep(key, grant) : this.refuse(key)))
+    this.unanswered.delete(key);
+    const asking = ask(this.entries.get(key)?.grant)
+      .then((grant) => (grant ? this.keep(key, grant, performance.now()) : this.refuse(key)))
       .catch(() => {
         const entry = this.entries.get(key);
-        if (entry) entry.retryAt = performance.now() + RETRY_MS;
+        if (!entry) return;
+        entry.retryAt = performance.now() + Math.min(RETRY.longestMs, RETRY.firstMs * 2 ** entry.failures);
+        if (++entry.failures < RETRY.attempts) this.unanswered.set(key, ask);
       })
       .finally(() => this.underWay.delete(key));
     this.underWay.set(key, asking);
     return asking;
   }
 
-  private async keep(key: string, grant: G): Promise<void> {
+  private async keep(key: string, grant: G, confirmedAt: number): Promise<void> {
     const { shelf, isSpent } = this.needs;
     const isNew = !this.entries.has(key);
     // The shelf writes only what has changed, so a renewal costs the flash nothing. Erasures share a new grant's sync.
@@ -143,7 +174,7 @@ export class Decisions<G extends Grant> {
     }
     await Promise.all(writes);
     this.entries.delete(key);
-    this.entries.set(key, { grant, confirmedAt: performance.now(), retryAt: 0 });
+    this.entries.set(key, { grant, confirmedAt, retryAt: 0, failures: 0 });
     // Another new grant may have taken the room meanwhile.
     if (isNew) await this.makeRoom(grant.holder, 0);
   }
@@ -164,6 +195,7 @@ export class Decisions<G extends Grant> {
 
   private erase(key: string): Promise<void> {
     this.entries.delete(key);
+    this.unanswered.delete(key);
     return this.needs.shelf.delete(key);
   }
 
@@ -172,15 +204,15 @@ export class Decisions<G extends Grant> {
     this.loaded ??= shelf.keys().then(async (keys) => {
       const records = await Promise.all(keys.map(async (key) => ({ key, held: await shelf.get(key) })));
       for (const { key, held } of records) {
-        if (held) this.entries.set(key, { grant: JSON.parse(String(held.value)), confirmedAt: -Infinity, retryAt: 0 });
+        if (held)
+          this.entries.set(key, {
+            grant: JSON.parse(String(held.value)),
+            confirmedAt: -Infinity,
+            retryAt: 0,
+            failures: 0,
+          });
       }
     });
     return this.loaded;
   }
-}
-
-async function within(ms: number, work: Promise<void>): Promise<void> {
-  const done = new AbortController();
-  await Promise.race([work, pause(Math.max(0, ms), done.signal)]);
-  done.abort();
 }

@@ -44,39 +44,35 @@ export class Rights {
     return this.decisions.hold(keyOf(asker, attributes), this.question(asker, attributes), finished);
   }
 
-  /** Forgets all of the asker's rights to a resource, and asks for each again, one at a time. */
-  async doubt(asker: Asker, type: ResourceType): Promise<void> {
-    for (const { attributes } of await this.forget(asker, type)) await this.has(asker, attributes);
+  /** Asks again about all of the asker's rights to a resource. */
+  doubt(asker: Asker, type: ResourceType, except?: string): Promise<void> {
+    return this.decisions.recheck(
+      ({ holder, attributes }, key) =>
+        key !== except && holder === asker.identity && groupResource(attributes) === groupResource(type),
+      ({ attributes }) =>
+        () =>
+          this.review({ ...asker, requireReady: true }, attributes),
+    );
   }
 
   upkeep(): void {
     this.decisions.renewHeld();
   }
 
-  private async forget({ identity }: Asker, type: ResourceType): Promise<Right[]> {
-    const forgotten = await this.decisions.forget(
-      ({ holder, attributes }) => holder === identity && groupResource(attributes) === groupResource(type),
-    );
-    return forgotten.map(([, right]) => right);
-  }
-
   private question(asker: Asker, attributes: Attributes): Ask<Right> {
-    return async () => {
-      if (await this.reviews.may(asker, attributes)) return { holder: asker.identity, attributes };
-      // Rights go in bundles, and the rest of this one must not live on in an outage.
-      if (await this.had(asker, attributes)) {
-        const others = (await this.forget(asker, attributes)).map((right) => right.attributes);
-        void this.askAgain(asker, others, attributes);
-      }
-      return undefined;
+    return async (known) => {
+      const right = await this.review(asker, attributes);
+      if (right || !known) return right;
+      // A starting server says no to everyone.
+      const again = await this.review({ ...asker, requireReady: true }, attributes);
+      // Rights are given together, and the others must not live on in an outage.
+      if (!again) void this.doubt(asker, attributes, keyOf(asker, attributes));
+      return again;
     };
   }
 
-  /** It never rejects. */
-  private async askAgain(asker: Asker, forgotten: Attributes[], refused: Attributes): Promise<void> {
-    for (const attributes of forgotten) {
-      if (keyOf(asker, attributes) !== keyOf(asker, refused)) await this.has(asker, attributes);
-    }
+  private async review(asker: Asker, attributes: Attributes): Promise<Right | undefined> {
+    return (await this.reviews.may(asker, attributes)) ? { holder: asker.identity, attributes } : undefined;
   }
 }
 

@@ -5,10 +5,10 @@ import type { Cloud } from "../cloud/contract.js";
 import { JSON_TYPE } from "../kube/forms.js";
 import { asObject, type JsonObject, parseObject } from "../kube/json-text.js";
 
-/** Kubelet's own limit for a request. */
-const REVIEW_TIMEOUT_MS = 10_000;
+/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
+const REVIEW_TIMEOUT_MS = 30_000;
 
-type Speaking = Pick<Asker, "speaker" | "credentials" | "client">;
+type Speaking = Pick<Asker, "speaker" | "credentials" | "client" | "requireReady">;
 
 export interface Attributes {
   verb: string;
@@ -19,7 +19,7 @@ export interface Attributes {
   name: string;
 }
 
-/** `unnamed`: the token passed authentication, but the server is older than 1.28 or forbids the question. */
+/** `unnamed`: the token passed authentication, but the server is older than 1.28, or refuses the question. */
 export type Whoami = { is: "named"; user: JsonObject } | { is: "unnamed" } | { is: "rejected" };
 
 /** Both questions reject when the cloud gives no verdict. */
@@ -36,10 +36,14 @@ export class SelfReviews {
     return this.clock ? this.clock.cloud + performance.now() - this.clock.monotonic : Date.now();
   }
 
+  get knowsCloudTime(): boolean {
+    return this.clock !== undefined;
+  }
+
   async whoami(who: Speaking): Promise<Whoami> {
-    const { code, status } = await this.post(who, "authentication.k8s.io", "SelfSubjectReview", undefined);
+    const { code, status, isThrottled } = await this.post(who, "authentication.k8s.io", "SelfSubjectReview", undefined);
     if (code === 401) return { is: "rejected" };
-    if (code === 403 || code === 404) return { is: "unnamed" };
+    if (code === 403 || code === 404 || isThrottled) return { is: "unnamed" };
     const user = asObject(status.userInfo);
     if (!user.username) throw new Error(`a SelfSubjectReview got ${code}, and no user`);
     return user.username === "system:anonymous" ? { is: "rejected" } : { is: "named", user };
@@ -54,11 +58,11 @@ export class SelfReviews {
   }
 
   private async post(
-    { speaker, credentials, client }: Speaking,
+    { speaker, credentials, client, requireReady }: Speaking,
     group: string,
     kind: string,
     spec: object | undefined,
-  ): Promise<{ code: number; status: JsonObject }> {
+  ): Promise<{ code: number; status: JsonObject; isThrottled: boolean }> {
     const resource = `${kind.toLowerCase()}s`;
     const body = Buffer.from(JSON.stringify({ apiVersion: `${group}/v1`, kind, spec }));
     const response = await this.cloud.request({
@@ -73,12 +77,16 @@ export class SelfReviews {
         "user-agent": this.userAgent,
       },
       body,
+      requireReady,
       signal: AbortSignal.timeout(REVIEW_TIMEOUT_MS),
       account: { client, resource: `${resource}.${group}`, verb: "create" },
     });
     const cloud = Date.parse(String(response.headers.date));
     if (cloud) this.clock = { cloud, monotonic: performance.now() };
     const answer = await readAll(plainBody(response));
-    return { code: response.status, status: response.status < 300 ? asObject(parseObject(answer).status) : {} };
+    const code = response.status;
+    // Priority and fairness comes after authentication. A 429 from anything else says nothing of the token.
+    const isThrottled = code === 429 && response.headers["x-kubernetes-pf-flowschema-uid"] !== undefined;
+    return { code, isThrottled, status: code < 300 ? asObject(parseObject(answer).status) : {} };
   }
 }

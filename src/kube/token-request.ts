@@ -1,6 +1,6 @@
 import type { Encoding } from "./forms.js";
 import { asObject, asString, parseObject } from "./json-text.js";
-import { fieldsOf, openEnvelope, valueAt, valueIn, valuesIn } from "./protobuf-wire.js";
+import { fieldsOf, MAGIC, openEnvelope, valueAt, valueIn, valuesIn } from "./protobuf-wire.js";
 
 /** What a service-account token is for. */
 export interface TokenPurpose {
@@ -19,4 +19,9 @@ export function readTokenRequest(encoding: Encoding, body: Buffer): TokenPurpose
   const spec = fieldsOf(valueAt(openEnvelope(body).raw, 2));
   const text = (number: number): string => valueAt(valueIn(spec, 3), number).toString();
   return { audiences: valuesIn(spec, 1).map(String), boundTo: { kind: text(1), name: text(3), uid: text(4) } };
+}
+
+/** For a body that was kept without its content type. */
+export function encodingOfBytes(body: Buffer): Encoding {
+  return body.subarray(0, MAGIC.length).equals(MAGIC) ? "protobuf" : "json";
 }

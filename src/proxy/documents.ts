@@ -1,11 +1,12 @@
-import { shelfKey } from "../cache/guest-keys.js";
+import { isGuestKey, shelfKey } from "../cache/guest-keys.js";
+import type { Revocations } from "../cache/revocations.js";
 import type { Shelf } from "../cache/shelf.js";
 import { hashKey } from "../cache/view-record.js";
 import type { Cloud, Headers } from "../cloud/contract.js";
 import type { Answer, Wire } from "./answer.js";
 import type { Exchange } from "./exchange.js";
 import { CloudFault, withFallback } from "./fallback.js";
-import { forwardWhole, passOn } from "./forward.js";
+import { forwardWhole, isRefusedAgain, passOn } from "./forward.js";
 import { unknown } from "./reading.js";
 
 const KEPT_HEADERS = ["content-type", "content-encoding", "etag", "cache-control", "vary", "x-content-type-options"];
@@ -15,6 +16,7 @@ export class Documents {
   constructor(
     private readonly cloud: Cloud,
     private readonly shelf: Shelf,
+    private readonly revocations: Revocations,
   ) {}
 
   async answer(exchange: Exchange): Promise<Answer> {
@@ -28,8 +30,8 @@ export class Documents {
         const wire = await forwardWhole(this.cloud, exchange, { ...attempt, headers });
         if (wire.status >= 500) throw new CloudFault(passOn(wire));
         if (wire.status === 304 && held) return passOn(unlessClientHas(exchange, held));
-        if (wire.status === 200 || wire.status === 404) await this.keep(exchange, wire);
-        else await this.forget(exchange, wire);
+        if (wire.status === 200 || (wire.status === 404 && held?.status !== 200)) await this.keep(exchange, wire);
+        else await this.refused(exchange, wire, () => this.keep(exchange, wire));
         return passOn(unlessClientHas(exchange, wire));
       },
       () => this.recall(exchange),
@@ -47,8 +49,16 @@ export class Documents {
     await this.shelf.put(keyOf(exchange), Buffer.concat([head, ...chunks]));
   }
 
-  async forget(exchange: Exchange, { status }: Wire): Promise<void> {
-    if (status === 403 || status === 404) await this.shelf.delete(keyOf(exchange));
+  /** Erases what is held for a request whose 403 or 404 proves true. `keepNotFound` keeps a 404 in its place. */
+  async refused(exchange: Exchange, { status }: Wire, keepNotFound?: () => Promise<void>): Promise<void> {
+    const key = keyOf(exchange);
+    if ((status !== 403 && status !== 404) || !(await this.shelf.has(key))) return;
+    await this.revocations.confirm({
+      key: `document ${key} ${status}`,
+      isCallers: isGuestKey(key),
+      isRefusedAgain: (signal) => isRefusedAgain(this.cloud, exchange, status, { signal }),
+      erase: () => (status === 404 && keepNotFound ? keepNotFound() : this.shelf.delete(key)),
+    });
   }
 
   private async held(exchange: Exchange): Promise<(Wire & { savedAt: number }) | undefined> {

@@ -1,5 +1,6 @@
 import { Readable } from "node:stream";
 import { plainBody, readAll } from "../cache/answers.js";
+import { isSameRefusal } from "../cache/revocations.js";
 import type { Cloud, CloudResponse, Headers } from "../cloud/contract.js";
 import { WireError } from "../kube/codec.js";
 import { groupResource } from "../kube/request.js";
@@ -17,6 +18,9 @@ export interface Overrides {
   body?: Buffer | undefined;
   signal?: AbortSignal | undefined;
   onProgress?: () => void;
+  /** In place of the client's path and query. */
+  path?: string | undefined;
+  requireReady?: boolean | undefined;
 }
 
 export function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Promise<CloudResponse> {
@@ -29,12 +33,32 @@ export function ask(cloud: Cloud, exchange: Exchange, overrides: Overrides): Pro
   return cloud.request({
     speaker: asker.speaker,
     method: message.method ?? "GET",
-    path: message.url ?? "/",
+    path: overrides.path ?? message.url ?? "/",
+    requireReady: overrides.requireReady,
     headers,
     body: overrides.body ?? (hasBody ? message : undefined),
     signal: overrides.signal ?? exchange.signal,
     account: { client: asker.client, resource, verb },
   });
+}
+
+/** Sends the request again, to a ready server. Says whether it is refused as it `first` was. See `Revocations`. */
+export async function isRefusedAgain(
+  cloud: Cloud,
+  exchange: Exchange,
+  first: number,
+  overrides: Overrides,
+): Promise<boolean> {
+  const { status, body } = await ask(cloud, exchange, { ...overrides, requireReady: true });
+  body.destroy();
+  return isSameRefusal(first, status);
+}
+
+/** The request's path, without the resourceVersion that lets a server answer from its own cache. */
+export function consistentPath({ message }: Exchange): string {
+  const url = new URL(message.url ?? "/", "http://hub");
+  for (const name of ["resourceVersion", "resourceVersionMatch"]) url.searchParams.delete(name);
+  return url.pathname + url.search;
 }
 
 /** Passes the request on, streamed both ways. */
@@ -49,7 +73,12 @@ export async function forward(cloud: Cloud, exchange: Exchange): Promise<Answer>
  */
 export async function forwardWhole(cloud: Cloud, exchange: Exchange, overrides: Overrides = {}): Promise<Wire> {
   const headers = Object.assign({}, overrides.headers, { "accept-encoding": "gzip" });
-  const response = await ask(cloud, exchange, { headers, body: overrides.body, signal: overrides.signal });
+  const response = await ask(cloud, exchange, {
+    headers,
+    body: overrides.body,
+    signal: overrides.signal,
+    path: overrides.path,
+  });
   const chunks: Buffer[] = [];
   const meter = exchange.asker.allowance?.meter(exchange.signal);
   let bytes = 0;

@@ -1,5 +1,5 @@
 import { readObjectAnswer } from "../cache/answers.js";
-import { NODE_IDENTITY } from "../cache/asker.js";
+import { type Asker, NODE_IDENTITY } from "../cache/asker.js";
 import { shelfKey } from "../cache/guest-keys.js";
 import { type RecalledObject, recallObject } from "../cache/recall-object.js";
 import type { Shelf } from "../cache/shelf.js";
@@ -12,7 +12,7 @@ import { type Answer, FROM_CLOUD, type Origin, statusAnswer, type Wire } from ".
 import { chooseSource } from "./choose-source.js";
 import type { Documents } from "./documents.js";
 import { type Attempt, CloudFault, withFallback } from "./fallback.js";
-import { forwardWhole, passOn, plainBytes, unlessWireError } from "./forward.js";
+import { consistentPath, forwardWhole, isRefusedAgain, passOn, plainBytes, unlessWireError } from "./forward.js";
 import { fromPool, heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
 
 export class Gets {
@@ -60,18 +60,28 @@ export class Gets {
     return answerOf(reading, recalled, recalledFrom(recalled.view));
   }
 
-  private async forward(reading: Reading<GetRead>, attempt: Attempt): Promise<Answer> {
+  /** With `path`, it asks for that in place of the client's. */
+  private async forward(reading: Reading<GetRead>, attempt: Attempt, path?: string): Promise<Answer> {
     const { cloud, cache, read, owner, request } = reading;
     const highWater = cache.singles.highWater(owner.identity, request);
-    const [wire] = await Promise.all([forwardWhole(cloud, reading, attempt), cache.keeps && cache.verified()]);
+    const forwarding = forwardWhole(cloud, reading, path ? { ...attempt, path } : attempt);
+    const wire = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
     if (wire.status >= 500) throw new CloudFault(passOn(wire));
     const said = await plainBytes(wire)
       .then((body) => readObjectAnswer(wire.headers, body, read.forms[0]))
       .catch(unlessWireError);
+    const isConsistent = read.freshness.need === "latest" || path !== undefined;
+    if (!isConsistent && (wire.status === 200 || wire.status === 404)) {
+      // A server whose own cache lags must not take the client back in time.
+      const held = await recallObject(cache.catalog, owner, read);
+      const version = said?.is === "object" ? said.item.version : 0;
+      const isOlder = held?.is === "present" ? version < held.item.version : version > 0 && held !== undefined;
+      if (isOlder) return this.forward(reading, attempt, consistentPath(reading));
+    }
     if (wire.status !== 200 || said?.is !== "object") {
       // A 404 that does not name the object is about its resource. One from a server's own cache may lag.
       const isGone = wire.status === 404 && said?.is === "status" && said.name === read.name && !request.subresource;
-      const provenUpTo = read.freshness.need === "latest" ? highWater : 0;
+      const provenUpTo = isConsistent ? highWater : 0;
       if (cache.keeps) await this.noteRefusal(reading, wire, isGone ? provenUpTo : undefined);
       return passOn(wire);
     }
@@ -86,21 +96,33 @@ export class Gets {
   }
 
   private async noteRefusal(reading: Reading<GetRead>, wire: Wire, goneUpTo: number | undefined): Promise<void> {
-    const { cache, read, asker, owner, request } = reading;
-    await this.documents.forget(reading, wire);
-    if (wire.status === 403) {
-      await this.marks.put(refusedKey(reading), Buffer.alloc(0));
-      const spec = { identity: asker.identity, query: read.query, asked: read.forms[0], single: true };
-      if (!request.subresource) await cache.refused(spec, wire);
-    } else if (goneUpTo !== undefined) {
-      await this.marks.delete(refusedKey(reading));
-      await cache.singles.noteAbsence(owner, request, { is: "gone", uid: "" }, goneUpTo);
-    } else if (wire.status === 404 && !request.subresource) {
-      await this.marks.put(refusedKey(reading), Buffer.alloc(0));
-      // A name with no namespace gets this 404 from a namespaced resource too, which says nothing against its lists.
-      const spec = { identity: asker.identity, query: read.query, asked: read.forms[0], single: false };
-      if (request.namespace) await cache.refused(spec, wire);
+    const { cloud, cache, read, asker, owner, request } = reading;
+    const { status } = wire;
+    await this.documents.refused(reading, wire);
+    const key = refusedKey(reading);
+    if (goneUpTo !== undefined) {
+      await this.marks.delete(key);
+      return cache.singles.noteAbsence(owner, request, { is: "gone", uid: "" }, goneUpTo);
     }
+    if (status !== 403 && (status !== 404 || request.subresource)) return;
+    const spec = { identity: asker.identity, query: read.query, asked: read.forms[0], single: status === 403 };
+    // A name with no namespace gets a 404 from a namespaced resource too, which says nothing against its lists.
+    const revokesViews = status === 403 ? !request.subresource : request.namespace !== "";
+    const erase = async (): Promise<void> => {
+      await this.marks.put(key, Buffer.alloc(0));
+      if (revokesViews) await cache.revoke(spec, status);
+    };
+    if (await this.marks.has(key)) return;
+    const name = status === 403 ? read.name : undefined;
+    const holds = ({ identity }: Asker): boolean => cache.catalog.about(identity, request, name).length > 0;
+    if (!holds(asker) && !holds(owner)) return erase();
+    await cache.revocations.confirm({
+      key: `get ${key} ${status}`,
+      isCallers: asker.identity !== NODE_IDENTITY,
+      isRefusedAgain: (signal) => isRefusedAgain(cloud, reading, status, { signal }),
+      isNeeded: () => cache.isNeeded(spec),
+      erase,
+    });
   }
 }
 

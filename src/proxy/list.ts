@@ -1,16 +1,27 @@
+import { LRUCache } from "lru-cache";
 import { isVersioned, readListing } from "../cache/answers.js";
+import { Refusal } from "../cache/source.js";
+import { viewKey } from "../cache/view-record.js";
+import { LinkError } from "../cloud/contract.js";
+import { queryPath } from "../kube/query.js";
 import type { ListRead } from "../kube/read.js";
 import { type Answer, FROM_CLOUD } from "./answer.js";
 import { chooseSource } from "./choose-source.js";
 import type { Documents } from "./documents.js";
 import { type Attempt, CloudFault, withFallback } from "./fallback.js";
-import { asResponse, forwardWhole, passOn, unlessWireError } from "./forward.js";
+import { asResponse, consistentPath, forwardWhole, passOn, unlessWireError } from "./forward.js";
 import { isOwnToken, Pages } from "./pages.js";
 import { heldIn, type Reading, reachOf, unknown } from "./reading.js";
 import { fromDisk, fromMirror, fromRefresh } from "./snapshots.js";
 
+/** A list that has received bytes for this long is worth finishing, even if its client no longer waits. */
+const SLOW_MS = 3_000;
+/** The views whose last forwarded list did not arrive. */
+const UNFINISHED = { max: 256, ttl: 10 * 60_000 };
+
 export class Lists {
   private readonly pages = new Pages();
+  private readonly unfinished = new LRUCache<string, true>(UNFINISHED);
 
   constructor(private readonly documents: Documents) {}
 
@@ -21,8 +32,8 @@ export class Lists {
     if (choice === "recall") return (await this.recall(reading)) ?? Promise.reject(unknown());
     const live = choice === "mirror" && (await fromMirror(reading).catch(unlessWireError));
     if (live) return this.pages.first(reading, live);
-    const fromCloud = (attempt: Attempt): Promise<Answer> =>
-      choice === "forward" ? this.forward(reading, attempt) : this.refresh(reading, attempt);
+    const fromCloud = async (attempt: Attempt): Promise<Answer> =>
+      (choice !== "forward" && (await this.refresh(reading, attempt))) || this.forwardOrPage(reading, attempt);
     return withFallback(reading, fromCloud, () => this.recall(reading));
   }
 
@@ -33,26 +44,59 @@ export class Lists {
     return served ? this.pages.first(reading, served) : this.documents.recall(reading);
   }
 
-  private async refresh(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer> {
-    const { freshness, continueToken } = reading.read;
-    const served = continueToken ? undefined : await fromRefresh(reading, attempt).catch(unlessWireError);
+  /** Nothing if the hub's own list cannot answer, so that the client's request must be sent. */
+  private async refresh(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer | undefined> {
+    const { spec, read, asker } = reading;
+    const { freshness, continueToken } = read;
+    // The list of a shared view is another request than the client's, and the cloud may refuse one and not the other.
+    const isShared = spec.identity !== asker.identity || queryPath(spec.query) !== queryPath(read.query);
+    const unlessOurs = (error: unknown): undefined =>
+      isShared && error instanceof Refusal ? undefined : unlessWireError(error);
+    const served = continueToken ? undefined : await fromRefresh(reading, attempt).catch(unlessOurs);
     const fits =
       served &&
       (!("version" in freshness) ||
         (freshness.need === "exact" ? served.version === freshness.version : served.version >= freshness.version));
-    return fits ? this.pages.first(reading, served) : this.forward(reading, attempt);
+    return fits ? this.pages.first(reading, served) : undefined;
   }
 
-  private async forward(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer> {
+  /** A list that the link cuts short, or that outlasts its client, is fetched by the hub, in pages that are kept. */
+  private async forwardOrPage(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer> {
+    const { cache, read } = reading;
+    if (!cache.keeps || read.continueToken || read.freshness.need === "exact") return this.forward(reading, attempt);
+    const own = { ...reading, spec: { ...reading.spec, query: read.query } };
+    const key = viewKey(own.spec);
+    const paged = this.unfinished.has(key) && (await this.refresh(own, attempt));
+    if (paged) return paged;
+    const [startedAt, arrived] = [performance.now(), { chunks: 0, at: 0 }];
+    const onProgress = (): void => {
+      arrived.chunks++;
+      arrived.at = performance.now();
+      attempt.onProgress();
+    };
+    try {
+      return await this.forward(reading, { signal: attempt.signal, onProgress });
+    } catch (error) {
+      // The first call is for the headers.
+      const wasCut = error instanceof LinkError && arrived.chunks > 1;
+      if (!wasCut && !(attempt.signal.aborted && arrived.at - startedAt > SLOW_MS)) throw error;
+      this.unfinished.set(key, true);
+      return (await this.refresh(own, attempt)) ?? Promise.reject(error);
+    }
+  }
+
+  /** With `path`, it asks for that in place of the client's. */
+  private async forward(reading: Reading<ListRead>, attempt: Attempt, path?: string): Promise<Answer> {
     const { cloud, cache, read, owner, asker } = reading;
     const spec = { ...reading.spec, query: read.query };
-    const before = read.freshness.need === "latest" && !read.continueToken ? cache.catalog.find(spec) : undefined;
-    const floor = before?.record.checkpoint;
-    const [wire] = await Promise.all([forwardWhole(cloud, reading, attempt), cache.keeps && cache.verified()]);
+    const before = read.freshness.need === "exact" || read.continueToken ? undefined : cache.catalog.find(spec);
+    const [floor, lastChange] = [before?.record.checkpoint, before?.record.quietSince ?? 0];
+    const forwarding = forwardWhole(cloud, reading, path ? { ...attempt, path } : attempt);
+    const wire = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
     if (wire.status >= 500) throw new CloudFault(passOn(wire));
     if (wire.status !== 200) {
-      await cache.refused({ ...spec, identity: asker.identity }, wire);
-      await this.documents.forget(reading, wire);
+      await cache.refused({ spec: { ...spec, identity: asker.identity }, verb: "list", asker, status: wire.status });
+      await this.documents.refused(reading, wire);
       return passOn(wire);
     }
     const held = await cache.catalog.find(spec)?.read();
@@ -63,9 +107,14 @@ export class Lists {
       if (cache.keeps) await this.documents.keep(reading, wire);
       return passOn(wire);
     }
+    const isConsistent = read.freshness.need === "latest" || path !== undefined;
+    // A server whose own cache lags must not take the client back in time.
+    if (!isConsistent && !before?.isDropped && page.checkpoint < lastChange)
+      return this.forward(reading, attempt, consistentPath(reading));
     const listing = cache.keeps ? this.pages.collect(reading, page, continueToken) : undefined;
     if (listing && continueToken) await cache.singles.notePages(owner, spec, listing);
-    else if (listing) await cache.store(spec, owner, listing, before?.isDropped ? 0 : floor);
+    else if (listing)
+      await cache.store(spec, owner, listing, isConsistent && !before?.isDropped ? floor : 0).catch(unlessWireError);
     const position = { version: page.checkpoint, continueToken };
     return { is: "list", form: page.form, shell: page.shell, position, items: page.items, wire, ...FROM_CLOUD };
   }

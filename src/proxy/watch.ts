@@ -76,7 +76,15 @@ async function resumeAt(reading: Reading<WatchRead>, version: number): Promise<S
   if (view && objects) return startIn({ view, objects });
   return withFallback<Start>(
     reading,
-    async ({ onProgress }) => startIn(await cache.refresh(spec, owner, false, onProgress)),
+    async ({ onProgress }) => {
+      try {
+        return startIn(await cache.refresh(spec, owner, false, onProgress));
+      } catch (error) {
+        // The client asked for no list. Its own last list may have left a narrower view, from which it can go on.
+        const start = error instanceof Refusal && error.status === 429 && (await recall());
+        return start ? { ...start, origin: FROM_CLOUD } : Promise.reject(error);
+      }
+    },
     recall,
   );
 }

@@ -2,18 +2,21 @@ import { Listeners } from "../../base/listeners.js";
 import { pause } from "../../base/time.js";
 import { NODE_IDENTITY } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
+import type { ResetReason } from "../../cache/cluster-guard.js";
+import { nameIn, type Query } from "../../kube/query.js";
 import type { ResourceType } from "../../kube/request.js";
 import type { Wish } from "../wish.js";
 import { verdictOn } from "./condition.js";
 import { diskObstacles, type StoreHealth } from "./disk-health.js";
 import { type FetchParts, fetchNeed } from "./fetch-need.js";
 import { Gaps } from "./gaps.js";
-import { type Need, nodeQuery, podsQuery, TYPES } from "./needs.js";
+import { keyOfQuery, type Need, nodeQuery, podsQuery, TYPES } from "./needs.js";
 import { type NodeFacts, readNode } from "./node-facts.js";
 import { badAnnotation, isAwaited, isLacking, type Obstacle, obstacleOf, warningsOf } from "./obstacles.js";
 import { OwnView } from "./own-view.js";
 import { type PodFacts, readPod } from "./references.js";
 import { Reporter, type ReporterParts } from "./reporter.js";
+import { renewAfterReset } from "./stored-tokens.js";
 import { type Disk, type Finding, isOutdated, survey } from "./survey.js";
 import { Sweeper } from "./sweeper.js";
 
@@ -54,6 +57,8 @@ export class Autonomy {
   private wish: Wish = { is: "off" };
   private findings: Finding[] = [];
   private surveyed: { node: NodeFacts | undefined; pods: PodFacts[] } = { node: undefined, pods: [] };
+  private surveying: Promise<void> | undefined;
+  private lastReset: ResetReason | undefined;
   private isSurveyDue = true;
   private isRoundDue = false;
   private sweptAt = 0;
@@ -70,13 +75,13 @@ export class Autonomy {
     const cacheOf = (type: ResourceType): Cache => (parts.isExcluded(type) ? passing : cache);
     this.node = new OwnView(cacheOf(TYPES.Node), nodeQuery(nodeName), readNode);
     this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
-    this.disk = { catalog: cache.catalog, tokens };
+    this.disk = { catalog: cache.catalog, tokens: tokens.shelf };
     this.reporter = new Reporter({ ...parts, isLive: () => this.node.isLive });
     this.gaps = new Gaps(
       (need, signal) => fetchNeed(parts, need, signal),
       () => this.wake(),
     );
-    this.sweeper = new Sweeper(cache, tokens);
+    this.sweeper = new Sweeper(cache, tokens.shelf);
 
     for (const { catalog } of new Set([cache, passing])) {
       catalog.changed.add(({ record: { spec } }) => {
@@ -103,6 +108,29 @@ export class Autonomy {
 
   followNode(signal: AbortSignal): Promise<void> {
     return this.node.keepCurrent(signal);
+  }
+
+  /** Renews the pods' tokens after each reset of the cache, also where autonomy is off. */
+  async followResets(signal: AbortSignal): Promise<void> {
+    const { wasReset } = this.parts.cache;
+    let renewing = new AbortController();
+    const unsubscribe = wasReset.add((reason) => {
+      this.lastReset = reason;
+      renewing.abort();
+    });
+    const stop = (): void => renewing.abort();
+    signal.addEventListener("abort", stop);
+    try {
+      while (!signal.aborted) {
+        const reason = this.lastReset;
+        [this.lastReset, renewing] = [undefined, new AbortController()];
+        if (reason) await renewAfterReset(this.parts, reason, renewing.signal);
+        else await wasReset.next(signal);
+      }
+    } finally {
+      unsubscribe();
+      signal.removeEventListener("abort", stop);
+    }
   }
 
   /** Only an autonomous node needs its pods known while kubelet is not watching them. */
@@ -134,6 +162,24 @@ export class Autonomy {
     await this.nextRound(signal);
     await Promise.race([this.gaps.ended(), pause(CHECK_FETCHES_MS, signal)]);
     await this.nextRound(signal);
+  }
+
+  /** Whether kubelet needs the object that `query` names, to start or for one of the node's pods. */
+  async needs(query: Query): Promise<boolean> {
+    // A starting server refuses hundreds of objects at once, and one survey answers for them all.
+    this.surveying ??= this.surveyNow().finally(() => {
+      this.surveying = undefined;
+    });
+    await this.surveying;
+    if (query.resource === TYPES.Pod.resource)
+      return this.surveyed.pods.some(({ name }) => name === `${query.namespace}/${nameIn(query)}`);
+    const key = keyOfQuery(query);
+    return this.findings.some(({ need }) => need.key === key);
+  }
+
+  private async surveyNow(): Promise<void> {
+    const [node] = (await this.node.read()) ?? [];
+    await this.refreshSurvey(node, (await this.pods.read()) ?? []);
   }
 
   private async nextRound(signal: AbortSignal): Promise<void> {

@@ -1,8 +1,8 @@
 import { plainBody, readAll, readObjectAnswer, refusalOf } from "../../cache/answers.js";
 import { NODE_IDENTITY } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
-import type { Shelf } from "../../cache/shelf.js";
 import { Refusal } from "../../cache/source.js";
+import type { TokenStore } from "../../cache/token-store.js";
 import type { Cloud } from "../../cloud/contract.js";
 import { JSON_TYPE } from "../../kube/forms.js";
 import { nameIn, type Query } from "../../kube/query.js";
@@ -14,7 +14,7 @@ import { shelfKeyOf } from "./survey.js";
 export interface FetchParts {
   cloud: Cloud;
   cache: Cache;
-  tokens: Shelf;
+  tokens: TokenStore;
   userAgent: string;
 }
 
@@ -41,12 +41,17 @@ async function fetchObject(cache: Cache, query: Query, signal: AbortSignal): Pro
     if (!(error instanceof Refusal) || error.status !== 404) throw error;
     const said = readObjectAnswer(error.headers, error.body, "json");
     if (said.is !== "status" || said.name !== place.name) throw error;
-    await cache.verified();
+    await cache.whenVerified(Promise.resolve());
     await cache.singles.noteAbsence(KUBELET, place, { is: "gone", uid: "" }, highWater);
   }
 }
 
-async function fetchToken(parts: FetchParts, token: TokenNeed, signal: AbortSignal): Promise<void> {
+export async function fetchToken(
+  parts: FetchParts,
+  token: TokenNeed,
+  signal: AbortSignal,
+  requireReady = false,
+): Promise<void> {
   const { namespace, account, audiences, expirationSeconds, boundTo } = token;
   const spec = { audiences, expirationSeconds, boundObjectRef: { apiVersion: "v1", ...boundTo } };
   const response = await parts.cloud.request({
@@ -56,10 +61,10 @@ async function fetchToken(parts: FetchParts, token: TokenNeed, signal: AbortSign
     headers: { accept: JSON_TYPE, "content-type": JSON_TYPE, "user-agent": parts.userAgent },
     body: Buffer.from(JSON.stringify({ apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", spec })),
     signal,
+    requireReady,
     account: { client: AUTONOMY.client, resource: TYPES.ServiceAccount.resource, verb: "create" },
   });
   if (response.status !== 201) throw await refusalOf(response);
-  const body = await readAll(plainBody(response));
-  await parts.cache.verified();
-  await parts.tokens.put(shelfKeyOf(token), body);
+  const body = await parts.cache.whenVerified(readAll(plainBody(response)));
+  await parts.tokens.keep(shelfKeyOf(token), token, body);
 }

@@ -6,7 +6,8 @@ import type { Need } from "./needs.js";
 const RETRY_MS = { first: 1_000, longest: 60_000 };
 /** A node that has lost its cache must leave room on the link for kubelet. */
 const MOST_FETCHES = 4;
-const FETCH_LIMIT_MS = 30_000;
+/** Above the API server's own minute, so that a large object on a slow link gets all the time that it can have. */
+const FETCH_LIMIT_MS = 90_000;
 
 interface Gap {
   need: Need;

@@ -1,15 +1,12 @@
 import { NODE_IDENTITY } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
 import type { Shelf } from "../../cache/shelf.js";
-import { tokenKey } from "../../cache/token-key.js";
 import type { View } from "../../cache/view.js";
-import { editable } from "../../kube/editable.js";
-import { openEnvelope } from "../../kube/protobuf-wire.js";
 import { nameIn } from "../../kube/query.js";
-import { readTokenRequest } from "../../kube/token-request.js";
 import { keyOfQuery, TYPES } from "./needs.js";
 import { KUBELET } from "./own-view.js";
 import type { PodFacts } from "./references.js";
+import { requestOfToken } from "./stored-tokens.js";
 import type { Finding } from "./survey.js";
 
 const SWEPT = [
@@ -63,23 +60,11 @@ export class Sweeper {
     const tokenPods = new Map<string, string>();
     for (const key of await this.tokens.keys()) {
       const held = this.tokenPods.has(key) ? undefined : await this.tokens.get(key);
-      const uid = held ? podOfToken(key, held.value) : this.tokenPods.get(key);
+      const uid = held ? (requestOfToken(key, held.value)?.boundTo.uid ?? "") : this.tokenPods.get(key);
       if (uid !== undefined) tokenPods.set(key, uid);
     }
     this.tokenPods = tokenPods;
     const present = new Set(pods.map(({ uid }) => uid));
     return [...tokenPods].filter(([, uid]) => uid && !present.has(uid)).map(([key]) => key);
   }
-}
-
-function podOfToken(key: string, answer: Buffer): string {
-  const encoding = answer.toString("latin1", 0, 1) === "{" ? "json" : "protobuf";
-  const { audiences, boundTo } = readTokenRequest(encoding, answer);
-  const metadata = editable(encoding === "json" ? answer : openEnvelope(answer).raw, encoding).message(["metadata", 1]);
-  const [namespace, account] = [metadata.string(["namespace", 3]), metadata.string(["name", 1])];
-  // Where the request named no audience, the answer names the server's own.
-  const isTheNodes = [audiences, []].some(
-    (asked) => tokenKey(NODE_IDENTITY, namespace, account, { audiences: asked, boundTo }) === key,
-  );
-  return isTheNodes && boundTo.kind === "Pod" ? boundTo.uid : "";
 }

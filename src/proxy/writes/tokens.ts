@@ -1,38 +1,57 @@
-import type { Listeners } from "../../base/listeners.js";
+import { NODE_IDENTITY } from "../../cache/asker.js";
 import { shelfKey } from "../../cache/guest-keys.js";
-import type { Shelf } from "../../cache/shelf.js";
+import { recallObject } from "../../cache/recall-object.js";
 import { tokenKey } from "../../cache/token-key.js";
+import type { TokenStore } from "../../cache/token-store.js";
 import { codecFor } from "../../kube/codecs.js";
 import { encodingOfContentType } from "../../kube/forms.js";
-import { readTokenRequest } from "../../kube/token-request.js";
+import { queryForName } from "../../kube/query.js";
+import type { GetRead } from "../../kube/read.js";
+import { encodingOfBytes, readTokenRequest } from "../../kube/token-request.js";
 import { wholeAnswer } from "../answer.js";
+import { isRefusedAgain } from "../forward.js";
 import { accepts, is, type StandIn, type Write } from "./write.js";
+
+const PODS = { group: "", version: "v1", resource: "pods" };
 
 function keyOf({ asker, request, encoding, body }: Write): string {
   return shelfKey(asker, tokenKey(asker.identity, request.namespace, request.name, readTokenRequest(encoding, body)));
 }
 
-/** Gives the last real token for the same pod and audiences, with its expiry unchanged. `issued` hears of each new one. */
-export function tokens(shelf: Shelf, issued: Listeners<[Write, answer: Buffer]>): StandIn {
-  const keep = async (write: Write, body: Buffer): Promise<void> => {
-    const key = keyOf(write);
-    // No pod waits for a renewal, so it can share the sync of what `issued` leads to.
-    const isRenewal = ((await shelf.savedAt(key)) ?? 0) > performance.timeOrigin;
-    const saved = shelf.put(key, body, isRenewal);
-    issued.emit(write, body);
-    await saved;
-  };
+/** Whether the token is for a pod that kubelet would start after a reboot. */
+async function isForLivePod({ cache, asker, request, encoding, body }: Write): Promise<boolean> {
+  const { kind, name, uid } = readTokenRequest(encoding, body).boundTo;
+  if (asker.identity !== NODE_IDENTITY || kind !== "Pod") return false;
+  const query = queryForName(PODS, request.namespace, name);
+  const read: GetRead = { verb: "get", name, query, forms: ["protobuf", "json"], freshness: { need: "any" } };
+  const pod = await recallObject(cache.catalog, asker, read);
+  return pod?.is === "present" && (!uid || pod.item.uid === uid);
+}
+
+/** Gives the last real token for the same pod and audiences, with its expiry unchanged. */
+export function tokens(store: TokenStore): StandIn {
+  const { shelf } = store;
   return {
     repeatable: true,
     matches: (request) => is(request, "create", "", "serviceaccounts", "token"),
-    async learn(write, wire, body) {
-      if (wire.status === 201 && encodingOfContentType(wire.headers["content-type"])) await keep(write, body);
-      else if (wire.status === 403 || wire.status === 404) await shelf.delete(keyOf(write));
+    async learn(write, { status, headers }, answer) {
+      const { cache, cloud, asker, encoding, body } = write;
+      const key = keyOf(write);
+      if (status === 201 && encodingOfContentType(headers["content-type"]))
+        return store.keep(key, readTokenRequest(encoding, body), answer);
+      if ((status !== 403 && status !== 404) || !(await shelf.has(key))) return;
+      await cache.revocations.confirm({
+        key: `token ${key} ${status}`,
+        isCallers: asker.identity !== NODE_IDENTITY,
+        isRefusedAgain: (signal) => isRefusedAgain(cloud, write, status, { body, signal }),
+        isNeeded: () => isForLivePod(write),
+        erase: () => shelf.delete(key),
+      });
     },
     async answer(write) {
       const held = await shelf.get(keyOf(write));
       if (!held) return undefined;
-      const encoding = held.value.toString("latin1", 0, 1) === "{" ? "json" : "protobuf";
+      const encoding = encodingOfBytes(held.value);
       const headers = { "content-type": codecFor(encoding).contentType };
       return accepts(write, encoding)
         ? wholeAnswer({ source: "cache", asOf: held.savedAt }, 201, headers, held.value)

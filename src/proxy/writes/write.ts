@@ -1,5 +1,6 @@
 import type { Asker } from "../../cache/asker.js";
 import type { Cache } from "../../cache/cache.js";
+import type { Cloud } from "../../cloud/contract.js";
 import { codecFor } from "../../kube/codecs.js";
 import { acceptedForms, type Encoding, encodingOfContentType } from "../../kube/forms.js";
 import type { ResourceRequest } from "../../kube/request.js";
@@ -11,6 +12,7 @@ export interface Write extends Exchange<ResourceRequest> {
   body: Buffer;
   encoding: Encoding;
   cache: Cache;
+  cloud: Cloud;
 }
 
 /** One kind of write that a node needs answered while the cloud is away. */

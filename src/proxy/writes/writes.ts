@@ -41,7 +41,7 @@ export class Writes {
     let body = await readBody(message, asker.allowance?.meter(exchange.signal)?.take);
     if (encoding === "json") checkNesting(body);
     for (const hook of hooks) body = await hook.rewrite(request, message.headers["content-type"] ?? "", body);
-    const write: Write = { ...exchange, body, encoding: encoding ?? "json", cache };
+    const write: Write = { ...exchange, body, encoding: encoding ?? "json", cache, cloud: this.parts.cloud };
     let status: number | undefined;
     const send = (overrides: Overrides): Promise<Answer> =>
       this.send(exchange, cache, { ...overrides, body }, async (reply) => {
@@ -81,9 +81,8 @@ export class Writes {
       lazy,
       highWater: cache.singles.highWater(owner.identity, request),
     }));
-    // The write has happened whether or not the cluster could be checked, and its client must hear so.
-    const verified = cache.keeps && cache.verified().catch(() => {});
-    const [reply] = await Promise.all([sendWrite(this.parts.cloud, exchange, overrides), verified]);
+    const sending = sendWrite(this.parts.cloud, exchange, overrides);
+    const reply = await (cache.keeps ? cache.whenVerified(sending) : sending);
     await inspect?.(reply);
     if (reply.is === "unread") {
       if (changesAnObject(request) && reply.status < 300) await Promise.all(outcomes.map(forgetTouched));

@@ -1,0 +1,24 @@
+import { waitAtMost } from "../base/task-group.js";
+import type { TokenPurpose } from "../kube/token-request.js";
+import type { Shelf } from "./shelf.js";
+
+/** Kubelet gives up on a request after ten seconds, and a slow disk must not use them up. */
+const RECORD_WAIT_MS = 2_000;
+
+/** The last real service-account token for each purpose. The value is the cloud's whole `TokenRequest`. */
+export class TokenStore {
+  /** Records a new token as a caller's. The hub's authentication sets this. */
+  onIssued: (answer: Buffer, purpose: TokenPurpose) => Promise<void> = async () => {};
+
+  constructor(readonly shelf: Shelf) {}
+
+  /** Resolves when the token would be handed out and accepted after an offline reboot. */
+  async keep(key: string, purpose: TokenPurpose, answer: Buffer): Promise<void> {
+    // No pod waits for a renewal, so it can share the sync of the caller's record.
+    const isRenewal = ((await this.shelf.savedAt(key)) ?? 0) > performance.timeOrigin;
+    await Promise.all([
+      this.shelf.put(key, answer, isRenewal),
+      waitAtMost(RECORD_WAIT_MS, this.onIssued(answer, purpose)),
+    ]);
+  }
+}
