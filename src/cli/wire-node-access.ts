@@ -2,8 +2,11 @@ import { join, resolve } from "node:path";
 import { InputError } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import { type Problem, Problems } from "../base/problems.js";
+import { pause } from "../base/time.js";
 import { CloudClient } from "../cloud/cloud.js";
+import { type Cloud, type CloudRequest, LinkError } from "../cloud/contract.js";
 import type { Kubeconfig } from "../cloud/kubeconfig.js";
+import { ATTEMPT_MS, TICK_MS } from "../cloud/timings.js";
 import {
   BootstrapTokens,
   isBootstrapToken,
@@ -126,9 +129,21 @@ export function wireClientCertificate(hub: Hub, settings: CertificateSettings): 
   return certificate.issuance;
 }
 
+/** Waits while the server is silent, as a slow link's first answer comes after the link's first verdict. */
+async function outwaitStall(cloud: Cloud, signal: AbortSignal | undefined): Promise<void> {
+  // The wait ends before the request's own limit of a minute, so that the error names the link.
+  for (let waitedMs = 0; waitedMs < 0.75 * ATTEMPT_MS && !signal?.aborted; waitedMs += TICK_MS) {
+    const { link } = cloud;
+    if (link.state === "offline" ? link.cause !== "stalled" : link.state !== "connecting") return;
+    await pause(TICK_MS, signal);
+  }
+}
+
 /** A visit's troubles reach its caller as errors, and say nothing about the node's own link. */
 function visitOf({ access, metrics }: Hub): Visit {
   const log = { debug() {}, info() {}, warn() {}, error() {} };
+  // The first stall is reported at once. Later visits allow for a slow link.
+  let hasStalled = false;
   return async (credentials, work) => {
     const cloud = new CloudClient({
       ...access,
@@ -142,8 +157,15 @@ function visitOf({ access, metrics }: Hub): Visit {
     });
     const over = new AbortController();
     const running = cloud.run(over.signal);
+    const request = async (request: CloudRequest) => {
+      if (hasStalled) await outwaitStall(cloud, request.signal);
+      return cloud.request(request);
+    };
     try {
-      return await work(cloud);
+      return await work({ request });
+    } catch (error) {
+      hasStalled ||= error instanceof LinkError && error.failure === "stalled";
+      throw error;
     } finally {
       over.abort();
       await running;

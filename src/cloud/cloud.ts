@@ -133,6 +133,11 @@ export class CloudClient implements Cloud {
     return this.all.map((server) => ({ url: nameOf(server), healthy: server.healthy && !this.stopped }));
   }
 
+  /** The longest measured round trip among the servers that are up, or 0. */
+  get roundTripMs(): number {
+    return Math.max(0, ...this.all.map((server) => (server.healthy ? server.pool.roundTrip.ms : 0)));
+  }
+
   /** Totals on the TCP sockets since the start, so with TLS, probes and upgraded connections. */
   wireBytes(): { sent: number; received: number } {
     return sumBytes(this.all.map((server) => server.pool.wireBytes()));

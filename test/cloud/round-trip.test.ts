@@ -101,9 +101,10 @@ function simulate(context, protocol, roundTripMs) {
 
 describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
   test.for([2_000, 3_500, 6_000, 15_000])("a start at a round trip of %i ms ends online", async (ms, context) => {
-    const { timeTo, expectSteady } = simulate(context, protocol, ms);
+    const { cloud, timeTo, expectSteady } = simulate(context, protocol, ms);
     expect(await timeTo("online")).toBeLessThan(4 * ms + 2_000);
     await expectSteady();
+    expect(Math.abs(cloud.roundTripMs - ms)).toBeLessThanOrEqual(600);
   });
 
   test.for([
