@@ -1,13 +1,21 @@
-import { type Admin, type Client, configMap, type Json, type Meta, service } from "../lab/index.js";
+import { randomBytes } from "node:crypto";
+import { type Admin, type Client, configMap, type Json, type Meta, secret, service } from "../lab/index.js";
 import { type Checker, SELECTORS } from "./checker.js";
 import { Ledger } from "./ledger.js";
 import type { Random } from "./random.js";
 import { jsonWire, stateOf } from "./wire.js";
 
+/** Secrets of random bytes, which do not compress. The model changes only the first twelve. */
+export const LARGE_LIST = { objects: 48, bytesEach: 20_000, leastBytes: 36 * 20_000 };
+
 /** ConfigMaps have a view for each selector. Services have one shared view, which the hub narrows. */
-export const KINDS = {
+const KINDS = {
   configmaps: (name: string, meta: Meta) => configMap(name, {}, meta),
   services: (name: string, meta: Meta) => service(name, { ...meta, spec: { clusterIP: "None" } }),
+  secrets: (name: string, meta: Meta) => ({
+    ...secret(name, {}, meta),
+    data: name === "marker" ? {} : { noise: randomBytes(LARGE_LIST.bytesEach).toString("base64") },
+  }),
 };
 
 /** Few enough that changes meet, and enough that a lost one is not soon covered by the next. */
@@ -29,6 +37,10 @@ export class Collection {
   ) {
     this.path = `/api/v1/namespaces/${namespace}/${resource}`;
     this.ledger = new Ledger(admin, this.path, KINDS[resource]("marker", { namespace }));
+  }
+
+  async fill(count: number): Promise<void> {
+    for (let index = 0; index < count; index++) await this.admin.apply(this.#next(`o${index}`));
   }
 
   /** Creates, updates, relabels, deletes, or deletes and creates again. */
@@ -62,11 +74,6 @@ export class Collection {
       const { states, version } = jsonWire.list(answer.decoded);
       checker.listener(selector).complete(new Map(states.map((state) => [state.name, state])), version);
     }
-  }
-
-  async listDirect(selector = "") {
-    const { items } = await this.admin.get(`${this.path}?${new URLSearchParams({ labelSelector: selector })}`);
-    return new Map(items.map((item: Json) => [item.metadata.name, stateOf(item)]));
   }
 
   #next(name: string): Json {

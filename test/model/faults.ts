@@ -1,14 +1,20 @@
 import type { Site } from "../lab/index.js";
+import type { Random } from "./random.js";
 
 export interface Scene {
   /** The site that the fault strikes. */
   site: Site;
+  random: Random;
   /** Makes random changes, reads and writes, and starts an informer. */
   meanwhile(): Promise<void>;
   /** Makes the cloud forget its history. */
   compact(): Promise<void>;
   /** Runs `outage`, during which the API server stops or restarts, and nothing is changed. */
   interruptCloud(outage: () => Promise<void>): Promise<void>;
+  /** Demands that every watcher catches up over the link as it is now, within a bounded number of bytes. */
+  converge(): Promise<void>;
+  /** Cuts the link, may restart the hub, demands all that kubelet has read, and restores the link. */
+  checkOffline(): Promise<void>;
 }
 
 /** Each fault mends what it broke, and does not wait for the hub to notice. */

@@ -1,17 +1,33 @@
 import { expect, test } from "vitest";
 import { useCloud } from "../hub/setup.js";
 import { FAULTS, SLOW_FAULTS } from "./faults.js";
+import { Kubelet } from "./kubelet.js";
 import { runModel } from "./model.js";
 import { mutant } from "./mutant.js";
-import { expectPromisesKept, long, ROUND_LIMIT_MS, roundsFor, seed } from "./settings.js";
+import { nodeFaults } from "./node-faults.js";
+import { Random } from "./random.js";
+import { chosen, command, expectPromisesKept, long, ROUND_LIMIT_MS, roundsFor, seed } from "./settings.js";
 
 const faults = long ? { ...FAULTS, ...SLOW_FAULTS } : FAULTS;
 const cloud = useCloud();
 
 test(
   "F22: through cuts, black holes, kills and compactions, informers end equal to a direct list, never go back in time, and hold only states that existed",
-  async () => expectPromisesKept({ cp: cloud.cp, sites: [await cloud.mightySite()], faults }),
+  async () => expectPromisesKept({ cp: cloud.cp, sites: [await cloud.mightySite({ command })], faults }),
   roundsFor(faults) * ROUND_LIMIT_MS,
+);
+
+test(
+  "F33: through starting and throttling servers, objects made again and bad links, all that kubelet read stays readable offline, and watchers catch up within a bounded number of bytes",
+  async () => {
+    const { cp } = cloud;
+    const site = await cloud.site({ command });
+    const kubelet = new Kubelet(cp, site, new Random(seed));
+    const all = chosen({ ...(long && faults), ...nodeFaults(cp, kubelet) });
+    await expectPromisesKept({ cp, sites: [site], kubelet, largeList: true, faults: all });
+    expect(kubelet.offlineReads).toBeGreaterThan(roundsFor(all) * 5);
+  },
+  Number(process.env.EDGEHUB_MODEL_ROUNDS ?? (long ? 90 : 9)) * ROUND_LIMIT_MS,
 );
 
 const BREAKAGES = [

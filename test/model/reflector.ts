@@ -8,6 +8,7 @@ export interface ReflectorOptions {
   /** A collection in one namespace, or one whose names are unique. */
   path: string;
   selector?: string;
+  fieldSelector?: string;
   protobuf?: boolean;
   /** Starts with `sendInitialEvents` in place of a list. */
   streaming?: boolean;
@@ -119,8 +120,12 @@ export class Reflector {
   }
 
   async #get(params: Record<string, string>): Promise<Response> {
-    const { path, selector, protobuf } = this.options;
-    const query = new URLSearchParams({ ...params, ...(selector && { labelSelector: selector }) });
+    const { path, selector, fieldSelector, protobuf } = this.options;
+    const query = new URLSearchParams({
+      ...params,
+      ...(selector && { labelSelector: selector }),
+      ...(fieldSelector && { fieldSelector }),
+    });
     const accept = protobuf ? `${PROTOBUF},application/json` : "application/json";
     const response = await this.transport.get(`${path}?${query}`, accept, this.#life.signal);
     if (response.status === 200) return response;
