@@ -4,6 +4,9 @@ import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { type CertificateAuthority, Client, createCa, Daemon, freePort, run, writeKubeconfig } from "../lab/index.js";
 
+const NO_BOOT_ID = fileURLToPath(new URL("no-boot-id.cjs", import.meta.url));
+export const WITHOUT_BOOT_ID = { NODE_OPTIONS: `--require "${NO_BOOT_ID}"` };
+
 export class Build {
   readonly root: string;
   readonly main: string;

@@ -2,11 +2,10 @@
 import { deepStrictEqual } from "node:assert";
 import { type ControlPlane, type Etcd, type Json, startEtcd, startHub, startSite, until } from "../lab/index.js";
 import { poolFlags } from "../pool/pool.js";
-import { type Build, unreachableCloud } from "./build.js";
+import { type Build, unreachableCloud, WITHOUT_BOOT_ID } from "./build.js";
 import { answerTo, type Question } from "./cache.js";
 import { type Deployment, LEADER, POOL, POOLED_READS } from "./deployment.js";
 import { type Files, pack, unpack } from "./fixtures.js";
-import { WITHOUT_BOOT_ID } from "./write-cache.js";
 
 const MEMBER = "till-3";
 

@@ -2,7 +2,6 @@ import { deepStrictEqual } from "node:assert";
 import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
-import { fileURLToPath } from "node:url";
 import { AS_KUBELET, event, leaseOf, tokenRequest } from "../hub/kubelet-requests.js";
 import {
   type ControlPlane,
@@ -15,12 +14,9 @@ import {
 } from "../lab/index.js";
 import { warmPod } from "../operations/setup.js";
 import { move, openShop, readiness } from "../overlay/rig.js";
-import type { Build } from "./build.js";
+import { type Build, WITHOUT_BOOT_ID } from "./build.js";
 import { type KeptCache, openOffline, type Question } from "./cache.js";
 import { pack } from "./fixtures.js";
-
-const NO_BOOT_ID = fileURLToPath(new URL("no-boot-id.cjs", import.meta.url));
-export const WITHOUT_BOOT_ID = { NODE_OPTIONS: `--require "${NO_BOOT_ID}"` };
 
 /** Has the build fill a cache with each kind of view and record, and then encrypt it. */
 export async function writeCache(build: Build, cp: ControlPlane): Promise<KeptCache> {
