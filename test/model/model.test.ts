@@ -48,7 +48,44 @@ const BREAKAGES = [
   },
 ] as const;
 
+const NODE_BREAKAGES = [
+  {
+    what: "erases at the first 403",
+    edit: ["cache/revocations.ts", "const known = this.pending.get(key);", "const known = erase();"],
+    fault: "an API server that answers 403 while it starts",
+    objection: "lost offline",
+  },
+  {
+    what: "lists only in one piece",
+    edit: ["cache/cloud-source.ts", "limit > 0 &&", "false &&"],
+    fault: "a compaction, then a link that drops connections by bytes",
+    objection: "too many link bytes",
+  },
+] as const;
+
 if (long) {
+  test.each(NODE_BREAKAGES)(
+    "the model objects to a hub that $what",
+    async ({ edit: [file, sound, broken], fault, objection }) => {
+      const { cp } = cloud;
+      const site = await cloud.site({ command: await mutant(file, sound, broken) });
+      const kubelet = new Kubelet(cp, site, new Random(seed));
+      const only = { [fault]: nodeFaults(cp, kubelet)[fault] };
+      const { violations } = await runModel({
+        cp,
+        sites: [site],
+        kubelet,
+        largeList: true,
+        faults: only,
+        seed,
+        rounds: 2,
+      });
+      console.log(violations[0]);
+      expect(violations.join("\n")).toContain(objection);
+    },
+    3 * ROUND_LIMIT_MS,
+  );
+
   test.each(BREAKAGES)(
     "the model objects to a hub that $what",
     async ({ edit: [file, sound, broken], fault }) => {
