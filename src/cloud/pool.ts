@@ -24,9 +24,6 @@ const RETIREMENT_MS = 60_000;
 const BUSY_TICKS = 4;
 const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 
-/** From this round trip on, a heartbeat that waited for a new connection would miss kubelet's 10 s timeout. */
-const SLOW_TO_OPEN_MS = 2_500;
-
 /** Of each speaker, this many overdue connection attempts go on. */
 const MAX_OVERDUE = 8;
 
@@ -56,21 +53,18 @@ export class Pool {
 
   async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
     const isHeartbeat = request.speaker === "node" && HEARTBEAT_PATH.test(request.path);
-    const isTooBusy = (each: Connection): boolean => isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS;
     const suits = (each: Connection): boolean =>
       each.speaker === request.speaker &&
+      !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
       !each.isOverdue &&
       each.purpose === "requests" &&
       (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
     for (;;) {
       request.signal?.throwIfAborted();
-      const ready = this.find((each) => suits(each) && !isTooBusy(each) && this.isReady(each));
+      const ready = this.find((each) => suits(each) && this.isReady(each));
       if (ready) return ready.send(request);
       const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
       const connection = shared ?? this.open(request.speaker, "requests");
-      const busy = this.find((each) => suits(each) && this.isReady(each));
-      // The new connection is for the next heartbeat, if this one cannot wait for it or one has waited in vain.
-      if (busy && (this.roundTrip.ms >= SLOW_TO_OPEN_MS || this.countOverdue("node") > 0)) return busy.send(request);
       await this.untilOpen(connection, request.signal, true);
       // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
       if (connection.hasRoom || connection.exchanges.size === 0) return connection.send(request);
