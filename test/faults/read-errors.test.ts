@@ -33,7 +33,7 @@ function keepUp(stocked: Stocked): void {
 }
 
 test.each([
-  ["a store's files", /\.(ldb|log)$/],
+  ["a store's tables", /\.ldb$/],
   ["a store's files and its receipts", /\.(ldb|log|receipts)$/],
 ])("when %s give I/O errors for a moment at the start, nothing is lost or mended", async (_, pattern) => {
   const { stocked, truth } = await stock(seeded());
