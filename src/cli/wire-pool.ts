@@ -2,7 +2,10 @@ import type { CloudSource } from "../cache/cloud-source.js";
 import type { ClusterGuard } from "../cache/cluster-guard.js";
 import type { Source } from "../cache/source.js";
 import type { Cloud } from "../cloud/contract.js";
+import { ClusterNames } from "../coordinator/cluster-names.js";
 import type { Pool, Records } from "../coordinator/contract.js";
+import { CopyReader } from "../coordinator/copy-reader.js";
+import { Uploads } from "../coordinator/copy-writer.js";
 import { Follower } from "../coordinator/follower.js";
 import { type Inventory, keepInventory } from "../coordinator/inventory.js";
 import { lead } from "../coordinator/leader.js";
@@ -61,13 +64,19 @@ export async function wirePool(runtime: Runtime, settings: PoolSettings, ownLink
       const { source, cloud, guard } = wrapped;
       const { cache, storage } = hub;
       const pooled = new Pooled(sharedTypes);
-      const lineage = new Lineage(guard, cache.catalog, storage.shelf("pool", "essential", SHELF_BOUNDS, false));
-      const needs = { pool, pooled, cache, cloud, guard, lineage, problems, log };
+      const names = new ClusterNames(
+        guard,
+        cache.catalog,
+        storage.shelf("pool-names", "essential", SHELF_BOUNDS, false),
+      );
+      const lineage = new Lineage(guard, names, storage.shelf("pool", "essential", SHELF_BOUNDS, false));
+      const needs = { pool, pooled, cache, cloud, guard, names, lineage, problems, log };
+      const leading = { ...needs, reader: new CopyReader(), uploads: new Uploads() };
       const follower = new Follower(needs);
       source.join({ pooled, follower, catalog: cache.catalog });
       runtime.start("pool", async (signal) => {
         await lineage.load();
-        await pool.run(relayAddress, (term, life) => lead(term, pooled, needs, life), signal);
+        await pool.run(relayAddress, (term, life) => lead(term, pooled, leading, life), signal);
       });
       runtime.start("pool views", (signal) => follower.run(signal));
       describe(hub, pool, follower);

@@ -11,6 +11,8 @@ const MOST_BYTES = 16 * 1024 * 1024;
 export class Backlog {
   /** No more will come, and those after the checkpoint are lost. */
   isBroken = false;
+  /** When the oldest of the events arrived. */
+  private since: number | undefined;
   private events: ItemChange[] = [];
   private bytes = 0;
   private readonly leave: (() => void) | undefined;
@@ -25,9 +27,11 @@ export class Backlog {
     if (this.isBroken) this.leave();
   }
 
-  take(): { events: ItemChange[]; checkpoint: number } {
+  take(): { events: ItemChange[]; checkpoint: number; since: number } {
+    const since = this.since ?? performance.now();
+    this.since = undefined;
     this.bytes = 0;
-    return { events: this.events.splice(0), checkpoint: this.checkpoint };
+    return { events: this.events.splice(0), checkpoint: this.checkpoint, since };
   }
 
   close(): void {
@@ -43,6 +47,7 @@ export class Backlog {
     for (const event of events) {
       this.checkpoint = Math.max(this.checkpoint, event.version);
       if (event.type === "BOOKMARK") continue;
+      this.since ??= performance.now();
       this.events.push({ type: event.type, item: event.item });
       this.bytes += event.item.raw.length;
     }

@@ -5,6 +5,8 @@ export interface Facts {
    * `barred`: this hub leads, or it or the leader may not read the view. `lacking`: anything else.
    */
   copy: "vouched" | "ahead" | "lacking" | "barred";
+  /** The pool's changes have lately taken too long to arrive. */
+  isTooSlow?: boolean;
   hasCloud: boolean;
   hasLeader: boolean;
   isOnDisk: boolean;
@@ -18,7 +20,8 @@ export type PoolOrigin = "pool" | "expected" | "cloud" | undefined;
 /** Going to the cloud with a view on disk is a resumed watch. Without one it is a whole list, and worth more patience. */
 export const GRACE_MS = { resume: 3_000, list: 10_000 };
 
-export function chooseOrigin({ copy, hasCloud, hasLeader, isOnDisk, waitedMs }: Facts): PoolOrigin {
+export function chooseOrigin({ copy, isTooSlow, hasCloud, hasLeader, isOnDisk, waitedMs }: Facts): PoolOrigin {
+  if (isTooSlow && hasCloud) return "cloud";
   if (copy === "vouched") return "pool";
   const awaitsList = hasLeader && !isOnDisk;
   const graceMs = awaitsList ? GRACE_MS.list : GRACE_MS.resume;

@@ -1,15 +1,16 @@
 /** A view's copy in etcd: a base, a log of the cloud's events, and a head that says how much of them counts. */
-import { messageOf } from "../base/errors.js";
 import { type Totals, tally, type ViewRecord, type ViewState } from "../cache/view-record.js";
 import { type Item, keyOf } from "../kube/codec.js";
-import { type Batch, decodeBatch, type ItemChange } from "./batch.js";
-import { type Etcd, only, type Range, under } from "./etcd.js";
-import { type Keys, unseal, unsealJson } from "./layout.js";
+import type { ItemChange } from "./batch.js";
+import type { Range } from "./etcd.js";
+import type { Keys } from "./layout.js";
 
 /** Written last, so a copy that has a head is complete. Every version in it is the cloud's resourceVersion. */
 export interface Head extends Pick<ViewState, "form" | "shell" | "checkpoint">, Totals {
   /** The UID by which the cache tells clusters apart. */
   cluster: string;
+  /** Other names of the same cluster. */
+  aliases?: string[];
   /** New each time that a leader finds the cloud restored from a backup. Empty if none has. */
   restored: string;
   /** Names the base and the log. New each time that the copy is written from nothing. */
@@ -102,59 +103,4 @@ export class Contents {
 export function contradicts(head: Head, record: ViewRecord): boolean {
   const overlap = Math.max(head.changedAt, record.quietSince) <= Math.min(head.checkpoint, record.checkpoint);
   return overlap && (head.digest !== record.digest || head.count !== record.count);
-}
-
-/** The whole copy, read at one revision and checked. Nothing if it has no sound head. */
-export async function readCopy(etcd: Etcd, keys: CopyKeys): Promise<{ head: Head; contents: Contents } | undefined> {
-  const { entries, revision } = await etcd.read(only(keys.head));
-  const head = unsealJson(keys.head, entries[0]?.value) as Head | undefined;
-  if (!head) return undefined;
-  const [base] = await readBatches(etcd, head, under(keys.batch(head.line, "base", head.base)), revision);
-  if (!base) throw new Damage(head.line, "its base is missing");
-  const contents = new Contents();
-  contents.apply(base.changes);
-  contents.apply(await readLog(etcd, keys, head, head.base, revision));
-  if (contents.totals.count !== head.count || contents.totals.digest !== head.digest)
-    throw new Damage(head.line, "its objects do not add up to its head");
-  return { head, contents };
-}
-
-/** The changes of the batches that end after `version`. The first may begin before it. */
-export async function readLog(
-  etcd: Etcd,
-  keys: CopyKeys,
-  head: Head,
-  version: number,
-  revision = 0,
-): Promise<ItemChange[]> {
-  if (version >= head.changedAt) return [];
-  const batches = await readBatches(etcd, head, keys.batches(head.line, "log", version, head.changedAt), revision);
-  const isChain = batches.every(({ after }, index) =>
-    index === 0 ? after <= version : after === batches[index - 1]?.version,
-  );
-  if (!isChain || batches.at(-1)?.version !== head.changedAt) throw new Damage(head.line, "its log has a hole");
-  return batches.flatMap(({ changes }) => changes);
-}
-
-async function readBatches(
-  etcd: Etcd,
-  { line }: Head,
-  range: Range,
-  revision: number,
-): Promise<(Batch & { version: number })[]> {
-  const partsByVersion = new Map<number, Buffer[]>();
-  for (const { key, value } of (await etcd.read(range, revision)).entries) {
-    const part = unseal(key, value);
-    if (!part) throw new Damage(line, `${JSON.stringify(key)} fails its checksum`);
-    const version = Number(key.split("/").at(-2));
-    partsByVersion.set(version, [...(partsByVersion.get(version) ?? []), part]);
-  }
-  const batches: (Batch & { version: number })[] = [];
-  for (const [version, parts] of partsByVersion) {
-    const batch = await decodeBatch(Buffer.concat(parts)).catch((error) => {
-      throw new Damage(line, messageOf(error));
-    });
-    batches.push({ ...batch, version });
-  }
-  return batches;
 }

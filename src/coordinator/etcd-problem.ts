@@ -10,14 +10,13 @@ const CURES: [RegExp, string][] = [
   [/wrong version number|packet length/i, "it does not speak TLS: check the scheme of --coordinator-storage-addr"],
   [/alert|certificate required/i, "give a --coordinator-storage-cert-file and -key-file that etcd's authority issued"],
   [/certificate/i, "give the authority of etcd's certificate in --coordinator-storage-ca-file, and check the clock"],
-  [/ECONNREFUSED|UNREACH|getaddrinfo|no answer|deadline/i, "start etcd, or correct --coordinator-storage-addr"],
+  [/ECONNREFUSED|UNREACH|getaddrinfo|no answer/i, "start etcd, or correct --coordinator-storage-addr"],
 ];
 
 export function etcdProblem(url: URL, error: unknown): Problem {
-  // gRPC stamps its messages with times, which would make each failure look like a new problem.
+  // OpenSSL stamps its messages with a thread's ID, which would make one failure look like several.
   const cause = messageOf(error)
-    .replace(/^\d+ [A-Z_]+: (No connection established\. Last error: (Error: )?)?/, "")
-    .replace(/\s*\(\d{4}-\d\d-\d\dT[^)]*\)|\.?\s*Resolution note:.*| after [\d.]+s,.*|\b[0-9A-F]{16}:/gs, "")
+    .replace(/\b[0-9A-F]{16}:/g, "")
     .replace(/\s+/g, " ")
     .trim();
   const cure =

@@ -1,9 +1,15 @@
 /** One connection to one etcd. It never retries: whoever owns it starts afresh after any failure. */
-import type { Etcd3, IKeyValue, IRequestOp, IWatchResponse } from "etcd3";
+import type { ClientHttp2Stream } from "node:http2";
+import { createRequire } from "node:module";
+import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
+import type * as Rpc from "etcd3";
 import { messageOf } from "../base/errors.js";
+import type { Listeners } from "../base/listeners.js";
 import { certificatesIn, keyPairIn, type Pem } from "../cloud/pem.js";
 import { readTextFile } from "../cloud/text-file.js";
-import { knock, portOf, type TlsCredentials } from "./knock.js";
+import { EtcdConnection, EtcdError, framed, type TlsCredentials } from "./etcd-connection.js";
+
+export { EtcdError };
 
 export interface TlsFiles {
   ca: string;
@@ -26,12 +32,32 @@ export type Write = { put: string; value: Buffer; lease?: string } | { remove: R
 /** The revision of a key that does not exist is 0. */
 export type Condition = { key: string; value: Buffer } | { key: string; revision: number };
 
-/** etcd is on the site's own network, so a call that takes longer is lost. */
-const CALL_LIMIT_MS = 5_000;
-/** No value of ours is above 512 KiB, so a page stays well within the largest message. */
-const PAGE = { keys: 32, messageBytes: 64 * 1024 * 1024 };
+/** A page that is cut short is read again, so it should be small. etcd limits a page by keys, and not by bytes. */
+const PAGE = { bytes: 64 * 1024, maxKeys: 256 };
+/** The most of one request that is in flight, and so the most that a lease's renewal waits behind. */
+const SLICE_BYTES = 16 * 1024;
+/** No pool has this key, so reading it costs only the round trip. */
+const NO_KEY = Buffer.of(0);
 
-export class EtcdError extends Error {}
+/** The calls that the pool makes, each with its request and its answer. */
+interface Methods {
+  "KV/Range": [Rpc.IRangeRequest, Rpc.IRangeResponse];
+  "KV/Txn": [Rpc.ITxnRequest, Rpc.ITxnResponse];
+  "KV/Compact": [Rpc.ICompactionRequest, Rpc.ICompactionResponse];
+  "Lease/LeaseGrant": [Rpc.ILeaseGrantRequest, Rpc.ILeaseGrantResponse];
+  "Lease/LeaseKeepAlive": [Rpc.ILeaseKeepAliveRequest, Rpc.ILeaseKeepAliveResponse];
+  "Lease/LeaseRevoke": [Rpc.ILeaseRevokeRequest, Rpc.ILeaseRevokeResponse];
+  "Watch/Watch": [Rpc.IWatchRequest, Rpc.IWatchResponse];
+}
+
+let loadedApi: Promise<PackageDefinition> | undefined;
+
+/** etcd's API, as the `etcd3` package describes it. */
+async function loadApi(): Promise<PackageDefinition> {
+  const { loadSync } = await import("@grpc/proto-loader");
+  const file = createRequire(import.meta.url).resolve("etcd3/proto/rpc.proto");
+  return loadSync(file, { keepCase: true, longs: String, enums: String, defaults: true });
+}
 
 export function under(prefix: string): Range {
   return [prefix, `${prefix.slice(0, -1)}${String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1)}`];
@@ -42,45 +68,52 @@ export function only(key: string): Range {
 }
 
 export class Etcd {
-  private constructor(private readonly client: Etcd3) {}
+  private constructor(
+    private readonly connection: EtcdConnection,
+    private readonly api: PackageDefinition,
+  ) {}
 
   /** Reads the files each time, so that new certificates need no restart. */
   static async connect(url: URL, files: TlsFiles): Promise<Etcd> {
     const tls = url.protocol === "https:" ? await readCredentials(files) : undefined;
-    const serverName = await knock(url, tls);
-    const { Etcd3 } = await import("etcd3");
-    const grpcOptions = {
-      "grpc.enable_http_proxy": 0,
-      // Or a closed connection's back-off would be handed on to the next one.
-      "grpc.use_local_subchannel_pool": 1,
-      "grpc.service_config_disable_resolution": 1,
-      "grpc.max_receive_message_length": PAGE.messageBytes,
-      ...(serverName && { "grpc.ssl_target_name_override": serverName }),
-    };
-    const credentials = tls && {
-      rootCertificate: Buffer.from(tls.ca),
-      ...(tls.cert && tls.key && { certChain: Buffer.from(tls.cert), privateKey: Buffer.from(tls.key) }),
-    };
-    const hosts = `${url.protocol}//${url.hostname}:${portOf(url)}`;
-    return new Etcd(new Etcd3({ hosts, grpcOptions, ...(credentials && { credentials }) }));
+    loadedApi ??= loadApi();
+    const api = await loadedApi;
+    const connection = new EtcdConnection(url, tls);
+    await connection.ready;
+    return new Etcd(connection, api);
+  }
+
+  /** Bytes are arriving. */
+  get progressed(): Listeners {
+    return this.connection.progressed;
   }
 
   close(): void {
-    this.client.close();
+    this.connection.close();
   }
 
-  /** All of the range as it was at one revision: `at`, or the present one. */
-  async read([start, end]: Range, at = 0): Promise<{ entries: Entry[]; revision: number }> {
-    const entries: Entry[] = [];
-    let [key, revision] = [Buffer.from(start) as Buffer, at];
+  /** All of a small range, at one revision. With `keysOnly` each value is empty. */
+  async read([start, end]: Range, keysOnly = false): Promise<{ entries: Entry[]; revision: number }> {
+    const request = { key: Buffer.from(start), range_end: Buffer.from(end), keys_only: keysOnly };
+    const { kvs, header } = await this.call("KV/Range", request);
+    return { entries: kvs.map((kv) => entryOf(kv)), revision: Number(header.revision) };
+  }
+
+  /**
+   * A range of any size, a page at a time. Each page is from the revision of its moment, because a fixed revision may
+   * be compacted before a slow read ends.
+   */
+  async *pages([start, end]: Range, signal?: AbortSignal): AsyncGenerator<{ entries: Entry[]; more: boolean }> {
+    let [key, limit] = [Buffer.from(start) as Buffer, 1];
     for (;;) {
-      const request = { key, range_end: Buffer.from(end), limit: PAGE.keys, revision };
-      const { kvs, more, header } = await this.client.kv.range(request, deadline()).catch(fail);
-      revision ||= Number(header.revision);
-      entries.push(...kvs.map((kv) => entryOf(kv)));
+      const { kvs, more } = await this.call("KV/Range", { key, range_end: Buffer.from(end), limit }, signal);
+      signal?.throwIfAborted();
+      yield { entries: kvs.map((kv) => entryOf(kv)), more };
       const last = kvs.at(-1);
-      if (!more || !last) return { entries, revision };
+      if (!more || !last) return;
       key = Buffer.concat([last.key, Buffer.of(0)]);
+      const fitting = Math.floor(PAGE.bytes / Math.max(...kvs.map((kv) => kv.key.length + kv.value.length)));
+      limit = Math.max(1, Math.min(fitting, limit * 4, PAGE.maxKeys));
     }
   }
 
@@ -93,59 +126,78 @@ export class Etcd {
         ? { target: "Value" as const, value: condition.value }
         : { target: "Mod" as const, mod_revision: condition.revision }),
     }));
-    const { succeeded, header } = await this.client.kv
-      .txn({ compare, success: writes.map(operationOf) }, deadline())
-      .catch(fail);
+    const { succeeded, header } = await this.call("KV/Txn", { compare, success: writes.map(operationOf) });
     return succeeded ? Number(header.revision) : undefined;
   }
 
   /** Hands over each change after `revision`. Resolves when `signal` aborts, and rejects if the watch breaks. */
   async watch(range: Range, revision: number, take: (entries: Entry[]) => void, signal: AbortSignal): Promise<void> {
-    const stream = await this.client.watchClient.watch();
-    await new Promise<void>((resolve, reject) => {
-      stream.on("error", reject);
-      stream.on("end", () => reject(new Error("etcd ended the watch")));
-      stream.on("data", ({ canceled, cancel_reason, events }: IWatchResponse) => {
-        if (canceled) reject(new Error(`etcd ended the watch: ${cancel_reason || "its history was compacted"}`));
-        else if (!signal.aborted) take(events.map(({ kv, type }) => entryOf(kv, type === "Delete")));
-      });
-      const [key, range_end] = [Buffer.from(range[0]), Buffer.from(range[1])];
-      stream.write({ create_request: { key, range_end, start_revision: revision + 1 } });
-      if (signal.aborted) resolve();
-      signal.addEventListener("abort", () => resolve(), { once: true });
-    }).finally(() => stream.cancel());
+    const { path, requestSerialize, responseDeserialize } = this.method("Watch/Watch");
+    const [key, range_end] = [Buffer.from(range[0]), Buffer.from(range[1])];
+    const request = framed(requestSerialize({ create_request: { key, range_end, start_revision: revision + 1 } }));
+    const receive = (message: Buffer): void => {
+      const { canceled, cancel_reason, events } = responseDeserialize(message) as Rpc.IWatchResponse;
+      if (canceled) throw new Error(`etcd ended the watch: ${cancel_reason || "its history was compacted"}`);
+      if (!signal.aborted) take(events.map(({ kv, type }) => entryOf(kv, type === "Delete")));
+    };
+    try {
+      await this.connection.stream(path, (stream) => stream.write(request), receive, signal);
+      throw new EtcdError("etcd ended the watch");
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
   }
 
   /** With `id`, a lease that exists already is as good. */
   async grant(seconds: number, id?: string): Promise<string> {
     if (id && (await this.renew(id))) return id;
-    return (await this.client.leaseClient.leaseGrant({ TTL: seconds, ID: id ?? "0" }, deadline())).ID;
+    return (await this.call("Lease/LeaseGrant", { TTL: seconds, ID: id ?? "0" })).ID;
   }
 
   /** False if the lease has run out. */
   async renew(lease: string): Promise<boolean> {
-    const stream = await this.client.leaseClient.leaseKeepAlive(deadline());
-    return new Promise<boolean>((resolve, reject) => {
-      stream.on("error", reject);
-      stream.on("end", () => reject(new Error("etcd did not renew the lease")));
-      stream.on("data", ({ TTL }) => resolve(Number(TTL) > 0));
-      stream.write({ ID: lease });
-      stream.end();
-    });
+    return Number((await this.call("Lease/LeaseKeepAlive", { ID: lease })).TTL) > 0;
   }
 
-  async revoke(lease: string, limitMs = CALL_LIMIT_MS): Promise<void> {
-    await this.client.leaseClient.leaseRevoke({ ID: lease }, deadline(limitMs)).catch(unless("lease not found"));
+  async revoke(lease: string): Promise<void> {
+    await this.call("Lease/LeaseRevoke", { ID: lease }).catch(unless("lease not found"));
   }
 
   /** Another pool's leader may have gone further already. */
   async compact(revision: number): Promise<void> {
-    await this.client.kv.compact({ revision }, deadline()).catch(unless("has been compacted"));
+    await this.call("KV/Compact", { revision }).catch(unless("has been compacted"));
   }
-}
 
-function fail(error: unknown): never {
-  throw new EtcdError(messageOf(error));
+  private method(name: keyof Methods): ServiceDefinition[string] {
+    const [service, method = ""] = name.split("/");
+    const definition = (this.api[`etcdserverpb.${service}`] as ServiceDefinition)[method];
+    if (!definition) throw new Error(`etcd's API has no ${name}`);
+    return definition;
+  }
+
+  private async call<Name extends keyof Methods>(
+    name: Name,
+    request: Methods[Name][0],
+    signal?: AbortSignal,
+  ): Promise<Methods[Name][1]> {
+    const { path, requestSerialize, responseDeserialize } = this.method(name);
+    const bytes = framed(requestSerialize(request));
+    const answer = await this.connection.call(path, (stream) => this.send(stream, bytes), signal);
+    return responseDeserialize(answer) as Methods[Name][1];
+  }
+
+  /**
+   * Waits for a round trip after each slice. Its answer shows that the upload is moving, and other calls get a turn.
+   * An HTTP/2 ping cannot do this, as etcd closes a connection that pings often.
+   */
+  private async send(stream: ClientHttp2Stream, bytes: Buffer): Promise<void> {
+    let rest = bytes;
+    for (; rest.length > SLICE_BYTES; rest = rest.subarray(SLICE_BYTES)) {
+      await new Promise((resolve) => stream.write(rest.subarray(0, SLICE_BYTES), resolve));
+      await this.call("KV/Range", { key: NO_KEY, serializable: true });
+    }
+    stream.end(rest);
+  }
 }
 
 function unless(harmless: string): (error: unknown) => void {
@@ -154,11 +206,7 @@ function unless(harmless: string): (error: unknown) => void {
   };
 }
 
-function deadline(ms = CALL_LIMIT_MS): { deadline: number } {
-  return { deadline: Date.now() + ms };
-}
-
-function entryOf({ key, value, mod_revision, lease }: IKeyValue, deleted = false): Entry {
+function entryOf({ key, value, mod_revision, lease }: Rpc.IKeyValue, deleted = false): Entry {
   return {
     key: key.toString(),
     value: deleted ? undefined : value,
@@ -167,7 +215,7 @@ function entryOf({ key, value, mod_revision, lease }: IKeyValue, deleted = false
   };
 }
 
-function operationOf(write: Write): IRequestOp {
+function operationOf(write: Write): Rpc.IRequestOp {
   if ("put" in write)
     return { request_put: { key: Buffer.from(write.put), value: write.value, lease: write.lease ?? 0 } };
   return { request_delete_range: { key: Buffer.from(write.remove[0]), range_end: Buffer.from(write.remove[1]) } };

@@ -3,25 +3,17 @@ import { Listeners } from "../base/listeners.js";
 import type { Log } from "../base/log.js";
 import type { Problems } from "../base/problems.js";
 import { nodeAsker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
 import type { CloudSource } from "../cache/cloud-source.js";
-import type { ClusterGuard } from "../cache/cluster-guard.js";
 import type { ViewSpec } from "../cache/view-record.js";
 import { Bell } from "./bell.js";
 import { chooseOrigin, type Facts, type PoolOrigin } from "./choose-origin.js";
-import type { Head } from "./copy.js";
-import type { Lineage } from "./lineage.js";
-import type { Membership } from "./membership.js";
-import type { Pooled } from "./pooled.js";
+import { Damage, type Head } from "./copy.js";
+import { FollowerLag } from "./follower-lag.js";
+import { Reconciler, type ReconcilerNeeds } from "./reconciler.js";
 import { together } from "./together.js";
 
-export interface FollowerNeeds {
-  pool: Membership;
-  pooled: Pooled;
-  cache: Cache;
+export interface FollowerNeeds extends ReconcilerNeeds {
   cloud: Pick<CloudSource, "origin" | "changed">;
-  guard: ClusterGuard;
-  lineage: Lineage;
   problems: Problems;
   log: Log;
 }
@@ -38,12 +30,19 @@ export class Follower {
   readonly changed = new Listeners();
   /** Views that the cloud does not let this node read. */
   readonly denied = new Set<string>();
+  /** Views whose copy claims the same moment as the disk, with other objects. */
+  readonly contradicted = new Set<string>();
+  readonly lag: FollowerLag;
+  private readonly reconciler: Reconciler;
   private readonly wants = new Map<string, { usedAt: number; unvouchedSince: number | undefined }>();
   /** By view, the line that could not be read. */
   private readonly damaged = new Map<string, string>();
   private announced = "";
 
-  constructor(private readonly needs: FollowerNeeds) {}
+  constructor(private readonly needs: FollowerNeeds) {
+    this.lag = new FollowerLag(needs.pool.headsLag, needs.problems);
+    this.reconciler = new Reconciler(needs);
+  }
 
   origin(name: string, spec: ViewSpec): PoolOrigin {
     const { pool, cache, cloud } = this.needs;
@@ -52,6 +51,7 @@ export class Follower {
     const isHopeless = !want && !pool.session && !pool.isStarting;
     return chooseOrigin({
       copy: this.standing(name, spec),
+      isTooSlow: this.lag.isTooSlow,
       hasCloud: cloud.origin() !== undefined,
       hasLeader: pool.leader !== undefined,
       isOnDisk: cache.catalog.find(spec) !== undefined,
@@ -67,6 +67,12 @@ export class Follower {
     if (!head || !lineage.isShared(name, head) || this.damaged.get(name) === head.line) return "lacking";
     if (this.isVouched(head)) return "vouched";
     return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "lacking";
+  }
+
+  /** Whether a leader keeps the copy current, and this hub keeps up with the copy. */
+  isCurrent(name: string, spec: ViewSpec): boolean {
+    const isBehind = this.lag.isLate(name) || this.lag.of(name).resumesTo > 0 || this.contradicted.has(name);
+    return !isBehind && this.standing(name, spec) === "vouched";
   }
 
   head(name: string): Head | undefined {
@@ -119,8 +125,10 @@ export class Follower {
   }
 
   private review(): void {
-    const { pool, pooled, cache } = this.needs;
+    const { pool, pooled, cache, cloud, guard } = this.needs;
     const now = performance.now();
+    const reading = new Map<string, number>();
+    const late: string[] = [];
     for (const [name, spec] of pooled.specs) {
       const view = cache.catalog.find(spec);
       const feed = view && cache.feedOf(view);
@@ -128,12 +136,17 @@ export class Follower {
       const isRead = feed && (pool.role !== "leader" || feed.mirror.watchers > 1);
       const want = this.wants.get(name) ?? (isRead ? { usedAt: now, unvouchedSince: -Infinity } : undefined);
       if (!want) continue;
+      const head = this.origin(name, spec) === "pool" && this.head(name);
+      if (head && (this.lag.of(name).transfers > 0 || feed)) reading.set(name, head.checkpoint);
+      if (head && this.lag.isLate(name)) late.push(head.line);
       if (isRead) want.usedAt = now;
       want.unvouchedSince = this.standing(name, spec) === "vouched" ? undefined : (want.unvouchedSince ?? now);
       if (now - want.usedAt > WANT_MS) this.wants.delete(name);
       else this.wants.set(name, want);
     }
-    const claims = { wants: [...this.wants.keys()].sort(), damaged: [...this.damaged.values()] };
+    this.lag.review(reading, cloud.origin() !== undefined);
+    const [wants, damaged] = [[...this.wants.keys()].sort(), [...this.damaged.values()]];
+    const claims = { wants, damaged, late, cluster: guard.cluster };
     const state = JSON.stringify([claims, [...pooled.specs].map(([name, spec]) => this.origin(name, spec))]);
     if (state === this.announced) return;
     this.announced = state;
@@ -143,32 +156,46 @@ export class Follower {
 
   /** The part of the upkeep that may have to wait for the cloud or the disk. */
   private async keepUp(): Promise<void> {
-    const { pool, pooled, cache, cloud, guard, lineage, problems, log } = this.needs;
+    const { pool, pooled, cache, cloud, problems, log } = this.needs;
     const hasCloud = cloud.origin() !== undefined;
-    let isForeign = false;
-    try {
-      for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
-        const head = this.head(name);
-        if (head && this.isVouched(head) && !lineage.isShared(name, head)) {
-          if (hasCloud) await guard.verify();
-          if (head.cluster === guard.cluster) await lineage.accept(name, spec, head, hasCloud);
-          else isForeign ||= guard.cluster !== "";
-          this.review();
-        }
+    const verdicts: (boolean | undefined)[] = [];
+    for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
+      try {
+        verdicts.push(await this.reconcile(name, spec, hasCloud));
         // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
         const view = !hasCloud && this.standing(name, spec) === "ahead" && cache.catalog.find(spec);
         const objects = view && (await view.read());
         if (view && objects) cache.follow({ view, objects }, nodeAsker("edgehub"));
+      } catch (error) {
+        if (error instanceof Damage) this.reject(name, error.line, error.message);
+        log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud or the disk");
+        return;
       }
-    } catch (error) {
-      log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud");
-      return;
     }
+    const isForeign = verdicts.includes(false) && !verdicts.includes(true) && this.needs.guard.cluster !== "";
     if (!isForeign) return problems.clear(FOREIGN_PROBLEM);
     problems.report({
       code: FOREIGN_PROBLEM,
       message: `the leader of pool ${JSON.stringify(pool.name)} mirrors another cluster, so its copies are not used`,
       cure: "give each cluster's pools a --nodepool-name or --coordinator-storage-prefix of their own",
     });
+  }
+
+  /** Resolves to whether the vouched copy is from this hub's cluster, or to nothing if there is none to use. */
+  private async reconcile(name: string, spec: ViewSpec, hasCloud: boolean): Promise<boolean | undefined> {
+    const { lineage, names } = this.needs;
+    const head = this.head(name);
+    if (!head || !this.isVouched(head) || this.damaged.get(name) === head.line) return undefined;
+    if (!lineage.isShared(name, head)) {
+      if (!(await this.reconciler.isOwnCluster(name, spec, head, hasCloud))) return false;
+      await this.reconciler.accept(name, spec, head, hasCloud);
+      this.review();
+    } else if (this.contradicted.has(name)) {
+      await this.reconciler.replace(name, spec, head);
+      await lineage.agree(name, head.restored);
+    }
+    this.contradicted.delete(name);
+    await names.learn(head);
+    return true;
   }
 }

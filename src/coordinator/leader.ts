@@ -1,4 +1,5 @@
 /** What a leader does for as long as it leads. */
+import type { Problems } from "../base/problems.js";
 import { pause } from "../base/time.js";
 import { Bell } from "./bell.js";
 import type { Term } from "./election.js";
@@ -14,11 +15,45 @@ const COMPACT_MS = 15_000;
 /** A view stays mirrored across the restart of the one member that wants it. */
 const LINGER_MS = 60_000;
 
-export function lead(term: Term, pooled: Pooled, needs: PublisherNeeds, signal: AbortSignal): Promise<void> {
+/** How soon a failed check of the cluster's name is repeated, and the least time between two checks. */
+const NAME_CHECK_MS = 5_000;
+const SLOW_PROBLEM = "pool-slow-leader";
+
+type LeaderNeeds = PublisherNeeds & { problems: Problems };
+
+export function lead(term: Term, pooled: Pooled, needs: LeaderNeeds, signal: AbortSignal): Promise<void> {
+  // Not awaited, as it may be waiting for a dead link, and a leader must resign at once. It never rejects.
+  void refreshClusterName(term, needs, signal);
   return together(signal, [(life) => mirrorWanted(term, pooled, needs, life), (life) => compact(term, life)]);
 }
 
-async function mirrorWanted(term: Term, pooled: Pooled, needs: PublisherNeeds, signal: AbortSignal): Promise<void> {
+/**
+ * A member that joined later may know the cluster by a newer name, so the leader asks the cloud for that. A member
+ * of an older release does not tell its name, and accepts only heads that have it.
+ */
+async function refreshClusterName({ roster }: Term, { guard, names }: LeaderNeeds, signal: AbortSignal): Promise<void> {
+  let checked = new Set<string>();
+  while (!signal.aborted) {
+    const unknown = roster.members.flatMap(({ cluster, session }) =>
+      cluster === "" || (cluster && names.isOwn(cluster)) ? [] : (cluster ?? session),
+    );
+    if (unknown.every((each) => checked.has(each))) {
+      await roster.changed.next(signal);
+      continue;
+    }
+    try {
+      guard.doubt();
+      await guard.verify();
+      await names.learn(names.own);
+      checked = new Set(unknown);
+    } catch {
+      // The next round asks again.
+    }
+    await pause(NAME_CHECK_MS, signal);
+  }
+}
+
+async function mirrorWanted(term: Term, pooled: Pooled, needs: LeaderNeeds, signal: AbortSignal): Promise<void> {
   const { roster, lease } = term;
   const bell = new Bell(roster.changed);
   const running = new Map<string, { publisher: Publisher; life: AbortController; wantedAt: number }>();
@@ -49,6 +84,13 @@ async function mirrorWanted(term: Term, pooled: Pooled, needs: PublisherNeeds, s
           });
       }
       const stateOf = (name: string) => running.get(name)?.publisher.state;
+      if ([...running.keys()].some((name) => stateOf(name)?.is === "late")) {
+        needs.problems.report({
+          code: SLOW_PROBLEM,
+          message: "this leader's writes reach etcd too slowly, so its followers do not take the copies as current",
+          cure: "check the network between this node and the pool's etcd, and etcd's disk",
+        });
+      } else needs.problems.clear(SLOW_PROBLEM);
       const vouch: Vouch = {
         term: lease,
         sessions: members.map(({ session }) => session),
@@ -63,6 +105,7 @@ async function mirrorWanted(term: Term, pooled: Pooled, needs: PublisherNeeds, s
       await bell.next(signal, LINGER_MS);
     }
   } finally {
+    needs.problems.clear(SLOW_PROBLEM);
     stopAll();
     bell.close();
   }

@@ -7,9 +7,11 @@ import type { Leader, Pool } from "./contract.js";
 import { type OwnLink, type Session, stand, type Term } from "./election.js";
 import { Etcd, type TlsFiles, under } from "./etcd.js";
 import { ETCD_PROBLEM, etcdProblem } from "./etcd-problem.js";
+import { Lag } from "./lag.js";
 import { Keys } from "./layout.js";
 import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
+import { RosterLoader } from "./roster-loader.js";
 import { together } from "./together.js";
 
 export interface MembershipNeeds {
@@ -24,7 +26,7 @@ export interface MembershipNeeds {
 }
 
 /** A dead leader's key goes after this, which leaves half of the promised 15 s to its successor. */
-const LEASE = { seconds: 8, renewMs: 2_000 };
+const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
 const RECONNECT_MS = { first: 200, longest: 3_000 };
 /** A connection that lasted this long was sound. Its loss is a problem only if the next one fails too. */
 const SOUND_SESSION_MS = 5_000;
@@ -37,9 +39,12 @@ export class Membership implements Pool {
   readonly name: string;
   readonly roster: Roster;
   readonly own: OwnKeys;
+  /** How far the roster's heads trail those in etcd, in revisions. */
+  readonly headsLag = new Lag();
   session: Session | undefined;
   /** Until the first try to reach etcd has ended, one way or the other. */
   isStarting = true;
+  private readonly loader: RosterLoader;
   private isLeading = false;
   /** A lease that etcd may still hold, and the leader's key with it. */
   private lastLease = "";
@@ -49,7 +54,11 @@ export class Membership implements Pool {
     this.name = needs.pool;
     this.roster = new Roster(new Keys(needs.prefix, needs.pool));
     this.own = new OwnKeys(needs.node);
-    this.roster.changed.add(() => this.announce());
+    this.loader = new RosterLoader(this.roster);
+    this.roster.changed.add(() => {
+      this.headsLag.reach(this.roster.revision);
+      this.announce();
+    });
   }
 
   get role(): Pool["role"] {
@@ -116,22 +125,29 @@ export class Membership implements Pool {
   ): Promise<void> {
     const { roster } = this;
     const etcd = await Etcd.connect(url, this.needs.tls);
+    // Calls have no deadline, so a slow one would otherwise hold up the hub's stop.
+    let leaving: NodeJS.Timeout | undefined;
+    const leave = (): void => {
+      leaving = setTimeout(() => etcd.close(), LEAVE_LIMIT_MS);
+    };
+    signal.addEventListener("abort", leave);
     try {
+      signal.throwIfAborted();
       if (this.lastLease) await etcd.revoke(this.lastLease);
-      this.lastLease = await etcd.grant(LEASE.seconds);
-      const session = { etcd, roster, lease: this.lastLease };
-      const state = under(roster.keys.state);
-      const { entries, revision } = await etcd.read(state);
-      roster.replace(entries, revision);
-      this.needs.problems.clear(ETCD_PROBLEM);
-      await together(signal, [
-        (life) => this.holdLease(session, life),
-        (life) => etcd.watch(state, revision, (changes) => roster.take(changes), life),
-        (life) => this.own.keep(session, life),
-        (life) => campaign(session, life),
-      ]);
-      await etcd.revoke(session.lease, LEAVE_LIMIT_MS);
+      await this.loader.follow(etcd, signal, async (loaded) => {
+        this.lastLease = await etcd.grant(LEASE.seconds);
+        const session = { etcd, roster, lease: this.lastLease };
+        this.needs.problems.clear(ETCD_PROBLEM);
+        await together(loaded, [
+          (life) => this.holdLease(session, life),
+          (life) => this.own.keep(session, life),
+          (life) => campaign(session, life),
+        ]);
+      });
+      await etcd.revoke(this.lastLease);
     } finally {
+      signal.removeEventListener("abort", leave);
+      clearTimeout(leaving);
       etcd.close();
     }
   }
@@ -139,17 +155,34 @@ export class Membership implements Pool {
   private async holdLease(session: Session, signal: AbortSignal): Promise<void> {
     const enter = (present: Session | undefined): void => {
       this.session = present;
+      this.headsLag.clear();
       this.isStarting = false;
       this.announce();
     };
     if (signal.aborted) return;
     enter(session);
     signal.addEventListener("abort", () => enter(undefined));
-    for (;;) {
-      await pause(LEASE.renewMs, signal);
-      if (signal.aborted) return;
-      if (!(await session.etcd.renew(session.lease))) throw new Error("this hub's lease ran out");
-    }
+    // A renewal does not wait for the last one's answer, which may be queued behind a download.
+    await new Promise<void>((resolve, reject) => {
+      let unanswered = 0;
+      const timer = setInterval(() => {
+        if (++unanswered > LEASE.maxUnanswered) reject(new Error("no answer to the renewals of this hub's lease"));
+        this.renew(session).then(() => unanswered--, reject);
+      }, LEASE.renewMs);
+      signal.addEventListener("abort", () => {
+        clearInterval(timer);
+        resolve();
+      });
+    });
+  }
+
+  /** Also asks for the heads' revisions, because a watch that has fallen behind looks like one with no news. */
+  private async renew(session: Session): Promise<void> {
+    const { etcd, lease, roster } = session;
+    const [isAlive, { entries }] = await Promise.all([etcd.renew(lease), etcd.read(under(roster.keys.heads), true)]);
+    if (!isAlive) throw new Error("this hub's lease ran out");
+    const newest = Math.max(0, ...entries.map(({ revision }) => revision));
+    if (this.session === session && newest > roster.revision) this.headsLag.expect(newest);
   }
 
   private announce(): void {

@@ -1,4 +1,5 @@
 import { Listeners } from "../base/listeners.js";
+import { pause } from "../base/time.js";
 import type { Asker } from "../cache/asker.js";
 import type { Catalog } from "../cache/catalog.js";
 import type { CloudSource } from "../cache/cloud-source.js";
@@ -9,7 +10,8 @@ import type { ViewSpec, ViewState } from "../cache/view-record.js";
 import { LinkError } from "../cloud/contract.js";
 import type { WatchEvent } from "../kube/codec.js";
 import { Bell } from "./bell.js";
-import { CopyKeys, contradicts, Damage, type Head, readCopy, readLog } from "./copy.js";
+import { CopyKeys, contradicts, Damage, type Head } from "./copy.js";
+import { CopyReader } from "./copy-reader.js";
 import { EtcdError } from "./etcd.js";
 import type { Follower } from "./follower.js";
 import type { Membership } from "./membership.js";
@@ -31,8 +33,10 @@ interface Ask extends Joined {
 
 /** As long as a watch of the cloud lasts, so that the node's right to it is checked as often. */
 const WATCH_MS = 15 * 60_000;
-/** That check must not keep a follower with a poor link from the pool. */
-const CHECK_LIMIT_MS = 2_000;
+/** That check must not keep a follower with a poor link from the pool, so after this it goes on in the background. */
+const CHECK_WAIT_MS = 2_000;
+/** How long the check of the cluster may hold up a read of the cloud. Its failure never fails the read. */
+const GUARD_WAIT_MS = { list: 1_000, watch: 10_000 };
 /** After a read of etcd that failed and yet changed nothing. */
 const LOOK_AGAIN_MS = 500;
 const HISTORY_LOST: WatchEvent = { type: "ERROR", code: 410, message: "the pool's log does not reach back so far" };
@@ -41,6 +45,10 @@ const HISTORY_LOST: WatchEvent = { type: "ERROR", code: 410, message: "the pool'
 export class PoolSource implements Source {
   readonly changed = new Listeners();
   private joined: Joined | undefined;
+  /** A list and a watch of one view may run at the same time. */
+  private readonly readers = { list: new CopyReader(), watch: new CopyReader() };
+  /** The checks with the cloud that are under way, by view. */
+  private readonly checks = new Map<string, { done: Promise<void>; isOverdue: boolean }>();
 
   constructor(
     private readonly pool: Membership,
@@ -64,7 +72,7 @@ export class PoolSource implements Source {
 
   isVouched(spec: ViewSpec): boolean {
     const name = this.joined?.pooled.nameOf(spec);
-    return name !== undefined && this.joined?.follower.standing(name, spec) === "vouched";
+    return name !== undefined && this.joined?.follower.isCurrent(name, spec) === true;
   }
 
   async list(
@@ -77,10 +85,13 @@ export class PoolSource implements Source {
     const ask = this.ask(spec, asker, signal);
     if (!ask) return this.cloud.list(spec, asker, onProgress, signal, held);
     while (await this.awaitPool(ask)) {
-      const listing = await this.listCopy(ask);
+      const listing = await this.listCopy(ask, onProgress);
       if (listing) return listing;
     }
-    const [listing] = await Promise.all([this.cloud.list(spec, asker, onProgress, signal, held), this.guard.verify()]);
+    const [listing] = await Promise.all([
+      this.cloud.list(spec, asker, onProgress, signal, held),
+      this.guard.tryVerify(GUARD_WAIT_MS.list),
+    ]);
     ask.follower.denied.delete(ask.name);
     return listing;
   }
@@ -100,8 +111,9 @@ export class PoolSource implements Source {
   }
 
   async itemKind(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<string | undefined> {
-    const name = this.isVouched(spec) && this.joined?.pooled.nameOf(spec);
-    return (name && this.joined?.follower.head(name)?.shell.itemKind) || this.cloud.itemKind(spec, asker, signal);
+    const name = this.joined?.pooled.nameOf(spec);
+    const isUsable = name && this.joined?.follower.standing(name, spec) === "vouched";
+    return (isUsable && this.joined?.follower.head(name)?.shell.itemKind) || this.cloud.itemKind(spec, asker, signal);
   }
 
   private ask(spec: ViewSpec, asker: Asker, signal: AbortSignal): Ask | undefined {
@@ -130,33 +142,90 @@ export class PoolSource implements Source {
     }
   }
 
+  private async checkWithCloud(ask: Ask, head: Head): Promise<void> {
+    const { name, signal } = ask;
+    if (!this.cloud.origin() || this.checks.get(name)?.isOverdue) return;
+    const check = this.checks.get(name) ?? {
+      done: this.check(ask, head).finally(() => this.checks.delete(name)),
+      isOverdue: false,
+    };
+    this.checks.set(name, check);
+    const waited = new AbortController();
+    await Promise.race([check.done, pause(CHECK_WAIT_MS, waited.signal)]);
+    waited.abort();
+    check.isOverdue = true;
+    signal.throwIfAborted();
+  }
+
   /** The leader's rights are not this node's, and the leader may not yet know that the cloud was restored. */
-  private async checkWithCloud({ follower, name, spec, asker }: Ask, head: Head): Promise<void> {
-    if (!this.cloud.origin()) return;
+  private async check({ follower, name, spec, asker }: Ask, head: Head): Promise<void> {
+    // The link's own checks end a request that gets no answer.
+    const { signal } = new AbortController();
+    const isRefusal = (error: unknown): boolean => error instanceof Refusal && [403, 404].includes(error.status);
     try {
-      const { version } = await this.cloud.glance(spec.query, asker, AbortSignal.timeout(CHECK_LIMIT_MS));
+      const { version } = await this.cloud.glance(spec.query, asker, signal).catch((error) => {
+        // A server that is starting refuses everyone, and does not know custom resources yet.
+        if (isRefusal(error)) return this.cloud.glance(spec.query, { ...asker, requireReady: true }, signal);
+        throw error;
+      });
       if (version > 0 && version < head.checkpoint) follower.reject(name, head.line, "it is ahead of the cloud");
     } catch (error) {
-      if (error instanceof Refusal && (error.status === 403 || error.status === 404)) follower.denied.add(name);
+      if (isRefusal(error)) follower.denied.add(name);
     }
   }
 
-  private async listCopy(ask: Ask): Promise<Listing | undefined> {
+  private async listCopy(ask: Ask, onProgress: () => void): Promise<Listing | undefined> {
     const { follower, name, spec, signal } = ask;
     const { session, roster } = this.pool;
+    const { lag } = follower.lag.of(name);
+    const transfer = this.startTransfer(ask);
+    const unsubscribe = session?.etcd.progressed.add(onProgress);
     try {
-      const copy = session && (await readCopy(session.etcd, new CopyKeys(roster.keys, name)));
+      lag.expect(follower.head(name)?.checkpoint ?? 0);
+      const keys = new CopyKeys(roster.keys, name);
+      const copy = session && (await this.readers.list.readCopy(session.etcd, keys, transfer.signal));
       if (copy && copy.head.line === this.usableHead(ask)?.line) {
         const { form, shell, checkpoint } = copy.head;
+        this.noteProgress(ask, checkpoint);
         const confirmedAt = this.isVouched(spec) ? undefined : copy.head.confirmedAt;
         return { form, shell, checkpoint, confirmedAt, items: [...copy.contents.items.values()] };
       }
     } catch (error) {
       if (error instanceof Damage) follower.reject(name, error.line, error.message);
-      else if (!(error instanceof EtcdError)) throw error;
+      else if (!(error instanceof EtcdError) && !transfer.signal.aborted) throw error;
+    } finally {
+      unsubscribe?.();
+      transfer.end();
     }
     await this.nextChange(signal);
     return undefined;
+  }
+
+  /** A read from etcd. Its signal aborts with the reader's, or when the view is to come from the cloud instead. */
+  private startTransfer({ follower, name, spec, signal }: Ask): { signal: AbortSignal; end(): void } {
+    const view = follower.lag.of(name);
+    const life = new AbortController();
+    const abort = (): void => life.abort();
+    const unsubscribe = this.changed.add(() => this.origin(spec) === "cloud" && abort());
+    signal.addEventListener("abort", abort);
+    if (signal.aborted) abort();
+    view.transfers++;
+    view.readAt = performance.now();
+    return {
+      signal: life.signal,
+      end() {
+        view.transfers--;
+        unsubscribe();
+        signal.removeEventListener("abort", abort);
+      },
+    };
+  }
+
+  private noteProgress({ follower, name }: Ask, position: number): void {
+    const view = follower.lag.of(name);
+    const reached = position >= (follower.head(name)?.checkpoint ?? Infinity) ? Infinity : position;
+    view.lag.reach(reached);
+    if (reached >= view.resumesTo) view.resumesTo = 0;
   }
 
   private async nextChange(signal: AbortSignal): Promise<void> {
@@ -192,7 +261,7 @@ export class PoolSource implements Source {
       }
     }
     try {
-      await this.guard.verify();
+      await this.guard.tryVerify(GUARD_WAIT_MS.watch);
       signal.throwIfAborted();
       const batches = await this.cloud.watch(spec, from, asker, handOver.signal);
       follower.denied.delete(name);
@@ -209,42 +278,62 @@ export class PoolSource implements Source {
     const { follower, catalog, name, spec, signal } = ask;
     const bell = new Bell(this.changed, this.pool.roster.changed);
     const endsAt = performance.now() + WATCH_MS * (1 + Math.random());
+    const progress = follower.lag.of(name);
     let position = from.checkpoint;
+    const start = follower.head(name);
+    if (start && (catalog.find(spec)?.record.checkpoint ?? 0) < start.changedAt) progress.resumesTo = start.changedAt;
     try {
       while (!signal.aborted && performance.now() < endsAt && this.origin(spec) === "pool") {
         const head = this.usableHead(ask);
         const view = catalog.find(spec);
+        this.noteProgress(ask, position);
         if (head && position < head.floor && this.cloud.origin()) return;
         if (head && position < head.checkpoint) {
-          const isVouched = this.isVouched(spec);
-          const events = head.form === from.form ? await this.eventsAfter(position, name, head) : [HISTORY_LOST];
-          yield events;
-          if (events.includes(HISTORY_LOST)) return;
-          if (!isVouched) await view?.amend({ confirmedAt: head.confirmedAt });
-          position = head.checkpoint;
-        } else if (head && view && follower.standing(name, spec) === "vouched" && contradicts(head, view.record)) {
-          await catalog.drop(view);
-          return;
-        } else await bell.next(signal, endsAt - performance.now());
+          progress.lag.expect(head.checkpoint);
+          for await (const events of head.form === from.form
+            ? this.eventsAfter(position, ask, head)
+            : [[HISTORY_LOST]]) {
+            const confirmedAt = Math.min(head.confirmedAt, Math.round(Date.now() - follower.lag.ms(name)));
+            yield events;
+            if (events.includes(HISTORY_LOST)) return;
+            position = events.reduce((most, event) => Math.max(most, versionOf(event)), position);
+            this.noteProgress(ask, position);
+            if (!this.isVouched(spec)) await view?.amend({ confirmedAt });
+          }
+          if (position < head.checkpoint) await bell.next(signal, LOOK_AGAIN_MS);
+          continue;
+        }
+        if (head && view && follower.standing(name, spec) === "vouched" && contradicts(head, view.record))
+          follower.contradicted.add(name);
+        await bell.next(signal, endsAt - performance.now());
       }
     } finally {
       bell.close();
     }
   }
 
-  private async eventsAfter(position: number, name: string, head: Head): Promise<WatchEvent[]> {
+  /** The events up to the head's checkpoint, as they arrive. It stops short if the transfer fails. */
+  private async *eventsAfter(position: number, ask: Ask, head: Head): AsyncGenerator<WatchEvent[]> {
     const { session, roster } = this.pool;
-    if (!session || position < head.floor) return [HISTORY_LOST];
+    if (!session || position < head.floor) return yield [HISTORY_LOST];
+    const [keys, kind] = [new CopyKeys(roster.keys, ask.name), head.shell.itemKind ?? ""];
+    const bookmark: WatchEvent = { type: "BOOKMARK", version: head.checkpoint };
+    if (position >= head.changedAt) return yield [bookmark];
+    const transfer = this.startTransfer(ask);
     try {
-      const changes = await readLog(session.etcd, new CopyKeys(roster.keys, name), head, position);
-      const kind = head.shell.itemKind ?? "";
-      const events: WatchEvent[] = changes.flatMap((it) => (it.item.version > position ? { ...it, kind } : []));
-      const isQuietSince = head.checkpoint > head.changedAt || events.length === 0;
-      return isQuietSince ? [...events, { type: "BOOKMARK", version: head.checkpoint }] : events;
+      for await (const batches of this.readers.watch.readLog(session.etcd, keys, head, position, transfer.signal)) {
+        const changes = batches.flatMap((batch) => batch.changes).filter(({ item }) => item.version > position);
+        const events = changes.map((change): WatchEvent => ({ ...change, kind }));
+        const isLast = batches.at(-1)?.version === head.changedAt;
+        if (isLast && changes.at(-1)?.item.version !== head.checkpoint) events.push(bookmark);
+        if (events.length > 0) yield events;
+      }
     } catch (error) {
       // The leader may just have trimmed the log. If it is damage, the list that follows finds it too.
-      if (error instanceof Damage) return [HISTORY_LOST];
-      throw error;
+      if (error instanceof Damage) yield [HISTORY_LOST];
+      else if (!(error instanceof EtcdError) && !transfer.signal.aborted) throw error;
+    } finally {
+      transfer.end();
     }
   }
 }

@@ -10,25 +10,32 @@ import { Refusal } from "../cache/source.js";
 import type { ViewSpec } from "../cache/view-record.js";
 import { Backlog } from "./backlog.js";
 import { Bell } from "./bell.js";
-import { CopyKeys, contradicts, Damage, type Head, readCopy } from "./copy.js";
-import { CopyWriter, type Stamp } from "./copy-writer.js";
+import type { ClusterNames } from "./cluster-names.js";
+import { CopyKeys, contradicts, Damage, type Head } from "./copy.js";
+import type { CopyReader } from "./copy-reader.js";
+import { CopyWriter, type Stamp, type Uploads } from "./copy-writer.js";
 import type { Term } from "./election.js";
 import { EtcdError } from "./etcd.js";
+import { LATE_MS } from "./lag.js";
 import type { Lineage } from "./lineage.js";
 
 export interface PublisherNeeds {
   cache: Cache;
   cloud: Pick<CloudSource, "glance">;
   guard: ClusterGuard;
+  names: ClusterNames;
   lineage: Lineage;
+  /** These two keep what an earlier term had transferred. */
+  reader: CopyReader;
+  uploads: Uploads;
   log: Log;
 }
 
-export type Publication = { is: "behind" } | { is: "current"; line: string } | { is: "refused" };
+/** `late`: the cloud's events take too long to get into etcd. */
+export type Publication = { is: "behind" } | { is: "late" } | { is: "current"; line: string } | { is: "refused" };
 
 /** A refusal usually lasts until someone mends the RBAC, so asking again must cost the link little. */
 const RETRY_MS = { first: 200, longest: 60_000 };
-const CLOUD_LIMIT_MS = 15_000;
 const ASKER = nodeAsker("edgehub");
 
 /** Keeps one view's copy in etcd equal to the leader's own mirror, whose one upstream watch it shares. */
@@ -92,34 +99,38 @@ export class Publisher {
 
   /** Carries on with the copy that is there if it is sound, and otherwise replaces it. */
   private async open({ mirror: { view, objects } }: Feed, signal: AbortSignal): Promise<CopyWriter> {
-    const { cache, cloud, guard, lineage, log } = this.needs;
-    const found = await readCopy(this.term.etcd, this.keys).catch((error) => {
+    const { cache, cloud, guard, names, lineage, reader, uploads, log } = this.needs;
+    await uploads.resume(this.term, this.keys);
+    const found = await reader.readCopy(this.term.etcd, this.keys, signal).catch((error) => {
       if (!(error instanceof Damage)) throw error;
       log.warn({ view: this.name, cause: error.message }, "writing the pool's copy again");
     });
     const before = found?.head ?? this.term.roster.value<Head>(this.keys.head);
-    const limit = AbortSignal.timeout(CLOUD_LIMIT_MS);
-    const { version } = await cloud.glance(this.spec.query, ASKER, limit);
+    const { version } = await cloud.glance(this.spec.query, ASKER, signal);
     if (version > 0 && version < view.record.checkpoint) guard.doubt();
-    await Promise.all([guard.verify(), cache.learnItemKind(view, ASKER, limit)]);
+    await Promise.all([guard.verify(), cache.learnItemKind(view, ASKER, signal)]);
+    const isOwnCluster =
+      found && (names.matches(found.head) || (await names.sharesAnObject(this.spec, found.contents)));
+    await names.learn(isOwnCluster ? found.head : names.own);
     signal.throwIfAborted();
     if (view.isDropped) throw new Error("the view was dropped");
 
     const own = {
-      cluster: guard.cluster,
+      ...names.own,
       restored: lineage.markFor(this.name, before, version),
       form: view.record.form,
     };
     const fits =
       found &&
       found.head.line !== this.condemned &&
-      found.head.cluster === own.cluster &&
+      isOwnCluster &&
       found.head.restored === own.restored &&
       found.head.form === own.form;
     if (fits) found.contents.share(objects.sorted());
+    const target = { term: this.term, keys: this.keys, uploads };
     const writer = fits
-      ? await CopyWriter.adopt(this.term, this.keys, found.head, found.contents)
-      : await CopyWriter.create(this.term, this.keys, { ...own, ...stampOf(view.record) }, objects.sorted());
+      ? await CopyWriter.adopt(target, { ...found.head, ...own }, found.contents)
+      : await CopyWriter.create(target, { ...own, ...stampOf(view.record) }, objects.sorted());
     await lineage.agree(this.name, own.restored);
     return writer;
   }
@@ -128,12 +139,13 @@ export class Publisher {
   private async follow(feed: Feed, writer: CopyWriter, signal: AbortSignal): Promise<void> {
     const { view, objects } = feed.mirror;
     const { roster } = this.term;
-    const bell = new Bell(feed.stateChanged, roster.changed);
+    const bell = new Bell(feed.stateChanged, roster.changed, this.needs.names.changed);
     const goal = view.record.quietSince;
     let backlog = new Backlog(feed, writer.head.checkpoint, ASKER, bell);
     try {
       while (!signal.aborted && feed.state.is !== "ended") {
         const { head } = writer;
+        if (!this.needs.names.matches(head)) return;
         const isContradicted = contradicts(head, view.record);
         if (isContradicted || writer.isOverwritten || roster.members.some((it) => it.damaged.includes(head.line))) {
           this.needs.log.warn({ view: this.name }, "writing the pool's copy again");
@@ -144,19 +156,30 @@ export class Publisher {
           return;
         }
         const hasCaughtUp = head.checkpoint >= goal || head.digest === view.record.digest;
-        this.enter(feed.state.is === "live" && hasCaughtUp ? { is: "current", line: head.line } : { is: "behind" });
+        const { events, checkpoint, since } = backlog.take();
+        const isCurrent = feed.state.is === "live" && hasCaughtUp;
+        const isOverloaded = backlog.isBroken && this.state.is === "late" && view.record.checkpoint > head.checkpoint;
+        if (isOverloaded || performance.now() - since > LATE_MS) this.enter({ is: "late" });
+        else this.enter(isCurrent ? { is: "current", line: head.line } : { is: "behind" });
 
-        const { events, checkpoint } = backlog.take();
-        if (checkpoint > head.checkpoint) await writer.append(events, { ...stampOf(view.record), checkpoint });
+        const stamp = { ...stampOf(view.record), ...this.needs.names.own };
+        if (checkpoint > head.checkpoint) await this.timed(since, writer.append(events, { ...stamp, checkpoint }));
         else if (backlog.isBroken && view.record.checkpoint > head.checkpoint) {
-          await writer.jump(objects.sorted(), stampOf(view.record));
+          await this.timed(since, writer.jump(objects.sorted(), stamp));
           backlog = new Backlog(feed, writer.head.checkpoint, ASKER, bell);
-        } else await bell.next(signal, backlog.isBroken ? RETRY_MS.first : undefined);
+        } else if (stamp.cluster !== head.cluster) await writer.append([], { ...stamp, checkpoint: head.checkpoint });
+        else await bell.next(signal, backlog.isBroken ? RETRY_MS.first : undefined);
       }
     } finally {
       backlog.close();
       bell.close();
     }
+  }
+
+  /** Stops vouching for the copy if `write`, whose oldest event arrived at `since`, takes too long. */
+  private async timed(since: number, write: Promise<void>): Promise<void> {
+    const timer = setTimeout(() => this.enter({ is: "late" }), Math.max(0, since + LATE_MS - performance.now()));
+    await write.finally(() => clearTimeout(timer));
   }
 }
 

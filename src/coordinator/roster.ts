@@ -14,6 +14,10 @@ export interface Member {
   wants: string[];
   /** The `line` of each copy that it could not read. */
   damaged: string[];
+  /** The `line` of each copy that it is slow to read. */
+  late?: string[];
+  /** The name by which it knows the cluster. */
+  cluster?: string;
 }
 
 /** The leader's word on its copies, to the members that it has seen. */

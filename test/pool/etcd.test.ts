@@ -99,15 +99,30 @@ test("a wrong certificate is named in the status, the hub works alone, and a men
 
   use(await stranger.issue({ commonName: "hub" }));
   writeFileSync(caFile, stranger.cert);
-  expect((await problemOf(site, "pool-etcd", /verify|self.signed/)).cure).toContain("--coordinator-storage-ca-file");
+  expect((await problemOf(site, "pool-etcd", /verify|self.signed|issuer/)).cure).toContain(
+    "--coordinator-storage-ca-file",
+  );
   writeFileSync(caFile, `\uFEFF${ca.cert.replaceAll("\n", "\r\n")}`);
-  const refused = await problemOf(site, "pool-etcd", /^(?!.*(verify|self.signed)).*cannot be used/);
+  const refused = await problemOf(site, "pool-etcd", /^(?!.*(verify|self.signed|issuer)).*cannot be used/);
   expect(refused.cure).toContain("--coordinator-storage-cert-file");
   expect((await site.hub.status()).pool.role).toBe("pending");
 
   use(await ca.issue({ commonName: "hub" }));
   await until(async () => (await site.hub.status()).pool.role === "leader");
   expect((await site.hub.status()).problems.map(({ code }) => code)).not.toContain("pool-etcd");
+});
+
+test("an intermediate CA alone is enough to trust etcd", async () => {
+  const root = await createCa("company");
+  const ca = await createCa("site", { parent: root });
+  // The lab's own client needs the root.
+  const etcd = await startEtcd({ ca: { ...ca, cert: ca.cert + root.cert } });
+  onTestFinished(() => etcd.kill());
+  const { certFile, keyFile } = await ca.issue({ commonName: "hub" });
+  const site = await cloud.site({
+    args: [...poolFlags("shop", etcd.url), ...tlsFlags(ca.certFile, certFile, keyFile)],
+  });
+  await until(async () => (await site.hub.status()).pool.role === "leader");
 });
 
 test("F29: a dead or silent etcd is named, costs no more sockets over time, and the next address is tried", async () => {

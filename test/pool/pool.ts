@@ -17,7 +17,7 @@ export interface LabPool {
   /** The flags that make a hub a member. */
   flags: string[];
   /** Starts one more hub, and waits until it has joined. */
-  add(options?: Parameters<typeof startSite>[1]): Promise<Site>;
+  add(options?: Parameters<typeof startSite>[1], flags?: string[]): Promise<Site>;
   /** Waits until exactly one of `among` leads and the rest follow it. */
   leader(among?: Site[], timeoutMs?: number): Promise<Site>;
   stop(): Promise<void>;
@@ -39,8 +39,8 @@ export async function startPool(cp: ControlPlane, options: PoolOptions = {}): Pr
     etcd,
     sites,
     flags: poolFlags(name, etcd.url),
-    async add(siteOptions = {}) {
-      const args = [...pool.flags, ...((await options.args?.()) ?? []), ...(siteOptions.args ?? [])];
+    async add(siteOptions = {}, flags = pool.flags) {
+      const args = [...flags, ...((await options.args?.()) ?? []), ...(siteOptions.args ?? [])];
       const site = await startSite(cp, { ...siteOptions, args });
       sites.push(site);
       await until(async () => (await site.hub.status()).pool.role !== "pending", `${site.nodeName} to join`);

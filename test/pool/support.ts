@@ -1,7 +1,7 @@
 import { beforeAll, onTestFinished } from "vitest";
 import { useCloud } from "../hub/setup.js";
-import { type ControlPlane, type Etcd, endpointSlice, type Json, type Site, until } from "../lab/index.js";
-import { type LabPool, type PoolOptions, startPool } from "./pool.js";
+import { type ControlPlane, type Etcd, endpointSlice, type Json, type Site, startLink, until } from "../lab/index.js";
+import { type LabPool, type PoolOptions, poolFlags, startPool } from "./pool.js";
 
 export const SERVICES = "/api/v1/services";
 export const SLICES = "/apis/discovery.k8s.io/v1/endpointslices";
@@ -32,6 +32,17 @@ export async function poolForTest(cp: ControlPlane, options?: PoolOptions): Prom
     await pool.stop();
   });
   return pool;
+}
+
+/** Adds a member that reaches etcd over a network of its own, which can fail. */
+export async function addBehindNetwork(pool: LabPool) {
+  const network = await startLink(pool.etcd.port);
+  onTestFinished(() => network.stop());
+  return { network, site: await pool.add({}, poolFlags(pool.name, `http://127.0.0.1:${network.port}`)) };
+}
+
+export async function problemsOf({ hub }: Site): Promise<string[]> {
+  return (await hub.status()).problems.map(({ code }) => code);
 }
 
 export function slice(name: string, address: string): Json {
@@ -77,10 +88,16 @@ export async function untilSource({ hub, nodeName }: Site, source: "pool" | "clo
 
 /** Every key in etcd, read through its own JSON gateway. */
 export async function dump(etcd: Etcd): Promise<{ key: string; value: Buffer; revision: number }[]> {
-  const body = { key: "AA==", range_end: "AA==" };
-  const { status, text, json } = await etcd.client.request("POST", "/v3/kv/range", { body });
-  if (status !== 200) throw new Error(text);
-  return (json.kvs ?? []).map(({ key, value = "", mod_revision }) => ({
+  // The gateway's answers end at 4 MB.
+  const kvs = [];
+  for (let more = true; more; ) {
+    const body = { key: btoa(`${atob(kvs.at(-1)?.key ?? "")}\0`), range_end: "AA==", limit: 64 };
+    const { status, text, json } = await etcd.client.request("POST", "/v3/kv/range", { body });
+    if (status !== 200) throw new Error(text);
+    kvs.push(...(json.kvs ?? []));
+    more = json.more;
+  }
+  return kvs.map(({ key, value = "", mod_revision }) => ({
     key: atob(key),
     value: Buffer.from(value, "base64"),
     revision: Number(mod_revision),

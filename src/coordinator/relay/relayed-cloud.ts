@@ -24,19 +24,26 @@ const UNUSABLE = "relay-unusable";
 
 /** The node's own link, or while that is down, the way through the pool's leader. */
 export class RelayedCloud implements Cloud {
-  link: Link;
   readonly linkChanged = new Listeners<[Link]>();
+  private announced: Link;
   private detour: { leader: Leader; cloud: Cloud } | undefined;
   private readonly stirred = new Listeners();
   private ownLinkUpAt = 0;
 
   constructor(private readonly needs: RelayedCloudNeeds) {
-    this.link = needs.ownLink.link;
+    this.announced = needs.ownLink.link;
     needs.ownLink.linkChanged.add(() => {
       this.ownLinkUpAt = performance.now();
       this.update();
     });
     needs.pool.changed.add(() => this.stirred.emit());
+  }
+
+  /** The cause of an outage can change with no change of state, so it is read from the own link each time. */
+  get link(): Link {
+    const { announced, needs } = this;
+    const own = needs.ownLink.link;
+    return announced.state === "offline" && own.state === "offline" ? { ...own, since: announced.since } : announced;
   }
 
   /** The leader, while the way leads through it. */
@@ -113,7 +120,7 @@ export class RelayedCloud implements Cloud {
       : { ...ownLink.link, since: new Date() };
     this.reportDetour();
     if (next.state !== before.state) {
-      this.link = next;
+      this.announced = next;
       if (next.state === "relayed") log.info({ leader: next.leader }, "reaching the cloud through the pool's leader");
       else if (before.state === "relayed") log.info({ link: next.state }, "no longer relayed");
       this.linkChanged.emit(next);

@@ -1,0 +1,72 @@
+import { Listeners } from "../base/listeners.js";
+import { NODE_IDENTITY } from "../cache/asker.js";
+import type { Catalog } from "../cache/catalog.js";
+import type { ClusterGuard } from "../cache/cluster-guard.js";
+import type { Shelf } from "../cache/shelf.js";
+import type { ViewSpec } from "../cache/view-record.js";
+import { summon } from "../cache/witness.js";
+import { keyOf } from "../kube/codec.js";
+import type { Contents, Head } from "./copy.js";
+
+type Named = Pick<Head, "cluster" | "aliases">;
+
+const MAX_ALIASES = 8;
+const SHELF_KEY = "aliases";
+
+/**
+ * Whether a copy is from this hub's cluster. A cluster is named by the UID of the Service `default/kubernetes`, and
+ * gets a new name when that is made again. So two hubs of one cluster may know it by different names.
+ */
+export class ClusterNames {
+  /** A name has been learnt. */
+  readonly changed = new Listeners();
+  /** Names that other hubs gave to the cluster that this hub called `own`, oldest first. */
+  private learnt: { own: string; aliases: string[] } = { own: "", aliases: [] };
+
+  constructor(
+    private readonly guard: ClusterGuard,
+    private readonly catalog: Catalog,
+    private readonly shelf: Shelf,
+  ) {}
+
+  async load(): Promise<void> {
+    const stored = await this.shelf.get(SHELF_KEY);
+    if (stored) this.learnt = JSON.parse(stored.value.toString());
+  }
+
+  /** How a leader names the cluster in its heads. */
+  get own(): Required<Named> {
+    const { cluster } = this.guard;
+    return { cluster, aliases: this.aliases.filter((name) => name !== cluster) };
+  }
+
+  isOwn(name: string): boolean {
+    return name === this.guard.cluster || this.guard.isCluster(name) || this.aliases.includes(name);
+  }
+
+  matches({ cluster, aliases = [] }: Named): boolean {
+    return [cluster, ...aliases].some((name) => this.isOwn(name));
+  }
+
+  /** No two clusters give out the same UID, so one object in common proves that the copy is from this one. */
+  async sharesAnObject(spec: ViewSpec, { items }: Contents): Promise<boolean> {
+    const held = await summon(this.catalog.about(NODE_IDENTITY, spec.query));
+    return held.some(({ objects }) => objects.sorted().some((it) => it.uid && items.get(keyOf(it))?.uid === it.uid));
+  }
+
+  /** Notes that these names are of this hub's cluster. */
+  async learn({ cluster, aliases = [] }: Named): Promise<void> {
+    const { aliases: known, guard } = this;
+    const wanted = [...new Set([guard.cluster, cluster, ...aliases])].slice(0, MAX_ALIASES);
+    if (!guard.cluster || wanted.every((name) => known.includes(name))) return;
+    const others = known.filter((name) => !wanted.includes(name));
+    this.learnt = { own: guard.cluster, aliases: [...others, ...wanted.reverse()].slice(-MAX_ALIASES) };
+    this.changed.emit();
+    await this.shelf.put(SHELF_KEY, Buffer.from(JSON.stringify(this.learnt)));
+  }
+
+  /** They lapse when the hub moves to another cluster. */
+  private get aliases(): string[] {
+    return this.guard.isCluster(this.learnt.own) ? this.learnt.aliases : [];
+  }
+}

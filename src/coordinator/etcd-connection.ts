@@ -1,0 +1,156 @@
+/**
+ * gRPC calls to etcd on one HTTP/2 connection. A call has no deadline: it fails only when etcd has sent no byte for a
+ * while. gRPC's own client cannot do that, as it reports whole messages only and hides its socket.
+ */
+import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
+import { connect as connectTcp, isIP, type Socket } from "node:net";
+import { connect as connectTls } from "node:tls";
+import { messageOf } from "../base/errors.js";
+import { Listeners } from "../base/listeners.js";
+import { trusting } from "../cloud/trust.js";
+
+export interface TlsCredentials {
+  ca: string;
+  cert?: string;
+  key?: string;
+}
+
+export class EtcdError extends Error {}
+
+/** Silence is counted in ticks, so that a pause of the hub itself is not taken for one of etcd. */
+const SILENCE = { tickMs: 500, ticks: 10 };
+/** A gRPC message begins with one byte of flags and four of length. */
+const PREFIX_BYTES = 5;
+const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
+
+export class EtcdConnection {
+  /** Bytes have arrived during the last tick. */
+  readonly progressed = new Listeners();
+  /** Resolves once etcd has spoken HTTP/2. */
+  readonly ready: Promise<void>;
+  private readonly socket: Socket;
+  private readonly session: ClientHttp2Session;
+  private readonly ticker: NodeJS.Timeout;
+  private readonly closed = new Listeners<[EtcdError]>();
+  private failure: EtcdError | undefined;
+  private silence = { bytesRead: 0, ticks: 0 };
+  /** How many answers etcd owes. Its HTTP/2 settings are the first. */
+  private awaited = 1;
+
+  constructor(url: URL, tls: TlsCredentials | undefined) {
+    const host = url.hostname.replace(/^\[|\]$/g, "");
+    this.socket = connectTcp({ host, port: Number(url.port) || (tls ? 443 : 80), noDelay: true });
+    const secure = tls && { ...tls, ...trusting(tls.ca), ...(!isIP(host) && { servername: host }) };
+    const stream = secure ? connectTls({ ...secure, socket: this.socket, host, ALPNProtocols: ["h2"] }) : this.socket;
+    this.session = connect(url, { createConnection: () => stream });
+    for (const part of [this.socket, stream, this.session]) part.on("error", (error) => this.close(messageOf(error)));
+    this.session.on("close", () => this.close("it closed the connection"));
+    this.ticker = setInterval(() => this.tick(), SILENCE.tickMs);
+    this.ready = new Promise((resolve, reject) => {
+      this.closed.add(reject);
+      this.session.once("remoteSettings", () => {
+        this.awaited--;
+        resolve();
+      });
+    });
+  }
+
+  close(cause = "the connection was closed"): void {
+    if (this.failure) return;
+    this.failure = new EtcdError(cause);
+    clearInterval(this.ticker);
+    this.closed.emit(this.failure);
+    this.session.destroy();
+    this.socket.destroy();
+  }
+
+  /** A call with one answer. `send` writes the request. */
+  async call(path: string, send: (stream: ClientHttp2Stream) => unknown, signal?: AbortSignal): Promise<Buffer> {
+    let answer: Buffer | undefined;
+    const take = (message: Buffer): void => {
+      answer = message;
+    };
+    this.awaited++;
+    await this.stream(path, send, take, signal).finally(() => this.awaited--);
+    if (!answer) throw new EtcdError("etcd ended a call with no answer");
+    return answer;
+  }
+
+  /** Hands each message to `take`. Resolves when etcd ends the call with success, and rejects when `signal` aborts. */
+  async stream(
+    path: string,
+    send: (stream: ClientHttp2Stream) => unknown,
+    take: (message: Buffer) => void,
+    signal?: AbortSignal,
+  ): Promise<void> {
+    signal?.throwIfAborted();
+    if (this.failure) throw this.failure;
+    if (this.session.closed || this.session.destroyed) throw new EtcdError("it closed the connection");
+    const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
+    const stream = this.session.request(headers);
+    const cleanups: (() => void)[] = [() => stream.destroy()];
+    await new Promise<void>((resolve, reject) => {
+      const fail = (error: unknown): void => reject(this.failure ?? new EtcdError(messageOf(error)));
+      const abort = (): void => reject(signal?.reason);
+      signal?.addEventListener("abort", abort);
+      cleanups.push(this.closed.add(reject), () => signal?.removeEventListener("abort", abort));
+      let outcome: IncomingHttpHeaders = {};
+      const note = (received: IncomingHttpHeaders): void => {
+        outcome = received;
+      };
+      const split = messageSplitter(take);
+      stream.on("response", note).on("trailers", note).on("error", fail);
+      stream.on("data", (chunk: Buffer) => {
+        try {
+          split(chunk);
+        } catch (error) {
+          fail(error);
+        }
+      });
+      stream.on("end", () => (outcome["grpc-status"] === "0" ? resolve() : fail(causeIn(outcome))));
+      stream.on("close", () => fail(causeIn(outcome)));
+      Promise.resolve(send(stream)).catch(fail);
+    }).finally(() => {
+      for (const cleanup of cleanups) cleanup();
+    });
+  }
+
+  private tick(): void {
+    const { bytesRead } = this.socket;
+    const hasMoved = bytesRead !== this.silence.bytesRead;
+    this.silence = { bytesRead, ticks: hasMoved || this.awaited === 0 ? 0 : this.silence.ticks + 1 };
+    if (hasMoved) this.progressed.emit();
+    if (this.silence.ticks >= SILENCE.ticks)
+      this.close(`no answer within ${(SILENCE.ticks * SILENCE.tickMs) / 1000} s`);
+  }
+}
+
+export function framed(message: Buffer): Buffer {
+  const prefix = Buffer.alloc(PREFIX_BYTES);
+  prefix.writeUInt32BE(message.length, 1);
+  return Buffer.concat([prefix, message]);
+}
+
+function causeIn(outcome: IncomingHttpHeaders): string {
+  return String(outcome["grpc-message"] ?? "it ended a call with no gRPC status");
+}
+
+/** Returns a function that takes a stream's chunks, and calls `take` with each whole message. */
+function messageSplitter(take: (message: Buffer) => void): (chunk: Buffer) => void {
+  let chunks: Buffer[] = [];
+  let [held, needed] = [0, PREFIX_BYTES];
+  return (chunk) => {
+    chunks.push(chunk);
+    held += chunk.length;
+    if (held < needed) return;
+    let rest = Buffer.concat(chunks);
+    for (;;) {
+      needed = PREFIX_BYTES + (rest.length < PREFIX_BYTES ? 0 : rest.readUInt32BE(1));
+      if (needed > MAX_MESSAGE_BYTES) throw new Error("it sent a message that is too large");
+      if (rest.length < needed) break;
+      take(rest.subarray(PREFIX_BYTES, needed));
+      rest = rest.subarray(needed);
+    }
+    [chunks, held] = [[rest], rest.length];
+  };
+}

@@ -1,0 +1,86 @@
+/** How far a follower trails the pool's copies, and what it does when its way to etcd is too slow. */
+import type { Problems } from "../base/problems.js";
+import { Backoff } from "../base/time.js";
+import { LATE_MS, Lag } from "./lag.js";
+
+/** A follower that is this far behind reads from the cloud instead, if it can. */
+const GIVE_UP_MS = 15_000;
+/** It then stays away from the pool for up to this long, and for longer each time that the pool is still too slow. */
+const AVOID_MS = { first: 40_000, longest: 600_000 };
+/** A view that is not read from the pool has no lag. This outlasts the pause between two connections to etcd. */
+const IDLE_MS = 4_000;
+const PROBLEM = "pool-slow";
+
+export interface ViewLag {
+  /** In resourceVersions. */
+  lag: Lag;
+  /** A view whose watch starts behind the copy may be of any age until it has reached this version. Otherwise 0. */
+  resumesTo: number;
+  /** Reads from etcd that are under way. */
+  transfers: number;
+  readAt: number;
+}
+
+export class FollowerLag {
+  private readonly views = new Map<string, ViewLag>();
+  private readonly backoff = new Backoff(AVOID_MS.first, AVOID_MS.longest);
+  private avoidUntil = -Infinity;
+
+  constructor(
+    /** How far this hub's picture of the heads trails etcd. */
+    private readonly headsLag: Lag,
+    private readonly problems: Problems,
+  ) {}
+
+  /** Whether the cloud is to be preferred to the pool. */
+  get isTooSlow(): boolean {
+    return performance.now() < this.avoidUntil;
+  }
+
+  of(name: string): ViewLag {
+    const view = this.views.get(name) ?? { lag: new Lag(), resumesTo: 0, transfers: 0, readAt: -Infinity };
+    this.views.set(name, view);
+    return view;
+  }
+
+  ms(name: string): number {
+    return this.of(name).lag.ms + this.headsLag.ms;
+  }
+
+  isLate(name: string): boolean {
+    return this.ms(name) > LATE_MS;
+  }
+
+  /** `checkpoints` has the head's checkpoint for each view that is being read from the pool. */
+  review(checkpoints: Map<string, number>, hasCloud: boolean): void {
+    const now = performance.now();
+    let worstMs = 0;
+    for (const [name, view] of this.views) {
+      const checkpoint = checkpoints.get(name);
+      if (checkpoint !== undefined) {
+        view.readAt = now;
+        if (view.lag.isBehind) view.lag.expect(checkpoint);
+      }
+      if (now - view.readAt <= IDLE_MS) worstMs = Math.max(worstMs, this.ms(name));
+      else {
+        view.lag.clear();
+        view.resumesTo = 0;
+      }
+    }
+    if (hasCloud && worstMs > GIVE_UP_MS && !this.isTooSlow) {
+      if (now - this.avoidUntil > AVOID_MS.longest) this.backoff.reset();
+      this.avoidUntil = now + this.backoff.nextMs();
+    }
+    if (hasCloud && this.isTooSlow) this.report("so it reads from the cloud for now");
+    else if (worstMs > LATE_MS) this.report("so its answers are behind and have a Warning");
+    else this.problems.clear(PROBLEM);
+  }
+
+  private report(effect: string): void {
+    this.problems.report({
+      code: PROBLEM,
+      message: `the pool's changes reach this hub too slowly, ${effect}`,
+      cure: "check the network between this node and the pool's etcd",
+    });
+  }
+}
