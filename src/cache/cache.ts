@@ -163,8 +163,8 @@ export class Cache {
     const held = this.catalog.find(spec);
     if (held && held.record.form !== state.form) await this.catalog.drop(held);
     const view = await this.catalog.ensure(spec);
-    const objects = view.peek();
     await view.replace(asker, state, items);
+    const objects = await view.read();
     if (!objects || !view.isKnown) throw new Error("the view was dropped while it was stored");
     await this.singles.forgetPages(spec);
     return { view, objects };

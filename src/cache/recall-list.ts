@@ -73,13 +73,16 @@ export async function correctionsFor(
 ): Promise<{ snapshot: Snapshot } & Corrections> {
   const { view, objects, matcher } = cover;
   const others = catalog.about(view.record.spec.identity, query, nameIn(query));
-  const witnesses = await summon(others.filter((other) => mayCorrect(other, view) && consult(other)));
+  const consulted = others.filter((other) => mayCorrect(other, view) && consult(other));
+  const witnesses = await summon(consulted);
   const snapshot = snapshotOf(cover);
   const get = (key: string): Item | undefined => {
     const item = objects.get(key);
     return item && (!matcher || matcher(item)) ? item : undefined;
   };
-  return { snapshot, ...correct(view, query, { get, all: () => snapshot.items }, witnesses) };
+  const corrections = correct(view, query, { get, all: () => snapshot.items }, witnesses);
+  corrections.conflicts.push(...consulted.filter((other) => other.isUnreadable));
+  return { snapshot, ...corrections };
 }
 
 /** The best list that the identity holds for `query`. Nothing if none, or if this client has seen a newer one. */

@@ -13,7 +13,9 @@ export type RecalledObject = { is: "present"; view: View; item: Item } | { is: "
 export async function recallObject(catalog: Catalog, asker: Asker, read: GetRead): Promise<RecalledObject | undefined> {
   const place = { namespace: read.query.namespace, name: read.name };
   const views = catalog.about(asker.identity, read.query, read.name);
-  const witnesses = await summon(views.filter(({ record }) => placeFits(record.spec.query, place)));
+  const fitting = views.filter(({ record }) => placeFits(record.spec.query, place));
+  const witnesses = await summon(fitting);
+  if (fitting.some((view) => view.isUnreadable)) return undefined;
   const holders: { view: View; item: Item }[] = [];
   const lacking: View[] = [];
   for (const { view, objects } of witnesses) {

@@ -64,8 +64,9 @@ export class Singles {
     const held = view.peek()?.get(keyOf(place));
     const checkpoint = held && held.uid === absence.uid ? Math.max(upTo, held.version) : upTo;
     // A client may poll for a missing object. That must reach the disk only if the disk says otherwise.
-    const witnesses = await summon(this.catalog.about(asker.identity, place, place.name));
-    const isNews = absence.is !== view.record.absence?.is || witnesses.some(({ objects }) => objects.get(keyOf(place)));
+    const near = this.catalog.about(asker.identity, place, place.name);
+    const isHeld = (await summon(near)).some(({ objects }) => objects.get(keyOf(place)));
+    const isNews = absence.is !== view.record.absence?.is || isHeld || near.some((other) => other.isUnreadable);
     const state = { form: ABSENCE_FORM, shell: { apiVersion: "", kind: "" }, checkpoint, absence } as const;
     await view.replace(asker, state, [], !isNews);
     const outdated = this.singlesAt(asker.identity, place).filter(

@@ -1,4 +1,5 @@
 import { randomBytes } from "node:crypto";
+import { messageOf } from "../base/errors.js";
 import { type Item, keyOf } from "../kube/codec.js";
 import { Slabs } from "./item-memory.js";
 import { noteOf } from "./losses.js";
@@ -97,6 +98,9 @@ export function collectGarbage({ store, generation }: Placement): Promise<void> 
   return store.unlessSlow(cleared.then(() => store.write([{ key: GARBAGE_PREFIX + generation }])));
 }
 
+/** The objects were read, and are not what was written. Any other failure of a read may pass. */
+export class ViewDamage extends Error {}
+
 /** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */
 export async function readItems(store: Pick<Store, "scan">, record: ViewRecord): Promise<Map<string, Item>> {
   const items = new Map<string, Item>();
@@ -104,15 +108,19 @@ export async function readItems(store: Pick<Store, "scan">, record: ViewRecord):
   const prefix = objectPrefix(record.generation);
   const slabs = new Slabs();
   await store.scan(prefix, (key, value) => {
-    if (!value) throw new Error("an object fails its checksum");
+    if (!value) throw new ViewDamage("an object fails its checksum");
     const place = key.slice(prefix.length);
-    const item = decodeItem(place, value);
-    items.set(place, slabs.add(item));
-    tally(totals, item, 1);
+    try {
+      const item = decodeItem(place, value);
+      items.set(place, slabs.add(item));
+      tally(totals, item, 1);
+    } catch (error) {
+      throw new ViewDamage(messageOf(error));
+    }
   });
   slabs.finish();
   if (totals.count !== record.count || totals.bytes !== record.bytes || totals.digest !== record.digest) {
-    throw new Error(`its ${totals.count} objects are not the ${record.count} that were written`);
+    throw new ViewDamage(`its ${totals.count} objects are not the ${record.count} that were written`);
   }
   return items;
 }

@@ -1,4 +1,3 @@
-import { messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import { type Item, keyOf, type WatchEvent } from "../kube/codec.js";
 import { queryPath } from "../kube/query.js";
@@ -16,6 +15,7 @@ import {
   newGeneration,
   type Placement,
   readItems,
+  ViewDamage,
   writeChanges,
   writeWhole,
 } from "./view-disk.js";
@@ -73,11 +73,16 @@ export class View {
     return this.isDropped ? undefined : (this.onlyCopy ?? this.inMemory?.deref());
   }
 
-  /** The objects, which stay in step with `record`. Nothing if they cannot be read. */
+  /** The objects, which stay in step with `record`. Nothing if they cannot be read now. */
   async read(): Promise<Objects | undefined> {
     const objects = this.peek() ?? (await this.inTurn(() => this.load()));
     if (objects) this.home.warm(this, objects);
     return objects;
+  }
+
+  /** After a `read`: its objects are on a disk that does not give them now. They may be newer than any others. */
+  get isUnreadable(): boolean {
+    return this.isKnown && !this.peek();
   }
 
   wasGivenTo(client: string): boolean {
@@ -99,16 +104,22 @@ export class View {
 
   /** Takes a complete state, unless it already has a newer one. A `lazy` one waits in memory for `flush`. */
   replace(asker: Asker, state: Omit<Listing, "items">, items: readonly Item[], lazy = false): Promise<void> {
-    return this.change(async (objects) => {
+    return this.inTurn(async () => {
+      const held = await this.load();
+      if (this.isDropped) return;
       const { checkpoint: from, shell, quietSince, absence } = this.record;
       // The second is a slow answer from before the deletion.
       if (state.checkpoint < from || (state.checkpoint === from && absence?.is === "gone" && !state.absence)) return;
+      // A complete state needs nothing of one that cannot be read, and is then written whole.
+      const objects = held ?? new Objects();
+      if (!held) this.unwritten = "failed";
       const changes = objects.changesTo(items);
       const sparse = changes.size < items.length || items.length === 1;
       if (sparse) for (const [key, item] of changes) if (item) changes.set(key, withOwnMemory(item));
       const fields = {
         ...this.usedBy(asker),
         ...state,
+        ...(!held && { count: 0, bytes: 0, digest: 0 }),
         absence: state.absence,
         shell: { ...state.shell, itemKind: state.shell.itemKind ?? shell.itemKind },
         quietSince: state.checkpoint === from ? quietSince : state.checkpoint,
@@ -117,8 +128,9 @@ export class View {
       };
       const sameReaders = fields.clients === this.record.clients && fields.pinned === this.record.pinned;
       const sameState = changes.size === 0 && state.checkpoint === from && state.absence?.is === absence?.is;
-      const deferred = (lazy || sameState) && sameReaders && this.isKnown;
+      const deferred = (lazy || sameState) && sameReaders && this.isKnown && held !== undefined;
       await this.commit(objects, fields, changes, deferred, (undo) => {
+        if (!held) this.inMemory = new WeakRef(objects);
         if (state.checkpoint > from) this.jumped.emit(from, undo);
       });
     });
@@ -207,7 +219,7 @@ export class View {
       this.inMemory = new WeakRef(objects);
       return this.peek();
     } catch (error) {
-      this.home.damaged(this, messageOf(error));
+      if (error instanceof ViewDamage) this.home.damaged(this, error.message);
       return undefined;
     }
   }
