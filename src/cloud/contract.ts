@@ -80,6 +80,8 @@ export interface UpgradeRoute {
 export interface Cloud {
   readonly link: Link;
   readonly linkChanged: Listeners<[Link]>;
+  /** The measured round trip to the cloud, or 0. A time limit on an answer must allow for it. */
+  readonly roundTripMs: number;
   /** Rejects with a `LinkError`, at once while offline. */
   request(request: CloudRequest): Promise<CloudResponse>;
   /** Rejects with a `LinkError` while offline. */

@@ -16,6 +16,10 @@ export class RejectionsNoticed<Server> implements Cloud {
     this.linkChanged = cloud.linkChanged;
   }
 
+  get roundTripMs(): number {
+    return this.cloud.roundTripMs;
+  }
+
   get link(): Link {
     return this.cloud.link;
   }

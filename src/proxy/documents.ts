@@ -22,7 +22,7 @@ export class Documents {
   async answer(exchange: Exchange): Promise<Answer> {
     if (this.cloud.link.state === "offline") return (await this.recall(exchange)) ?? Promise.reject(unknown());
     return withFallback(
-      exchange,
+      { ...exchange, cloud: this.cloud },
       async (attempt) => {
         // The client's own tag is of no use to us: a 304 to it would leave us with nothing to keep.
         const held = await this.held(exchange);

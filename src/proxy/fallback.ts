@@ -1,5 +1,6 @@
 import { Cancellation } from "../base/cancellation.js";
 import { Refusal } from "../cache/source.js";
+import type { Cloud } from "../cloud/contract.js";
 import { parseDuration } from "../kube/duration.js";
 import { StatusError } from "../kube/status.js";
 import type { Exchange } from "./exchange.js";
@@ -33,7 +34,7 @@ function patienceOf({ request }: Exchange): number {
  * nothing, a slow cloud is still waited for.
  */
 export function withFallback<Result>(
-  exchange: Exchange,
+  exchange: Exchange & { cloud: Pick<Cloud, "roundTripMs"> },
   fromCloud: (attempt: Attempt) => Promise<Result>,
   fromCache: () => Promise<Result | undefined>,
 ): Promise<Result> {
@@ -49,7 +50,8 @@ export function withFallback<Result>(
         abort();
       }, reject);
     };
-    const stall = setTimeout(giveUpWaiting, STALL_LIMIT_MS);
+    // With a limit below the round trip, every read would get the cached copy, and that copy would never be renewed.
+    const stall = setTimeout(giveUpWaiting, Math.max(STALL_LIMIT_MS, 2 * exchange.cloud.roundTripMs));
     const deadline = setTimeout(giveUpWaiting, patienceOf(exchange));
     exchange.signal.addEventListener("abort", abort);
     const recover = async (error: unknown): Promise<Result> => {

@@ -32,6 +32,7 @@ test.concurrent.for([
       return stored.spec.leaseTransitions === body.spec.leaseTransitions;
     }
     await hub.request("GET", "/api/v1/services");
+    await hub.request("GET", `${LEASES}/${nodeName}`);
 
     link.slow({ delayMs: ms / 2 });
     if (when === "from the start") await hub.restart();
@@ -42,6 +43,12 @@ test.concurrent.for([
     const { since } = (await hub.status()).cloud;
 
     for (let beat = 0; beat < 3; beat++) expect(await heartbeat()).toBe(true);
+    // After a conflict kubelet reads its Lease again. The cached copy would only earn another conflict.
+    const { json: stored } = await cp.admin.request("GET", `${LEASES}/${nodeName}`);
+    const changed = await cp.admin.request("PUT", `${LEASES}/${nodeName}`, {
+      body: { ...stored, spec: { ...stored.spec, holderIdentity: "other" } },
+    });
+    expect((await hub.request("GET", `${LEASES}/${nodeName}?timeout=10s`)).json).toEqual(changed.json);
     await cp.admin.create(service(nodeName));
     await until(() => watch.changes.includes(`ADDED ${nodeName}`), "the event", PATIENCE_MS);
     expect((await hub.status()).cloud).toMatchObject({ state: "online", since });

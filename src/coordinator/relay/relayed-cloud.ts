@@ -51,6 +51,10 @@ export class RelayedCloud implements Cloud {
     return this.link.state === "relayed" ? this.detour?.leader : undefined;
   }
 
+  get roundTripMs(): number {
+    return this.way.roundTripMs;
+  }
+
   request(request: CloudRequest): Promise<CloudResponse> {
     return this.way.request(request);
   }

@@ -54,7 +54,9 @@ export class Writes {
     const inPlace = async (maybeSent: boolean): Promise<Answer | undefined> =>
       standIn?.answer(write, maybeSent).catch(unlessWireError);
     try {
-      return await (standIn?.repeatable ? withFallback(exchange, send, () => inPlace(true)) : send({}));
+      return await (standIn?.repeatable
+        ? withFallback({ ...exchange, cloud: this.parts.cloud }, send, () => inPlace(true))
+        : send({}));
     } catch (error) {
       const local = error instanceof LinkError && !standIn?.repeatable && (await inPlace(error.maybeSent));
       if (local) return local;
