@@ -1,7 +1,7 @@
 import { messageOf } from "../base/errors.js";
 import type { Log } from "../base/log.js";
-import { runTogether, waitAtMost } from "../base/task-group.js";
-import { withinTime } from "../base/time.js";
+import { waitAtMost } from "../base/task-group.js";
+import { allOrNone, withinTime } from "../base/time.js";
 import { LinkError } from "../cloud/contract.js";
 import { WireError } from "../kube/codec.js";
 import { nameIn, type Query, queryPath } from "../kube/query.js";
@@ -174,7 +174,7 @@ export class Cache {
   async refused(read: RefusedRead, refusal?: Refusal): Promise<void> {
     const { spec, status } = read;
     if (voidedBy(this.catalog, spec, status).length === 0) return;
-    await this.confirm("views", read, () => this.revoke(spec, status, refusal));
+    await this.confirmRefusal("views", read, () => this.revoke(spec, status, refusal));
   }
 
   /** Drops the views that a proven refusal revokes. */
@@ -192,7 +192,8 @@ export class Cache {
     return this.catalog.about(identity, query).some(({ record }) => record.pinned && !nameIn(record.spec.query));
   }
 
-  private confirm(what: string, { spec, verb, asker, status }: RefusedRead, erase: () => Promise<void>): Promise<void> {
+  /** Calls `erase` if the refusal proves true. `what` names the data, as one refusal may concern several kinds. */
+  confirmRefusal(what: string, { spec, verb, asker, status }: RefusedRead, erase: () => Promise<void>): Promise<void> {
     return this.revocations.confirm({
       key: `${what} ${viewKey(spec)} ${verb} ${status}`,
       isCallers: spec.identity !== NODE_IDENTITY,
@@ -265,10 +266,10 @@ export class Cache {
       return spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false);
     };
     const confirm = (spec: ViewSpec, { status }: Refusal, giveUp: () => void): Promise<void> =>
-      this.confirm("refetch", { spec, verb: spec.single ? "get" : "list", asker: kubelet, status }, async () =>
+      this.confirmRefusal("refetch", { spec, verb: spec.single ? "get" : "list", asker: kubelet, status }, async () =>
         giveUp(),
       );
-    await runTogether(signal, [
+    await allOrNone(signal, [
       (each) => keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.feeds, each),
       (each) => refetchLost(storage, each, (spec) => fetch(spec, each), confirm),
       (each) => this.revocations.run(each),

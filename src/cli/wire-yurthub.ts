@@ -101,7 +101,7 @@ async function wireImport(hub: Hub, settings: YurtHubSettings): Promise<LastReso
       runtime.log.info({}, "the cloud has replaced all that was imported");
     });
   }
-  const lastResort = new LastResort({ nodeName, imported, cloud, lenses });
+  const lastResort = new LastResort({ nodeName, imported, cloud, lenses, cache });
   runtime.beforeStop(async () => lastResort.endWatches());
   return lastResort;
 }

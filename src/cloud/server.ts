@@ -100,7 +100,12 @@ export class Server {
   /** A bare connection, on which someone else will speak TLS. It lasts until `signal` aborts. */
   async openTunnel(signal: AbortSignal): Promise<Socket> {
     const { route } = this.settings;
-    return passProxy(await route.dial(addressOf(route.proxy ?? route.url), signal), route, signal);
+    return passProxy(
+      await route.dial(addressOf(route.proxy ?? route.url), signal),
+      route,
+      signal,
+      this.settings.credentials().ca,
+    );
   }
 
   private tokenOf(speaker: Speaker): Record<string, string> {

@@ -18,6 +18,9 @@ export const POOL_SCOPED: readonly ResourceType[] = [
 /** Reads that go on to the cloud leave views of their own beside the shared one. This many stay for each resource. */
 export const MOST_NARROW_VIEWS = 256;
 
+/** A review that takes longer, as in an overloaded server's queue, leaves the request to a view of its own. */
+const FIRST_REVIEW_MS = 5_000;
+
 export interface SharedView {
   owner: Asker;
   query: Query;
@@ -53,7 +56,7 @@ export class SharedViews {
     const { rights, isOnline } = this.needs;
     const [own, nodes] = [this.holds(asker.identity, query), this.holds(NODE_IDENTITY, query)];
     // With nothing cached that could answer, there is nothing to gain by not waiting for a slow cloud.
-    const patienceMs = own || nodes ? patientUntil - performance.now() : Infinity;
+    const patienceMs = own || nodes ? patientUntil - performance.now() : FIRST_REVIEW_MS;
     if (asker.identity === NODE_IDENTITY) {
       const isCertain = groupResource(query) === "services" || selectsAll(read.query) || this.isLive(query);
       const mayAsk = read.verb === "watch" || (read.verb === "list" && read.freshness.need !== "latest");
@@ -64,8 +67,8 @@ export class SharedViews {
     const attributes = attributesOf(read.verb, read.query);
     const isNew = !own && !(await rights.had(asker, attributes));
     const [callerMay, nodeMay] = await Promise.all([
-      rights.has(asker, attributes, isNew ? Infinity : patienceMs),
-      this.nodeMay(query, true, isNew ? Infinity : patienceMs),
+      rights.has(asker, attributes, isNew ? FIRST_REVIEW_MS : patienceMs),
+      this.nodeMay(query, true, isNew ? FIRST_REVIEW_MS : patienceMs),
     ]);
     if (!callerMay || !nodeMay) return undefined;
     await this.trim(query);

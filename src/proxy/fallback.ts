@@ -24,9 +24,17 @@ export class CloudFault<Result> extends Error {
   }
 }
 
-function patienceOf({ request }: Exchange): number {
+/** With a limit below the round trip, every read would get the cached copy, and that copy would never be renewed. */
+export function stallLimitOn({ roundTripMs }: Pick<Cloud, "roundTripMs">): number {
+  return Math.ceil(Math.max(STALL_LIMIT_MS, 2 * roundTripMs));
+}
+
+function patienceOf({ request, cloud }: Exchange & { cloud: Pick<Cloud, "roundTripMs"> }): number {
   const timeout = "params" in request ? parseDuration(request.params.get("timeout") ?? "") : undefined;
-  return timeout && timeout > 0 ? Math.min(PATIENCE_MS, timeout * CLOUD_SHARE) : PATIENCE_MS;
+  if (!timeout || timeout <= 0) return PATIENCE_MS;
+  // On a very slow link the cloud may use more than its share, as long as its answer can still come in time.
+  const neededMs = cloud.roundTripMs * 1.1;
+  return Math.min(PATIENCE_MS, Math.max(timeout * CLOUD_SHARE, neededMs < timeout ? neededMs : 0));
 }
 
 /**
@@ -50,8 +58,7 @@ export function withFallback<Result>(
         abort();
       }, reject);
     };
-    // With a limit below the round trip, every read would get the cached copy, and that copy would never be renewed.
-    const stall = setTimeout(giveUpWaiting, Math.max(STALL_LIMIT_MS, 2 * exchange.cloud.roundTripMs));
+    const stall = setTimeout(giveUpWaiting, stallLimitOn(exchange.cloud));
     const deadline = setTimeout(giveUpWaiting, patienceOf(exchange));
     exchange.signal.addEventListener("abort", abort);
     const recover = async (error: unknown): Promise<Result> => {

@@ -9,7 +9,7 @@ import type { WatchRead } from "../kube/read.js";
 import { failure } from "../kube/status.js";
 import { type Answer, FROM_CLOUD, type Origin } from "./answer.js";
 import { chooseSource } from "./choose-source.js";
-import { STALL_LIMIT_MS, withFallback } from "./fallback.js";
+import { STALL_LIMIT_MS, stallLimitOn, withFallback } from "./fallback.js";
 import { forward } from "./forward.js";
 import { fromPool, heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
 import { coverFor, fromDisk, fromMirror, fromRefresh } from "./snapshots.js";
@@ -100,7 +100,7 @@ async function serve(reading: Reading<WatchRead>, start: Start): Promise<Answer>
   const { cache, owner, read, signal, revoked } = reading;
   const { view, version } = start;
   await view.use(owner);
-  if (read.bookmarks) await cache.learnItemKind(view, owner, AbortSignal.timeout(STALL_LIMIT_MS));
+  if (read.bookmarks) await cache.learnItemKind(view, owner, AbortSignal.timeout(stallLimitOn(reading.cloud)));
   if (read.start === "streamed-list" && !view.record.shell.itemKind) throw unknown();
   signal.throwIfAborted();
 

@@ -1,7 +1,9 @@
 /** Answers the node from the import, where the hub has no answer of its own. */
+
 import { PassThrough } from "node:stream";
 import { Listeners } from "../base/listeners.js";
 import { isKubelet, NODE_IDENTITY } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
 import type { LensChooser } from "../cache/lens.js";
 import { expired } from "../cache/mirror.js";
 import { Refusal } from "../cache/source.js";
@@ -17,12 +19,13 @@ import { type Answer, type Origin, statusAnswer, statusOf } from "../proxy/answe
 import type { Exchange } from "../proxy/exchange.js";
 import { IMPORT_VERSION, type Imported, shellOf } from "./imported.js";
 import { kindOf, NODES, queryOf, type Slot } from "./kinds.js";
-import { isUp } from "./replacement.js";
+import { isUp, retireIfRefused } from "./replacement.js";
 
 export interface LastResortParts {
   nodeName: string;
   imported: Imported;
   cloud: Pick<Cloud, "link" | "linkChanged">;
+  cache: Pick<Cache, "confirmRefusal">;
   lenses: readonly LensChooser[];
 }
 
@@ -85,8 +88,9 @@ export class LastResort {
   /** A refusal leaves no view behind that would retire the entry. */
   private async noteStatus({ query }: Read, status: number): Promise<void> {
     const { imported, nodeName } = this.parts;
-    const slot = status === 403 || status === 404 ? imported.slotFor(query) : undefined;
-    if (slot && queryPath(queryOf(slot, nodeName)) === queryPath(query)) await imported.retire([slot]);
+    const slot = status >= 400 ? imported.slotFor(query) : undefined;
+    if (slot && queryPath(queryOf(slot, nodeName)) === queryPath(query))
+      await retireIfRefused(this.parts, slot, status);
   }
 
   private async find({ request, asker }: Asked, read: Read): Promise<Found | undefined> {

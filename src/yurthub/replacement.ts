@@ -10,7 +10,7 @@ import { queryOf, type Slot } from "./kinds.js";
 export interface ReplacementParts {
   nodeName: string;
   imported: Imported;
-  cache: Pick<Cache, "refresh" | "fetchObject">;
+  cache: Pick<Cache, "refresh" | "fetchObject" | "confirmRefusal">;
   cloud: Pick<Cloud, "link" | "linkChanged">;
 }
 
@@ -39,14 +39,39 @@ export async function replaceImport(parts: ReplacementParts, signal: AbortSignal
   }
 }
 
-/** Whether the cloud had an answer. A refusal is one. */
-async function fetchSlot({ cache, nodeName }: ReplacementParts, slot: Slot, signal: AbortSignal): Promise<boolean> {
+/** Whether the cloud gave it. A refusal retires the entry once it has proved true. */
+async function fetchSlot(
+  { cache, nodeName, imported }: ReplacementParts,
+  slot: Slot,
+  signal: AbortSignal,
+): Promise<boolean> {
   const single = slot.kind.read === "get";
   const spec = { identity: NODE_IDENTITY, query: queryOf(slot, nodeName), asked: "protobuf", single } as const;
   try {
     await (single ? cache.fetchObject(spec, KUBELET, signal) : cache.refresh(spec, KUBELET, false));
     return true;
   } catch (error) {
-    return error instanceof Refusal && (error.status === 403 || error.status === 404);
+    if (error instanceof Refusal) await retireIfRefused({ cache, nodeName, imported }, slot, error.status);
+    return false;
   }
+}
+
+export async function retireIfRefused(
+  {
+    cache,
+    nodeName,
+    imported,
+  }: Pick<ReplacementParts, "nodeName" | "imported"> & { cache: Pick<Cache, "confirmRefusal"> },
+  slot: Slot,
+  status: number,
+): Promise<void> {
+  if (status !== 403 && status !== 404) return;
+  const verb = slot.kind.read === "get" ? "get" : "list";
+  const spec = {
+    identity: NODE_IDENTITY,
+    query: queryOf(slot, nodeName),
+    asked: "protobuf",
+    single: verb === "get",
+  } as const;
+  await cache.confirmRefusal("import", { spec, verb, asker: KUBELET, status }, () => imported.retire([slot]));
 }

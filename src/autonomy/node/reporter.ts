@@ -27,7 +27,8 @@ const STRATEGIC_MERGE = "application/strategic-merge-patch+json";
 const WAIT_FOR_KUBELET_MS = 3_000;
 /** Between patches for one status, whether they fail, the message keeps changing or someone undoes them. */
 const REPEAT_MS = { first: 4_000, longest: 120_000 };
-const PATCH_LIMIT_MS = 10_000;
+/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
+const PATCH_LIMIT_MS = 30_000;
 const REFUSED = "autonomy-condition-refused";
 
 /** Brings the verdict to the Node: in kubelet's status patch, or else in one of its own. It is a `WriteHook`. */
