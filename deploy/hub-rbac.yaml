@@ -44,3 +44,24 @@ metadata:
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: edge-hub }
 subjects:
   - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes" }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: edge-hub-ca
+  namespace: kube-public
+rules:
+  # The cluster's CA, which a hub that joined with a token follows through a rotation.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: edge-hub-ca
+  namespace: kube-public
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: edge-hub-ca }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes" }

@@ -4,6 +4,7 @@ import { nodeAsker } from "../cache/asker.js";
 import { Subscription } from "../cache/subscription.js";
 import { ClusterAddresses } from "../identity/certificates/cluster-addresses.js";
 import type { Issuance } from "../identity/certificates/issuance.js";
+import { retiredIssuerCheck } from "../identity/certificates/issuer-check.js";
 import { Keeper } from "../identity/certificates/keeper.js";
 import { expiryOf, type HeldPair, validityOf } from "../identity/certificates/key-pair.js";
 import { PairFile } from "../identity/certificates/pair-file.js";
@@ -16,7 +17,7 @@ import { queryForName } from "../kube/query.js";
 import type { Identify } from "../proxy/pipeline.js";
 import type { CertificateSettings } from "./certificate-flags.js";
 import type { Hub } from "./hub.js";
-import { layoutOf, wireClientCertificate } from "./wire-node-access.js";
+import { identityOf, layoutOf, wireClientCertificate } from "./wire-node-access.js";
 import type { OpenPort } from "./wire-proxy.js";
 
 export { certificateFlags } from "./certificate-flags.js";
@@ -54,6 +55,7 @@ export async function wirePodPort(
     port,
     serving: serving.held,
     renewalCure: serving.renewalCure,
+    hasRetiredIssuer: retiredIssuerCheck(() => hub.access.credentials.current(), serving.issuance !== undefined),
     podInterface: settings["enable-dummy-if"] ? new PodInterface(settings["dummy-if-name"], podIp) : undefined,
     listen: (server, host) => openPort(server, { host, port, ...flags }, identify),
   });
@@ -78,7 +80,7 @@ async function servingByFiles({ runtime }: Hub, settings: CertificateSettings): 
 
 async function servingByRequest(hub: Hub, settings: CertificateSettings, podIp: string): Promise<Serving> {
   const { runtime, cloud, nodeName } = hub;
-  const file = new PairFile(layoutOf(settings).serving);
+  const file = new PairFile(layoutOf(settings).serving, () => identityOf(hub).bundle());
   await file.read();
   let node: Subscription | undefined;
   if (settings["node-ip"].length === 0) {

@@ -13,6 +13,7 @@ import {
   loadBootstrapFile,
   TOKEN_FORM,
 } from "../identity/certificates/bootstrap-tokens.js";
+import { CaUpdater } from "../identity/certificates/ca-updater.js";
 import { ClientCertificate } from "../identity/certificates/client-certificate.js";
 import type { Visit } from "../identity/certificates/discovery.js";
 import type { Issuance } from "../identity/certificates/issuance.js";
@@ -93,11 +94,15 @@ function serversOf(settings: CertificateSettings, file: JoinedRoute | undefined)
   return servers;
 }
 
-/** Joins, renews, and takes tokens at `/v1/token`. */
+export function identityOf({ access }: Hub): NodeIdentity {
+  if (!(access.credentials instanceof NodeIdentity)) throw new TypeError("the hub's access must come from nodeAccess");
+  return access.credentials;
+}
+
+/** Joins, renews, follows the cluster's CA, and takes tokens at `/v1/token`. */
 export function wireClientCertificate(hub: Hub, settings: CertificateSettings): Issuance {
   const { runtime, access, cloud } = hub;
-  const identity = access.credentials;
-  if (!(identity instanceof NodeIdentity)) throw new TypeError("the hub's access must come from nodeAccess");
+  const identity = identityOf(hub);
   const layout = layoutOf(settings);
   const route = { ...access, server: new URL(String(access.servers[0])) };
   const tokens = new BootstrapTokens({
@@ -126,6 +131,8 @@ export function wireClientCertificate(hub: Hub, settings: CertificateSettings): 
   });
   const keeper = new Keeper(certificate, runtime.problems);
   runtime.start("client certificate", (signal) => keeper.run(signal));
+  const updater = new CaUpdater(cloud, identity, visitOf(hub), runtime.log);
+  runtime.start("cluster CA", (signal) => updater.run(signal));
   return certificate.issuance;
 }
 

@@ -44,7 +44,7 @@ export async function wireReporter(
     nodeName,
     cloud,
     host: addressOf(url).host,
-    ca: await readAuthority(settings["collector-ca-file"]),
+    ca: await authorityReader(settings["collector-ca-file"]),
     credentials: hub.access.credentials,
     problems: runtime.problems,
     way: () => relay.wayToCollector() ?? { through: undefined, dial },
@@ -90,7 +90,7 @@ function dialerOf(url: URL, { access }: Hub): DialCollector {
     const tcp = await dialTcp(addressOf(route.proxy ?? url), signal);
     // The stream has heartbeats, so the kernel's probes would only add to its cost.
     tcp.setKeepAlive(false);
-    return passProxy(tcp, route, signal).catch((error) => {
+    return passProxy(tcp, route, signal, access.credentials.current().ca).catch((error) => {
       tcp.destroy();
       throw error;
     });
@@ -103,6 +103,15 @@ async function keepHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
   cloud.linkChanged.add((link) => void history.note(link));
   void history.note(cloud.link);
   return history;
+}
+
+/** A bad file stops the start. Later, the last good authority stays. */
+async function authorityReader(file: string): Promise<() => Promise<string | undefined>> {
+  let authority = await readAuthority(file);
+  return async () => {
+    authority = await readAuthority(file).catch(() => authority);
+    return authority;
+  };
 }
 
 async function readAuthority(file: string): Promise<string | undefined> {

@@ -12,9 +12,14 @@ export async function requestsOf(cp: ControlPlane, nodeName: string, kind = "(cl
 }
 
 /** Waits until a node's hub has requests that are pending, and approves them as the administrator. */
-export async function approvePending(cp: ControlPlane, nodeName: string, verdict = "Approved"): Promise<Json[]> {
+export async function approvePending(
+  cp: ControlPlane,
+  nodeName: string,
+  verdict = "Approved",
+  kind?: string,
+): Promise<Json[]> {
   const pending = await until(async () => {
-    const found = (await requestsOf(cp, nodeName)).filter((csr) => !csr.status.conditions);
+    const found = (await requestsOf(cp, nodeName, kind)).filter((csr) => !csr.status.conditions);
     return found.length > 0 && found;
   }, `a pending signing request of ${nodeName}`);
   const status = { conditions: [{ type: verdict, status: "True", reason: "ByTheAdministrator" }] };
@@ -23,13 +28,13 @@ export async function approvePending(cp: ControlPlane, nodeName: string, verdict
 }
 
 /** Gives the cluster what kubeadm would, and the hubs their rights. Returns the CA's hash. */
-export async function allowJoining(cp: ControlPlane): Promise<string> {
+export async function allowJoining(cp: ControlPlane, ca = cp.ca.cert): Promise<string> {
   for (const file of ["hub-rbac", "bootstrap-rbac"])
     await cp.admin.applyFile(new URL(`../../deploy/${file}.yaml`, import.meta.url));
-  const cluster = { server: cp.url, "certificate-authority-data": Buffer.from(cp.ca.cert).toString("base64") };
+  const cluster = { server: cp.url, "certificate-authority-data": Buffer.from(ca).toString("base64") };
   const kubeconfig = stringify({ apiVersion: "v1", kind: "Config", clusters: [{ name: "", cluster }], users: null });
   await cp.admin.apply(configMap("cluster-info", { kubeconfig }, { namespace: "kube-public" }));
-  return caHash(cp.ca.cert);
+  return caHash(ca);
 }
 
 export function caHash(cert: string): string {

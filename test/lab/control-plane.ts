@@ -7,13 +7,15 @@ import { Daemon } from "./daemon.js";
 import { startEtcd } from "./etcd.js";
 import { type Target, writeKubeconfig } from "./kubeconfig.js";
 import { serviceAccount } from "./objects.js";
-import { createCa } from "./pki.js";
+import { type CertificateAuthority, createCa } from "./pki.js";
 import { freePort } from "./ports.js";
 import { removeDir, scratchDir } from "./scratch.js";
 import { tool } from "./tools.js";
 import { until } from "./until.js";
 
 export interface ControlPlaneOptions {
+  /** By default a new root. */
+  ca?: CertificateAuthority;
   apiServerArgs?: string[];
   /** Record every request, for `auditLog()`. */
   audit?: boolean;
@@ -26,7 +28,7 @@ export type ControlPlane = Awaited<ReturnType<typeof startControlPlane>>;
 
 /** Real etcd and kube-apiserver on loopback, with Node and RBAC authorisation. */
 export async function startControlPlane(options: ControlPlaneOptions = {}) {
-  const ca = await createCa();
+  const ca = options.ca ?? (await createCa());
   const etcd = await startEtcd();
   const setup = {
     etcdUrl: etcd.url,

@@ -32,14 +32,24 @@ export interface CertificateAuthority extends Credential {
   issue(options: CertificateOptions): Promise<Credential>;
 }
 
-export async function createCa(commonName = "edgehub-lab-ca"): Promise<CertificateAuthority> {
+const signers = new WeakMap<CertificateAuthority, { name: x509.Name; keys: CryptoKeyPair }>();
+
+/** A root, or with `parent` an intermediate CA. */
+export async function createCa(
+  commonName = "edgehub-lab-ca",
+  { parent, lifetimeMs = 365 * DAY_MS }: { parent?: CertificateAuthority; lifetimeMs?: number } = {},
+): Promise<CertificateAuthority> {
   const dir = scratchDir("pki");
   const caKeys = await newKeys();
   const { keyCertSign, digitalSignature } = x509.KeyUsageFlags;
-  const ca = await x509.X509CertificateGenerator.createSelfSigned({
-    ...serialAndValidity(365 * DAY_MS),
-    name: [{ CN: [commonName] }],
-    keys: caKeys,
+  const own = { name: new x509.Name([{ CN: [commonName] }]), keys: caKeys };
+  const signer = (parent && signers.get(parent)) ?? own;
+  const ca = await x509.X509CertificateGenerator.create({
+    ...serialAndValidity(lifetimeMs),
+    subject: own.name,
+    issuer: signer.name,
+    publicKey: caKeys.publicKey,
+    signingKey: signer.keys.privateKey,
     signingAlgorithm: ALGORITHM,
     extensions: [
       new x509.BasicConstraintsExtension(true, undefined, true),
@@ -61,6 +71,7 @@ export async function createCa(commonName = "edgehub-lab-ca"): Promise<Certifica
       signingAlgorithm: ALGORITHM,
       extensions: [
         new x509.KeyUsagesExtension(digitalSignature, true),
+        await x509.AuthorityKeyIdentifierExtension.create(caKeys.publicKey),
         new x509.ExtendedKeyUsageExtension(names.length ? [clientAuth, serverAuth] : [clientAuth]),
         ...(names.length ? [new x509.SubjectAlternativeNameExtension(names)] : []),
       ],
@@ -68,7 +79,9 @@ export async function createCa(commonName = "edgehub-lab-ca"): Promise<Certifica
     return save(dir, certificate, keys);
   }
 
-  return { ...save(dir, ca, caKeys), issue };
+  const authority = { ...save(dir, ca, caKeys), issue };
+  signers.set(authority, own);
+  return authority;
 }
 
 function newKeys(): Promise<CryptoKeyPair> {

@@ -6,7 +6,7 @@ import { canonicalAddresses } from "./addresses.js";
 
 /** A fleet that renews at once costs one handshake, and a changed certificate is soon known. */
 const FRESH_MS = 10_000;
-const HANDSHAKE_LIMIT_MS = 10_000;
+const HANDSHAKE_LIMIT_MS = 30_000;
 
 /**
  * The addresses at which clients accept the API server: those in its own certificate. They include a load

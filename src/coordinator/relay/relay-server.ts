@@ -31,8 +31,10 @@ export interface RelayServerNeeds {
 const MOST_TUNNELS_A_NODE = 64;
 /** Well under the usual limit of 1,024 open files, at two for each tunnel. */
 const MOST_CONNECTIONS = 384;
-/** For the handshake, the request and the way to the server, each. The peer is on the same site. */
+/** For the handshake and the request, each. The peer is on the same site. */
 const OPENING_LIMIT_MS = 10_000;
+/** The way to the server takes several round trips of a slow link if it leads through a proxy. */
+const DIAL_LIMIT_MS = 60_000;
 /** A peer's hub speaks at least every 12 s, but an exec may be quiet, so dead peers are left to the kernel. */
 const KEEP_ALIVE_MS = 30_000;
 /** How soon a new certificate is taken up, or a port that could not be opened is tried again. */
@@ -152,7 +154,7 @@ export class RelayServer {
       tunnel.upstream?.destroy();
       closed.abort();
     });
-    const timer = setTimeout(() => closed.abort(), OPENING_LIMIT_MS);
+    const timer = setTimeout(() => closed.abort(), DIAL_LIMIT_MS);
     const upstream = await this.open(message.url ?? "", closed.signal).catch(() => undefined);
     clearTimeout(timer);
     if (!upstream) return refuse("502 The server cannot be reached");

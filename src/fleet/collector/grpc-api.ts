@@ -34,6 +34,8 @@ export class GrpcApi {
   private readonly server = new Server(OPTIONS);
   /** TLS is the entrance's. */
   private readonly injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
+  /** By gRPC's name for their peer, since a call does not give its socket. */
+  private readonly sockets = new Map<string, TLSSocket>();
 
   constructor(
     private readonly intake: Intake,
@@ -60,6 +62,9 @@ export class GrpcApi {
 
   /** Takes a connection whose client's certificate has been verified. */
   take(socket: TLSSocket): void {
+    const peer = `${socket.remoteAddress}:${socket.remotePort}`;
+    this.sockets.set(peer, socket);
+    socket.once("close", () => this.sockets.get(peer) === socket && this.sockets.delete(peer));
     this.injector.injectConnection(socket);
   }
 
@@ -70,12 +75,14 @@ export class GrpcApi {
   private connect(call: ServerDuplexStream<Buffer, Partial<Reply>>): void {
     const certificate = call.getAuthContext()?.sslPeerCertificate;
     const name = nodeNamedBy(certificate ?? {}) ?? "";
+    const socket = this.sockets.get(call.getPeer());
     const end = (why: unknown): void => void call.emit("error", why);
     try {
       if (!NODE_NAME.test(name)) throw new Refusal("forbidden", "only a node's certificate may report");
       const { receive, closed } = this.intake.accept(name, Date.parse(certificate?.valid_to ?? ""), {
         send: (reply) => call.write(reply) || call.writableLength < MOST_UNREAD_REPLIES,
         end,
+        bytesRead: () => socket?.bytesRead ?? 0,
       });
       call.on("data", receive).on("cancelled", closed);
       call.on("end", () => {

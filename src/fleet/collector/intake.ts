@@ -135,7 +135,8 @@ export class Intake {
 
   private sweep(name: string, caller: Caller): void {
     const [now, { line }] = [performance.now(), caller];
-    if (line && now - line.heardAt >= SILENCE_MS) this.hangUp(caller, new Refusal("late", "the node has been silent"));
+    if (line && now - line.activeAt(now) >= SILENCE_MS)
+      this.hangUp(caller, new Refusal("late", "the node has been silent"));
     else if (line && Date.now() > line.validUntil)
       this.hangUp(caller, new Refusal("unauthenticated", "the node's certificate has expired"));
     if (now < caller.deadline) return;

@@ -6,6 +6,8 @@ export interface NodeStream {
   /** False if the node has left too much unread. */
   send(reply: Partial<Reply>): boolean;
   end(why: Refusal): void;
+  /** What has arrived on its connection, the first part of a report included. */
+  bytesRead(): number;
 }
 
 /** A check may fetch from the cloud, over a slow link. */
@@ -15,6 +17,7 @@ const MOST_REQUESTS = 4;
 /** One stream of one node: whether its reports follow each other, and what it has been asked. */
 export class Line {
   heardAt = performance.now();
+  private progress = { bytes: 0, at: this.heardAt };
   private last: Pick<Report, "epoch" | "sequence"> | undefined;
   private lastRequest = 0;
   private readonly requests = new Map<number, (failure?: Refusal) => void>();
@@ -24,6 +27,13 @@ export class Line {
     /** When its certificate ends, in ms since 1970. */
     readonly validUntil: number,
   ) {}
+
+  /** When bytes last arrived, as far as calls of this have seen. A report may take minutes on a narrow link. */
+  activeAt(now: number): number {
+    const bytes = this.stream.bytesRead();
+    if (bytes > this.progress.bytes) this.progress = { bytes, at: now };
+    return Math.max(this.heardAt, this.progress.at);
+  }
 
   /** Whether the report can be applied. After a gap, only a snapshot can. */
   follows({ snapshot, epoch, sequence }: Report): boolean {

@@ -24,7 +24,7 @@ export interface ReporterNeeds extends Omit<ConversationNeeds, "number"> {
   cloud: Pick<Cloud, "link" | "linkChanged">;
   credentials: NodeCredentials;
   /** The collector's authority, where it is not the cluster's. */
-  ca: string | undefined;
+  ca(): Promise<string | undefined>;
   problems: Problems;
 }
 
@@ -39,7 +39,8 @@ const COSTLY_RETRY_MS = { first: 1_000, longest: 600_000 };
 /** A stream that lasted this long was worth its handshake. */
 const SETTLED_MS = 60_000;
 /** Room for a snapshot on a narrow link, or for a collector that every node is calling at once. */
-const REPLY_LIMIT_MS = 30_000;
+const REPLY_LIMIT_MS = { first: 30_000, longest: 960_000 };
+const NO_ANSWER = "it does not answer";
 const WATCHDOG_MS = 1_000;
 const NO_CERTIFICATE = "the node has no client certificate";
 
@@ -52,6 +53,8 @@ export class Reporter {
   private closedBytes = 0;
   /** What a proxy or the leader had said before the collector could. */
   private preambleBytes = 0;
+  /** For a stream's first reply. It doubles while snapshots run out of time, as their progress cannot be seen here. */
+  private snapshotLimitMs = REPLY_LIMIT_MS.first;
   private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.longest);
   private readonly costlyRetry = new Backoff(COSTLY_RETRY_MS.first, COSTLY_RETRY_MS.longest);
 
@@ -71,7 +74,9 @@ export class Reporter {
       signal.addEventListener("abort", cutShort);
       const subscriptions = [cloud.linkChanged.add(cutShort), this.needs.credentials.changed.add(cutShort)];
       const detail = await this.attempt(signal);
-      const wasCostly = (this.socket?.bytesRead ?? 0) > this.preambleBytes;
+      const wasCostly = this.hasHeardCollector();
+      if (detail === NO_ANSWER && this.isSendingSnapshot())
+        this.snapshotLimitMs = Math.min(2 * this.snapshotLimitMs, REPLY_LIMIT_MS.longest);
       this.closedBytes = this.bytes;
       this.socket = undefined;
       if (!signal.aborted) this.noteFailure(detail);
@@ -88,7 +93,9 @@ export class Reporter {
   /** Resolves to why it ended. */
   private async attempt(signal: AbortSignal): Promise<string> {
     const { cloud, credentials, host } = this.needs;
-    const tls: Credentials = { ...credentials.current(), ...(this.needs.ca && { ca: this.needs.ca }) };
+    const ca = await this.needs.ca();
+    if (signal.aborted) return "the hub is stopping";
+    const tls: Credentials = { ...credentials.current(), ...(ca && { ca }) };
     if (!tls.cert) return NO_CERTIFICATE;
     const [way, life, began] = [this.needs.way(), new AbortController(), performance.now()];
     const stop = (): void => life.abort("the hub is stopping");
@@ -98,7 +105,8 @@ export class Reporter {
     signal.addEventListener("abort", stop);
     const watchdog = setInterval(() => {
       const since = waitingSince();
-      if (since !== undefined && performance.now() - since > REPLY_LIMIT_MS) life.abort("it does not answer");
+      const limitMs = this.isSendingSnapshot() ? this.snapshotLimitMs : REPLY_LIMIT_MS.first;
+      if (since !== undefined && performance.now() - since > limitMs) life.abort(NO_ANSWER);
     }, WATCHDOG_MS);
     const subscriptions = [
       credentials.changed.add(() => life.abort("the node has new credentials")),
@@ -116,7 +124,7 @@ export class Reporter {
       stream.on("status", () => life.abort("it ended the stream"));
       const number = () => ({ epoch: this.epoch, sequence: ++this.sequence });
       conversation = new Conversation(stream, { ...this.needs, number });
-      conversation.replied.add(() => this.noteReply(way));
+      conversation.replied.add(() => this.noteReply(way, performance.now() - began));
       await conversation.run(life.signal);
     } catch (error) {
       const cause = messageOf(error) || (codeOf(error) ?? "it cannot be reached");
@@ -128,8 +136,17 @@ export class Reporter {
     return String(life.signal.reason);
   }
 
-  private noteReply({ through }: Way): void {
+  private hasHeardCollector(): boolean {
+    return (this.socket?.bytesRead ?? 0) > this.preambleBytes;
+  }
+
+  private isSendingSnapshot(): boolean {
+    return this.state.state !== "reporting" && this.hasHeardCollector();
+  }
+
+  private noteReply({ through }: Way, elapsedMs: number): void {
     if (this.state.state === "reporting") return;
+    this.snapshotLimitMs = Math.min(Math.max(2 * elapsedMs, REPLY_LIMIT_MS.first), REPLY_LIMIT_MS.longest);
     this.state = { state: "reporting", since: new Date(), through };
     this.retry.reset();
     this.needs.problems.clear(UNREACHABLE);

@@ -1,3 +1,4 @@
+import { addAbortSignal } from "node:stream";
 import { withinTime } from "../../base/time.js";
 import { readAll } from "../../cache/answers.js";
 import type { Cloud, CloudResponse } from "../../cloud/contract.js";
@@ -15,7 +16,7 @@ export class ApiRefusal extends Error {
 
 /** Enough of a refusal's text to say why. It may come from a server that is not yet trusted. */
 const LONGEST_MESSAGE = 400;
-/** A stalled link fails sooner by itself. This is for a server that takes a request and never answers. */
+/** A stalled link fails sooner by itself. This is for a server that falls silent before or within its answer. */
 const ANSWER_LIMIT_MS = 60_000;
 const NEWLINE = 0x0a;
 
@@ -48,10 +49,14 @@ export class Api {
     }
   }
 
-  private call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
-    return withinTime(ANSWER_LIMIT_MS, this.signal, async (signal) =>
-      JSON.parse(String(await readAll((await this.send(verb, path, signal, body)).body))),
-    );
+  private async call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
+    const response = await withinTime(ANSWER_LIMIT_MS, this.signal, (signal) => this.send(verb, path, signal, body));
+    const silence = setTimeout(() => response.body.destroy(new Error("the answer has stalled")), ANSWER_LIMIT_MS);
+    try {
+      return JSON.parse(String(await readAll(addAbortSignal(this.signal, response.body), () => silence.refresh())));
+    } finally {
+      clearTimeout(silence);
+    }
   }
 
   private async send(verb: string, path: string, signal: AbortSignal, body?: Buffer): Promise<CloudResponse> {

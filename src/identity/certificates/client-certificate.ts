@@ -2,7 +2,7 @@ import type { Listeners } from "../../base/listeners.js";
 import type { Problem } from "../../base/problems.js";
 import { type Cloud, LinkError } from "../../cloud/contract.js";
 import { type Bootstrap, type BootstrapTokens, idOf } from "./bootstrap-tokens.js";
-import { discoverCa, hashMismatch, pinnedIn, tokenRejected, type Visit } from "./discovery.js";
+import { discoverCa, hashMismatch, pinnedIn, tokenRejected, type Visit, verifiesServer } from "./discovery.js";
 import { writeDurably } from "./durable-file.js";
 import { Issuance } from "./issuance.js";
 import { type JoinedRoute, writeJoinedKubeconfig } from "./joined-kubeconfig.js";
@@ -25,6 +25,9 @@ export interface ClientCertificateParts {
   report(problem: Problem | undefined): void;
 }
 
+/** What OpenSSL says of a certificate that no trusted CA signed. */
+const UNKNOWN_AUTHORITY = /unable to (verify the first|get (local )?issuer)|self.signed certificate|signature failure/;
+
 /** Joins with a bootstrap token while the node has no certificate that works, and renews the one that it has. */
 export class ClientCertificate implements Planner {
   readonly kind = "client";
@@ -40,7 +43,7 @@ export class ClientCertificate implements Planner {
     const { identity, tokens, report } = this.parts;
     await identity.read();
     if (this.mustJoin()) await tokens.read();
-    const problem = identity.problem();
+    const problem = identity.problem() ?? this.untrustedServer();
     // Every join begins so. One that fails has a problem of its own.
     const isJoining = problem?.code === "certificate-missing" && tokens.candidates.length > 0;
     report(isJoining ? { ...problem, waiting: true } : problem);
@@ -70,7 +73,23 @@ export class ClientCertificate implements Planner {
     if (!identity.reliesOnOwn) return false;
     const { cert } = identity.own.current();
     const { link } = cloud;
-    return !cert || (link.state === "offline" && (link.cause === "unauthorized" || hasExpired(cert)));
+    if (!cert) return true;
+    if (link.state !== "offline") return false;
+    // A hash that the hub's copy lacks is how an operator names the CA after a rotation that the node missed.
+    const hasNewPin = (): boolean => this.parts.pins.some((pin) => !pinnedIn(identity.own.ca ?? "", [pin]));
+    return link.cause === "unauthorized" || hasExpired(cert) || (link.cause === "tls" && hasNewPin());
+  }
+
+  private untrustedServer(): Problem | undefined {
+    const { identity, cloud } = this.parts;
+    const { link } = cloud;
+    if (link.state !== "offline" || link.cause !== "tls" || !UNKNOWN_AUTHORITY.test(link.detail)) return undefined;
+    const rejoin = identity.reliesOnOwn ? ", or start the hub with its hash and a new token" : "";
+    return {
+      code: "server-certificate-untrusted",
+      message: `the API server's certificate is not signed by the CA in ${identity.caLocation} (${link.detail})`,
+      cure: `if the cluster's CA was replaced, put the new one there${rejoin}; otherwise look for a device that intercepts TLS; the cache is kept`,
+    };
   }
 
   private async joinWithAny(candidates: Bootstrap[], attempt: Attempt): Promise<void> {
@@ -106,9 +125,13 @@ export class ClientCertificate implements Planner {
   private async trustedCa({ token, ca }: Bootstrap, signal: AbortSignal): Promise<string> {
     const { identity, pins, trustsToken, visit } = this.parts;
     if (ca && !pinnedIn(ca, pins)) throw hashMismatch(ca, "the bootstrap file");
-    const known = ca ?? identity.givenTrust()?.ca ?? identity.own.ca;
-    if (known && pinnedIn(known, pins)) return known;
-    if (pins.length > 0 || trustsToken) return discoverCa(visit, token, pins, signal);
+    // The hub's copy follows rotations and a bootstrap file does not, so the copy stays while it works.
+    const known = [...new Set([identity.own.ca, ca, identity.givenTrust()?.ca])].filter(
+      (each): each is string => each !== undefined && pinnedIn(each, pins) !== "",
+    );
+    for (const each of known) if (await verifiesServer(visit, each, signal)) return each;
+    if (pins.length > 0 || (trustsToken && known.length === 0)) return discoverCa(visit, token, pins, signal);
+    if (known.length > 0) throw new LinkError("tls", false, "no CA that the hub knows verifies the server");
     throw new Setback({
       code: "ca-unknown",
       message: "the hub has a bootstrap token, and no way to tell the cluster from an impostor",

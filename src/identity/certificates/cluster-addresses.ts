@@ -25,12 +25,13 @@ export class ClusterAddresses implements ServingAddresses {
   readonly changed = new Listeners();
   private service: { ips: string[]; readAt: number } | undefined;
   private failure = "";
+  private lastNodeIps: string[] | undefined;
 
   constructor(
     private readonly cloud: Cloud,
     private readonly own: string[],
     /** Absent where the node's addresses are among `own`. */
-    private readonly node: Pick<Subscription, "state" | "changed"> | undefined,
+    private readonly node: Pick<Subscription, "state" | "refusal" | "changed"> | undefined,
   ) {
     node?.changed.add(() => this.changed.emit());
   }
@@ -66,12 +67,18 @@ export class ClusterAddresses implements ServingAddresses {
     if (!this.node) return [];
     const { state } = this.node;
     const [item] = state?.items() ?? [];
-    if (!state || !item)
-      return this.service && performance.now() - this.service.readAt > REGISTRATION_MS ? [] : undefined;
-    return readItem(item, state.form)
+    if (!state || !item) {
+      // A Node that is slow to arrive, or is being made again, has not lost its addresses.
+      const isAbsent = state !== undefined || this.node.refusal !== undefined;
+      const hasWaited = this.service && performance.now() - this.service.readAt > REGISTRATION_MS;
+      return this.lastNodeIps ?? (isAbsent && hasWaited ? [] : undefined);
+    }
+    const ips = readItem(item, state.form)
       .message(OBJECT.status)
       .messages(NODE_STATUS.addresses)
       .filter((address) => address.string(NODE_ADDRESS.type) === "InternalIP")
       .map((address) => address.string(NODE_ADDRESS.address));
+    if (ips.length > 0) this.lastNodeIps = ips;
+    return this.lastNodeIps ?? [];
   }
 }

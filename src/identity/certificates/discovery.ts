@@ -6,6 +6,7 @@ import { currentSections, textOf } from "../../cloud/kubeconfig-document.js";
 import { certificatesIn } from "../../cloud/pem.js";
 import { Api, ApiRefusal } from "./api.js";
 import { idOf, NEW_TOKEN_CURE } from "./bootstrap-tokens.js";
+import { splitBundle } from "./ca-bundle.js";
 import { Setback } from "./keeper.js";
 
 /** Runs `work` on connections of its own, made with these credentials, and closes them. */
@@ -19,26 +20,42 @@ const CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 /** Those of the bundle that a hash names. With no hash, all. */
 export function pinnedIn(bundle: string, pins: string[]): string {
   if (pins.length === 0) return bundle;
-  const pinned = split(bundle).filter((cert) => pins.includes(hashOf(cert)));
+  const pinned = splitBundle(bundle).filter((cert) => pins.includes(hashOf(cert)));
   return pinned.join("");
 }
 
 export function hashMismatch(bundle: string, whose: string): Setback {
   return new Setback({
     code: "ca-hash-mismatch",
-    message: `wrong CA hash: the CA of ${whose} has ${split(bundle).map(hashOf).join(", ")}, which --discovery-token-ca-cert-hash does not name`,
+    message: `wrong CA hash: the CA of ${whose} has ${splitBundle(bundle).map(hashOf).join(", ")}, which --discovery-token-ca-cert-hash does not name`,
     cure: "check the hash and --server-addr against `kubeadm token create --print-join-command` on the control plane",
   });
 }
 
 export async function discoverCa(visit: Visit, token: string, pins: string[], signal: AbortSignal): Promise<string> {
-  const read = (trust: Credentials) => visit(trust, (cloud) => readClusterInfo(cloud, signal));
-  const offered = await read({ insecureSkipTlsVerify: true });
+  const offered = await visit({ insecureSkipTlsVerify: true }, (cloud) => readClusterInfo(cloud, signal));
   const pinned = pinnedIn(caIn(offered), pins);
   if (!pinned) throw hashMismatch(caIn(offered), "the server");
   checkSignature(offered, token);
   // Anyone who knows the token can sign a bundle with their own CA beside the real one, so only the pinned is trusted.
-  return caIn(await read({ ca: pinned }));
+  return visit({ ca: pinned }, (cloud) => publishedCa(cloud, signal));
+}
+
+/** The CA bundle in cluster-info. It is as trustworthy as the connection. */
+export async function publishedCa(cloud: Pick<Cloud, "request">, signal: AbortSignal): Promise<string> {
+  return caIn(await readClusterInfo(cloud, signal));
+}
+
+/** Whether `ca` verifies the API server. It sends no secret, and rejects if no server can be reached. */
+export async function verifiesServer(visit: Visit, ca: string, signal: AbortSignal): Promise<boolean> {
+  try {
+    await visit({ ca }, (cloud) => new Api(cloud, "version", signal).get("/version"));
+  } catch (error) {
+    if (error instanceof LinkError && error.failure === "tls") return false;
+    const hasAnswered = error instanceof ApiRefusal || (error instanceof LinkError && error.failure === "unauthorized");
+    if (!hasAnswered) throw error;
+  }
+  return true;
 }
 
 type ClusterInfo = Record<string, unknown>;
@@ -88,10 +105,6 @@ function checkSignature(info: ClusterInfo, token: string): void {
 export function tokenRejected(token: string, why: string): Setback {
   const message = `the bootstrap token ${idOf(token)} ${why}`;
   return new Setback({ code: "bootstrap-token-rejected", message, cure: NEW_TOKEN_CURE });
-}
-
-function split(bundle: string): string[] {
-  return bundle.split(/(?=-----BEGIN )/);
 }
 
 function hashOf(cert: string): string {

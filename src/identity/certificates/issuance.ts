@@ -33,41 +33,38 @@ export class Issuance {
 
   /** Resolves once the certificate is on disk and in use, however long its approval takes. */
   async obtain(cloud: Pick<Cloud, "request">, wish: Wish, requester: string, attempt: Attempt): Promise<void> {
-    const pending = await this.prepare(wish, purposeOf(wish, requester));
-    this.pendingName = pending.name;
-    try {
-      await this.complete(cloud, wish, pending, attempt);
-    } finally {
-      this.pendingName = undefined;
-    }
-  }
-
-  private async complete(
-    cloud: Pick<Cloud, "request">,
-    wish: Wish,
-    pending: PendingRequest,
-    attempt: Attempt,
-  ): Promise<void> {
     const api = new Api(cloud, RESOURCE, attempt.signal);
-    const text = await awaitCertificate(api, wish, pending, attempt).catch((error) => {
+    try {
+      const pending = await this.prepare(api, wish, purposeOf(wish, requester));
+      this.pendingName = pending.name;
+      const text = await awaitCertificate(api, wish, pending, attempt);
+      const origin = `the answer to ${pending.name}`;
+      await this.file.install(keyPairIn({ text, origin }, { text: pending.key, origin: this.pendingPath }));
+      await rm(this.pendingPath, { force: true });
+    } catch (error) {
       if (!(error instanceof ApiRefusal) || error.status !== 403) throw error;
       throw new Setback({
         code: `${wish.kind}-certificate-forbidden`,
         message: `the hub may not ask for a ${wish.kind} certificate: ${error.message}`,
         cure: "apply deploy/bootstrap-rbac.yaml, and give a token the group that it names",
       });
-    });
-    const origin = `the answer to ${pending.name}`;
-    await this.file.install(keyPairIn({ text, origin }, { text: pending.key, origin: this.pendingPath }));
-    await rm(this.pendingPath, { force: true });
+    } finally {
+      this.pendingName = undefined;
+    }
   }
 
-  private async prepare(wish: Wish, purpose: string): Promise<PendingRequest> {
+  private async prepare(api: Api, wish: Wish, purpose: string): Promise<PendingRequest> {
     const kept = await readPending(this.pendingPath);
     // A power cut can leave behind the request that the present certificate answered.
     if (kept?.purpose === purpose && kept.key !== this.file.held.current()?.key) return kept;
+    // The kept request may be approved any moment, so it gives way only to credentials that the server accepts.
+    if (kept) await api.get(pathOf(kept.name));
     return makePending(this.pendingPath, wish, purpose);
   }
+}
+
+function pathOf(name: string): string {
+  return `${COLLECTION}?${new URLSearchParams({ fieldSelector: `metadata.name=${name}` })}`;
 }
 
 async function awaitCertificate(api: Api, wish: Wish, pending: PendingRequest, attempt: Attempt): Promise<string> {
@@ -83,7 +80,7 @@ async function awaitCertificate(api: Api, wish: Wish, pending: PendingRequest, a
 
 /** Creates the request if the cluster lacks it, and follows it until it is deleted or the watch ends. */
 async function* statesOf(api: Api, wish: Wish, { name, request }: PendingRequest): AsyncGenerator<SigningRequest> {
-  const selected = `${COLLECTION}?${new URLSearchParams({ fieldSelector: `metadata.name=${name}` })}`;
+  const selected = pathOf(name);
   const list = await api.get<SigningRequest & { items: SigningRequest[] }>(selected);
   const [found] = list.items;
   const spec = { request: Buffer.from(request).toString("base64"), signerName: wish.signerName, usages: wish.usages };

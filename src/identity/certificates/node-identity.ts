@@ -6,6 +6,7 @@ import { type NodeCredentials, validityProblem } from "../../cloud/credentials.j
 import { certificatesIn } from "../../cloud/pem.js";
 import { readTextFile } from "../../cloud/text-file.js";
 import { NEW_TOKEN_CURE } from "./bootstrap-tokens.js";
+import type { CaBundle } from "./ca-bundle.js";
 import { hasExpired } from "./key-pair.js";
 import { PairFile } from "./pair-file.js";
 
@@ -14,19 +15,22 @@ export class CredentialFiles {
   readonly pair: PairFile;
   ca: string | undefined;
   private caText = "";
+  private caChangedAt = 0;
 
   constructor(
     readonly caPath: string,
     pairPath: string,
   ) {
-    this.pair = new PairFile(pairPath);
+    this.pair = new PairFile(pairPath, () => ({ ca: this.ca, changedAt: this.caChangedAt }));
   }
 
   async read(): Promise<void> {
     await this.pair.read();
     try {
       const text = await readTextFile(this.caPath, "the CA", "restore it");
-      if (text !== this.caText) this.ca = certificatesIn({ text, origin: this.caPath });
+      if (text === this.caText) return;
+      this.ca = certificatesIn({ text, origin: this.caPath });
+      if (this.caText) this.caChangedAt = Date.now();
       this.caText = text;
     } catch {
       // `current` names a CA that was never read.
@@ -50,6 +54,7 @@ export class NodeIdentity implements NodeCredentials {
   /** Whether it falls to the hub to get the node a certificate, and to renew it. */
   reliesOnOwn = false;
   private chosen: Credentials = {};
+  private caChangedAt = 0;
 
   constructor(
     readonly own: CredentialFiles,
@@ -61,6 +66,16 @@ export class NodeIdentity implements NodeCredentials {
 
   current(): Credentials {
     return this.chosen;
+  }
+
+  bundle(): CaBundle {
+    return { ca: this.chosen.ca, changedAt: this.caChangedAt };
+  }
+
+  /** Where an operator puts another CA. */
+  get caLocation(): string {
+    if (this.reliesOnOwn && this.own.current().cert) return this.own.caPath;
+    return this.given && "kubeconfig" in this.given ? "the kubeconfig" : (this.kubelet ?? this.own).caPath;
   }
 
   /** What the given credentials trust, which a join need not discover. */
@@ -102,6 +117,7 @@ export class NodeIdentity implements NodeCredentials {
     this.reliesOnOwn = !given || Boolean(given.lacking) || (given.cert !== undefined && hasExpired(given.cert));
     const next = !given || (this.reliesOnOwn && own.cert) ? own : given;
     if (isDeepStrictEqual(next, this.chosen)) return;
+    if (this.chosen.ca && next.ca !== this.chosen.ca) this.caChangedAt = Date.now();
     this.chosen = next;
     this.changed.emit();
   }

@@ -3,6 +3,7 @@ import { basename, dirname, join } from "node:path";
 import { messageOf } from "../../base/errors.js";
 import { keyPairIn } from "../../cloud/pem.js";
 import { readTextFile } from "../../cloud/text-file.js";
+import { type CaBundle, rotationTime } from "./ca-bundle.js";
 import { linkDurably, writeDurably } from "./durable-file.js";
 import { HeldPair, type KeyPair, renewalTime } from "./key-pair.js";
 
@@ -11,12 +12,27 @@ export class PairFile {
   readonly held = new HeldPair();
   /** What is wrong with the file, if there is one. The last good pair stays in use. */
   fault: string | undefined;
-  /** At once while there is no certificate. */
-  renewAt = 0;
+  private arrivedAt = 0;
+  private schedule: (CaBundle & { renewAt: number }) | undefined;
   private accepted = "";
   private lastRead: Promise<void> = Promise.resolve();
 
-  constructor(readonly path: string) {}
+  constructor(
+    readonly path: string,
+    private readonly bundle: () => CaBundle,
+  ) {}
+
+  /** At once while there is no certificate, and early when its CA is being replaced. */
+  get renewAt(): number {
+    const cert = this.held.current()?.cert;
+    if (!cert) return 0;
+    const bundle = this.bundle();
+    if (!this.schedule || this.schedule.ca !== bundle.ca) {
+      const renewAt = Math.min(renewalTime(cert, this.arrivedAt), rotationTime(cert, this.arrivedAt, bundle));
+      this.schedule = { ...bundle, renewAt };
+    }
+    return this.schedule.renewAt;
+  }
 
   /** One at a time, so that a slow read cannot bring back an older pair. */
   read(): Promise<void> {
@@ -50,7 +66,8 @@ export class PairFile {
     if (text === this.accepted) return;
     const pem = { text, origin: this.path };
     const pair = keyPairIn(pem, pem);
-    this.renewAt = renewalTime(pair.cert, (await stat(this.path)).mtimeMs);
+    this.arrivedAt = (await stat(this.path)).mtimeMs;
+    this.schedule = undefined;
     this.accepted = text;
     this.held.replace(pair);
   }

@@ -16,6 +16,8 @@ export interface TlsPortParts {
   serving: HeldPair;
   /** How a person gets the hub a new serving certificate. */
   renewalCure: string;
+  /** Whether the cluster has given up the CA that signed this certificate. */
+  hasRetiredIssuer(cert: string): boolean;
   podInterface: PodInterface | undefined;
   listen(server: Server, host: string): Promise<unknown>;
 }
@@ -31,6 +33,7 @@ const START_LIMIT_MS = 1_500;
 
 const NO_INTERFACE = "pod-interface-unavailable";
 const EXPIRED = "serving-certificate-expired";
+const UNTRUSTED = "serving-certificate-untrusted";
 const WRONG_ADDRESS = "serving-certificate-wrong-address";
 
 /** The pods' port: at the proxy address, and at the link-local address once there is a certificate to serve with. */
@@ -76,7 +79,7 @@ export class TlsPort {
     while (!signal.aborted) {
       await this.check();
       const faults = this.faults();
-      for (const code of [NO_INTERFACE, EXPIRED, WRONG_ADDRESS]) {
+      for (const code of [NO_INTERFACE, EXPIRED, UNTRUSTED, WRONG_ADDRESS]) {
         const fault = faults.find((each) => each.code === code);
         if (fault) problems.report(fault);
         else problems.clear(code);
@@ -92,7 +95,7 @@ export class TlsPort {
   }
 
   private check(): Promise<void> {
-    this.checking = this.checking.then(async () => {
+    const checked = this.checking.then(async () => {
       const { podInterface } = this.parts;
       if (this.stopped || !this.certificate()) return;
       if (podInterface) await this.keepInterface(podInterface);
@@ -101,7 +104,9 @@ export class TlsPort {
       this.serves = serves;
       this.changed.emit();
     });
-    return this.checking;
+    // The caller hears of a failure. The next check must run all the same.
+    this.checking = checked.catch(() => {});
+    return checked;
   }
 
   private async keepInterface(podInterface: PodInterface): Promise<void> {
@@ -140,6 +145,8 @@ export class TlsPort {
     const faults = typeof this.interfaceState === "string" ? [] : [this.interfaceState];
     if (hasExpired(cert))
       faults.push({ code: EXPIRED, message: `the serving certificate for pods expired at ${expiryOf(cert)}`, cure });
+    if (this.parts.hasRetiredIssuer(cert))
+      faults.push({ code: UNTRUSTED, message: "the cluster no longer trusts the CA of the serving certificate", cure });
     if (!new X509Certificate(cert).checkIP(this.ip)) {
       const message = `the serving certificate does not name ${this.ip}, where pods would be sent`;
       faults.push({ code: WRONG_ADDRESS, message, cure });
