@@ -103,7 +103,17 @@ export class Client {
     return new Promise<T>((resolve, reject) => {
       const request = (url.startsWith("https:") ? https : http).request(
         url,
-        { method, path, headers, ca, cert, key, servername: serverName, agent: false },
+        {
+          method,
+          path,
+          headers,
+          ca,
+          cert,
+          key,
+          servername: serverName,
+          agent: false,
+          allowPartialTrustChain: Boolean(ca),
+        },
         (response) => read(response).then(resolve, reject),
       );
       timer = setTimeout(
