@@ -17,7 +17,7 @@ import {
 export function trusting(
   ca: string | undefined,
 ): SecureContextOptions & { checkServerIdentity: typeof checkServerName } {
-  return { ...(ca && { ca, allowPartialTrustChain: true }), checkServerIdentity: checkServerName };
+  return { ...(ca && { ca, allowPartialTrustChain: holdsIntermediate(ca) }), checkServerIdentity: checkServerName };
 }
 
 /** Only alternative names count, and a wildcard stands for one whole label. */
@@ -31,7 +31,9 @@ export function checkServerName(host: string, { raw, subjectaltname }: PeerCerti
 
 /** Gives a server its certificate, and the authorities of its clients' certificates. */
 export function trustClients(server: Server, options: SecureContextOptions & { ca: string }): void {
-  server.setSecureContext({ ...options, allowPartialTrustChain: true });
+  const allowPartialTrustChain = holdsIntermediate(options.ca);
+  server.setSecureContext({ ...options, allowPartialTrustChain });
+  if (!allowPartialTrustChain) return;
   // Node's servers drop that option, and have no public way to their context.
   (server as { _sharedCreds?: SecureContext })._sharedCreds?.context.setAllowPartialTrustChain();
 }
@@ -42,6 +44,19 @@ export function proxyContext(ca: string | undefined): SecureContext {
   // Node 20 leaves the extra authorities out of a context that is changed in any way.
   for (const pem of [extraAuthorities(), ca]) if (pem) secureContext.context.addCACert(pem);
   return secureContext;
+}
+
+/** Each parsed certificate lingers until a full garbage collection, so the last answer is kept. */
+let lastBundle: { ca: string; holdsIntermediate: boolean } | undefined;
+
+/** With partial chains OpenSSL names its errors differently, so they are allowed only where they matter. */
+function holdsIntermediate(ca: string): boolean {
+  if (lastBundle?.ca !== ca) {
+    const blocks = ca.match(/-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----/g) ?? [];
+    const certificates = blocks.map((block) => new X509Certificate(block));
+    lastBundle = { ca, holdsIntermediate: certificates.some((each) => !each.verify(each.publicKey)) };
+  }
+  return lastBundle.holdsIntermediate;
 }
 
 function extraAuthorities(): string | undefined {
