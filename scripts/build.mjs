@@ -14,10 +14,10 @@ const COMMANDS = readdirSync(join(root, "src/cli"))
   .filter((file) => file.endsWith("-command.ts"))
   .map((file) => `src/cli/${basename(file, ".ts")}`);
 /** The hub's command takes kubelet's port before it reads this, the largest. */
-const HUB = "src/cli/run-hub";
+const HUB = "src/hub/run-hub";
 const FILES = ["src/cli/main", ...COMMANDS, HUB, ...SHARED];
 
-const outside = {
+const outside = (isHub) => ({
   name: "what stays outside a file",
   setup({ onResolve }) {
     // It finds the store's native code beside itself.
@@ -27,11 +27,13 @@ const outside = {
       // Both of the hub's files need it.
       if (path === "yaml") return { path: "./yaml.js", external: true };
       if (!path.startsWith(".")) return BUNDLED.includes(path) ? undefined : { path, external: true };
+      // Only the hub's own file runs features. The others read no more than their flags.
+      if (path === "./feature.js" && !isHub) return { path, external: true };
       const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
       return isOwnFile ? { path: `./${basename(path)}`, external: true } : undefined;
     });
   },
-};
+});
 
 /** One other character would make V8 hold the whole file in two bytes for each. */
 function asAscii(code) {
@@ -41,22 +43,27 @@ function asAscii(code) {
 /** Returns the main file. `plugins` are esbuild's. */
 export async function buildInto(dist, plugins = []) {
   const common = { absWorkingDir: root, bundle: true, platform: "node", target: "node20", logLevel: "warning" };
-  const { outputFiles } = await build({
-    ...common,
-    entryPoints: [...FILES.map((file) => ({ in: `${file}.ts`, out: basename(file) })), { in: "yaml", out: "yaml" }],
-    outdir: join(dist, "cli"),
-    write: false,
-    // Importing one of Node's modules as an ES module also loads all that it would load on demand.
-    format: "cjs",
-    supported: { "dynamic-import": false },
-    define: { "import.meta.url": "FILE_URL" },
-    banner: { js: '"use strict";const FILE_URL=require("node:url").pathToFileURL(__filename);' },
-    // V8 keeps the whole text in memory. The names stay, for stack traces.
-    minifyWhitespace: true,
-    minifySyntax: true,
-    lineLimit: 200,
-    plugins: [...plugins, outside],
-  });
+  const bundle = (entryPoints, isHub) =>
+    build({
+      ...common,
+      entryPoints,
+      outdir: join(dist, "cli"),
+      write: false,
+      // Importing one of Node's modules as an ES module also loads all that it would load on demand.
+      format: "cjs",
+      supported: { "dynamic-import": false },
+      define: { "import.meta.url": "FILE_URL" },
+      banner: { js: '"use strict";const FILE_URL=require("node:url").pathToFileURL(__filename);' },
+      // V8 keeps the whole text in memory. The names stay, for stack traces.
+      minifyWhitespace: true,
+      minifySyntax: true,
+      lineLimit: 200,
+      plugins: [...plugins, outside(isHub)],
+    });
+  const entryOf = (file) => ({ in: `${file}.ts`, out: basename(file) });
+  const others = [...FILES.filter((file) => file !== HUB).map(entryOf), { in: "yaml", out: "yaml" }];
+  const results = await Promise.all([bundle([entryOf(HUB)], true), bundle(others, false)]);
+  const outputFiles = results.flatMap((result) => result.outputFiles);
   rmSync(dist, { recursive: true, force: true });
   mkdirSync(join(dist, "cli"), { recursive: true });
   for (const { path, text } of outputFiles) writeFileSync(path, asAscii(text));

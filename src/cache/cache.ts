@@ -6,7 +6,7 @@ import { LinkError } from "../cloud/contract.js";
 import { WireError } from "../kube/codec.js";
 import { nameIn, type Query, queryPath } from "../kube/query.js";
 import { type Asker, NODE_IDENTITY, nodeAsker } from "./asker.js";
-import type { Catalog } from "./catalog.js";
+import type { CacheTotals, Catalog } from "./catalog.js";
 import type { CloudSource, ReadVerb } from "./cloud-source.js";
 import type { ClusterGuard } from "./cluster-guard.js";
 import { keepWithinLimits } from "./eviction.js";
@@ -72,6 +72,11 @@ export class Cache {
   /** False in `--working-mode cloud`, where a view lives only while it is watched. */
   get keeps(): boolean {
     return this.needs.storage.folders !== undefined;
+  }
+
+  /** What it keeps on disk. */
+  totals(): CacheTotals {
+    return this.keeps ? this.catalog.totals() : { views: 0, objects: 0, bytes: 0 };
   }
 
   get upstreamWatches(): number {

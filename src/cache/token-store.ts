@@ -7,10 +7,11 @@ const RECORD_WAIT_MS = 2_000;
 
 /** The last real service-account token for each purpose. The value is the cloud's whole `TokenRequest`. */
 export class TokenStore {
-  /** Records a new token as a caller's. The hub's authentication sets this. */
-  onIssued: (answer: Buffer, purpose: TokenPurpose) => Promise<void> = async () => {};
-
-  constructor(readonly shelf: Shelf) {}
+  constructor(
+    readonly shelf: Shelf,
+    /** Records a new token as one that callers may present. */
+    private readonly onIssued: (answer: Buffer, purpose: TokenPurpose) => Promise<void>,
+  ) {}
 
   /** Resolves when the token would be handed out and accepted after an offline reboot. */
   async keep(key: string, purpose: TokenPurpose, answer: Buffer): Promise<void> {

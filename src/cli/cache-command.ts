@@ -6,7 +6,8 @@ import { purge } from "./cache/purge.js";
 import { rekey } from "./cache/rekey.js";
 import { cacheFlags, readRequest } from "./cache/request.js";
 import { EXIT_DAMAGED, verify } from "./cache/verify.js";
-import { describeFlags, nearestName } from "./flags.js";
+import { describeFlags } from "./flags.js";
+import { nearestName } from "./nearest-name.js";
 
 const ACTIONS = new Map([
   ["ls", list],

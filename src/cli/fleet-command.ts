@@ -6,9 +6,10 @@ import { readTextFile } from "../cloud/text-file.js";
 import { isLoopback } from "../fleet/collector/access.js";
 import { COLLECTOR_PORTS } from "../fleet/messages.js";
 import { CollectorClient, CollectorError } from "../fleet/reader/client.js";
-import { describeFlags, type Flag, flag, nearestName, parseCommandLine, type Settings } from "./flags.js";
+import { describeFlags, type Flag, flag, parseCommandLine, type Settings } from "./flags.js";
 import { TOPICS, type Topic } from "./fleet/topics.js";
 import { printChanges, printEvents } from "./fleet/watching.js";
+import { nearestName } from "./nearest-name.js";
 import { safeJson, safeText, table } from "./terminal.js";
 
 const collectorUrl: Flag<URL> = {

@@ -1,9 +1,10 @@
 /** `edgehub`: reads the hub's settings, and takes kubelet's port before it loads the rest. */
 import { InputError } from "../base/errors.js";
+import { hubFlags } from "../hub/features.js";
+import { startHub } from "../hub/index.js";
 import { openEarly } from "../proxy/early-port.js";
-import { refuseTenantMode, translate } from "../yurthub/command-line.js";
+import { translate } from "../yurthub/command-line.js";
 import { describeFlags, parseFlags } from "./flags.js";
-import { hubFlags } from "./hub-flags.js";
 
 export function help(): string {
   return `Usage: edgehub --kubeconfig FILE --node-name NAME [flags]
@@ -17,13 +18,11 @@ ${describeFlags(hubFlags)}  --version, --help
 export async function run(given: string[]): Promise<number> {
   const { args, ignored } = translate(given, (name) => Object.hasOwn(hubFlags, name));
   const settings = parseFlags("edgehub", hubFlags, args);
-  refuseTenantMode(settings["hub-cert-organizations"]);
   if (!settings["node-name"])
     throw new InputError("--node-name is missing", "give this node's name in the cluster, or see edgehub --help");
   const [host, port] = [settings["bind-proxy-address"], settings["proxy-port"]];
   const early = await openEarly(host, port);
-  const { runHub } = await import("./run-hub.js");
-  await runHub({
+  await startHub({
     settings,
     ignored,
     plainPort: { host, port, early, hostFlag: "--bind-proxy-address", portFlag: "--proxy-port" },

@@ -4,11 +4,11 @@ import { isDeepStrictEqual } from "node:util";
 import { InputError, messageOf } from "../base/errors.js";
 import { Listeners } from "../base/listeners.js";
 import { pause } from "../base/time.js";
+import type { Access } from "../cloud/connect.js";
 import type { Credentials } from "../cloud/contract.js";
 import { certificatesIn } from "../cloud/pem.js";
 import { readTextFile } from "../cloud/text-file.js";
 import type { Runtime } from "./runtime.js";
-import type { Access } from "./wire-cloud.js";
 
 /** Kubelet replaces a token minutes before it expires. */
 const REREAD_MS = 3_000;

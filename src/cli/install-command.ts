@@ -1,6 +1,7 @@
 /** `edgehub install`: turns a kubeadm node into an edge node. */
+
+import { hubFlags } from "../hub/features.js";
 import { describeFlags, flag, parseCommandLine } from "./flags.js";
-import { hubFlags } from "./hub-flags.js";
 import { install } from "./install/install.js";
 import { workOn, workplaceFlags } from "./install/workplace.js";
 

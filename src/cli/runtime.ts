@@ -11,7 +11,7 @@ const RESTART_MS = { first: 1_000, longest: 60_000 };
 /** Well within the time that systemd and kubelet allow a stop. */
 const STOP_LIMIT_MS = 5_000;
 
-type Task = (signal: AbortSignal) => Promise<void>;
+export type Task = (signal: AbortSignal) => Promise<void>;
 
 /** What every long-running command has: a log, its problems, and tasks that end together on SIGTERM. */
 export class Runtime {

@@ -1,7 +1,7 @@
 /** `edgehub status`: what a person on the node wants to know. */
 import { codeOf, InputError } from "../base/errors.js";
+import { coreFlags } from "../proxy/core-flags.js";
 import { askHub, type Management } from "./ask-hub.js";
-import { coreFlags } from "./core-flags.js";
 import { describeFlags, flag, parseFlags } from "./flags.js";
 import { describeStatus } from "./status/describe.js";
 import { EXIT, exitCodeOf, type Report } from "./status/report.js";

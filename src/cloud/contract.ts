@@ -1,6 +1,7 @@
 import type { Agent } from "node:http";
 import type { Readable } from "node:stream";
 import type { Listeners } from "../base/listeners.js";
+import type { Account } from "../proxy/metrics.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
@@ -57,7 +58,7 @@ export interface CloudRequest {
    */
   requireReady?: boolean | undefined;
   /** Whose account the bytes go on, in the traffic metrics. */
-  account: { client: string; resource: string; verb: string };
+  account: Account;
 }
 
 export interface CloudResponse {

@@ -1,4 +1,4 @@
-import { Listeners } from "../base/listeners.js";
+import type { Listeners } from "../base/listeners.js";
 import type { Cloud, CloudRequest, CloudResponse, Link, Speaker, UpgradeRoute } from "../cloud/contract.js";
 import type { Bearer } from "./tokens.js";
 
@@ -8,11 +8,13 @@ const BEARER = "Bearer ";
  * The cloud, telling of each caller's token that it rejects. The hub also uses a token where its caller sees no
  * status, as for a shared watch or a review, and a token rejected there must not open the cache in the next outage.
  */
-export class RejectionsNoticed<Server> implements Cloud {
-  readonly tokenRejected = new Listeners<[Bearer]>();
+export class RejectionsNoticed implements Cloud {
   readonly linkChanged: Cloud["linkChanged"];
 
-  constructor(private readonly cloud: Cloud & { servers(): Server[] }) {
+  constructor(
+    private readonly cloud: Cloud,
+    private readonly tokenRejected: Listeners<[Bearer]>,
+  ) {
     this.linkChanged = cloud.linkChanged;
   }
 
@@ -22,10 +24,6 @@ export class RejectionsNoticed<Server> implements Cloud {
 
   get link(): Link {
     return this.cloud.link;
-  }
-
-  servers(): Server[] {
-    return this.cloud.servers();
   }
 
   upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {

@@ -1,6 +1,5 @@
 import type { Asker } from "../cache/asker.js";
-import type { Catalog } from "../cache/catalog.js";
-import type { Shelf } from "../cache/shelf.js";
+import type { Cache } from "../cache/cache.js";
 import { groupResource, type ResourceType } from "../kube/request.js";
 
 /** What the operator keeps off the disk. It is proxied as usual, and gets a 503 offline. */
@@ -20,13 +19,17 @@ export class Exclusions {
     return this.clients.some((excluded) => excluded.toLowerCase() === client);
   }
 
+  /** Whether kubelet's reads of this resource are kept off the disk. */
+  hasKubelets(type: ResourceType, subresource = ""): boolean {
+    return this.hasClient({ client: "kubelet" }) || this.hasResource(type, subresource);
+  }
+
   /** Removes what an earlier run kept, before it was excluded. */
-  async purge(catalog: Catalog, tokens: Shelf): Promise<void> {
+  async purge({ catalog }: Cache): Promise<void> {
     for (const view of catalog.all()) {
       const { spec, clients } = view.record;
       if (this.hasResource(spec.query) || clients.every((client) => this.hasClient({ client })))
         await catalog.drop(view);
     }
-    if (this.hasResource({ group: "", version: "v1", resource: "serviceaccounts" }, "token")) await tokens.clear();
   }
 }

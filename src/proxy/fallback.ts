@@ -3,7 +3,7 @@ import { Refusal } from "../cache/source.js";
 import type { Cloud } from "../cloud/contract.js";
 import { parseDuration } from "../kube/duration.js";
 import { StatusError } from "../kube/status.js";
-import type { Exchange } from "./exchange.js";
+import type { Attempt, Exchange } from "./exchange.js";
 
 /** Under half of kubelet's 10 s request timeout, which leaves time to answer from disk. */
 export const STALL_LIMIT_MS = 4_500;
@@ -11,11 +11,6 @@ export const STALL_LIMIT_MS = 4_500;
 const PATIENCE_MS = 25_000;
 /** Of a client's own timeout, the share that the cloud may use. */
 const CLOUD_SHARE = 0.75;
-
-export interface Attempt {
-  signal: AbortSignal;
-  onProgress(): void;
-}
 
 /** A server error that the cache may stand in for. `result` is what the client gets if it cannot. */
 export class CloudFault<Result> extends Error {

@@ -11,7 +11,8 @@ import { objectFailure } from "../kube/status.js";
 import { type Answer, FROM_CLOUD, type Origin, statusAnswer, type Wire } from "./answer.js";
 import { chooseSource } from "./choose-source.js";
 import type { Documents } from "./documents.js";
-import { type Attempt, CloudFault, withFallback } from "./fallback.js";
+import type { Attempt } from "./exchange.js";
+import { CloudFault, withFallback } from "./fallback.js";
 import { consistentPath, forwardWhole, isRefusedAgain, passOn, plainBytes, unlessWireError } from "./forward.js";
 import { fromPool, heldIn, type Reading, reachOf, recalledFrom, unknown } from "./reading.js";
 

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
-import type { CloudRequest } from "../cloud/contract.js";
-import { type ApiRequest, groupResource } from "../kube/request.js";
+import type { Problems } from "../base/problems.js";
+import { VERSION } from "../cli/version.js";
 import { Tally } from "./tally.js";
 
 /** Callers choose their own User-Agent and paths. Past these many of each, new ones are counted as `other`. */
@@ -11,6 +11,13 @@ const REQUEST_LABELS = ["client", "verb", "resource", "code", "source"];
 const LINK_LABELS = ["client", "verb", "resource", "direction"];
 
 type Samples = number | [labels: Record<string, string>, value: number][];
+
+/** The labels under which a request, or its bytes, are counted. */
+export interface Account {
+  client: string;
+  resource: string;
+  verb: string;
+}
 
 export class Metrics {
   readonly registry = new Registry();
@@ -73,11 +80,7 @@ export class Metrics {
     });
   }
 
-  countTraffic(
-    { client, resource, verb }: CloudRequest["account"],
-    direction: "sent" | "received",
-    bytes: number,
-  ): void {
+  countTraffic({ client, resource, verb }: Account, direction: "sent" | "received", bytes: number): void {
     this.linkBytes.add([this.label("client", client), verb, this.label("resource", resource), direction], bytes);
   }
 
@@ -87,9 +90,7 @@ export class Metrics {
   }
 
   /** Returns what to call when the answer has ended. */
-  countAnswer(request: ApiRequest, client: string, code: number, source: string): () => void {
-    const verb = request.kind === "resource" ? request.verb : "other";
-    const resource = request.kind === "resource" ? groupResource(request) : "";
+  countAnswer({ client, resource, verb }: Account, code: number, source: string): () => void {
     this.requests.add([this.label("client", client), verb, this.label("resource", resource), code, source], 1);
     this.answers++;
     this.inFlight.add([verb], 1);
@@ -115,4 +116,15 @@ export class Metrics {
 
 function labelled(samples: Samples): Exclude<Samples, number> {
   return typeof samples === "number" ? [[{}, samples]] : samples;
+}
+
+/** The metrics that the hub, the controller and the collector all have. */
+export function describeRole(metrics: Metrics, problems: Problems, role: "hub" | "controller" | "collector"): void {
+  metrics.gauge("edgehub_build_info", `The ${role}'s version.`, () => [[{ version: VERSION }, 1]], ["version"]);
+  metrics.gauge(
+    "edgehub_problem",
+    `A problem that the ${role === "hub" ? "status" : "log"} names.`,
+    () => problems.list().map(({ code }) => [{ code }, 1]),
+    ["code"],
+  );
 }

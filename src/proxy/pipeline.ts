@@ -8,20 +8,22 @@ import type { Asker } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
 import { type Lens, type LensChooser, stackLenses } from "../cache/lens.js";
 import { type Cloud, LinkError } from "../cloud/contract.js";
-import type { Query } from "../kube/query.js";
-import { type ParsedRead, parseRead, type Read, type WatchRead } from "../kube/read.js";
-import { type ApiRequest, parseRequest, type ResourceRequest } from "../kube/request.js";
+import { isNodeLease } from "../kube/node-lease.js";
+import type { Read, WatchRead } from "../kube/read.js";
+import { type ApiRequest, groupResource, parseRequest, type ResourceRequest } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
 import { type Answer, statusOf } from "./answer.js";
 import type { Documents } from "./documents.js";
 import { encode } from "./encode.js";
-import type { Exchange } from "./exchange.js";
-import type { Exclusions } from "./exclusions.js";
+import { type Exchange, isForObjects, readOf } from "./exchange.js";
 import { answerForFailure } from "./failures.js";
+import type { Identify } from "./feature.js";
 import { filter } from "./filter.js";
 import { forward } from "./forward.js";
 import type { Gets } from "./get.js";
 import type { Lists } from "./list.js";
+import type { Metrics } from "./metrics.js";
+import { chain, type Handler, type Middleware } from "./middleware.js";
 import type { Reading } from "./reading.js";
 import { tunnel } from "./tunnel.js";
 import { isUpgrade } from "./upgrade.js";
@@ -29,52 +31,37 @@ import { answerWatch } from "./watch.js";
 import type { WatchStream } from "./watch-stream.js";
 import { overWebSocket } from "./websocket-watch.js";
 import { WriteSignal } from "./write-signal.js";
-import type { Writes } from "./writes/writes.js";
+import { answerWrite } from "./writes/writes.js";
 
-/** Says who a request on one port is from, or throws a `StatusError`. */
-export type Identify = (message: IncomingMessage) => Promise<Asker> | Asker;
-
-/** Leave to be served from a view that the node holds for everyone. */
-export interface Share {
-  /** The node, as this client. */
-  owner: Asker;
-  /** The query of the shared view. */
-  query: Query;
-  /** Aborts when the asker loses the right. */
-  revoked?: AbortSignal | undefined;
-}
-
-/** Stands around the whole answer to an identified request, which `next` gives. */
-export type Around = (exchange: Exchange, next: () => Promise<Answer>) => Promise<Answer>;
-
-export interface PipelineParts {
+export interface PipelineOptions {
+  nodeName: string;
   cloud: Cloud;
-  /** The cache on disk; none in `--working-mode cloud`. */
-  kept: Cache | undefined;
-  /** Shares watches in memory, for what is not kept. */
-  passing: Cache;
-  exclusions: Exclusions;
-  /** `finished` aborts when the request ends. */
-  share(asker: Asker, read: Read, finished: AbortSignal): Promise<Share | undefined> | undefined;
-  lenses: LensChooser[];
+  /** The cache for this sender, and for this resource if the request names one. */
+  cacheFor(asker: Asker, request: ApiRequest): Cache;
+  /** Runs before all other middleware. */
+  fairQueue: Middleware;
+  middleware: readonly Middleware[];
+  transformers: readonly LensChooser[];
   documents: Documents;
   gets: Gets;
   lists: Lists;
-  writes: Writes;
-  around?: Around | undefined;
-  /** Called as each answer starts. What it returns is called when that ends. */
-  observe(request: ApiRequest, client: string, status: number, source: string): () => void;
+  metrics: Pick<Metrics, "countAnswer">;
   log: Log;
 }
 
 export class Pipeline {
   private readonly watches = new Set<WatchStream>();
   private readonly parsed = new Memo<ApiRequest>();
-  /** Each remembered request's read, for the `Accept` that it last came with. */
-  private readonly reads = new WeakMap<ResourceRequest, { accept: string | undefined; read: ParsedRead }>();
   private gathering: Promise<void> | undefined;
+  private readonly handler: Handler;
 
-  constructor(private readonly parts: PipelineParts) {}
+  constructor(private readonly parts: PipelineOptions) {
+    const { fairQueue, transformers, middleware } = parts;
+    this.handler = chain(
+      [fairQueue, dropAbandonedWrites, chooseTransformers(transformers), ...middleware],
+      (exchange) => this.answer(exchange),
+    );
+  }
 
   async handle(
     identify: Identify,
@@ -93,8 +80,15 @@ export class Pipeline {
     let answer: Answer;
     try {
       asker = await identify(message);
-      const exchange = { message, request, asker, signal: finished };
-      answer = await (this.parts.around?.(exchange, () => this.answer(exchange)) ?? this.answer(exchange));
+      const { cloud, cacheFor } = this.parts;
+      answer = await this.handler({
+        message,
+        request,
+        asker,
+        signal: finished,
+        cloud,
+        cache: cacheFor(asker, request),
+      });
     } catch (error) {
       if (finished.aborted) return;
       answer = answerForFailure(error, this.parts.log);
@@ -102,7 +96,9 @@ export class Pipeline {
     if (answer.is === "watch") this.track(answer.stream);
     if (isUpgrade(message) && request.kind === "resource" && request.verb === "watch")
       answer = overWebSocket(answer, message);
-    const ended = this.parts.observe(request, asker?.client ?? "", statusOf(answer), answer.source);
+    const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
+    const account = { client: asker?.client ?? "", verb, resource };
+    const ended = this.parts.metrics.countAnswer(account, statusOf(answer), answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
     // Once the answer has begun, only a broken connection can tell the client that it is not whole.
@@ -125,42 +121,28 @@ export class Pipeline {
     return this.gathering;
   }
 
+  /** The end of the middleware chain. */
   private async answer(exchange: Exchange): Promise<Answer> {
-    const { cloud, kept, exclusions, documents } = this.parts;
-    const { message, request, asker, signal } = exchange;
-    if (signal instanceof WriteSignal) await signal.checkClient(asker, cloud.link.state === "connecting");
+    const { request, cache, lens } = exchange;
     if (request.kind === "malformed") return this.forwardMalformed(exchange, request.reason);
-    if (request.kind === "document" && kept && !exclusions.hasClient(asker)) return documents.answer(exchange);
-    if (request.kind !== "resource" || request.verb === "other") return this.passOn(exchange);
-    if (isUpgrade(message) && request.verb !== "watch") return this.passOn(exchange);
-    const lens = await this.lensFor(request, asker);
-    const answer = await this.answerResource({ message, request, asker, signal }, lens);
-    return lens ? filter(answer, lens, request) : answer;
+    if (request.kind === "document" && cache.keeps) return this.parts.documents.answer(exchange);
+    if (!isForObjects(exchange)) return this.passOn(exchange);
+    const answer = await this.answerResource(exchange);
+    return lens ? filter(answer, lens, exchange.request) : answer;
   }
 
-  private async answerResource(exchange: Exchange<ResourceRequest>, lens: Lens | undefined): Promise<Answer> {
-    const { cloud, kept, passing, exclusions, gets, lists, writes } = this.parts;
-    const { request, asker, message, signal } = exchange;
-    const excluded = exclusions.hasClient(asker) || exclusions.hasResource(request, request.subresource);
-    const cache = kept && !excluded ? kept : passing;
-    if (message.method !== "GET") return writes.answer(exchange, cache);
-
-    const read = this.readOf(request, message.headers.accept);
+  private async answerResource(exchange: Exchange<ResourceRequest>): Promise<Answer> {
+    const { nodeName, gets, lists } = this.parts;
+    const { request, asker, message, share } = exchange;
+    if (message.method !== "GET") return answerWrite(exchange, isNodeLease(request, nodeName));
+    const read = readOf(exchange);
     if (read.verb === "malformed") return this.forwardMalformed(exchange, read.reason);
     if (read.verb === "unsupported") return this.passOn(exchange);
-    const { owner = asker, query = read.query, revoked } = (await this.parts.share(asker, read, signal)) ?? {};
+    const { owner = asker, query = read.query, revoked } = share ?? {};
     const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
-    const reading = { message, request, asker, signal, cloud, cache, owner, spec, revoked, lens, read };
+    const reading = { ...exchange, owner, spec, revoked, read };
     if (isFor("get", reading)) return await gets.answer(reading);
     return await (isFor("list", reading) ? lists.answer(reading) : answerWatch(reading as Reading<WatchRead>));
-  }
-
-  private readOf(request: ResourceRequest, accept: string | undefined): ParsedRead {
-    const known = this.reads.get(request);
-    if (known && known.accept === accept) return known.read;
-    const read = parseRead(request, accept);
-    this.reads.set(request, { accept, read });
-    return read;
   }
 
   private passOn(exchange: Exchange): Promise<Answer> {
@@ -176,20 +158,31 @@ export class Pipeline {
     });
   }
 
-  private async lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> {
-    const lenses: Lens[] = [];
-    for (const choose of this.parts.lenses) {
-      const chosen = choose(request, asker);
-      const lens = chosen instanceof Promise ? await chosen : chosen;
-      if (lens) lenses.push(lens);
-    }
-    return stackLenses(lenses);
-  }
-
   private track(stream: WatchStream): void {
     this.watches.add(stream);
     stream.onClose(() => this.watches.delete(stream));
   }
+}
+
+/** Reads on to the end of what the client has sent, so that a write which it has given up goes no further. */
+const dropAbandonedWrites: Middleware = (exchange, next) => {
+  const { signal, asker, cloud } = exchange;
+  if (!(signal instanceof WriteSignal)) return next(exchange);
+  return signal.checkClient(asker, cloud.link.state === "connecting").then(() => next(exchange));
+};
+
+/** Sets the context's transformer to the combination of those that apply to the request. */
+function chooseTransformers(factories: readonly LensChooser[]): Middleware {
+  return async (exchange, next) => {
+    if (!isForObjects(exchange)) return next(exchange);
+    const lenses: Lens[] = [];
+    for (const choose of factories) {
+      const chosen = choose(exchange.request, exchange.asker);
+      const lens = chosen instanceof Promise ? await chosen : chosen;
+      if (lens) lenses.push(lens);
+    }
+    return next(lenses.length > 0 ? { ...exchange, lens: stackLenses(lenses) } : exchange);
+  };
 }
 
 function isFor<Verb extends Read["verb"]>(verb: Verb, reading: Reading): reading is Reading<Read & { verb: Verb }> {

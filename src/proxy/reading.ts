@@ -1,9 +1,7 @@
 import type { Asker } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
-import type { Lens } from "../cache/lens.js";
 import type { View } from "../cache/view.js";
 import type { ViewSpec } from "../cache/view-record.js";
-import type { Cloud } from "../cloud/contract.js";
 import type { Read } from "../kube/read.js";
 import type { ResourceRequest } from "../kube/request.js";
 import { failure, StatusError } from "../kube/status.js";
@@ -14,15 +12,12 @@ import type { Exchange } from "./exchange.js";
 /** A get, list or watch, with all that was decided about it. */
 export interface Reading<R extends Read = Read> extends Exchange<ResourceRequest> {
   read: R;
-  cloud: Cloud;
-  cache: Cache;
   /** Whose views serve it: the asker's own, or the node's where the resource is shared. */
   owner: Asker;
   /** The view that is mirrored for it. Wider than the read's query where the resource is shared. */
   spec: ViewSpec;
   /** Aborts when the asker loses its right to a shared view. */
   revoked: AbortSignal | undefined;
-  lens: Lens | undefined;
 }
 
 export function reachOf({ cloud, cache, spec }: Reading): Reach {

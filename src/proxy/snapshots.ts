@@ -6,7 +6,7 @@ import { WireError } from "../kube/codec.js";
 import { isTable } from "../kube/forms.js";
 import { groupResource } from "../kube/request.js";
 import { FROM_CLOUD, type Origin } from "./answer.js";
-import type { Attempt } from "./fallback.js";
+import type { Attempt } from "./exchange.js";
 import { fromPool, heldIn, type Reading, recalledFrom } from "./reading.js";
 
 export type Served = Snapshot & { origin: Origin };

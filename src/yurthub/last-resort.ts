@@ -4,7 +4,6 @@ import { PassThrough } from "node:stream";
 import { Listeners } from "../base/listeners.js";
 import { isKubelet, NODE_IDENTITY } from "../cache/asker.js";
 import type { Cache } from "../cache/cache.js";
-import type { LensChooser } from "../cache/lens.js";
 import { expired } from "../cache/mirror.js";
 import { Refusal } from "../cache/source.js";
 import { type Cloud, LinkError } from "../cloud/contract.js";
@@ -17,6 +16,7 @@ import type { ResourceRequest } from "../kube/request.js";
 import { objectFailure, StatusError } from "../kube/status.js";
 import { type Answer, type Origin, statusAnswer, statusOf } from "../proxy/answer.js";
 import type { Exchange } from "../proxy/exchange.js";
+import type { Middleware } from "../proxy/middleware.js";
 import { IMPORT_VERSION, type Imported, shellOf } from "./imported.js";
 import { kindOf, NODES, queryOf, type Slot } from "./kinds.js";
 import { isUp, retireIfRefused } from "./replacement.js";
@@ -26,7 +26,6 @@ export interface LastResortParts {
   imported: Imported;
   cloud: Pick<Cloud, "link" | "linkChanged">;
   cache: Pick<Cache, "confirmRefusal">;
-  lenses: readonly LensChooser[];
 }
 
 type Asked = Exchange<ResourceRequest>;
@@ -40,8 +39,10 @@ export class LastResort {
 
   constructor(private readonly parts: LastResortParts) {}
 
+  readonly middleware: Middleware = (exchange, next) => this.answer(exchange, () => next(exchange));
+
   /** `own` is the hub's own answer, which always comes first. */
-  answer(exchange: Exchange, own: () => Promise<Answer>): Promise<Answer> {
+  private answer(exchange: Exchange, own: () => Promise<Answer>): Promise<Answer> {
     const { request, asker, message } = exchange;
     if (request.kind !== "resource" || asker.identity !== NODE_IDENTITY) return own();
     // Once the import is gone, only a client that still holds its version is of concern.
@@ -93,8 +94,8 @@ export class LastResort {
       await retireIfRefused(this.parts, slot, status);
   }
 
-  private async find({ request, asker }: Asked, read: Read): Promise<Found | undefined> {
-    const { imported, nodeName, lenses } = this.parts;
+  private async find({ asker, lens }: Asked, read: Read): Promise<Found | undefined> {
+    const { imported, nodeName } = this.parts;
     const { query } = read;
     const slot = imported.slotFor(query);
     if (!slot || query.version !== slot.kind.version || !read.forms.includes("json")) return undefined;
@@ -104,11 +105,7 @@ export class LastResort {
     const matcher = read.verb === "get" ? isExact : rest && matcherFor(rest, "json");
     const entry = matcher && (await imported.read(slot));
     if (!matcher || !entry || (entry.kubeletOnly && !isKubelet(asker))) return undefined;
-    let items = entry.items.filter(matcher);
-    for (const choose of lenses) {
-      const lens = await choose(request, asker);
-      if (lens) items = items.flatMap((item) => lens.apply(item, "json") ?? []);
-    }
+    const items = entry.items.filter(matcher).flatMap((item) => (lens ? (lens.apply(item, "json") ?? []) : item));
     return imported.holds(slot) ? { slot, items } : undefined;
   }
 

@@ -24,13 +24,14 @@ test("a read whose client has gone before it began fetches nothing", async () =>
   expect(fromCloud).not.toHaveBeenCalled();
 });
 
-test("equal writes do not share the request by which hooks key their state", async () => {
+test("equal writes do not share the request by which middleware may key its state", async () => {
   const requests = new Set();
   const around = async ({ request }) => {
     requests.add(request);
     return wholeAnswer({ source: "cloud" }, 200, {}, Buffer.alloc(0));
   };
-  const pipeline = new Pipeline({ around, observe: () => () => {}, log });
+  const metrics = { countAnswer: () => () => {} };
+  const pipeline = new Pipeline({ fairQueue: around, middleware: [], transformers: [], cacheFor() {}, metrics, log });
   const server = createServer((message, response) =>
     pipeline.handle(() => nodeAsker("kubelet"), message, response, performance.now()),
   );

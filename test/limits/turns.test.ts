@@ -3,7 +3,7 @@ import { nodeAsker } from "../../src/cache/asker.js";
 import { Turns } from "../../src/proxy/limits/turns.js";
 
 test("a pod's thousand requests stand before neither kubelet's nor another pod's, and all are answered", async () => {
-  const around = new Turns(() => {}).around(undefined);
+  const around = new Turns(() => {}).middleware;
   const answered: string[] = [];
   const ask = (asker, signal = new AbortController().signal) =>
     around({ asker, message: {}, signal }, async () => ({})).then(() => answered.push(asker.client));

@@ -7,7 +7,8 @@ import type { Cloud } from "../../cloud/contract.js";
 import { JSON_TYPE } from "../../kube/forms.js";
 import { nameIn, type Query } from "../../kube/query.js";
 import { resourcePath } from "../../kube/request.js";
-import { everyOf, type Need, type TokenNeed, TYPES } from "./needs.js";
+import { everyOf, TYPES } from "../../node/queries.js";
+import type { Need, TokenNeed } from "./needs.js";
 import { AUTONOMY, KUBELET, kubeletSpec } from "./own-view.js";
 import { shelfKeyOf } from "./survey.js";
 

@@ -1,6 +1,6 @@
 /** What kubelet asks the API server for when it starts, and for each pod. */
 import { nameIn, type Query, queryForName, queryPath } from "../../kube/query.js";
-import type { ResourceType } from "../../kube/request.js";
+import { everyOf, podsQuery, TYPES } from "../../node/queries.js";
 
 export type Need = { key: string; what: string } & (
   | /** Kubelet lists and watches it. It does so even for one ConfigMap or Secret. */
@@ -16,24 +16,6 @@ export interface TokenNeed {
   expirationSeconds: number | undefined;
   boundTo: { kind: "Pod"; name: string; uid: string };
 }
-
-const core = (resource: string): ResourceType => ({ group: "", version: "v1", resource });
-const storage = (resource: string): ResourceType => ({ group: "storage.k8s.io", version: "v1", resource });
-
-export const TYPES = {
-  Node: core("nodes"),
-  Pod: core("pods"),
-  Service: core("services"),
-  ServiceAccount: core("serviceaccounts"),
-  ConfigMap: core("configmaps"),
-  Secret: core("secrets"),
-  PersistentVolumeClaim: core("persistentvolumeclaims"),
-  PersistentVolume: core("persistentvolumes"),
-  VolumeAttachment: storage("volumeattachments"),
-  CSINode: storage("csinodes"),
-  CSIDriver: storage("csidrivers"),
-  RuntimeClass: { group: "node.k8s.io", version: "v1", resource: "runtimeclasses" },
-};
 
 export type Kind = keyof typeof TYPES;
 
@@ -52,18 +34,6 @@ export function needOfToken(token: TokenNeed): Need {
 export function keyOfQuery(query: Query): string {
   const name = nameIn(query);
   return queryPath(name ? queryForName(query, query.namespace, name) : query);
-}
-
-export function everyOf(type: ResourceType): Query {
-  return { group: type.group, version: type.version, resource: type.resource, namespace: "", labels: [], fields: [] };
-}
-
-export function nodeQuery(nodeName: string): Query {
-  return queryForName(TYPES.Node, "", nodeName);
-}
-
-export function podsQuery(nodeName: string): Query {
-  return { ...everyOf(TYPES.Pod), fields: [{ field: "spec.nodeName", equal: true, value: nodeName }] };
 }
 
 /** Kubelet starts no pod before it has these. */

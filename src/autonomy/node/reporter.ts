@@ -3,12 +3,14 @@ import type { Log } from "../../base/log.js";
 import type { Problems } from "../../base/problems.js";
 import { Backoff, withinTime } from "../../base/time.js";
 import { readAll } from "../../cache/answers.js";
-import { type Asker, isKubelet } from "../../cache/asker.js";
+import { isKubelet } from "../../cache/asker.js";
 import { type Cloud, LinkError } from "../../cloud/contract.js";
 import { acceptHeader } from "../../kube/forms.js";
-import { type ResourceRequest, resourcePath } from "../../kube/request.js";
+import { resourcePath } from "../../kube/request.js";
+import { TYPES } from "../../node/queries.js";
+import { cloudStatusOf, type Middleware, onWrite } from "../../proxy/middleware.js";
+import { isRequestTo } from "../../proxy/writes/write.js";
 import { agrees, patchItem, type Verdict, withCondition } from "./condition.js";
-import { TYPES } from "./needs.js";
 import type { NodeFacts } from "./node-facts.js";
 import { AUTONOMY } from "./own-view.js";
 
@@ -41,8 +43,6 @@ export class Reporter {
   private notBefore = 0;
   private hasHeardKubelet = false;
   private readonly backoff = new Backoff(REPEAT_MS.first, REPEAT_MS.longest);
-  /** Kubelet's patches under way that carry a change. */
-  private readonly rides = new WeakSet<Buffer>();
   private patching: Promise<void> | undefined;
 
   constructor(private readonly parts: ReporterParts) {}
@@ -71,29 +71,26 @@ export class Reporter {
     this.notBefore = 0;
   }
 
-  matches({ verb, group, resource, subresource, name }: ResourceRequest, asker: Asker): boolean {
-    const isStatus = group === "" && resource === TYPES.Node.resource && subresource === "status";
-    return verb === "patch" && isStatus && name === this.parts.nodeName && isKubelet(asker);
-  }
-
-  rewrite(_request: ResourceRequest, contentType: string, body: Buffer): Buffer {
-    const { node, verdict } = this;
-    this.hasHeardKubelet = true;
-    // A Node from the disk may be out of date, and its wish must not replace a newer one's verdict.
-    if (!node || !verdict || (node.shown && !this.parts.isLive()) || !contentType.startsWith(STRATEGIC_MERGE))
-      return body;
-    const isNews = !agrees(verdict, node.shown);
-    const rewritten = withCondition(body, patchItem(verdict, node.shown, this.since, new Date()), isNews);
-    if (rewritten && isNews) {
-      this.rides.add(rewritten);
-      this.differsSince = performance.now();
-    }
-    return rewritten ?? body;
-  }
-
-  settled(_request: ResourceRequest, body: Buffer, status: number | undefined): void {
-    if (this.rides.has(body) && status === 200) this.writes.kubelet++;
-  }
+  /** Adds the condition to kubelet's own patches of the Node's status. */
+  readonly middleware: Middleware = onWrite(
+    (request, asker) =>
+      isRequestTo(request, "patch", "", TYPES.Node.resource, "status") &&
+      request.name === this.parts.nodeName &&
+      isKubelet(asker),
+    async ({ body, contentType }, send) => {
+      const { node, verdict } = this;
+      this.hasHeardKubelet = true;
+      // A Node from the disk may be out of date, and its wish must not replace a newer one's verdict.
+      if (!node || !verdict || (node.shown && !this.parts.isLive()) || !contentType.startsWith(STRATEGIC_MERGE))
+        return send();
+      const isNews = !agrees(verdict, node.shown);
+      const rewritten = withCondition(body, patchItem(verdict, node.shown, this.since, new Date()), isNews);
+      if (rewritten && isNews) this.differsSince = performance.now();
+      const answer = await send({ body: rewritten ?? body });
+      if (rewritten && isNews && cloudStatusOf(answer) === 200) this.writes.kubelet++;
+      return answer;
+    },
+  );
 
   startPatchIfDue(signal: AbortSignal): void {
     const { node, verdict, differsSince } = this;

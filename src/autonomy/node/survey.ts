@@ -8,7 +8,8 @@ import { tokenKey } from "../../cache/token-key.js";
 import type { View } from "../../cache/view.js";
 import type { Item } from "../../kube/codec.js";
 import { nameIn, type Query } from "../../kube/query.js";
-import { type Need, needsToStart, type TokenNeed, TYPES } from "./needs.js";
+import { TYPES } from "../../node/queries.js";
+import { type Need, needsToStart, type TokenNeed } from "./needs.js";
 import { KUBELET, KUBELET_FORMS } from "./own-view.js";
 import { needsOfClaim, needsOfVolume, type PodFacts, type VolumeHost } from "./references.js";
 

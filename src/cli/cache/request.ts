@@ -7,10 +7,11 @@ import { cacheLayout } from "../../cache/folder.js";
 import { kindOf } from "../../cache/inspection/objects.js";
 import { IMPORT_SHELF, type Selection, TOKENS } from "../../cache/inspection/selection.js";
 import { assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/inspection/snapshot.js";
+import { encryptionFlags } from "../../encryption/flags.js";
 import { groupResource } from "../../kube/request.js";
-import { coreFlags } from "../core-flags.js";
-import { flag, nearestName, parseCommandLine, type Settings } from "../flags.js";
-import { encryptionFlags } from "../hub-flags.js";
+import { coreFlags } from "../../proxy/core-flags.js";
+import { flag, parseCommandLine, type Settings } from "../flags.js";
+import { nearestName } from "../nearest-name.js";
 import { safeText } from "../terminal.js";
 
 const hubsFlags = {

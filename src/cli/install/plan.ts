@@ -2,13 +2,12 @@
 import { isIPv6 } from "node:net";
 import { join, resolve } from "node:path";
 import { InputError } from "../../base/errors.js";
+import { checkHubSettings, hubFlags } from "../../hub/features.js";
 import { kubeconfigText } from "../../identity/certificates/bootstrap-tokens.js";
 import { isWildcard } from "../../identity/pod-network/addresses.js";
 import { HUB_CONFIG_FILE } from "../config-file.js";
 import type { GivenFlags } from "../flag-sources.js";
 import { settingsOf } from "../flags.js";
-import { hubFlags } from "../hub-flags.js";
-import { checkPoolSettings } from "../pool-flags.js";
 import { HubConfig } from "./hub-config.js";
 import { hubUnit, OLDEST_SYSTEMD_WITH_WATCHDOG, type Program } from "./hub-unit.js";
 import { Kubelet, readKubeconfig } from "./kubelet.js";
@@ -48,7 +47,7 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
   const extras = chooseCredentials(files, kubelet, config, warnings);
   chooseNodeName(files, kubelet, config);
   const settings = settingsOf(hubFlags, config.flags);
-  checkPoolSettings(settings);
+  checkHubSettings(settings);
   const addresses = addressesOf(config.flags);
 
   const hasWatchdog = !(systemdVersion < OLDEST_SYSTEMD_WITH_WATCHDOG);

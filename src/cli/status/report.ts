@@ -1,13 +1,6 @@
 /** What `edgehub status` reads. The hub may be another release than the command, so most of it may be missing. */
 import type { Problem } from "../../base/problems.js";
-
-export interface Traffic {
-  client: string;
-  sent: number;
-  received: number;
-  /** What most of its bytes were for. */
-  resource: string;
-}
+import type { Traffic } from "./traffic.js";
 
 export interface CertificateFacts {
   expires: string | null;

@@ -1,5 +1,12 @@
 import type { Registry } from "prom-client";
-import type { Traffic } from "./report.js";
+
+export interface Traffic {
+  client: string;
+  sent: number;
+  received: number;
+  /** What most of its bytes were for. */
+  resource: string;
+}
 
 /** Who has used the link since the hub started, the heaviest first. */
 export async function trafficOf(registry: Pick<Registry, "getSingleMetric">): Promise<Traffic[]> {

@@ -1,8 +1,12 @@
+import { NODE_IDENTITY } from "../../cache/asker.js";
 import { WireError } from "../../kube/codec.js";
 import { editable } from "../../kube/editable.js";
 import { METADATA, OBJECT } from "../../kube/fields.js";
 import { encodingOfContentType } from "../../kube/forms.js";
+import { isLeaseWrite } from "../../kube/node-lease.js";
 import { envelope, openEnvelope } from "../../kube/protobuf-wire.js";
+import type { Hub } from "../../proxy/feature.js";
+import { type Middleware, onWrite } from "../../proxy/middleware.js";
 
 const DELEGATED = "openyurt.io/delegate-heartbeat";
 
@@ -23,4 +27,12 @@ export function markLease(body: Buffer, contentType: string, relayed: boolean): 
     if (error instanceof WireError || error instanceof SyntaxError) return body;
     throw error;
   }
+}
+
+/** Marks the node's heartbeats while they travel through the pool's leader, and takes the mark off afterwards. */
+export function markRelayedLease({ nodeName, cloud }: Hub): Middleware {
+  return onWrite(
+    (request, asker) => asker.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),
+    ({ body, contentType }, send) => send({ body: markLease(body, contentType, cloud.link.state === "relayed") }),
+  );
 }

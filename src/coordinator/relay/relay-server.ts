@@ -21,7 +21,7 @@ export interface RelayServerNeeds {
     openTunnel(wanted: string, signal: AbortSignal): Promise<Socket>;
   };
   /** A connection to this hub's own collector, if it has one. */
-  dialCollector: ((signal: AbortSignal) => Promise<Socket>) | undefined;
+  dialCollector(): ((signal: AbortSignal) => Promise<Socket>) | undefined;
   /** The serving certificate, and the authority of the nodes' certificates. */
   tls(): { cert?: string | undefined; key?: string | undefined; ca?: string | undefined };
   problems: Problems;
@@ -131,7 +131,7 @@ export class RelayServer {
   private async open(target: string, signal: AbortSignal): Promise<Socket | undefined> {
     const { ownLink, dialCollector } = this.needs;
     const isCollector = target === `${COLLECTOR.host}:${COLLECTOR.port}`;
-    return isCollector ? dialCollector?.(signal) : ownLink.openTunnel(target, signal);
+    return isCollector ? dialCollector()?.(signal) : ownLink.openTunnel(target, signal);
   }
 
   private async carry(message: IncomingMessage, socket: TLSSocket, head: Buffer): Promise<void> {

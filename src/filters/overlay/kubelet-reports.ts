@@ -4,6 +4,9 @@ import type { Lens } from "../../cache/lens.js";
 import { keyOf } from "../../kube/codec.js";
 import { isWhole } from "../../kube/editable.js";
 import type { ResourceRequest } from "../../kube/request.js";
+import type { Answer } from "../../proxy/answer.js";
+import { cloudStatusOf, type Middleware, onWrite } from "../../proxy/middleware.js";
+import type { Write } from "../../proxy/writes/write.js";
 import { MOST_FACTS_OF_A_NODE } from "./fact.js";
 import type { Holdings } from "./holdings.js";
 import type { OwnFacts } from "./own-facts.js";
@@ -22,7 +25,6 @@ export class KubeletReports {
   private readonly given = new LRUCache<string, PodState>({ max: MOST_FACTS_OF_A_NODE, ttl: PATCH_FOLLOWS_MS });
   /** Pods with a pending fact that kubelet has read, and not patched since. */
   private readonly unpatched = new LRUCache<string, { pod: PodState; since: number }>({ max: MOST_FACTS_OF_A_NODE });
-  private readonly inFlight = new WeakMap<ResourceRequest, { contentType: string; pod: PodState | undefined }>();
 
   constructor(
     private readonly nodeName: string,
@@ -41,25 +43,36 @@ export class KubeletReports {
     };
   }
 
-  matches(request: ResourceRequest, asker: Asker): boolean {
-    return isPod(request, "patch", "status") && asker.identity === NODE_IDENTITY;
-  }
+  /** Reads kubelet's status patches, and changes nothing. */
+  readonly middleware: Middleware = onWrite(
+    (request, asker) => isPod(request, "patch", "status") && asker.identity === NODE_IDENTITY,
+    async (write, send) => {
+      // The pod is looked up now, as the cloud's answer will replace it.
+      const pod = await this.patchedPod(write.request);
+      let answer: Answer | undefined;
+      try {
+        answer = await send();
+        return answer;
+      } finally {
+        await this.notePatch(write, pod, cloudStatusOf(answer));
+      }
+    },
+  );
 
-  /** Changes nothing. The pod is looked up now, as the cloud's answer will replace it. */
-  async rewrite(request: ResourceRequest, contentType: string, body: Buffer): Promise<Buffer> {
+  /** The pod that a patch is meant for, as kubelet last read it. */
+  async patchedPod(request: ResourceRequest): Promise<PodState | undefined> {
     const key = keyOf(request);
     const given = this.given.get(key);
     this.given.delete(key);
     this.unpatched.delete(key);
-    this.inFlight.set(request, {
-      contentType,
-      pod: given ?? (await this.holdings.pod(request.namespace, request.name)),
-    });
-    return body;
+    return given ?? this.holdings.pod(request.namespace, request.name);
   }
 
-  async settled(request: ResourceRequest, body: Buffer, status: number | undefined): Promise<void> {
-    const { contentType = "", pod } = this.inFlight.get(request) ?? {};
+  private async notePatch(
+    { contentType, body }: Write,
+    pod: PodState | undefined,
+    status: number | undefined,
+  ): Promise<void> {
     const cloudHasIt = status !== undefined && status < 300;
     const isRefused = status !== undefined && status >= 300 && status < 500 && status !== 429 && status !== 401;
     const after = pod?.node === this.nodeName && !isRefused && patched(pod, contentType, body);

@@ -10,14 +10,14 @@ type OwnProblem = Omit<Problem, "warning"> & { waiting?: boolean; blocking?: boo
 export interface OwnStatus {
   version: string;
   problems: OwnProblem[];
-  cache: Status["cache"];
   autonomy?: { enabled: boolean; ready: boolean; problems: OwnProblem[] };
   pool?: { name: string; role: string; leader?: string };
   runtime?: RuntimeState;
 }
 
 export interface ObserverNeeds {
-  section<Name extends keyof OwnStatus>(name: Name): OwnStatus[Name];
+  status(): OwnStatus;
+  cacheTotals(): Status["cache"];
   cloud: { readonly link: Link };
   node: { read(): Promise<Status["node"][] | undefined> };
   pods: { read(): Promise<PodFacts[] | undefined> };
@@ -39,20 +39,19 @@ const UNCHECKED: RuntimeState = { state: "unchecked", detail: "", differences: [
 
 /** Gives the node's present state, within the bounds that the collector accepts. It costs the link nothing. */
 export function observer(needs: ObserverNeeds): (depth: Depth) => Promise<NodeState> {
-  const { section } = needs;
   let drifting: Pick<Status, "cache" | "resources"> | undefined;
   let lastKnown: PodFacts[] = [];
   return async (depth) => {
     const [[node = NO_NODE] = [], pods] = await Promise.all([needs.node.read(), needs.pods.read()]);
-    const [pool, autonomy, runtime = UNCHECKED] = [section("pool"), section("autonomy"), section("runtime")];
+    const { version, pool, autonomy, runtime = UNCHECKED, ...own } = needs.status();
     if (!drifting || depth !== "prompt") {
-      const { views, objects, bytes } = section("cache");
+      const { views, objects, bytes } = needs.cacheTotals();
       drifting = { cache: { views, objects, bytes }, resources: needs.gauge.read(depth === "fresh") };
     }
     const poolName = pool?.name || needs.poolName || POOL_LABELS.map((key) => node.labels[key]).find(Boolean);
-    const problems = trimmed(section("problems").filter(({ code }) => code !== UNREACHABLE));
+    const problems = trimmed(own.problems.filter(({ code }) => code !== UNREACHABLE));
     const status: Status = {
-      hub: { version: section("version"), problems, podsKnown: pods !== undefined },
+      hub: { version, problems, podsKnown: pods !== undefined },
       node,
       cloud: cloudStateOf(needs.cloud.link),
       pool: { name: poolName?.slice(0, MOST.nameLength) ?? "", role: pool?.role ?? "", leader: pool?.leader ?? "" },

@@ -19,8 +19,9 @@ export interface TlsPortParts {
   /** Whether the cluster has given up the CA that signed this certificate. */
   hasRetiredIssuer(cert: string): boolean;
   podInterface: PodInterface | undefined;
-  listen(server: Server, host: string): Promise<unknown>;
 }
+
+type Listen = (server: Server, host: string) => Promise<unknown>;
 
 /** How soon a removed interface or an expired certificate is noticed. A check starts no program. */
 const CHECK_MS = 2_000;
@@ -46,6 +47,7 @@ export class TlsPort {
   private ensureAt = 0;
   private listensAtIp: boolean;
   private interfaceState: "untried" | "up" | Problem = "untried";
+  private listen: Listen | undefined;
   private serves = false;
   private stopped = false;
   private checking: Promise<void> = Promise.resolve();
@@ -66,7 +68,8 @@ export class TlsPort {
   }
 
   /** Takes the port even with no certificate, so that one in use is found at once. Handshakes fail until there is one. */
-  async open(): Promise<void> {
+  async open(listen: Listen): Promise<void> {
+    this.listen = listen;
     await this.listenAt(this.parts.host);
     this.parts.serving.changed.add(() => {
       for (const server of this.servers) server.setSecureContext({ ...this.certificate() });
@@ -132,7 +135,7 @@ export class TlsPort {
 
   private async listenAt(host: string): Promise<void> {
     const server = createServer({ ...this.certificate() });
-    await this.parts.listen(server, host);
+    await this.listen?.(server, host);
     // The certificate may have changed meanwhile.
     server.setSecureContext({ ...this.certificate() });
     this.servers.push(server);

@@ -1,6 +1,6 @@
 import type { Answer } from "../answer.js";
 import type { Exchange } from "../exchange.js";
-import type { Around } from "../pipeline.js";
+import type { Middleware } from "../middleware.js";
 import { type Party, partyOf } from "./quota.js";
 
 /** A step takes a few milliseconds at worst, and kubelet's request needs about a dozen turns of the event loop. */
@@ -22,12 +22,8 @@ export class Turns {
   /** `checkRoom` may refuse a read, before it begins and before it is answered. */
   constructor(private readonly checkRoom: (party: Party) => void) {}
 
-  around(inner: Around | undefined): Around {
-    return (exchange, next) => {
-      const answer = inner ? () => inner(exchange, next) : next;
-      return exchange.asker.speaker === "node" ? answer() : this.paced(exchange, answer);
-    };
-  }
+  readonly middleware: Middleware = (exchange, next) =>
+    exchange.asker.speaker === "node" ? next(exchange) : this.paced(exchange, () => next(exchange));
 
   private async paced({ asker, message, signal }: Exchange, next: () => Promise<Answer>): Promise<Answer> {
     const [party, isRead] = [partyOf(asker), message.method === "GET"];

@@ -3,9 +3,9 @@ import { type Asker, NODE_IDENTITY } from "../../cache/asker.js";
 import { codecFor } from "../../kube/codecs.js";
 import { parseObject } from "../../kube/json-text.js";
 import { apiVersionOf, groupResource, type ResourceRequest, resourcePath } from "../../kube/request.js";
+import { type DecodableWrite, localAnswer, type StandIn } from "../../offline-writes/handler.js";
 import type { Answer, Wire } from "../answer.js";
 import type { Letter, Outbox } from "./outbox.js";
-import { localAnswer, type StandIn, type Write } from "./write.js";
 
 /** About two thousand events. A repeat of one that is no longer here gets a 503. */
 const RECENT_EVENT_BYTES = 1024 * 1024;
@@ -27,7 +27,7 @@ export class Events implements StandIn {
     return isEvent && asker.identity === NODE_IDENTITY && verb === (name ? "patch" : "create");
   }
 
-  async learn(write: Write, { status }: Wire): Promise<void> {
+  async learn(write: DecodableWrite, { status }: Pick<Wire, "status">): Promise<void> {
     if (status >= 300) return;
     const { request } = write;
     if (request.verb === "patch")
@@ -35,18 +35,18 @@ export class Events implements StandIn {
     else this.remember(write);
   }
 
-  answer(write: Write, maybeSent: boolean): Promise<Answer | undefined> {
+  answer(write: DecodableWrite, maybeSent: boolean): Promise<Answer | undefined> {
     return write.request.verb === "patch" ? this.takeRepeat(write) : this.takeEvent(write, maybeSent);
   }
 
-  private async takeEvent(write: Write, maybeSent: boolean): Promise<Answer | undefined> {
+  private async takeEvent(write: DecodableWrite, maybeSent: boolean): Promise<Answer | undefined> {
     const { letter, name } = this.remember(write);
     // Only its name makes a second delivery harmless.
     const answer = maybeSent && !name ? undefined : localAnswer(write, 201, write.body);
     return answer && (await this.outbox.take(letter)) ? answer : undefined;
   }
 
-  private async takeRepeat(write: Write): Promise<Answer | undefined> {
+  private async takeRepeat(write: DecodableWrite): Promise<Answer | undefined> {
     const { request, body, message } = write;
     const path = resourcePath(request, request.namespace, request.name);
     const [letter, contentType] = [this.recent.get(path), message.headers["content-type"] ?? ""];
@@ -58,7 +58,7 @@ export class Events implements StandIn {
     return answer && (await this.outbox.take({ ...letter, repeat })) ? answer : undefined;
   }
 
-  private remember({ request, asker, encoding, body }: Write): { letter: Letter; name: string } {
+  private remember({ request, asker, encoding, body }: DecodableWrite): { letter: Letter; name: string } {
     const codec = codecFor(encoding);
     const sent = codec.readObject(body);
     const name = sent.is === "object" ? sent.item.name : "";

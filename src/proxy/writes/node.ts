@@ -3,32 +3,17 @@ import { readObjectAnswer } from "../../cache/answers.js";
 import { NODE_IDENTITY } from "../../cache/asker.js";
 import { recallObject } from "../../cache/recall-object.js";
 import { codecFor } from "../../kube/codecs.js";
+import { isLeaseWrite } from "../../kube/node-lease.js";
 import { queryForName } from "../../kube/query.js";
-import type { ResourceRequest } from "../../kube/request.js";
 import { objectFailure } from "../../kube/status.js";
+import { type DecodableWrite, localAnswer, type StandIn } from "../../offline-writes/handler.js";
 import { statusAnswer } from "../answer.js";
-import { is, localAnswer, type StandIn, type Write } from "./write.js";
-
-const LEASES = { group: "coordination.k8s.io", resource: "leases", namespace: "kube-node-lease" };
-
-export function isNodeLease({ group, resource, namespace, name }: ResourceRequest, nodeName: string): boolean {
-  return group === LEASES.group && resource === LEASES.resource && namespace === LEASES.namespace && name === nodeName;
-}
-
-/** A new Lease has its name in the body alone, and a node may create no other than its own. */
-export function isLeaseWrite(request: ResourceRequest, nodeName: string): boolean {
-  const { verb, subresource, name } = request;
-  return (
-    !subresource &&
-    (verb === "update" || verb === "create") &&
-    isNodeLease({ ...request, name: name || nodeName }, nodeName)
-  );
-}
+import { isRequestTo } from "./write.js";
 
 function objectIn({
   encoding,
   body,
-}: Write): Extract<ReturnType<typeof readObjectAnswer>, { is: "object" }> | undefined {
+}: DecodableWrite): Extract<ReturnType<typeof readObjectAnswer>, { is: "object" }> | undefined {
   const sent = readObjectAnswer({ "content-type": codecFor(encoding).contentType }, body, encoding);
   return sent.is === "object" ? sent : undefined;
 }
@@ -36,7 +21,7 @@ function objectIn({
 /** Kubelet runs no pod until it has registered, and takes "already exists" for that. */
 export function registration(): StandIn {
   return {
-    matches: (request, asker) => asker.identity === NODE_IDENTITY && is(request, "create", "", "nodes"),
+    matches: (request, asker) => asker.identity === NODE_IDENTITY && isRequestTo(request, "create", "", "nodes"),
     async answer(write) {
       const name = objectIn(write)?.item.name;
       if (!name) return undefined;

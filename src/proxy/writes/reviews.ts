@@ -9,9 +9,9 @@ import { type Encoding, encodingOfContentType } from "../../kube/forms.js";
 import { asObject, parseObject } from "../../kube/json-text.js";
 import { envelope, field, integerField, openEnvelope, replaceValue, valueAt } from "../../kube/protobuf-wire.js";
 import { groupResource } from "../../kube/request.js";
+import { type DecodableWrite, localAnswer, type StandIn } from "../../offline-writes/handler.js";
 import type { Wire } from "../answer.js";
 import { ask } from "../forward.js";
-import { localAnswer, type StandIn, type Write } from "./write.js";
 
 const REVIEWS = new Set(["tokenreviews.authentication.k8s.io", "subjectaccessreviews.authorization.k8s.io"]);
 const [SPEC, STATUS] = [2, 3];
@@ -34,18 +34,18 @@ function inKeyOrder(value: unknown): unknown {
 }
 
 /** The key of the question as it was asked. */
-function keyOf(write: Write, spec = specOf(write)): string {
+function keyOf(write: DecodableWrite, spec = specOf(write)): string {
   const { asker, request, encoding } = write;
   const question = encoding === "json" ? inKeyOrder(parseObject(spec)) : spec.toString("base64");
   return shelfKey(asker, hashKey(asker.identity, groupResource(request), request.version, encoding, question));
 }
 
-function specOf({ encoding, body }: Write): Buffer {
+function specOf({ encoding, body }: DecodableWrite): Buffer {
   return editable(encoding === "json" ? body : openEnvelope(body).raw, encoding).message(["spec", SPEC]).raw;
 }
 
 /** An access review names the token of its user, which kubelet replaces every hour. The key leaves that out. */
-function keyForAnyToken(write: Write): string {
+function keyForAnyToken(write: DecodableWrite): string {
   if (write.request.resource === TOKEN_REVIEWS) return keyOf(write);
   const spec = editable(specOf(write), write.encoding);
   const without =
@@ -56,7 +56,7 @@ function keyForAnyToken(write: Write): string {
 }
 
 /** Says that this identity may create TokenReviews. */
-function reviewerKey({ asker }: Write): string {
+function reviewerKey({ asker }: DecodableWrite): string {
   return shelfKey(asker, hashKey(asker.identity, "may review tokens"));
 }
 
@@ -85,7 +85,7 @@ function verdictIn(encoding: Encoding, body: Buffer): Buffer {
     : valueAt(openEnvelope(body).raw, STATUS);
 }
 
-function withVerdict({ encoding, body }: Write, verdict: Buffer): Buffer {
+function withVerdict({ encoding, body }: DecodableWrite, verdict: Buffer): Buffer {
   if (encoding === "json") return Buffer.from(JSON.stringify({ ...parseObject(body), status: parseObject(verdict) }));
   const { apiVersion, kind, raw } = openEnvelope(body);
   return Buffer.concat(envelope(apiVersion, kind, [replaceValue(raw, [STATUS], verdict)]));
@@ -93,7 +93,7 @@ function withVerdict({ encoding, body }: Write, verdict: Buffer): Buffer {
 
 /** The cloud's verdict; nothing if it refused the review itself. */
 function verdictOf(
-  write: Write,
+  write: DecodableWrite,
   { status, headers }: Pick<Wire, "status" | "headers">,
   body: Buffer,
 ): Buffer | undefined {
@@ -103,7 +103,7 @@ function verdictOf(
 
 /** Gives the cloud's last answer to the same question. Only the verdict is stored, as a question may hold a token. */
 export function reviews(shelf: Shelf, reviewToken: ReviewToken): StandIn {
-  const record = async (write: Write, status: number, verdict: Buffer | undefined): Promise<void> => {
+  const record = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
     const key = keyForAnyToken(write);
     const isTokenReview = write.request.resource === TOKEN_REVIEWS;
     await Promise.all([
@@ -114,9 +114,9 @@ export function reviews(shelf: Shelf, reviewToken: ReviewToken): StandIn {
       isTokenReview && status === 403 && shelf.delete(reviewerKey(write)),
     ]);
   };
-  const recall = async (write: Write): Promise<Shelved | undefined> =>
+  const recall = async (write: DecodableWrite): Promise<Shelved | undefined> =>
     (await shelf.get(keyForAnyToken(write))) ?? shelf.get(keyOf(write));
-  const reviewLocally = async (write: Write): Promise<Buffer | undefined> => {
+  const reviewLocally = async (write: DecodableWrite): Promise<Buffer | undefined> => {
     const { asker, request, encoding } = write;
     if (request.resource !== TOKEN_REVIEWS) return undefined;
     if (asker.identity !== NODE_IDENTITY && !(await shelf.has(reviewerKey(write)))) return undefined;

@@ -8,18 +8,19 @@ import { encodingOfContentType } from "../../kube/forms.js";
 import { queryForName } from "../../kube/query.js";
 import type { GetRead } from "../../kube/read.js";
 import { encodingOfBytes, readTokenRequest } from "../../kube/token-request.js";
+import { accepts, type DecodableWrite, type StandIn } from "../../offline-writes/handler.js";
 import { wholeAnswer } from "../answer.js";
 import { isRefusedAgain } from "../forward.js";
-import { accepts, is, type StandIn, type Write } from "./write.js";
+import { isRequestTo } from "./write.js";
 
 const PODS = { group: "", version: "v1", resource: "pods" };
 
-function keyOf({ asker, request, encoding, body }: Write): string {
+function keyOf({ asker, request, encoding, body }: DecodableWrite): string {
   return shelfKey(asker, tokenKey(asker.identity, request.namespace, request.name, readTokenRequest(encoding, body)));
 }
 
 /** Whether the token is for a pod that kubelet would start after a reboot. */
-async function isForLivePod({ cache, asker, request, encoding, body }: Write): Promise<boolean> {
+async function isForLivePod({ cache, asker, request, encoding, body }: DecodableWrite): Promise<boolean> {
   const { kind, name, uid } = readTokenRequest(encoding, body).boundTo;
   if (asker.identity !== NODE_IDENTITY || kind !== "Pod") return false;
   const query = queryForName(PODS, request.namespace, name);
@@ -33,7 +34,7 @@ export function tokens(store: TokenStore): StandIn {
   const { shelf } = store;
   return {
     repeatable: true,
-    matches: (request) => is(request, "create", "", "serviceaccounts", "token"),
+    matches: (request) => isRequestTo(request, "create", "", "serviceaccounts", "token"),
     async learn(write, { status, headers }, answer) {
       const { cache, cloud, asker, encoding, body } = write;
       const key = keyOf(write);

@@ -1,0 +1,91 @@
+import { USER_AGENT } from "../cli/version.js";
+import { auth } from "../identity/index.js";
+import type { Feature, Hub } from "../proxy/feature.js";
+import type { Metrics } from "../proxy/metrics.js";
+import { REASONS } from "./names.js";
+import { Autonomy } from "./node/autonomy.js";
+import type { Obstacle } from "./node/obstacles.js";
+export interface AutonomyApi {
+  /** Checks afresh, and tries at once to fetch what the disk lacks. */
+  check(signal: AbortSignal): Promise<void>;
+  status(): AutonomyStatus;
+}
+
+export interface AutonomyStatus {
+  enabled: boolean;
+  ready: boolean;
+  problems: (Omit<Obstacle, "weight"> & { blocking: boolean })[];
+}
+
+export function create(hub: Hub): Feature<AutonomyApi> {
+  const { nodeName, cloud, cache, passing, storage, exclusions, log, problems } = hub;
+  const autonomy = new Autonomy({
+    nodeName,
+    cloud,
+    cache,
+    passing,
+    storage,
+    tokens: hub.use(auth).issuedTokens,
+    isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
+    userAgent: USER_AGENT,
+    log,
+    problems,
+  });
+  cache.isUsedByPods = (query) => autonomy.needs(query);
+  addMetrics(hub.metrics, autonomy);
+  const status = (): AutonomyStatus => ({
+    enabled: autonomy.isEnabled,
+    ready: autonomy.isReady,
+    problems: autonomy.obstacles.map(({ weight, ...problem }) => ({ ...problem, blocking: weight !== "warning" })),
+  });
+  return {
+    middleware: [autonomy.reporter.middleware],
+    status: { autonomy: status },
+    tasks: {
+      autonomy: (signal) => autonomy.run(signal),
+      "autonomy's Node": (signal) => autonomy.followNode(signal),
+      "autonomy's pods": (signal) => autonomy.followPods(signal),
+      "tokens after a reset": (signal) => autonomy.followResets(signal),
+    },
+    api: { check: (signal) => autonomy.check(signal), status },
+  };
+}
+
+function addMetrics(metrics: Metrics, autonomy: Autonomy): void {
+  const { reporter, gaps, sweeper } = autonomy;
+  const each = (label: string, counts: Record<string, number>): [Record<string, string>, number][] =>
+    Object.entries(counts).map(([value, count]) => [{ [label]: value }, count]);
+  metrics.gauge(
+    "edgehub_autonomy_condition",
+    "1 for the status of the Node's Autonomy condition.",
+    () => Object.keys(REASONS).map((status) => [{ status }, Number(status === reporter.status)]),
+    ["status"],
+  );
+  metrics.gauge(
+    "edgehub_autonomy_problems",
+    "Problems that the readiness check has found.",
+    () => {
+      const counts: Record<string, number> = {};
+      for (const { code } of autonomy.obstacles) counts[code] = (counts[code] ?? 0) + 1;
+      return each("code", counts);
+    },
+    ["code"],
+  );
+  metrics.counter(
+    "edgehub_autonomy_fetches_total",
+    "Fetches of what a reboot needs and the disk lacked.",
+    () => each("result", gaps.fetches),
+    ["result"],
+  );
+  metrics.counter(
+    "edgehub_autonomy_condition_writes_total",
+    "Changes of the condition, by whose patch carried them.",
+    () => each("by", reporter.writes),
+    ["by"],
+  );
+  metrics.counter(
+    "edgehub_autonomy_swept_total",
+    "Views and tokens given up because their pods have left.",
+    () => sweeper.removed,
+  );
+}

@@ -1,0 +1,48 @@
+import type { Runtime } from "../cli/runtime.js";
+import { USER_AGENT } from "../cli/version.js";
+import type { Cloud } from "../cloud/contract.js";
+import { Cache } from "./cache.js";
+import { CloudSource } from "./cloud-source.js";
+import { ClusterGuard } from "./cluster-guard.js";
+import { Revocations } from "./revocations.js";
+import type { Source } from "./source.js";
+import { Storage, type StorageFolders } from "./storage.js";
+import { ViewsBehind } from "./views-behind.js";
+export interface OpenCache {
+  cache: Cache;
+  storage: Storage;
+}
+
+export interface CacheOptions {
+  /** With none, views live in memory while they are watched. */
+  disk?: (StorageFolders & { maxBytes: number }) | undefined;
+  /** Lets the pool stand before the cloud. */
+  wrapSource?(source: CloudSource, guard: ClusterGuard): Source;
+  /** Two caches of one process share this, as they report through one problem. */
+  behind?: ViewsBehind;
+}
+
+/** Opens a cache, and registers its background work with `runtime`. */
+export async function openCache(runtime: Runtime, cloud: Cloud, options: CacheOptions = {}): Promise<OpenCache> {
+  const { log, problems } = runtime;
+  const { disk, behind = new ViewsBehind(problems) } = options;
+  const storage = new Storage(disk, problems, log);
+  await storage.open();
+  const cloudSource = new CloudSource(cloud, USER_AGENT);
+  const guard = new ClusterGuard(cloudSource, storage, log);
+  cloud.linkChanged.add(() => guard.doubt());
+  guard.wasReset.add(() => cloudSource.lists.clear());
+  const cache = new Cache({
+    storage,
+    source: options.wrapSource?.(cloudSource, guard) ?? cloudSource,
+    cloud: cloudSource,
+    guard,
+    revocations: new Revocations(cloud),
+    behind,
+    maxBytes: disk?.maxBytes ?? 0,
+    log,
+  });
+  runtime.start("cache", (signal) => cache.run(signal));
+  if (disk) runtime.start("storage", (signal) => storage.run(signal));
+  return { cache, storage };
+}

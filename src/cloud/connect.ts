@@ -1,0 +1,84 @@
+/** Builds the link to the cloud, for the hub and for the controller. */
+
+import { InputError } from "../base/errors.js";
+import type { Log } from "../base/log.js";
+import { Problems } from "../base/problems.js";
+import type { Runtime } from "../cli/runtime.js";
+import { USER_AGENT } from "../cli/version.js";
+import type { Metrics } from "../proxy/metrics.js";
+import { CloudClient, type CloudSettings } from "./cloud.js";
+import { kubeconfigCredentials, type NodeCredentials } from "./credentials.js";
+import { loadKubeconfig } from "./kubeconfig.js";
+
+/** How to reach the cloud, and as whom. */
+export interface Access {
+  servers: URL[];
+  credentials: NodeCredentials;
+  tlsServerName?: string | undefined;
+  proxyUrl?: URL | undefined;
+}
+
+/** `servers`, where there are any, take the place of the file's. */
+export async function accessByKubeconfig(runtime: Runtime, file: string, servers: URL[]): Promise<Access> {
+  if (!file)
+    throw new InputError(
+      "--kubeconfig is missing",
+      "name a file with credentials, such as /etc/kubernetes/kubelet.conf",
+    );
+  const kubeconfig = await loadKubeconfig(file);
+  const credentials = kubeconfigCredentials(kubeconfig, runtime);
+  runtime.start("credentials", (signal) => credentials.run(signal));
+  const { server, tlsServerName, proxyUrl } = kubeconfig;
+  return { servers: servers.length > 0 ? servers : [server], credentials, tlsServerName, proxyUrl };
+}
+
+export function connectCloud(
+  runtime: Runtime,
+  metrics: Metrics,
+  access: Access,
+  balance: "rr" | "priority",
+): CloudClient {
+  const cloud = new CloudClient({
+    ...access,
+    balance,
+    env: process.env,
+    userAgent: USER_AGENT,
+    log: runtime.log,
+    problems: runtime.problems,
+    onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
+  });
+  runtime.start("link", (signal) => cloud.run(signal));
+  metrics.gauge("edgehub_link_up", "Whether the node's own link to the cloud is up.", () =>
+    Number(cloud.link.state === "online"),
+  );
+  metrics.gauge(
+    "edgehub_server_healthy",
+    "Whether an API server answers.",
+    () => cloud.servers().map(({ url, healthy }) => [{ server: url }, Number(healthy)]),
+    ["server"],
+  );
+  metrics.gauge("edgehub_link_connections", "Open connections to the cloud.", () => cloud.connections());
+  metrics.counter(
+    "edgehub_link_wire_bytes_total",
+    "Bytes on the sockets to the cloud, with TLS, probes and upgraded connections.",
+    () => Object.entries(cloud.wireBytes()).map(([direction, bytes]) => [{ direction }, bytes]),
+    ["direction"],
+  );
+  return cloud;
+}
+
+const SILENT: Log = { debug() {}, info() {}, warn() {}, error() {} };
+
+/** A second link, such as one through the pool's leader. It logs nothing, as its troubles are not the node's link's. */
+export function sideLink(access: Access, metrics: Metrics, changes: Partial<CloudSettings>): CloudClient {
+  return new CloudClient({
+    ...access,
+    balance: "priority",
+    env: process.env,
+    userAgent: USER_AGENT,
+    log: SILENT,
+    problems: new Problems(SILENT),
+    onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
+    ...changes,
+  });
+}

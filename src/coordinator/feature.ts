@@ -1,0 +1,140 @@
+import type { CloudSource } from "../cache/cloud-source.js";
+import type { ClusterGuard } from "../cache/cluster-guard.js";
+import { auth } from "../identity/index.js";
+import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/feature.js";
+import { jsonReply } from "../proxy/management.js";
+import { ClusterNames } from "./cluster-names.js";
+import type { Pool, Records } from "./contract.js";
+import { CopyReader } from "./copy-reader.js";
+import { Uploads } from "./copy-writer.js";
+import type { poolFlags } from "./flags.js";
+import { Follower } from "./follower.js";
+import { type Inventory, keepInventory } from "./inventory.js";
+import { lead } from "./leader.js";
+import { Lineage } from "./lineage.js";
+import { Membership } from "./membership.js";
+import { overviewOf } from "./overview.js";
+import { PoolSource } from "./pool-source.js";
+import { Pooled } from "./pooled.js";
+import { recordsOf } from "./records.js";
+import { createRelay, type RelayApi, relayedLink } from "./relay/create-relay.js";
+
+/** Builds this hub's part in its pool. It is loaded only with `--enable-coordinator`. */
+
+/** One record, of some hundred bytes for each pool-scoped view. */
+const SHELF_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
+
+export interface PoolApi extends RelayApi {
+  pool: Pool;
+  /** For a feature whose hubs have something to tell each other. Call it once for each topic. */
+  records<Value>(topic: string): Records<Value>;
+}
+
+export interface Prepared extends CoreLayers {
+  create(hub: Hub<typeof poolFlags>): Promise<Feature<PoolApi>>;
+}
+
+/** What the pool puts before the cloud as the source of pool-scoped views, and what that wraps. */
+interface Sources {
+  source: PoolSource;
+  cloud: CloudSource;
+  guard: ClusterGuard;
+}
+
+export function prepare(base: HubBase<typeof poolFlags>): Prepared {
+  // Only a hub with a link of its own may lead.
+  const { settings, ownLink, problems, log } = base;
+  const pool = new Membership({
+    pool: settings["nodepool-name"],
+    node: settings["node-name"],
+    addresses: settings["coordinator-storage-addr"],
+    prefix: settings["coordinator-storage-prefix"],
+    tls: {
+      ca: settings["coordinator-storage-ca-file"],
+      cert: settings["coordinator-storage-cert-file"],
+      key: settings["coordinator-storage-key-file"],
+    },
+    ownLink,
+    problems,
+    log,
+  });
+  const relayed = relayedLink(base, pool);
+  let sources: Sources | undefined;
+  return {
+    wrapCloud: () => relayed,
+    wrapSource(cloud, guard) {
+      sources = { source: new PoolSource(pool, cloud, guard), cloud, guard };
+      return sources.source;
+    },
+    async create(hub) {
+      if (!sources) throw new Error("the pool was joined before the cache was built");
+      const [views, members, relay] = [
+        shareViews(hub, pool, sources),
+        showMembers(hub, pool),
+        await createRelay(hub, pool, relayed),
+      ];
+      return {
+        routes: members.routes,
+        status: { ...views.status, ...relay.status },
+        tasks: { ...views.tasks, ...members.tasks, ...relay.tasks },
+        api: { ...relay.api, pool, records: (topic) => recordsOf(pool, hub.nodeName, topic) },
+      };
+    },
+  };
+}
+
+/** Reads the pool-scoped views from etcd, and writes them there while this hub leads. */
+function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, cloud, guard }: Sources): Feature {
+  const { settings, cache, storage, problems, log, metrics } = hub;
+  const pooled = new Pooled(hub.use(auth).sharedTypes);
+  const names = new ClusterNames(guard, cache.catalog, storage.shelf("pool-names", "essential", SHELF_BOUNDS, false));
+  const lineage = new Lineage(guard, names, storage.shelf("pool", "essential", SHELF_BOUNDS, false));
+  const needs = { pool, pooled, cache, cloud, guard, names, lineage, problems, log };
+  const leading = { ...needs, reader: new CopyReader(), uploads: new Uploads() };
+  const follower = new Follower(needs);
+  source.join({ pooled, follower, catalog: cache.catalog });
+  const members = (): number => (pool.session ? pool.roster.members.length : 0);
+  metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);
+  metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", members);
+  return {
+    status: {
+      pool: () => ({
+        name: pool.name,
+        role: pool.role,
+        leader: pool.leader?.node,
+        members: members(),
+        views: follower.sources(),
+      }),
+    },
+    tasks: {
+      async pool(signal) {
+        await lineage.load();
+        await pool.run(settings["relay-address"], (term, life) => lead(term, pooled, leading, life), signal);
+      },
+      "pool views": (signal) => follower.run(signal),
+    },
+  };
+}
+
+/** Tells the other members of this node's link and pods, and shows theirs at `/v1/pool`. */
+function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature {
+  const ownLink = (): { link: string; since: string } => {
+    const { state, since } = cloud.link;
+    return { link: state === "connecting" ? "offline" : state, since: since.toISOString() };
+  };
+  pool.own.claim(ownLink());
+  cloud.linkChanged.add(() => pool.own.claim(ownLink()));
+
+  const inventories = recordsOf<Inventory>(pool, nodeName, "inventory");
+  let own: Inventory = { node: null, pods: null };
+  const publish = (inventory: Inventory): void => {
+    own = inventory;
+    if (!inventories.publish(own)) inventories.publish({ ...own, pods: null });
+  };
+  const overview = (): object =>
+    overviewOf(pool, { name: nodeName, ...ownLink() }, inventories.others().set(nodeName, own));
+  return {
+    routes: { "GET /v1/pool": () => jsonReply(overview()) },
+    tasks: { "pool inventory": (signal) => keepInventory(cache.catalog, nodeName, publish, signal) },
+  };
+}

@@ -1,0 +1,14 @@
+/** The pool: a site's hubs elect a leader, share views through etcd, and reach the cloud through each other. */
+
+import { defineFeature } from "../proxy/feature.js";
+import type { PoolApi, Prepared } from "./feature.js";
+import { checkPoolSettings, poolFlags } from "./flags.js";
+import { markRelayedLease } from "./relay/delegation.js";
+
+export const coordinator = defineFeature<typeof poolFlags, PoolApi | undefined, Partial<Prepared>>({
+  flags: poolFlags,
+  checkSettings: checkPoolSettings,
+  prepare: async (base) => (base.settings["enable-coordinator"] ? (await import("./feature.js")).prepare(base) : {}),
+  // Outside a pool too, a Lease may still carry the mark from before.
+  create: async (hub, { create }) => ({ ...(await create?.(hub)), middleware: [markRelayedLease(hub)] }),
+});

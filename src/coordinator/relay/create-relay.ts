@@ -1,0 +1,80 @@
+/** Both ends of the relay: this hub's way through its leader, and the port at which it carries its peers' traffic. */
+import type { Socket } from "node:net";
+import type { CloudClient } from "../../cloud/cloud.js";
+import { sideLink } from "../../cloud/connect.js";
+import { readTextFile } from "../../cloud/text-file.js";
+import { certificates } from "../../identity/certificates/index.js";
+import type { Feature, Hub, HubBase } from "../../proxy/feature.js";
+import type { Leader, Pool } from "../contract.js";
+import type { poolFlags } from "../flags.js";
+import { COLLECTOR, parseRelayAddress } from "./address.js";
+import { dialThrough } from "./dial-leader.js";
+import { RelayServer } from "./relay-server.js";
+import { RelayedCloud } from "./relayed-cloud.js";
+
+export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
+
+export interface RelayApi {
+  /** The way to the collector while this node is relayed. */
+  wayToCollector(): { through: string; dial: DialCollector } | undefined;
+  /** Lets the peers that this hub relays use its own way to the collector. */
+  shareCollector(dial: DialCollector): void;
+}
+
+/** The node's own link, or the way through the leader while that is down. */
+export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
+  // The leader goes through its own proxy, if it has one.
+  const linkThrough = (leader: Leader): CloudClient =>
+    sideLink(access, metrics, { dial: dialThrough(leader, access.credentials), proxyUrl: undefined, env: {} });
+  const cloud = new RelayedCloud({ ownLink, pool, linkThrough, problems, log });
+  metrics.gauge("edgehub_link_relayed", "Whether the cloud is reached through the pool's leader.", () =>
+    Number(cloud.link.state === "relayed"),
+  );
+  return cloud;
+}
+
+export async function createRelay(
+  hub: Hub<typeof poolFlags>,
+  pool: Pool,
+  relayed: RelayedCloud,
+): Promise<Feature<RelayApi> & { api: RelayApi }> {
+  let dialCollector: DialCollector | undefined;
+  const server = await createServer(hub, pool, () => dialCollector);
+  return {
+    status: { relay: () => server && { address: hub.settings["relay-address"], peers: server.peers } },
+    tasks: {
+      "relayed link": (signal) => relayed.run(signal),
+      ...(server && { relay: (signal) => server.run(signal) }),
+    },
+    api: {
+      wayToCollector() {
+        const { carrier } = relayed;
+        if (!carrier) return undefined;
+        const dial = dialThrough(carrier, hub.access.credentials);
+        return { through: carrier.node, dial: (signal) => dial(COLLECTOR, signal) };
+      },
+      shareCollector(dial) {
+        dialCollector = dial;
+      },
+    },
+  };
+}
+
+async function createServer(
+  { settings, access, ownLink, problems, metrics, use }: Hub<typeof poolFlags>,
+  pool: Pool,
+  dialCollector: () => DialCollector | undefined,
+): Promise<RelayServer | undefined> {
+  const address = parseRelayAddress(settings["relay-address"]);
+  if (!address) return undefined;
+  const { serving } = use(certificates);
+  const caFile = settings["relay-client-ca-file"];
+  const ca =
+    caFile && (await readTextFile(caFile, "relay's client CA", "give --relay-client-ca-file a readable PEM file"));
+  const tls = () => ({ ...serving.current(), ca: ca || access.credentials.current().ca });
+  const relay = new RelayServer({ address, pool, ownLink, dialCollector, tls, problems });
+  metrics.gauge("edgehub_relay_peers", "Peers whose traffic this hub carries.", () => relay.peers.length);
+  metrics.counter("edgehub_relay_bytes_total", "Bytes carried for peers, both ways.", () => relay.bytes);
+  metrics.counter("edgehub_relay_refusals_total", "Callers that the relay turned away.", () => relay.refusals);
+  return relay;
+}

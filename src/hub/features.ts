@@ -1,0 +1,51 @@
+import { autonomy } from "../autonomy/index.js";
+import type { FlagTable, Settings } from "../cli/flags.js";
+import { coordinator } from "../coordinator/index.js";
+import { encryption } from "../encryption/index.js";
+import { filters } from "../filters/index.js";
+import { overlay } from "../filters/overlay/index.js";
+import { fleetAgent } from "../fleet/node/index.js";
+import { certificates } from "../identity/certificates/index.js";
+import { auth } from "../identity/index.js";
+import { podNetwork } from "../identity/pod-network/index.js";
+import { offlineWrites } from "../offline-writes/index.js";
+import { operations } from "../operations/index.js";
+import { coreFlags } from "../proxy/core-flags.js";
+import type { FeatureDefinition } from "../proxy/feature.js";
+import { yurtHub } from "../yurthub/index.js";
+/**
+ * Every feature of the hub. A new one is a folder with an `index.ts`, and a line here.
+ *
+ * The order matters. Features are created in it, so one can `use` only those above it. Middleware further up wraps
+ * the middleware below it, and transformers apply from the top down.
+ */
+export const FEATURES: readonly FeatureDefinition[] = [
+  encryption,
+  auth,
+  operations,
+  certificates,
+  podNetwork,
+  coordinator,
+  // It imports YurtHub's cache before the features below read ours.
+  yurtHub,
+  // The filters must see what the overlay has changed.
+  overlay,
+  filters,
+  autonomy,
+  fleetAgent,
+  // Last, so that it sends or stores a write as the others have changed it.
+  offlineWrites,
+];
+
+export const hubFlags: typeof coreFlags & FlagTable = Object.assign(
+  {},
+  coreFlags,
+  ...FEATURES.map(({ flags }) => flags),
+);
+
+export type HubSettings = Settings<typeof coreFlags> & Record<string, unknown>;
+
+/** Throws an `InputError` for flags that do not go together. */
+export function checkHubSettings(settings: HubSettings): void {
+  for (const feature of FEATURES) feature.checkSettings?.(settings);
+}

@@ -1,0 +1,61 @@
+/** The management port, and the core's own part of its status and metrics. */
+import { createServer } from "node:http";
+import { listGrew } from "../cache/answers.js";
+import type { CacheTotals } from "../cache/catalog.js";
+import type { Runtime } from "../cli/runtime.js";
+import { compileWhenNeeded } from "../cli/v8-settings.js";
+import { VERSION } from "../cli/version.js";
+import type { Feature, Hub } from "../proxy/feature.js";
+import { listen } from "../proxy/listener.js";
+import { jsonReply, type Routes, serveManagement } from "../proxy/management.js";
+import { describeRole } from "../proxy/metrics.js";
+
+export function coreFeature(hub: Hub): Feature {
+  const { metrics, problems, cloud, ownLink, cache, passing, storage } = hub;
+  const kept = (): CacheTotals => cache.totals();
+  describeRole(metrics, problems, "hub");
+  metrics.gauge("edgehub_cache_views", "Views in the cache.", () => kept().views);
+  metrics.gauge("edgehub_cache_objects", "Objects in the cache.", () => kept().objects);
+  metrics.gauge("edgehub_cache_bytes", "Bytes of objects in the cache.", () => kept().bytes);
+  metrics.gauge(
+    "edgehub_cache_failed_keys",
+    "Records that the disk lacks after a fault.",
+    () => storage.failedKeys.list().length,
+  );
+  metrics.gauge("edgehub_mirrors", "Views that an upstream watch keeps current.", () =>
+    [...new Set([cache, passing])].reduce((sum, each) => sum + each.upstreamWatches, 0),
+  );
+  return {
+    status: {
+      node: () => hub.nodeName,
+      version: () => VERSION,
+      cloud: () => ({
+        ...cloud.link,
+        // The first verdict takes a moment, and until then the cloud has not been reached.
+        ...(cloud.link.state === "connecting" && { state: "offline", cause: "connecting" }),
+        servers: ownLink.servers(),
+      }),
+      cache: kept,
+      problems: () => problems.list(),
+    },
+    tasks: { compilers: (signal) => compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal) },
+  };
+}
+
+export async function openManagement(hub: Hub, features: readonly Feature<unknown>[], runtime: Runtime): Promise<void> {
+  const { settings, metrics } = hub;
+  const sections = features.flatMap(({ status = {} }) => Object.entries(status));
+  const routes: Routes = new Map([
+    ...features.flatMap(({ routes = {} }) => Object.entries(routes)),
+    ["GET /v1/healthz", () => ({ body: "OK" })],
+    ["GET /v1/readyz", () => ({ body: "OK" })],
+    ["GET /v1/status", () => jsonReply(Object.fromEntries(sections.map(([name, read]) => [name, read()])))],
+    ["GET /metrics", async () => ({ contentType: metrics.registry.contentType, body: await metrics.text() })],
+  ]);
+  const [host, port] = [settings["bind-address"], settings["serve-port"]];
+  const address = { host, port, hostFlag: "--bind-address", portFlag: "--serve-port" };
+  const listener = await listen(createServer(), address, {
+    request: (message, response) => void serveManagement(routes, message, response),
+  });
+  runtime.beforeStop(() => listener.close());
+}

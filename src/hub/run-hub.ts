@@ -1,0 +1,98 @@
+/** Builds the hub's core and its features, and opens the ports once all of them exist. */
+
+import { createServer } from "node:http";
+import { openCache } from "../cache/open.js";
+import { ViewsBehind } from "../cache/views-behind.js";
+import { Runtime } from "../cli/runtime.js";
+import { notifySystemd } from "../cli/systemd-notify.js";
+import { compileForLargeCache } from "../cli/v8-settings.js";
+import { VERSION } from "../cli/version.js";
+import { connectCloud } from "../cloud/connect.js";
+import type { Cloud } from "../cloud/contract.js";
+import type { CertificateSettings } from "../identity/certificates/flags.js";
+import { nodeAccess } from "../identity/certificates/node-access.js";
+import { auth } from "../identity/index.js";
+import { Exclusions } from "../proxy/exclusions.js";
+import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/feature.js";
+import type { Address } from "../proxy/listener.js";
+import { Metrics } from "../proxy/metrics.js";
+import { createProxy } from "../proxy/proxy.js";
+import { checkHubSettings, FEATURES, type HubSettings } from "./features.js";
+import { coreFeature, openManagement } from "./management.js";
+
+export interface HubStart {
+  settings: HubSettings;
+  /** The flags of YurtHub's that have no meaning here, and why. */
+  ignored: Map<string, string>;
+  plainPort: Address;
+}
+
+/** Resolves when the hub has stopped. */
+export async function runHub({ settings, ignored, plainPort }: HubStart): Promise<void> {
+  const runtime = new Runtime(settings["log-level"]);
+  const { log, problems } = runtime;
+  const [nodeName, metrics] = [settings["node-name"], new Metrics()];
+  const access = await nodeAccess(runtime, settings as HubSettings & CertificateSettings);
+  const ownLink = connectCloud(runtime, metrics, access, settings["lb-mode"]);
+  checkHubSettings(settings);
+  await compileForLargeCache(settings["disk-cache-path"]);
+
+  const base = { settings, nodeName, log, problems, metrics, access, ownLink };
+  const layers: (CoreLayers | undefined)[] = [];
+  for (const definition of FEATURES) layers.push(await definition.prepare?.(base));
+  const created = new Map<unknown, Feature<unknown>>();
+  const hub = { ...base, ...(await openCore(runtime, base, layers)), use: apiIn(created) };
+  for (const [index, definition] of FEATURES.entries())
+    created.set(definition, await definition.create(hub, layers[index]));
+  const features = [coreFeature(hub), ...created.values()];
+
+  for (const { tasks = {}, stop } of features) {
+    for (const [name, task] of Object.entries(tasks)) runtime.start(name, task);
+    if (stop) runtime.beforeStop(async () => stop());
+  }
+  const serve = createProxy(hub, features, runtime);
+  for (const feature of features) await feature.listen?.(serve);
+  await serve(createServer(), plainPort, hub.use(auth).onPlainPort);
+  // Last, so that an answer here means that kubelet's port answers too.
+  await openManagement(hub, features, runtime);
+  if (ignored.size > 0) log.warn({ flags: Object.fromEntries(ignored) }, "ignoring flags of YurtHub's");
+  log.info(
+    { version: VERSION, node: nodeName, proxyPort: plainPort.port, servePort: settings["serve-port"] },
+    "started",
+  );
+  notifySystemd(runtime);
+
+  await runtime.serve();
+  await hub.storage.close();
+}
+
+/** The link and the caches, inside the features' layers. */
+async function openCore(
+  runtime: Runtime,
+  { settings, ownLink }: HubBase,
+  layers: (CoreLayers | undefined)[],
+): Promise<Omit<Hub, keyof HubBase | "use">> {
+  const cloud = layers.reduceRight<Cloud>((inner, layer) => layer?.wrapCloud?.(inner) ?? inner, ownLink);
+  const behind = new ViewsBehind(runtime.problems);
+  const inMemory = await openCache(runtime, cloud, { behind });
+  const disk = {
+    cachePath: settings["disk-cache-path"],
+    rootDir: settings["root-dir"],
+    maxBytes: settings["max-cache-size"],
+    wrapStore: layers.find((layer) => layer?.wrapStore)?.wrapStore,
+  };
+  const wrapSource = layers.find((layer) => layer?.wrapSource)?.wrapSource;
+  const { cache, storage } =
+    settings["working-mode"] === "edge" ? await openCache(runtime, cloud, { disk, wrapSource, behind }) : inMemory;
+  const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
+  await exclusions.purge(cache);
+  return { cloud, cache, passing: inMemory.cache, storage, exclusions };
+}
+
+function apiIn(created: ReadonlyMap<unknown, Feature<unknown>>): Hub["use"] {
+  return <Api>(definition: unknown): Api => {
+    const feature = created.get(definition);
+    if (!feature) throw new Error("a feature can use only those above it in src/hub/features.ts");
+    return feature.api as Api;
+  };
+}

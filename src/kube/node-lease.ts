@@ -1,0 +1,18 @@
+/** Recognises requests for the Lease that is a node's heartbeat. */
+import type { ResourceRequest } from "./request.js";
+
+const LEASES = { group: "coordination.k8s.io", resource: "leases", namespace: "kube-node-lease" };
+
+export function isNodeLease({ group, resource, namespace, name }: ResourceRequest, nodeName: string): boolean {
+  return group === LEASES.group && resource === LEASES.resource && namespace === LEASES.namespace && name === nodeName;
+}
+
+/** A new Lease has its name in the body alone, and a node may create no other than its own. */
+export function isLeaseWrite(request: ResourceRequest, nodeName: string): boolean {
+  const { verb, subresource, name } = request;
+  return (
+    !subresource &&
+    (verb === "update" || verb === "create") &&
+    isNodeLease({ ...request, name: name || nodeName }, nodeName)
+  );
+}

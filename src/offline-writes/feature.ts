@@ -1,0 +1,34 @@
+import { auth } from "../identity/index.js";
+import type { Feature, Hub } from "../proxy/feature.js";
+import { Events } from "../proxy/writes/events.js";
+import { lease, registration } from "../proxy/writes/node.js";
+import { Outbox } from "../proxy/writes/outbox.js";
+import { reviews } from "../proxy/writes/reviews.js";
+import { tokens } from "../proxy/writes/tokens.js";
+import { middlewareOf } from "./handler.js";
+
+const MEBIBYTE = 1024 * 1024;
+/** Kubelet asks one question for each caller and path. */
+const REVIEW_BOUNDS = { entries: 2_000, bytes: 2 * MEBIBYTE };
+/** Days of a troubled node's events. When it is full, new ones get a 503. */
+const OUTBOX_BOUNDS = { entries: 5_000, bytes: 8 * MEBIBYTE };
+
+export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Feature {
+  const { issuedTokens, reviewToken } = use(auth);
+  const outboxShelf = storage.shelf("outbox", "essential", OUTBOX_BOUNDS, false);
+  const outbox = new Outbox(cloud, outboxShelf, log, storage.stores.essential);
+  metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
+  metrics.counter(
+    "edgehub_outbox_refused_total",
+    "Events from the outbox that the cloud refused.",
+    () => outbox.refused,
+  );
+  const handlers = [
+    registration(),
+    lease(nodeName),
+    tokens(issuedTokens),
+    reviews(storage.shelf("reviews", "essential", REVIEW_BOUNDS), reviewToken),
+    new Events(outbox),
+  ];
+  return { middleware: handlers.map(middlewareOf), tasks: { outbox: (signal) => outbox.run(signal) } };
+}

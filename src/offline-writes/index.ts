@@ -1,0 +1,6 @@
+/** Answers the few writes that kubelet needs while the cloud is away. */
+import { defineFeature } from "../proxy/feature.js";
+
+export const offlineWrites = defineFeature({
+  create: async (hub) => (await import("./feature.js")).create(hub),
+});

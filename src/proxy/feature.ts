@@ -1,0 +1,106 @@
+/** How a feature joins the hub. docs/internals/features.md has a worked example. */
+
+import type { IncomingMessage, Server } from "node:http";
+import type { Log } from "../base/log.js";
+import type { Problems } from "../base/problems.js";
+import type { Asker } from "../cache/asker.js";
+import type { Cache } from "../cache/cache.js";
+import type { CloudSource } from "../cache/cloud-source.js";
+import type { ClusterGuard } from "../cache/cluster-guard.js";
+import type { WrapStore } from "../cache/folder.js";
+import type { LensChooser } from "../cache/lens.js";
+import type { Source } from "../cache/source.js";
+import type { Storage } from "../cache/storage.js";
+import type { FlagTable, Settings } from "../cli/flags.js";
+import type { Task } from "../cli/runtime.js";
+import type { CloudClient } from "../cloud/cloud.js";
+import type { Access } from "../cloud/connect.js";
+import type { Cloud } from "../cloud/contract.js";
+import type { coreFlags } from "./core-flags.js";
+import type { Exclusions } from "./exclusions.js";
+import type { Address, Listener } from "./listener.js";
+import type { Route } from "./management.js";
+import type { Metrics } from "./metrics.js";
+import type { Middleware } from "./middleware.js";
+
+/** The parts of one running feature. The hub opens no port until it has them from every feature. */
+export interface Feature<Api = undefined> {
+  /** Each wraps every request on the API ports. The first feature's middleware is the outermost. */
+  middleware?: Middleware[];
+  /** Each may change objects on their way to a client. They apply in the order of the features. */
+  transformers?: LensChooser[];
+  /** Routes of the management port, by method and path, such as `GET /v1/pool`. */
+  routes?: Record<string, Route>;
+  /** Sections of `/v1/status`, by name. A section that gives `undefined` is left out. */
+  status?: Record<string, () => unknown>;
+  /** Background work, by the name under which a failure is logged. A task that fails is started again. */
+  tasks?: Record<string, Task>;
+  /** Opens the feature's own API ports. */
+  listen?(serve: ServeApi): Promise<void>;
+  /** Runs when the hub is told to stop, before the tasks end. */
+  stop?(): void | Promise<void>;
+  /** What later features get from `hub.use`. */
+  api?: Api;
+}
+
+/** Serves the Kubernetes API on `server`, to the clients that `authenticate` accepts. */
+export type ServeApi = (server: Server, address: Address, authenticate: Identify) => Promise<Listener>;
+
+/** Says who a request is from, or throws a `StatusError`. */
+export type Identify = (message: IncomingMessage) => Promise<Asker> | Asker;
+
+/** What exists before the cache is opened. */
+export interface HubBase<Flags extends FlagTable = Record<never, never>> {
+  settings: Settings<typeof coreFlags & Flags>;
+  nodeName: string;
+  log: Log;
+  problems: Problems;
+  metrics: Metrics;
+  access: Access;
+  /** This node's own link to the cloud. It is never relayed. */
+  ownLink: CloudClient;
+}
+
+/** What a feature is built from. */
+export interface Hub<Flags extends FlagTable = Record<never, never>> extends HubBase<Flags> {
+  /** The way to the cloud for all ordinary requests. */
+  cloud: Cloud;
+  /** On disk, or in memory alone in `--working-mode cloud`. */
+  cache: Cache;
+  /** In memory alone, for what `exclusions` keeps off the disk. */
+  passing: Cache;
+  exclusions: Exclusions;
+  /** Gives tables for a feature's own records. */
+  storage: Storage;
+  /** The `api` of a feature that comes earlier in the list. */
+  use<Api>(feature: { create(...args: never[]): MaybePromise<Feature<Api>> }): Api;
+}
+
+/** Layers that a feature puts around the hub's core. */
+export interface CoreLayers {
+  /** The first feature's layer is the outermost. */
+  wrapCloud?(cloud: Cloud): Cloud;
+  /** Puts another source of views before the cloud. Only one feature may have this. */
+  wrapSource?(source: CloudSource, guard: ClusterGuard): Source;
+  /** Stands before each store on disk. Only one feature may have this. */
+  wrapStore?: WrapStore;
+}
+
+type MaybePromise<Value> = Value | Promise<Value>;
+
+export interface FeatureDefinition<Flags extends FlagTable = FlagTable, Api = unknown, Prepared = unknown> {
+  flags?: Flags;
+  /** Throws an `InputError` for flags that do not go together. `edgehub install` calls it too. */
+  checkSettings?(settings: Settings<typeof coreFlags & Flags>): void;
+  /** Runs before the cache is opened. Only a feature that has `CoreLayers` needs it. */
+  prepare?(base: HubBase<Flags>): Promise<Prepared & CoreLayers>;
+  /** Builds the feature. One that is off returns `{}`, and imports none of its code. */
+  create(hub: Hub<Flags>, prepared: Prepared): MaybePromise<Feature<Api>>;
+}
+
+/** Gives a definition its types. */
+export function defineFeature<Flags extends FlagTable = Record<never, never>, Api = undefined, Prepared = undefined>(
+  definition: FeatureDefinition<Flags, Api, Prepared>,
+): FeatureDefinition<Flags, Api, Prepared> {
+  return definition;
+}

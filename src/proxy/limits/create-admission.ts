@@ -1,0 +1,51 @@
+import { totalmem } from "node:os";
+import { pause } from "../../base/time.js";
+import { keepCallersWithin } from "../../cache/eviction.js";
+import type { Runtime } from "../../cli/runtime.js";
+import type { Hub } from "../feature.js";
+import { Admission } from "./admission.js";
+import { Holdings } from "./holdings.js";
+import { type LimitName, limitHit } from "./limits.js";
+import { SWEEP_MS, UnreadAnswers } from "./unread.js";
+
+/** The rest is for the hub itself, the node's views, connections, and garbage that waits to be collected. */
+const CALLER_SHARE_OF_MEMORY = 1 / 8;
+/** A flood hits a limit thousands of times a second. */
+const LOG_GAP_MS = 60_000;
+
+/** Applies the limits on what clients may make the hub hold, and counts how often each is reached. */
+export function createAdmission(hub: Hub, runtime: Runtime): Admission {
+  const { settings, metrics } = hub;
+  const hits = new Map<LimitName, { count: number; loggedAt: number }>();
+  limitHit.add((limit) => {
+    const hit = hits.get(limit) ?? { count: 0, loggedAt: -Infinity };
+    hits.set(limit, hit);
+    hit.count++;
+    if (performance.now() - hit.loggedAt < LOG_GAP_MS) return;
+    hit.loggedAt = performance.now();
+    runtime.log.warn({ limit, times: hit.count }, "a client has reached a limit");
+  });
+  metrics.counter(
+    "edgehub_limit_hits_total",
+    "Requests refused, and connections or watches closed, at a limit.",
+    () => [...hits].map(([limit, { count }]) => [{ limit }, count]),
+    ["limit"],
+  );
+
+  const given = settings["max-caller-memory"];
+  const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
+  const callerBytes = Math.floor(given === "auto" ? memory * CALLER_SHARE_OF_MEMORY : given);
+  const holdings = new Holdings(callerBytes);
+  for (const cache of new Set([hub.cache, hub.passing])) {
+    cache.catalog.changed.add((view, changes) => holdings.viewChanged(view, changes));
+    runtime.start("callers' views", (signal) =>
+      keepCallersWithin(cache.catalog, callerBytes, (view) => cache.feedOf(view) !== undefined, signal),
+    );
+  }
+
+  const unread = new UnreadAnswers(callerBytes);
+  runtime.start("unread answers", async (signal) => {
+    for (; !signal.aborted; await pause(SWEEP_MS, signal)) unread.sweep();
+  });
+  return new Admission(holdings, unread);
+}

@@ -1,0 +1,114 @@
+import { join } from "node:path";
+import { NODE_IDENTITY } from "../cache/asker.js";
+import type { View } from "../cache/view.js";
+import type { Task } from "../cli/runtime.js";
+import { coordinator } from "../coordinator/index.js";
+import { auth } from "../identity/index.js";
+import { reachableAt } from "../identity/pod-network/addresses.js";
+import type { Feature, Hub } from "../proxy/feature.js";
+import type { Route } from "../proxy/management.js";
+import type { Middleware } from "../proxy/middleware.js";
+import type { yurtHubFlags } from "./flags.js";
+import { IMPORT_BOUNDS, Imported } from "./imported.js";
+import { LastResort } from "./last-resort.js";
+import { addYurtHubMetrics } from "./metric-names.js";
+import { NodeApi } from "./node-api.js";
+import { requestImagePull, upgradePod } from "./ota.js";
+import { listPods } from "./pod-list.js";
+import { replaceImport } from "./replacement.js";
+import { MARK_FILE, takeOver } from "./take-over.js";
+
+type YurtHubHub = Hub<typeof yurtHubFlags>;
+
+const IN_USE = "yurthub-import-in-use";
+const INCOMPLETE = "yurthub-import-incomplete";
+const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
+
+export async function create(hub: YurtHubHub): Promise<Feature> {
+  // YurtHub's operators send this for a stack dump. Unheard, it would open Node's debugger to every local user.
+  process.on("SIGUSR1", () => hub.log.info({}, "SIGUSR1 does nothing; see edgehub status"));
+  const sources = { link: hub.ownLink, pool: hub.use(coordinator)?.pool, failedKeys: hub.storage.failedKeys };
+  const count = addYurtHubMetrics(hub.metrics, sources);
+  const countRequest: Middleware = (exchange, next) => {
+    count(exchange);
+    return next(exchange);
+  };
+  const imported = hub.cache.keeps ? await importCache(hub) : {};
+  return { ...imported, middleware: [countRequest, ...(imported.middleware ?? [])], routes: routesOf(hub) };
+}
+
+/** Imports YurtHub's cache if there is one, and answers from it until the cloud has replaced it. */
+async function importCache(hub: YurtHubHub): Promise<Feature> {
+  const { settings, nodeName, log, problems, cache, cloud, exclusions } = hub;
+  const { catalog } = cache;
+  const imported = new Imported(hub.storage.shelf("yurthub-v1", "essential", IMPORT_BOUNDS));
+  hub.metrics.gauge(
+    "edgehub_imported_entries",
+    "Lists and objects from YurtHub's cache that the cloud has yet to replace.",
+    () => imported.size,
+  );
+  const hadYurtHub = await takeOver({
+    nodeName,
+    cachePath: settings["disk-cache-path"],
+    rootDir: settings["root-dir"],
+    kubeletRoot: settings["kubelet-root-dir"],
+    imported,
+    catalog,
+    knowsOwn: hub.storage.stores.essential.readable,
+    tokens: hub.use(auth).issuedTokens.shelf,
+    isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
+    log,
+  });
+  if (!hadYurtHub) return {};
+  const lastResort = new LastResort({ nodeName, imported, cloud, cache });
+  const feature: Feature = { middleware: [lastResort.middleware], stop: () => lastResort.endWatches() };
+
+  const supersede = ({ record: { spec } }: View): void => {
+    if (spec.identity === NODE_IDENTITY) void imported.retireWithin(spec.query);
+  };
+  const { summary } = imported;
+  if (!summary) return feature;
+  let isInUse = true;
+  catalog.all().forEach(supersede);
+  const unsubscribe = catalog.changed.add(supersede);
+  problems.report({
+    code: IN_USE,
+    message: "kubelet is answered from YurtHub's cache, and pods such as kube-proxy get nothing until the link is up",
+    cure: "avoid a reboot until the cloud has been reached once",
+    waiting: true,
+  });
+  if (summary.gaps.length > 0) {
+    problems.report({
+      code: INCOMPLETE,
+      message: `YurtHub's cache lacks what a reboot may need: ${summary.gaps.join("; ")}`,
+      cure: `do not reboot before the cloud is back; or mend it, delete ${join(settings["root-dir"], MARK_FILE)} and restart the hub`,
+    });
+  }
+  const replace: Task = async (signal) => {
+    await replaceImport({ nodeName, imported, cache, cloud }, signal);
+    if (signal.aborted) return;
+    unsubscribe();
+    isInUse = false;
+    for (const code of [IN_USE, INCOMPLETE]) problems.clear(code);
+    log.info({}, "the cloud has replaced all that was imported");
+  };
+  const status = (): object | undefined =>
+    isInUse ? { entries: imported.size, asOf: new Date(summary.asOf), gaps: summary.gaps } : undefined;
+  return { ...feature, status: { import: status }, tasks: { import: replace } };
+}
+
+function routesOf({ nodeName, settings, use }: YurtHubHub): Record<string, Route> {
+  const { guardNode } = use(auth);
+  const asNode =
+    (route: Route): Route =>
+    (message, params) =>
+      guardNode(message).then(() => route(message, params));
+  const api = new NodeApi({ host: reachableAt(settings["bind-proxy-address"]), port: settings["proxy-port"] });
+  const backupDir = join(settings["root-dir"], "manifest-backups");
+  const ota = { nodeName, api, manifestDir: settings["pod-manifest-path"], backupDir };
+  return {
+    "GET /pods": asNode(() => listPods(api, nodeName)),
+    [`POST ${OTA_POD}/upgrade`]: asNode((_, [namespace = "", name = ""]) => upgradePod(ota, namespace, name)),
+    [`POST ${OTA_POD}/imagepull`]: asNode((_, [namespace = "", name = ""]) => requestImagePull(ota, namespace, name)),
+  };
+}
