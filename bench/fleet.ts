@@ -2,7 +2,7 @@
 // Usage: npm run bench -- fleet [NODES...] [at-once=N] [idle[=DURATION]]
 // By default 500 5000 idle=5m. `idle` needs root. `at-once` limits the calls under way, for a busy machine.
 import { cpus, loadavg } from "node:os";
-import { parseDuration } from "../src/kube/duration.js";
+import { parseDuration } from "../src/base/config/duration.js";
 import { measureIdle } from "./fleet/idle.js";
 import { measureScale } from "./fleet/scale.js";
 

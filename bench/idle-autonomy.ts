@@ -1,7 +1,7 @@
 // What autonomy asks of the cloud while nothing happens, on real nodes. Needs root.
 // Usage: npm run bench -- idle-autonomy [duration, 1h by default]
 import { setTimeout as sleep } from "node:timers/promises";
-import { parseDuration } from "../src/kube/duration.js";
+import { parseDuration } from "../src/base/config/duration.js";
 import { annotate, conditionOf, isHubsOwn, requestsOf, SWITCH, untilCondition } from "../test/autonomy/fixtures.js";
 import {
   type ControlPlane,

@@ -14,7 +14,7 @@ import {
   until,
   type Watch,
 } from "../test/lab/index.js";
-import { startPool } from "../test/pool/pool.js";
+import { startPool } from "../test/coordinator/pool.js";
 
 const TARGET_RATIO = 1.5;
 const OPENYURT_MB = 370;

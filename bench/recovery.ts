@@ -2,8 +2,8 @@
 import { randomUUID } from "node:crypto";
 import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { nodeAsker } from "../src/cache/asker.js";
-import { surveyStore } from "../src/cache/leveldb/survey.js";
+import { nodeAsker } from "../src/cache/principal.js";
+import { surveyStore } from "../src/storage/leveldb/verify.js";
 import { SHELL, TYPE } from "../test/cache/world.js";
 import { Stocked } from "../test/faults/stocked.js";
 import { endpointSlice, scratchDir } from "../test/lab/index.js";

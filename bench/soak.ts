@@ -12,7 +12,7 @@ import {
   startSite,
   until,
 } from "../test/lab/index.js";
-import { abandonWatch, neverRead, postReview } from "../test/limits/bad-habits.js";
+import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-habits.js";
 import { Reflector } from "../test/model/reflector.js";
 import { Transport } from "../test/model/transport.js";
 import { Churn } from "./soak/churn.js";

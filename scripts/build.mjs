@@ -9,13 +9,16 @@ const root = fileURLToPath(new URL("..", import.meta.url));
 /** What every hub loads. Other libraries stay in node_modules, where only their feature reads them. */
 const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js"];
 /** Of these, main.js and the commands must see one copy. */
-const SHARED = ["src/base/errors", "src/cli/v8-settings"];
+const SHARED = ["src/base/errors", "src/v8-tuning/index"];
 const COMMANDS = readdirSync(join(root, "src/cli"))
   .filter((file) => file.endsWith("-command.ts"))
   .map((file) => `src/cli/${basename(file, ".ts")}`);
 /** The hub's command takes kubelet's port before it reads this, the largest. */
 const HUB = "src/hub/run-hub";
 const FILES = ["src/cli/main", ...COMMANDS, HUB, ...SHARED];
+
+/** A file is named after its source, or after its folder where the source is that folder's entry file. */
+const nameOf = (file) => basename(file.replace(/(\/index)?(\.js)?$/, ""));
 
 const outside = (isHub) => ({
   name: "what stays outside a file",
@@ -30,7 +33,7 @@ const outside = (isHub) => ({
       // Only the hub's own file runs features. The others read no more than their flags.
       if (path === "./feature.js" && !isHub) return { path, external: true };
       const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
-      return isOwnFile ? { path: `./${basename(path)}`, external: true } : undefined;
+      return isOwnFile ? { path: `./${nameOf(path)}.js`, external: true } : undefined;
     });
   },
 });
@@ -60,7 +63,7 @@ export async function buildInto(dist, plugins = []) {
       lineLimit: 200,
       plugins: [...plugins, outside(isHub)],
     });
-  const entryOf = (file) => ({ in: `${file}.ts`, out: basename(file) });
+  const entryOf = (file) => ({ in: `${file}.ts`, out: nameOf(file) });
   const others = [...FILES.filter((file) => file !== HUB).map(entryOf), { in: "yaml", out: "yaml" }];
   const results = await Promise.all([bundle([entryOf(HUB)], true), bundle(others, false)]);
   const outputFiles = results.flatMap((result) => result.outputFiles);
@@ -70,7 +73,7 @@ export async function buildInto(dist, plugins = []) {
   writeFileSync(join(dist, "package.json"), '{ "type": "commonjs" }\n');
   await build({
     ...common,
-    entryPoints: ["src/identity/certificates/make-signing-request.ts"],
+    entryPoints: ["src/certificates/make-signing-request.ts"],
     outfile: join(dist, "make-signing-request.mjs"),
     format: "esm",
     packages: "external",

@@ -2,7 +2,7 @@
 // Run it after raising the lab's Kubernetes version: npx tsx scripts/protobuf-schema.ts && npm run format
 import { readFileSync, writeFileSync } from "node:fs";
 import { constants, inflateRawSync } from "node:zlib";
-import { fieldsOf, integerIn, valueIn, valuesIn } from "../src/kube/protobuf-wire.js";
+import { fieldsOf, integerIn, valueIn, valuesIn } from "../src/kube/codec/protobuf-wire.js";
 import { NEWEST_KUBERNETES, tool } from "../test/lab/tools.js";
 
 /** What nodes and their agents read. Other kinds are shown with their metadata, and the rest by number. */

@@ -1,6 +1,6 @@
 import { type ClientHttp2Stream, connect } from "node:http2";
 import { type SecureContext, connect as secure } from "node:tls";
-import { HEARTBEAT_MS, type NodeState } from "../../src/fleet/messages.js";
+import { HEARTBEAT_MS, type NodeState } from "../../src/fleet-api/messages.js";
 import { Connect } from "../../test/fleet/simulated-node.js";
 
 const HEADERS = { ":method": "POST", ":path": Connect.path, "content-type": "application/grpc", te: "trailers" };

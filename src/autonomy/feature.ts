@@ -1,10 +1,9 @@
-import { USER_AGENT } from "../cli/version.js";
-import { auth } from "../identity/index.js";
-import type { Feature, Hub } from "../proxy/feature.js";
-import type { Metrics } from "../proxy/metrics.js";
+import { USER_AGENT, type Metrics } from "../base/index.js";
+import { auth } from "../auth/index.js";
+import type { Feature, Hub } from "../proxy/index.js";
 import { REASONS } from "./names.js";
-import { Autonomy } from "./node/autonomy.js";
-import type { Obstacle } from "./node/obstacles.js";
+import { Autonomy } from "./autonomy.js";
+import type { Obstacle } from "./readiness-issues.js";
 export interface AutonomyApi {
   /** Checks afresh, and tries at once to fetch what the disk lacks. */
   check(signal: AbortSignal): Promise<void>;

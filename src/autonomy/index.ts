@@ -1,6 +1,9 @@
 /** Judges whether the node would survive an offline reboot, and fetches what that lacks. */
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 
 export const autonomy = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
+
+export { CONDITION_TYPE, STATUS_LABEL } from "./names.js";
+export { wishOf } from "./spec.js";

@@ -1,13 +1,12 @@
-import type { Runtime } from "../cli/runtime.js";
-import { USER_AGENT } from "../cli/version.js";
-import type { Cloud } from "../cloud/contract.js";
+import { type Runtime, USER_AGENT } from "../base/index.js";
+import type { Cloud } from "../cloud/index.js";
 import { Cache } from "./cache.js";
-import { CloudSource } from "./cloud-source.js";
-import { ClusterGuard } from "./cluster-guard.js";
-import { Revocations } from "./revocations.js";
-import type { Source } from "./source.js";
-import { Storage, type StorageFolders } from "./storage.js";
-import { ViewsBehind } from "./views-behind.js";
+import { CloudSource } from "./source/cloud-source.js";
+import { ClusterGuard } from "./consistency/cluster-guard.js";
+import { Revocations } from "./consistency/revocations.js";
+import type { Source } from "./source/source.js";
+import { Storage, type StorageFolders } from "./persistence/cache-storage.js";
+import { ViewsBehind } from "./watch/views-behind.js";
 export interface OpenCache {
   cache: Cache;
   storage: Storage;

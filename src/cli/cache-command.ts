@@ -1,13 +1,11 @@
 /** `edgehub cache`: looks at what the hub has on disk, and removes from it. */
-import { InputError } from "../base/errors.js";
+import { InputError, describeFlags, nearestName } from "../base/index.js";
 import { get } from "./cache/get.js";
 import { list } from "./cache/list.js";
 import { purge } from "./cache/purge.js";
 import { rekey } from "./cache/rekey.js";
 import { cacheFlags, readRequest } from "./cache/request.js";
 import { EXIT_DAMAGED, verify } from "./cache/verify.js";
-import { describeFlags } from "./flags.js";
-import { nearestName } from "./nearest-name.js";
 
 const ACTIONS = new Map([
   ["ls", list],

@@ -1,8 +1,7 @@
 /** `edgehub controller`: builds the cloud's side of autonomy. */
 
-import { controllerFlags } from "../autonomy/controller/flags.js";
-import { runController } from "../autonomy/controller/run-controller.js";
-import { describeFlags, parseFlags } from "./flags.js";
+import { controllerFlags, runController } from "../controller/index.js";
+import { describeFlags, parseFlags } from "../base/index.js";
 
 export function help(): string {
   return `Usage: edgehub controller [--kubeconfig FILE] [flags]

@@ -1,16 +1,11 @@
 /** `edgehub fleet`: the collector's view, at a terminal. */
-import { InputError } from "../base/errors.js";
-import { addressOf } from "../cloud/dial.js";
-import { certificatesIn } from "../cloud/pem.js";
-import { readTextFile } from "../cloud/text-file.js";
-import { isLoopback } from "../fleet/collector/access.js";
-import { COLLECTOR_PORTS } from "../fleet/messages.js";
-import { CollectorClient, CollectorError } from "../fleet/reader/client.js";
-import { describeFlags, type Flag, flag, parseCommandLine, type Settings } from "./flags.js";
+import { InputError, readTextFile, describeFlags, type Flag, flag, parseCommandLine, type Settings, nearestName, safeJson, safeText, table } from "../base/index.js";
+import { addressOf, certificatesIn } from "../cloud/index.js";
+import { isLoopback } from "../collector/index.js";
+import { COLLECTOR_PORTS } from "../fleet-api/index.js";
+import { CollectorClient, CollectorError } from "./fleet/client.js";
 import { TOPICS, type Topic } from "./fleet/topics.js";
 import { printChanges, printEvents } from "./fleet/watching.js";
-import { nearestName } from "./nearest-name.js";
-import { safeJson, safeText, table } from "./terminal.js";
 
 const collectorUrl: Flag<URL> = {
   ...flag.text("URL", "The collector's HTTP port.", `http://127.0.0.1:${COLLECTOR_PORTS.http}`),

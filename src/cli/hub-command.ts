@@ -1,10 +1,8 @@
 /** `edgehub`: reads the hub's settings, and takes kubelet's port before it loads the rest. */
-import { InputError } from "../base/errors.js";
-import { hubFlags } from "../hub/features.js";
-import { startHub } from "../hub/index.js";
-import { openEarly } from "../proxy/early-port.js";
-import { translate } from "../yurthub/command-line.js";
-import { describeFlags, parseFlags } from "./flags.js";
+import { InputError, describeFlags, parseFlags } from "../base/index.js";
+import { hubFlags, startHub } from "../hub/index.js";
+import { openEarly } from "../proxy/index.js";
+import { translate } from "../yurthub/index.js";
 
 export function help(): string {
   return `Usage: edgehub --kubeconfig FILE --node-name NAME [flags]

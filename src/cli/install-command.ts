@@ -1,9 +1,8 @@
 /** `edgehub install`: turns a kubeadm node into an edge node. */
 
-import { hubFlags } from "../hub/features.js";
-import { describeFlags, flag, parseCommandLine } from "./flags.js";
-import { install } from "./install/install.js";
-import { workOn, workplaceFlags } from "./install/workplace.js";
+import { hubFlags } from "../hub/index.js";
+import { describeFlags, flag, parseCommandLine } from "../base/index.js";
+import { install, workOn, workplaceFlags } from "../installer/index.js";
 
 export const installFlags = {
   ...workplaceFlags,

@@ -1,7 +1,6 @@
 #!/usr/bin/env node
 import { inspect } from "node:util";
-import { InputError } from "../base/errors.js";
-import { VERSION } from "./version.js";
+import { InputError, VERSION } from "../base/index.js";
 
 export interface Command {
   help(): string;
@@ -26,7 +25,7 @@ async function main(args: string[]): Promise<number> {
     process.stdout.write(`edgehub ${VERSION}\n`);
     return 0;
   }
-  if (!named) (await import("./v8-settings.js")).saveMemory();
+  if (!named) (await import("../v8-tuning/index.js")).saveMemory();
   const command: Command = await (named?.load() ?? import("./hub-command.js"));
   if (!args.includes("--help") && !args.includes("-h")) return command.run(named ? args.slice(1) : args);
   const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(12)}${summary}\n`);

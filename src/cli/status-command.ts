@@ -1,11 +1,9 @@
 /** `edgehub status`: what a person on the node wants to know. */
-import { codeOf, InputError } from "../base/errors.js";
-import { coreFlags } from "../proxy/core-flags.js";
+import { codeOf, InputError, describeFlags, flag, parseFlags, safeJson } from "../base/index.js";
+import { coreFlags } from "../proxy/index.js";
 import { askHub, type Management } from "./ask-hub.js";
-import { describeFlags, flag, parseFlags } from "./flags.js";
 import { describeStatus } from "./status/describe.js";
 import { EXIT, exitCodeOf, type Report } from "./status/report.js";
-import { safeJson } from "./terminal.js";
 
 export const statusFlags = {
   "serve-port": { ...coreFlags["serve-port"], help: "The hub's management port." },

@@ -1,11 +1,6 @@
 /** `edgehub uninstall`: puts back what `edgehub install` found. */
-import { InputError } from "../base/errors.js";
-import { describeFlags, flag, parseFlags, type Settings } from "./flags.js";
-import { hubStatus } from "./install/checks.js";
-import { addressesIn } from "./install/plan.js";
-import { type InstallRecord, readRecord } from "./install/record.js";
-import { revert } from "./install/steps.js";
-import { type Workplace, workOn, workplaceFlags } from "./install/workplace.js";
+import { InputError, describeFlags, flag, parseFlags, type Settings } from "../base/index.js";
+import { hubStatus, addressesIn, type InstallRecord, readRecord, revert, type Workplace, workOn, workplaceFlags } from "../installer/index.js";
 
 export const uninstallFlags = {
   ...workplaceFlags,

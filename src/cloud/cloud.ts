@@ -1,22 +1,10 @@
 import type { Socket } from "node:net";
-import { messageOf } from "../base/errors.js";
-import { Listeners } from "../base/listeners.js";
-import type { Log } from "../base/log.js";
-import type { Problems } from "../base/problems.js";
-import { allOrNone, type Clock } from "../base/time.js";
-import {
-  type Cloud,
-  type CloudRequest,
-  type CloudResponse,
-  type Link,
-  LinkError,
-  type Speaker,
-  type UpgradeRoute,
-} from "./contract.js";
-import type { NodeCredentials } from "./credentials.js";
-import { addressOf, type Dial, dialTcp } from "./dial.js";
-import { type Freshness, sumBytes } from "./pool.js";
-import { type Environment, proxyFor } from "./proxy-choice.js";
+import { messageOf, Listeners, type Log, type Problems, allOrNone, type Clock } from "../base/index.js";
+import { type Cloud, type CloudRequest, type CloudResponse, type Link, LinkError, type Speaker, type UpgradeRoute } from "./contract.js";
+import type { NodeCredentials } from "./credentials/credentials.js";
+import { addressOf, type Dial, dialTcp } from "./transport/dial.js";
+import { type Freshness, sumBytes } from "./transport/connection-pool.js";
+import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 import { type OnTraffic, Server } from "./server.js";
 
 export interface CloudSettings {

@@ -1,14 +1,9 @@
 /** Builds the link to the cloud, for the hub and for the controller. */
 
-import { InputError } from "../base/errors.js";
-import type { Log } from "../base/log.js";
-import { Problems } from "../base/problems.js";
-import type { Runtime } from "../cli/runtime.js";
-import { USER_AGENT } from "../cli/version.js";
-import type { Metrics } from "../proxy/metrics.js";
+import { InputError, type Log, Problems, type Runtime, USER_AGENT, type Metrics } from "../base/index.js";
 import { CloudClient, type CloudSettings } from "./cloud.js";
-import { kubeconfigCredentials, type NodeCredentials } from "./credentials.js";
-import { loadKubeconfig } from "./kubeconfig.js";
+import { kubeconfigCredentials, type NodeCredentials } from "./credentials/credentials.js";
+import { loadKubeconfig } from "./credentials/kubeconfig.js";
 
 /** How to reach the cloud, and as whom. */
 export interface Access {

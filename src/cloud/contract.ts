@@ -1,7 +1,6 @@
 import type { Agent } from "node:http";
 import type { Readable } from "node:stream";
-import type { Listeners } from "../base/listeners.js";
-import type { Account } from "../proxy/metrics.js";
+import type { Listeners, Account } from "../base/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 

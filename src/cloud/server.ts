@@ -2,17 +2,16 @@ import { Agent as HttpAgent } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
-import { Listeners } from "../base/listeners.js";
-import type { Clock } from "../base/time.js";
+import { Listeners, type Clock } from "../base/index.js";
 import type { CloudRequest, CloudResponse, Credentials, Speaker, UpgradeRoute } from "./contract.js";
-import { addressOf } from "./dial.js";
-import type { Direction, Outgoing } from "./exchange.js";
-import { passProxy, type Route } from "./handshake.js";
-import { Health } from "./health.js";
-import { type Freshness, Pool } from "./pool.js";
-import { faultIn } from "./probe.js";
-import { assertReady } from "./readiness.js";
-import { PROBE_GAP_MS } from "./timings.js";
+import { addressOf } from "./transport/dial.js";
+import type { Direction, Outgoing } from "./transport/upstream-stream.js";
+import { passProxy, type Route } from "./transport/handshake.js";
+import { Health } from "./health/health.js";
+import { type Freshness, Pool } from "./transport/connection-pool.js";
+import { faultIn } from "./health/probe.js";
+import { assertReady } from "./health/readiness.js";
+import { PROBE_GAP_MS } from "./health/timings.js";
 
 export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
 

@@ -1,8 +1,6 @@
-import type { Asker } from "../cache/asker.js";
-import type { Feed } from "../cache/feed.js";
-import type { MirrorEvent } from "../cache/history.js";
+import type { Asker, Feed, MirrorEvent } from "../cache/index.js";
 import type { ItemChange } from "./batch.js";
-import type { Bell } from "./bell.js";
+import type { Bell } from "../base/index.js";
 
 /** An etcd that falls this far behind is sent the difference instead. */
 const MOST_BYTES = 16 * 1024 * 1024;

@@ -1,8 +1,8 @@
 /** Changes as bytes: compressed together, since objects of one kind are much alike. */
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
-import { decodeItem, encodeItem } from "../cache/view-record.js";
-import { type Change, type Item, keyOf } from "../kube/codec.js";
+import { decodeItem, encodeItem } from "../cache/index.js";
+import { type Change, type Item, keyOf } from "../kube/index.js";
 
 export interface ItemChange {
   type: Change;

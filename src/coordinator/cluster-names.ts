@@ -1,12 +1,8 @@
-import { Listeners } from "../base/listeners.js";
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { Catalog } from "../cache/catalog.js";
-import type { ClusterGuard } from "../cache/cluster-guard.js";
-import type { Shelf } from "../cache/shelf.js";
-import type { ViewSpec } from "../cache/view-record.js";
-import { summon } from "../cache/witness.js";
-import { keyOf } from "../kube/codec.js";
-import type { Contents, Head } from "./copy.js";
+import { Listeners } from "../base/index.js";
+import { NODE_IDENTITY, type Catalog, type ClusterGuard, type ViewSpec, summon } from "../cache/index.js";
+import type { Shelf } from "../storage/index.js";
+import { keyOf } from "../kube/index.js";
+import type { Contents, Head } from "./replica.js";
 
 type Named = Pick<Head, "cluster" | "aliases">;
 

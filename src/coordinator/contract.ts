@@ -1,4 +1,4 @@
-import type { Listeners } from "../base/listeners.js";
+import type { Listeners } from "../base/index.js";
 
 export interface Leader {
   node: string;

@@ -1,10 +1,9 @@
-import { pause } from "../base/time.js";
-import type { Cloud } from "../cloud/contract.js";
+import { pause, together } from "../base/index.js";
+import type { Cloud } from "../cloud/index.js";
 import type { Leader } from "./contract.js";
 import { type Condition, type Etcd, EtcdError, only, type Write } from "./etcd.js";
 import { sealJson } from "./layout.js";
 import type { Roster } from "./roster.js";
-import { together } from "./together.js";
 
 /** One connection to etcd, and the lease that ends with it. */
 export interface Session {

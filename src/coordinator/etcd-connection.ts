@@ -5,9 +5,8 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { messageOf } from "../base/errors.js";
-import { Listeners } from "../base/listeners.js";
-import { trusting } from "../cloud/trust.js";
+import { messageOf, Listeners } from "../base/index.js";
+import { trusting } from "../cloud/index.js";
 
 export interface TlsCredentials {
   ca: string;

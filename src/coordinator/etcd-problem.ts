@@ -1,5 +1,4 @@
-import { InputError, messageOf } from "../base/errors.js";
-import type { Problem } from "../base/problems.js";
+import { InputError, messageOf, type Problem } from "../base/index.js";
 
 export const ETCD_PROBLEM = "pool-etcd";
 

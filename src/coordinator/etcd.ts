@@ -3,10 +3,8 @@ import type { ClientHttp2Stream } from "node:http2";
 import { createRequire } from "node:module";
 import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
 import type * as Rpc from "etcd3";
-import { messageOf } from "../base/errors.js";
-import type { Listeners } from "../base/listeners.js";
-import { certificatesIn, keyPairIn, type Pem } from "../cloud/pem.js";
-import { readTextFile } from "../cloud/text-file.js";
+import { messageOf, type Listeners, readTextFile } from "../base/index.js";
+import { certificatesIn, keyPairIn, type Pem } from "../cloud/index.js";
 import { EtcdConnection, EtcdError, framed, type TlsCredentials } from "./etcd-connection.js";
 
 export { EtcdError };

@@ -1,9 +1,7 @@
-import { InputError } from "../base/errors.js";
-import { type Flag, flag, type Settings } from "../cli/flags.js";
-import { authFlags } from "../identity/flags.js";
-import type { coreFlags } from "../proxy/core-flags.js";
+import { InputError, type Flag, flag, type Settings, parseRelayAddress } from "../base/index.js";
+import { authFlags } from "../auth/index.js";
+import type { coreFlags } from "../proxy/index.js";
 import { isSecret } from "./pooled.js";
-import { parseRelayAddress } from "./relay/address.js";
 
 const etcdUrl = {
   expects: "URLs such as https://10.0.0.5:2379",

@@ -1,6 +1,5 @@
 /** How far a follower trails the pool's copies, and what it does when its way to etcd is too slow. */
-import type { Problems } from "../base/problems.js";
-import { Backoff } from "../base/time.js";
+import { type Problems, Backoff } from "../base/index.js";
 import { LATE_MS, Lag } from "./lag.js";
 
 /** A follower that is this far behind reads from the cloud instead, if it can. */

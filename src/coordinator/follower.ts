@@ -1,16 +1,9 @@
-import { messageOf } from "../base/errors.js";
-import { Listeners } from "../base/listeners.js";
-import type { Log } from "../base/log.js";
-import type { Problems } from "../base/problems.js";
-import { nodeAsker } from "../cache/asker.js";
-import type { CloudSource } from "../cache/cloud-source.js";
-import type { ViewSpec } from "../cache/view-record.js";
-import { Bell } from "./bell.js";
+import { messageOf, Listeners, type Log, type Problems, Bell, together } from "../base/index.js";
+import { nodeAsker, type CloudSource, type ViewSpec } from "../cache/index.js";
 import { chooseOrigin, type Facts, type PoolOrigin } from "./choose-origin.js";
-import { Damage, type Head } from "./copy.js";
+import { Damage, type Head } from "./replica.js";
 import { FollowerLag } from "./follower-lag.js";
 import { Reconciler, type ReconcilerNeeds } from "./reconciler.js";
-import { together } from "./together.js";
 
 export interface FollowerNeeds extends ReconcilerNeeds {
   cloud: Pick<CloudSource, "origin" | "changed">;

@@ -1,6 +1,6 @@
 /** The pool: a site's hubs elect a leader, share views through etcd, and reach the cloud through each other. */
 
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 import type { PoolApi, Prepared } from "./feature.js";
 import { checkPoolSettings, poolFlags } from "./flags.js";
 import { markRelayedLease } from "./relay/delegation.js";
@@ -12,3 +12,6 @@ export const coordinator = defineFeature<typeof poolFlags, PoolApi | undefined, 
   // Outside a pool too, a Lease may still carry the mark from before.
   create: async (hub, { create }) => ({ ...(await create?.(hub)), middleware: [markRelayedLease(hub)] }),
 });
+
+export type { PoolApi } from "./feature.js";
+export type { DialCollector } from "./relay/create-relay.js";

@@ -1,12 +1,7 @@
 /** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
-import { pause } from "../base/time.js";
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { Catalog } from "../cache/catalog.js";
-import { coversOf, snapshotOf } from "../cache/recall-list.js";
-import { summon } from "../cache/witness.js";
-import { type Item, keyOf } from "../kube/codec.js";
-import { type Editable, isWhole, readItem } from "../kube/editable.js";
-import { Bell } from "./bell.js";
+import { pause, Bell } from "../base/index.js";
+import { NODE_IDENTITY, type Catalog, coversOf, snapshotOf, summon } from "../cache/index.js";
+import { type Item, keyOf, type Editable, isWhole, readItem } from "../kube/index.js";
 
 export interface NodeSummary {
   uid: string;

@@ -1,14 +1,11 @@
 /** What a leader does for as long as it leads. */
-import type { Problems } from "../base/problems.js";
-import { pause } from "../base/time.js";
-import { Bell } from "./bell.js";
+import { type Problems, pause, Bell, together } from "../base/index.js";
 import type { Term } from "./election.js";
 import { only } from "./etcd.js";
 import { sealJson } from "./layout.js";
 import type { Pooled } from "./pooled.js";
 import { Publisher, type PublisherNeeds } from "./publisher.js";
 import type { Vouch } from "./roster.js";
-import { together } from "./together.js";
 
 /** History is kept for one to two such periods, which outlasts any read. Followers resume from the log, not from it. */
 const COMPACT_MS = 15_000;

@@ -1,8 +1,4 @@
-import { messageOf } from "../base/errors.js";
-import { Listeners } from "../base/listeners.js";
-import type { Log } from "../base/log.js";
-import type { Problems } from "../base/problems.js";
-import { Backoff, pause } from "../base/time.js";
+import { messageOf, Listeners, type Log, type Problems, Backoff, pause, together } from "../base/index.js";
 import type { Leader, Pool } from "./contract.js";
 import { type OwnLink, type Session, stand, type Term } from "./election.js";
 import { Etcd, type TlsFiles, under } from "./etcd.js";
@@ -12,7 +8,6 @@ import { Keys } from "./layout.js";
 import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
 import { RosterLoader } from "./roster-loader.js";
-import { together } from "./together.js";
 
 export interface MembershipNeeds {
   pool: string;

@@ -1,10 +1,8 @@
 import { createHash } from "node:crypto";
-import { Listeners } from "../base/listeners.js";
-import { pause } from "../base/time.js";
+import { Listeners, pause, together } from "../base/index.js";
 import type { Session } from "./election.js";
 import { sealJson } from "./layout.js";
 import type { Member } from "./roster.js";
-import { together } from "./together.js";
 
 /** A member's records outlast it, so that a dead node still shows. One that was taken away goes after a day. */
 const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };

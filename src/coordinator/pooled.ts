@@ -1,9 +1,6 @@
 /** Which views may go into the pool, and what they are called there. */
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { ViewSpec } from "../cache/view-record.js";
-import type { Form } from "../kube/forms.js";
-import { selectsAll } from "../kube/query.js";
-import { groupResource, type ResourceType } from "../kube/request.js";
+import { NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
+import { type Form, selectsAll, groupResource, type ResourceType } from "../kube/index.js";
 
 /** No Tables: their cells go out of date with no event. */
 const FORMS: Form[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];

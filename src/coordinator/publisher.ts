@@ -1,23 +1,14 @@
-import { messageOf } from "../base/errors.js";
-import type { Log } from "../base/log.js";
-import { Backoff, pause } from "../base/time.js";
-import { nodeAsker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import type { CloudSource } from "../cache/cloud-source.js";
-import type { ClusterGuard } from "../cache/cluster-guard.js";
-import type { Feed } from "../cache/feed.js";
-import { Refusal } from "../cache/source.js";
-import type { ViewSpec } from "../cache/view-record.js";
+import { messageOf, type Log, Backoff, pause, Bell } from "../base/index.js";
+import { nodeAsker, type Cache, type CloudSource, type ClusterGuard, type Feed, Refusal, type ViewSpec } from "../cache/index.js";
 import { Backlog } from "./backlog.js";
-import { Bell } from "./bell.js";
 import type { ClusterNames } from "./cluster-names.js";
-import { CopyKeys, contradicts, Damage, type Head } from "./copy.js";
-import type { CopyReader } from "./copy-reader.js";
-import { CopyWriter, type Stamp, type Uploads } from "./copy-writer.js";
+import { CopyKeys, contradicts, Damage, type Head } from "./replica.js";
+import type { CopyReader } from "./replica-reader.js";
+import { CopyWriter, type Stamp, type Uploads } from "./replica-writer.js";
 import type { Term } from "./election.js";
 import { EtcdError } from "./etcd.js";
 import { LATE_MS } from "./lag.js";
-import type { Lineage } from "./lineage.js";
+import type { Lineage } from "./restore-epoch.js";
 
 export interface PublisherNeeds {
   cache: Cache;

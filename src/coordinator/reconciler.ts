@@ -1,13 +1,9 @@
 /** What a follower does when the pool's copy and its own disk disagree. It never drops a view before it has another. */
-import { NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import type { ClusterGuard } from "../cache/cluster-guard.js";
-import type { View } from "../cache/view.js";
-import type { ViewSpec } from "../cache/view-record.js";
+import { NODE_IDENTITY, nodeAsker, type Cache, type ClusterGuard, type View, type ViewSpec } from "../cache/index.js";
 import type { ClusterNames } from "./cluster-names.js";
-import { CopyKeys, type Head } from "./copy.js";
-import { type Copy, CopyReader } from "./copy-reader.js";
-import type { Lineage } from "./lineage.js";
+import { CopyKeys, type Head } from "./replica.js";
+import { type Copy, CopyReader } from "./replica-reader.js";
+import type { Lineage } from "./restore-epoch.js";
 import type { Membership } from "./membership.js";
 import type { Pooled } from "./pooled.js";
 

@@ -1,4 +1,4 @@
-import { Listeners } from "../base/listeners.js";
+import { Listeners } from "../base/index.js";
 import type { Records } from "./contract.js";
 import type { Membership } from "./membership.js";
 

@@ -1,6 +1,6 @@
 import { type Entry, type Etcd, type Range, under } from "./etcd.js";
 import type { Roster } from "./roster.js";
-import { together } from "./together.js";
+import { together } from "../base/index.js";
 
 /** Fills the roster from etcd and keeps it current. A load that fails is resumed on the next connection. */
 export class RosterLoader {

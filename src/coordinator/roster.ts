@@ -1,4 +1,4 @@
-import { Listeners } from "../base/listeners.js";
+import { Listeners } from "../base/index.js";
 import type { Leader } from "./contract.js";
 import type { Entry } from "./etcd.js";
 import { type Keys, unsealJson } from "./layout.js";

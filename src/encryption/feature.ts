@@ -1,10 +1,7 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { EncryptedStore } from "../cache/encryption/encrypted-store.js";
-import { readKeyFile } from "../cache/encryption/key-file.js";
-import { NO_KEY } from "../cache/encryption/keyring.js";
-import { rekeyCache } from "../cache/encryption/rekey.js";
-import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/feature.js";
+import { EncryptedStore, readKeyFile, NO_KEY, rekeyCache } from "../storage/index.js";
+import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/index.js";
 import type { encryptionFlags } from "./flags.js";
 
 /** Kubelet waits meanwhile, and systemd gives a start two minutes. */

@@ -1,19 +1,17 @@
-import type { Settings } from "../cli/flags.js";
-import type { Task } from "../cli/runtime.js";
-import { podNetwork } from "../identity/pod-network/index.js";
-import type { Form } from "../kube/forms.js";
-import type { coreFlags } from "../proxy/core-flags.js";
-import type { Feature, Hub } from "../proxy/feature.js";
+import type { Settings, Task } from "../base/index.js";
+import { podNetwork } from "../pod-network/index.js";
+import type { Form } from "../kube/index.js";
+import type { coreFlags, Feature, Hub } from "../proxy/index.js";
 import { FILTERS } from "./all-filters.js";
 import type { Facts } from "./filter.js";
 import { Filtering } from "./filtering.js";
 import type { filterFlags } from "./flags.js";
 import { Follower } from "./follower.js";
 import { Handouts } from "./handouts.js";
-import { Kept } from "./kept.js";
+import { Kept } from "../storage/index.js";
 import { LiveSettings } from "./live-settings.js";
 import type { AddedClients } from "./settings.js";
-import { Surroundings } from "./surroundings.js";
+import { Surroundings } from "./topology-cache.js";
 
 /** Two records: the last good settings, and the latest facts, which name each Service that has a topology. */
 const SHELF_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };

@@ -1,6 +1,4 @@
-import type { Item } from "../kube/codec.js";
-import type { Form } from "../kube/forms.js";
-import type { Verb } from "../kube/request.js";
+import type { Item, Form, Verb } from "../kube/index.js";
 import type { FilterName } from "./names.js";
 
 /** Whose endpoints a Service keeps. */

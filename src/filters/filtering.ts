@@ -1,15 +1,13 @@
-import type { Listeners, Unsubscribe } from "../base/listeners.js";
-import type { Asker } from "../cache/asker.js";
-import type { Lens } from "../cache/lens.js";
-import type { ResourceRequest } from "../kube/request.js";
-import { failure, StatusError } from "../kube/status.js";
-import { Announcer } from "./announcer.js";
-import { type Audience, audienceOf, filtersFor, needsOf, show, suffices } from "./audience.js";
+import { type Listeners, type Unsubscribe, Announcer } from "../base/index.js";
+import type { Asker } from "../cache/index.js";
+import type { Lens } from "../proxy/index.js";
+import { type ResourceRequest, failure, StatusError } from "../kube/index.js";
+import { type Audience, audienceOf, filtersFor, needsOf, show, suffices } from "./filter-scope.js";
 import type { Facts, Filter, Need } from "./filter.js";
 import type { Handouts } from "./handouts.js";
 import type { LiveSettings } from "./live-settings.js";
-import type { Surroundings } from "./surroundings.js";
-import { type FactSource, WatchLens } from "./watch-lens.js";
+import type { Surroundings } from "./topology-cache.js";
+import { type FactSource, WatchLens } from "./watch-transformer.js";
 
 /** How long a request waits for facts: for old ones from disk to be brought up to date, and for any at all. */
 const WAIT_MS = { catchingUp: 2_000, loading: 8_000 };

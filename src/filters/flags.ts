@@ -1,4 +1,4 @@
-import { flag } from "../cli/flags.js";
+import { flag } from "../base/index.js";
 import { FILTER_NAMES, SETTINGS_NAME } from "./names.js";
 
 const filterName = {

@@ -1,11 +1,6 @@
-import { Listeners } from "../base/listeners.js";
-import { NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import type { Refusal } from "../cache/source.js";
-import { Subscription } from "../cache/subscription.js";
-import type { Item } from "../kube/codec.js";
-import type { Form } from "../kube/forms.js";
-import { type Query, queryPath } from "../kube/query.js";
+import { Listeners } from "../base/index.js";
+import { NODE_IDENTITY, nodeAsker, type Cache, type Refusal, Subscription } from "../cache/index.js";
+import { type Item, type Form, type Query, queryPath } from "../kube/index.js";
 
 export interface Followed {
   form: Form;

@@ -1,6 +1,6 @@
 import { LRUCache } from "lru-cache";
 import type { Facts } from "./filter.js";
-import type { Kept } from "./kept.js";
+import type { Kept } from "../storage/index.js";
 
 /** Far more readers of the filtered resources than a node has. One that is forgotten counts as a stranger. */
 const MOST_READERS = 1_000;

@@ -1,8 +1,10 @@
 /** Adapts what kubelet, kube-proxy and others read to the edge. */
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 import { filterFlags } from "./flags.js";
 
 export const filters = defineFeature({
   flags: filterFlags,
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
+
+export { SERVICE_LABEL } from "./rules/service-topology.js";

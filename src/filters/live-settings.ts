@@ -1,10 +1,7 @@
-import { Listeners } from "../base/listeners.js";
-import type { Problems } from "../base/problems.js";
-import { readItem } from "../kube/editable.js";
-import { CONFIG_MAP } from "../kube/fields.js";
-import { queryForName } from "../kube/query.js";
+import { Listeners, type Problems } from "../base/index.js";
+import { readItem, CONFIG_MAP, queryForName } from "../kube/index.js";
 import type { Followed, Follower } from "./follower.js";
-import type { Kept } from "./kept.js";
+import type { Kept } from "../storage/index.js";
 import { FILTER_NAMES, SETTINGS_NAME } from "./names.js";
 import { type AddedClients, parseSettings } from "./settings.js";
 

@@ -1,17 +1,16 @@
 import { autonomy } from "../autonomy/index.js";
-import type { FlagTable, Settings } from "../cli/flags.js";
+import type { FlagTable, Settings } from "../base/index.js";
 import { coordinator } from "../coordinator/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
-import { overlay } from "../filters/overlay/index.js";
-import { fleetAgent } from "../fleet/node/index.js";
-import { certificates } from "../identity/certificates/index.js";
-import { auth } from "../identity/index.js";
-import { podNetwork } from "../identity/pod-network/index.js";
+import { overlay } from "../overlay/index.js";
+import { fleetAgent } from "../fleet-agent/index.js";
+import { certificates } from "../certificates/index.js";
+import { auth } from "../auth/index.js";
+import { podNetwork } from "../pod-network/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
 import { operations } from "../operations/index.js";
-import { coreFlags } from "../proxy/core-flags.js";
-import type { FeatureDefinition } from "../proxy/feature.js";
+import { coreFlags, type FeatureDefinition } from "../proxy/index.js";
 import { yurtHub } from "../yurthub/index.js";
 /**
  * Every feature of the hub. A new one is a folder with an `index.ts`, and a line here.

@@ -5,3 +5,5 @@ import type { HubStart } from "./run-hub.js";
 export async function startHub(start: HubStart): Promise<void> {
   await (await import("./run-hub.js")).runHub(start);
 }
+
+export { checkHubSettings, hubFlags } from "./features.js";

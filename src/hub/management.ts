@@ -1,14 +1,9 @@
 /** The management port, and the core's own part of its status and metrics. */
 import { createServer } from "node:http";
-import { listGrew } from "../cache/answers.js";
-import type { CacheTotals } from "../cache/catalog.js";
-import type { Runtime } from "../cli/runtime.js";
-import { compileWhenNeeded } from "../cli/v8-settings.js";
-import { VERSION } from "../cli/version.js";
-import type { Feature, Hub } from "../proxy/feature.js";
-import { listen } from "../proxy/listener.js";
-import { jsonReply, type Routes, serveManagement } from "../proxy/management.js";
-import { describeRole } from "../proxy/metrics.js";
+import { listGrew, type CacheTotals } from "../cache/index.js";
+import { type Runtime, VERSION, describeRole } from "../base/index.js";
+import { compileWhenNeeded } from "../v8-tuning/index.js";
+import { type Feature, type Hub, listen, jsonReply, type Routes, serveManagement } from "../proxy/index.js";
 
 export function coreFeature(hub: Hub): Feature {
   const { metrics, problems, cloud, ownLink, cache, passing, storage } = hub;

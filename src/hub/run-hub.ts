@@ -1,22 +1,14 @@
 /** Builds the hub's core and its features, and opens the ports once all of them exist. */
 
 import { createServer } from "node:http";
-import { openCache } from "../cache/open.js";
-import { ViewsBehind } from "../cache/views-behind.js";
-import { Runtime } from "../cli/runtime.js";
-import { notifySystemd } from "../cli/systemd-notify.js";
-import { compileForLargeCache } from "../cli/v8-settings.js";
-import { VERSION } from "../cli/version.js";
-import { connectCloud } from "../cloud/connect.js";
-import type { Cloud } from "../cloud/contract.js";
-import type { CertificateSettings } from "../identity/certificates/flags.js";
-import { nodeAccess } from "../identity/certificates/node-access.js";
-import { auth } from "../identity/index.js";
-import { Exclusions } from "../proxy/exclusions.js";
-import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/feature.js";
-import type { Address } from "../proxy/listener.js";
-import { Metrics } from "../proxy/metrics.js";
-import { createProxy } from "../proxy/proxy.js";
+import { openCache, ViewsBehind } from "../cache/index.js";
+import { Runtime, VERSION, Metrics } from "../base/index.js";
+import { notifySystemd } from "./systemd-notify.js";
+import { compileForLargeCache } from "../v8-tuning/index.js";
+import { connectCloud, type Cloud } from "../cloud/index.js";
+import { type CertificateSettings, nodeAccess } from "../certificates/index.js";
+import { auth } from "../auth/index.js";
+import { Exclusions, type CoreLayers, type Feature, type Hub, type HubBase, type Address, createProxy } from "../proxy/index.js";
 import { checkHubSettings, FEATURES, type HubSettings } from "./features.js";
 import { coreFeature, openManagement } from "./management.js";
 

@@ -1,7 +1,6 @@
 /** The resources that kubelet reads, and its queries for this node. */
 
-import { type Query, queryForName } from "../kube/query.js";
-import type { ResourceType } from "../kube/request.js";
+import { type Query, queryForName, type ResourceType } from "../kube/index.js";
 
 const core = (resource: string): ResourceType => ({ group: "", version: "v1", resource });
 const storage = (resource: string): ResourceType => ({ group: "storage.k8s.io", version: "v1", resource });

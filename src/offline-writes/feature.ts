@@ -1,10 +1,10 @@
-import { auth } from "../identity/index.js";
-import type { Feature, Hub } from "../proxy/feature.js";
-import { Events } from "../proxy/writes/events.js";
-import { lease, registration } from "../proxy/writes/node.js";
-import { Outbox } from "../proxy/writes/outbox.js";
-import { reviews } from "../proxy/writes/reviews.js";
-import { tokens } from "../proxy/writes/tokens.js";
+import { auth } from "../auth/index.js";
+import type { Feature, Hub } from "../proxy/index.js";
+import { Events } from "./events.js";
+import { lease, registration } from "./node.js";
+import { Outbox } from "./outbox.js";
+import { reviews } from "./reviews.js";
+import { tokens } from "./tokens.js";
 import { middlewareOf } from "./handler.js";
 
 const MEBIBYTE = 1024 * 1024;

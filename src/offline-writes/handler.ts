@@ -1,15 +1,7 @@
-import type { Asker } from "../cache/asker.js";
-import { LinkError } from "../cloud/contract.js";
-import { codecFor } from "../kube/codecs.js";
-import { acceptedForms, type Encoding } from "../kube/forms.js";
-import type { ResourceRequest } from "../kube/request.js";
-import { type Answer, statusOf, type Wire, wholeAnswer } from "../proxy/answer.js";
-import type { Attempt, Exchange } from "../proxy/exchange.js";
-import { CloudFault, withFallback } from "../proxy/fallback.js";
-import { plainBytes, unlessWireError } from "../proxy/forward.js";
-import { type Middleware, onWrite } from "../proxy/middleware.js";
-import type { Write } from "../proxy/writes/write.js";
-import { encodingOfBody } from "../proxy/writes/write.js";
+import type { Asker } from "../cache/index.js";
+import { LinkError } from "../cloud/index.js";
+import { codecFor, acceptedForms, type Encoding, type ResourceRequest } from "../kube/index.js";
+import { type Answer, statusOf, type Wire, wholeAnswer, type Attempt, type Exchange, CloudFault, withFallback, plainBytes, unlessWireError, type Middleware, onWrite, type Write, encodingOfBody } from "../proxy/index.js";
 /** A write whose body is JSON or protobuf. */
 export interface DecodableWrite extends Write {
   encoding: Encoding;

@@ -1,5 +1,5 @@
 /** Answers the few writes that kubelet needs while the cloud is away. */
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 
 export const offlineWrites = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),

@@ -1,7 +1,6 @@
-import { PURGE_PATH, purgeRoute } from "../cli/cache/purge-route.js";
-import { trafficOf } from "../cli/status/traffic.js";
-import type { Feature, Hub } from "../proxy/feature.js";
-import { jsonReply } from "../proxy/management.js";
+import { PURGE_PATH, purgeRoute } from "./purge-route.js";
+import { trafficOf } from "./traffic.js";
+import { type Feature, type Hub, jsonReply } from "../proxy/index.js";
 export function create({ metrics, storage, log }: Hub): Feature {
   return {
     routes: {

@@ -1,6 +1,9 @@
 /** The hub's side of `edgehub status` and `edgehub cache purge`. */
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 
 export const operations = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
+
+export { PURGE_PATH, type PurgeOrder, folderIdOf } from "./purge-route.js";
+export type { Traffic } from "./traffic.js";

@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { type Flag, flag } from "../cli/flags.js";
+import { type Flag, flag } from "../base/index.js";
 
 const serverUrl = {
   expects: "URLs such as https://10.0.0.1:6443",

@@ -1,6 +1,5 @@
-import type { Asker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import { groupResource, type ResourceType } from "../kube/request.js";
+import type { Asker, Cache } from "../cache/index.js";
+import { groupResource, type ResourceType } from "../kube/index.js";
 
 /** What the operator keeps off the disk. It is proxied as usual, and gets a 503 offline. */
 export class Exclusions {

@@ -1,26 +1,15 @@
 /** How a feature joins the hub. docs/internals/features.md has a worked example. */
 
 import type { IncomingMessage, Server } from "node:http";
-import type { Log } from "../base/log.js";
-import type { Problems } from "../base/problems.js";
-import type { Asker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import type { CloudSource } from "../cache/cloud-source.js";
-import type { ClusterGuard } from "../cache/cluster-guard.js";
-import type { WrapStore } from "../cache/folder.js";
-import type { LensChooser } from "../cache/lens.js";
-import type { Source } from "../cache/source.js";
-import type { Storage } from "../cache/storage.js";
-import type { FlagTable, Settings } from "../cli/flags.js";
-import type { Task } from "../cli/runtime.js";
-import type { CloudClient } from "../cloud/cloud.js";
-import type { Access } from "../cloud/connect.js";
-import type { Cloud } from "../cloud/contract.js";
+import type { Log, Problems, FlagTable, Settings, Task, Metrics } from "../base/index.js";
+import type { Asker, Cache, CloudSource, ClusterGuard, Source, Storage } from "../cache/index.js";
+import type { WrapStore } from "../storage/index.js";
+import type { LensChooser } from "./transformer.js";
+import type { CloudClient, Access, Cloud } from "../cloud/index.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Exclusions } from "./exclusions.js";
-import type { Address, Listener } from "./listener.js";
-import type { Route } from "./management.js";
-import type { Metrics } from "./metrics.js";
+import type { Address, Listener } from "./server/listener.js";
+import type { Route } from "./server/management.js";
 import type { Middleware } from "./middleware.js";
 
 /** The parts of one running feature. The hub opens no port until it has them from every feature. */

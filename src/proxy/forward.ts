@@ -1,12 +1,9 @@
 import { Readable } from "node:stream";
-import { plainBody, readAll } from "../cache/answers.js";
-import { isSameRefusal } from "../cache/revocations.js";
-import type { Cloud, CloudResponse, Headers } from "../cloud/contract.js";
-import { WireError } from "../kube/codec.js";
-import { groupResource } from "../kube/request.js";
-import { failure, StatusError } from "../kube/status.js";
-import { type Answer, FROM_CLOUD, type Wire } from "./answer.js";
-import { type Exchange, endToEnd, upstreamHeaders } from "./exchange.js";
+import { plainBody, readAll, isSameRefusal } from "../cache/index.js";
+import type { Cloud, CloudResponse, Headers } from "../cloud/index.js";
+import { WireError, groupResource, failure, StatusError } from "../kube/index.js";
+import { type Answer, FROM_CLOUD, type Wire } from "./response.js";
+import { type Exchange, endToEnd, upstreamHeaders } from "./context.js";
 import { inflatedBytes } from "./limits/inflated.js";
 
 /** Far above any list that the API server can make in its own time limit; it stops a stream that never ends. */

@@ -1,7 +1,7 @@
-import type { Asker } from "../cache/asker.js";
-import type { ResourceRequest } from "../kube/request.js";
-import { type Answer, statusOf } from "./answer.js";
-import { type Exchange, isForObjects } from "./exchange.js";
+import type { Asker } from "../cache/index.js";
+import type { ResourceRequest } from "../kube/index.js";
+import { type Answer, statusOf } from "./response.js";
+import { type Exchange, isForObjects } from "./context.js";
 import { readWrite, type Write } from "./writes/write.js";
 /** Wraps the handling of one request. It may answer by itself, or pass `next` a changed copy of the context. */
 export type Middleware = (exchange: Exchange, next: Handler) => Promise<Answer>;

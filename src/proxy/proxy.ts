@@ -1,18 +1,17 @@
 /** Builds the request pipeline from the features' parts, and serves it on ports. */
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Asker } from "../cache/asker.js";
-import type { Runtime } from "../cli/runtime.js";
-import { isNodeLease } from "../kube/node-lease.js";
-import type { ApiRequest, ResourceRequest } from "../kube/request.js";
-import { Documents } from "./documents.js";
+import type { Asker } from "../cache/index.js";
+import type { Runtime } from "../base/index.js";
+import { isNodeLease, type ApiRequest, type ResourceRequest } from "../kube/index.js";
+import { Documents } from "./reads/response-cache.js";
 import type { Feature, Hub, ServeApi } from "./feature.js";
-import { Gets } from "./get.js";
+import { Gets } from "./reads/get.js";
 import { createAdmission } from "./limits/create-admission.js";
-import { Strangers } from "./limits/strangers.js";
-import { Lists } from "./list.js";
-import { type Handlers, listen } from "./listener.js";
+import { Strangers } from "./limits/unauthenticated-connections.js";
+import { Lists } from "./reads/list.js";
+import { type Handlers, listen } from "./server/listener.js";
 import { Pipeline } from "./pipeline.js";
-import { Stalls } from "./stalls.js";
+import { Stalls } from "./server/stalls.js";
 
 const MEBIBYTE = 1024 * 1024;
 /** Discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */

@@ -1,8 +1,8 @@
 import type { ClientRequest, IncomingMessage } from "node:http";
-import { messageOf } from "../base/errors.js";
-import { type Cloud, LinkError } from "../cloud/contract.js";
-import { type Answer, FROM_CLOUD } from "./answer.js";
-import { type Exchange, endToEnd, upstreamHeaders } from "./exchange.js";
+import { messageOf } from "../base/index.js";
+import { type Cloud, LinkError } from "../cloud/index.js";
+import { type Answer, FROM_CLOUD } from "./response.js";
+import { type Exchange, endToEnd, upstreamHeaders } from "./context.js";
 
 /** Passes an upgrade on: exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
 export async function tunnel(cloud: Cloud, exchange: Exchange): Promise<Answer> {

@@ -2,10 +2,8 @@
 import { type Dirent, readFileSync, statSync } from "node:fs";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
-import { codeOf } from "../base/errors.js";
-import { type Item, keyOf, LARGEST_OBJECT_BYTES } from "../kube/codec.js";
-import { codecFor } from "../kube/codecs.js";
-import { apiVersionOf } from "../kube/request.js";
+import { codeOf } from "../base/index.js";
+import { type Item, keyOf, LARGEST_OBJECT_BYTES, codecFor, apiVersionOf } from "../kube/index.js";
 import type { Kind } from "./kinds.js";
 
 /** `current` names a folder `pods.v1.core`, and `legacy` names it `pods`. */

@@ -1,5 +1,5 @@
 /** Turns YurtHub's command line into ours, before our own flags are parsed. docs/yurthub.md lists the same flags. */
-import { InputError } from "../base/errors.js";
+import { InputError } from "../base/index.js";
 
 export interface Translated {
   args: string[];

@@ -1,13 +1,9 @@
 import { join } from "node:path";
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { View } from "../cache/view.js";
-import type { Task } from "../cli/runtime.js";
+import { NODE_IDENTITY, type View } from "../cache/index.js";
+import { type Task, reachableAt } from "../base/index.js";
 import { coordinator } from "../coordinator/index.js";
-import { auth } from "../identity/index.js";
-import { reachableAt } from "../identity/pod-network/addresses.js";
-import type { Feature, Hub } from "../proxy/feature.js";
-import type { Route } from "../proxy/management.js";
-import type { Middleware } from "../proxy/middleware.js";
+import { auth } from "../auth/index.js";
+import type { Feature, Hub, Route, Middleware } from "../proxy/index.js";
 import type { yurtHubFlags } from "./flags.js";
 import { IMPORT_BOUNDS, Imported } from "./imported.js";
 import { LastResort } from "./last-resort.js";

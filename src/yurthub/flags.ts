@@ -1,5 +1,5 @@
-import { flag } from "../cli/flags.js";
-import { certificateFlags } from "../identity/certificates/flags.js";
+import { flag } from "../base/index.js";
+import { certificateFlags } from "../certificates/index.js";
 export const yurtHubFlags = {
   "hub-cert-organizations": certificateFlags["hub-cert-organizations"],
   "kubelet-root-dir": flag.text(

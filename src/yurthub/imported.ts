@@ -1,11 +1,7 @@
 /** The copy of YurtHub's cache. It lies apart from the views, as it has no checkpoints and proves no absence. */
-import { Listeners } from "../base/listeners.js";
-import type { Shelf, ShelfBounds } from "../cache/shelf.js";
-import type { Shell } from "../kube/codec.js";
-import { codecFor } from "../kube/codecs.js";
-import { placeFits } from "../kube/matching.js";
-import { nameIn, type Query } from "../kube/query.js";
-import { apiVersionOf } from "../kube/request.js";
+import { Listeners } from "../base/index.js";
+import type { Shelf, ShelfBounds } from "../storage/index.js";
+import { type Shell, codecFor, placeFits, nameIn, type Query, apiVersionOf } from "../kube/index.js";
 import { KINDS, type Kind, kindOf, type Slot } from "./kinds.js";
 import type { Entry } from "./survey.js";
 

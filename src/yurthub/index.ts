@@ -1,5 +1,5 @@
 /** Lets the hub replace YurtHub: its command line, its cache, its routes and its metrics. */
-import { defineFeature } from "../proxy/feature.js";
+import { defineFeature } from "../proxy/index.js";
 import { refuseTenantMode } from "./command-line.js";
 import { yurtHubFlags } from "./flags.js";
 
@@ -8,3 +8,5 @@ export const yurtHub = defineFeature({
   checkSettings: (settings) => refuseTenantMode(settings["hub-cert-organizations"]),
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
+
+export { translate } from "./command-line.js";

@@ -1,6 +1,5 @@
 /** What kubelet needs to run pods, which is all that is imported. */
-import { type Query, queryForName } from "../kube/query.js";
-import type { ResourceType } from "../kube/request.js";
+import { type Query, queryForName, type ResourceType } from "../kube/index.js";
 
 export interface Kind extends ResourceType {
   name: string;

@@ -1,11 +1,9 @@
 /** What kubelet's own folder knows and YurtHub's cache does not: which pods the node has, and their real tokens. */
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { Shelf } from "../cache/shelf.js";
-import { tokenKey } from "../cache/token-key.js";
-import { type Item, keyOf } from "../kube/codec.js";
-import { asObject, asString, type JsonObject, parseObject } from "../kube/json-text.js";
+import { NODE_IDENTITY, tokenKey } from "../cache/index.js";
+import type { Shelf } from "../storage/index.js";
+import { type Item, keyOf, asObject, asString, type JsonObject, parseObject } from "../kube/index.js";
 
 /** The API server's form. A static pod's UID is a hash with no dashes. */
 const API_UID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;

@@ -1,22 +1,11 @@
 /** Answers the node from the import, where the hub has no answer of its own. */
 
 import { PassThrough } from "node:stream";
-import { Listeners } from "../base/listeners.js";
-import { isKubelet, NODE_IDENTITY } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import { expired } from "../cache/mirror.js";
-import { Refusal } from "../cache/source.js";
-import { type Cloud, LinkError } from "../cloud/contract.js";
-import type { Item } from "../kube/codec.js";
-import { codecFor } from "../kube/codecs.js";
-import { matcherFor, placeFits } from "../kube/matching.js";
-import { queryForName, queryPath, remainder } from "../kube/query.js";
-import { parseRead, type Read, type WatchRead } from "../kube/read.js";
-import type { ResourceRequest } from "../kube/request.js";
-import { objectFailure, StatusError } from "../kube/status.js";
-import { type Answer, type Origin, statusAnswer, statusOf } from "../proxy/answer.js";
-import type { Exchange } from "../proxy/exchange.js";
-import type { Middleware } from "../proxy/middleware.js";
+import { Listeners } from "../base/index.js";
+import { isKubelet, NODE_IDENTITY, type Cache, expired, Refusal } from "../cache/index.js";
+import { type Cloud, LinkError } from "../cloud/index.js";
+import { type Item, codecFor, matcherFor, placeFits, queryForName, queryPath, remainder, parseRead, type Read, type WatchRead, type ResourceRequest, objectFailure, StatusError } from "../kube/index.js";
+import { type Answer, type Origin, statusAnswer, statusOf, type Exchange, type Middleware } from "../proxy/index.js";
 import { IMPORT_VERSION, type Imported, shellOf } from "./imported.js";
 import { kindOf, NODES, queryOf, type Slot } from "./kinds.js";
 import { isUp, retireIfRefused } from "./replacement.js";

@@ -1,8 +1,7 @@
 /** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
-import { Bag } from "../base/bag.js";
-import { addressOf } from "../cloud/dial.js";
-import type { Exchange } from "../proxy/exchange.js";
-import type { Metrics } from "../proxy/metrics.js";
+import { Bag, type Metrics } from "../base/index.js";
+import { addressOf } from "../cloud/index.js";
+import type { Exchange } from "../proxy/index.js";
 
 export interface MetricSources {
   link: { servers(): { url: string; healthy: boolean }[]; connections(url: string): number };

@@ -1,9 +1,8 @@
 /** Calls the hub's own plain port, so that these requests are cached, counted and answered offline like any other. */
 import { type IncomingMessage, request } from "node:http";
-import { readAll } from "../cache/answers.js";
-import { JSON_TYPE, PROTOBUF_TYPE } from "../kube/forms.js";
-import { asString, type JsonObject, parseObject } from "../kube/json-text.js";
-import { RouteError } from "../proxy/management.js";
+import { readAll } from "../cache/index.js";
+import { JSON_TYPE, PROTOBUF_TYPE, asString, type JsonObject, parseObject } from "../kube/index.js";
+import { RouteError } from "../proxy/index.js";
 
 /** Longer than the hub waits for the cloud. */
 const ANSWER_LIMIT_MS = 60_000;

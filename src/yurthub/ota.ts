@@ -1,7 +1,6 @@
 /** OpenYurt's over-the-air routes, by which a person at the site chooses when a pod is upgraded. */
-import { asObject, asString, type JsonObject } from "../kube/json-text.js";
-import { resourcePath } from "../kube/request.js";
-import { type Reply, RouteError } from "../proxy/management.js";
+import { asObject, asString, type JsonObject, resourcePath } from "../kube/index.js";
+import { type Reply, RouteError } from "../proxy/index.js";
 import { PODS } from "./kinds.js";
 import type { NodeApi } from "./node-api.js";
 import { type ManifestFolders, replaceManifest } from "./static-pod.js";

@@ -1,8 +1,6 @@
 /** `GET /pods`: kubelet's own view, which costs the link nothing and is there offline. Its callers want JSON. */
-import { codecFor } from "../kube/codecs.js";
-import { encodingOfContentType, JSON_TYPE } from "../kube/forms.js";
-import { queryPath } from "../kube/query.js";
-import type { Reply } from "../proxy/management.js";
+import { codecFor, encodingOfContentType, JSON_TYPE, queryPath } from "../kube/index.js";
+import type { Reply } from "../proxy/index.js";
 import { PODS, queryOf } from "./kinds.js";
 import type { NodeApi } from "./node-api.js";
 

@@ -1,9 +1,7 @@
 /** Reads all that was imported from the cloud, as kubelet would, and so ends the import. */
-import { Backoff, pause } from "../base/time.js";
-import { NODE_IDENTITY, nodeAsker } from "../cache/asker.js";
-import type { Cache } from "../cache/cache.js";
-import { Refusal } from "../cache/source.js";
-import type { Cloud } from "../cloud/contract.js";
+import { Backoff, pause } from "../base/index.js";
+import { NODE_IDENTITY, nodeAsker, type Cache, Refusal } from "../cache/index.js";
+import type { Cloud } from "../cloud/index.js";
 import type { Imported } from "./imported.js";
 import { queryOf, type Slot } from "./kinds.js";
 

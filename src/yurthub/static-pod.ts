@@ -1,9 +1,8 @@
 import { readFile, rename } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf } from "../base/errors.js";
-import { writeDurably } from "../identity/certificates/durable-file.js";
-import { asObject } from "../kube/json-text.js";
-import { RouteError } from "../proxy/management.js";
+import { messageOf, writeDurably } from "../base/index.js";
+import { asObject } from "../kube/index.js";
+import { RouteError } from "../proxy/index.js";
 
 export interface ManifestFolders {
   manifestDir: string;

@@ -1,15 +1,6 @@
 /** Decides which parts of YurtHub's cache can be believed. Its lists have no mark of being complete. */
-import { type Item, keyOf } from "../kube/codec.js";
-import { matcherFor } from "../kube/matching.js";
-import {
-  type Collection,
-  folderName,
-  hasComponent,
-  LAYOUTS,
-  type Layout,
-  readCollection,
-  readErrorKeys,
-} from "./cache-folder.js";
+import { type Item, keyOf, matcherFor } from "../kube/index.js";
+import { type Collection, folderName, hasComponent, LAYOUTS, type Layout, readCollection, readErrorKeys } from "./cache-folder.js";
 import { KINDS, type Kind, LEASES, NODES, PODS, queryOf, SERVICES, type Slot } from "./kinds.js";
 import { unlistedPodFolders } from "./kubelet-folder.js";
 

@@ -1,13 +1,10 @@
 /** Imports YurtHub's cache at a start, if it is newer than all that this hub has known. */
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf } from "../base/errors.js";
-import type { Log } from "../base/log.js";
-import { NODE_IDENTITY } from "../cache/asker.js";
-import type { Catalog } from "../cache/catalog.js";
-import type { Shelf } from "../cache/shelf.js";
-import { writeDurably } from "../identity/certificates/durable-file.js";
-import type { ResourceType } from "../kube/request.js";
+import { messageOf, type Log, writeDurably } from "../base/index.js";
+import { NODE_IDENTITY, type Catalog } from "../cache/index.js";
+import type { Shelf } from "../storage/index.js";
+import type { ResourceType } from "../kube/index.js";
 import type { Imported } from "./imported.js";
 import { PODS } from "./kinds.js";
 import { keepMountedTokens } from "./kubelet-folder.js";

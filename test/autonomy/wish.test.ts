@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { wishOf } from "../../src/autonomy/wish.js";
+import { wishOf } from "../../src/autonomy/spec.js";
 
 const SWITCH = "node.beta.openyurt.io/autonomy";
 const BINDING = "apps.openyurt.io/binding";

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import type { Clock } from "../../src/base/time.js";
+import type { Clock } from "../../src/base/async/time.js";
 
 /** A clock that moves only when a test calls `advance`. */
 export class ManualClock implements Clock {

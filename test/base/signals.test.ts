@@ -3,8 +3,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { expect, test, vi } from "vitest";
-import { Cancellation } from "../../src/base/cancellation.js";
-import { withinTime } from "../../src/base/time.js";
+import { Cancellation } from "../../src/base/async/cancellation.js";
+import { withinTime } from "../../src/base/async/time.js";
 
 const HOUR_MS = 3_600_000;
 const untilAborted = (signal: AbortSignal) => sleep(HOUR_MS, undefined, { signal });

@@ -1,8 +1,8 @@
 import { Writable } from "node:stream";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/asker.js";
-import { Mirror } from "../../src/cache/mirror.js";
-import { WatchStream } from "../../src/proxy/watch-stream.js";
+import { nodeAsker } from "../../src/cache/principal.js";
+import { Mirror } from "../../src/cache/watch/mirror.js";
+import { WatchStream } from "../../src/proxy/reads/watch-stream.js";
 import { catalogInMemory, queryOf, SHELL, World } from "./world.js";
 
 test("an event is encoded once for 500 watchers, also for those with a selector", async () => {

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/asker.js";
-import { Mirror } from "../../src/cache/mirror.js";
+import { nodeAsker } from "../../src/cache/principal.js";
+import { Mirror } from "../../src/cache/watch/mirror.js";
 import { Checker } from "../model/checker.js";
 import { catalogInMemory, queryOf, SHELL, stateIn, storeOf, World } from "./world.js";
 

@@ -1,8 +1,8 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { settle } from "../../src/cache/item-memory.js";
-import { Objects } from "../../src/cache/objects.js";
-import { keyOf } from "../../src/kube/codec.js";
+import { settle } from "../../src/cache/views/object-memory.js";
+import { Objects } from "../../src/cache/views/objects.js";
+import { keyOf } from "../../src/kube/codec/codec.js";
 
 function itemOf(index: number, version: number, raw = Buffer.from(`${index} at ${version}`)) {
   return { namespace: index % 3 ? "a" : "a-b", name: `n${index}`, uid: "", version, raw, bare: false };

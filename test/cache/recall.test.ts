@@ -1,11 +1,11 @@
 import { setImmediate as turn } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/asker.js";
-import { recallList } from "../../src/cache/recall-list.js";
-import { recallObject } from "../../src/cache/recall-object.js";
-import { Singles } from "../../src/cache/singles.js";
-import { queryForName } from "../../src/kube/query.js";
+import { nodeAsker } from "../../src/cache/principal.js";
+import { recallList } from "../../src/cache/reads/cached-list.js";
+import { recallObject } from "../../src/cache/reads/cached-object.js";
+import { Singles } from "../../src/cache/views/single-objects.js";
+import { queryForName } from "../../src/kube/request/query.js";
 import { Checker, SELECTORS } from "../model/checker.js";
 import { catalogInMemory, queryOf, SHELL, stateIn, storeOf, TYPE, World } from "./world.js";
 

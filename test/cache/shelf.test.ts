@@ -1,6 +1,6 @@
 import { setImmediate } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
-import { Syncs } from "../../src/cache/syncs.js";
+import { Syncs } from "../../src/storage/group-commit.js";
 import { Stocked } from "../faults/stocked.js";
 
 const BOUNDS = { entries: 200, bytes: 1 << 24 };

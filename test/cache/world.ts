@@ -1,8 +1,8 @@
 import { pino } from "pino";
-import { Problems } from "../../src/base/problems.js";
-import { Storage } from "../../src/cache/storage.js";
-import type { Item, WatchEvent } from "../../src/kube/codec.js";
-import { parseLabelSelector } from "../../src/kube/selectors.js";
+import { Problems } from "../../src/base/runtime/problems.js";
+import { Storage } from "../../src/cache/persistence/cache-storage.js";
+import type { Item, WatchEvent } from "../../src/kube/codec/codec.js";
+import { parseLabelSelector } from "../../src/kube/request/selectors.js";
 import { SELECTORS } from "../model/checker.js";
 import type { Moment } from "../model/ledger.js";
 import { type State, stateOf } from "../model/wire.js";

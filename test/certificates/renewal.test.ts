@@ -1,7 +1,7 @@
 import { readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
-import { renewalTime, validityOf } from "../../src/identity/certificates/key-pair.js";
+import { renewalTime, validityOf } from "../../src/certificates/key-pair.js";
 import { type Json, service, until } from "../lab/index.js";
 import { postToken, problem, problemCodes, servedCertificate, useSigningCloud } from "./setup.js";
 import { approvePending, bootstrapToken, requestsOf } from "./signing.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { Problems } from "../../src/base/problems.js";
-import { HeldPair } from "../../src/identity/certificates/key-pair.js";
-import { TlsPort } from "../../src/identity/pod-network/tls-port.js";
+import { Problems } from "../../src/base/runtime/problems.js";
+import { HeldPair } from "../../src/certificates/key-pair.js";
+import { TlsPort } from "../../src/pod-network/tls-port.js";
 import { during, recordingLog } from "../cloud/rig.js";
 import { createCa, until } from "../lab/index.js";
 

@@ -18,8 +18,8 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { startPool } from "../pool/pool.js";
-import { relayFlags } from "../pool/relay-support.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { allowJoining, bootstrapToken } from "./signing.js";
 
 let root: CertificateAuthority;

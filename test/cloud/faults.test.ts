@@ -4,7 +4,7 @@ import { PassThrough, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { describe, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
-import { dialTcp } from "../../src/cloud/dial.js";
+import { dialTcp } from "../../src/cloud/transport/dial.js";
 import { createCa, startLink, until } from "../lab/index.js";
 import { listen, PATIENCE_MS, startCloud, startStandIn } from "./rig.js";
 

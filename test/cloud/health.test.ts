@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
-import { IDLE_MS, SUSPECT_MS } from "../../src/cloud/timings.js";
+import { IDLE_MS, SUSPECT_MS } from "../../src/cloud/health/timings.js";
 import { clusterRoleBinding, configMap, startControlPlane, startLink, until } from "../lab/index.js";
 import { json, PATIENCE_MS, startCloud } from "./rig.js";
 

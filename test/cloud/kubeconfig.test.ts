@@ -4,9 +4,9 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { stringify } from "yaml";
 import { InputError } from "../../src/base/errors.js";
-import { Problems } from "../../src/base/problems.js";
-import { kubeconfigCredentials, validityProblem } from "../../src/cloud/credentials.js";
-import { loadKubeconfig } from "../../src/cloud/kubeconfig.js";
+import { Problems } from "../../src/base/runtime/problems.js";
+import { kubeconfigCredentials, validityProblem } from "../../src/cloud/credentials/credentials.js";
+import { loadKubeconfig } from "../../src/cloud/credentials/kubeconfig.js";
 import { createCa, scratchDir, until } from "../lab/index.js";
 import { during, recordingLog } from "./rig.js";
 

@@ -3,8 +3,8 @@ import { createServer } from "node:http";
 import { connect, createServer as createTcpServer } from "node:net";
 import { expect, test } from "vitest";
 import { InputError } from "../../src/base/errors.js";
-import { dialTcp } from "../../src/cloud/dial.js";
-import { proxyFor } from "../../src/cloud/proxy-choice.js";
+import { dialTcp } from "../../src/cloud/transport/dial.js";
+import { proxyFor } from "../../src/cloud/transport/proxy-choice.js";
 import { createCa } from "../lab/index.js";
 import { listen, startCloud, startStandIn } from "./rig.js";
 

@@ -6,10 +6,10 @@ import { join } from "node:path";
 import { PassThrough, Readable } from "node:stream";
 import { text } from "node:stream/consumers";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { Problems } from "../../src/base/problems.js";
+import { Problems } from "../../src/base/runtime/problems.js";
 import { LinkError } from "../../src/cloud/contract.js";
-import { kubeconfigCredentials } from "../../src/cloud/credentials.js";
-import { loadKubeconfig } from "../../src/cloud/kubeconfig.js";
+import { kubeconfigCredentials } from "../../src/cloud/credentials/credentials.js";
+import { loadKubeconfig } from "../../src/cloud/credentials/kubeconfig.js";
 import { configMap, scratchDir, startControlPlane, startLink, until, writeKubeconfig } from "../lab/index.js";
 import { during, json, recordingLog, startCloud } from "./rig.js";
 

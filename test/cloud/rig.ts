@@ -2,8 +2,8 @@ import { once } from "node:events";
 import { createSecureServer } from "node:http2";
 import { createServer } from "node:https";
 import { text } from "node:stream/consumers";
-import { Listeners } from "../../src/base/listeners.js";
-import { Problems } from "../../src/base/problems.js";
+import { Listeners } from "../../src/base/async/emitter.js";
+import { Problems } from "../../src/base/runtime/problems.js";
 import { CloudClient } from "../../src/cloud/cloud.js";
 import { until } from "../lab/index.js";
 

@@ -4,7 +4,7 @@ import { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { describe, expect, test } from "vitest";
 import "undici";
-import { firstToConnect } from "../../src/cloud/dial.js";
+import { firstToConnect } from "../../src/cloud/transport/dial.js";
 import { ManualClock } from "../base/manual-clock.js";
 import { createCa } from "../lab/index.js";
 import { startCloud } from "./rig.js";

@@ -1,6 +1,6 @@
 import { connect, createServer } from "node:net";
 import { afterAll, beforeAll, test, vi } from "vitest";
-import { pause } from "../../src/base/time.js";
+import { pause } from "../../src/base/async/time.js";
 import { configMap, startControlPlane, startLink, until } from "../lab/index.js";
 import { during, json, listen, PATIENCE_MS, startCloud } from "./rig.js";
 

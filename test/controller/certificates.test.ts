@@ -2,7 +2,7 @@ import { writeFileSync } from "node:fs";
 import { isIP } from "node:net";
 import * as x509 from "@peculiar/x509";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { readCsr } from "../../src/autonomy/controller/csr-contents.js";
+import { readCsr } from "../../src/controller/csr-contents.js";
 import {
   Client,
   type ControlPlane,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { WorkQueue } from "../../src/autonomy/controller/work-queue.js";
+import { WorkQueue } from "../../src/controller/work-queue.js";
 import { until } from "../lab/index.js";
 
 test("a key is worked once for many events, by one worker at a time, and again after a failure", async () => {

@@ -11,9 +11,9 @@ import {
 import { join } from "node:path";
 import { crc32 } from "node:zlib";
 import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
-import { DiskStore } from "../../src/cache/disk-store.js";
-import { bootId } from "../../src/cache/receipt-file.js";
-import { evidenceIn } from "../../src/cache/receipts.js";
+import { DiskStore } from "../../src/storage/disk-store.js";
+import { bootId } from "../../src/storage/integrity/manifest-file.js";
+import { evidenceIn } from "../../src/storage/integrity/write-manifest.js";
 import { scratchDir, until } from "../lab/index.js";
 import { long, seeded } from "./campaign.js";
 import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./harms.js";

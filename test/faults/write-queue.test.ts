@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { WriteQueue } from "../../src/cache/write-queue.js";
+import { WriteQueue } from "../../src/storage/write-queue.js";
 
 test("a disk that hangs holds a bounded queue, in which small writes have room of their own", async () => {
   vi.useFakeTimers();

@@ -1,9 +1,9 @@
 import { expect } from "vitest";
-import type { Item } from "../../src/kube/codec.js";
-import { codecFor } from "../../src/kube/codecs.js";
-import { type Editable, readItem } from "../../src/kube/editable.js";
-import { SLICE, SLICE_ENDPOINT } from "../../src/kube/fields.js";
-import type { Encoding } from "../../src/kube/forms.js";
+import type { Item } from "../../src/kube/codec/codec.js";
+import { codecFor } from "../../src/kube/codec/codecs.js";
+import { type Editable, readItem } from "../../src/kube/codec/editable.js";
+import { SLICE, SLICE_ENDPOINT } from "../../src/kube/schema/fields.js";
+import type { Encoding } from "../../src/kube/codec/representations.js";
 import { useCloud } from "../hub/setup.js";
 import { type Client, endpointSlice, type Hub, namespace, PROTOBUF, service, until } from "../lab/index.js";
 

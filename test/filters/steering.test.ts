@@ -1,8 +1,8 @@
 import { copyFileSync } from "node:fs";
 import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
-import type { Editable } from "../../src/kube/editable.js";
-import * as fields from "../../src/kube/fields.js";
+import type { Editable } from "../../src/kube/codec/editable.js";
+import * as fields from "../../src/kube/schema/fields.js";
 import { configMap, endpointSlice, KUBERNETES_SERVICE_IP, pod, scratchDir, until } from "../lab/index.js";
 import { ENCODINGS, eventually, reader, useFilterCloud } from "./rig.js";
 

@@ -1,5 +1,5 @@
 import { beforeAll, expect, test } from "vitest";
-import { ENDPOINTS, SUBSET, SUBSET_ADDRESS } from "../../src/kube/fields.js";
+import { ENDPOINTS, SUBSET, SUBSET_ADDRESS } from "../../src/kube/schema/fields.js";
 import { type Json, node, until } from "../lab/index.js";
 import {
   BY_NODE,

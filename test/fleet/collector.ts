@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import { credentials, makeGenericClientConstructor } from "@grpc/grpc-js";
-import { fleetService } from "../../src/fleet/services.js";
+import { fleetService } from "../../src/fleet-api/services.js";
 import {
   type CertificateAuthority,
   Client,

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { findDifferences } from "../../src/fleet/node/differences.js";
+import { findDifferences } from "../../src/fleet-agent/differences.js";
 import { podOf } from "./simulated-node.js";
 
 const cached = (phase = "Running", fields = {}) => ({

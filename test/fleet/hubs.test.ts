@@ -16,8 +16,8 @@ import {
   startSite,
   until,
 } from "../lab/index.js";
-import { startPool } from "../pool/pool.js";
-import { relayFlags } from "../pool/relay-support.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { type Collector, startCollector } from "./collector.js";
 
 let cp: ControlPlane;

@@ -1,8 +1,8 @@
 /** A node that speaks the reporting protocol and says what a test wants, which real hubs cannot be made to. */
 import { randomUUID } from "node:crypto";
 import { Client } from "@grpc/grpc-js";
-import type { Pod, Status } from "../../src/fleet/messages.js";
-import { reportingService } from "../../src/fleet/services.js";
+import type { Pod, Status } from "../../src/fleet-api/messages.js";
+import { reportingService } from "../../src/fleet-api/services.js";
 import { type Credential, type Json, until } from "../lab/index.js";
 import { type Collector, channelCredentials } from "./collector.js";
 

@@ -1,9 +1,9 @@
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
-import { MOST_EARLY } from "../../src/proxy/early-port.js";
+import { MOST_EARLY } from "../../src/proxy/server/early-port.js";
 import { pod, service, until } from "../lab/index.js";
-import { getRequest, openSocket } from "../limits/bad-habits.js";
+import { getRequest, openSocket } from "../proxy/limits/bad-habits.js";
 import { names, podsOf } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
 import { startHalfway } from "./start-halfway.js";

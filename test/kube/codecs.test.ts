@@ -1,10 +1,10 @@
 import fc from "fast-check";
 import { beforeAll, describe, expect, test } from "vitest";
-import { WireError } from "../../src/kube/codec.js";
-import { codecFor } from "../../src/kube/codecs.js";
-import { acceptHeader } from "../../src/kube/forms.js";
+import { WireError } from "../../src/kube/codec/codec.js";
+import { codecFor } from "../../src/kube/codec/codecs.js";
+import { acceptHeader } from "../../src/kube/codec/representations.js";
 import { failure } from "../../src/kube/status.js";
-import { meaningOf } from "../api/meaning.js";
+import { meaningOf } from "../proxy/api/meaning.js";
 import { useCloud } from "../hub/setup.js";
 import { type Answer, configMap, crd, namespace } from "../lab/index.js";
 

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
-import { codecFor } from "../../src/kube/codecs.js";
-import { eventSplitter } from "../../src/kube/event-frames.js";
+import { codecFor } from "../../src/kube/codec/codecs.js";
+import { eventSplitter } from "../../src/kube/codec/event-frames.js";
 import { failure } from "../../src/kube/status.js";
 
 test.each(["json", "protobuf"] as const)("a %s watch is split into its events wherever its chunks end", (encoding) => {

@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { Client as Connection } from "undici";
 import { expect, test } from "vitest";
-import { parseDuration } from "../../src/kube/duration.js";
-import { matcherFor } from "../../src/kube/matching.js";
-import { queryPath } from "../../src/kube/query.js";
-import { parseRead } from "../../src/kube/read.js";
-import { parseRequest } from "../../src/kube/request.js";
+import { parseDuration } from "../../src/base/config/duration.js";
+import { matcherFor } from "../../src/kube/request/matching.js";
+import { queryPath } from "../../src/kube/request/query.js";
+import { parseRead } from "../../src/kube/request/read.js";
+import { parseRequest } from "../../src/kube/request/request.js";
 import { useCloud } from "../hub/setup.js";
 import { until } from "../lab/index.js";
 import { oneOf, runs } from "./fuzz.js";

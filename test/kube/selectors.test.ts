@@ -1,12 +1,12 @@
 import fc from "fast-check";
 import { Agent, request } from "undici";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { codecFor } from "../../src/kube/codecs.js";
-import { acceptHeader } from "../../src/kube/forms.js";
-import { matcherFor } from "../../src/kube/matching.js";
-import { queryPath } from "../../src/kube/query.js";
-import { parseRead } from "../../src/kube/read.js";
-import { parseRequest } from "../../src/kube/request.js";
+import { codecFor } from "../../src/kube/codec/codecs.js";
+import { acceptHeader } from "../../src/kube/codec/representations.js";
+import { matcherFor } from "../../src/kube/request/matching.js";
+import { queryPath } from "../../src/kube/request/query.js";
+import { parseRead } from "../../src/kube/request/read.js";
+import { parseRequest } from "../../src/kube/request/request.js";
 import { useCloud } from "../hub/setup.js";
 import { pod } from "../lab/index.js";
 

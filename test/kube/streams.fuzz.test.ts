@@ -2,8 +2,8 @@
 import fc from "fast-check";
 import protobuf from "protobufjs";
 import { describe, expect, test } from "vitest";
-import { WireError } from "../../src/kube/codec.js";
-import { codecFor } from "../../src/kube/codecs.js";
+import { WireError } from "../../src/kube/codec/codec.js";
+import { codecFor } from "../../src/kube/codec/codecs.js";
 import { chunkings, damages, oneOf, runs } from "./fuzz.js";
 
 const awkward = fc.string({ unit: oneOf(...'"\\{}[],: \n\u2028é😀\0a', '"items":[', '\\"'), maxLength: 6 });

@@ -1,7 +1,7 @@
 import { readdirSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { openDatabase } from "../../src/cache/leveldb/database.js";
+import { openDatabase } from "../../src/storage/leveldb/database.js";
 import { problemsOf } from "../faults/campaign.js";
 import { Collection, stateIn } from "../faults/collection.js";
 import { filesWithData, HARMS } from "../faults/harms.js";

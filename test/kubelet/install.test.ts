@@ -2,7 +2,7 @@ import { X509Certificate } from "node:crypto";
 import { existsSync } from "node:fs";
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { approvePending } from "../certificates/signing.js";
-import { CONFIG, KUBEADM_DROP_IN, KUBELET_PEM } from "../install/kubeadm-root.js";
+import { CONFIG, KUBEADM_DROP_IN, KUBELET_PEM } from "../installer/kubeadm-root.js";
 import {
   type ControlPlane,
   deployReaders,

@@ -1,5 +1,5 @@
 import { readFileSync } from "node:fs";
-import { kubeadmRoot } from "../install/kubeadm-root.js";
+import { kubeadmRoot } from "../installer/kubeadm-root.js";
 import { type ControlPlane, type Json, startNode, until } from "../lab/index.js";
 import { startSystemdStandIn } from "./systemd-stand-in.js";
 

@@ -4,11 +4,11 @@ import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { Bystander } from "../faults/link-bystander.js";
-import { outcome, usePodCloud } from "../identity/setup.js";
+import { outcome, usePodCloud } from "../auth/setup.js";
 import { configMap, namespace, until } from "../lab/index.js";
 import { CgroupSubtree } from "../lab/node/cgroups.js";
-import { inLanes } from "../limits/bad-habits.js";
-import { Greedy, statuses } from "../limits/greedy.js";
+import { inLanes } from "../proxy/limits/bad-habits.js";
+import { Greedy, statuses } from "../proxy/limits/greedy.js";
 
 const MIB = 1024 * 1024;
 /** What YurtHub's manifest allows it. */

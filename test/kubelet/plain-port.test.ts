@@ -4,8 +4,8 @@ import { once } from "node:events";
 import { connect, createServer } from "node:net";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
-import { PeerUsers } from "../../src/identity/peer-user.js";
-import { peerObjection } from "../../src/identity/plain-port.js";
+import { PeerUsers } from "../../src/auth/peer-user.js";
+import { peerObjection } from "../../src/auth/plain-port.js";
 import { useCloud } from "../hub/setup.js";
 import { scratchDir } from "../lab/index.js";
 

@@ -11,7 +11,7 @@ import {
   waitUntilReported,
   waitUntilRunning,
 } from "../lab/index.js";
-import { poolFlags, startPool } from "../pool/pool.js";
+import { poolFlags, startPool } from "../coordinator/pool.js";
 import { addKubeProxy, servingFlags } from "./kube-proxy.js";
 
 const SERVERS = ["web-a", "web-b"];

@@ -7,7 +7,7 @@ import { readdirSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { join } from "node:path";
 import { json } from "node:stream/consumers";
-import type { Root } from "../install/kubeadm-root.js";
+import type { Root } from "../installer/kubeadm-root.js";
 import { type LabNode, mustRun, scratchDir, until } from "../lab/index.js";
 import { NodeService } from "../lab/node/service.js";
 

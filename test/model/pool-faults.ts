@@ -1,4 +1,4 @@
-import type { LabPool } from "../pool/pool.js";
+import type { LabPool } from "../coordinator/pool.js";
 import { FAULTS, type Faults } from "./faults.js";
 
 /** What can go wrong in a pool. Each mends what it broke. */

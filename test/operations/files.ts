@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import { readableBlocks } from "../../src/cache/leveldb/table.js";
+import { readableBlocks } from "../../src/storage/leveldb/table.js";
 import { type Hub, runEdgehub } from "../lab/index.js";
 
 export function filesIn(folder: string): string[] {

@@ -2,8 +2,8 @@ import { expect, test } from "vitest";
 import { problemCodes, useSigningCloud } from "../certificates/setup.js";
 import { approvePending, bootstrapToken } from "../certificates/signing.js";
 import { runEdgehub, until } from "../lab/index.js";
-import { relayFlags } from "../pool/relay-support.js";
-import { listAndWatch, poolForTest, SERVICES, untilSource } from "../pool/support.js";
+import { relayFlags } from "../coordinator/relay-support.js";
+import { listAndWatch, poolForTest, SERVICES, untilSource } from "../coordinator/support.js";
 import { logLines } from "./setup.js";
 
 const cloud = useSigningCloud("24h");

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { field, integerField, openEnvelope } from "../../src/kube/protobuf-wire.js";
+import { field, integerField, openEnvelope } from "../../src/kube/codec/protobuf-wire.js";
 import { readableObject } from "../../src/kube/schema/readable.js";
 import { useCloud } from "../hub/setup.js";
 import { configMap, endpointSlice, node, PROTOBUF, pod, secret, service, serviceAccount } from "../lab/index.js";

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { age, duration, safeJson, safeText, size, table } from "../../src/cli/terminal.js";
+import { age, duration, safeJson, safeText, size, table } from "../../src/base/terminal.js";
 
 test("text from elsewhere cannot steer the terminal or forge a line", () => {
   expect(safeText("a\x1b[2J\r\nb\x9b\u202ec é 店")).toBe("a\\u001b[2J\\u000d\\u000ab\\u009b\\u202ec é 店");

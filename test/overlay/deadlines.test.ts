@@ -1,12 +1,12 @@
 /** The rules that take minutes, and records that no sound hub writes. */
 import { describe, expect, test } from "vitest";
-import { KUBELET_SILENCE_MS, LONGEST_HANDOVER_MS, SETTLE_MS, verdictOn } from "../../src/filters/overlay/handover.js";
-import { KubeletReports } from "../../src/filters/overlay/kubelet-reports.js";
-import { Overlay } from "../../src/filters/overlay/overlay.js";
-import { OwnFacts } from "../../src/filters/overlay/own-facts.js";
-import { ABSENCE_MS, PeerFacts } from "../../src/filters/overlay/peer-facts.js";
-import { stateOf } from "../../src/filters/overlay/pod-state.js";
-import { parseRequest } from "../../src/kube/request.js";
+import { KUBELET_SILENCE_MS, LONGEST_HANDOVER_MS, SETTLE_MS, verdictOn } from "../../src/overlay/handover.js";
+import { KubeletReports } from "../../src/overlay/kubelet-reports.js";
+import { Overlay } from "../../src/overlay/overlay.js";
+import { OwnFacts } from "../../src/overlay/own-pod-states.js";
+import { ABSENCE_MS, PeerFacts } from "../../src/overlay/peer-pod-states.js";
+import { stateOf } from "../../src/overlay/pod-state.js";
+import { parseRequest } from "../../src/kube/request/request.js";
 
 const [OLD, NEW] = [["10.1.0.5"], ["10.1.0.9"]];
 const NAMES = { namespace: "shop", name: "p", uid: "uid-of-p" };

@@ -1,8 +1,8 @@
 /** A client's list may be newer than the view from which its watch is served. */
 import { PassThrough } from "node:stream";
 import { beforeAll, expect, test } from "vitest";
-import { Objects } from "../../src/cache/objects.js";
-import { WatchStream } from "../../src/proxy/watch-stream.js";
+import { Objects } from "../../src/cache/views/objects.js";
+import { WatchStream } from "../../src/proxy/reads/watch-stream.js";
 import { useFilterCloud } from "../filters/rig.js";
 import { openShop, readiness } from "./rig.js";
 

@@ -1,5 +1,5 @@
 import { expect } from "vitest";
-import type { Editable } from "../../src/kube/editable.js";
+import type { Editable } from "../../src/kube/codec/editable.js";
 import {
   ENDPOINTS,
   OBJECT_REFERENCE,
@@ -8,8 +8,8 @@ import {
   SLICE_ENDPOINT,
   SUBSET,
   SUBSET_ADDRESS,
-} from "../../src/kube/fields.js";
-import type { Encoding } from "../../src/kube/forms.js";
+} from "../../src/kube/schema/fields.js";
+import type { Encoding } from "../../src/kube/codec/representations.js";
 import { reader } from "../filters/rig.js";
 import { podsOf } from "../hub/kubelet-requests.js";
 import {

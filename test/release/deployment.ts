@@ -17,8 +17,8 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { startPool } from "../pool/pool.js";
-import { relayFlags } from "../pool/relay-support.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import type { Build } from "./build.js";
 
 export const POOL = "shop";

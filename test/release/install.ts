@@ -1,7 +1,7 @@
 /** A node's files before and after a release's `edgehub install`, which leaves its record among them. */
 import * as fs from "node:fs";
 import { join } from "node:path";
-import { CONFIG, kubeadmRoot, Root } from "../install/kubeadm-root.js";
+import { CONFIG, kubeadmRoot, Root } from "../installer/kubeadm-root.js";
 import { createCa, type Json } from "../lab/index.js";
 import type { Build } from "./build.js";
 

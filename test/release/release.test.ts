@@ -1,7 +1,7 @@
 /** Holds this build to every release in `kept`. A failure here breaks users: change the build, never the fixture. */
 import { expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
-import { CONFIG } from "../install/kubeadm-root.js";
+import { CONFIG } from "../installer/kubeadm-root.js";
 import { startControlPlane } from "../lab/index.js";
 import { Build } from "./build.js";
 import { openOffline, type Written } from "./cache.js";

@@ -17,7 +17,7 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { poolFlags } from "../pool/pool.js";
+import { poolFlags } from "../coordinator/pool.js";
 import { CHART, helm, objectsIn, render } from "./helm.js";
 
 const shipped = (path: string) => readFileSync(join(CHART, "..", path), "utf8");

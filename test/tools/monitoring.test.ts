@@ -9,8 +9,8 @@ import { startCollector } from "../fleet/collector.js";
 import { AS_KUBELET, podsOf } from "../hub/kubelet-requests.js";
 import { freePort, type Json, mustRun, node, pod, scratchDir, startControlPlane, until } from "../lab/index.js";
 import { documentedMetrics, OUR_NAME } from "../monitoring/declared-metrics.js";
-import { startPool } from "../pool/pool.js";
-import { relayFlags } from "../pool/relay-support.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { shipped, startPrometheus } from "./prometheus.js";
 
 const CASES = fileURLToPath(new URL("alerts.test.yaml", import.meta.url));

@@ -3,7 +3,7 @@ import { cpSync, existsSync, readdirSync, readFileSync, realpathSync, statSync, 
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { kubeadmRoot } from "../install/kubeadm-root.js";
+import { kubeadmRoot } from "../installer/kubeadm-root.js";
 import { HubClient } from "../lab/hub.js";
 import {
   type ControlPlane,
@@ -18,7 +18,7 @@ import {
   startEtcd,
   until,
 } from "../lab/index.js";
-import { poolFlags } from "../pool/pool.js";
+import { poolFlags } from "../coordinator/pool.js";
 
 const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
 const manifest = JSON.parse(readFileSync(join(CHECKOUT, "package.json"), "utf8"));

@@ -2,7 +2,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { kubeadmRoot } from "../install/kubeadm-root.js";
+import { kubeadmRoot } from "../installer/kubeadm-root.js";
 import { HubClient } from "../lab/hub.js";
 import {
   type ControlPlane,

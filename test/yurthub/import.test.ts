@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { openWebSocket } from "../api/websocket.js";
+import { openWebSocket } from "../proxy/api/websocket.js";
 import { problem, problemCodes } from "../certificates/setup.js";
 import { AS_KUBELET, leaseOf, names, podsOf, tokenRequest } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";

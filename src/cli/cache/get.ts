@@ -1,12 +1,7 @@
 import { stringify } from "yaml";
-import { InputError, messageOf } from "../../base/errors.js";
-import { hideSecret, hideToken } from "../../cache/inspection/hiding.js";
-import { type HeldObject, newestObjects, readable, readableAnswer } from "../../cache/inspection/objects.js";
-import { type Selection, selectsRecord, selectsView, TOKENS } from "../../cache/inspection/selection.js";
-import type { Snapshot } from "../../cache/inspection/snapshot.js";
-import { asObject, type JsonObject } from "../../kube/json-text.js";
-import { queryPath } from "../../kube/query.js";
-import { age, safeJson, safeLines, safeText, size, table } from "../terminal.js";
+import { InputError, messageOf, age, safeJson, safeLines, safeText, size, table } from "../../base/index.js";
+import { hideSecret, hideToken, type HeldObject, newestObjects, readable, readableAnswer, type Selection, selectsRecord, selectsView, TOKENS, type Snapshot } from "../../cache/index.js";
+import { asObject, type JsonObject, queryPath } from "../../kube/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 
 export function get(request: CacheRequest): Promise<number> {

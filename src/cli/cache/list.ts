@@ -1,8 +1,6 @@
-import { selectsRecord, selectsView } from "../../cache/inspection/selection.js";
-import type { HeldRecord, HeldView } from "../../cache/inspection/snapshot.js";
-import { groupResource } from "../../kube/request.js";
-import { formatFieldTerm, formatLabelTerm } from "../../kube/selectors.js";
-import { age, count, safeJson, size, table } from "../terminal.js";
+import { selectsRecord, selectsView, type HeldRecord, type HeldView } from "../../cache/index.js";
+import { groupResource, formatFieldTerm, formatLabelTerm } from "../../kube/index.js";
+import { age, count, safeJson, size, table } from "../../base/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 
 /** Enough of a caller's hash to tell callers apart. */

@@ -1,14 +1,10 @@
-import { codeOf, InputError, messageOf } from "../../base/errors.js";
-import { WrongKey } from "../../cache/encryption/keyring.js";
-import { removeCopies } from "../../cache/encryption/rekey.js";
-import { cacheLayout } from "../../cache/folder.js";
-import { isInUse, purgeStopped, removeStores } from "../../cache/inspection/purge.js";
-import { toPurge } from "../../cache/inspection/selection.js";
-import { asObject } from "../../kube/json-text.js";
+import { codeOf, InputError, messageOf, count, safeJson, safeText } from "../../base/index.js";
+import { WrongKey, removeCopies, cacheLayout } from "../../storage/index.js";
+import { isInUse, purgeStopped, removeStores, toPurge } from "../../cache/index.js";
+import { asObject } from "../../kube/index.js";
 import { askHub } from "../ask-hub.js";
-import { count, safeJson, safeText } from "../terminal.js";
 import { describeListing, listingOf } from "./list.js";
-import { folderIdOf, PURGE_PATH, type PurgeOrder } from "./purge-route.js";
+import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.js";
 import { type CacheRequest, prepareToChange, withSnapshot } from "./request.js";
 
 /** The hub rewrites its stores' files before it answers, and flash can be slow. */

@@ -1,7 +1,5 @@
-import { InputError } from "../../base/errors.js";
-import { NO_KEY } from "../../cache/encryption/keyring.js";
-import { rekeyCache } from "../../cache/encryption/rekey.js";
-import { count, safeJson, safeText } from "../terminal.js";
+import { InputError, count, safeJson, safeText } from "../../base/index.js";
+import { NO_KEY, rekeyCache } from "../../storage/index.js";
 import { type CacheRequest, prepareToChange } from "./request.js";
 
 export function describeKey(id: string): string {

@@ -1,18 +1,11 @@
 /** What was typed after `edgehub cache`. */
 import { stat } from "node:fs/promises";
-import { InputError } from "../../base/errors.js";
-import { readKeyFile } from "../../cache/encryption/key-file.js";
-import type { Keyring } from "../../cache/encryption/keyring.js";
-import { cacheLayout } from "../../cache/folder.js";
-import { kindOf } from "../../cache/inspection/objects.js";
-import { IMPORT_SHELF, type Selection, TOKENS } from "../../cache/inspection/selection.js";
-import { assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/inspection/snapshot.js";
-import { encryptionFlags } from "../../encryption/flags.js";
-import { groupResource } from "../../kube/request.js";
-import { coreFlags } from "../../proxy/core-flags.js";
-import { flag, parseCommandLine, type Settings } from "../flags.js";
-import { nearestName } from "../nearest-name.js";
-import { safeText } from "../terminal.js";
+import { InputError, flag, parseCommandLine, type Settings, nearestName, safeText } from "../../base/index.js";
+import { readKeyFile, type Keyring, cacheLayout } from "../../storage/index.js";
+import { kindOf, IMPORT_SHELF, type Selection, TOKENS, assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/index.js";
+import { encryptionFlags } from "../../encryption/index.js";
+import { groupResource } from "../../kube/index.js";
+import { coreFlags } from "../../proxy/index.js";
 
 const hubsFlags = {
   "disk-cache-path": coreFlags["disk-cache-path"],

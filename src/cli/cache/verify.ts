@@ -1,8 +1,7 @@
 import { join } from "node:path";
-import { InputError, messageOf } from "../../base/errors.js";
-import { FailedKeysFile } from "../../cache/failed-keys-file.js";
-import { queryPath } from "../../kube/query.js";
-import { count, safeJson, safeText } from "../terminal.js";
+import { InputError, messageOf, count, safeJson, safeText } from "../../base/index.js";
+import { FailedKeysFile } from "../../storage/index.js";
+import { queryPath } from "../../kube/index.js";
 import { describeKey } from "./rekey.js";
 import { type CacheRequest, withSnapshot } from "./request.js";
 

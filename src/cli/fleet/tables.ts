@@ -1,9 +1,7 @@
 /** The collector's answers as text. Whatever a node wrote goes through `table` or `safeText`. */
-import type { GroupList, OutageList, PodList, WorkloadList } from "../../fleet/collector/fleet.js";
-import type { Group } from "../../fleet/collector/groups.js";
-import type { NodeView, PodCounts } from "../../fleet/collector/record.js";
-import type { Pod, Problem } from "../../fleet/messages.js";
-import { age, count, duration, safeText, size, table } from "../terminal.js";
+import type { GroupList, OutageList, PodList, WorkloadList, Group, NodeView, PodCounts } from "../../collector/index.js";
+import type { Pod, Problem } from "../../fleet-api/index.js";
+import { age, count, duration, safeText, size, table } from "../../base/index.js";
 
 const NONE = "-";
 

@@ -1,16 +1,7 @@
 /** What `edgehub fleet` can show or do. */
-import type { GroupList, NodeList, OutageList, PodList, WorkloadList } from "../../fleet/collector/fleet.js";
-import type { NodeView } from "../../fleet/collector/record.js";
-import type { CollectorClient, Query } from "../../fleet/reader/client.js";
-import {
-  groupsTable,
-  nodesTable,
-  nodeText,
-  outagesTable,
-  retiredText,
-  workloadsTable,
-  workloadText,
-} from "./tables.js";
+import type { GroupList, NodeList, OutageList, PodList, WorkloadList, NodeView } from "../../collector/index.js";
+import type { CollectorClient, Query } from "./client.js";
+import { groupsTable, nodesTable, nodeText, outagesTable, retiredText, workloadsTable, workloadText } from "./tables.js";
 
 export interface Question {
   client: CollectorClient;

@@ -1,9 +1,7 @@
 /** `edgehub fleet --watch`. It outlasts the collector's restarts, and says when what it last printed may be old. */
-import { Listeners } from "../../base/listeners.js";
-import { Backoff, pause } from "../../base/time.js";
-import type { NodeList } from "../../fleet/collector/fleet.js";
-import { CollectorError } from "../../fleet/reader/client.js";
-import { safeText } from "../terminal.js";
+import { Listeners, Backoff, pause, safeText } from "../../base/index.js";
+import type { NodeList } from "../../collector/index.js";
+import { CollectorError } from "./client.js";
 import type { Question, Topic } from "./topics.js";
 
 const RETRY_MS = { first: 500, longest: 5_000 };

@@ -1,6 +1,5 @@
 /** The status in words: a line for each topic, and then what needs a person. */
-import type { Problem } from "../../base/problems.js";
-import { age, count, duration, safeText, size, table } from "../terminal.js";
+import { type Problem, age, count, duration, safeText, size, table } from "../../base/index.js";
 import { type CertificateFacts, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
 /** A topic's first line stands beside its name, and the others below that. */

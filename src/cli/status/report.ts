@@ -1,6 +1,6 @@
 /** What `edgehub status` reads. The hub may be another release than the command, so most of it may be missing. */
-import type { Problem } from "../../base/problems.js";
-import type { Traffic } from "./traffic.js";
+import type { Problem } from "../../base/index.js";
+import type { Traffic } from "../../operations/index.js";
 
 export interface CertificateFacts {
   expires: string | null;

@@ -1,13 +1,11 @@
 /** Both ends of the relay: this hub's way through its leader, and the port at which it carries its peers' traffic. */
 import type { Socket } from "node:net";
-import type { CloudClient } from "../../cloud/cloud.js";
-import { sideLink } from "../../cloud/connect.js";
-import { readTextFile } from "../../cloud/text-file.js";
-import { certificates } from "../../identity/certificates/index.js";
-import type { Feature, Hub, HubBase } from "../../proxy/feature.js";
+import { type CloudClient, sideLink } from "../../cloud/index.js";
+import { readTextFile, COLLECTOR, parseRelayAddress } from "../../base/index.js";
+import { certificates } from "../../certificates/index.js";
+import type { Feature, Hub, HubBase } from "../../proxy/index.js";
 import type { Leader, Pool } from "../contract.js";
 import type { poolFlags } from "../flags.js";
-import { COLLECTOR, parseRelayAddress } from "./address.js";
 import { dialThrough } from "./dial-leader.js";
 import { RelayServer } from "./relay-server.js";
 import { RelayedCloud } from "./relayed-cloud.js";

@@ -1,12 +1,6 @@
-import { NODE_IDENTITY } from "../../cache/asker.js";
-import { WireError } from "../../kube/codec.js";
-import { editable } from "../../kube/editable.js";
-import { METADATA, OBJECT } from "../../kube/fields.js";
-import { encodingOfContentType } from "../../kube/forms.js";
-import { isLeaseWrite } from "../../kube/node-lease.js";
-import { envelope, openEnvelope } from "../../kube/protobuf-wire.js";
-import type { Hub } from "../../proxy/feature.js";
-import { type Middleware, onWrite } from "../../proxy/middleware.js";
+import { NODE_IDENTITY } from "../../cache/index.js";
+import { WireError, editable, METADATA, OBJECT, encodingOfContentType, isLeaseWrite, envelope, openEnvelope } from "../../kube/index.js";
+import { type Hub, type Middleware, onWrite } from "../../proxy/index.js";
 
 const DELEGATED = "openyurt.io/delegate-heartbeat";
 

@@ -1,13 +1,8 @@
 import { once } from "node:events";
 import { connect } from "node:tls";
-import { LinkError } from "../../cloud/contract.js";
-import type { NodeCredentials } from "../../cloud/credentials.js";
-import { type Dial, dialTcp } from "../../cloud/dial.js";
-import { nodeNamedBy } from "../../cloud/peer.js";
-import { checkServerName, trusting } from "../../cloud/trust.js";
-import { tunnel } from "../../cloud/tunnel.js";
+import { LinkError, type NodeCredentials, type Dial, dialTcp, nodeNamedBy, checkServerName, trusting, tunnel } from "../../cloud/index.js";
 import type { Leader } from "../contract.js";
-import { parseRelayAddress } from "./address.js";
+import { parseRelayAddress } from "../../base/index.js";
 
 /** Reaches an API server through the leader. The node's own TLS session runs inside, so the leader reads nothing. */
 export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial {

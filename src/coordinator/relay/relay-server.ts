@@ -3,15 +3,9 @@ import type { IncomingMessage } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { Socket } from "node:net";
 import type { SecureContextOptions, TLSSocket } from "node:tls";
-import { codeOf, messageOf } from "../../base/errors.js";
-import type { Problems } from "../../base/problems.js";
-import { pause } from "../../base/time.js";
-import type { Cloud } from "../../cloud/contract.js";
-import type { Address } from "../../cloud/dial.js";
-import { nodeNamedBy } from "../../cloud/peer.js";
-import { trustClients } from "../../cloud/trust.js";
+import { codeOf, messageOf, type Problems, pause, COLLECTOR } from "../../base/index.js";
+import { type Cloud, type Address, nodeNamedBy, trustClients } from "../../cloud/index.js";
 import type { Pool } from "../contract.js";
-import { COLLECTOR } from "./address.js";
 
 export interface RelayServerNeeds {
   address: Address;

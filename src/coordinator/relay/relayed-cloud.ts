@@ -1,8 +1,5 @@
-import { Listeners } from "../../base/listeners.js";
-import type { Log } from "../../base/log.js";
-import type { Problems } from "../../base/problems.js";
-import { pause } from "../../base/time.js";
-import type { Cloud, CloudRequest, CloudResponse, Link, Speaker, UpgradeRoute } from "../../cloud/contract.js";
+import { Listeners, type Log, type Problems, pause } from "../../base/index.js";
+import type { Cloud, CloudRequest, CloudResponse, Link, Speaker, UpgradeRoute } from "../../cloud/index.js";
 import type { Leader, Pool } from "../contract.js";
 
 type RunnableCloud = Cloud & { run(signal: AbortSignal): Promise<void> };

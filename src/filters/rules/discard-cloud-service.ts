@@ -1,6 +1,4 @@
-import { keyOf } from "../../kube/codec.js";
-import { readItem } from "../../kube/editable.js";
-import { METADATA, OBJECT, SERVICE_SPEC } from "../../kube/fields.js";
+import { keyOf, readItem, METADATA, OBJECT, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const DISCARD_ANNOTATION = "svc.openyurt.io/discard";

@@ -1,7 +1,5 @@
 import { isIPv6 } from "node:net";
-import { keyOf } from "../../kube/codec.js";
-import { editItem } from "../../kube/editable.js";
-import { SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/fields.js";
+import { keyOf, editItem, SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** Pods that call `kubernetes.default.svc` or its cluster address are led to the hub by kube-proxy. */

@@ -1,6 +1,4 @@
-import { keyOf } from "../../kube/codec.js";
-import { editItem } from "../../kube/editable.js";
-import { CONFIG_MAP } from "../../kube/fields.js";
+import { keyOf, editItem, CONFIG_MAP } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const CONFIG_KEY = "config.conf";

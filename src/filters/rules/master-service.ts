@@ -1,6 +1,4 @@
-import { keyOf } from "../../kube/codec.js";
-import { editItem } from "../../kube/editable.js";
-import { OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/fields.js";
+import { keyOf, editItem, OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** Kubelet makes each pod's KUBERNETES_SERVICE_HOST and _PORT from this Service, so pods then call the hub. */

@@ -1,5 +1,4 @@
-import { readItem } from "../../kube/editable.js";
-import { METADATA, OBJECT, SERVICE_SPEC } from "../../kube/fields.js";
+import { readItem, METADATA, OBJECT, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const LISTEN_ANNOTATION = "nodeport.openyurt.io/listen";

@@ -1,5 +1,4 @@
-import { type Editable, editItem } from "../../kube/editable.js";
-import { CONTAINER, ENV_VAR, OBJECT, POD_SPEC } from "../../kube/fields.js";
+import { type Editable, editItem, CONTAINER, ENV_VAR, OBJECT, POD_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** A container that sets the API's address itself would pass the hub by, as its own values outrank kubelet's. */

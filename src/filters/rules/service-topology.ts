@@ -1,7 +1,4 @@
-import { type Item, keyOf } from "../../kube/codec.js";
-import { type Editable, editItem, type Field, readItem } from "../../kube/editable.js";
-import { ENDPOINTS, METADATA, OBJECT, SLICE, SLICE_ENDPOINT, SUBSET, SUBSET_ADDRESS } from "../../kube/fields.js";
-import type { Form } from "../../kube/forms.js";
+import { type Item, keyOf, type Editable, editItem, type Field, readItem, ENDPOINTS, METADATA, OBJECT, SLICE, SLICE_ENDPOINT, SUBSET, SUBSET_ADDRESS, type Form } from "../../kube/index.js";
 import type { Filter, Scope } from "../filter.js";
 
 const TOPOLOGY_ANNOTATION = "openyurt.io/topologyKeys";

@@ -3,8 +3,8 @@
  * client: a field that is newer than the schema has no name here, and shows as `#NUMBER`.
  */
 import { isUtf8 } from "node:buffer";
-import type { JsonObject } from "../json-text.js";
-import { fieldsOf, valueAt, valueIn, type WireField } from "../protobuf-wire.js";
+import type { JsonObject } from "../codec/json-text.js";
+import { fieldsOf, valueAt, valueIn, type WireField } from "../codec/protobuf-wire.js";
 import { KINDS, MESSAGES } from "./messages.js";
 
 /** Every object starts so. */

@@ -1,13 +1,13 @@
 /** Lets an identified request in, or refuses it by the limits on its party. Kubelet has room that no one else can use. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import type { Asker } from "../../cache/asker.js";
-import { failure, StatusError } from "../../kube/status.js";
-import { isUpgrade } from "../upgrade.js";
-import type { Holdings } from "./holdings.js";
+import type { Asker } from "../../cache/index.js";
+import { failure, StatusError } from "../../kube/index.js";
+import { isUpgrade } from "../server/upgrade.js";
+import type { Holdings } from "./memory-budgets.js";
 import { headersTooLarge, LIMITS } from "./limits.js";
 import { KUBELET, type Party, partyOf, Quota } from "./quota.js";
-import { Turns } from "./turns.js";
+import { Turns } from "./fair-queue.js";
 import type { UnreadAnswers } from "./unread.js";
 
 /** A watch that is spelt otherwise counts as a request, whose limit is lower. */

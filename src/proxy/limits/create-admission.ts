@@ -1,10 +1,9 @@
 import { totalmem } from "node:os";
-import { pause } from "../../base/time.js";
-import { keepCallersWithin } from "../../cache/eviction.js";
-import type { Runtime } from "../../cli/runtime.js";
+import { pause, type Runtime } from "../../base/index.js";
+import { keepCallersWithin } from "../../cache/index.js";
 import type { Hub } from "../feature.js";
 import { Admission } from "./admission.js";
-import { Holdings } from "./holdings.js";
+import { Holdings } from "./memory-budgets.js";
 import { type LimitName, limitHit } from "./limits.js";
 import { SWEEP_MS, UnreadAnswers } from "./unread.js";
 

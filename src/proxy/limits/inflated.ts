@@ -1,4 +1,4 @@
-import type { Wire } from "../answer.js";
+import type { Wire } from "../response.js";
 
 const GZIP_LENGTH_BYTES = 4;
 

@@ -1,6 +1,6 @@
 /** The limits on what clients send and hold. docs/limits.md states each, and a test holds it to this table. */
-import { Listeners } from "../../base/listeners.js";
-import { failure, StatusError } from "../../kube/status.js";
+import { Listeners } from "../../base/index.js";
+import { failure, StatusError } from "../../kube/index.js";
 
 const KIB = 1024;
 

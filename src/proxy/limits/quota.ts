@@ -1,4 +1,4 @@
-import { type Asker, isKubelet, NODE_IDENTITY } from "../../cache/asker.js";
+import { type Asker, isKubelet, NODE_IDENTITY } from "../../cache/index.js";
 import { LimitError, type LimitName } from "./limits.js";
 
 /** Whose quota a request counts against: `KUBELET`, `NODE_PROGRAMS`, or one caller. */

@@ -1,7 +1,7 @@
 import type { ServerResponse } from "node:http";
 import type { Writable } from "node:stream";
-import { Bag } from "../../base/bag.js";
-import { isUpgrade } from "../upgrade.js";
+import { Bag } from "../../base/index.js";
+import { isUpgrade } from "../server/upgrade.js";
 import { LIMITS, limitHit } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
 

@@ -1,6 +1,5 @@
-import { type Encoding, encodingOfContentType } from "../../kube/forms.js";
-import type { ResourceRequest } from "../../kube/request.js";
-import type { Exchange } from "../exchange.js";
+import { type Encoding, encodingOfContentType, type ResourceRequest } from "../../kube/index.js";
+import type { Exchange } from "../context.js";
 import { checkDeclaredLength, checkNesting, readBody } from "../limits/body.js";
 
 /** A write whose body has been read. */

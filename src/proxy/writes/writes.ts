@@ -1,12 +1,10 @@
-import { readObjectAnswer } from "../../cache/answers.js";
-import type { Asker } from "../../cache/asker.js";
-import type { ResourceRequest } from "../../kube/request.js";
-import { type Answer, FROM_CLOUD } from "../answer.js";
-import type { Exchange } from "../exchange.js";
+import { readObjectAnswer, type Asker, changesAnObject, forgetTouched, noteOutcome } from "../../cache/index.js";
+import type { ResourceRequest } from "../../kube/index.js";
+import { type Answer, FROM_CLOUD } from "../response.js";
+import type { Exchange } from "../context.js";
 import { forward, passOn, unlessWireError } from "../forward.js";
 import { checkDeclaredLength } from "../limits/body.js";
-import { changesAnObject, forgetTouched, noteOutcome } from "./own-writes.js";
-import { sendWrite } from "./write-answer.js";
+import { sendWrite } from "./send-write.js";
 
 /** Sends a write to the cloud, and keeps what its answer shows. `lazy` objects change all the time and matter little. */
 export async function answerWrite(exchange: Exchange<ResourceRequest>, lazy: boolean): Promise<Answer> {

@@ -1,0 +1,21 @@
+import { Memo } from "../base/index.js";
+
+const names = new Memo<string>();
+
+/** Longer than any real program's name, and short enough for a label. */
+const LONGEST_NAME = 63;
+
+/** The program that a User-Agent names, such as `kubelet`. Anyone can claim any, so it grants nothing. */
+export function clientName(userAgent = ""): string {
+  return names.get(userAgent, () => programIn(userAgent));
+}
+
+function programIn(userAgent: string): string {
+  const program = userAgent.split("/", 1)[0] ?? "";
+  return (
+    program
+      .slice(0, LONGEST_NAME)
+      .toLowerCase()
+      .replace(/[^a-z0-9._-]/g, "_") || "unknown"
+  );
+}

@@ -1,0 +1,93 @@
+import type { IncomingMessage } from "node:http";
+import { Listeners, pause, USER_AGENT } from "../base/index.js";
+import { TokenStore } from "../cache/index.js";
+import { type ResourceType, resourcePath } from "../kube/index.js";
+import type { CoreLayers, Feature, Hub, HubBase, Identify } from "../proxy/index.js";
+import { Callers } from "./callers.js";
+import { TRUST_MS } from "./decisions.js";
+import type { authFlags } from "./flags.js";
+import { inBackground, recheckRefusals, shareViews } from "./middleware.js";
+import { PeerUsers } from "./peer-user.js";
+import { plainPortGuard } from "./plain-port.js";
+import { isNodesPods, issuedToken } from "./pod-tokens.js";
+import { RejectionsNoticed } from "./rejections.js";
+import { MOST_RIGHTS, Rights } from "./rights.js";
+import { SelfReviews } from "./self-reviews.js";
+import { POOL_SCOPED, SharedViews } from "./shared-views.js";
+import { type Bearer, MOST_TOKENS, Tokens } from "./tokens.js";
+
+/** How soon an expired token is erased, and an open watch's right is found due. */
+const UPKEEP_MS = 1_000;
+/** Above any real record, so that only the count bounds these tables. */
+const RECORD_BYTES = 1_024;
+/** A few for each pod of the largest node. Those of pods that are gone age out, as kubelet renews the rest hourly. */
+const ISSUED_TOKEN_BOUNDS = { entries: 4_000, bytes: 16 * 1024 * 1024 };
+const SERVICE_ACCOUNTS = { group: "", version: "v1", resource: "serviceaccounts" };
+
+export interface AuthApi {
+  onPlainPort: Identify;
+  onSecurePort: Identify;
+  /** Throws a 403 unless the request's local user may speak as the node. */
+  guardNode(message: IncomingMessage): Promise<void>;
+  /** The pool-scoped resources, without those that are kept off the disk. */
+  sharedTypes: ResourceType[];
+  /** The service-account tokens that the cloud has issued through the hub. */
+  issuedTokens: TokenStore;
+  /** What a TokenReview would find, for a token that the hub knows to be good. */
+  reviewToken: Tokens["review"];
+}
+
+type Prepared = CoreLayers & { tokenRejected: Listeners<[Bearer]> };
+
+export async function prepare(_base: HubBase): Promise<Prepared> {
+  const tokenRejected = new Listeners<[Bearer]>();
+  return { tokenRejected, wrapCloud: (cloud) => new RejectionsNoticed(cloud, tokenRejected) };
+}
+
+export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prepared): Promise<Feature<AuthApi>> {
+  const { settings, cloud, cache, storage, exclusions, log } = hub;
+  const isOnline = (): boolean => cloud.link.state !== "offline";
+  const shelf = (name: string, { all }: { all: number }) =>
+    storage.shelf(name, "essential", { entries: all * 2, bytes: all * RECORD_BYTES });
+  const reviews = new SelfReviews(cloud, USER_AGENT);
+  const tokens = new Tokens(reviews, shelf("callers", MOST_TOKENS), isOnline);
+  const rights = new Rights(reviews, shelf("rights", MOST_RIGHTS), isOnline);
+  const nodeRights = new Rights(reviews, shelf("node-rights", MOST_RIGHTS), isOnline, TRUST_MS);
+  const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
+  const guardNode = plainPortGuard(new PeerUsers(), allowed);
+  const callers = new Callers(tokens, guardNode, isOnline);
+  const listed = [...POOL_SCOPED, ...settings["pool-scope-resources"]].filter((type) => !exclusions.hasResource(type));
+  const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
+  const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
+
+  // Pods outlive a restore of the cloud, so autonomy decides which of these tokens a reset takes.
+  const issuedTokens = new TokenStore(
+    storage.shelf("tokens", "essential", ISSUED_TOKEN_BOUNDS, false),
+    (answer, purpose) => tokens.issued(issuedToken(answer), purpose.audiences.length === 0),
+  );
+  if (exclusions.hasResource(SERVICE_ACCOUNTS, "token")) await issuedTokens.shelf.clear();
+
+  tokenRejected.add((bearer) => inBackground(tokens.doubt(bearer), log));
+  cache.catalog.changed.add((view, changes) => {
+    if (isNodesPods(view.record.spec)) inBackground(tokens.podsChanged(changes), log);
+  });
+  const upkeep = async (signal: AbortSignal): Promise<void> => {
+    while (!signal.aborted) {
+      rights.upkeep();
+      await tokens.upkeep(isOnline() && cloud.link.state !== "connecting");
+      await pause(UPKEEP_MS, signal);
+    }
+  };
+  return {
+    middleware: [recheckRefusals({ callers, tokens, views }), shareViews({ callers, tokens, views }, log)],
+    tasks: { identity: upkeep },
+    api: {
+      onPlainPort: (message) => callers.onPlainPort(message),
+      onSecurePort: (message) => callers.onSecurePort(message),
+      reviewToken: (token, audiences) => tokens.review(token, audiences),
+      guardNode,
+      sharedTypes,
+      issuedTokens,
+    },
+  };
+}

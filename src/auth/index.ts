@@ -1,0 +1,13 @@
+/** Says who each request is from, and lets callers share the node's views where they have the right. */
+import { defineFeature } from "../proxy/index.js";
+import { authFlags } from "./flags.js";
+
+export const auth = defineFeature({
+  flags: authFlags,
+  prepare: async (base) => (await import("./feature.js")).prepare(base),
+  create: async (hub, prepared) => (await import("./feature.js")).create(hub, prepared),
+});
+
+export { authFlags } from "./flags.js";
+export { PeerUsers } from "./peer-user.js";
+export { plainPortGuard } from "./plain-port.js";

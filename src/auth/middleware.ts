@@ -1,0 +1,76 @@
+import { messageOf, type Log, waitAtMost } from "../base/index.js";
+import { NODE_IDENTITY, Refusal } from "../cache/index.js";
+import type { Read, ResourceRequest } from "../kube/index.js";
+import { type Answer, statusOf, type Exchange, isForObjects, readOf, type Share, type Middleware } from "../proxy/index.js";
+import { type Visit, type Callers, PATIENCE_MS } from "./callers.js";
+import type { SharedViews } from "./shared-views.js";
+import type { Tokens } from "./tokens.js";
+
+interface Auth {
+  callers: Callers;
+  tokens: Tokens;
+  views: SharedViews;
+}
+
+/** For work that no request waits for. Each piece is a few small requests with a time limit. */
+export function inBackground(work: Promise<unknown>, log: Log): void {
+  work.catch((error) => log.warn({ cause: messageOf(error) }, "a caller's record was not updated"));
+}
+
+/** Points a request at the node's shared view where its sender may use that, and ends a watch whose right is lost. */
+export function shareViews({ callers, tokens, views }: Auth, log: Log): Middleware {
+  const shareOfRead = async ({ asker, signal }: Exchange, read: Read): Promise<Share | undefined> => {
+    const visit = callers.visitOf(asker);
+    if (!visit && asker.identity !== NODE_IDENTITY) return undefined;
+    const shared = await views.share(asker, read, visit?.patientUntil ?? performance.now() + PATIENCE_MS, signal);
+    if (visit && shared) visit.shared = shared.query;
+    if (!visit || read.verb !== "watch") return shared;
+    // A mirror may be fed under another token of the same user, so each watch answers for its own.
+    return { owner: asker, ...shared, revoked: eitherOf(tokens.hold(visit.bearer, signal), shared?.revoked) };
+  };
+  const shareOfWrite = ({ asker, request }: Exchange<ResourceRequest>): Share | undefined => {
+    const owner = views.ownerOfWrite(asker, request);
+    if (owner) inBackground(views.trim(request), log);
+    return owner && { owner };
+  };
+  return async (exchange, next) => {
+    if (!isForObjects(exchange)) return next(exchange);
+    const read = exchange.message.method === "GET" ? readOf(exchange) : undefined;
+    const share = !read ? shareOfWrite(exchange) : "query" in read ? await shareOfRead(exchange, read) : undefined;
+    return next(share ? { ...exchange, share } : exchange);
+  };
+}
+
+/**
+ * Asks the cloud again about a caller that it has refused. The caller's records change before it hears of the
+ * refusal, so that an outage just after finds them changed.
+ */
+export function recheckRefusals({ callers, tokens, views }: Auth): Middleware {
+  const recheck = async (visit: Visit, status: number): Promise<void> => {
+    if (status === 401) await waitAtMost(PATIENCE_MS, tokens.doubt(visit.bearer));
+    if (status === 403 && visit.shared) await waitAtMost(PATIENCE_MS, views.doubt(visit.asker, visit.shared));
+  };
+  const answerAndRecheck = async (visit: Visit, answering: Promise<Answer>): Promise<Answer> => {
+    const answer = await answering.catch(async (error) => {
+      if (error instanceof Refusal) await recheck(visit, error.status);
+      throw error;
+    });
+    await recheck(visit, statusOf(answer));
+    return answer;
+  };
+  return (exchange, next) => {
+    const visit = callers.visitOf(exchange.asker);
+    return visit ? answerAndRecheck(visit, next(exchange)) : next(exchange);
+  };
+}
+
+/** Node 20 can collect the sources of `AbortSignal.any` before they fire. */
+function eitherOf(first: AbortSignal, second: AbortSignal | undefined): AbortSignal {
+  if (!second) return first;
+  const either = new AbortController();
+  for (const signal of [first, second]) {
+    if (signal.aborted) either.abort();
+    signal.addEventListener("abort", () => either.abort());
+  }
+  return either.signal;
+}

@@ -1,0 +1,90 @@
+/** The two questions that anyone may ask about themselves. Asked with their own credentials, so under their own name. */
+import { plainBody, readAll, type Asker } from "../cache/index.js";
+import type { Cloud } from "../cloud/index.js";
+import { JSON_TYPE, asObject, type JsonObject, parseObject } from "../kube/index.js";
+
+/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
+const REVIEW_TIMEOUT_MS = 30_000;
+
+type Speaking = Pick<Asker, "speaker" | "credentials" | "client" | "requireReady">;
+
+export interface Attributes {
+  verb: string;
+  group: string;
+  version: string;
+  resource: string;
+  namespace: string;
+  name: string;
+}
+
+/** `unnamed`: the token passed authentication, but the server is older than 1.28, or refuses the question. */
+export type Whoami = { is: "named"; user: JsonObject } | { is: "unnamed" } | { is: "rejected" };
+
+/** Both questions reject when the cloud gives no verdict. */
+export class SelfReviews {
+  private clock: { cloud: number; monotonic: number } | undefined;
+
+  constructor(
+    private readonly cloud: Pick<Cloud, "request">,
+    private readonly userAgent: string,
+  ) {}
+
+  /** The cloud's time, by its last answer, since an edge node's own clock is often wrong. */
+  cloudNow(): number {
+    return this.clock ? this.clock.cloud + performance.now() - this.clock.monotonic : Date.now();
+  }
+
+  get knowsCloudTime(): boolean {
+    return this.clock !== undefined;
+  }
+
+  async whoami(who: Speaking): Promise<Whoami> {
+    const { code, status, isThrottled } = await this.post(who, "authentication.k8s.io", "SelfSubjectReview", undefined);
+    if (code === 401) return { is: "rejected" };
+    if (code === 403 || code === 404 || isThrottled) return { is: "unnamed" };
+    const user = asObject(status.userInfo);
+    if (!user.username) throw new Error(`a SelfSubjectReview got ${code}, and no user`);
+    return user.username === "system:anonymous" ? { is: "rejected" } : { is: "named", user };
+  }
+
+  async may(who: Speaking, resourceAttributes: Attributes): Promise<boolean> {
+    const spec = { resourceAttributes };
+    const { code, status } = await this.post(who, "authorization.k8s.io", "SelfSubjectAccessReview", spec);
+    if (code === 403) return false;
+    if (code >= 300) throw new Error(`a SelfSubjectAccessReview got ${code}`);
+    return status.allowed === true;
+  }
+
+  private async post(
+    { speaker, credentials, client, requireReady }: Speaking,
+    group: string,
+    kind: string,
+    spec: object | undefined,
+  ): Promise<{ code: number; status: JsonObject; isThrottled: boolean }> {
+    const resource = `${kind.toLowerCase()}s`;
+    const body = Buffer.from(JSON.stringify({ apiVersion: `${group}/v1`, kind, spec }));
+    const response = await this.cloud.request({
+      speaker,
+      method: "POST",
+      path: `/apis/${group}/v1/${resource}`,
+      headers: {
+        ...credentials,
+        accept: JSON_TYPE,
+        "content-type": JSON_TYPE,
+        "content-length": String(body.length),
+        "user-agent": this.userAgent,
+      },
+      body,
+      requireReady,
+      signal: AbortSignal.timeout(REVIEW_TIMEOUT_MS),
+      account: { client, resource: `${resource}.${group}`, verb: "create" },
+    });
+    const cloud = Date.parse(String(response.headers.date));
+    if (cloud) this.clock = { cloud, monotonic: performance.now() };
+    const answer = await readAll(plainBody(response));
+    const code = response.status;
+    // Priority and fairness comes after authentication. A 429 from anything else says nothing of the token.
+    const isThrottled = code === 429 && response.headers["x-kubernetes-pf-flowschema-uid"] !== undefined;
+    return { code, isThrottled, status: code < 300 ? asObject(parseObject(answer).status) : {} };
+  }
+}

@@ -1,0 +1,141 @@
+/** Reads what pods, claims and volumes refer to. The numbers are those of k8s.io/api/core/v1/generated.proto. */
+import { createHash } from "node:crypto";
+import { type Item, type Editable, type Field, readItem, type Form } from "../kube/index.js";
+import { type Kind, type Need, needByName, needOfToken } from "./dependencies.js";
+
+export interface PodFacts {
+  /** As `namespace/name`. */
+  name: string;
+  uid: string;
+  /** `ended` also stands for a pod that is being deleted: neither is started after a reboot. */
+  stage: "starting" | "running" | "ended";
+  needs: Need[];
+  /** Containers and volumes whose image is pulled at every start. */
+  alwaysPulled: string[];
+}
+
+export interface VolumeHost {
+  name: string;
+  /** The names in the Node's `status.volumesAttached`. */
+  attached: string[];
+}
+
+const NAME: Field = ["name", 1];
+const SPEC: Field = ["spec", 2];
+
+/** Volume types with a `secretRef`: its number, and the type's own in a pod and in a PersistentVolume. */
+const WITH_SECRET_REF = [
+  { type: "iscsi", secretRef: 10, inPod: 8, inVolume: 7 },
+  { type: "flexVolume", secretRef: 3, inPod: 12, inVolume: 12 },
+  { type: "rbd", secretRef: 7, inPod: 11, inVolume: 6 },
+  { type: "cephfs", secretRef: 5, inPod: 14, inVolume: 9 },
+];
+
+/** A struct that Go embeds: its fields are the outer object's in JSON, and a message of their own in protobuf. */
+function embedded(outer: Editable, number: number, form: Form): Editable {
+  return form === "protobuf" ? outer.message(["", number]) : outer;
+}
+
+function isSet(message: Editable): boolean {
+  return !message.raw.equals(message.blank().raw);
+}
+
+export function readPod(item: Item, form: Form): PodFacts {
+  const pod = readItem(item, form);
+  const spec = pod.message(SPEC);
+  const needs: Need[] = [];
+  const alwaysPulled: string[] = [];
+  const add = (kind: Kind, name: string, optional = false): void => {
+    if (name) needs.push(needByName(kind, item.namespace, name, optional));
+  };
+  const addReference = (kind: Kind, reference: Editable, optionalAt: number): void =>
+    add(kind, embedded(reference, 1, form).string(NAME), reference.boolean(["optional", optionalAt]));
+
+  // Kubelet goes on without a pull secret that does not exist.
+  for (const secret of spec.messages(["imagePullSecrets", 15])) add("Secret", secret.string(NAME), true);
+
+  for (const container of [...spec.messages(["initContainers", 20]), ...spec.messages(["containers", 2])]) {
+    if (container.string(["imagePullPolicy", 14]) === "Always")
+      alwaysPulled.push(`container ${container.string(NAME)}`);
+    for (const variable of container.messages(["env", 7])) {
+      const source = variable.message(["valueFrom", 3]);
+      addReference("ConfigMap", source.message(["configMapKeyRef", 3]), 3);
+      addReference("Secret", source.message(["secretKeyRef", 4]), 3);
+    }
+    for (const source of container.messages(["envFrom", 19])) {
+      addReference("ConfigMap", source.message(["configMapRef", 2]), 2);
+      addReference("Secret", source.message(["secretRef", 3]), 2);
+    }
+  }
+
+  for (const volume of spec.messages(["volumes", 1])) {
+    const source = embedded(volume, 2, form);
+    const secret = source.message(["secret", 6]);
+    add("Secret", secret.string(["secretName", 1]), secret.boolean(["optional", 4]));
+    addReference("ConfigMap", source.message(["configMap", 19]), 4);
+    add("Secret", source.message(["csi", 28]).message(["nodePublishSecretRef", 5]).string(NAME));
+    for (const { type, inPod, secretRef } of WITH_SECRET_REF)
+      add("Secret", source.message([type, inPod]).message(["secretRef", secretRef]).string(NAME));
+    add("PersistentVolumeClaim", source.message(["persistentVolumeClaim", 10]).string(["claimName", 1]));
+    if (isSet(source.message(["ephemeral", 29]))) add("PersistentVolumeClaim", `${item.name}-${volume.string(NAME)}`);
+    if (source.message(["image", 30]).string(["pullPolicy", 2]) === "Always")
+      alwaysPulled.push(`volume ${volume.string(NAME)}`);
+
+    for (const projection of source.message(["projected", 26]).messages(["sources", 1])) {
+      addReference("Secret", projection.message(["secret", 1]), 4);
+      addReference("ConfigMap", projection.message(["configMap", 3]), 4);
+      const token = projection.message(["serviceAccountToken", 4]);
+      if (isSet(token)) needs.push(tokenOf(item, spec, token));
+    }
+  }
+  return { name: `${item.namespace}/${item.name}`, uid: item.uid, stage: stageOf(pod), needs, alwaysPulled };
+}
+
+function tokenOf({ namespace, name, uid }: Item, spec: Editable, projection: Editable): Need {
+  const audience = projection.string(["audience", 1]);
+  return needOfToken({
+    namespace,
+    account: spec.string(["serviceAccountName", 8]),
+    audiences: audience ? [audience] : [],
+    expirationSeconds: projection.integer(["expirationSeconds", 2]),
+    boundTo: { kind: "Pod", name, uid },
+  });
+}
+
+function stageOf(pod: Editable): PodFacts["stage"] {
+  const phase = pod.message(["status", 3]).string(["phase", 1]);
+  const isBeingDeleted = pod.message(["metadata", 1]).string(["deletionTimestamp", 9]) !== "";
+  if (isBeingDeleted || phase === "Succeeded" || phase === "Failed") return "ended";
+  return phase === "Running" ? "running" : "starting";
+}
+
+export function needsOfClaim(item: Item, form: Form): Need[] {
+  const volume = readItem(item, form).message(SPEC).string(["volumeName", 3]);
+  return volume ? [needByName("PersistentVolume", "", volume)] : [];
+}
+
+export function needsOfVolume(item: Item, form: Form, node: VolumeHost): Need[] {
+  const spec = readItem(item, form).message(SPEC);
+  const source = embedded(spec, 2, form);
+  const csi = source.message(["csi", 22]);
+  const references = [
+    csi.message(["nodeStageSecretRef", 7]),
+    csi.message(["nodePublishSecretRef", 8]),
+    ...WITH_SECRET_REF.map(({ type, inVolume, secretRef }) =>
+      source.message([type, inVolume]).message(["secretRef", secretRef]),
+    ),
+  ];
+  const claimNamespace = spec.message(["claimRef", 4]).string(["namespace", 2]);
+  const needs = references
+    .filter((reference) => reference.string(NAME))
+    .map((reference) =>
+      needByName("Secret", reference.string(["namespace", 2]) || claimNamespace, reference.string(NAME)),
+    );
+
+  const [driver, handle] = [csi.string(["driver", 1]), csi.string(["volumeHandle", 2])];
+  if (node.attached.includes(`kubernetes.io/csi/${driver}^${handle}`)) {
+    const hash = createHash("sha256").update(`${handle}${driver}${node.name}`).digest("hex");
+    needs.push(needByName("VolumeAttachment", "", `csi-${hash}`));
+  }
+  return needs;
+}

@@ -1,0 +1,36 @@
+import { Listeners } from "./emitter.js";
+
+type Fetch<Result> = (onProgress: () => void) => Promise<Result>;
+
+interface Flight<Result> {
+  result: Promise<Result>;
+  progress: Listeners;
+  /** The fetch that starts when this one ends, for those who came too late for it. */
+  next?: Promise<Result>;
+}
+
+/** Lets all who want one thing at one time share a fetch. */
+export class SharedFetches<Result> {
+  private readonly flights = new Map<string, Flight<Result>>();
+
+  /** With `latest`, only a fetch that starts after this call will do. */
+  async join(key: string, latest: boolean, fetch: Fetch<Result>, onProgress: () => void): Promise<Result> {
+    const running = this.flights.get(key);
+    const flight = running ?? this.start(key, fetch, new Listeners());
+    const unsubscribe = flight.progress.add(onProgress);
+    try {
+      if (!running || !latest) return await flight.result;
+      const again = (): Promise<Result> => (this.flights.get(key) ?? this.start(key, fetch, flight.progress)).result;
+      flight.next ??= flight.result.then(again, again);
+      return await flight.next;
+    } finally {
+      unsubscribe();
+    }
+  }
+
+  private start(key: string, fetch: Fetch<Result>, progress: Listeners): Flight<Result> {
+    const flight = { result: fetch(() => progress.emit()).finally(() => this.flights.delete(key)), progress };
+    this.flights.set(key, flight);
+    return flight;
+  }
+}

@@ -1,0 +1,25 @@
+/** What a person who looks at the cache is not shown unless they ask. */
+import { asObject, type JsonObject } from "../../kube/index.js";
+
+const HIDDEN = "<hidden>";
+const SHOWN_OF_A_SECRET = ["apiVersion", "kind", "metadata", "type", "immutable"];
+
+function hideValues(value: unknown): unknown {
+  if (typeof value !== "object" || value === null) return HIDDEN;
+  return Object.fromEntries(Object.keys(value).map((key) => [key, HIDDEN]));
+}
+
+/** Annotations too: kubectl and other tools keep a copy of the data there. */
+export function hideSecret(secret: JsonObject): JsonObject {
+  const fields = Object.entries(secret).map(([key, value]) => [
+    key,
+    SHOWN_OF_A_SECRET.includes(key) ? value : hideValues(value),
+  ]);
+  const metadata = asObject(secret.metadata);
+  const annotations = metadata.annotations ? { annotations: hideValues(metadata.annotations) } : {};
+  return { ...Object.fromEntries(fields), metadata: { ...metadata, ...annotations } };
+}
+
+export function hideToken(request: JsonObject): JsonObject {
+  return { ...request, status: { expirationTimestamp: asObject(request.status).expirationTimestamp, token: HIDDEN } };
+}

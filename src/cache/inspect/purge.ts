@@ -1,0 +1,67 @@
+/** Removes views and records by their keys, and leaves no trace of them in the stores' files. */
+import { rm } from "node:fs/promises";
+import { InputError } from "../../base/index.js";
+import { EncryptedStore, type Keyring, removeCopies, cacheLayout, diskStores, assertUnused, type Store } from "../../storage/index.js";
+import type { Storage } from "../persistence/cache-storage.js";
+import { collectGarbage, eraseView } from "../persistence/view-disk.js";
+import { decodeRecord, GARBAGE_PREFIX, VIEW_PREFIX } from "../views/view-record.js";
+import { SHELF_PREFIX } from "./snapshot.js";
+
+/** Whether a hub has the cache open. */
+export async function isInUse(cachePath: string): Promise<boolean> {
+  try {
+    for (const { folder } of cacheLayout(cachePath).stores) await assertUnused(folder);
+    return false;
+  } catch (error) {
+    if (error instanceof InputError) return true;
+    throw error;
+  }
+}
+
+/** Inside the hub. Watches on those views end, and their clients list again. */
+export async function purgeRunning(storage: Storage, keys: Set<string>): Promise<void> {
+  const { catalog, stores } = storage;
+  await Promise.all(catalog.all().map((view) => keys.has(view.key) && catalog.drop(view)));
+  for (const key of keys) if (key.startsWith(SHELF_PREFIX)) await storage.unshelve(key);
+  for (const store of Object.values(stores)) await store.compact();
+}
+
+export async function purgeStopped(cachePath: string, keyring: Keyring, keys: Set<string>): Promise<void> {
+  const stores: Store[] = Object.values(
+    diskStores(cachePath, (store, folder) => new EncryptedStore(store, folder, keyring)),
+  );
+  try {
+    for (const store of stores) {
+      // Only the hub knows what else a loss outdates, and opening the store for writing would hide the loss from it.
+      if ((await store.open())?.lost.size) throw new Error("it has lost records");
+    }
+    for (const store of stores) {
+      await store.acceptWrites();
+      await purgeStore(store, keys);
+    }
+  } finally {
+    for (const store of stores) await store.close();
+  }
+}
+
+async function purgeStore(store: Store, keys: Set<string>): Promise<void> {
+  for (const key of keys) {
+    const value = store.mayHold(key) && (await store.get(key));
+    if (!value) continue;
+    const record = key.startsWith(VIEW_PREFIX) ? decodeRecord(value) : undefined;
+    await (record ? eraseView(key, { store, generation: record.generation }) : store.write([{ key }]));
+  }
+  const garbage: string[] = [];
+  await store.scan(GARBAGE_PREFIX, (key) => garbage.push(key.slice(GARBAGE_PREFIX.length)));
+  for (const generation of garbage) await collectGarbage({ store, generation });
+  await store.compact();
+}
+
+/** For a stopped hub's cache that cannot be read. */
+export async function removeStores(cachePath: string): Promise<void> {
+  for (const { folder, receiptFile } of cacheLayout(cachePath).stores) {
+    await removeCopies(folder);
+    await rm(folder, { recursive: true, force: true });
+    await rm(receiptFile, { force: true });
+  }
+}

@@ -1,0 +1,69 @@
+/** Which views and records a person means by a resource, a namespace and a name. */
+import { nameIn, groupResource } from "../../kube/index.js";
+import { isOutdatedBy } from "../persistence/losses.js";
+import type { ViewRecord } from "../views/view-record.js";
+import type { HeldRecord, HeldView, Snapshot } from "./snapshot.js";
+
+/** An empty field selects everything. */
+export interface Selection {
+  /** As `groupResource` gives it, or `TOKENS`. */
+  resource: string;
+  namespace: string;
+  name: string;
+  client: string;
+}
+
+/** As `--no-cache-resources` names them. */
+export const TOKENS = "serviceaccounts/token";
+/** They hold what the hub owes the cloud and what keeps its history straight, and nothing that a client has read. */
+const NEVER_PURGED = ["outbox", "cluster", "pool", "link-history-1"];
+/** Its keys are RESOURCE/NAMESPACE/NAME. */
+export const IMPORT_SHELF = "yurthub-v1";
+
+const overlaps = (wanted: string, held: string | undefined): boolean => !wanted || !held || wanted === held;
+
+/** Whether the view could hold a selected object. */
+export function selectsView({ resource, namespace, name, client }: Selection, { spec, clients }: ViewRecord): boolean {
+  return (
+    (!resource || groupResource(spec.query) === resource) &&
+    overlaps(namespace, spec.query.namespace) &&
+    overlaps(name, nameIn(spec.query)) &&
+    (!client || clients.includes(client))
+  );
+}
+
+export function selectsRecord({ resource, namespace, name, client }: Selection, { key, shelf }: HeldRecord): boolean {
+  if (resource === TOKENS) return shelf === "tokens";
+  if (client) return false;
+  if (!resource && !namespace) return true;
+  const [, , heldResource, heldNamespace, heldName] = key.split("/");
+  return (
+    shelf === IMPORT_SHELF &&
+    heldName !== undefined &&
+    overlaps(resource.split(".")[0] ?? "", heldResource) &&
+    overlaps(namespace, heldNamespace) &&
+    overlaps(name, heldName)
+  );
+}
+
+/** With the selected views go the older ones that would answer in their place. */
+export function toPurge(snapshot: Snapshot, selection: Selection): { views: HeldView[]; records: HeldRecord[] } {
+  const scopeOf = ({ spec }: ViewRecord): string => `${spec.identity} ${groupResource(spec.query)}`;
+  const selected = new Map<string, ViewRecord[]>();
+  for (const { record } of snapshot.views) {
+    if (!selectsView(selection, record)) continue;
+    const scope = selected.get(scopeOf(record)) ?? [];
+    selected.set(scopeOf(record), scope);
+    scope.push(record);
+  }
+  const isOutdated = (record: ViewRecord): boolean =>
+    selected
+      .get(scopeOf(record))
+      ?.some(
+        (gone) => overlaps(nameIn(gone.spec.query) ?? "", nameIn(record.spec.query)) && isOutdatedBy(gone, record),
+      ) ?? false;
+  return {
+    views: snapshot.views.filter(({ record }) => selectsView(selection, record) || isOutdated(record)),
+    records: snapshot.records.filter((held) => !NEVER_PURGED.includes(held.shelf) && selectsRecord(selection, held)),
+  };
+}

@@ -1,0 +1,236 @@
+import { rm } from "node:fs/promises";
+import { join } from "node:path";
+import { messageOf, type Log, type Problem, type Problems, Backoff, pause } from "../../base/index.js";
+import { Catalog } from "../views/catalog.js";
+import { FailedKeys, type Holder, cacheLayout, diskStores, STORE_NAMES, type Stores, type WrapStore, Shelf, type ShelfBounds, type Findings, noStore, type Store } from "../../storage/index.js";
+import { loadStore } from "./loading.js";
+import type { Loss } from "./losses.js";
+import { collectGarbage, markedGenerations, type Placement } from "./view-disk.js";
+
+export interface StorageFolders {
+  cachePath: string;
+  rootDir: string;
+  wrapStore?: WrapStore;
+}
+
+/** Checkpoints that only bookmarks moved, and the Lease, wait this long: flash wears out, and they matter little. */
+const LAZY_WRITE_MS = 10 * 60_000;
+/** Kubelet watches hundreds of small views. Their checkpoints wait this many turns, as one list replaces them. */
+const SMALL_VIEWS = { bytes: 32 * 1024, turns: 36 };
+/** How soon a fault is looked at, and the longest wait between repairs. */
+const REPAIR_MS = { first: 500, longest: 8_000 };
+/** Flash rots unread. What is found while the link is up is fetched again before a reboot needs it. */
+const SCRUB_MS = 6 * 3_600_000;
+/** Damage is mended at once, but a disk that loses data should be seen by someone. */
+const DAMAGE_SHOWN_MS = 24 * 3_600_000;
+const UNWRITABLE = "cache-unwritable";
+const DAMAGED = "cache-damaged";
+
+/** The disk under views and shelves: opens it, reports its faults, and repairs them with no restart. */
+export class Storage {
+  readonly catalog: Catalog;
+  readonly failedKeys: FailedKeys;
+  readonly stores: Stores;
+  private readonly shelves: { shelf: Shelf; ofCluster: boolean }[] = [];
+  private readonly loaded = new Set<Store>();
+  /** Those in which the last run could not name all that it failed to write. */
+  private readonly distrusted: (keyof Stores)[];
+  /** Opened again after damage, and still to be filled from memory. */
+  private readonly mended = new Set<Store>();
+  private garbage: Placement[] = [];
+  private shownCode: string | undefined;
+  /** An earlier run may have left damaged files too. */
+  private damagedAt = performance.now();
+
+  /** With no folders nothing is kept. */
+  constructor(
+    readonly folders: StorageFolders | undefined,
+    private readonly problems: Problems,
+    private readonly log: Log,
+  ) {
+    this.stores = folders ? diskStores(folders.cachePath, folders.wrapStore) : { essential: noStore, bulk: noStore };
+    const holderOf = (key: string): Holder => STORE_NAMES.find((name) => this.stores[name].mayHold(key)) ?? "none";
+    this.failedKeys = new FailedKeys(folders && join(folders.rootDir, "failed-keys.json"), holderOf);
+    this.distrusted = STORE_NAMES.filter((name) => this.failedKeys.doubts(name));
+    this.catalog = new Catalog(this.stores, this.failedKeys, log);
+  }
+
+  /** `ofCluster` records are forgotten when the cloud turns out to be another cluster. */
+  shelf(name: string, store: keyof Stores, bounds: ShelfBounds, ofCluster = true): Shelf {
+    const shelf = new Shelf(name, this.stores[store], bounds, this.failedKeys);
+    this.shelves.push({ shelf, ofCluster });
+    return shelf;
+  }
+
+  /** Throws only if another hub has the folder. Any other fault leaves the hub proxying, and is reported. */
+  async open(): Promise<void> {
+    await this.mend();
+    this.report();
+  }
+
+  get isWritable(): boolean {
+    return this.fault === undefined;
+  }
+
+  /** Whether all that clients were given is on disk. */
+  get isSound(): boolean {
+    const { overflowed } = this.failedKeys;
+    return this.fault === undefined && this.mended.size === 0 && !overflowed && this.failedKeys.list().length === 0;
+  }
+
+  /** Deletes a record by its key in the store, also from a shelf that this run does not use. */
+  async unshelve(key: string): Promise<void> {
+    const shelf = this.shelves.find(({ shelf }) => key.startsWith(shelf.prefix))?.shelf;
+    if (shelf) return shelf.delete(key.slice(shelf.prefix.length));
+    for (const store of Object.values(this.stores)) if (store.mayHold(key)) await store.write([{ key }]);
+  }
+
+  async forgetCluster(): Promise<void> {
+    await Promise.all([
+      ...this.catalog.all().map((view) => this.catalog.drop(view)),
+      ...this.shelves.filter(({ ofCluster }) => ofCluster).map(({ shelf }) => shelf.clear()),
+    ]);
+  }
+
+  async run(signal: AbortSignal): Promise<void> {
+    const unsubscribe = this.failedKeys.changed.add(() => this.report());
+    const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.longest);
+    let flushedAt = performance.now();
+    let scrubbedAt = flushedAt;
+    let turn = 0;
+    while (!signal.aborted) {
+      if (this.isSound) backoff.reset();
+      await pause(this.isSound ? REPAIR_MS.longest / 4 : backoff.nextMs(), signal);
+      const scrubs = performance.now() - scrubbedAt > SCRUB_MS;
+      if (scrubs) scrubbedAt = performance.now();
+      for (const name of STORE_NAMES) await this.stores[name].inspect(scrubs ? "contents" : "names").catch(() => {});
+      if (!this.isSound) await this.repair();
+      if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS && this.isWritable) {
+        this.damagedAt = Infinity;
+        await this.removeDamagedCopies();
+        this.problems.clear(DAMAGED);
+      }
+      if (performance.now() - flushedAt < LAZY_WRITE_MS) continue;
+      flushedAt = performance.now();
+      const takesAll = ++turn % SMALL_VIEWS.turns === 0;
+      await this.catalog.flush(
+        ({ unwritten, record }) => takesAll || unwritten !== "record" || record.bytes >= SMALL_VIEWS.bytes,
+      );
+    }
+    unsubscribe();
+  }
+
+  async close(): Promise<void> {
+    await this.catalog.flush();
+    for (const store of Object.values(this.stores)) await store.close();
+  }
+
+  private get fault(): string | undefined {
+    return this.stores.essential.fault ?? this.stores.bulk.fault;
+  }
+
+  /** Neither store is written until both are loaded, since what one has lost may outdate views in the other. */
+  private async mend(): Promise<void> {
+    const ailing = STORE_NAMES.filter((name) => !this.stores[name].writable || !this.loaded.has(this.stores[name]));
+    const losses: Loss[] = [];
+    for (const name of ailing) {
+      const store = this.stores[name];
+      const findings = await store.open();
+      if (findings) this.reportDamage(name, findings);
+      if (findings && this.loaded.has(store)) this.mended.add(store);
+      if (this.loaded.has(store)) await this.findGarbage(store).catch(() => {});
+      else if (store.readable) losses.push(...(await this.load(name, findings)));
+    }
+    await this.catalog.mourn(losses);
+    const stores = ailing.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
+    await Promise.all(stores.map((store) => store.acceptWrites()));
+    for (const place of this.garbage) if (place.store.writable) await collectGarbage(place).catch(() => {});
+    this.garbage = this.garbage.filter(({ store }) => !store.writable);
+    if (losses.length > 0) await this.catalog.repair();
+  }
+
+  private async load(name: keyof Stores, findings: Findings | undefined): Promise<Loss[]> {
+    const store = this.stores[name];
+    const failed = new Set(this.failedKeys.list().map(({ key }) => key));
+    try {
+      const { losses, garbage } = await loadStore(
+        store,
+        this.catalog,
+        this.distrusted.includes(name) || failed,
+        findings,
+      );
+      this.garbage = this.garbage.concat(garbage.map((generation) => ({ store, generation })));
+      this.loaded.add(store);
+      return losses;
+    } catch (error) {
+      this.log.error({ store: name, cause: messageOf(error) }, "a store cannot be loaded");
+      return [];
+    }
+  }
+
+  /** A view that filled the disk halfway has left its objects, and each try would leave more. */
+  private async findGarbage(store: Store): Promise<void> {
+    // While it is written, a marked generation may be one that is still growing.
+    if (store.writable) return;
+    const marked = await markedGenerations(store);
+    for (const { record } of this.catalog.all()) marked.delete(record.generation);
+    for (const known of this.garbage) if (known.store === store) marked.delete(known.generation);
+    for (const generation of marked) this.garbage.push({ store, generation });
+  }
+
+  /** They may hold Secrets that were deleted since, and take as much room as the store. */
+  private async removeDamagedCopies(): Promise<void> {
+    for (const { folder } of this.folders ? cacheLayout(this.folders.cachePath).stores : [])
+      await rm(`${folder}.damaged`, { recursive: true, force: true }).catch(() => {});
+  }
+
+  private async repair(): Promise<void> {
+    await this.mend().catch(() => {});
+    for (const store of this.mended) {
+      await this.catalog.rewrite(store);
+      for (const { shelf } of this.shelves) await shelf.recheck();
+      if (store.writable) this.mended.delete(store);
+    }
+    await this.catalog.repair();
+    for (const { shelf } of this.shelves) await shelf.repair();
+    if (this.fault === undefined && Object.values(this.stores).every((store) => this.loaded.has(store))) {
+      if (this.catalog.isSaved && this.shelves.every(({ shelf }) => shelf.isSaved)) this.failedKeys.clearOverflow();
+      // What an earlier run left is erased by now. Views that kubelet needs stay listed until they are fetched.
+      for (const { key, refetch } of this.failedKeys.list()) {
+        const pending = refetch || this.catalog.holds(key) || this.shelves.some(({ shelf }) => shelf.holds(key));
+        if (!pending) this.failedKeys.clear(key);
+      }
+    }
+    this.report();
+  }
+
+  private reportDamage(store: keyof Stores, { damage, lost }: Findings): void {
+    const cause = damage[0] ?? "it lacks records that were written";
+    this.log.error(
+      { store, damage: damage.slice(0, 10), lost: lost.size },
+      "a store is damaged; what is intact is kept",
+    );
+    this.damagedAt = performance.now();
+    this.problems.report({
+      code: DAMAGED,
+      message: `the cache's ${store} store was damaged (${cause}); what was lost is unknown until it is read again`,
+      cure: `the hub mends it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
+    });
+  }
+
+  private report(): void {
+    const faulty = STORE_NAMES.map((name) => this.stores[name]).find((store) => !store.writable);
+    const problem = faulty && (faulty.problem ?? this.unwritable(faulty));
+    if (this.shownCode && this.shownCode !== problem?.code) this.problems.clear(this.shownCode);
+    this.shownCode = problem?.code;
+    if (problem) this.problems.report(problem);
+  }
+
+  private unwritable({ fault }: Store): Problem {
+    return {
+      code: UNWRITABLE,
+      message: `the cache in ${this.folders?.cachePath} cannot be written: ${fault}`,
+      cure: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
+    };
+  }
+}

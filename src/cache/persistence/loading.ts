@@ -1,0 +1,54 @@
+/** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
+import type { Catalog } from "../views/catalog.js";
+import { type Loss, lossIn, noteOf } from "./losses.js";
+import type { Findings, Store } from "../../storage/index.js";
+import { raiseUseClock } from "../views/use-clock.js";
+import { garbageMark, markedGenerations } from "./view-disk.js";
+import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
+
+const SHELF_PREFIX = "r/";
+
+export interface Loaded {
+  losses: Loss[];
+  /** The generations that no view refers to. */
+  garbage: string[];
+}
+
+/** `outdated` names the records that are not to be served, or is true for all. */
+export async function loadStore(
+  store: Store,
+  catalog: Catalog,
+  outdated: Set<string> | true,
+  findings: Findings | undefined,
+): Promise<Loaded> {
+  const losses = [...(findings?.lost.values() ?? [])].flatMap((note) => lossIn(note) ?? []);
+  const unwanted = outdated === true ? [] : [...outdated].filter((key) => store.mayHold(key));
+  const garbage = await markedGenerations(store);
+  const records: [string, ViewRecord][] = [];
+  let mayHaveOrphans = findings !== undefined;
+  if (outdated === true) await store.scan(SHELF_PREFIX, (key) => unwanted.push(key));
+  await store.scan(VIEW_PREFIX, (key, value) => {
+    const record = value && decodeRecord(value);
+    // Under a key that its query does not give, a view could never be replaced.
+    const isSound = record && viewKey(record.spec) === key;
+    if (isSound) records.push([key, record]);
+    else unwanted.push(key);
+    mayHaveOrphans ||= !isSound;
+  });
+  if (mayHaveOrphans) await store.scan(OBJECT_PREFIX, (key) => garbage.add(key.split("/", 2)[1] ?? ""));
+
+  for (const [key, record] of records) {
+    const isOutdated = outdated === true || outdated.has(key);
+    if (!isOutdated && catalog.adopt(key, record, store)) {
+      garbage.delete(record.generation);
+      store.annotate(key, () => noteOf(record));
+      raiseUseClock(record.usedAt);
+      continue;
+    }
+    unwanted.push(key);
+    garbage.add(record.generation);
+    if (isOutdated) losses.push(record);
+  }
+  store.defer([...unwanted.map((key) => ({ key })), ...[...garbage].map(garbageMark)]);
+  return { losses, garbage: [...garbage] };
+}

@@ -1,0 +1,42 @@
+import type { Speaker } from "../cloud/index.js";
+import type { Feed } from "./watch/reflector.js";
+
+export const NODE_IDENTITY = "node";
+
+/** Who a request is from. */
+export interface Asker {
+  /** Keys the cache: what one identity read, no other is served. */
+  identity: string;
+  speaker: Speaker;
+  /** The caller's own `authorization` and impersonation headers. */
+  credentials: Record<string, string | string[]>;
+  /** The program, from its User-Agent. It labels metrics and selects filters, and grants nothing. */
+  client: string;
+  /** What it may make the hub hold. Kubelet and the hub's own parts have no such limit. */
+  allowance?: Allowance | undefined;
+  /** Its requests go only to a server that has finished starting. See `CloudRequest`. */
+  requireReady?: boolean | undefined;
+}
+
+export interface Allowance {
+  /** Counts bytes that stay in memory until `until` aborts. */
+  meter(until: AbortSignal): Meter | undefined;
+  /** Counts a new feed until it ends. One too many is stopped, and this throws a 429. */
+  keep(feed: Feed): void;
+}
+
+export interface Meter {
+  /** Throws a 413 or 429 past the limit. */
+  take(bytes: number): void;
+  tryTake(bytes: number): boolean;
+}
+
+/** The node, for a client of the plain port or for a part of the hub. */
+export function nodeAsker(client: string): Asker {
+  return { identity: NODE_IDENTITY, speaker: "node", credentials: {}, client };
+}
+
+/** What kubelet reads is what a reboot depends on. */
+export function isKubelet({ identity, client }: Asker): boolean {
+  return identity === NODE_IDENTITY && client === "kubelet";
+}

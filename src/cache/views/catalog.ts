@@ -1,0 +1,221 @@
+import { LRUCache } from "lru-cache";
+import { Listeners, type Log } from "../../base/index.js";
+import { nameIn, queryPath, type ResourceType } from "../../kube/index.js";
+import type { FailedKeys, Stores, Store } from "../../storage/index.js";
+import { isOutdatedBy, type Loss } from "../persistence/losses.js";
+import type { Objects } from "./objects.js";
+import { View, type ViewHome } from "./view.js";
+import type { Changes } from "../persistence/view-disk.js";
+import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
+
+/** Dormant views stay in memory up to this size. A watched one is held by its mirror. */
+const HOT_BYTES = 16 * 1024 * 1024;
+/** Roughly what an object costs in memory beyond its bytes. */
+const OBJECT_OVERHEAD_BYTES = 400;
+/** These share their syncs, each of which rewrites two pages of flash. */
+const FLUSHED_AT_ONCE = 32;
+/** Stands for the name of views that are not limited to one. No object has it. */
+const ANY_NAME = "";
+
+export interface CacheTotals {
+  views: number;
+  objects: number;
+  bytes: number;
+}
+
+/** Every view that the hub holds, indexed by identity, resource and name. */
+export class Catalog implements ViewHome {
+  readonly changed = new Listeners<[view: View, changes: Changes, undo: Changes]>();
+  /** A view could not be read back, and was dropped. */
+  readonly lost = new Listeners<[ViewRecord]>();
+  private readonly views = new Map<string, View>();
+  private readonly scopes = new Map<string, Map<string, Set<View>>>();
+  private readonly hot = new LRUCache<View, Objects>({ maxSize: HOT_BYTES });
+  /** Dropped, but still on disk. */
+  private readonly unerased = new Set<View>();
+  private readonly erasures = new Map<string, Promise<void>>();
+
+  constructor(
+    readonly stores: Stores,
+    readonly failedKeys: FailedKeys,
+    private readonly log: Log,
+  ) {}
+
+  /** Takes in a view from the disk, without its objects. Says no if it already has a newer one. */
+  adopt(key: string, record: ViewRecord, store: Store): boolean {
+    if (this.views.has(key)) return false;
+    this.add(new View(key, record, { store, generation: record.generation }, this));
+    return true;
+  }
+
+  /** Drops the views that would answer in the place of lost ones, and lists kubelet's to be fetched again. */
+  async mourn(losses: Loss[]): Promise<void> {
+    const gone = losses.filter(({ spec }) => !this.find(spec));
+    const outdated = new Set(gone.flatMap((loss) => this.outdatedBy(loss)));
+    await Promise.all([...outdated].map((view) => this.drop(view)));
+    const wanted = [...gone, ...[...outdated].map(({ record }) => record)].filter(
+      ({ pinned, absence, spec }) => pinned && !absence && !this.find(spec),
+    );
+    this.failedKeys.want(
+      wanted.map(({ spec }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
+    );
+  }
+
+  /** After damage to a store in use: writes its views anew from memory or from what is left, or drops them. */
+  async rewrite(store: Store): Promise<void> {
+    for (const view of this.all()) {
+      if (store !== (view.record.pinned ? this.stores.essential : this.stores.bulk)) continue;
+      const { generation } = view.record;
+      // A small change may come between, and only mark it as written.
+      while (store.writable && view.record.generation === generation && (await view.read())) {
+        view.unwritten = "failed";
+        await view.flush();
+      }
+    }
+  }
+
+  all(): View[] {
+    return [...this.views.values()].filter((view) => view.isKnown);
+  }
+
+  totals(): CacheTotals {
+    const totals = { views: 0, objects: 0, bytes: 0 };
+    for (const { record } of this.all()) {
+      totals.views++;
+      totals.objects += record.count;
+      totals.bytes += record.bytes;
+    }
+    return totals;
+  }
+
+  find(spec: ViewSpec): View | undefined {
+    const view = this.views.get(viewKey(spec));
+    return view?.isKnown ? view : undefined;
+  }
+
+  /** An identity's views of a resource, in any API version. With `name`, only those that could hold that name. */
+  about(identity: string, type: ResourceType, name?: string): View[] {
+    const scope = this.scopes.get(scopeKey(identity, type));
+    const views: View[] = [];
+    const take = (set: Set<View> | undefined): void => {
+      if (set) for (const view of set) if (view.isKnown) views.push(view);
+    };
+    if (name) {
+      take(scope?.get(name));
+      take(scope?.get(ANY_NAME));
+    } else scope?.forEach(take);
+    return views;
+  }
+
+  /** The view for `spec`, made if need be. A new one is unknown until its first `replace`. */
+  async ensure(spec: ViewSpec): Promise<View> {
+    const key = viewKey(spec);
+    // A damaged view is found out here, and so is replaced by a new one.
+    await this.views.get(key)?.read();
+    while (this.erasures.has(key)) await this.erasures.get(key);
+    return this.views.get(key) ?? this.add(new View(key, blankRecord(spec), undefined, this));
+  }
+
+  async drop(view: View): Promise<void> {
+    if (this.views.get(view.key) === view) this.remove(view);
+    else if (!this.unerased.has(view)) return;
+    const erasure = view.erase().then(
+      () => {
+        this.unerased.delete(view);
+        this.failedKeys.erased(view.key);
+      },
+      () => {
+        this.unerased.add(view);
+        this.failedKeys.add({ key: view.key, what: queryPath(view.record.spec.query) });
+      },
+    );
+    this.erasures.set(view.key, erasure);
+    await erasure;
+    if (this.erasures.get(view.key) === erasure) this.erasures.delete(view.key);
+  }
+
+  /** Tries again what a fault kept from the disk. */
+  async repair(): Promise<void> {
+    for (const view of [...this.unerased]) {
+      await this.drop(view);
+      // That erased the record which a successor under the same key may have written.
+      await this.views.get(view.key)?.amend({});
+    }
+    for (const view of this.all()) if (view.unwritten === "failed") await view.flush();
+  }
+
+  get isSaved(): boolean {
+    return this.unerased.size === 0 && !this.all().some((view) => view.unwritten === "failed");
+  }
+
+  holds(key: string): boolean {
+    return this.views.has(key) || [...this.unerased].some((view) => view.key === key);
+  }
+
+  async flush(isDue: (view: View) => boolean = () => true): Promise<void> {
+    const due = this.all().filter((view) => view.unwritten !== "nothing" && isDue(view));
+    for (let at = 0; at < due.length; at += FLUSHED_AT_ONCE)
+      await Promise.all(due.slice(at, at + FLUSHED_AT_ONCE).map((view) => view.flush()));
+  }
+
+  warm(view: View, objects: Objects): void {
+    const size = Math.min(HOT_BYTES, view.record.bytes + (view.record.count + 1) * OBJECT_OVERHEAD_BYTES);
+    if (this.hot.get(view) && this.hot.info(view)?.size === size) return;
+    this.hot.delete(view);
+    this.hot.set(view, objects, { size });
+  }
+
+  committed(view: View, changes: Changes, undo: Changes): void {
+    this.changed.emit(view, changes, undo);
+  }
+
+  damaged(view: View, cause: string): void {
+    const path = queryPath(view.record.spec.query);
+    this.log.error({ view: path, cause }, "a view cannot be read back; it is unknown until it is fetched again");
+    void Promise.all([this.drop(view), this.mourn([view.record])]).then(() => this.lost.emit(view.record));
+  }
+
+  private outdatedBy(loss: Loss): View[] {
+    const { identity, query } = loss.spec;
+    return this.about(identity, query, nameIn(query)).filter(({ record }) => isOutdatedBy(loss, record));
+  }
+
+  private add(view: View): View {
+    const { identity, query } = view.record.spec;
+    const [key, name] = [scopeKey(identity, query), nameIn(query) ?? ANY_NAME];
+    const scope = this.scopes.get(key) ?? new Map<string, Set<View>>();
+    this.scopes.set(key, scope.set(name, (scope.get(name) ?? new Set<View>()).add(view)));
+    this.views.set(view.key, view);
+    return view;
+  }
+
+  private remove(view: View): void {
+    const { identity, query } = view.record.spec;
+    const [key, name] = [scopeKey(identity, query), nameIn(query) ?? ANY_NAME];
+    const scope = this.scopes.get(key);
+    scope?.get(name)?.delete(view);
+    if (scope?.get(name)?.size === 0) scope.delete(name);
+    if (scope?.size === 0) this.scopes.delete(key);
+    this.views.delete(view.key);
+    this.hot.delete(view);
+  }
+}
+
+function scopeKey(identity: string, type: ResourceType): string {
+  return `${identity}/${type.group}/${type.resource}`;
+}
+
+function blankRecord(spec: ViewSpec): ViewRecord {
+  const versions = { checkpoint: 0, quietSince: 0, gapEnd: 0, correctedAt: 0 };
+  const use = { confirmedAt: 0, usedAt: 0, clients: [], pinned: false };
+  const totals = { count: 0, bytes: 0, digest: 0 };
+  return {
+    spec,
+    form: spec.asked,
+    shell: { apiVersion: "", kind: "" },
+    generation: "",
+    ...versions,
+    ...use,
+    ...totals,
+  };
+}

@@ -1,0 +1,128 @@
+import { pause } from "../../base/index.js";
+import { NODE_IDENTITY } from "../principal.js";
+import type { Catalog } from "./catalog.js";
+import { useClock } from "./use-clock.js";
+import type { View } from "./view.js";
+
+/** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
+export const MOST_VIEWS = { each: 2_048, all: 20_000 };
+/** When the cache is full, an identity that has more than this part of it loses its views first. */
+const FAIR_SHARE = 1 / 4;
+/** Every pod that ever ran leaves one, and an old one has nothing left to correct. */
+const MOST_ABSENCES = 1_000;
+/** What the disk refused is held in memory until it recovers. */
+const MOST_UNSAVED_BYTES = 64 * 1024 * 1024;
+
+const CHECK_MS = 1_000;
+/** Where nothing is kept, a listed view waits this long for the watch that usually follows. */
+const UNWATCHED_MS = 16_000;
+
+/** Drops views until `signal` aborts. With no `maxBytes`, only the watched ones stay. */
+export async function keepWithinLimits(
+  catalog: Catalog,
+  maxBytes: number | undefined,
+  watched: ReadonlyMap<View, unknown>,
+  signal: AbortSignal,
+): Promise<void> {
+  // The limit may be lower than in the last run.
+  let hasGrown = true;
+  let watchedBefore = 0;
+  const unsubscribe = catalog.changed.add(() => {
+    hasGrown = true;
+  });
+  const isWatched = (view: View): boolean => watched.has(view);
+  for (await pause(CHECK_MS, signal); !signal.aborted; await pause(CHECK_MS, signal)) {
+    if (!hasGrown && watched.size === watchedBefore && maxBytes !== undefined) continue;
+    [hasGrown, watchedBefore] = [false, watched.size];
+    const unwanted =
+      maxBytes === undefined
+        ? catalog.all().filter((view) => useClock() - view.record.usedAt > UNWATCHED_MS)
+        : chooseEvictions(catalog.all(), maxBytes, isWatched);
+    // A view may gain a watcher while those before it are erased.
+    for (const view of unwanted) if (!isWatched(view)) await catalog.drop(view);
+  }
+  unsubscribe();
+}
+
+/** Keeps each caller's views within `maxBytes`, since it can have all of them read into memory at once. */
+export async function keepCallersWithin(
+  catalog: Catalog,
+  maxBytes: number,
+  isWatched: (view: View) => boolean,
+  signal: AbortSignal,
+): Promise<void> {
+  let hasGrown = true;
+  const unsubscribe = catalog.changed.add(({ record }, changes) => {
+    hasGrown ||= changes.size > 0 && record.spec.identity !== NODE_IDENTITY;
+  });
+  for (await pause(CHECK_MS, signal); !signal.aborted; await pause(CHECK_MS, signal)) {
+    if (!hasGrown) continue;
+    hasGrown = false;
+    const choice = new Choice(isWatched);
+    for (const [identity, own] of byIdentity(catalog.all()))
+      if (identity !== NODE_IDENTITY) choice.trim(own, bytesOf, maxBytes);
+    for (const view of choice.evicted) if (!isWatched(view)) await catalog.drop(view);
+  }
+  unsubscribe();
+}
+
+/** The views to drop so that the rest fit: the least recently used, and never kubelet's or a watched one. */
+export function chooseEvictions(views: View[], maxBytes: number, isWatched: (view: View) => boolean): View[] {
+  const choice = new Choice(isWatched);
+  choice.trim(views, (view) => (view.record.absence ? 1 : 0), MOST_ABSENCES);
+  choice.trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MOST_UNSAVED_BYTES);
+  const shares = [...byIdentity(views.filter((view) => !view.record.pinned)).values()];
+  for (const own of shares) choice.trim(own, one, MOST_VIEWS.each);
+  for (const [weigh, limit] of [
+    [bytesOf, maxBytes],
+    [one, MOST_VIEWS.all],
+  ] as const) {
+    let left = choice.weightOf(views, weigh) - limit;
+    if (left <= 0) continue;
+    for (const own of shares)
+      left -= choice.trim(own, weigh, Math.max(limit * FAIR_SHARE, choice.weightOf(own, weigh) - left));
+    choice.trim(views, weigh, limit);
+  }
+  return [...choice.evicted];
+}
+
+type Weigh = (view: View) => number;
+
+const bytesOf: Weigh = (view) => view.record.bytes;
+const one: Weigh = () => 1;
+
+function byIdentity(views: View[]): Map<string, View[]> {
+  const groups = new Map<string, View[]>();
+  for (const view of views) {
+    const group = groups.get(view.record.spec.identity);
+    if (group) group.push(view);
+    else groups.set(view.record.spec.identity, [view]);
+  }
+  return groups;
+}
+
+/** The views that have been chosen to go. */
+class Choice {
+  readonly evicted = new Set<View>();
+
+  constructor(private readonly isWatched: (view: View) => boolean) {}
+
+  weightOf(members: View[], weigh: Weigh): number {
+    return members.reduce((sum, view) => (this.evicted.has(view) ? sum : sum + weigh(view)), 0);
+  }
+
+  /** Chooses among `members` until the rest weigh no more than `limit`. Returns the weight that it chose. */
+  trim(members: View[], weigh: Weigh, limit: number): number {
+    const excess = this.weightOf(members, weigh) - limit;
+    let freed = 0;
+    if (excess <= 0) return freed;
+    for (const view of [...members].sort((a, b) => a.record.usedAt - b.record.usedAt)) {
+      if (freed >= excess) break;
+      const isNeeded = (view.record.pinned && !view.record.absence) || this.isWatched(view);
+      if (isNeeded || this.evicted.has(view) || weigh(view) === 0) continue;
+      this.evicted.add(view);
+      freed += weigh(view);
+    }
+    return freed;
+  }
+}

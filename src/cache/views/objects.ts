@@ -1,0 +1,103 @@
+import { type Item, keyOf } from "../../kube/index.js";
+import type { Changes } from "../persistence/view-disk.js";
+
+/** The last snapshot keeps the objects that were since replaced, so it is given up once this part of them is. */
+const MOST_OUTDATED = 1 / 16;
+
+/** A view's objects in memory. */
+export class Objects {
+  private inOrder: readonly Item[] | undefined;
+  /** The keys that have changed since `inOrder` was made. */
+  private readonly outdated = new Set<string>();
+
+  constructor(private readonly byKey = new Map<string, Item>()) {}
+
+  get(key: string): Item | undefined {
+    return this.byKey.get(key);
+  }
+
+  /** How many there are, and their bytes. */
+  size(): { count: number; bytes: number } {
+    let bytes = 0;
+    for (const { raw } of this.byKey.values()) bytes += raw.length;
+    return { count: this.byKey.size, bytes };
+  }
+
+  /** Any one of them. */
+  sample(): Item | undefined {
+    return this.byKey.values().next().value;
+  }
+
+  /** In the API server's order. The array never changes, so it is a snapshot. */
+  sorted(): readonly Item[] {
+    this.inOrder ??= [...this.byKey.keys()].sort().map((key) => this.byKey.get(key) as Item);
+    if (this.outdated.size > 0) this.inOrder = this.mended(this.inOrder);
+    return this.inOrder;
+  }
+
+  /** What turns these objects into `items`. Bytes are compared, since a Table's cells age at one version. */
+  changesTo(items: readonly Item[]): Changes {
+    const changes: Changes = new Map();
+    const kept = new Set<Item>();
+    for (const item of items) {
+      const key = keyOf(item);
+      const held = this.byKey.get(key);
+      if (held) kept.add(held);
+      if (held !== item && !held?.raw.equals(item.raw)) changes.set(key, item);
+    }
+    if (kept.size < this.byKey.size)
+      for (const [key, held] of this.byKey) if (!kept.has(held)) changes.set(key, undefined);
+    return changes;
+  }
+
+  /** The objects as they would be after `changes`. */
+  *after(changes: Changes): Generator<Item> {
+    for (const [key, item] of this.byKey) if (!changes.has(key)) yield item;
+    for (const item of changes.values()) if (item) yield item;
+  }
+
+  /** Returns the changes that would undo it. */
+  apply(changes: Changes): Changes {
+    if (this.outdated.size + changes.size > this.byKey.size * MOST_OUTDATED) {
+      this.inOrder = undefined;
+      this.outdated.clear();
+    }
+    const undo: Changes = new Map();
+    for (const [key, item] of changes) {
+      undo.set(key, this.byKey.get(key));
+      if (item) this.byKey.set(key, item);
+      else this.byKey.delete(key);
+      if (this.inOrder) this.outdated.add(key);
+    }
+    return undo;
+  }
+
+  /** The last snapshot with the changes since, which costs a copy and no sorting. */
+  private mended(old: readonly Item[]): Item[] {
+    const items: Item[] = [];
+    let next = 0;
+    const copyUpTo = (end: number): void => {
+      while (next < end) items.push(old[next++] as Item);
+    };
+    for (const key of [...this.outdated].sort()) {
+      copyUpTo(placeOf(key, old));
+      const [before, now] = [old[next], this.byKey.get(key)];
+      if (before && keyOf(before) === key) next++;
+      if (now) items.push(now);
+    }
+    copyUpTo(old.length);
+    this.outdated.clear();
+    return items;
+  }
+}
+
+/** The index of the first of the sorted `items` that is not before `key`. */
+function placeOf(key: string, items: readonly Item[]): number {
+  let [low, high] = [0, items.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (keyOf(items[middle] as Item) < key) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}

@@ -1,0 +1,79 @@
+import { InputError, Listeners, writeDurably } from "../base/index.js";
+import { type Kubeconfig, loadKubeconfig } from "../cloud/index.js";
+
+export const TOKEN_FORM = "give it as `kubeadm token create` prints it: 6 letters or digits, a dot, and 16 more";
+export const NEW_TOKEN_CURE =
+  'make a token with `kubeadm token create`, and POST {"jointoken":"TOKEN"} to /v1/token on the management port';
+
+export function isBootstrapToken(text: unknown): text is string {
+  return typeof text === "string" && /^[a-z0-9]{6}\.[a-z0-9]{16}$/.test(text);
+}
+
+/** The public half. */
+export function idOf(token: string): string {
+  return token.slice(0, 6);
+}
+
+export interface Bootstrap {
+  token: string;
+  /** The CA that came with it. */
+  ca?: string | undefined;
+}
+
+export async function loadBootstrapFile(path: string): Promise<Kubeconfig & Bootstrap> {
+  const file = await loadKubeconfig(path);
+  const { token, ca } = file.credentials;
+  if (!isBootstrapToken(token)) throw new InputError(`${path} holds no bootstrap token`, TOKEN_FORM);
+  return { ...file, token, ca };
+}
+
+/** A kubeconfig with one cluster and one user. JSON is YAML too. */
+export function kubeconfigText(cluster: object, user: object): string {
+  const name = "edgehub";
+  const config = {
+    apiVersion: "v1",
+    kind: "Config",
+    clusters: [{ name, cluster }],
+    users: [{ name, user }],
+    contexts: [{ name, context: { cluster: name, user: name } }],
+    "current-context": name,
+  };
+  return `${JSON.stringify(config, null, 2)}\n`;
+}
+
+/** The tokens that the hub may join with: the one posted last, the file's, and the flag's. */
+export class BootstrapTokens {
+  readonly posted = new Listeners();
+  /** In the order in which to try them. */
+  candidates: Bootstrap[] = [];
+  /** Rises with each post, so that posting the same token again is a new try. */
+  posts = 0;
+  private lastWrite: Promise<unknown> = Promise.resolve();
+
+  constructor(private readonly sources: { postedFile: string; file: string; flag: string; server: string }) {}
+
+  async read(): Promise<void> {
+    const { postedFile, file, flag } = this.sources;
+    const paths = file ? [postedFile, file] : [postedFile];
+    const files = await Promise.all(paths.map((path) => loadBootstrapFile(path).catch(() => undefined)));
+    const ca = files.findLast((each) => each?.ca)?.ca;
+    const tokens = new Set([...files.map((each) => each?.token), flag]);
+    this.candidates = [...tokens].filter(isBootstrapToken).map((token) => ({ token, ca }));
+  }
+
+  async post(token: string): Promise<void> {
+    const written = this.lastWrite.then(() => this.write(token));
+    this.lastWrite = written.catch(() => {});
+    await written;
+    this.posts++;
+    this.posted.emit();
+  }
+
+  private async write(token: string): Promise<void> {
+    const { postedFile, server } = this.sources;
+    // It may also be --bootstrap-file, and then its CA must stay.
+    const ca = (await loadBootstrapFile(postedFile).catch(() => undefined))?.ca;
+    const cluster = { server, "certificate-authority-data": ca && Buffer.from(ca).toString("base64") };
+    await writeDurably(postedFile, kubeconfigText(cluster, { token }));
+  }
+}

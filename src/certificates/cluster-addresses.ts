@@ -1,0 +1,80 @@
+import { isIP } from "node:net";
+import { messageOf, Listeners, Backoff, canonicalIp, isWildcard } from "../base/index.js";
+import type { Subscription } from "../cache/index.js";
+import type { Cloud } from "../cloud/index.js";
+import { readItem, fieldsNumbered, OBJECT } from "../kube/index.js";
+import { Api } from "./api.js";
+import type { ServingAddresses } from "./serving-certificate.js";
+import { pauseUntil } from "./waking.js";
+
+const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
+const NODE_STATUS = fieldsNumbered({ addresses: 5 });
+const NODE_ADDRESS = fieldsNumbered({ type: 1, address: 2 });
+
+/** A refusal lasts until someone acts. The link's return cuts the wait short. */
+const RETRY_MS = { first: 2_000, longest: 600_000 };
+/** Kubelet registers within seconds of a join. Waiting for that saves a request that lacks the Node's addresses. */
+const REGISTRATION_MS = 10_000;
+
+/** The addresses at which the hub may be called: its own, the `kubernetes` Service's, and the Node's. */
+export class ClusterAddresses implements ServingAddresses {
+  readonly changed = new Listeners();
+  private service: { ips: string[]; readAt: number } | undefined;
+  private failure = "";
+  private lastNodeIps: string[] | undefined;
+
+  constructor(
+    private readonly cloud: Cloud,
+    private readonly own: string[],
+    /** Absent where the node's addresses are among `own`. */
+    private readonly node: Pick<Subscription, "state" | "refusal" | "changed"> | undefined,
+  ) {
+    node?.changed.add(() => this.changed.emit());
+  }
+
+  current(): string[] | undefined {
+    const nodeIps = this.nodeIps();
+    if (!this.service || !nodeIps) return undefined;
+    return [...this.own, ...this.service.ips, ...nodeIps].filter((ip) => isIP(ip) && !isWildcard(ip)).map(canonicalIp);
+  }
+
+  awaited(): string | undefined {
+    if (!this.service) return `the address of the Service default/kubernetes${this.failure}`;
+    return this.nodeIps() ? undefined : "its Node's addresses";
+  }
+
+  /** Reads the Service's address, which never changes, once. */
+  async run(signal: AbortSignal): Promise<void> {
+    const api = new Api(this.cloud, "services", signal);
+    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+    while (!signal.aborted) {
+      try {
+        const { spec } = await api.get<{ spec: { clusterIP: string } }>(KUBERNETES_SERVICE);
+        this.service = { ips: [spec.clusterIP], readAt: performance.now() };
+        return this.changed.emit();
+      } catch (error) {
+        this.failure = ` (${messageOf(error)})`;
+        await pauseUntil(backoff.nextMs(), [this.cloud.linkChanged], signal);
+      }
+    }
+  }
+
+  private nodeIps(): string[] | undefined {
+    if (!this.node) return [];
+    const { state } = this.node;
+    const [item] = state?.items() ?? [];
+    if (!state || !item) {
+      // A Node that is slow to arrive, or is being made again, has not lost its addresses.
+      const isAbsent = state !== undefined || this.node.refusal !== undefined;
+      const hasWaited = this.service && performance.now() - this.service.readAt > REGISTRATION_MS;
+      return this.lastNodeIps ?? (isAbsent && hasWaited ? [] : undefined);
+    }
+    const ips = readItem(item, state.form)
+      .message(OBJECT.status)
+      .messages(NODE_STATUS.addresses)
+      .filter((address) => address.string(NODE_ADDRESS.type) === "InternalIP")
+      .map((address) => address.string(NODE_ADDRESS.address));
+    if (ips.length > 0) this.lastNodeIps = ips;
+    return this.lastNodeIps ?? [];
+  }
+}

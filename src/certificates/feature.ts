@@ -1,0 +1,157 @@
+import { InputError, type Problem, type Task, defaultPodAddress, reachableAt } from "../base/index.js";
+import { nodeAsker, Subscription } from "../cache/index.js";
+import { queryForName } from "../kube/index.js";
+import type { Feature, Hub, Route } from "../proxy/index.js";
+import { BootstrapTokens } from "./bootstrap-tokens.js";
+import { CaUpdater } from "./ca-updater.js";
+import { ClientCertificate } from "./client-certificate.js";
+import { ClusterAddresses } from "./cluster-addresses.js";
+import type { certificateFlags } from "./flags.js";
+import type { Issuance } from "./issuance.js";
+import { retiredIssuerCheck } from "./issuer-check.js";
+import { Keeper } from "./certificate-manager.js";
+import { expiryOf, type HeldPair, validityOf } from "./key-pair.js";
+import { layoutOf } from "./node-access.js";
+import { NodeIdentity } from "./node-identity.js";
+import { PairFile } from "./pair-file.js";
+import { ServingCertificate } from "./serving-certificate.js";
+import { ServingFiles } from "./serving-files.js";
+import { receiveToken } from "./token-route.js";
+import { visitOf } from "./visit.js";
+import { clientWish } from "./certificate-spec.js";
+
+type CertificateHub = Hub<typeof certificateFlags>;
+
+export interface CertificatesApi {
+  /** The address at which pods reach the hub, which the serving certificate names. */
+  podIp: string;
+  serving: HeldPair;
+  /** How a person gets the hub a new serving certificate. */
+  renewalCure: string;
+  hasRetiredIssuer: ReturnType<typeof retiredIssuerCheck>;
+}
+
+interface Serving {
+  held: HeldPair;
+  renewalCure: string;
+  issuance?: Issuance;
+  tasks: Record<string, Task>;
+}
+
+export async function create(hub: CertificateHub): Promise<Feature<CertificatesApi>> {
+  const { settings, access, cloud, problems, log } = hub;
+  const identity = access.credentials;
+  if (!(identity instanceof NodeIdentity)) throw new TypeError("the hub's access must come from nodeAccess");
+  const podIp = settings["dummy-if-ip"] || defaultPodAddress(settings["bind-address"]);
+  const serving = (await servingByFiles(hub)) ?? (await servingByRequest(hub, identity, podIp));
+  const { certificate, tokens } = clientCertificate(hub, identity);
+  const [keeper, updater] = [new Keeper(certificate, problems), new CaUpdater(cloud, identity, visitOf(hub), log)];
+  const postToken: Route = (message) => receiveToken(tokens, message);
+  return {
+    routes: { "POST /v1/token": postToken, "PUT /v1/token": postToken },
+    status: { certificates: describeCertificates(hub, certificate.issuance, serving) },
+    tasks: {
+      ...serving.tasks,
+      "client certificate": (signal) => keeper.run(signal),
+      "cluster CA": (signal) => updater.run(signal),
+    },
+    api: {
+      podIp,
+      serving: serving.held,
+      renewalCure: serving.renewalCure,
+      hasRetiredIssuer: retiredIssuerCheck(() => identity.current(), serving.issuance !== undefined),
+    },
+  };
+}
+
+function clientCertificate(
+  hub: CertificateHub,
+  identity: NodeIdentity,
+): { certificate: ClientCertificate; tokens: BootstrapTokens } {
+  const { settings, access, cloud } = hub;
+  const layout = layoutOf(settings);
+  const route = { ...access, server: new URL(String(access.servers[0])) };
+  const tokens = new BootstrapTokens({
+    postedFile: layout.postedToken,
+    file: settings["bootstrap-file"],
+    flag: settings["join-token"],
+    server: route.server.href,
+  });
+
+  let shown: Problem | undefined;
+  const certificate = new ClientCertificate({
+    cloud,
+    visit: visitOf(hub),
+    identity,
+    tokens,
+    wish: clientWish(hub.nodeName, settings["hub-cert-organizations"]),
+    pins: settings["discovery-token-ca-cert-hash"],
+    trustsToken: settings["discovery-token-unsafe-skip-ca-verification"],
+    kubeconfig: { path: layout.kubeconfig, route },
+    report(problem) {
+      hub.problems.replace(shown?.code, problem);
+      shown = problem;
+    },
+  });
+  return { certificate, tokens };
+}
+
+async function servingByFiles({ settings, problems }: CertificateHub): Promise<Serving | undefined> {
+  const [certFile, keyFile] = [settings["tls-cert-file"], settings["tls-private-key-file"]];
+  if (!certFile && !keyFile) return undefined;
+  if (!certFile || !keyFile)
+    throw new InputError("--tls-cert-file and --tls-private-key-file go together", "give both, or neither");
+  const files = new ServingFiles(certFile, keyFile);
+  await files.read();
+  return {
+    tasks: { "serving certificate": (signal) => files.run(problems, signal) },
+    held: files.held,
+    renewalCure: `put a new one in ${certFile}; the hub takes it up without a restart`,
+  };
+}
+
+async function servingByRequest(hub: CertificateHub, identity: NodeIdentity, podIp: string): Promise<Serving> {
+  const { settings, problems, cloud, nodeName } = hub;
+  const tasks: Record<string, Task> = {};
+  const file = new PairFile(layoutOf(settings).serving, () => identity.bundle());
+  await file.read();
+  let node: Subscription | undefined;
+  if (settings["node-ip"].length === 0) {
+    // The very view that kubelet watches, so it costs the link nothing more.
+    const query = queryForName({ group: "", version: "v1", resource: "nodes" }, "", nodeName);
+    const subscription = new Subscription(hub.cache, nodeAsker("edgehub"), query, "protobuf");
+    tasks["node addresses"] = (signal) => subscription.run(signal);
+    node = subscription;
+  }
+  const own = [podIp, "127.0.0.1", reachableAt(settings["bind-proxy-address"]), ...settings["node-ip"]];
+  const addresses = new ClusterAddresses(cloud, own, node);
+  const certificate = new ServingCertificate(cloud, file, nodeName, addresses);
+  const keeper = new Keeper(certificate, problems);
+  tasks["service address"] = (signal) => addresses.run(signal);
+  tasks["serving certificate"] = (signal) => keeper.run(signal);
+  const renewalCure = "the hub asks for a new one while it is online; see that its request is approved";
+  return { held: file.held, renewalCure, issuance: certificate.issuance, tasks };
+}
+
+/** Registers the metric, and returns the status section. */
+function describeCertificates({ metrics, access }: Hub, client: Issuance, serving: Serving): () => object {
+  const both = (): [string, string | undefined, Issuance | undefined][] => [
+    ["client", access.credentials.current().cert, client],
+    ["serving", serving.held.current()?.cert, serving.issuance],
+  ];
+  const describe = (cert: string | undefined, issuance: Issuance | undefined): object => {
+    const renews = cert && issuance?.file.held.current()?.cert === cert;
+    return {
+      expires: cert ? expiryOf(cert) : null,
+      renews: renews ? new Date(issuance.file.renewAt).toISOString() : null,
+      pendingRequest: issuance?.pendingName ?? null,
+    };
+  };
+  metrics.gauge(
+    "edgehub_certificate_expiry_timestamp_seconds",
+    "When the certificate in use expires.",
+    () => both().flatMap(([kind, cert]) => (cert ? [[{ kind }, validityOf(cert).to / 1000]] : [])),
+    ["kind"],
+  );
+  return () => Object.fromEntries(both().map(([kind, cert, issuance]) => [kind, describe(cert, issuance)]));
+}

@@ -1,0 +1,14 @@
+/** Joins the cluster, and keeps the hub's client and serving certificates current. */
+import { defineFeature } from "../proxy/index.js";
+import { certificateFlags } from "./flags.js";
+
+export const certificates = defineFeature({
+  flags: certificateFlags,
+  create: async (hub) => (await import("./feature.js")).create(hub),
+});
+
+export { kubeconfigText } from "./bootstrap-tokens.js";
+export { type CertificateSettings, certificateFlags } from "./flags.js";
+export { HeldPair, type KeyPair, expiryOf, hasExpired } from "./key-pair.js";
+export { nodeAccess } from "./node-access.js";
+export { pauseUntil } from "./waking.js";

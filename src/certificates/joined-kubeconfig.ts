@@ -1,0 +1,37 @@
+/** The kubeconfig that a join leaves behind: for tools that speak as the node, and for a start with no bootstrap file. */
+import { readFile } from "node:fs/promises";
+import { type Kubeconfig, currentSections, textOf } from "../cloud/index.js";
+import { kubeconfigText } from "./bootstrap-tokens.js";
+import { writeDurably } from "../base/index.js";
+
+export type JoinedRoute = Pick<Kubeconfig, "server" | "tlsServerName" | "proxyUrl">;
+
+export function writeJoinedKubeconfig(
+  path: string,
+  route: JoinedRoute,
+  caPath: string,
+  pairPath: string,
+): Promise<void> {
+  const cluster = {
+    server: route.server.href.replace(/\/$/, ""),
+    "tls-server-name": route.tlsServerName,
+    "proxy-url": route.proxyUrl?.href,
+    "certificate-authority": caPath,
+  };
+  return writeDurably(path, kubeconfigText(cluster, { "client-certificate": pairPath, "client-key": pairPath }));
+}
+
+/** Leaves the files that it names unread, since the hub must start when they are damaged. */
+export async function readJoinedRoute(path: string): Promise<JoinedRoute | undefined> {
+  try {
+    const { cluster } = currentSections(await readFile(path, "utf8"), path);
+    const proxy = textOf(cluster, "proxy-url", path);
+    return {
+      server: new URL(textOf(cluster, "server", path) ?? ""),
+      tlsServerName: textOf(cluster, "tls-server-name", path),
+      proxyUrl: proxy ? new URL(proxy) : undefined,
+    };
+  } catch {
+    return undefined;
+  }
+}

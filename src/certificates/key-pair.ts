@@ -1,0 +1,50 @@
+import { createHash, X509Certificate } from "node:crypto";
+import { Listeners } from "../base/index.js";
+
+/** A certificate chain and its key, in PEM. */
+export interface KeyPair {
+  cert: string;
+  key: string;
+}
+
+/** The pair in use, which may be replaced at any time. */
+export class HeldPair {
+  readonly changed = new Listeners();
+
+  constructor(private pair?: KeyPair) {}
+
+  current(): KeyPair | undefined {
+    return this.pair;
+  }
+
+  replace(pair: KeyPair): void {
+    if (pair.cert === this.pair?.cert) return;
+    this.pair = pair;
+    this.changed.emit();
+  }
+}
+
+/** In milliseconds since 1970. */
+export function validityOf(cert: string): { from: number; to: number } {
+  const { validFrom, validTo } = new X509Certificate(cert);
+  return { from: Date.parse(validFrom), to: Date.parse(validTo) };
+}
+
+export function hasExpired(cert: string, now = Date.now()): boolean {
+  return now > validityOf(cert).to;
+}
+
+export function expiryOf(cert: string): string {
+  return new Date(validityOf(cert).to).toISOString();
+}
+
+/**
+ * Between 70 and 90% of the lifetime, at a point that the certificate itself fixes, so that nodes differ and restarts
+ * do not. Signers backdate by minutes, so the lifetime is counted from when the certificate arrived.
+ */
+export function renewalTime(cert: string, arrivedAt: number): number {
+  const { from, to } = validityOf(cert);
+  const start = arrivedAt > from && arrivedAt < to ? arrivedAt : from;
+  const draw = createHash("sha256").update(cert).digest().readUInt16BE() / 2 ** 16;
+  return start + (to - start) * (0.7 + 0.2 * draw);
+}

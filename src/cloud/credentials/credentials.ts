@@ -1,0 +1,104 @@
+import { X509Certificate } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
+import { messageOf, Listeners, type Log, type Problem, type Problems, pause } from "../../base/index.js";
+import type { Credentials } from "../contract.js";
+import { type Kubeconfig, loadKubeconfig, textsOf } from "./kubeconfig.js";
+
+/** The node's credentials, which may be replaced at any time and may hold no certificate yet. */
+export interface NodeCredentials {
+  current(): Credentials;
+  readonly changed: Listeners;
+}
+
+/** Polling sees swapped symbolic links and remounted folders, which file events miss. The files are tiny. */
+const REREAD_MS = 3_000;
+
+const UNREADABLE = "credentials-unreadable";
+const EXPIRED = "certificate-expired";
+const NOT_YET_VALID = "certificate-not-yet-valid";
+
+/** The dates are checked every few seconds, and each parsed certificate lingers until a full garbage collection. */
+let parsed: { pem: string; certificate: X509Certificate } | undefined;
+
+/** What is wrong with a client certificate's dates at `now`, if anything. */
+export function validityProblem(cert: string, path: string, now: Date): Problem | undefined {
+  if (parsed?.pem !== cert) parsed = { pem: cert, certificate: new X509Certificate(cert) };
+  const { subject, validFrom, validTo } = parsed.certificate;
+  const what = `the node's client certificate (${(subject ?? "no subject").replaceAll("\n", ", ")})`;
+  if (now > new Date(validTo)) {
+    return {
+      code: EXPIRED,
+      message: `${what} expired at ${new Date(validTo).toISOString()}`,
+      cure: `put a renewed certificate in ${path} or the file that it names; the hub takes it up without a restart`,
+    };
+  }
+  if (now >= new Date(validFrom)) return undefined;
+  return {
+    code: NOT_YET_VALID,
+    message: `${what} is not valid until ${new Date(validFrom).toISOString()}`,
+    cure: "check this machine's clock",
+  };
+}
+
+/** A kubeconfig's credentials. While `run` runs, replaced ones are taken up, and bad ones are reported and ignored. */
+export function kubeconfigCredentials(
+  kubeconfig: Kubeconfig,
+  { problems, log, rereadMs = REREAD_MS }: { problems: Problems; log: Log; rereadMs?: number },
+): NodeCredentials & { run(signal: AbortSignal): Promise<void> } {
+  const { path } = kubeconfig;
+  const changed = new Listeners();
+  let good = kubeconfig;
+  /** What the files held before and after they last loaded well. */
+  let loadedTexts: unknown;
+
+  function checkDates(): void {
+    const { cert } = good.credentials;
+    const problem = cert === undefined ? undefined : validityProblem(cert, path, new Date());
+    for (const code of [EXPIRED, NOT_YET_VALID]) if (code !== problem?.code) problems.clear(code);
+    if (problem) problems.report(problem);
+  }
+
+  async function reread(): Promise<void> {
+    const before = good;
+    const texts = await textsOf(before);
+    if (isDeepStrictEqual(texts, loadedTexts)) return;
+    loadedTexts = undefined;
+    try {
+      good = keepingIdentity(before, await loadKubeconfig(path));
+    } catch (error) {
+      const cure = "mend the file; until then the hub keeps the last good credentials";
+      problems.report({ code: UNREADABLE, message: messageOf(error), cure });
+      return;
+    }
+    if (isDeepStrictEqual(texts, await textsOf(good))) loadedTexts = texts;
+    problems.clear(UNREADABLE);
+    if (routeOf(good) !== routeOf(before))
+      log.warn({ path }, "the kubeconfig's new address needs a restart of the hub");
+    if (isDeepStrictEqual(good.credentials, before.credentials)) return;
+    log.info({ path }, "took up the node's new credentials");
+    changed.emit();
+  }
+
+  return {
+    changed,
+    current: () => good.credentials,
+    async run(signal) {
+      while (!signal.aborted) {
+        checkDates();
+        await pause(rereadMs, signal);
+        if (!signal.aborted) await reread();
+      }
+    },
+  };
+}
+
+/** A file caught half-written can be valid YAML that merely lacks its user's last lines. */
+function keepingIdentity(before: Kubeconfig, next: Kubeconfig): Kubeconfig {
+  const hasIdentity = ({ credentials }: Kubeconfig): boolean => Boolean(credentials.cert ?? credentials.token);
+  if (hasIdentity(next) || !hasIdentity(before)) return next;
+  throw new Error(`kubeconfig ${next.path} no longer has a certificate or a token`);
+}
+
+function routeOf({ server, tlsServerName, proxyUrl }: Kubeconfig): string {
+  return JSON.stringify([server, tlsServerName, proxyUrl]);
+}

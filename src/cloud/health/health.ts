@@ -1,0 +1,324 @@
+import { Listeners, allOrNone, Backoff, type Clock, systemClock } from "../../base/index.js";
+import type { Connection } from "../transport/connection.js";
+import { type CloudResponse, LinkError, type LinkFailure } from "../contract.js";
+import { failureToConnect } from "../transport/handshake.js";
+import type { Pool } from "../transport/connection-pool.js";
+import { faultIn } from "./probe.js";
+import { ATTEMPT_MS, CONGESTED_MS, DEAD_MS, IDLE_MS, TICK_MS } from "./timings.js";
+
+export type Verdict = { state: "unknown" } | { state: "up" } | { state: "down"; cause: LinkFailure; detail: string };
+
+export type SendProbe = (connection: Connection, signal: AbortSignal) => Promise<CloudResponse>;
+
+interface Probe {
+  connection: Connection | undefined;
+  outcome: "passed" | LinkError | undefined;
+  readonly startedAt: number;
+  readonly cancel: AbortController;
+}
+
+/**
+ * A long queue of watch events looks like a stall towards the server. So each such verdict doubles the wait for the
+ * next, up to `maxFactor`, until none has been given for `resetMs`.
+ */
+const ONE_WAY_STALL = { maxFactor: 16, resetMs: 10 * 60_000 };
+
+function stalled(): LinkError {
+  return new LinkError("stalled", false, "the server does not answer");
+}
+
+/**
+ * Decides whether one server is up, and finds single connections that are dead while it is.
+ *
+ * No time limit keeps a slow link down. The limits grow with the measured round trip, and when one is passed, a
+ * connection attempt goes on beside the new ones. Its late answer gives the measurement.
+ */
+export class Health {
+  verdict: Verdict = { state: "unknown" };
+  readonly changed = new Listeners();
+  /** A tick has passed, or something else has happened that may end a wait. */
+  private readonly stirred = new Listeners();
+  /** Counts ticks, so that a frozen process does not take its own absence for the server's silence. */
+  private now = 0;
+  private heardAt = 0;
+  private repliedAt = 0;
+  /** When the last probe that passed was started. */
+  private passedFrom = Number.NEGATIVE_INFINITY;
+  /** The probes of the current check, oldest first. One may be left from the check that found the server down. */
+  private probes: Probe[] = [];
+  private oneWayStall = { factor: 1, at: 0 };
+  private checkedAt = 0;
+  private dueAt = 0;
+  private readonly cheapRetry = new Backoff(500, 2_500);
+  /** For attempts that each cost a TLS handshake. The longest pause leaves 3 s of the 10 s in which to be back. */
+  private readonly costlyRetry = new Backoff(1_000, 7_000);
+
+  constructor(
+    private readonly pool: Pool,
+    private readonly sendProbe: SendProbe,
+    private readonly clock: Clock = systemClock,
+  ) {}
+
+  async run(signal: AbortSignal): Promise<void> {
+    this.verdict = { state: "unknown" };
+    this.dueAt = this.now;
+    try {
+      await allOrNone(signal, [(running) => this.keepTime(running), (running) => this.keepChecking(running)]);
+    } finally {
+      this.cancelProbes();
+    }
+  }
+
+  /** Asks for a probe, no sooner than `gapMs` after the last. */
+  doubt(gapMs: number): void {
+    this.dueAt = Math.min(this.dueAt, this.checkedAt + gapMs);
+    this.stirred.emit();
+  }
+
+  onTrouble(error: LinkError): void {
+    if (this.verdict.state !== "up") return;
+    if (error.failure === "refused") this.declareDown(error);
+    else this.doubt(TICK_MS);
+  }
+
+  /** A short outage looks like one long round trip. Another probe tells the two apart. */
+  onSlowdown(): void {
+    if (this.verdict.state === "up") this.doubt(0);
+  }
+
+  private async keepTime(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await this.clock.sleep(TICK_MS, signal);
+      this.now += TICK_MS;
+      for (const each of this.pool.connections) {
+        if (each.tick(TICK_MS)) this.heardAt = this.now;
+        if (each.gotReply) this.repliedAt = this.now;
+      }
+      for (const each of this.pool.connections) this.inspect(each);
+      this.pool.sweep();
+      this.stirred.emit();
+    }
+  }
+
+  private async keepChecking(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      if (this.now >= this.dueAt || (this.verdict.state === "up" && this.silenceNeedsProbe())) {
+        await this.check(signal);
+      } else {
+        for (const each of this.pool.connections) if (each.silentMs >= IDLE_MS) each.ping();
+        await this.stirred.next(signal);
+      }
+    }
+  }
+
+  /** Whether a probe that was started in the last `ms` has passed. A connection that has waited so long fails alone. */
+  private passedWithin(ms: number | undefined): boolean {
+    return ms !== undefined && this.passedFrom >= this.now - ms;
+  }
+
+  /** Acts on one connection that does not answer while the server does. */
+  private inspect(connection: Connection): void {
+    const { suspectMs, congestedMs } = this.pool.roundTrip;
+    if (connection.opening) {
+      // An upgrade is not tried again, so it waits as long as its connection attempt lasts.
+      const mayRetry = connection.purpose !== "upgrade" && !connection.isOverdue;
+      if (connection.silentMs >= ATTEMPT_MS) connection.drop("stalled", stalled().message);
+      else if (mayRetry && this.isDead(connection)) this.pool.stopWaitingFor(connection, stalled());
+    } else if (this.isDead(connection)) {
+      connection.drop("stalled", "the connection went silent");
+    } else if (!connection.isHttp1 && connection.replyOwedMs >= suspectMs) {
+      if (connection.owingMs < connection.replyOwedMs - TICK_MS) connection.ping();
+      if (connection.replyOwedMs >= congestedMs && this.passedWithin(connection.replyOwedMs)) failReads(connection);
+    }
+  }
+
+  private isDead({ dialling, unansweredMs }: Connection): boolean {
+    const { suspectMs, deadMs, congestedMs } = this.pool.roundTrip;
+    // A dial may be waiting for a slow name server.
+    const mayBeSlow = dialling || this.now - this.heardAt < suspectMs;
+    return this.passedWithin(unansweredMs) && (unansweredMs ?? 0) >= (mayBeSlow ? congestedMs : deadMs);
+  }
+
+  private silenceNeedsProbe(): boolean {
+    const { suspectMs } = this.pool.roundTrip;
+    const sinceCheck = this.now - this.checkedAt;
+    const connections = [...this.pool.connections];
+    // A request that has only just been sent will tell as much as a probe.
+    const justAsked = connections.some(({ owingMs }) => owingMs > 0 && owingMs < suspectMs);
+    if (this.now - this.heardAt >= IDLE_MS && !justAsked) return true;
+    return connections.some((each) => {
+      if (Math.min(each.owingMs, sinceCheck) >= suspectMs) return !this.passedWithin(each.unansweredMs);
+      if (Math.min(each.replyOwedMs / 2, sinceCheck) >= suspectMs) return !this.passedWithin(each.replyOwedMs);
+      return each.isHttp1 && each.exchanges.size > 0 && Math.min(each.silentMs, sinceCheck) >= IDLE_MS;
+    });
+  }
+
+  private async check(signal: AbortSignal): Promise<void> {
+    this.dueAt = Number.POSITIVE_INFINITY;
+    const before = this.verdict;
+    const outcome = await (before.state === "down" ? this.probeForReturn(signal) : this.probeTwice(signal));
+    this.checkedAt = this.now;
+    if (signal.aborted || !outcome || (before.state !== "down" && this.verdict !== before)) this.cancelProbes();
+    else if (outcome === "passed") this.declareUp();
+    else this.declareDown(outcome);
+  }
+
+  /** A probe that fails or meets silence is followed by one on a new connection. Undefined leaves things as they are. */
+  private async probeTwice(signal: AbortSignal): Promise<Probe["outcome"]> {
+    const { connections, roundTrip } = this.pool;
+    const before = this.verdict;
+    const began = this.now;
+    // The silence that earned this probe counts towards the verdict.
+    const owedSince =
+      began - Math.min(roundTrip.suspectMs, Math.max(0, ...[...connections].map((each) => each.owingMs)));
+    const first = this.startProbe(false);
+    let second: Probe | undefined;
+    for (const each of connections) if (each.silentMs >= roundTrip.suspectMs || each.owingMs > 0) each.ping();
+    for (;;) {
+      await this.stirred.next(signal);
+      if (signal.aborted || this.verdict !== before) return undefined;
+      const { suspectMs, deadMs, congestedMs } = roundTrip;
+      const elapsed = this.now - began;
+      if (first.outcome === "passed") return "passed";
+      if (second?.outcome === "passed") {
+        if (!first.outcome && first.connection?.isHttp1) this.dropUnpingable(elapsed);
+        return "passed";
+      }
+      if (first.outcome) {
+        if (second?.outcome) return second.outcome;
+        if (!second && first.outcome.failure === "refused") return first.outcome;
+      }
+      if (this.now - Math.max(owedSince, this.heardAt) >= suspectMs + deadMs) return stalled();
+      // Requests wait for the first verdict, so its limit does not grow.
+      if (before.state !== "up" && elapsed >= CONGESTED_MS) return stalled();
+      if (this.stallsOneWay(began))
+        return new LinkError("stalled", false, "the server sends events but answers nothing");
+      // The probe is queued behind a transfer that makes progress.
+      if (elapsed >= congestedMs && this.now - this.repliedAt < suspectMs) return undefined;
+      const firstWaits = Math.max(first.connection?.silentMs ?? 0, first.connection?.replyOwedMs ?? 0);
+      if (first.outcome || Math.min(elapsed, firstWaits) >= suspectMs) second ??= this.startProbe(true);
+    }
+  }
+
+  /** Whether no connection, old or new, has had a reply for too long. If so, it records the verdict. */
+  private stallsOneWay(probingSince: number): boolean {
+    const factor = this.now - this.oneWayStall.at < ONE_WAY_STALL.resetMs ? this.oneWayStall.factor : 1;
+    if (this.now - Math.max(probingSince, this.repliedAt) < factor * this.pool.roundTrip.congestedMs) return false;
+    this.oneWayStall = { factor: Math.min(2 * factor, ONE_WAY_STALL.maxFactor), at: this.now };
+    return true;
+  }
+
+  /**
+   * While probes meet silence, new ones join them, so that a black hole's end is seen soon. The oldest is given the
+   * most time, so that a link of any speed can answer it.
+   */
+  private async probeForReturn(signal: AbortSignal): Promise<Probe["outcome"]> {
+    const silenceOf = ({ connection }: Probe): number => connection?.silentMs ?? 0;
+    let newest = this.startProbe(this.probes.length > 0);
+    while (!signal.aborted) {
+      if (this.probes.some(({ outcome }) => outcome === "passed")) return "passed";
+      // An older probe may have lost its connection to the outage, which says nothing about the link now.
+      const failed = this.probes.find((probe) => probe.outcome && (probe === newest || !isLost(probe)));
+      if (failed) return failed.outcome;
+      if (this.probes.every((probe) => probe.outcome || silenceOf(probe) >= DEAD_MS)) newest = this.startProbe(true);
+      this.probes = this.probes.filter((probe) => !probe.outcome || probe === newest);
+      for (const [index, probe] of this.probes.entries()) {
+        if (probe === newest || silenceOf(probe) < (index === 0 ? ATTEMPT_MS : this.pool.roundTrip.congestedMs))
+          continue;
+        probe.connection?.drop("stalled", stalled().message);
+        this.setDown(stalled());
+      }
+      await this.stirred.next(signal);
+    }
+    return undefined;
+  }
+
+  private startProbe(fresh: boolean): Probe {
+    const probe: Probe = {
+      connection: undefined,
+      outcome: undefined,
+      startedAt: this.now,
+      cancel: new AbortController(),
+    };
+    const ask = async (): Promise<Probe["outcome"]> => {
+      probe.connection = this.pool.forProbe(fresh);
+      const response = await this.sendProbe(probe.connection, probe.cancel.signal);
+      // Read to its end, so that an HTTP/1.1 connection can be used again.
+      for await (const _ of response.body);
+      return faultIn(response) ?? "passed";
+    };
+    const settle = (outcome: Probe["outcome"]): void => {
+      probe.outcome = outcome;
+      this.stirred.emit();
+    };
+    ask().then(settle, (error) => settle(failureToConnect(error, "unreachable")));
+    this.probes.push(probe);
+    return probe;
+  }
+
+  private cancelProbes(spared?: Probe): void {
+    for (const probe of this.probes) if (probe !== spared) probe.cancel.abort();
+    this.probes = spared ? [spared] : [];
+  }
+
+  /**
+   * HTTP/1.1 has no ping, so the probes' own connection stands for the rest. When it is dead and a new one passes,
+   * the reads that have been as silent are ended too. A write is left to its client's patience.
+   */
+  private dropUnpingable(silentMs: number): void {
+    for (const each of this.pool.connections) {
+      const onlyReads = [...each.exchanges].every(({ request }) => request.method === "GET");
+      if (each.isHttp1 && each.silentMs >= silentMs && onlyReads) each.drop("stalled", "the connection went silent");
+    }
+  }
+
+  private declareUp(): void {
+    this.passedFrom = this.probes.findLast(({ outcome }) => outcome === "passed")?.startedAt ?? this.now;
+    this.heardAt = this.now;
+    const wasUp = this.verdict.state === "up";
+    for (const { connection, outcome } of wasUp ? [] : this.probes) {
+      if (!outcome) connection?.drop("reset", "another probe was faster");
+    }
+    this.cancelProbes();
+    if (wasUp) return;
+    this.cheapRetry.reset();
+    this.costlyRetry.reset();
+    this.verdict = { state: "up" };
+    this.changed.emit();
+  }
+
+  private declareDown(error: LinkError): void {
+    const { failure, message } = error;
+    // A connection that has carried requests is never spared, because it could still deliver a write that has failed.
+    const mayGoOn = ({ outcome, connection }: Probe): boolean =>
+      !outcome && connection !== undefined && (connection.opening || connection.purpose === "probes");
+    const spared = failure === "stalled" ? this.probes.findLast(mayGoOn) : undefined;
+    const costly = failure === "tls" || failure === "unauthorized" || failure === "unhealthy";
+    this.dueAt = this.now + (costly ? this.costlyRetry : this.cheapRetry).nextMs();
+    this.verdict = { state: "down", cause: failure, detail: message };
+    this.cancelProbes(spared);
+    this.pool.dropAll(failure, message, spared?.connection);
+    this.changed.emit();
+  }
+
+  /** Gives a server that is down a new cause. */
+  private setDown({ failure, message }: LinkError): void {
+    this.verdict = { state: "down", cause: failure, detail: message };
+    this.changed.emit();
+  }
+}
+
+function isLost({ outcome }: Probe): boolean {
+  return outcome instanceof LinkError && (outcome.failure === "reset" || outcome.failure === "stalled");
+}
+
+/**
+ * Fails the reads that have no answer yet, so that they are sent again on another connection. The connection stays,
+ * because its watches still deliver and may be merely behind. A write is left to its client's timeout.
+ */
+function failReads(connection: Connection): void {
+  for (const each of connection.exchanges) {
+    if (each.request.method === "GET" && !each.hasHeaders)
+      each.fail(new LinkError("stalled", true, "the connection delivers events but no answers"));
+  }
+}

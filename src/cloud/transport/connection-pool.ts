@@ -1,0 +1,200 @@
+import type { Socket } from "node:net";
+import { Connection, type Purpose } from "./connection.js";
+import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "../contract.js";
+import type { Outgoing } from "./upstream-stream.js";
+import type { Route } from "./handshake.js";
+import { RoundTrip } from "../health/round-trip.js";
+
+/** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
+const MOST_CONNECTIONS = 900;
+
+/** Of those, callers cannot use the last ones, so the node can always connect. */
+const KEPT_FOR_THE_NODE = 300;
+
+/** A connection this young was opened after whatever made a request fail, so retries may share it. */
+const RECENT_MS = 3_000;
+
+/** An unused connection is kept this long, as a new one costs the link about 4 KB. */
+const UNUSED_MS = 90_000;
+
+/** The API server gives up on a request after a minute, so a retired connection need not wait longer for one. */
+const RETIREMENT_MS = 60_000;
+
+/** Bytes in this many ticks running mean a download, behind which an answer could wait past kubelet's timeout. */
+const BUSY_TICKS = 4;
+const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
+
+/** Of each speaker, this many overdue connection attempts go on. */
+const MAX_OVERDUE = 8;
+
+export interface PoolEvents {
+  onTrouble(error: LinkError): void;
+  /** One measurement has raised the time limits by a lot. */
+  onSlowdown(): void;
+}
+
+export type Freshness = "any" | "recent";
+
+/** The connections to one server. It opens another whenever those that it has are full. */
+export class Pool {
+  readonly connections = new Set<Connection>();
+  readonly roundTrip = new RoundTrip();
+  private readonly closedBytes = { sent: 0, received: 0 };
+  private readonly busyTicks = new WeakMap<Connection, number>();
+  private lacksHttp2: boolean;
+
+  constructor(
+    private readonly route: Route,
+    private readonly credentials: () => Credentials,
+    private readonly events: PoolEvents,
+  ) {
+    this.lacksHttp2 = route.url.protocol === "http:";
+  }
+
+  async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
+    const isHeartbeat = request.speaker === "node" && HEARTBEAT_PATH.test(request.path);
+    const suits = (each: Connection): boolean =>
+      each.speaker === request.speaker &&
+      !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
+      !each.isOverdue &&
+      each.purpose === "requests" &&
+      (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
+    for (;;) {
+      request.signal?.throwIfAborted();
+      const ready = this.find((each) => suits(each) && this.isReady(each));
+      if (ready) return ready.send(request);
+      const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
+      const connection = shared ?? this.open(request.speaker, "requests");
+      await this.untilOpen(connection, request.signal, true);
+      // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
+      if (connection.hasRoom || connection.exchanges.size === 0) return connection.send(request);
+    }
+  }
+
+  /** The connection for a probe: one of the node's, so that the probe meets what its requests meet. */
+  forProbe(fresh: boolean): Connection {
+    const suits = (each: Connection): boolean =>
+      each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && this.isReady(each);
+    return (fresh ? undefined : this.find(suits)) ?? this.open("node", fresh ? "probes" : "requests");
+  }
+
+  async probe(connection: Connection, request: Outgoing): Promise<CloudResponse> {
+    try {
+      await this.untilOpen(connection, request.signal, false);
+      if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
+      return await connection.send(request);
+    } finally {
+      // Not before: a request that broke the first probe's connection could break this one too.
+      if (!connection.isHttp1) connection.purpose = "requests";
+    }
+  }
+
+  async openForUpgrade(speaker: Speaker): Promise<Socket> {
+    return this.open(speaker, "upgrade").opened;
+  }
+
+  /** New requests of these speakers will use new connections. */
+  retire(speakers: Speaker[]): void {
+    for (const each of this.connections) {
+      if (speakers.includes(each.speaker) && each.purpose !== "upgrade") each.retiredMs ??= 0;
+    }
+  }
+
+  /** After each tick: notes which connections are busy, and closes those that have done their work. */
+  sweep(): void {
+    for (const each of this.connections) {
+      const isReceiving = each.silentMs === 0 && each.exchanges.size > 0;
+      this.busyTicks.set(each, isReceiving ? (this.busyTicks.get(each) ?? 0) + 1 : 0);
+      if (each.unusedMs > UNUSED_MS) each.drop("reset", "the connection was not in use");
+      if (each.retiredMs === undefined) continue;
+      const finished = [...each.exchanges].every(({ request, waiting }) => request.endless && !waiting);
+      if (finished || each.retiredMs > RETIREMENT_MS) each.drop("reset", "the node's credentials were replaced");
+    }
+  }
+
+  /** Fails the requests that wait for a connection to open. The attempt goes on, as it may be merely slow. */
+  stopWaitingFor(connection: Connection, error: LinkError): void {
+    if (this.countOverdue(connection.speaker) < MAX_OVERDUE) connection.markOverdue(error);
+    else connection.drop(error.failure, error.message);
+  }
+
+  /** Fails every request, and closes every connection but `spared`, which must carry nothing but a probe. */
+  dropAll(failure: LinkFailure, detail: string, spared?: Connection): void {
+    for (const each of [...this.connections]) if (each !== spared) each.drop(failure, detail);
+    if (spared?.opening) spared.markOverdue(new LinkError(failure, false, detail));
+  }
+
+  wireBytes(): { sent: number; received: number } {
+    return sumBytes([this.closedBytes, ...[...this.connections].map((each) => each.wireBytes)]);
+  }
+
+  /** Whether it has room, and has not left a ping unanswered. That ping follows a request after `suspectMs`. */
+  private isReady({ hasRoom, unansweredMs = 0, replyOwedMs }: Connection): boolean {
+    const { suspectMs } = this.roundTrip;
+    return hasRoom && unansweredMs < suspectMs && replyOwedMs < 2 * suspectMs;
+  }
+
+  private countOverdue(speaker: Speaker): number {
+    return [...this.connections].filter((each) => each.isOverdue && each.speaker === speaker).length;
+  }
+
+  /** The oldest that fits, so that spare connections fall out of use and close. */
+  private find(fits: (connection: Connection) => boolean): Connection | undefined {
+    for (const each of this.connections) if (fits(each)) return each;
+    return undefined;
+  }
+
+  private open(speaker: Speaker, purpose: Purpose): Connection {
+    const most = speaker === "node" ? MOST_CONNECTIONS : MOST_CONNECTIONS - KEPT_FOR_THE_NODE;
+    if (this.connections.size >= most) {
+      throw new LinkError("unreachable", false, `${most} connections to the server are open already`);
+    }
+    const all = this.credentials();
+    if (all.lacking) throw new LinkError("tls", false, all.lacking);
+    const credentials = speaker === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
+    const connection = new Connection(speaker, purpose, this.route, credentials, {
+      onTrouble: this.events.onTrouble,
+      onRoundTrip: (ms) => {
+        if (this.roundTrip.atLeast(ms)) this.events.onSlowdown();
+      },
+      onResponseTime: (ms) => this.roundTrip.atMost(ms),
+      onClosed: (closed) => {
+        this.connections.delete(closed);
+        Object.assign(this.closedBytes, sumBytes([this.closedBytes, closed.wireBytes]));
+      },
+    });
+    // A connection may be opened with no request waiting for it. Its failure is reported through `onTrouble`.
+    connection.opened.catch(() => {});
+    this.connections.add(connection);
+    return connection;
+  }
+
+  /** Aborting ends only the wait, as others may be waiting for the same connection. */
+  private async untilOpen(
+    connection: Connection,
+    signal: AbortSignal | undefined,
+    failIfOverdue: boolean,
+  ): Promise<void> {
+    let fail = (_error: unknown): void => {};
+    const abort = (): void => fail(signal?.reason);
+    const unsubscribe = failIfOverdue ? connection.overdue.add((error) => fail(error)) : undefined;
+    signal?.addEventListener("abort", abort);
+    try {
+      await new Promise((resolve, reject) => {
+        fail = reject;
+        connection.opened.then(resolve, reject);
+      });
+    } finally {
+      unsubscribe?.();
+      signal?.removeEventListener("abort", abort);
+    }
+    this.lacksHttp2 = connection.isHttp1;
+  }
+}
+
+export function sumBytes(parts: { sent: number; received: number }[]): { sent: number; received: number } {
+  return parts.reduce((sum, part) => ({ sent: sum.sent + part.sent, received: sum.received + part.received }), {
+    sent: 0,
+    received: 0,
+  });
+}

@@ -1,0 +1,69 @@
+import type { Socket } from "node:net";
+import type { Readable } from "node:stream";
+import type { Dispatcher } from "undici";
+import { codeOf } from "../../base/index.js";
+import { LinkError } from "../contract.js";
+import type { Exchange, Flow, Transport } from "./upstream-stream.js";
+
+/** Longer than the pool keeps an unused connection, so that the pool decides. */
+const KEEP_ALIVE_MS = 120_000;
+
+/** What undici says of a request that is not valid HTTP. That is no fault of the link. */
+const BAD_REQUEST_CODES = ["UND_ERR_INVALID_ARG", "UND_ERR_NOT_SUPPORTED", "UND_ERR_REQ_CONTENT_LENGTH_MISMATCH"];
+
+/** HTTP/1.1 by undici, for servers and gateways with no HTTP/2. */
+export async function openHttp1(socket: Socket, url: URL): Promise<Transport> {
+  const { Client } = await import("undici");
+  let given = false;
+  const client = new Client(url.origin, {
+    headersTimeout: 0,
+    bodyTimeout: 0,
+    keepAliveTimeout: KEEP_ALIVE_MS,
+    // It gets this one socket and no other, so it has nowhere to send a request again.
+    connect(_options, done) {
+      queueMicrotask(() => {
+        if (given || socket.destroyed) done(new Error("the connection was lost"), null);
+        else done(null, socket);
+        given = true;
+      });
+    },
+  });
+  return {
+    capacity: () => (socket.writable ? 1 : 0),
+    send: (exchange) => send(client, exchange),
+    close: () => client.destroy(() => {}),
+  };
+}
+
+function send(client: Dispatcher, exchange: Exchange): Flow {
+  const { method, path, headers, body } = exchange.request;
+  let running: Dispatcher.DispatchController | undefined;
+  let cancelled = false;
+  const cancel = (): void => {
+    cancelled = true;
+    running?.abort(new Error("cancelled"));
+  };
+  // undici takes any async iterable, though its types name only streams.
+  const upload = body ? (exchange.upload() as unknown as Readable) : null;
+  client.dispatch(
+    { method, path, headers, body: upload },
+    {
+      onRequestStart(controller) {
+        running = controller;
+        if (cancelled) cancel();
+      },
+      onResponseStart(_controller, status, { connection: _, "keep-alive": __, "transfer-encoding": ___, ...answer }) {
+        if (status >= 200) exchange.onHeaders(status, answer);
+      },
+      onResponseData(controller, chunk) {
+        if (!exchange.onData(chunk)) controller.pause();
+      },
+      onResponseEnd: () => exchange.onEnd(),
+      onResponseError(_controller, error) {
+        const ours = BAD_REQUEST_CODES.includes(codeOf(error) ?? "");
+        exchange.fail(ours ? error : new LinkError("reset", running !== undefined, error.message));
+      },
+    },
+  );
+  return { resume: () => running?.resume(), cancel };
+}

@@ -1,0 +1,110 @@
+import { once } from "node:events";
+import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from "node:http2";
+import type { Socket } from "node:net";
+import { Cancellation } from "../../base/index.js";
+import { type Headers, LinkError } from "../contract.js";
+import type { Exchange, Flow, Transport } from "./upstream-stream.js";
+
+/** The most that one unread answer holds in memory, and the most that a download puts ahead of other answers. */
+const STREAM_WINDOW_BYTES = 512 * 1024;
+
+/** Node reopens this window as data arrives, read or not, so it only has to cover what is in flight. */
+const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
+
+/** Our own limit, for a server that names none or a huge one. */
+const MOST_STREAMS = 250;
+
+/** Node refuses streams past this. Its default of 10 is less than our streams' windows add up to. */
+const SESSION_MEMORY_MB = 256;
+
+/**
+ * HTTP/2 by node:http2. undici 7 holds a streamed request back until every watch has ended, and it fails all running
+ * requests at a graceful GOAWAY, which the API server sends after any caller's 401.
+ */
+export async function openHttp2(
+  socket: Socket,
+  url: URL,
+  signal: AbortSignal,
+  onError: (error: Error) => void,
+): Promise<Transport> {
+  const session = connect(url.origin, {
+    createConnection: () => socket,
+    maxSessionMemory: SESSION_MEMORY_MB,
+    settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES },
+  });
+  session.on("error", onError);
+  // They bring the stream limit, and prove that the server took our side of the TLS handshake.
+  await once(session, "remoteSettings", { signal });
+  session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
+  const limit = Math.max(1, Math.min(MOST_STREAMS, session.remoteSettings.maxConcurrentStreams ?? MOST_STREAMS));
+  let pinging = false;
+  return {
+    capacity: () => (session.closed || session.destroyed ? 0 : limit),
+    send: (exchange) => send(session, url, exchange),
+    ping(onAnswer) {
+      if (pinging || session.destroyed) return;
+      pinging = true;
+      const answered = (): void => {
+        pinging = false;
+        onAnswer();
+      };
+      // After a GOAWAY Node sends no more pings, though watches go on. SETTINGS is acknowledged just the same.
+      if (session.closed) session.settings({ enablePush: false }, answered);
+      else session.ping(answered);
+    },
+    close: () => session.destroy(),
+  };
+}
+
+function ignore(): void {}
+
+function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
+  const { method, path, headers, body } = exchange.request;
+  // Unlike `stream.close`, a signal resets the stream without first ending the upload as if it were whole.
+  const cancelled = new Cancellation();
+  const stream = session.request(
+    Object.assign({}, headers, { ":method": method, ":path": path, ":authority": url.host }),
+    { endStream: !body, signal: cancelled },
+  );
+  const broken = (): void => {
+    const refused = stream.rstCode === constants.NGHTTP2_REFUSED_STREAM;
+    const what = session.destroyed
+      ? "the connection was lost"
+      : `the request was reset (HTTP/2 code ${stream.rstCode})`;
+    exchange.fail(new LinkError("reset", !refused, what));
+  };
+  let whole = false;
+  stream.on("response", (received) => {
+    const answer: Headers = {};
+    for (const name in received) if (name !== ":status") answer[name] = received[name];
+    exchange.onHeaders(Number(received[":status"]), answer);
+    // Not earlier: Node defers `response` but not `data`, so on a busy connection the first chunk can overtake it.
+    stream.on("data", (chunk: Buffer) => {
+      if (!exchange.onData(chunk)) stream.pause();
+    });
+  });
+  stream.on("end", () => {
+    // Node also ends a stream that was reset or lost its connection.
+    if (stream.rstCode || stream.destroyed) return;
+    whole = true;
+    exchange.onEnd();
+    if (!stream.writableEnded) cancelled.abort();
+  });
+  stream.on("error", ignore);
+  stream.on("close", () => {
+    if (!whole) broken();
+    // Node keeps a closed stream until the next full collection, and these would keep the whole request with it.
+    for (const name of ["response", "data", "end", "close"]) stream.removeAllListeners(name);
+  });
+  if (body) upload(stream, exchange).catch(broken);
+  return { resume: () => stream.resume(), cancel: () => cancelled.abort() };
+}
+
+async function upload(stream: ClientHttp2Stream, exchange: Exchange): Promise<void> {
+  for await (const slice of exchange.upload()) {
+    // A server may answer and close before it has read everything. That answer stands.
+    if (!stream.writable) return;
+    await new Promise((written) => stream.write(slice, written));
+  }
+  if (stream.writable) stream.end();
+}

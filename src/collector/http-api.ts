@@ -1,0 +1,146 @@
+import { once } from "node:events";
+import { readdirSync, readFileSync } from "node:fs";
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { extname } from "node:path";
+import { messageOf, packageFile } from "../base/index.js";
+import { admitRequest, type Tokens } from "./access.js";
+import type { Fleet, WatchRequest } from "./fleet.js";
+import { Refusal } from "./refusal.js";
+import type { Selection } from "./selection.js";
+
+export interface HttpNeeds {
+  fleet: Fleet;
+  /** Nothing if readers need none. */
+  tokens(): Tokens | undefined;
+  metrics(): Promise<{ type: string; body: string }>;
+}
+
+const PAGE_FOLDER = packageFile("web/");
+const TYPES: Record<string, string> = {
+  ".html": "text/html; charset=utf-8",
+  ".css": "text/css; charset=utf-8",
+  ".js": "text/javascript; charset=utf-8",
+  ".svg": "image/svg+xml",
+};
+/** The page shows what nodes wrote. It builds no HTML from text, and with Trusted Types the browser holds it to that. */
+const HEADERS = {
+  "content-security-policy":
+    "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+  "x-content-type-options": "nosniff",
+  "cache-control": "no-store",
+};
+const ROUTES =
+  "GET /v1/nodes, /v1/nodes/NAME, /v1/pools, /v1/labels/KEY, /v1/workloads, /v1/workloads/NAME and /v1/outages";
+
+/** The reading port: the JSON API, the metrics and the page. */
+export function httpApi(needs: HttpNeeds): (message: IncomingMessage, response: ServerResponse) => Promise<void> {
+  const open = new Map(
+    readdirSync(PAGE_FOLDER).map((file) => [
+      file === "index.html" ? "/" : `/${file}`,
+      { type: TYPES[extname(file)] ?? "text/plain", body: readFileSync(new URL(file, PAGE_FOLDER), "utf8") },
+    ]),
+  );
+  open.set("/healthz", { type: "text/plain", body: "OK" });
+
+  return async (message, response) => {
+    const send = (status: number, { type, body }: { type: string; body: string }): void =>
+      void response.writeHead(status, { ...HEADERS, "content-type": type }).end(body);
+    const json = (value: unknown) => ({ type: "application/json", body: `${JSON.stringify(value)}\n` });
+    try {
+      const [path = "", ...query] = (message.url ?? "").split("?");
+      const method = message.method === "HEAD" ? "GET" : message.method;
+      const file = method === "GET" && open.get(path);
+      if (file) return send(200, file);
+      const admit = (): void => admitRequest(message, needs.tokens(), method === "GET" ? "reader" : "operator");
+      admit();
+      const [route, parameters] = [`${method} ${path}`, new Parameters(query.join("?"))];
+      if (route === "GET /metrics") return send(200, await needs.metrics());
+      if (route === "GET /v1/nodes" && parameters.truth("watch")) {
+        const request = { ...parameters.selection(), summary: parameters.truth("summary") };
+        const version = parameters.text("version") || parameters.text("resourceVersion");
+        return await stream(needs.fleet, parameters.done({ ...request, version }), response, admit);
+      }
+      send(200, json(await answer(needs.fleet, route, parameters)));
+    } catch (error) {
+      const code = error instanceof Refusal ? error.httpStatus : 500;
+      if (code === 401 && !response.headersSent) response.setHeader("www-authenticate", "Bearer");
+      if (response.headersSent) response.end(json({ type: "ERROR", code, message: messageOf(error) }).body);
+      else send(code, json({ code, message: messageOf(error) }));
+    }
+  };
+}
+
+function answer(fleet: Fleet, route: string, parameters: Parameters): unknown {
+  const [, label] = /^GET \/v1\/labels\/(.+)$/.exec(route) ?? [];
+  const [, workload] = /^GET \/v1\/workloads\/(.+)$/.exec(route) ?? [];
+  const [, method, name, kind] = /^(\w+) \/v1\/nodes\/([^/]+)(?:\/(snapshot|check))?$/.exec(route) ?? [];
+  const selected = <More>(more: More): Selection & More => parameters.done({ ...parameters.selection(), ...more });
+  if (route === "GET /v1/nodes") {
+    const paging = { limit: parameters.count("limit"), continue: parameters.text("continue") };
+    return fleet.list(selected({ ...paging, summary: parameters.truth("summary") }));
+  }
+  if (route === "GET /v1/pools" || label) return fleet.groups(selected({ label: decoded(label ?? "") }));
+  if (route === "GET /v1/workloads") return fleet.workloads(selected({}));
+  if (workload) return fleet.pods(selected({ workload: decoded(workload), limit: parameters.count("limit") }));
+  if (route === "GET /v1/outages") return fleet.outages(selected({ seconds: parameters.count("seconds") }));
+  if (name && method === "GET" && !kind) return fleet.get(decoded(name));
+  if (name && method === "DELETE" && !kind) return fleet.retire(decoded(name));
+  if (name && method === "POST" && (kind === "snapshot" || kind === "check")) return fleet.ask(decoded(name), kind);
+  throw new Refusal("absent", `no such route; there are ${ROUTES}`);
+}
+
+/** One JSON event a line. `admit` runs for each, so that a token that is withdrawn ends its watches. */
+async function stream(fleet: Fleet, request: WatchRequest, response: ServerResponse, admit: () => void): Promise<void> {
+  const gone = new AbortController();
+  response.once("close", () => gone.abort());
+  const events = fleet.watch(request, gone.signal);
+  response.writeHead(200, { ...HEADERS, "content-type": "application/x-ndjson" }).flushHeaders();
+  for await (const event of events) {
+    admit();
+    if (!response.write(`${JSON.stringify(event)}\n`)) await once(response, "drain", { signal: gone.signal });
+  }
+}
+
+function decoded(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    throw new Refusal("invalid", "the path has a % that begins no escape");
+  }
+}
+
+/** A query string. One that is mistyped is an error, as it would otherwise select everything. */
+class Parameters {
+  private readonly given: URLSearchParams;
+  private readonly known = new Set<string>();
+
+  constructor(query: string) {
+    this.given = new URLSearchParams(query);
+  }
+
+  text(name: string): string {
+    this.known.add(name);
+    return this.given.get(name) ?? "";
+  }
+
+  truth(name: string): boolean {
+    if (!/^(true|1|false|0|)$/.test(this.text(name))) throw new Refusal("invalid", `${name} must be true or false`);
+    return /^(true|1)$/.test(this.text(name));
+  }
+
+  count(name: string): number {
+    if (!/^\d{0,9}$/.test(this.text(name))) throw new Refusal("invalid", `${name} must be a whole number`);
+    return Number(this.text(name));
+  }
+
+  selection(): Selection {
+    return { labelSelector: this.text("labelSelector"), fieldSelector: this.text("fieldSelector") };
+  }
+
+  /** Passes `request` on if nothing was given that it has not read. */
+  done<Request>(request: Request): Request {
+    const unknown = [...this.given.keys()].find((name) => !this.known.has(name));
+    if (unknown === undefined) return request;
+    throw new Refusal("invalid", `there is no parameter ${unknown}; choose from ${[...this.known].join(", ")}`);
+  }
+}

@@ -1,0 +1,7 @@
+
+export { isLoopback } from "./access.js";
+export { collectorFlags } from "./flags.js";
+export type { FleetEvent, GroupList, NodeList, OutageList, PodList, WorkloadList } from "./fleet.js";
+export type { Group } from "./groups.js";
+export type { NodeView, PodCounts } from "./record.js";
+export { runCollector } from "./run-collector.js";

@@ -1,0 +1,79 @@
+/** Bytes from a node to a report that is safe to keep. A node is trusted to name itself, and with nothing else. */
+
+import protobuf from "protobufjs";
+import { MOST, type Report, SECTIONS, protoPath } from "../fleet-api/index.js";
+import { Refusal } from "./refusal.js";
+
+const REPORT = protobuf.loadSync(protoPath("fleet.proto")).lookupType("edgehub.fleet.v1.Report");
+
+/** Twice what the largest report takes. A megabyte of empty pods would otherwise hold up the collector for a second. */
+const MOST_READS = 50_000;
+
+/** Every field begins with a call of `uint32`. */
+class BoundedReader extends protobuf.BufferReader {
+  private reads = 0;
+
+  override uint32(): number {
+    if (++this.reads > MOST_READS) refuse("it has too many fields");
+    return super.uint32();
+  }
+}
+
+const LONG_LISTS = new Set(["pods", "removedPods"]);
+const LONG_TEXTS = new Set(["message", "cure", "detail"]);
+const TIMES = new Set(["since", "created", "clock"]);
+const TIME = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$/;
+const LINK_STATES = new Set(["online", "relayed", "offline"]);
+const RUNTIME_STATES = new Set(["matches", "differs", "unknown", "unchecked"]);
+/** A smaller difference between the clocks may be the time that the report took. */
+const NOTABLE_SKEW_MS = 60_000;
+
+function refuse(what: string): never {
+  throw new Refusal("invalid", `the report is refused: ${what}`);
+}
+
+export function readReport(bytes: Buffer, now: number): Report {
+  let report: Report;
+  try {
+    report = REPORT.toObject(REPORT.decode(new BoundedReader(bytes)), { longs: Number, defaults: true }) as Report;
+  } catch (error) {
+    if (error instanceof Refusal) throw error;
+    refuse("it is not a Report of fleet.proto");
+  }
+  checkBounds("report", report);
+  const { status, snapshot, pods, clock } = report;
+  const lacking = snapshot && SECTIONS.find((name) => !status?.[name]);
+  if (lacking) refuse(`a snapshot needs the section ${lacking}`);
+  const links = [...(status?.cloud ? [status.cloud] : []), ...(status?.history?.changes ?? [])];
+  if (!links.every(({ state, since }) => LINK_STATES.has(state) && since)) refuse("a link has no known state or time");
+  if (status?.runtime && !RUNTIME_STATES.has(status.runtime.state)) refuse("the runtime has no known state");
+  if (!pods.every(({ uid, name }) => uid && name)) refuse("a pod has no name or UID");
+  if (new Set(pods.map(({ uid }) => uid)).size < pods.length) refuse("two pods have one UID");
+
+  // Many of these machines have no battery for their clock, and the timeline lays all on one axis.
+  const skew = clock ? now - Date.parse(clock) : 0;
+  if (Math.abs(skew) < NOTABLE_SKEW_MS) return report;
+  for (const change of status?.history?.changes ?? []) {
+    change.since = new Date(Math.min(now, Math.max(0, Date.parse(change.since) + skew))).toISOString();
+  }
+  return report;
+}
+
+/** Walks the whole message, so that a field added to the .proto is bounded too. */
+function checkBounds(field: string, value: unknown): void {
+  if (typeof value === "string") {
+    const longest = LONG_TEXTS.has(field) ? MOST.textLength : MOST.nameLength;
+    if (value.length > longest) refuse(`${field} is longer than ${longest} characters`);
+    if (TIMES.has(field) && value && !(TIME.test(value) && Date.parse(value) >= 0)) refuse(`${field} is not a time`);
+  } else if (Array.isArray(value)) {
+    const most = LONG_LISTS.has(field) ? MOST.pods : MOST.entries;
+    if (value.length > most) refuse(`it has more than ${most} ${field}`);
+    for (const entry of value) checkBounds(field, entry);
+  } else if (field === "labels") {
+    const labels = Object.entries(value as object);
+    if (labels.length > MOST.labels) refuse(`it has more than ${MOST.labels} labels`);
+    for (const text of labels.flat()) checkBounds("a label", text);
+  } else if (value && typeof value === "object") {
+    for (const [name, member] of Object.entries(value)) checkBounds(name, member);
+  }
+}

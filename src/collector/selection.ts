@@ -1,0 +1,57 @@
+import { labelsMatch, parseFieldSelector, parseLabelSelector, SelectorError } from "../kube/index.js";
+import { type NodeRecord, rebootOf, runtimeOf, stateOf, workloadOf } from "./record.js";
+import { Refusal } from "./refusal.js";
+
+export interface Selection {
+  labelSelector: string;
+  fieldSelector: string;
+}
+
+type Field = { has(record: NodeRecord, value: string): boolean; values?: string[] };
+
+function field(read: (record: NodeRecord) => string, ...values: string[]): Field {
+  return { has: (record, value) => read(record) === value, ...(values.length > 0 && { values }) };
+}
+
+const FIELDS = new Map<string, Field>([
+  ["name", field(({ name }) => name)],
+  ["pool", field(({ status }) => status.pool.name)],
+  ["state", field(stateOf, "online", "relayed", "offline", "unknown")],
+  ["reboot", field(rebootOf, "ready", "at-risk", "off", "unknown")],
+  ["runtime", field(runtimeOf, "matches", "differs", "unchecked", "unknown")],
+  ["hubVersion", field(({ status }) => status.hub.version)],
+  ["workload", { has: ({ pods }, value) => pods.some((pod) => workloadOf(pod) === value) }],
+  ["attention", field((record) => String(needsAttention(record)), "true", "false")],
+]);
+
+/** Longer than any that a person writes, and each term is tried on every node. */
+const LONGEST_SELECTOR = 2_048;
+
+function needsAttention(record: NodeRecord): boolean {
+  const { hub, node, runtime } = record.status;
+  const isNotReady = node.ready !== "" && node.ready !== "True";
+  const hasFault =
+    rebootOf(record) === "at-risk" || runtime.state === "differs" || hub.problems.some(({ warning }) => !warning);
+  return stateOf(record) !== "online" || isNotReady || hasFault;
+}
+
+/** A mistyped field or value is an error, since an empty answer would read as "none is cut off". */
+export function matcherOf({ labelSelector, fieldSelector }: Selection): (record: NodeRecord) => boolean {
+  if (labelSelector.length + fieldSelector.length > LONGEST_SELECTOR)
+    throw new Refusal("invalid", `the selectors are longer than ${LONGEST_SELECTOR} characters`);
+  try {
+    const labels = parseLabelSelector(labelSelector);
+    const terms = parseFieldSelector(fieldSelector).map(({ field: name, equal, value }) => {
+      const { has, values } = FIELDS.get(name.replace(/^metadata\./, "")) ?? {};
+      if (!has) throw new SelectorError(`there is no field ${name}; choose from ${[...FIELDS.keys()].join(", ")}`);
+      if (values?.includes(value) === false)
+        throw new SelectorError(`${name} is never ${JSON.stringify(value)}; choose from ${values.join(", ")}`);
+      return (record: NodeRecord): boolean => has(record, value) === equal;
+    });
+    return (record) =>
+      terms.every((term) => term(record)) &&
+      (labels.length === 0 || labelsMatch(labels, new Map(Object.entries(record.status.node.labels))));
+  } catch (error) {
+    throw error instanceof SelectorError ? new Refusal("invalid", error.message) : error;
+  }
+}

@@ -1,0 +1,123 @@
+import { randomBytes } from "node:crypto";
+import { Listeners } from "../base/index.js";
+import { type NodeRecord, type NodeView, podCountsOf, rebootOf, stateOf } from "./record.js";
+import { Refusal } from "./refusal.js";
+
+export interface Change {
+  name: string;
+  before: NodeRecord | undefined;
+  after: NodeRecord | undefined;
+}
+
+/** Room for every node of a large fleet to leave and return, while a watcher is away or behind. */
+const MOST_CHANGES = 20_000;
+/** Counted as the reports' size on the wire. They take about three times that in memory. */
+const MOST_CHANGE_BYTES = 32 * 1024 * 1024;
+
+/** The last state of each node, and the recent changes that watches resume from. */
+export class FleetStore {
+  readonly changed = new Listeners<[Change]>();
+  /** The number of the last change. */
+  latest = 0;
+  private readonly records = new Map<string, NodeRecord>();
+  /** Heartbeats move these, and are no change. */
+  private readonly heardAt = new Map<string, number>();
+  private readonly changes = new Map<number, Change & { bytes: number }>();
+  private changeBytes = 0;
+  /** Versions name the run that gave them, since a restart changes every node and may have lost the last second. */
+  private readonly run = randomBytes(4).toString("hex");
+
+  constructor(kept: NodeRecord[]) {
+    for (const record of kept) this.records.set(record.name, { ...record, change: 0 });
+  }
+
+  get size(): number {
+    return this.records.size;
+  }
+
+  get(name: string): NodeRecord | undefined {
+    return this.records.get(name);
+  }
+
+  all(): NodeRecord[] {
+    return [...this.records.values()];
+  }
+
+  /** `bytes` is the size of the report that caused it. */
+  put(record: Omit<NodeRecord, "change">, bytes = 0): void {
+    this.apply(record.name, { ...record, change: this.latest + 1 }, bytes);
+  }
+
+  delete(name: string): void {
+    this.heardAt.delete(name);
+    this.apply(name, undefined, 0);
+  }
+
+  hear(name: string, at: number): void {
+    this.heardAt.set(name, at);
+  }
+
+  lastSeen(record: NodeRecord): number {
+    return (this.records.get(record.name) === record && this.heardAt.get(record.name)) || record.seenAt;
+  }
+
+  versionOf(change: number): string {
+    return `${this.run}-${change}`;
+  }
+
+  /** The change that a version names. Throws unless all that followed it is still held. */
+  changeOf(version: string): number {
+    const [, run, number] = /^([0-9a-f]{8})-(\d{1,15})$/.exec(version) ?? [];
+    if (!run) throw new Refusal("invalid", "that is no version; take one from a list or an event");
+    if (run !== this.run) throw new Refusal("expired", "the collector has restarted since that version; list again");
+    if (Number(number) > this.latest) throw new Refusal("invalid", "that version has not been reached yet");
+    this.after(Number(number));
+    return Number(number);
+  }
+
+  /** The change after that one; nothing if it is the latest. */
+  after(change: number): Change | undefined {
+    const next = this.changes.get(change + 1);
+    if (next || change === this.latest) return next;
+    throw new Refusal("expired", "too much has changed since that version; list again");
+  }
+
+  /** The fleet as it was just after that change. */
+  at(change: number): NodeRecord[] {
+    if (change === this.latest) return this.all();
+    const records = new Map(this.records);
+    for (let undone = this.latest - 1; undone >= change; undone--) {
+      const { name, before } = this.after(undone) as Change;
+      if (before) records.set(name, before);
+      else records.delete(name);
+    }
+    return [...records.values()];
+  }
+
+  viewOf(record: NodeRecord, summary = false): NodeView {
+    const { history: _, ...brief } = record.status;
+    return {
+      name: record.name,
+      version: this.versionOf(record.change),
+      state: stateOf(record),
+      lastSeen: new Date(this.lastSeen(record)).toISOString(),
+      reboot: rebootOf(record),
+      podCounts: podCountsOf(record),
+      ...(summary ? { status: brief } : { status: record.status, pods: record.pods }),
+    };
+  }
+
+  private apply(name: string, after: NodeRecord | undefined, bytes: number): void {
+    const change = { name, before: this.records.get(name), after, bytes };
+    if (after) this.records.set(name, after);
+    else this.records.delete(name);
+    this.changes.set(++this.latest, change);
+    this.changeBytes += bytes;
+    while (this.changes.size > MOST_CHANGES || this.changeBytes > MOST_CHANGE_BYTES) {
+      const oldest = this.latest - this.changes.size + 1;
+      this.changeBytes -= this.changes.get(oldest)?.bytes ?? 0;
+      this.changes.delete(oldest);
+    }
+    this.changed.emit(change);
+  }
+}

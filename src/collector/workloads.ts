@@ -1,0 +1,123 @@
+/** How far each workload's rollout has got. */
+import { hasEnded, type Pod } from "../fleet-api/index.js";
+import { byName, countPod, knowsItsPods, type NodeRecord, type PodCounts } from "./record.js";
+import { Refusal } from "./refusal.js";
+
+export interface Workload {
+  name: string;
+  revision: string;
+  pods: number;
+  delivered: number;
+  ready: number;
+  unknown: number;
+  summary: string;
+  revisions: { name: string; pods: PodCounts }[];
+}
+
+/** Worst first. */
+const STANDINGS = ["not-ready", "old", "unknown", "ready"] as const;
+
+export interface PlacedPod {
+  node: string;
+  pool: string;
+  standing: (typeof STANDINGS)[number];
+  pod: Pod;
+}
+
+interface Revision {
+  name: string;
+  /** On the selected nodes. */
+  pods: PodCounts;
+  /** When its oldest and its youngest pod were made, on any node. The API server's times sort as text. */
+  oldest: string;
+  youngest: string;
+}
+
+type Matcher = (record: NodeRecord) => boolean;
+
+function within<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
+  const known = map.get(key);
+  if (known) return known;
+  const value = make();
+  map.set(key, value);
+  return value;
+}
+
+/** Every node has a say in which revision is the newest, or a pool that a rollout has not reached would look done. */
+export function workloadsOf(records: NodeRecord[], isSelected: Matcher): Workload[] {
+  // Nested, since joining the names for each of 150,000 pods would take most of the time.
+  const namespaces = new Map<string, Map<string, Map<string, Revision>>>();
+  for (const record of records) {
+    const counts = isSelected(record);
+    for (const pod of record.pods) {
+      if (!pod.owner || hasEnded(pod)) continue;
+      const { revision: name, created } = pod;
+      const owners = within(namespaces, pod.namespace, () => new Map<string, Map<string, Revision>>());
+      const revisions = within(owners, pod.owner, () => new Map<string, Revision>());
+      const revision = within(revisions, name, () => ({
+        name,
+        pods: { total: 0, ready: 0, unknown: 0 },
+        oldest: created,
+        youngest: created,
+      }));
+      if (counts) countPod(revision.pods, pod, record);
+      if (created < revision.oldest) revision.oldest = created;
+      if (created > revision.youngest) revision.youngest = created;
+    }
+  }
+  return [...namespaces]
+    .flatMap(([namespace, owners]) =>
+      [...owners].map(([owner, revisions]) => workloadOf(`${namespace}/${owner}`, [...revisions.values()])),
+    )
+    .filter(({ pods }) => pods > 0)
+    .sort(byName);
+}
+
+/** One workload, and its pods on the selected nodes. */
+export function podsOf(
+  name: string,
+  records: NodeRecord[],
+  isSelected: Matcher,
+): { workload: Workload; pods: PlacedPod[] } {
+  const [, namespace, owner] = /^([^/]*)\/(.+)$/s.exec(name) ?? [];
+  const isOwn = (pod: Pod): boolean => pod.owner === owner && pod.namespace === namespace && !hasEnded(pod);
+  const selected = new Set(records.filter(isSelected).map((record) => record.name));
+  const narrowed = records.map((record) => ({ ...record, pods: record.pods.filter(isOwn) })).sort(byName);
+  const isKept = (record: NodeRecord): boolean => selected.has(record.name);
+  const [workload] = workloadsOf(narrowed, isKept);
+  if (!workload) {
+    const hint = "a workload is named like shop/Deployment/till";
+    throw new Refusal("absent", `no selected node has a pod of ${JSON.stringify(name)}; ${hint}`);
+  }
+  const standingOf = (pod: Pod, record: NodeRecord): PlacedPod["standing"] => {
+    if (!knowsItsPods(record)) return "unknown";
+    if (pod.revision !== workload.revision) return "old";
+    return pod.ready ? "ready" : "not-ready";
+  };
+  const pods = narrowed.filter(isKept).flatMap((record) =>
+    record.pods.map((pod) => ({
+      node: record.name,
+      pool: record.status.pool.name,
+      standing: standingOf(pod, record),
+      pod,
+    })),
+  );
+  return { workload, pods: pods.sort((a, b) => STANDINGS.indexOf(a.standing) - STANDINGS.indexOf(b.standing)) };
+}
+
+/** The newest revision is the one that got a pod last, which holds for a rollback too. */
+function workloadOf(name: string, revisions: Revision[]): Workload {
+  const age = ({ youngest, oldest }: Revision): { name: string } => ({ name: `${youngest} ${oldest}` });
+  const [newest] = revisions.sort((a, b) => byName(age(b), age(a)) || byName(a, b)) as [Revision];
+  const sum = (count: keyof PodCounts): number => revisions.reduce((total, { pods }) => total + pods[count], 0);
+  const [pods, unknown, { total: delivered, ready }] = [sum("total"), sum("unknown"), newest.pods];
+  // Rounded down, so that 100% means all.
+  const share = (part: number): string => `${Math.floor((100 * part) / pods)}%`;
+  return {
+    name,
+    revision: newest.name,
+    ...{ pods, delivered, ready, unknown },
+    summary: `${share(delivered)} delivered, ${share(ready)} ready${unknown > 0 ? `, ${unknown} unknown` : ""}`,
+    revisions: revisions.map((revision) => ({ name: revision.name, pods: revision.pods })),
+  };
+}

@@ -1,0 +1,65 @@
+import { withinTime } from "../base/index.js";
+import { plainBody, readAll } from "../cache/index.js";
+import type { Cloud } from "../cloud/index.js";
+import { JSON_TYPE } from "../kube/index.js";
+
+/** The API server answered with a failure. */
+export class ApiError extends Error {
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(`the API server answered ${status}: ${message}`);
+  }
+}
+
+export function hasStatus(error: unknown, status: number): boolean {
+  return error instanceof ApiError && error.status === status;
+}
+
+export interface Call {
+  /** An array is sent as a JSON patch, and an object as a merge patch. */
+  verb: "get" | "create" | "update" | "patch";
+  resource: string;
+  path: string;
+  body?: object;
+}
+
+/** Resolves to the answer's JSON. Rejects with an `ApiError`, a `LinkError` or the signal's reason. */
+export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
+
+const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
+/** As long as the API server waits for an admission webhook at most. */
+const CALL_LIMIT_MS = 30_000;
+const LONGEST_MESSAGE = 500;
+
+export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
+  return ({ verb, resource, path, body }, outer) =>
+    withinTime(CALL_LIMIT_MS, outer, async (signal) => {
+      const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
+      const response = await cloud.request({
+        speaker: "node",
+        method: METHODS[verb],
+        path,
+        headers: {
+          accept: JSON_TYPE,
+          "user-agent": userAgent,
+          ...(body && { "content-type": verb === "patch" ? patchType : JSON_TYPE }),
+        },
+        body: body && Buffer.from(JSON.stringify(body)),
+        signal,
+        account: { client: "controller", resource, verb },
+      });
+      const text = (await readAll(plainBody(response))).toString();
+      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, LONGEST_MESSAGE));
+      return JSON.parse(text);
+    });
+}
+
+function messageIn(text: string): string {
+  try {
+    return String(JSON.parse(text).message);
+  } catch {
+    return text;
+  }
+}

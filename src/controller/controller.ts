@@ -1,0 +1,88 @@
+import { messageOf, type Log, type Problems } from "../base/index.js";
+import { type Api, hasStatus } from "./api.js";
+import type { Term } from "./election.js";
+import type { Job, Writer } from "./job.js";
+import { WorkQueue } from "./work-queue.js";
+import { writerFor } from "./writer.js";
+
+/** Writes in flight for each job: enough to hide the round trip, and no burden to an API server. */
+const WORKERS = 4;
+const REFUSED = "read-refused";
+
+/** Runs the jobs. Their informers run on a standby too, so that it can take over at once. */
+export class Controller {
+  /** Totals since the start. */
+  readonly reportsByReason = new Map<string, number>();
+  readonly failuresByJob = new Map<string, number>();
+  readonly queues = new Map<string, WorkQueue>();
+  private readonly informers: Job["informers"];
+
+  constructor(
+    private readonly jobs: Job[],
+    private readonly needs: { api: Api; log: Log; problems: Problems; identity: string },
+  ) {
+    this.informers = [...new Set(jobs.flatMap(({ informers }) => informers))];
+    for (const { name } of jobs) this.failuresByJob.set(name, 0);
+    for (const { subscription } of this.informers) subscription.changed.add(() => this.reportRefusals());
+  }
+
+  /** The resources that have not been read yet. */
+  unsynced(): string[] {
+    return this.informers.filter(({ isSynced }) => !isSynced).map(({ resource }) => resource);
+  }
+
+  async watch(signal: AbortSignal): Promise<void> {
+    await Promise.all(this.informers.map(({ subscription }) => subscription.run(signal)));
+  }
+
+  async lead(term: Term): Promise<void> {
+    const writer = writerFor(term, { ...this.needs, onReport: ({ reason }) => count(this.reportsByReason, reason) });
+    await Promise.all(this.jobs.map((job) => this.work(job, writer, term.signal)));
+  }
+
+  private async work(job: Job, writer: Writer, signal: AbortSignal): Promise<void> {
+    const queue = new WorkQueue();
+    this.queues.set(job.name, queue);
+    const unfollow = job.follow((key) => queue.add(key));
+    await queue.run(WORKERS, (key) => this.reconcile(job, key, writer, signal), signal);
+    unfollow();
+    this.queues.delete(job.name);
+  }
+
+  private async reconcile(job: Job, key: string, writer: Writer, signal: AbortSignal): Promise<number | undefined> {
+    for (const informer of job.informers)
+      while (!informer.isSynced && !signal.aborted) await informer.subscription.changed.next(signal);
+    if (signal.aborted) return undefined;
+    try {
+      return await job.reconcile(key, writer);
+    } catch (error) {
+      // The object changed or went since we read it, and the watch is about to say so.
+      const isStale = hasStatus(error, 409) || hasStatus(error, 404);
+      if (!isStale && !signal.aborted) {
+        count(this.failuresByJob, job.name);
+        this.needs.log.warn(
+          { job: job.name, key, cause: messageOf(error) },
+          "a change failed, and will be tried again",
+        );
+      }
+      throw error;
+    }
+  }
+
+  private reportRefusals(): void {
+    const refused = this.informers.filter(({ isSynced, subscription }) => !isSynced && subscription.refusal);
+    if (refused.length === 0) this.needs.problems.clear(REFUSED);
+    else {
+      const what = refused.map(({ resource, subscription }) => `${resource} (${subscription.refusal?.status})`);
+      this.needs.problems.report({
+        code: REFUSED,
+        message: `the API server refuses to list ${what.join(", ")}`,
+        cure: "apply deploy/controller-rbac.yaml, and run as its service account",
+      });
+    }
+  }
+}
+
+function count(totals: Map<string, number>, name: string): void {
+  totals.set(name, (totals.get(name) ?? 0) + 1);
+}

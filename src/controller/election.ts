@@ -1,0 +1,156 @@
+import { setMaxListeners } from "node:events";
+import { isDeepStrictEqual } from "node:util";
+import { messageOf, type Log, type Problems, pause } from "../base/index.js";
+import { type Api, type Call, hasStatus } from "./api.js";
+
+export interface ElectionSettings {
+  namespace: string;
+  name: string;
+  identity: string;
+  /** How long the others wait for a silent leader. */
+  leaseMs: number;
+  /** How long a leader goes on without a renewal. The gap to `leaseMs` is for writes still on their way. */
+  renewMs: number;
+  retryMs: number;
+}
+
+/** One spell as leader. */
+export interface Term {
+  signal: AbortSignal;
+  /** Throws once the term is over. It reads the clock, since a process that was frozen wakes before its timers. */
+  confirm(): void;
+}
+
+interface Lease {
+  metadata: object;
+  spec?: {
+    holderIdentity?: string;
+    leaseDurationSeconds?: number;
+    acquireTime?: string | undefined;
+    renewTime?: string;
+    leaseTransitions?: number;
+  };
+}
+
+const FAILING = "election-failing";
+
+/** Leader election on a Lease. Only this machine's steady clock is read, so clocks need not agree. */
+export class Election {
+  private seen: { spec: Lease["spec"]; at: number } | undefined;
+  private deadline = 0;
+
+  constructor(
+    private readonly settings: ElectionSettings,
+    private readonly needs: { api: Api; log: Log; problems: Problems },
+  ) {}
+
+  get isLeader(): boolean {
+    return performance.now() < this.deadline;
+  }
+
+  /** Runs `lead` for each term. When `signal` aborts, the Lease is released once `lead` has ended. */
+  async run(lead: (term: Term) => Promise<void>, signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      // Not cut short by the stop, which must know whether there is a Lease to release.
+      await this.claim(AbortSignal.timeout(this.settings.renewMs));
+      if (this.isLeader) await this.serve(lead, signal);
+      await pause(this.settings.retryMs * (1 + Math.random() / 5), signal);
+    }
+    if (this.seen?.spec?.holderIdentity === this.settings.identity) await this.release();
+  }
+
+  private async serve(lead: (term: Term) => Promise<void>, stop: AbortSignal): Promise<void> {
+    const { identity, retryMs } = this.settings;
+    const life = new AbortController();
+    const { signal } = life;
+    setMaxListeners(0, signal);
+    const end = (): void => life.abort(new Error("this controller is no longer the leader"));
+    const confirm = (): void => {
+      if (!this.isLeader || stop.aborted) end();
+      signal.throwIfAborted();
+    };
+    const expire = async (): Promise<void> => {
+      while (this.isLeader && !signal.aborted) await pause(this.deadline - performance.now(), signal);
+    };
+    const renew = async (): Promise<void> => {
+      while (this.isLeader && !signal.aborted) {
+        await pause(retryMs, signal);
+        if (this.isLeader && !signal.aborted) await this.claim(signal);
+      }
+    };
+    this.needs.log.info({ identity }, "became the leader");
+    stop.addEventListener("abort", end);
+    if (stop.aborted) end();
+    const parts = await Promise.allSettled(
+      [lead({ signal, confirm }), renew(), expire()].map((part) => part.finally(end)),
+    );
+    stop.removeEventListener("abort", end);
+    this.deadline = 0;
+    this.needs.log.info({ identity }, "no longer the leader");
+    for (const part of parts) if (part.status === "rejected") throw part.reason;
+  }
+
+  /** Takes or renews the Lease, unless another's is still good. */
+  private async claim(signal: AbortSignal): Promise<void> {
+    const { namespace, name, identity, leaseMs, renewMs } = this.settings;
+    const startedAt = performance.now();
+    try {
+      const { metadata, spec = {} } = await this.read(signal);
+      const isOurs = spec.holderIdentity === identity;
+      if (!isOurs) this.deadline = 0;
+      if (isOurs || this.isVacant(spec)) {
+        const now = new Date().toISOString().replace("Z", "000Z");
+        const ours = {
+          holderIdentity: identity,
+          leaseDurationSeconds: Math.ceil(leaseMs / 1000),
+          acquireTime: isOurs ? spec.acquireTime : now,
+          renewTime: now,
+          leaseTransitions: (spec.leaseTransitions ?? 0) + Number(!isOurs && spec.acquireTime !== undefined),
+        };
+        await this.call("update", signal, { metadata, spec: ours });
+        this.seen = { spec: ours, at: startedAt };
+        this.deadline = startedAt + renewMs;
+      }
+      this.needs.problems.clear(FAILING);
+    } catch (error) {
+      if (hasStatus(error, 409)) return;
+      this.needs.problems.report({
+        code: FAILING,
+        message: `cannot take part in the election on Lease ${namespace}/${name}: ${messageOf(error)}`,
+        cure: "check the way to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
+      });
+    }
+  }
+
+  private isVacant(spec: NonNullable<Lease["spec"]>): boolean {
+    if (!this.seen || !isDeepStrictEqual(this.seen.spec, spec)) this.seen = { spec, at: performance.now() };
+    return !spec.holderIdentity || performance.now() - this.seen.at > (spec.leaseDurationSeconds ?? 0) * 1000;
+  }
+
+  private async release(): Promise<void> {
+    const signal = AbortSignal.timeout(this.settings.renewMs);
+    try {
+      const { metadata, spec } = await this.read(signal);
+      if (spec?.holderIdentity !== this.settings.identity) return;
+      await this.call("update", signal, { metadata, spec: { ...spec, holderIdentity: "" } });
+    } catch (error) {
+      this.needs.log.warn({ cause: messageOf(error) }, "could not release the Lease; it will expire");
+    }
+  }
+
+  private async read(signal: AbortSignal): Promise<Lease> {
+    try {
+      return (await this.call("get", signal)) as Lease;
+    } catch (error) {
+      if (!hasStatus(error, 404)) throw error;
+      // An update creates a missing Lease, and unlike a POST it can be allowed for one name alone.
+      return { metadata: { namespace: this.settings.namespace, name: this.settings.name } };
+    }
+  }
+
+  private call(verb: Call["verb"], signal: AbortSignal, lease?: Lease): Promise<unknown> {
+    const { namespace, name } = this.settings;
+    const path = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${name}`;
+    return this.needs.api({ verb, resource: "leases", path, ...(lease && { body: lease }) }, signal);
+  }
+}

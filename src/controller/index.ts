@@ -1,0 +1,3 @@
+
+export { controllerFlags } from "./flags.js";
+export { runController } from "./run-controller.js";

@@ -1,0 +1,93 @@
+import type { Cache } from "../cache/index.js";
+import { keyOf } from "../kube/index.js";
+import { STATUS_LABEL } from "../autonomy/index.js";
+import { Informer, type Kind } from "./informer.js";
+import type { Job, Report } from "./job.js";
+import { type NodeFacts, nodeKey } from "./nodes.js";
+
+const LEASE_NAMESPACE = "kube-node-lease";
+const DELEGATED_TAINT = { key: "node.openyurt.io/unschedulable", value: "true", effect: "NoSchedule" };
+
+/** The fact is whether another node carried the heartbeat. */
+const LEASES: Kind<{ metadata: { annotations?: Record<string, string> } }, boolean> = {
+  query: {
+    group: "coordination.k8s.io",
+    version: "v1",
+    resource: "leases",
+    namespace: LEASE_NAMESPACE,
+    labels: [],
+    fields: [],
+  },
+  form: "metadata-json",
+  read: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
+};
+
+/** A cut-off node cannot take back its `True`, so the annotation has the last word. */
+function labelFor({ condition, autonomySeconds }: NodeFacts): string | undefined {
+  if (condition === undefined) return undefined;
+  if (condition === "False" || autonomySeconds === undefined) return "false";
+  return condition === "True" ? "true" : "unknown";
+}
+
+/** Keeps each node's label in step with its condition, and its taint with its Lease. */
+export function nodeJob(cache: Cache, nodes: Informer<NodeFacts>): Job {
+  const leases = new Informer(cache, LEASES);
+  return {
+    name: "nodes",
+    informers: [nodes, leases],
+    follow(due) {
+      for (const key of nodes.keys()) due(key);
+      const stops = [
+        nodes.changed.add(due),
+        leases.changed.add((_key, now, before) => due(nodeKey((now ?? before)?.name ?? ""))),
+      ];
+      return () => stops.forEach((stop) => void stop());
+    },
+    async reconcile(key, writer) {
+      const node = nodes.get(key);
+      if (!node) return undefined;
+      const label = labelFor(node.facts);
+      const isDelegated = leases.get(keyOf({ namespace: LEASE_NAMESPACE, name: node.name }))?.facts ?? false;
+      const { taints } = node.facts;
+      const others = taints.filter(
+        ({ key, effect }) => key !== DELEGATED_TAINT.key || effect !== DELEGATED_TAINT.effect,
+      );
+      const [relabel, retaint] = [label !== node.facts.label, isDelegated !== others.length < taints.length];
+      if (!relabel && !retaint) return undefined;
+      await writer.patch({
+        resource: "nodes",
+        path: `/api/v1/nodes/${node.name}`,
+        body: {
+          metadata: {
+            resourceVersion: String(node.version),
+            ...(relabel && { labels: { [STATUS_LABEL]: label ?? null } }),
+          },
+          ...(retaint && { spec: { taints: isDelegated ? [...others, DELEGATED_TAINT] : others } }),
+        },
+      });
+      const subject = { ...node, apiVersion: "v1", kind: "Node" };
+      if (relabel) await writer.report(subject, labelReport(label));
+      if (retaint) await writer.report(subject, taintReport(isDelegated));
+      return undefined;
+    },
+  };
+}
+
+function labelReport(label: string | undefined): Report {
+  const message = `The label ${STATUS_LABEL} is ${label ? `now ${label}` : "removed"}`;
+  return { type: label === "unknown" ? "Warning" : "Normal", reason: "AutonomyStatusChanged", message };
+}
+
+function taintReport(isDelegated: boolean): Report {
+  return isDelegated
+    ? {
+        type: "Warning",
+        reason: "HeartbeatDelegated",
+        message: "Another node carries its heartbeat, so it gets no new pods",
+      }
+    : {
+        type: "Normal",
+        reason: "HeartbeatDirect",
+        message: "Its heartbeat is no longer delegated, so it may get new pods",
+      };
+}

@@ -1,0 +1,41 @@
+import { keyOf } from "../kube/index.js";
+import { CONDITION_TYPE, STATUS_LABEL, wishOf } from "../autonomy/index.js";
+import { canonicalAddresses } from "./addresses.js";
+import type { Kind } from "./informer.js";
+import type { Taint } from "./tolerations.js";
+
+interface NodeJson {
+  metadata: { annotations?: Record<string, string>; labels?: Record<string, string> };
+  spec?: { taints?: Taint[] };
+  status?: { conditions?: { type: string; status: string }[]; addresses?: { type: string; address: string }[] };
+}
+
+export interface NodeFacts {
+  /** How long its pods stay through an outage. Nothing while autonomy is off. */
+  autonomySeconds: number | undefined;
+  /** The status of the `Autonomy` condition. */
+  condition: string | undefined;
+  label: string | undefined;
+  /** Whole, as they are written back. */
+  taints: Taint[];
+  addresses: string[];
+}
+
+export const NODES: Kind<NodeJson, NodeFacts> = {
+  query: { group: "", version: "v1", resource: "nodes", namespace: "", labels: [], fields: [] },
+  form: "json",
+  read({ metadata, spec, status }) {
+    const wish = wishOf(metadata);
+    return {
+      autonomySeconds: wish.is === "on" ? (wish.seconds ?? Infinity) : undefined,
+      condition: status?.conditions?.find(({ type }) => type === CONDITION_TYPE)?.status,
+      label: metadata.labels?.[STATUS_LABEL],
+      taints: spec?.taints ?? [],
+      addresses: canonicalAddresses((status?.addresses ?? []).map(({ address }) => address)),
+    };
+  },
+};
+
+export function nodeKey(name: string): string {
+  return keyOf({ namespace: "", name });
+}

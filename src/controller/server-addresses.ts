@@ -1,0 +1,34 @@
+import { TLSSocket } from "node:tls";
+import { type Credentials, addressOf, handshake, type Route } from "../cloud/index.js";
+import { canonicalAddresses } from "./addresses.js";
+
+/** A fleet that renews at once costs one handshake, and a changed certificate is soon known. */
+const FRESH_MS = 10_000;
+const HANDSHAKE_LIMIT_MS = 30_000;
+
+/**
+ * The addresses at which clients accept the API server: those in its own certificate. They include a load
+ * balancer's, which no object in the cluster names.
+ */
+export function serverAddresses(route: Route, credentials: () => Credentials): () => Promise<string[]> {
+  let last: { at: number; addresses: Promise<string[]> } | undefined;
+  return () => {
+    if (!last || performance.now() - last.at > FRESH_MS)
+      last = { at: performance.now(), addresses: read(route, credentials()) };
+    return last.addresses;
+  };
+}
+
+async function read(route: Route, credentials: Credentials): Promise<string[]> {
+  const signal = AbortSignal.timeout(HANDSHAKE_LIMIT_MS);
+  const tcp = await route.dial(addressOf(route.proxy ?? route.url), signal);
+  try {
+    const socket = await handshake(tcp, route, credentials, ["http/1.1"], signal);
+    const names = (socket instanceof TLSSocket && socket.getPeerCertificate().subjectaltname) || "";
+    socket.destroy();
+    const certified = [...names.matchAll(/(?:^|, )IP Address:([^,]+)/g)].map(([, address = ""]) => address);
+    return canonicalAddresses([addressOf(route.url).host, ...certified]);
+  } finally {
+    tcp.destroy();
+  }
+}

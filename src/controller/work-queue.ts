@@ -1,0 +1,76 @@
+import { Listeners, Backoff } from "../base/index.js";
+
+/** Most failures are conflicts, which pass as soon as the watch has caught up. */
+const RETRY_MS = { first: 100, longest: 30_000 };
+
+/** Resolves to the time after which it wants the key again, if it does. */
+export type Work = (key: string) => Promise<number | undefined>;
+
+/**
+ * Keys that wait for work, oldest first. A key waits once however often it is added, and has one worker at a time,
+ * so the queue is bounded by the number of objects, not of events.
+ */
+export class WorkQueue {
+  private readonly waiting = new Set<string>();
+  /** Whether the key was added again meanwhile. */
+  private readonly inHand = new Map<string, boolean>();
+  private readonly timers = new Map<string, NodeJS.Timeout>();
+  private readonly backoffs = new Map<string, Backoff>();
+  private readonly added = new Listeners();
+  /** A new iterator would step over every slot that was emptied before it. */
+  private oldest = this.waiting.values();
+
+  get size(): number {
+    return this.waiting.size + this.timers.size;
+  }
+
+  add(key: string): void {
+    clearTimeout(this.timers.get(key));
+    this.timers.delete(key);
+    if (this.inHand.has(key)) this.inHand.set(key, true);
+    else this.waiting.add(key);
+    this.added.emit();
+  }
+
+  /** Work that throws is tried again, later each time. */
+  async run(workers: number, work: Work, signal: AbortSignal): Promise<void> {
+    await Promise.all(Array.from({ length: workers }, () => this.drain(work, signal)));
+    for (const timer of this.timers.values()) clearTimeout(timer);
+    this.timers.clear();
+  }
+
+  private async drain(work: Work, signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      const { value: key } = this.oldest.next();
+      if (key === undefined) {
+        this.oldest = this.waiting.values();
+        if (this.waiting.size === 0) await this.added.next(signal);
+        continue;
+      }
+      this.waiting.delete(key);
+      this.inHand.set(key, false);
+      const againMs = await this.attempt(key, work);
+      const wasAdded = this.inHand.get(key);
+      this.inHand.delete(key);
+      if (wasAdded) this.add(key);
+      else if (againMs !== undefined) this.addAfter(key, againMs);
+    }
+  }
+
+  private async attempt(key: string, work: Work): Promise<number | undefined> {
+    try {
+      const againMs = await work(key);
+      this.backoffs.delete(key);
+      return againMs;
+    } catch {
+      const backoff = this.backoffs.get(key) ?? new Backoff(RETRY_MS.first, RETRY_MS.longest);
+      this.backoffs.set(key, backoff);
+      return backoff.nextMs();
+    }
+  }
+
+  private addAfter(key: string, ms: number): void {
+    const timer = setTimeout(() => this.add(key), ms);
+    this.timers.set(key, timer);
+  }
+}

@@ -1,0 +1,146 @@
+/** Reads a view's copy from etcd. What has arrived is kept, so a read that fails carries on where it stopped. */
+import { LRUCache } from "lru-cache";
+import { messageOf } from "../base/index.js";
+import { type Batch, decodeBatch } from "./batch.js";
+import { Contents, type CopyKeys, Damage, type Head } from "./replica.js";
+import { type Entry, type Etcd, only, type Range, under } from "./etcd.js";
+import { unseal, unsealJson } from "./layout.js";
+
+export interface Copy {
+  head: Head;
+  contents: Contents;
+}
+
+type VersionedBatch = Batch & { version: number };
+
+/** An interrupted transfer that no one resumes is forgotten. There are at most a few for each view. */
+export const RESUMABLE = { max: 256, ttl: 5 * 60_000, ttlAutopurge: true };
+
+/** One for each role of a hub. It outlasts connections to etcd, and reads each view's copy or log once at a time. */
+export class CopyReader {
+  /** By view: the parts that have arrived of the batch that is being read, and the key from which they were read. */
+  private readonly partial = new LRUCache<string, { start: string; parts: Entry[] }>(RESUMABLE);
+  /** By view: the objects as far as a read of the whole copy has come. */
+  private readonly loaded = new LRUCache<string, { line: string; version: number; contents: Contents }>(RESUMABLE);
+
+  /** The whole copy, checked against its head. Nothing if it has no sound head. */
+  async readCopy(etcd: Etcd, keys: CopyKeys, signal?: AbortSignal): Promise<Copy | undefined> {
+    for (let head = await readHead(etcd, keys); head; ) {
+      const isResumed = this.partial.has(keys.data) || this.loaded.has(keys.data);
+      try {
+        return await this.load(etcd, keys, head, signal);
+      } catch (error) {
+        if (!(error instanceof Damage)) throw error;
+        this.partial.delete(keys.data);
+        this.loaded.delete(keys.data);
+        // Keys that the leader has replaced in the meantime are no sign of damage.
+        const present = await readHead(etcd, keys);
+        if (!isResumed && present?.line === head.line && present.base === head.base) throw error;
+        head = present;
+      }
+    }
+    return undefined;
+  }
+
+  /** The batches that end after `version`, a few at a time. The first may begin before it. */
+  async *readLog(
+    etcd: Etcd,
+    keys: CopyKeys,
+    head: Head,
+    version: number,
+    signal?: AbortSignal,
+  ): AsyncGenerator<VersionedBatch[]> {
+    if (version >= head.changedAt) return;
+    const range = keys.batches(head.line, "log", version, head.changedAt);
+    const startAfter = (done: number): string => keys.batch(head.line, "log", done + 1);
+    let reached: number | undefined;
+    for await (const batches of this.readBatches(etcd, keys, head, range, startAfter, signal)) {
+      for (const batch of batches) {
+        const follows = reached === undefined ? batch.after <= version : batch.after === reached;
+        if (!follows) throw new Damage(head.line, "its log has a hole");
+        reached = batch.version;
+      }
+      yield batches;
+    }
+    if (reached !== head.changedAt) throw new Damage(head.line, "its log has a hole");
+  }
+
+  private async load(etcd: Etcd, keys: CopyKeys, head: Head, signal: AbortSignal | undefined): Promise<Copy> {
+    let progress = this.loaded.get(keys.data);
+    if (progress?.line !== head.line || progress.version < Math.min(head.floor, head.base)) {
+      const range = under(keys.batch(head.line, "base", head.base));
+      let base: Batch | undefined;
+      for await (const batches of this.readBatches(etcd, keys, head, range, () => range[1], signal)) [base] = batches;
+      if (!base) throw new Damage(head.line, "its base is missing");
+      progress = { line: head.line, version: head.base, contents: new Contents() };
+      progress.contents.apply(base.changes);
+    }
+    const { contents } = progress;
+    this.loaded.set(keys.data, progress);
+    for await (const batches of this.readLog(etcd, keys, head, progress.version, signal)) {
+      for (const { changes, version } of batches) {
+        contents.apply(changes);
+        progress.version = version;
+      }
+      this.loaded.set(keys.data, progress);
+    }
+    this.loaded.delete(keys.data);
+    if (contents.totals.count !== head.count || contents.totals.digest !== head.digest)
+      throw new Damage(head.line, "its objects do not add up to its head");
+    return { head, contents };
+  }
+
+  /** Yields the batches that each page completes. `startAfter` tells where a read would resume after a batch. */
+  private async *readBatches(
+    etcd: Etcd,
+    { data: view }: CopyKeys,
+    { line }: Head,
+    [first, end]: Range,
+    startAfter: (version: number) => string,
+    signal: AbortSignal | undefined,
+  ): AsyncGenerator<VersionedBatch[]> {
+    const kept = this.partial.get(view);
+    let start = first;
+    let parts = kept?.start === start ? kept.parts.filter(({ key }) => key < end) : [];
+    const last = parts.at(-1);
+    for await (const { entries, more } of etcd.pages([last ? `${last.key}\0` : start, end], signal)) {
+      const groups = byVersion([...parts, ...entries]);
+      // The next page may have more parts of the last batch.
+      parts = (more && groups.pop()?.parts) || [];
+      const done = groups.at(-1);
+      if (done) start = startAfter(done.version);
+      this.partial.delete(view);
+      const batches: VersionedBatch[] = [];
+      for (const group of groups) batches.push({ ...(await decodeParts(line, group.parts)), version: group.version });
+      signal?.throwIfAborted();
+      if (parts.length > 0) this.partial.set(view, { start, parts });
+      if (batches.length > 0) yield batches;
+    }
+  }
+}
+
+async function readHead(etcd: Etcd, keys: CopyKeys): Promise<Head | undefined> {
+  const { entries } = await etcd.read(only(keys.head));
+  return unsealJson(keys.head, entries[0]?.value) as Head | undefined;
+}
+
+function byVersion(entries: Entry[]): { version: number; parts: Entry[] }[] {
+  const groups: { version: number; parts: Entry[] }[] = [];
+  for (const entry of entries) {
+    const [version, last] = [Number(entry.key.split("/").at(-2)), groups.at(-1)];
+    if (last?.version === version) last.parts.push(entry);
+    else groups.push({ version, parts: [entry] });
+  }
+  return groups;
+}
+
+function decodeParts(line: string, parts: Entry[]): Promise<Batch> {
+  const payloads = parts.map(({ key, value }) => {
+    const payload = unseal(key, value);
+    if (!payload) throw new Damage(line, `${JSON.stringify(key)} fails its checksum`);
+    return payload;
+  });
+  return decodeBatch(Buffer.concat(payloads)).catch((error) => {
+    throw new Damage(line, messageOf(error));
+  });
+}

@@ -1,0 +1,180 @@
+import { randomBytes } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import type { Item } from "../kube/index.js";
+import { type Batch, encodeBatch, type ItemChange } from "./batch.js";
+import { Contents, type CopyKeys, type Head } from "./replica.js";
+import { RESUMABLE } from "./replica-reader.js";
+import type { Term } from "./election.js";
+import { type Range, under, type Write } from "./etcd.js";
+import { seal, sealJson } from "./layout.js";
+
+/** A transaction holds one part and a head. A part that is cut short is sent again, so parts are small. */
+const PART_BYTES = 32 * 1024;
+/** A new base is written once the log outweighs the objects, but not for less than `bytes`, nor later than `batches`. */
+const LOG = { bytes: 1024 * 1024, batches: 1_000 };
+/** A new base replaces keys that a slow member may be reading, so for its sake the log may grow this many times longer. */
+const LOG_FOR_LATE_MEMBER = { bytes: 4, batches: 32 };
+
+type Part = Extract<Write, { put: string }>;
+
+/** One change of a copy: its parts, and then the head that makes them count. */
+interface Upload {
+  /** The value of the head that it follows. */
+  previous: Buffer | undefined;
+  parts: Part[];
+  /** The revision of each part that etcd has acknowledged, by key. */
+  acknowledged: Map<string, number>;
+  last: Write[];
+}
+
+/** The uploads that a lost connection has interrupted, by the head's key. It outlasts a term. */
+export class Uploads {
+  private readonly unfinished = new LRUCache<string, Upload>(RESUMABLE);
+
+  /** Resolves to the head's revision. */
+  async send(term: Term, keys: CopyKeys, upload: Upload): Promise<number> {
+    try {
+      for (const part of upload.parts)
+        if (!upload.acknowledged.has(part.put)) upload.acknowledged.set(part.put, await term.write([part]));
+      return await term.write(upload.last);
+    } catch (error) {
+      if (upload.acknowledged.size > 0) this.unfinished.set(keys.head, upload);
+      throw error;
+    }
+  }
+
+  /** Sends the rest of an interrupted upload, unless the copy has changed since. */
+  async resume(term: Term, keys: CopyKeys): Promise<void> {
+    const upload = this.unfinished.get(keys.head);
+    if (!upload) return;
+    const [first, last] = [upload.parts[0]?.put, upload.parts.at(-1)?.put];
+    const stored = (await term.etcd.read([`${first}`, `${last}\0`], true)).entries;
+    this.unfinished.delete(keys.head);
+    if (String(term.roster.entry(keys.head)?.value) !== String(upload.previous)) return;
+    const intact = stored.filter(({ key, revision }) => upload.acknowledged.get(key) === revision);
+    await this.send(term, keys, { ...upload, acknowledged: new Map(intact.map((it) => [it.key, it.revision])) });
+  }
+}
+
+/** Where a writer writes. */
+export interface Target {
+  term: Term;
+  keys: CopyKeys;
+  uploads: Uploads;
+}
+
+/** What a head takes from the leader's own view. */
+export type Stamp = Pick<Head, "checkpoint" | "shell" | "confirmedAt">;
+
+/** Writes one view's copy. Its calls must not overlap. */
+export class CopyWriter {
+  /** The head's last value and revision. */
+  private written: { value: Buffer; revision: number } | undefined;
+
+  private constructor(
+    private readonly target: Target,
+    public head: Head,
+    readonly contents: Contents,
+  ) {}
+
+  /** From nothing. Readers see the old copy until the new one is whole. */
+  static async create(
+    target: Target,
+    state: Stamp & Pick<Head, "cluster" | "aliases" | "restored" | "form">,
+    items: readonly Item[],
+  ): Promise<CopyWriter> {
+    const contents = new Contents();
+    contents.apply(contents.changesTo(items));
+    const { checkpoint } = state;
+    const place = { line: randomBytes(8).toString("hex"), base: checkpoint, changedAt: checkpoint, floor: checkpoint };
+    const head = { ...state, ...place, ...contents.totals, logged: { bytes: 0, batches: 0 } };
+    const writer = new CopyWriter(target, head, contents);
+    await writer.writeBase(head, writer.otherLines());
+    return writer;
+  }
+
+  /** Carries on from an earlier leader, without whatever that one left half written. */
+  static async adopt(target: Target, head: Head, contents: Contents): Promise<CopyWriter> {
+    const writer = new CopyWriter(target, head, contents);
+    const { keys } = target;
+    const unfinished = [keys.batches(head.line, "log", head.changedAt), keys.batches(head.line, "base", head.base)];
+    await writer.commit(head, [], [...unfinished, ...writer.otherLines()]);
+    return writer;
+  }
+
+  /** Whether something else has changed or removed the head. */
+  get isOverwritten(): boolean {
+    const { roster } = this.target.term;
+    if (!this.written || roster.revision < this.written.revision) return false;
+    return !roster.entry(this.target.keys.head)?.value?.equals(this.written.value);
+  }
+
+  /** The cloud's events up to the stamp's checkpoint. */
+  async append(events: ItemChange[], stamp: Stamp): Promise<void> {
+    const last = events.at(-1);
+    if (last) await this.log(events, { ...this.head, ...stamp, changedAt: last.item.version });
+    else await this.commit({ ...this.head, ...stamp }, [], []);
+  }
+
+  /** Moves to a later state when the events in between are lost. Only the difference is written. */
+  async jump(items: readonly Item[], stamp: Stamp): Promise<void> {
+    const { checkpoint } = stamp;
+    await this.log(this.contents.changesTo(items), {
+      ...this.head,
+      ...stamp,
+      changedAt: checkpoint,
+      floor: checkpoint,
+    });
+  }
+
+  private async log(changes: ItemChange[], next: Head): Promise<void> {
+    const { line, changedAt: after, logged, base } = this.head;
+    this.contents.apply(changes);
+    const bytes = changes.reduce((sum, { item }) => sum + item.raw.length, logged.bytes);
+    const head = { ...next, ...this.contents.totals, logged: { bytes, batches: logged.batches + 1 } };
+    await this.commit(head, await partsOf(this.target.keys.batch(line, "log", head.changedAt), { after, changes }), []);
+    const isAwaited = this.target.term.roster.members.some(({ late }) => late?.includes(line));
+    const times = isAwaited ? LOG_FOR_LATE_MEMBER : { bytes: 1, batches: 1 };
+    const isShort = head.logged.batches < LOG.batches * times.batches;
+    if (isShort && bytes < Math.max(LOG.bytes, head.bytes) * times.bytes) return;
+    // The log since the old base stays, for followers that are a little behind.
+    const floor = Math.max(head.floor, base);
+    const old = [this.target.keys.batches(line, "base", -1, base), this.target.keys.batches(line, "log", -1, base)];
+    await this.writeBase({ ...head, base: head.changedAt, floor, logged: { bytes: 0, batches: 0 } }, old);
+  }
+
+  private async writeBase(head: Head, removed: Range[]): Promise<void> {
+    const changes = [...this.contents.items.values()].map((item): ItemChange => ({ type: "ADDED", item }));
+    const parts = await partsOf(this.target.keys.batch(head.line, "base", head.base), { after: 0, changes });
+    await this.commit(head, parts, removed);
+  }
+
+  private async commit(head: Head, parts: Part[], removed: Range[]): Promise<void> {
+    const { term, keys, uploads } = this.target;
+    const value = sealJson(keys.head, head);
+    const revision = await uploads.send(term, keys, {
+      previous: this.written?.value ?? term.roster.entry(keys.head)?.value,
+      parts: parts.slice(0, -1),
+      acknowledged: new Map(),
+      last: [...parts.slice(-1), ...removed.map((remove) => ({ remove })), { put: keys.head, value }],
+    });
+    this.written = { value, revision };
+    this.head = head;
+  }
+
+  private otherLines(): Range[] {
+    const [all, own] = [under(this.target.keys.data), under(this.target.keys.line(this.head.line))];
+    return [
+      [all[0], own[0]],
+      [own[1], all[1]],
+    ];
+  }
+}
+
+async function partsOf(prefix: string, batch: Batch): Promise<Part[]> {
+  const bytes = await encodeBatch(batch);
+  return Array.from({ length: Math.ceil(bytes.length / PART_BYTES) }, (_, index) => {
+    const put = prefix + String(index).padStart(4, "0");
+    return { put, value: seal(put, bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES)) };
+  });
+}

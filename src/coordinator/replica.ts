@@ -1,0 +1,106 @@
+/** A view's copy in etcd: a base, a log of the cloud's events, and a head that says how much of them counts. */
+import { type Totals, tally, type ViewRecord, type ViewState } from "../cache/index.js";
+import { type Item, keyOf } from "../kube/index.js";
+import type { ItemChange } from "./batch.js";
+import type { Range } from "./etcd.js";
+import type { Keys } from "./layout.js";
+
+/** Written last, so a copy that has a head is complete. Every version in it is the cloud's resourceVersion. */
+export interface Head extends Pick<ViewState, "form" | "shell" | "checkpoint">, Totals {
+  /** The UID by which the cache tells clusters apart. */
+  cluster: string;
+  /** Other names of the same cluster. */
+  aliases?: string[];
+  /** New each time that a leader finds the cloud restored from a backup. Empty if none has. */
+  restored: string;
+  /** Names the base and the log. New each time that the copy is written from nothing. */
+  line: string;
+  base: number;
+  /** Of the last batch. No event lies between it and the checkpoint. */
+  changedAt: number;
+  /** The log holds every event after this version. */
+  floor: number;
+  /** Bytes of objects in the log since the base, and in how many batches. */
+  logged: { bytes: number; batches: number };
+  /** When the cloud last vouched for it, in ms since 1970. */
+  confirmedAt: number;
+}
+
+/** The copy is not what its head says. */
+export class Damage extends Error {
+  constructor(
+    readonly line: string,
+    cause: string,
+  ) {
+    super(`the pool's copy is damaged: ${cause}`);
+  }
+}
+
+/** Enough for any safe integer, so that keys sort as versions do. */
+const VERSION_DIGITS = 16;
+
+export class CopyKeys {
+  readonly head: string;
+  readonly data: string;
+
+  constructor(keys: Keys, view: string) {
+    this.head = keys.head(view);
+    this.data = keys.data(view);
+  }
+
+  line(line: string): string {
+    return `${this.data}${line}/`;
+  }
+
+  /** What the keys of a batch's parts begin with. */
+  batch(line: string, kind: "base" | "log", version: number): string {
+    return `${this.line(line)}${kind}/${String(version).padStart(VERSION_DIGITS, "0")}/`;
+  }
+
+  /** The batches above `after`, up to and with `upTo`. */
+  batches(line: string, kind: "base" | "log", after: number, upTo = Number.MAX_SAFE_INTEGER - 1): Range {
+    return [this.batch(line, kind, after + 1), this.batch(line, kind, upTo + 1)];
+  }
+}
+
+/** Objects by key, with the totals that a view of them would have. */
+export class Contents {
+  readonly items = new Map<string, Item>();
+  readonly totals: Totals = { count: 0, bytes: 0, digest: 0 };
+
+  apply(changes: readonly ItemChange[]): void {
+    for (const { type, item } of changes) {
+      const key = keyOf(item);
+      const old = this.items.get(key);
+      if (old) tally(this.totals, old, -1);
+      if (type === "DELETED") {
+        this.items.delete(key);
+        continue;
+      }
+      this.items.set(key, item);
+      tally(this.totals, item, 1);
+    }
+  }
+
+  /** Takes those of `items` that it has already in place of its own, so that each is in memory once. */
+  share(items: readonly Item[]): void {
+    for (const item of items) if (this.items.get(keyOf(item))?.raw.equals(item.raw)) this.items.set(keyOf(item), item);
+  }
+
+  /** What turns these objects into `items`. */
+  changesTo(items: readonly Item[]): ItemChange[] {
+    const kept = new Set(items.map(keyOf));
+    const gone = [...this.items.values()].filter((item) => !kept.has(keyOf(item)));
+    const changed = items.filter((item) => this.items.get(keyOf(item))?.version !== item.version);
+    return [
+      ...gone.map((item): ItemChange => ({ type: "DELETED", item })),
+      ...changed.map((item): ItemChange => ({ type: "MODIFIED", item })),
+    ];
+  }
+}
+
+/** Whether the two claim the same moment of the cloud's history, and yet hold different objects. */
+export function contradicts(head: Head, record: ViewRecord): boolean {
+  const overlap = Math.max(head.changedAt, record.quietSince) <= Math.min(head.checkpoint, record.checkpoint);
+  return overlap && (head.digest !== record.digest || head.count !== record.count);
+}

@@ -1,7 +1,0 @@
-import { flag } from "../../cli/flags.js";
-export const overlayFlags = {
-  "enable-service-overlay": flag.switch(
-    "While the cloud is away, put pods' new addresses and readiness into EndpointSlices and Endpoints.",
-    true,
-  ),
-};

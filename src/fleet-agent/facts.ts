@@ -1,0 +1,76 @@
+/** What the fleet needs of the Node and its pods. Fields are picked one by one, so nothing secret slips in. */
+import { type Item, type Editable, type Field, readItem, encodingOf, type Form } from "../kube/index.js";
+import { MOST, type Pod, type Status } from "../fleet-api/index.js";
+
+export interface PodFacts {
+  pod: Pod;
+  /** The UID under which the runtime knows it. A static pod's is not that of its mirror in the API. */
+  runtimeUid: string;
+  /** False if a container that ends may stay so. */
+  restarts: boolean;
+  /** Those that should run once the pod has started, and whether its status says that they do. */
+  containers: { name: string; running: boolean }[];
+}
+
+const METADATA: Field = ["metadata", 1];
+const STATUS: Field = ["status", 3];
+const LABELS: Field = ["labels", 11];
+const NAME: Field = ["name", 1];
+
+export function readNode(item: Item, form: Form): Status["node"] {
+  const node = readItem(item, form);
+  const status = node.message(STATUS);
+  return {
+    labels: Object.fromEntries([...node.message(METADATA).stringMap(LABELS)].slice(0, MOST.labels)),
+    kubeletVersion: status.message(["nodeInfo", 7]).string(["kubeletVersion", 7]).slice(0, MOST.nameLength),
+    ready: readyIn(status.messages(["conditions", 4])).slice(0, MOST.nameLength),
+  };
+}
+
+export function readPod(item: Item, form: Form): PodFacts {
+  const object = readItem(item, form);
+  const [metadata, spec, status] = [object.message(METADATA), object.message(["spec", 2]), object.message(STATUS)];
+  const labels = metadata.stringMap(LABELS);
+  const isTerminating = timeIn(metadata, ["deletionTimestamp", 9], form) !== "";
+  const sidecars = spec.messages(["initContainers", 20]).filter((it) => it.string(["restartPolicy", 24]) === "Always");
+  const running = [...status.messages(["containerStatuses", 8]), ...status.messages(["initContainerStatuses", 10])]
+    .filter((it) => timeIn(it.message(["state", 2]).message(["running", 2]), ["startedAt", 1], form))
+    .map((it) => it.string(NAME));
+  return {
+    pod: {
+      uid: item.uid,
+      namespace: item.namespace,
+      name: item.name,
+      owner: ownerOf(metadata, labels.get("pod-template-hash")).slice(0, MOST.nameLength),
+      revision: labels.get("pod-template-hash") ?? labels.get("controller-revision-hash") ?? "",
+      phase: isTerminating ? "Terminating" : status.string(["phase", 1]).slice(0, MOST.nameLength),
+      ready: readyIn(status.messages(["conditions", 2])) === "True",
+      created: timeIn(metadata, ["creationTimestamp", 8], form),
+    },
+    runtimeUid: metadata.stringMap(["annotations", 12]).get("kubernetes.io/config.mirror") ?? item.uid,
+    restarts: spec.string(["restartPolicy", 3]) === "Always",
+    containers: [...spec.messages(["containers", 2]), ...sidecars]
+      .map((container) => container.string(NAME))
+      .map((name) => ({ name, running: running.includes(name) })),
+  };
+}
+
+/** A node may not read ReplicaSets, but a Deployment names each of its own after itself and the template's hash. */
+function ownerOf(metadata: Editable, hash: string | undefined): string {
+  const owner = metadata.messages(["ownerReferences", 13]).find((it) => it.boolean(["controller", 6]));
+  const [kind, name = ""] = [owner?.string(["kind", 1]), owner?.string(["name", 3])];
+  if (kind === "ReplicaSet" && hash && name.endsWith(`-${hash}`))
+    return `Deployment/${name.slice(0, -hash.length - 1)}`;
+  return kind && kind !== "Node" ? `${kind}/${name}` : "";
+}
+
+function readyIn(conditions: Editable[]): string {
+  return conditions.find((it) => it.string(["type", 1]) === "Ready")?.string(["status", 2]) ?? "";
+}
+
+/** Empty where it is not set. */
+function timeIn(message: Editable, field: Field, form: Form): string {
+  if (encodingOf(form) === "json") return message.string(field);
+  const seconds = message.message(field).integer(["seconds", 1]);
+  return seconds ? new Date(seconds * 1000).toISOString().replace(".000", "") : "";
+}

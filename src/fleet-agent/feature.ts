@@ -1,0 +1,134 @@
+import { autonomy } from "../autonomy/index.js";
+import { OwnView, nodeQuery, podsQuery, TYPES } from "../node/index.js";
+import type { Cache } from "../cache/index.js";
+import { VERSION, readTextFile } from "../base/index.js";
+import { addressOf, dialTcp, passProxy, certificatesIn, proxyFor } from "../cloud/index.js";
+import { coordinator, type DialCollector } from "../coordinator/index.js";
+import type { ResourceType } from "../kube/index.js";
+import type { Feature, Hub } from "../proxy/index.js";
+import { containerLister } from "./cri.js";
+import { type PodFacts, readNode, readPod } from "./facts.js";
+import type { fleetFlags } from "./flags.js";
+import { LinkHistory } from "./link-history.js";
+import { observer } from "./observer.js";
+import { Reporter } from "./reporter.js";
+import { ResourceGauge } from "./resources.js";
+import { RuntimeCheck } from "./runtime-check.js";
+
+/** One record, of fifty changes. */
+const HISTORY_BOUNDS = { entries: 1, bytes: 64 * 1024 };
+
+type FleetHub = Hub<typeof fleetFlags>;
+
+export async function create(hub: FleetHub): Promise<Feature> {
+  const { settings, nodeName } = hub;
+  const pods = new OwnView(cacheOf(hub, TYPES.Pod), podsQuery(nodeName), readPod);
+  const check = settings["cri-endpoint"] ? checkRuntime(hub, settings["cri-endpoint"], pods) : undefined;
+  const address = settings["collector-addr"];
+  const reporter = address ? await createReporter(hub, pods, check) : undefined;
+  return {
+    status: { runtime: () => check?.state, collector: () => reporter && { address, ...reporter.state } },
+    tasks: {
+      ...(check && { "runtime check": (signal) => check.run(signal) }),
+      ...(reporter && {
+        "fleet's pods": (signal) => pods.keepCurrent(signal),
+        reporter: (signal) => reporter.run(signal),
+      }),
+    },
+  };
+}
+
+function cacheOf({ exclusions, cache, passing }: Hub, type: ResourceType): Cache {
+  return exclusions.hasKubelets(type) ? passing : cache;
+}
+
+async function createReporter(
+  hub: FleetHub,
+  pods: OwnView<PodFacts>,
+  check: RuntimeCheck | undefined,
+): Promise<Reporter> {
+  const { settings, nodeName, cloud, cache, problems, metrics } = hub;
+  const [site, readiness] = [hub.use(coordinator), hub.use(autonomy)];
+  const gauge = new ResourceGauge(cache.keeps ? settings["disk-cache-path"] : "/");
+  void gauge.readDisk();
+  const url = new URL(`https://${settings["collector-addr"]}`);
+  const dial = dialerOf(url, hub);
+  site?.shareCollector(dial);
+  const reporter = new Reporter({
+    nodeName,
+    cloud,
+    host: addressOf(url).host,
+    ca: await authorityReader(settings["collector-ca-file"]),
+    credentials: hub.access.credentials,
+    problems,
+    way: () => site?.wayToCollector() ?? { through: undefined, dial },
+    observe: observer({
+      status: () => ({
+        version: VERSION,
+        problems: problems.list(),
+        autonomy: readiness.status(),
+        pool: site && { name: site.pool.name, role: site.pool.role, leader: site.pool.leader?.node },
+        runtime: check?.state,
+      }),
+      cacheTotals: () => cache.totals(),
+      // Autonomy keeps this view current.
+      node: new OwnView(cacheOf(hub, TYPES.Node), nodeQuery(nodeName), readNode),
+      history: await keepHistory(hub),
+      poolName: settings["nodepool-name"],
+      ...{ cloud, pods, gauge },
+    }),
+    check: async (signal) => void (await Promise.all([readiness.check(signal), check?.check()])),
+  });
+  metrics.gauge("edgehub_collector_connected", "Whether this hub reports to its collector.", () =>
+    Number(reporter.state.state === "reporting"),
+  );
+  metrics.counter("edgehub_collector_bytes_total", "Bytes to and from the collector, with TLS.", () => reporter.bytes);
+  return reporter;
+}
+
+function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<PodFacts>): RuntimeCheck {
+  const check = new RuntimeCheck({ pods, listContainers: containerLister(socket), problems });
+  metrics.gauge(
+    "edgehub_runtime_differences",
+    "Containers that do not run as the cached pods say.",
+    () => check.state.differences.length,
+  );
+  return check;
+}
+
+/** Through the proxy that the API server is reached by, if there is one. */
+function dialerOf(url: URL, { access }: Hub): DialCollector {
+  const route = { url, proxy: proxyFor(url, access.proxyUrl, process.env), tlsServerName: undefined, dial: dialTcp };
+  return async (signal) => {
+    const tcp = await dialTcp(addressOf(route.proxy ?? url), signal);
+    // The stream has heartbeats, so the kernel's probes would only add to its cost.
+    tcp.setKeepAlive(false);
+    return passProxy(tcp, route, signal, access.credentials.current().ca).catch((error) => {
+      tcp.destroy();
+      throw error;
+    });
+  };
+}
+
+async function keepHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
+  const history = new LinkHistory(storage.shelf("link-history-1", "essential", HISTORY_BOUNDS, false));
+  await history.load();
+  cloud.linkChanged.add((link) => void history.note(link));
+  void history.note(cloud.link);
+  return history;
+}
+
+/** A bad file stops the start. Later, the last good authority stays. */
+async function authorityReader(file: string): Promise<() => Promise<string | undefined>> {
+  let authority = await readAuthority(file);
+  return async () => {
+    authority = await readAuthority(file).catch(() => authority);
+    return authority;
+  };
+}
+
+async function readAuthority(file: string): Promise<string | undefined> {
+  if (!file) return undefined;
+  const text = await readTextFile(file, "the collector's authority", "give --collector-ca-file a readable PEM file");
+  return certificatesIn({ text, origin: file });
+}

@@ -1,0 +1,14 @@
+import type { ServiceError } from "@grpc/grpc-js";
+import { MOST } from "../fleet-api/index.js";
+
+/** The cause alone. gRPC wraps it in times and notes, which would make each failure read as a new one. */
+export function causeIn({ details, message }: Pick<ServiceError, "details" | "message">): string {
+  const cause = (details || message)
+    .replace(/^No connection established\. Last error: (Error: )?/, "")
+    .replace(/\.? Resolution note:.*$/s, "")
+    .replace(/ \(\d{4}-\d\d-\d\dT[^)]*\)/, "")
+    .replace(/^Deadline exceeded.*/s, "it did not answer in time");
+  // OpenSSL's message is a line of its internals; its reason is the readable part.
+  const reason = /SSL routines:[^:]*:([^:]+)/.exec(cause)?.[1];
+  return (reason ? `TLS failed: ${reason}` : cause).trim().slice(0, MOST.textLength / 2);
+}

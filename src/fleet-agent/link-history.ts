@@ -1,0 +1,29 @@
+import type { Shelf } from "../storage/index.js";
+import type { Link } from "../cloud/index.js";
+import { type CloudState, MOST } from "../fleet-api/index.js";
+
+const KEY = "changes";
+
+export function cloudStateOf(link: Link): CloudState {
+  const since = link.since.toISOString();
+  if (link.state === "connecting") return { state: "offline", since, cause: "connecting" };
+  return { state: link.state, since, cause: link.state === "offline" ? link.cause : "" };
+}
+
+/** The link's last changes. They are kept on disk, as an outage often includes a reboot. */
+export class LinkHistory {
+  changes: CloudState[] = [];
+
+  constructor(private readonly shelf: Pick<Shelf, "get" | "put">) {}
+
+  async load(): Promise<void> {
+    const kept = await this.shelf.get(KEY);
+    if (kept) this.changes = JSON.parse(kept.value.toString());
+  }
+
+  async note(link: Link): Promise<void> {
+    if (link.state === "connecting" || link.state === this.changes.at(-1)?.state) return;
+    this.changes = [...this.changes, cloudStateOf(link)].slice(-MOST.entries);
+    await this.shelf.put(KEY, Buffer.from(JSON.stringify(this.changes)));
+  }
+}

@@ -1,0 +1,68 @@
+import { messageOf, type Problems, pause } from "../base/index.js";
+import { MOST, type RuntimeState } from "../fleet-api/index.js";
+import { type Finding, findDifferences, type RuntimeContainer } from "./differences.js";
+import type { PodFacts } from "./facts.js";
+
+export interface RuntimeCheckNeeds {
+  pods: { read(): Promise<PodFacts[] | undefined> };
+  listContainers(): Promise<RuntimeContainer[]>;
+  problems: Problems;
+}
+
+/** Kubelet makes the same two calls every second. */
+const CHECK_MS = 5_000;
+const UNREADABLE = "runtime-unreadable";
+
+/** Compares the container runtime with the cache. It needs no cloud and no collector. */
+export class RuntimeCheck {
+  state: RuntimeState = { state: "unknown", detail: "the runtime has not been read yet", differences: [] };
+  private firstSeen = new Map<string, { at: number; since: string; isTold: boolean }>();
+
+  constructor(private readonly needs: RuntimeCheckNeeds) {}
+
+  async run(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await this.check();
+      await pause(CHECK_MS, signal);
+    }
+  }
+
+  async check(): Promise<void> {
+    const { listContainers, problems } = this.needs;
+    let containers: RuntimeContainer[];
+    try {
+      containers = await listContainers();
+    } catch (error) {
+      const message = `the container runtime cannot be read: ${messageOf(error)}`;
+      const cure = "check that it runs, and that --cri-endpoint names its socket and this user may open it";
+      problems.report({ code: UNREADABLE, message, cure });
+      return this.giveUp(message);
+    }
+    problems.clear(UNREADABLE);
+    const pods = await this.needs.pods.read();
+    return pods ? this.judge(findDifferences(pods, containers)) : this.giveUp("the cache has no list of the pods");
+  }
+
+  private giveUp(detail: string): void {
+    this.firstSeen.clear();
+    this.state = { state: "unknown", detail, differences: [] };
+  }
+
+  private judge(findings: Finding[]): void {
+    const [now, earlier] = [performance.now(), this.firstSeen];
+    this.firstSeen = new Map();
+    const differences = findings.flatMap(({ graceMs, ...difference }) => {
+      const key = `${difference.namespace}/${difference.pod}/${difference.container}`;
+      const seen = earlier.get(key) ?? { at: now, since: new Date().toISOString(), isTold: false };
+      seen.isTold ||= now - seen.at >= graceMs;
+      this.firstSeen.set(key, seen);
+      return seen.isTold ? { ...difference, since: seen.since } : [];
+    });
+    const beyond = differences.length - MOST.entries;
+    this.state = {
+      state: differences.length > 0 ? "differs" : "matches",
+      detail: beyond > 0 ? `${beyond} more differences are not listed` : "",
+      differences: differences.slice(0, MOST.entries),
+    };
+  }
+}

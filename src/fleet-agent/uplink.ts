@@ -1,0 +1,64 @@
+import { once } from "node:events";
+import { type AddressInfo, createServer, isIP, type Socket } from "node:net";
+import { createSecureContext } from "node:tls";
+import { Client, type ClientDuplexStream, credentials } from "@grpc/grpc-js";
+import { type Credentials, checkServerName, trusting } from "../cloud/index.js";
+import { type Reply, type Report, methodOf, reportingService } from "../fleet-api/index.js";
+
+export type ReportStream = ClientDuplexStream<Partial<Report>, Reply>;
+
+const CONNECT = methodOf(reportingService(), "Connect");
+/** A reply is a few bytes. */
+const LARGEST_REPLY_BYTES = 4096;
+
+/**
+ * Opens the stream to the collector at `host` over `socket`, which may lead through a proxy or the pool's leader.
+ * gRPC takes no socket of ours, so it is given a loopback port that is joined to this one. Its TLS runs inside, so
+ * another process that got to the port first would gain nothing. All is closed when `signal` aborts.
+ */
+export async function openReportStream(
+  socket: Socket,
+  host: string,
+  { ca, cert, key }: Credentials,
+  signal: AbortSignal,
+): Promise<ReportStream> {
+  const atEnd = (close: () => void): void => {
+    if (signal.aborted) close();
+    else signal.addEventListener("abort", close);
+  };
+  socket.on("error", () => socket.destroy());
+  atEnd(() => socket.destroy());
+  const door = createServer({ noDelay: true }, (inner) => {
+    door.close();
+    inner.on("error", () => inner.destroy());
+    atEnd(() => inner.destroy());
+    if (socket.destroyed) inner.destroy();
+    socket.once("close", () => inner.end());
+    inner.pipe(socket).pipe(inner);
+  });
+  await once(door.listen(0, "127.0.0.1"), "listening");
+  const { port } = door.address() as AddressInfo;
+  atEnd(() => door.close());
+
+  const tls = credentials.createFromSecureContext(createSecureContext({ ...trusting(ca), cert, key }), {
+    checkServerIdentity: (_, certificate) => checkServerName(host, certificate),
+  });
+  // TLS allows no address as the server's name. The certificate is checked against `host` all the same.
+  const name = isIP(host) ? "collector" : host;
+  const client = new Client(`ipv4:127.0.0.1:${port}`, tls, {
+    "grpc.ssl_target_name_override": name,
+    "grpc.default_authority": name,
+    "grpc.enable_http_proxy": 0,
+    "grpc.enable_channelz": 0,
+    "grpc.enable_retries": 0,
+    "grpc.use_local_subchannel_pool": 1,
+    "grpc.max_receive_message_length": LARGEST_REPLY_BYTES,
+  });
+  const stream = client.makeBidiStreamRequest(CONNECT.path, CONNECT.requestSerialize, CONNECT.responseDeserialize);
+  stream.on("error", () => {});
+  atEnd(() => {
+    stream.cancel();
+    client.close();
+  });
+  return stream as ReportStream;
+}

@@ -1,0 +1,37 @@
+import { execFile } from "node:child_process";
+import { promisify } from "node:util";
+import { messageOf, pause, type Runtime } from "../base/index.js";
+
+/** Several can be lost, or slow on a busy node, before systemd kills the hub. */
+const REPORTS_PER_WATCHDOG = 4;
+/** systemd-notify waits up to 5 s for systemd to take the message. */
+const REPORT_LIMIT_MS = 10_000;
+const RETRY_MS = 1_000;
+const PROBLEM = "systemd-notify-failed";
+
+/**
+ * Tells systemd that the hub is ready, which holds once the runtime serves, and then that its event loop still turns.
+ * Node has no datagram Unix sockets, so systemd's own program sends each message.
+ */
+export function notifySystemd(runtime: Pick<Runtime, "start" | "problems">): void {
+  if (!process.env.NOTIFY_SOCKET) return;
+  const watchdogMs = Number(process.env.WATCHDOG_USEC) / 1000 || undefined;
+  runtime.start("systemd", async (signal) => {
+    while (!signal.aborted) {
+      try {
+        await promisify(execFile)("systemd-notify", ["READY=1", "WATCHDOG=1"], { timeout: REPORT_LIMIT_MS, signal });
+        runtime.problems.clear(PROBLEM);
+        if (!watchdogMs) return;
+        await pause(watchdogMs / REPORTS_PER_WATCHDOG, signal);
+      } catch (error) {
+        if (signal.aborted) return;
+        runtime.problems.report({
+          code: PROBLEM,
+          message: `cannot tell systemd that the hub is alive: ${messageOf(error).trim().split("\n").at(-1)}`,
+          cure: "put systemd-notify on the unit's PATH, or take Type=notify and WatchdogSec out of the unit",
+        });
+        await pause(RETRY_MS, signal);
+      }
+    }
+  });
+}

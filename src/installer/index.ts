@@ -1,0 +1,7 @@
+
+export { hubStatus } from "./checks.js";
+export { install } from "./install.js";
+export { addressesIn } from "./plan.js";
+export { type InstallRecord, readRecord } from "./record.js";
+export { revert } from "./steps.js";
+export { type Workplace, workOn, workplaceFlags } from "./workplace.js";

@@ -1,0 +1,150 @@
+/** What an install would write on a node. Making the plan changes nothing. */
+import { isIPv6 } from "node:net";
+import { join, resolve } from "node:path";
+import { InputError, isWildcard, HUB_CONFIG_FILE, type GivenFlags, settingsOf } from "../base/index.js";
+import { checkHubSettings, hubFlags } from "../hub/index.js";
+import { kubeconfigText } from "../certificates/index.js";
+import { HubConfig } from "./hub-config.js";
+import { hubUnit, OLDEST_SYSTEMD_WITH_WATCHDOG, type Program } from "./hub-unit.js";
+import { Kubelet, readKubeconfig } from "./kubelet.js";
+import { type Entry, fileEntry, type NodeFiles } from "./node-files.js";
+import { PATHS } from "./paths.js";
+
+export interface Change {
+  path: string;
+  entry: Entry;
+}
+
+export interface HubAddresses {
+  nodeName: string;
+  plainUrl: string;
+  managementUrl: string;
+}
+
+export interface Plan extends HubAddresses {
+  /** Only what differs from the node, in the order in which it is written. */
+  forHub: Change[];
+  forKubelet: Change[];
+  config: string;
+  /** What the hub fills once it runs. */
+  data: string[];
+  /** Kubelet depends on a hub at this address already: ours, or YurtHub. */
+  kubeletUsesPort: boolean;
+  warnings: string[];
+}
+
+/** With any of these the hub has credentials of its own, and needs none of kubelet's. */
+const CREDENTIAL_FLAGS = ["kubeconfig", "bootstrap-mode", "bootstrap-file", "join-token"];
+
+export function planInstall(files: NodeFiles, given: GivenFlags, program: Program, systemdVersion: number): Plan {
+  const kubelet = new Kubelet(files);
+  const config = new HubConfig(hubFlags, files.text(HUB_CONFIG_FILE), given);
+  const warnings: string[] = [];
+  const extras = chooseCredentials(files, kubelet, config, warnings);
+  chooseNodeName(files, kubelet, config);
+  const settings = settingsOf(hubFlags, config.flags);
+  checkHubSettings(settings);
+  const addresses = addressesOf(config.flags);
+
+  const hasWatchdog = !(systemdVersion < OLDEST_SYSTEMD_WITH_WATCHDOG);
+  if (!hasWatchdog) warnings.push(`systemd ${systemdVersion} is too old for the watchdog, so the unit has none`);
+  if (program.isAstray)
+    warnings.push(
+      `the node will depend on ${program.command.join(" and ")}; a home or temporary folder is no safe place`,
+    );
+  const proxies = kubelet.proxyVariables().map(([name, value]) => `${name}=${JSON.stringify(value)}\n`);
+  if (proxies.length > 0 && !files.exists(PATHS.environment))
+    extras.push({ path: PATHS.environment, entry: fileEntry(proxies.join(""), 0o600) });
+  if (program.launcher) extras.push({ path: PATHS.command, entry: { kind: "link", target: program.launcher } });
+
+  const [rootDir, cacheDir] = [resolve(settings["root-dir"]), resolve(settings["disk-cache-path"])];
+  // Whoever writes a static pod's manifest is root on the node, so the hub may only if the folder is named.
+  const manifests = config.get("pod-manifest-path");
+  const unit = hubUnit({
+    command: program.command,
+    written: [rootDir, cacheDir, ...(manifests ? [manifests] : [])],
+    read: config.paths(),
+    readsPodTokens: files.exists(join(cacheDir, "kubelet")),
+    hasWatchdog,
+  });
+  const differing = (changes: Change[]): Change[] =>
+    changes.filter(({ path, entry }) => !isSame(files.entry(path), entry));
+  return {
+    ...addresses,
+    forHub: differing([
+      ...configChange(files, config),
+      ...extras,
+      { path: PATHS.unit, entry: fileEntry(unit) },
+      { path: PATHS.enabled, entry: { kind: "link", target: PATHS.unit } },
+    ]),
+    forKubelet: differing([
+      { path: PATHS.kubeletKubeconfig, entry: fileEntry(kubeconfigText({ server: addresses.plainUrl }, {})) },
+      { path: PATHS.dropIn, entry: fileEntry(kubelet.dropIn()) },
+    ]),
+    config: config.text(),
+    data: [rootDir, join(cacheDir, "edgehub")],
+    kubeletUsesPort: kubelet.server() === addresses.plainUrl,
+    warnings,
+  };
+}
+
+/** Where a hub answered with this configuration file. */
+export function addressesIn(configText: string): HubAddresses {
+  return addressesOf(new HubConfig(hubFlags, configText, new Map()).flags);
+}
+
+function addressesOf(flags: GivenFlags): HubAddresses {
+  const settings = settingsOf(hubFlags, flags);
+  const url = (address: string, port: number): string =>
+    `http://${isWildcard(address) ? "127.0.0.1" : isIPv6(address) ? `[${address}]` : address}:${port}`;
+  return {
+    nodeName: settings["node-name"],
+    plainUrl: url(settings["bind-proxy-address"], settings["proxy-port"]),
+    managementUrl: url(settings["bind-address"], settings["serve-port"]),
+  };
+}
+
+/** Kubelet goes on renewing its certificate, through the hub. So the hub must read the file that kubelet renews. */
+function chooseCredentials(files: NodeFiles, kubelet: Kubelet, config: HubConfig, warnings: string[]): Change[] {
+  const named = config.get("kubeconfig");
+  if (named && named !== PATHS.nodeKubeconfig) {
+    if (readKubeconfig(files, named)?.hasCredentials) return [];
+    throw new InputError(`${named} is missing or holds no credentials`, "give --kubeconfig the node's own kubeconfig");
+  }
+  if (!named && CREDENTIAL_FLAGS.some((name) => config.get(name))) return [];
+  const own = kubelet.credentials();
+  if (!own) {
+    throw new InputError(
+      "kubelet's kubeconfig is missing or holds no credentials",
+      "join the node with kubeadm first, or give --kubeconfig or --bootstrap-file",
+    );
+  }
+  const renewed = kubelet.renewedCertificate();
+  if (!renewed)
+    warnings.push(`kubelet does not renew its certificate; replace the one in ${own.path} before it expires`);
+  const lagsBehind = renewed !== undefined && own.certificateFile !== renewed && files.exists(renewed);
+  config.set("kubeconfig", lagsBehind ? PATHS.nodeKubeconfig : own.path);
+  if (!lagsBehind) return [];
+  const text = kubeconfigText(own.cluster, { "client-certificate": renewed, "client-key": renewed });
+  return [{ path: PATHS.nodeKubeconfig, entry: fileEntry(text, 0o600) }];
+}
+
+function chooseNodeName(files: NodeFiles, kubelet: Kubelet, config: HubConfig): void {
+  const certified = readKubeconfig(files, config.get("kubeconfig"))?.nodeName ?? kubelet.credentials()?.nodeName;
+  const name = config.get("node-name") ?? certified ?? kubelet.hostnameOverride();
+  if (!name) throw new InputError("no certificate on the node tells its name", "give --node-name");
+  if (certified && name !== certified)
+    throw new InputError(`the node's certificate is for ${certified}, not for ${name}`, "correct --node-name");
+  config.set("node-name", name);
+}
+
+function configChange(files: NodeFiles, config: HubConfig): Change[] {
+  if (config.text() === files.text(HUB_CONFIG_FILE)) return [];
+  const there = files.entry(HUB_CONFIG_FILE);
+  const mode = config.get("join-token") ? 0o600 : there.kind === "file" ? there.mode : 0o644;
+  return [{ path: HUB_CONFIG_FILE, entry: fileEntry(config.text(), mode) }];
+}
+
+function isSame(a: Entry, b: Entry): boolean {
+  return JSON.stringify({ ...a, found: undefined }) === JSON.stringify({ ...b, found: undefined });
+}

@@ -1,0 +1,47 @@
+import { spawn } from "node:child_process";
+import { codeOf } from "../base/index.js";
+
+/** Longer than the hub's unit and kubelet's may take to stop and start. */
+const COMMAND_LIMIT_MS = 300_000;
+
+/** The node's service manager. */
+export class Systemd {
+  constructor(private readonly systemctl: string) {}
+
+  async version(): Promise<number> {
+    return Number(/^systemd (\d+)/.exec(await this.run("--version"))?.[1]);
+  }
+
+  async isRunning(unit: string): Promise<boolean> {
+    return (await this.attempt(["is-active", unit])).ok;
+  }
+
+  async run(...args: string[]): Promise<string> {
+    const { ok, output } = await this.attempt(args);
+    if (!ok) throw new Error(`systemctl ${args.join(" ")} failed: ${output}`);
+    return output;
+  }
+
+  /** The unit's state and the end of its log. */
+  async describe(unit: string): Promise<string> {
+    return (await this.attempt(["status", "--no-pager", "--full", "--lines=10", unit])).output;
+  }
+
+  private attempt(args: string[]): Promise<{ ok: boolean; output: string }> {
+    return new Promise((resolve) => {
+      // In a session of its own, so that a terminal's hang-up does not end it halfway.
+      const child = spawn(this.systemctl, args, {
+        detached: true,
+        stdio: ["ignore", "pipe", "pipe"],
+        timeout: COMMAND_LIMIT_MS,
+      });
+      let output = "";
+      for (const stream of [child.stdout, child.stderr])
+        stream.setEncoding("utf8").on("data", (text) => {
+          output += text;
+        });
+      child.on("error", (error) => resolve({ ok: false, output: `cannot run ${this.systemctl} (${codeOf(error)})` }));
+      child.on("close", (code) => resolve({ ok: code === 0, output: output.trim() }));
+    });
+  }
+}

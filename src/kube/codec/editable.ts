@@ -1,0 +1,246 @@
+/**
+ * Reads and edits an object's bytes, in JSON and protobuf alike. Only the fields that an edit names are written
+ * anew, so unknown fields and 64-bit integers survive.
+ */
+import protobuf from "protobufjs/minimal.js";
+import type { Item } from "./codec.js";
+import { type Encoding, encodingOf, type Form, isTable } from "./representations.js";
+import { asObject, asString, children, member } from "./json-text.js";
+import { field as delimited, fieldsOf, integerField, valueAt, valuesIn } from "./protobuf-wire.js";
+
+/** A field's JSON name and its protobuf number. */
+export type Field = readonly [name: string, number: number];
+
+export type Value = string | number | boolean | Editable;
+
+/** One message. It never changes: an edit gives another, or this very one if the edit made no difference. */
+export abstract class Editable {
+  constructor(readonly raw: Buffer) {}
+
+  /** An empty message in the same encoding, to build on. */
+  abstract blank(): Editable;
+  /** Empty where the field is not set. */
+  abstract string(field: Field): string;
+  /** Exact up to 2^53. */
+  abstract integer(field: Field): number | undefined;
+  abstract boolean(field: Field): boolean | undefined;
+  abstract strings(field: Field): string[];
+  abstract stringMap(field: Field): Map<string, string>;
+  /** Blank where the field is not set. */
+  abstract message(field: Field): Editable;
+  abstract messages(field: Field): Editable[];
+  abstract set(field: Field, value: Value): Editable;
+  abstract setList(field: Field, values: readonly (string | Editable)[]): Editable;
+  abstract remove(field: Field): Editable;
+  /** Sets one key of a string map, or removes it. */
+  abstract setEntry(field: Field, key: string, value: string | undefined): Editable;
+
+  edit(field: Field, change: (message: Editable) => Editable): Editable {
+    const before = this.message(field);
+    const after = change(before);
+    return after === before ? this : this.set(field, after);
+  }
+
+  /** Changes each message of a repeated field, and drops those for which `change` gives nothing. */
+  editEach(field: Field, change: (message: Editable) => Editable | undefined): Editable {
+    const before = this.messages(field);
+    const after = before.map((message) => change(message));
+    if (after.every((message, index) => message === before[index])) return this;
+    return this.setList(
+      field,
+      after.filter((message) => message !== undefined),
+    );
+  }
+
+  filter(field: Field, keep: (message: Editable) => boolean): Editable {
+    return this.editEach(field, (message) => (keep(message) ? message : undefined));
+  }
+
+  append(field: Field, ...messages: Editable[]): Editable {
+    return messages.length === 0 ? this : this.setList(field, [...this.messages(field), ...messages]);
+  }
+}
+
+class JsonMessage extends Editable {
+  blank(): Editable {
+    return new JsonMessage(Buffer.from("{}"));
+  }
+
+  string(field: Field): string {
+    return asString(this.parsed(field));
+  }
+
+  integer(field: Field): number | undefined {
+    const value = this.parsed(field);
+    return typeof value === "number" ? value : undefined;
+  }
+
+  boolean(field: Field): boolean | undefined {
+    const value = this.parsed(field);
+    return typeof value === "boolean" ? value : undefined;
+  }
+
+  strings(field: Field): string[] {
+    const value = this.parsed(field);
+    return Array.isArray(value) ? value.map(asString) : [];
+  }
+
+  stringMap(field: Field): Map<string, string> {
+    return new Map(Object.entries(asObject(this.parsed(field))).map(([key, value]) => [key, asString(value)]));
+  }
+
+  message([name]: Field): Editable {
+    const text = member(this.raw, name);
+    return text?.toString("latin1", 0, 1) === "{" ? new JsonMessage(text) : this.blank();
+  }
+
+  messages([name]: Field): Editable[] {
+    const text = member(this.raw, name);
+    return text ? [...children(text)].map(({ start, end }) => new JsonMessage(text.subarray(start, end))) : [];
+  }
+
+  set([name]: Field, value: Value): Editable {
+    return this.write(name, jsonOf(value));
+  }
+
+  setList([name]: Field, values: readonly (string | Editable)[]): Editable {
+    if (values.length === 0 && this.messages([name, 0]).length === 0) return this;
+    return this.write(name, joined("[", values.map(jsonOf), "]"));
+  }
+
+  remove([name]: Field): Editable {
+    return this.write(name, undefined);
+  }
+
+  setEntry(field: Field, key: string, value: string | undefined): Editable {
+    return this.edit(field, (map) => (value === undefined ? map.remove([key, 0]) : map.set([key, 0], value)));
+  }
+
+  private parsed([name]: Field): unknown {
+    const text = member(this.raw, name);
+    return text && JSON.parse(text.toString());
+  }
+
+  private write(name: string, value: Buffer | undefined): Editable {
+    const members = new Map([...children(this.raw)].map((at) => [at.name, this.raw.subarray(at.start, at.end)]));
+    if (value ? members.get(name)?.equals(value) : !members.has(name)) return this;
+    if (value) members.set(name, value);
+    else members.delete(name);
+    const texts = [...members].map(([key, text]) => Buffer.concat([Buffer.from(`${JSON.stringify(key)}:`), text]));
+    return new JsonMessage(joined("{", texts, "}"));
+  }
+}
+
+function jsonOf(value: Value): Buffer {
+  return value instanceof Editable ? value.raw : Buffer.from(JSON.stringify(value));
+}
+
+function joined(opening: string, parts: Buffer[], closing: string): Buffer {
+  const separated = parts.flatMap((part, index) => (index > 0 ? [Buffer.from(","), part] : [part]));
+  return Buffer.concat([Buffer.from(opening), ...separated, Buffer.from(closing)]);
+}
+
+/** A protobuf map is a repeated message of these two. */
+const [MAP_KEY, MAP_VALUE]: [Field, Field] = [
+  ["key", 1],
+  ["value", 2],
+];
+
+class ProtobufMessage extends Editable {
+  blank(): Editable {
+    return new ProtobufMessage(Buffer.alloc(0));
+  }
+
+  string([, number]: Field): string {
+    return valueAt(this.raw, number).toString();
+  }
+
+  integer([, number]: Field): number | undefined {
+    const bytes = valueAt(this.raw, number);
+    return bytes.length > 0 ? protobuf.util.LongBits.from(protobuf.Reader.create(bytes).int64()).toNumber() : undefined;
+  }
+
+  boolean(field: Field): boolean | undefined {
+    const value = this.integer(field);
+    return value === undefined ? undefined : value !== 0;
+  }
+
+  strings([, number]: Field): string[] {
+    return valuesIn(fieldsOf(this.raw), number).map((value) => value.toString());
+  }
+
+  stringMap(field: Field): Map<string, string> {
+    return new Map(this.messages(field).map((entry) => [entry.string(MAP_KEY), entry.string(MAP_VALUE)]));
+  }
+
+  message([, number]: Field): Editable {
+    return new ProtobufMessage(valueAt(this.raw, number));
+  }
+
+  messages([, number]: Field): Editable[] {
+    return valuesIn(fieldsOf(this.raw), number).map((value) => new ProtobufMessage(value));
+  }
+
+  set([, number]: Field, value: Value): Editable {
+    return this.write(number, [value]);
+  }
+
+  setList([, number]: Field, values: readonly (string | Editable)[]): Editable {
+    return this.write(number, values);
+  }
+
+  remove([, number]: Field): Editable {
+    return this.write(number, []);
+  }
+
+  setEntry(field: Field, key: string, value: string | undefined): Editable {
+    const isWanted = (entry: Editable): boolean => entry.string(MAP_KEY) === key;
+    if (value === undefined) return this.filter(field, (entry) => !isWanted(entry));
+    if (!this.messages(field).some(isWanted))
+      return this.append(field, this.blank().set(MAP_KEY, key).set(MAP_VALUE, value));
+    return this.editEach(field, (entry) => (isWanted(entry) ? entry.set(MAP_VALUE, value) : entry));
+  }
+
+  private write(number: number, values: readonly Value[]): Editable {
+    const fields = fieldsOf(this.raw);
+    const wholes = (keep: (other: number) => boolean): Buffer[] =>
+      fields.filter((other) => keep(other.number)).map((other) => other.whole);
+    const written = Buffer.concat(values.map((value) => protobufOf(number, value)));
+    if (written.equals(Buffer.concat(wholes((other) => other === number)))) return this;
+    return new ProtobufMessage(
+      Buffer.concat([...wholes((other) => other < number), written, ...wholes((other) => other > number)]),
+    );
+  }
+}
+
+function protobufOf(number: number, value: Value): Buffer {
+  if (value instanceof Editable) return delimited(number, value.raw);
+  return typeof value === "string" ? delimited(number, value) : integerField(number, Number(value));
+}
+
+/** `raw` is a JSON object, or a protobuf message without its envelope. */
+export function editable(raw: Buffer, encoding: Encoding): Editable {
+  return encoding === "json" ? new JsonMessage(raw) : new ProtobufMessage(raw);
+}
+
+/** Where a Table's row keeps its object. Tables are JSON only. */
+const ROW_OBJECT: Field = ["object", 0];
+
+/** False for the forms that carry an object's metadata alone. */
+export function isWhole(form: Form): boolean {
+  return form === "json" || form === "protobuf" || form === "table-objects";
+}
+
+/** The item's object. Unless `isWhole(form)`, every field but its metadata reads as not set. */
+export function readItem(item: Item, form: Form): Editable {
+  const message = editable(item.raw, encodingOf(form));
+  return isTable(form) ? message.message(ROW_OBJECT) : message;
+}
+
+/** The same `item` if `change` made no difference, or if the form does not carry whole objects. */
+export function editItem(item: Item, form: Form, change: (object: Editable) => Editable): Item {
+  if (!isWhole(form)) return item;
+  const before = editable(item.raw, encodingOf(form));
+  const after = isTable(form) ? before.edit(ROW_OBJECT, change) : change(before);
+  return after === before ? item : { ...item, raw: after.raw };
+}

@@ -1,0 +1,103 @@
+import { Memo } from "../../base/index.js";
+
+export type Encoding = "json" | "protobuf";
+
+/** A representation in an encoding. `table` rows carry metadata, and `table-objects` rows whole objects. */
+export type Form = "json" | "protobuf" | "metadata-json" | "metadata-protobuf" | "table" | "table-objects";
+
+export const JSON_TYPE = "application/json";
+export const PROTOBUF_TYPE = "application/vnd.kubernetes.protobuf";
+export const META_API_VERSION = "meta.k8s.io/v1";
+
+export function encodingOf(form: Form): Encoding {
+  return form.endsWith("protobuf") ? "protobuf" : "json";
+}
+
+export function isTable(form: Form): boolean {
+  return form.startsWith("table");
+}
+
+/** A `Status` has no metadata or Table form, so the server sends it in the client's first plain one. */
+export function statusForm(forms: readonly Form[]): Form {
+  return forms.find((form) => form === encodingOf(form)) ?? "json";
+}
+
+export function encodingOfContentType(contentType: unknown): Encoding | undefined {
+  const type = typeof contentType === "string" ? contentType.split(";")[0]?.trim().toLowerCase() : undefined;
+  return type === JSON_TYPE ? "json" : type === PROTOBUF_TYPE ? "protobuf" : undefined;
+}
+
+const accepted = new Memo<readonly Form[]>();
+
+/**
+ * The forms that an `Accept` header allows, best first. Empty if the best is one that we do not keep, such as
+ * YAML or CBOR, since the server would answer with that.
+ */
+export function acceptedForms(
+  accept: string | undefined,
+  forList: boolean,
+  includeObject: string | null,
+): readonly Form[] {
+  // No header has a line break in it.
+  return accepted.get(`${forList}\n${accept ?? ""}\n${includeObject ?? ""}`, () =>
+    parseAccept(accept, forList, includeObject),
+  );
+}
+
+function parseAccept(accept: string | undefined, forList: boolean, includeObject: string | null): Form[] {
+  const ranges = (accept?.trim() || "*/*").split(",").map((range) => {
+    const [type = "", ...rest] = range.split(";").map((part) => part.trim());
+    const params = new Map(rest.map((param) => param.split("=", 2) as [string, string]));
+    const quality = Number(params.get("q") ?? 1) || 0;
+    return { form: formOfRange(type, params, forList, includeObject), quality, wild: type.includes("*") };
+  });
+  ranges.sort((a, b) => b.quality - a.quality || Number(a.wild) - Number(b.wild));
+  if (!ranges[0]?.form) return [];
+  return [...new Set(ranges.flatMap(({ form }) => form ?? []))];
+}
+
+function formOfRange(
+  type: string,
+  params: Map<string, string>,
+  forList: boolean,
+  includeObject: string | null,
+): Form | undefined {
+  const encoding = type === "*/*" || type === "application/*" ? "json" : encodingOfContentType(type);
+  if (!encoding || type !== type.toLowerCase()) return undefined;
+  // Some clients accept the content type of a watch's answer, which changes nothing.
+  if (params.get("stream") === "watch") params.delete("stream");
+  if ([...params.keys()].some((name) => !["q", "as", "g", "v", "charset"].includes(name))) return undefined;
+  const as = params.get("as");
+  if (!as) return params.has("g") || params.has("v") ? undefined : encoding;
+  if (`${params.get("g")}/${params.get("v")}` !== META_API_VERSION) return undefined;
+  if (as === metadataKind(forList)) return `metadata-${encoding}`;
+  if (as !== "Table" || encoding !== "json") return undefined;
+  if (includeObject === "Object") return "table-objects";
+  return !includeObject || includeObject === "Metadata" ? "table" : undefined;
+}
+
+function metadataKind(forList: boolean): string {
+  return forList ? "PartialObjectMetadataList" : "PartialObjectMetadata";
+}
+
+/** Asks for `form`, and for JSON where the server has no such form of the resource. */
+export function acceptHeader(form: Form, forList: boolean): string {
+  const as = (type: string, kind: string): string => `${type};as=${kind};g=meta.k8s.io;v=v1,`;
+  const metadataJson = as(JSON_TYPE, metadataKind(forList));
+  const preferred: Record<Form, string> = {
+    json: "",
+    protobuf: `${PROTOBUF_TYPE},`,
+    "metadata-json": metadataJson,
+    "metadata-protobuf": as(PROTOBUF_TYPE, metadataKind(forList)) + metadataJson,
+    table: as(JSON_TYPE, "Table"),
+    "table-objects": as(JSON_TYPE, "Table"),
+  };
+  return preferred[form] + JSON_TYPE;
+}
+
+/** The form that the server chose, read from its answer. */
+export function formOfAnswer(encoding: Encoding, type: { apiVersion: string; kind: string }, asked: Form): Form {
+  if (!type.apiVersion.startsWith("meta.k8s.io/")) return encoding;
+  if (type.kind === "Table") return asked === "table-objects" ? asked : "table";
+  return `metadata-${encoding}`;
+}

@@ -1,0 +1,146 @@
+import { plainBody, readAll, NODE_IDENTITY, shelfKey, isSameRefusal, hashKey } from "../cache/index.js";
+import type { Shelf, Shelved } from "../storage/index.js";
+import { editable, type Encoding, encodingOfContentType, asObject, parseObject, envelope, field, integerField, openEnvelope, replaceValue, valueAt, groupResource } from "../kube/index.js";
+import { type DecodableWrite, localAnswer, type StandIn } from "./handler.js";
+import { type Wire, ask } from "../proxy/index.js";
+
+const REVIEWS = new Set(["tokenreviews.authentication.k8s.io", "subjectaccessreviews.authorization.k8s.io"]);
+const [SPEC, STATUS] = [2, 3];
+const TOKEN_REVIEWS = "tokenreviews";
+const CREDENTIAL_ID = "authentication.kubernetes.io/credential-id";
+
+export interface ReviewedToken {
+  user: { username: string; uid: string; groups: string[]; extra: Record<string, string[]> };
+  audiences: string[];
+}
+
+/** What a TokenReview would find, for a token that the hub knows to be good. */
+export type ReviewToken = (token: string, audiences: string[]) => Promise<ReviewedToken | undefined>;
+
+function inKeyOrder(value: unknown): unknown {
+  if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
+  return Object.entries(value)
+    .sort(([a], [b]) => (a < b ? -1 : 1))
+    .map(([key, inner]) => [key, inKeyOrder(inner)]);
+}
+
+/** The key of the question as it was asked. */
+function keyOf(write: DecodableWrite, spec = specOf(write)): string {
+  const { asker, request, encoding } = write;
+  const question = encoding === "json" ? inKeyOrder(parseObject(spec)) : spec.toString("base64");
+  return shelfKey(asker, hashKey(asker.identity, groupResource(request), request.version, encoding, question));
+}
+
+function specOf({ encoding, body }: DecodableWrite): Buffer {
+  return editable(encoding === "json" ? body : openEnvelope(body).raw, encoding).message(["spec", SPEC]).raw;
+}
+
+/** An access review names the token of its user, which kubelet replaces every hour. The key leaves that out. */
+function keyForAnyToken(write: DecodableWrite): string {
+  if (write.request.resource === TOKEN_REVIEWS) return keyOf(write);
+  const spec = editable(specOf(write), write.encoding);
+  const without =
+    write.encoding === "json"
+      ? spec.edit(["extra", 5], (extra) => extra.remove([CREDENTIAL_ID, 0]))
+      : spec.filter(["extra", 5], (entry) => entry.string(["key", 1]) !== CREDENTIAL_ID);
+  return keyOf(write, without.raw);
+}
+
+/** Says that this identity may create TokenReviews. */
+function reviewerKey({ asker }: DecodableWrite): string {
+  return shelfKey(asker, hashKey(asker.identity, "may review tokens"));
+}
+
+/** Whether the token is authenticated, or the access allowed. */
+function isYes(encoding: Encoding, verdict: Buffer): boolean {
+  const status = editable(verdict, encoding);
+  return Boolean(status.boolean(["allowed", 1]) ?? status.boolean(["authenticated", 1]));
+}
+
+function encodeVerdict(encoding: Encoding, { user, audiences }: ReviewedToken): Buffer {
+  if (encoding === "json") return Buffer.from(JSON.stringify({ authenticated: true, user, audiences }));
+  const extra = Object.entries(user.extra).map(([key, values]) =>
+    field(4, field(1, key), field(2, ...values.map((value) => field(1, value)))),
+  );
+  return Buffer.concat([
+    integerField(1, 1),
+    field(2, field(1, user.username), field(2, user.uid), ...user.groups.map((group) => field(3, group)), ...extra),
+    field(3, ""),
+    ...audiences.map((audience) => field(4, audience)),
+  ]);
+}
+
+function verdictIn(encoding: Encoding, body: Buffer): Buffer {
+  return encoding === "json"
+    ? Buffer.from(JSON.stringify(asObject(parseObject(body).status)))
+    : valueAt(openEnvelope(body).raw, STATUS);
+}
+
+function withVerdict({ encoding, body }: DecodableWrite, verdict: Buffer): Buffer {
+  if (encoding === "json") return Buffer.from(JSON.stringify({ ...parseObject(body), status: parseObject(verdict) }));
+  const { apiVersion, kind, raw } = openEnvelope(body);
+  return Buffer.concat(envelope(apiVersion, kind, [replaceValue(raw, [STATUS], verdict)]));
+}
+
+/** The cloud's verdict; nothing if it refused the review itself. */
+function verdictOf(
+  write: DecodableWrite,
+  { status, headers }: Pick<Wire, "status" | "headers">,
+  body: Buffer,
+): Buffer | undefined {
+  const usable = status === 201 && encodingOfContentType(headers["content-type"]) === write.encoding;
+  return usable ? verdictIn(write.encoding, body) : undefined;
+}
+
+/** Gives the cloud's last answer to the same question. Only the verdict is stored, as a question may hold a token. */
+export function reviews(shelf: Shelf, reviewToken: ReviewToken): StandIn {
+  const record = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
+    const key = keyForAnyToken(write);
+    const isTokenReview = write.request.resource === TOKEN_REVIEWS;
+    await Promise.all([
+      verdict ? shelf.put(key, verdict) : shelf.delete(key),
+      // Earlier releases kept an access review under the question as it was asked.
+      key !== keyOf(write) && shelf.delete(keyOf(write)),
+      isTokenReview && verdict && shelf.put(reviewerKey(write), Buffer.alloc(0)),
+      isTokenReview && status === 403 && shelf.delete(reviewerKey(write)),
+    ]);
+  };
+  const recall = async (write: DecodableWrite): Promise<Shelved | undefined> =>
+    (await shelf.get(keyForAnyToken(write))) ?? shelf.get(keyOf(write));
+  const reviewLocally = async (write: DecodableWrite): Promise<Buffer | undefined> => {
+    const { asker, request, encoding } = write;
+    if (request.resource !== TOKEN_REVIEWS) return undefined;
+    if (asker.identity !== NODE_IDENTITY && !(await shelf.has(reviewerKey(write)))) return undefined;
+    const spec = editable(specOf(write), encoding);
+    const reviewed = await reviewToken(spec.string(["token", 1]), spec.strings(["audiences", 2]));
+    return reviewed && encodeVerdict(encoding, reviewed);
+  };
+  return {
+    repeatable: true,
+    matches: (request) => request.verb === "create" && !request.name && REVIEWS.has(groupResource(request)),
+    async learn(write, wire, body) {
+      if (wire.status === 429) return;
+      const { cache, cloud, asker, encoding } = write;
+      const verdict = verdictOf(write, wire, body);
+      if (verdict && isYes(encoding, verdict)) return record(write, wire.status, verdict);
+      const held = (await recall(write))?.value ?? (await reviewLocally(write));
+      const losesYes = held ? isYes(encoding, held) : wire.status === 403 && (await shelf.has(reviewerKey(write)));
+      if (!losesYes) return record(write, wire.status, verdict);
+      await cache.revocations.confirm({
+        key: `review ${keyForAnyToken(write)} ${wire.status}`,
+        isCallers: asker.identity !== NODE_IDENTITY,
+        async isRefusedAgain(signal) {
+          const response = await ask(cloud, write, { body: write.body, signal, requireReady: true });
+          const again = verdictOf(write, response, await readAll(plainBody(response)));
+          return again ? !isYes(encoding, again) : isSameRefusal(wire.status, response.status);
+        },
+        erase: () => record(write, wire.status, verdict),
+      });
+    },
+    async answer(write) {
+      const held = await recall(write);
+      const verdict = held?.value ?? (await reviewLocally(write));
+      return verdict && localAnswer(write, 201, withVerdict(write, verdict), held?.savedAt);
+    },
+  };
+}

@@ -1,0 +1,105 @@
+/** What of a pod decides its endpoints, and how a status patch changes that. */
+import { type Item, readItem, fieldsNumbered, OBJECT, type Form } from "../kube/index.js";
+import { onePerFamily, parseAddress } from "./addresses.js";
+
+const SPEC = fieldsNumbered({ nodeName: 10, hostNetwork: 11 });
+const STATUS = fieldsNumbered({ phase: 1, conditions: 2, podIP: 6, podIPs: 12 });
+const CONDITION = fieldsNumbered({ type: 1, status: 2 });
+const POD_IP = fieldsNumbered({ ip: 1 });
+
+const STRATEGIC_MERGE = "application/strategic-merge-patch+json";
+const MERGE = "application/merge-patch+json";
+/** A pod that has ended keeps its address in its status, and another pod may have it by now. */
+const ENDED: unknown[] = ["Succeeded", "Failed"];
+
+export interface PodState {
+  namespace: string;
+  name: string;
+  uid: string;
+  version: number;
+  node: string;
+  hostNetwork: boolean;
+  addresses: string[];
+  /** Nothing while it has no such condition. */
+  ready: boolean | undefined;
+}
+
+type Members = Record<string, unknown>;
+
+class NotAStatus extends Error {}
+
+export function stateOf(item: Item, form: Form): PodState {
+  const pod = readItem(item, form);
+  const [spec, status] = [pod.message(OBJECT.spec), pod.message(OBJECT.status)];
+  const listed = [status.string(STATUS.podIP), ...status.messages(STATUS.podIPs).map((it) => it.string(POD_IP.ip))];
+  const ready = status.messages(STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
+  const hasEnded = ENDED.includes(status.string(STATUS.phase));
+  return {
+    namespace: item.namespace,
+    name: item.name,
+    uid: item.uid,
+    version: item.version,
+    node: spec.string(SPEC.nodeName),
+    hostNetwork: spec.boolean(SPEC.hostNetwork) ?? false,
+    addresses: hasEnded ? [] : onePerFamily(listed.flatMap((text) => parseAddress(text) ?? [])),
+    ready: ready && ready.string(CONDITION.status) === "True",
+  };
+}
+
+/** The pod after the patch. Nothing if the patch is for another pod, or is not a sound status. */
+export function patched(pod: PodState, contentType: string, body: Buffer): PodState | undefined {
+  const type = contentType.split(";")[0]?.trim().toLowerCase();
+  if (type !== STRATEGIC_MERGE && type !== MERGE) return undefined;
+  try {
+    const patch = membersOf(JSON.parse(body.toString()));
+    if ((membersOf(patch.metadata ?? {}).uid ?? pod.uid) !== pod.uid) return undefined;
+    const status = membersOf(patch.status);
+    const addresses = addressesAfter(pod.addresses, status, type === STRATEGIC_MERGE);
+    const ready = readinessAfter(pod.ready, status, type === STRATEGIC_MERGE);
+    return { ...pod, addresses: ENDED.includes(status.phase) ? [] : addresses, ready };
+  } catch (error) {
+    if (error instanceof NotAStatus || error instanceof SyntaxError) return undefined;
+    throw error;
+  }
+}
+
+function addressesAfter(before: string[], status: Members, mergesLists: boolean): string[] {
+  const { podIP, podIPs, "$setElementOrder/podIPs": order } = status;
+  const addressesIn = (entries: Members[]): string[] => entries.map(({ ip }) => parseAddress(ip) ?? refuse());
+  const entries = entriesOf(podIPs);
+  const deleted = addressesIn(entries.filter((entry) => entry.$patch === "delete"));
+  const added = addressesIn(entries.filter((entry) => entry.$patch === undefined));
+  const first = addressesIn((podIP ?? "") === "" ? [] : [{ ip: podIP }]);
+  if (order !== undefined) return onePerFamily([...first, ...addressesIn(entriesOf(order))]);
+  const replaces = podIPs === null || (podIPs !== undefined && !mergesLists) || entries.some(isReplacement);
+  const kept = replaces ? [] : before.filter((address) => !deleted.includes(address));
+  return onePerFamily([...first, ...added, ...kept]);
+}
+
+function readinessAfter(before: boolean | undefined, status: Members, mergesLists: boolean): boolean | undefined {
+  if (status.conditions === undefined) return before;
+  const entries = entriesOf(status.conditions);
+  const ready = entries.find(({ type }) => type === "Ready");
+  if (ready?.status !== undefined) return typeof ready.status === "string" ? ready.status === "True" : refuse();
+  const isRemoved =
+    status.conditions === null || !mergesLists || entries.some(isReplacement) || ready?.$patch === "delete";
+  // Otherwise only its time has changed, which is how kubelet says that it is back to what the cloud has.
+  return isRemoved ? false : before;
+}
+
+function isReplacement(entry: Members): boolean {
+  return entry.$patch === "replace";
+}
+
+function membersOf(value: unknown): Members {
+  return typeof value === "object" && value !== null && !Array.isArray(value) ? (value as Members) : refuse();
+}
+
+function entriesOf(value: unknown): Members[] {
+  if (value === undefined || value === null) return [];
+  return Array.isArray(value) ? value.map(membersOf) : refuse();
+}
+
+function refuse(): never {
+  throw new NotAStatus();
+}

@@ -1,0 +1,34 @@
+import type { Listeners } from "../base/index.js";
+import type { Feature, Hub } from "../proxy/index.js";
+import { certificates } from "../certificates/index.js";
+import { auth } from "../auth/index.js";
+import type { podNetworkFlags } from "./flags.js";
+import { PodInterface } from "./interface.js";
+import { TlsPort } from "./tls-port.js";
+export interface PodPort {
+  /** Where pods reach the hub. Nothing while that port does not serve, so that no pod is steered to it. */
+  address(): { ip: string; port: number } | undefined;
+  readonly changed: Listeners;
+}
+
+export function create({ settings, problems, use }: Hub<typeof podNetworkFlags>): Feature<PodPort> {
+  const { podIp, ...certificate } = use(certificates);
+  const port = settings["proxy-secure-port"];
+  const tlsPort = new TlsPort({
+    ...certificate,
+    host: settings["bind-proxy-address"],
+    port,
+    podInterface: settings["enable-dummy-if"] ? new PodInterface(settings["dummy-if-name"], podIp) : undefined,
+  });
+  const flags = { hostFlag: "--bind-proxy-address", portFlag: "--proxy-secure-port" };
+  return {
+    listen: (serve) => tlsPort.open((server, host) => serve(server, { host, port, ...flags }, use(auth).onSecurePort)),
+    tasks: {
+      async "pod port"(signal) {
+        await tlsPort.run(problems, signal);
+        await tlsPort.removeInterface();
+      },
+    },
+    api: tlsPort,
+  };
+}

@@ -1,0 +1,154 @@
+import { X509Certificate } from "node:crypto";
+import { createServer, type Server } from "node:https";
+import { isIPv4 } from "node:net";
+import { messageOf, Listeners, type Problem, type Problems, Backoff, pause, canonicalIp, isWildcard, reachableAt } from "../base/index.js";
+import { expiryOf, type HeldPair, hasExpired, type KeyPair, pauseUntil } from "../certificates/index.js";
+import type { PodInterface } from "./interface.js";
+
+export interface TlsPortParts {
+  host: string;
+  port: number;
+  serving: HeldPair;
+  /** How a person gets the hub a new serving certificate. */
+  renewalCure: string;
+  /** Whether the cluster has given up the CA that signed this certificate. */
+  hasRetiredIssuer(cert: string): boolean;
+  podInterface: PodInterface | undefined;
+}
+
+type Listen = (server: Server, host: string) => Promise<unknown>;
+
+/** How soon a removed interface or an expired certificate is noticed. A check starts no program. */
+const CHECK_MS = 2_000;
+/** For what a check cannot see, such as an interface that was set down. */
+const ENSURE_MS = 60_000;
+/** A missing right lasts until someone restarts the hub, and each attempt starts several programs. */
+const RETRY_MS = { first: 1_000, longest: 60_000 };
+/** The longest that making the interface may delay kubelet's port. After that it goes on in the background. */
+const START_LIMIT_MS = 1_500;
+
+const NO_INTERFACE = "pod-interface-unavailable";
+const EXPIRED = "serving-certificate-expired";
+const UNTRUSTED = "serving-certificate-untrusted";
+const WRONG_ADDRESS = "serving-certificate-wrong-address";
+
+/** The pods' port: at the proxy address, and at the link-local address once there is a certificate to serve with. */
+export class TlsPort {
+  readonly changed = new Listeners();
+  private readonly servers: Server[] = [];
+  private readonly ip: string;
+  private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  private retryAt = 0;
+  private ensureAt = 0;
+  private listensAtIp: boolean;
+  private interfaceState: "untried" | "up" | Problem = "untried";
+  private listen: Listen | undefined;
+  private serves = false;
+  private stopped = false;
+  private checking: Promise<void> = Promise.resolve();
+
+  constructor(private readonly parts: TlsPortParts) {
+    const { host, podInterface } = parts;
+    this.ip = podInterface?.address ?? reachableAt(host);
+    this.listensAtIp = canonicalIp(host) === this.ip || (isWildcard(host) && (!isIPv4(host) || isIPv4(this.ip)));
+  }
+
+  /** Nothing while a pod that went there would fail. */
+  address(): { ip: string; port: number } | undefined {
+    return this.serves ? { ip: this.ip, port: this.parts.port } : undefined;
+  }
+
+  certificate(): KeyPair | undefined {
+    return this.parts.serving.current();
+  }
+
+  /** Takes the port even with no certificate, so that one in use is found at once. Handshakes fail until there is one. */
+  async open(listen: Listen): Promise<void> {
+    this.listen = listen;
+    await this.listenAt(this.parts.host);
+    this.parts.serving.changed.add(() => {
+      for (const server of this.servers) server.setSecureContext({ ...this.certificate() });
+      this.changed.emit();
+    });
+    await Promise.race([this.check(), pause(START_LIMIT_MS)]);
+  }
+
+  async run(problems: Problems, signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await this.check();
+      const faults = this.faults();
+      for (const code of [NO_INTERFACE, EXPIRED, UNTRUSTED, WRONG_ADDRESS]) {
+        const fault = faults.find((each) => each.code === code);
+        if (fault) problems.report(fault);
+        else problems.clear(code);
+      }
+      await pauseUntil(CHECK_MS, [this.changed], signal);
+    }
+  }
+
+  async removeInterface(): Promise<void> {
+    this.stopped = true;
+    await this.checking;
+    if (this.interfaceState !== "untried") await this.parts.podInterface?.remove();
+  }
+
+  private check(): Promise<void> {
+    const checked = this.checking.then(async () => {
+      const { podInterface } = this.parts;
+      if (this.stopped || !this.certificate()) return;
+      if (podInterface) await this.keepInterface(podInterface);
+      const serves = this.faults().length === 0;
+      if (serves === this.serves) return;
+      this.serves = serves;
+      this.changed.emit();
+    });
+    // The caller hears of a failure. The next check must run all the same.
+    this.checking = checked.catch(() => {});
+    return checked;
+  }
+
+  private async keepInterface(podInterface: PodInterface): Promise<void> {
+    if (performance.now() < this.retryAt) return;
+    try {
+      if (performance.now() >= this.ensureAt || !(await podInterface.hasAddress())) {
+        await podInterface.ensure();
+        this.ensureAt = performance.now() + ENSURE_MS;
+      }
+      if (!this.listensAtIp) await this.listenAt(this.ip);
+      this.listensAtIp = true;
+      this.interfaceState = "up";
+      this.retry.reset();
+    } catch (error) {
+      this.retryAt = performance.now() + this.retry.nextMs();
+      this.interfaceState = {
+        code: NO_INTERFACE,
+        message: `cannot serve pods at ${this.ip} on the interface ${podInterface.name}: ${messageOf(error)}`,
+        cure: "run the hub with CAP_NET_ADMIN and iproute2, or change --dummy-if-name, or set --enable-dummy-if=false",
+      };
+    }
+  }
+
+  private async listenAt(host: string): Promise<void> {
+    const server = createServer({ ...this.certificate() });
+    await this.listen?.(server, host);
+    // The certificate may have changed meanwhile.
+    server.setSecureContext({ ...this.certificate() });
+    this.servers.push(server);
+  }
+
+  private faults(): Problem[] {
+    const cert = this.certificate()?.cert;
+    if (!cert) return [];
+    const cure = this.parts.renewalCure;
+    const faults = typeof this.interfaceState === "string" ? [] : [this.interfaceState];
+    if (hasExpired(cert))
+      faults.push({ code: EXPIRED, message: `the serving certificate for pods expired at ${expiryOf(cert)}`, cure });
+    if (this.parts.hasRetiredIssuer(cert))
+      faults.push({ code: UNTRUSTED, message: "the cluster no longer trusts the CA of the serving certificate", cure });
+    if (!new X509Certificate(cert).checkIP(this.ip)) {
+      const message = `the serving certificate does not name ${this.ip}, where pods would be sent`;
+      faults.push({ code: WRONG_ADDRESS, message, cure });
+    }
+    return faults;
+  }
+}

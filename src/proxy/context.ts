@@ -1,0 +1,99 @@
+import type { IncomingMessage } from "node:http";
+import type { Asker, Cache } from "../cache/index.js";
+import type { Lens } from "./transformer.js";
+import type { Cloud, Headers } from "../cloud/index.js";
+import { type Query, type ParsedRead, parseRead, type ApiRequest, type ResourceRequest } from "../kube/index.js";
+import { isUpgrade } from "./server/upgrade.js";
+
+/** One request, once it is parsed and its sender is known. Middleware adds the optional fields. */
+export interface Exchange<Request extends ApiRequest = ApiRequest> {
+  message: IncomingMessage;
+  request: Request;
+  asker: Asker;
+  /** Aborts when the client goes away. */
+  signal: AbortSignal;
+  cloud: Cloud;
+  /** The cache on disk, or the one in memory where the request is kept off the disk. */
+  cache: Cache;
+  /** Changes the objects that this client gets. */
+  lens?: Lens | undefined;
+  /** Set where the request uses the node's shared view in place of its sender's own. */
+  share?: Share | undefined;
+  /** A write's body, once it has been read from `message`. */
+  body?: Buffer | undefined;
+  /** Set where the cache may answer a write if the cloud takes too long. */
+  attempt?: Attempt | undefined;
+}
+
+/** Permission to use a view that the node holds for everyone. */
+export interface Share {
+  /** The node, under this client's name. */
+  owner: Asker;
+  /** For a read, the query of the shared view. */
+  query?: Query | undefined;
+  /** Aborts when the sender loses the permission. */
+  revoked?: AbortSignal | undefined;
+}
+
+/** One try at getting an answer from the cloud. */
+export interface Attempt {
+  signal: AbortSignal;
+  /** Called as bytes arrive, so that a slow answer is not taken for a stalled one. */
+  onProgress(): void;
+}
+
+/** Equal reads share one request object, so each is parsed once for the `Accept` that it last came with. */
+const parsedReads = new WeakMap<ResourceRequest, { accept: string | undefined; read: ParsedRead }>();
+
+/** What a GET asks for. */
+export function readOf({ request, message }: Pick<Exchange<ResourceRequest>, "request" | "message">): ParsedRead {
+  const { accept } = message.headers;
+  const known = parsedReads.get(request);
+  if (known && known.accept === accept) return known.read;
+  const read = parseRead(request, accept);
+  parsedReads.set(request, { accept, read });
+  return read;
+}
+
+/** These describe one connection, and end with it. */
+const HOP_BY_HOP = new Set(
+  "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding upgrade host expect http2-settings".split(
+    " ",
+  ),
+);
+
+/** A `Connection` header names one or two others, and each is compared with every header. */
+const MOST_NAMED_HEADERS = 32;
+
+function namesIn(connection: string): string[] {
+  return connection
+    .toLowerCase()
+    .split(",", MOST_NAMED_HEADERS)
+    .map((name) => name.trim());
+}
+
+export function endToEnd(headers: Headers): Headers {
+  const named = headers.connection ? namesIn(String(headers.connection)) : [];
+  const kept: Headers = {};
+  for (const name in headers) {
+    if (!HOP_BY_HOP.has(name) && !named.includes(name) && !name.startsWith(":")) kept[name] = headers[name];
+  }
+  return kept;
+}
+
+export function isCredentialHeader(name: string): boolean {
+  return name === "authorization" || name.startsWith("impersonate-");
+}
+
+/** The client's headers, with only those credentials that its identity was made from. */
+export function upstreamHeaders({ message, asker }: Pick<Exchange, "message" | "asker">): Headers {
+  const headers = endToEnd(message.headers);
+  for (const name in headers) if (isCredentialHeader(name)) delete headers[name];
+  return Object.assign(headers, asker.credentials);
+}
+
+/** Whether the request reads or writes objects. Discovery, logs, exec and the like do not. */
+export function isForObjects(exchange: Exchange): exchange is Exchange<ResourceRequest> {
+  const { request, message } = exchange;
+  return request.kind === "resource" && request.verb !== "other" && (request.verb === "watch" || !isUpgrade(message));
+}

@@ -1,0 +1,38 @@
+import { isTable, type Freshness, type Read } from "../../kube/index.js";
+
+/** Who can be reached: the cloud, the pool alone, or no one. */
+export type Reach = "cloud" | "pool" | "none";
+
+/** `live`: a mirror is being fed, and has reached `checkpoint`. */
+export type Held = { is: "live"; checkpoint: number } | { is: "not-live" };
+
+export type Choice =
+  /** Send the client's own request to the cloud. */
+  | "forward"
+  /** Bring the view up to date, then serve it. */
+  | "refresh"
+  /** Serve the live mirror as it is. */
+  | "mirror"
+  /** Serve what is on disk, marked with its age, or a 503. */
+  | "recall";
+
+export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
+  const { freshness } = read;
+  if (reach === "none") return "recall";
+  // Only a server can count pages at a past version, and only a server's continue token can follow them.
+  const needsServer =
+    freshness.need === "exact" || (read.verb === "list" && (read.limit > 0 || read.continueToken !== ""));
+  if (reach === "cloud" && read.verb !== "watch" && (needsServer || freshness.need === "latest")) return "forward";
+  const continues = read.verb === "list" && read.continueToken !== "";
+  const fits = held.is === "live" && !continues && satisfies(held.checkpoint, freshness, reach);
+  // A Table's cells, such as the age, go out of date with no event.
+  if (fits && !isTable(read.forms[0])) return "mirror";
+  if (read.verb === "get") return reach === "cloud" ? "forward" : "recall";
+  return "refresh";
+}
+
+function satisfies(checkpoint: number, freshness: Freshness, reach: Reach): boolean {
+  if (freshness.need === "exact") return checkpoint === freshness.version;
+  if (freshness.need === "notOlderThan") return checkpoint >= freshness.version;
+  return freshness.need === "any" || reach === "pool";
+}

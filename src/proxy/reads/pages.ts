@@ -1,0 +1,80 @@
+import { randomUUID } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { type Listing, hashKey, type Served } from "../../cache/index.js";
+import { queryPath, selectsAll, type ListRead, failure, StatusError } from "../../kube/index.js";
+import type { Answer } from "../response.js";
+import type { Reading } from "./read-context.js";
+
+/** As long as the API server's own tokens last. */
+const PAGING_MS = 5 * 60_000;
+/** Lists in progress at one time, and the objects that they may hold together. */
+const BOUNDS = { max: 64, maxSize: 500_000, ttl: PAGING_MS, ttlAutopurge: true };
+const OWN_TOKEN = /^edgehub\.([0-9a-f-]{36})\.(\d{1,9})$/;
+
+function keyFor({ asker, read }: Reading<ListRead>, token: string): string {
+  return hashKey(asker.identity, queryPath(read.query), read.forms[0], token);
+}
+
+export function isOwnToken(token: string): boolean {
+  return OWN_TOKEN.test(token);
+}
+
+/** Lists that span several requests: those that we hand out, and those that the cloud does. */
+export class Pages {
+  private readonly outgoing = new LRUCache<string, Served>(BOUNDS);
+  private readonly incoming = new LRUCache<string, { listing: Listing; held: AbortController }>({
+    ...BOUNDS,
+    dispose: ({ held }) => held.abort(),
+  });
+
+  /** The first page, with a token for the rest of this same snapshot. */
+  first(reading: Reading<ListRead>, served: Served): Answer {
+    const { limit } = reading.read;
+    const id = limit > 0 && served.items.length > limit ? randomUUID() : "";
+    if (id) this.outgoing.set(keyFor(reading, id), served, { size: served.items.length });
+    return page(reading.read, served, id, 0);
+  }
+
+  next(reading: Reading<ListRead>): Answer {
+    const [, id = "", offset] = OWN_TOKEN.exec(reading.read.continueToken) ?? [];
+    const served = this.outgoing.get(keyFor(reading, id));
+    if (served && !served.view.isDropped) return page(reading.read, served, id, Number(offset));
+    throw new StatusError(failure(410, "the continue token has expired; start the list again without it"));
+  }
+
+  /** Joins a page from the cloud to those before it. Nothing if one of them did not pass through this hub. */
+  collect(reading: Reading<ListRead>, latest: Listing, nextToken: string): Listing | undefined {
+    const { continueToken } = reading.read;
+    let listing = latest;
+    if (continueToken) {
+      const earlier = this.incoming.get(keyFor(reading, continueToken))?.listing;
+      this.incoming.delete(keyFor(reading, continueToken));
+      if (earlier?.checkpoint !== latest.checkpoint) return undefined;
+      const shell = { ...latest.shell, itemKind: latest.shell.itemKind ?? earlier.shell.itemKind };
+      listing = { ...latest, shell, items: earlier.items.concat(latest.items) };
+    }
+    if (nextToken) this.awaitRest(reading, listing, nextToken);
+    return listing;
+  }
+
+  /** A list that its reader has no memory for is passed on page by page, and not kept. */
+  private awaitRest(reading: Reading<ListRead>, listing: Listing, nextToken: string): void {
+    const [key, held] = [keyFor(reading, nextToken), new AbortController()];
+    this.incoming.set(key, { listing, held }, { size: listing.items.length + 1 });
+    const meter = this.incoming.has(key) ? reading.asker.allowance?.meter(held.signal) : undefined;
+    if (meter && !meter.tryTake(listing.items.reduce((sum, { raw }) => sum + raw.length, 0))) this.incoming.delete(key);
+  }
+}
+
+function page({ limit, query }: ListRead, served: Served, id: string, offset: number): Answer {
+  const { view, version, origin } = served;
+  const end = limit > 0 ? offset + limit : served.items.length;
+  const remaining = served.items.length - end;
+  const position = {
+    version,
+    continueToken: remaining > 0 ? `edgehub.${id}.${end}` : undefined,
+    remaining: remaining > 0 && selectsAll({ ...query, namespace: "" }) ? remaining : undefined,
+  };
+  const items = id ? served.items.slice(offset, end) : served.items;
+  return { is: "list", form: view.record.form, shell: view.record.shell, position, items, ...origin };
+}

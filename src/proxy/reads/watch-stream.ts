@@ -1,0 +1,246 @@
+import type { Writable } from "node:stream";
+import { type MirrorEvent, expired, type Watcher, type Cover, type View } from "../../cache/index.js";
+import type { Lens } from "../transformer.js";
+import { type Change, type Codec, type Item, keyOf, codecFor, type Form, type Status } from "../../kube/index.js";
+import { type Projection, projectEvent } from "./projection.js";
+
+/** A reader this far behind is dropped. It resumes from its last event, and loses nothing. */
+const BACKLOG = { events: 10_000, bytes: 16 * 1024 * 1024 };
+/** So is one that takes no byte for this long. */
+const STALLED_READER_MS = 30_000;
+/** Leading zeros make a resourceVersion that reads as the same number, in this many spellings. */
+const SPELLINGS = 8;
+
+/** How often each view's objects were sent again at its present version. */
+const resends = new WeakMap<View, { version: number; count: number }>();
+
+/** Long enough for an event to reach every watcher that keeps up. */
+const SHARED_FRAME_MS = 1_000;
+
+/** Encodings, made by the first watcher that needs one. Not kept with the history: each pins 8 KiB of Node's pool. */
+const sharedFrames = new Map<MirrorEvent, Buffer>();
+
+function share(event: MirrorEvent, frame: Buffer): Buffer {
+  if (sharedFrames.size === 0) setTimeout(() => sharedFrames.clear(), SHARED_FRAME_MS).unref();
+  sharedFrames.set(event, frame);
+  return frame;
+}
+
+interface Batch {
+  frames: Iterator<Buffer | undefined>;
+  events: number;
+  bytes: number;
+}
+
+/** One client's watch: a bounded queue of events, encoded as the client takes them. */
+export class WatchStream implements Watcher {
+  readonly contentType: string;
+  private readonly codec: Codec;
+  private readonly form: Form;
+  private readonly project: Projection | undefined;
+  private readonly queue: Batch[] = [];
+  private readonly backlog = { events: 0, bytes: 0 };
+  private readonly cleanups: (() => void)[] = [];
+  private sink: Writable | undefined;
+  private stalled: NodeJS.Timeout | undefined;
+  private state: "open" | "ending" | "closed" = "open";
+  private sentFirst = false;
+  /** With how many zeros this client last got each object at `version`, as the spellings go round. */
+  private spelt = { version: 0, zeros: new Map<string, number>() };
+  /** The versions of objects that were sent again while the view was behind the client, who may have had newer ones. */
+  private readonly unproven = new Map<string, number>();
+
+  constructor(
+    private readonly cover: Cover,
+    /** Up to which the client has everything, counting what is queued. */
+    private version: number,
+    private readonly bookmarks: boolean,
+    private readonly lens: Lens | undefined,
+  ) {
+    const { matcher, view } = cover;
+    this.form = view.record.form;
+    this.codec = codecFor(this.form);
+    this.contentType = this.codec.watchContentType;
+    const filtered: Projection = (item) => (lens ? lens.apply(item, this.form) : item);
+    if (matcher || lens) this.project = (item) => (!matcher || matcher(item) ? filtered(item) : undefined);
+  }
+
+  /** An `ADDED` for each object, and for a streamed list the bookmark that closes them. */
+  sendState(items: readonly Item[], closingBookmark: boolean): void {
+    this.enqueue(
+      this.frames(items, (item) => {
+        const seen = this.project ? this.project(item) : item;
+        return seen && this.encode("ADDED", seen);
+      }),
+    );
+    if (closingBookmark)
+      this.enqueue([this.codec.writeBookmark(this.cover.view.record.shell, this.version, true)].values());
+  }
+
+  send(events: readonly MirrorEvent[]): void {
+    if (this.unproven.size > 0) this.checkUnproven();
+    if (events.length === 0) return;
+    let bytes = 0;
+    for (const event of events) {
+      this.version = Math.max(this.version, event.version);
+      if (event.type !== "BOOKMARK") bytes += event.item.raw.length;
+    }
+    this.enqueue(
+      this.frames(events, (event) => this.frameOf(event)),
+      events.length,
+      bytes,
+    );
+  }
+
+  /** Sends objects again whenever the lens would now show them differently. */
+  followLens(): void {
+    const unsubscribe = this.lens?.subscribe?.((affects) => this.resend(affects));
+    if (unsubscribe) this.onClose(unsubscribe);
+  }
+
+  /** As on the server, a last bookmark tells the client where to resume: an initial `ADDED` cannot. */
+  timeOut(): void {
+    this.send([{ type: "BOOKMARK", version: this.version }]);
+    this.end();
+  }
+
+  /** Ends after what is queued, with an `ERROR` event if there is a `status`. */
+  end(status?: Status): void {
+    if (status) this.enqueue([this.codec.writeError(status)].values());
+    if (this.state !== "open") return;
+    this.state = "ending";
+    this.pump();
+  }
+
+  onClose(cleanup: () => void): void {
+    if (this.state === "closed") cleanup();
+    else this.cleanups.push(cleanup);
+  }
+
+  pipeTo(sink: Writable): void {
+    if (this.state === "closed") return void sink.destroy();
+    this.sink = sink;
+    sink.on("drain", () => {
+      clearTimeout(this.stalled);
+      this.stalled = undefined;
+      this.pump();
+    });
+    this.pump();
+  }
+
+  close(): void {
+    if (this.state === "closed") return;
+    this.state = "closed";
+    this.queue.length = 0;
+    clearTimeout(this.stalled);
+    for (const cleanup of this.cleanups.splice(0)) cleanup();
+    if (!this.sink?.writableEnded) this.sink?.destroy();
+  }
+
+  /**
+   * Informers ignore an update whose resourceVersion has not moved, and resume from the last one that they saw.
+   * So these carry the version that the client is already at, in a spelling that it has not seen.
+   */
+  private resend(affects: (item: Item, form: Form) => boolean): void {
+    const { view, objects, matcher } = this.cover;
+    const { version } = this;
+    const items = objects
+      .sorted()
+      .filter((item) => item.version <= version && affects(item, this.form) && (!matcher || matcher(item)));
+    if (items.length === 0) return;
+    if (view.record.checkpoint < version) for (const item of items) this.unproven.set(keyOf(item), item.version);
+    const last = resends.get(view);
+    const count = last?.version === version ? last.count + 1 : 0;
+    resends.set(view, { version, count });
+    if (this.spelt.version !== version) this.spelt = { version, zeros: new Map() };
+    const { spelt } = this;
+    const frame = (item: Item): Buffer => {
+      let zeros = count === 0 && item.version < version ? 0 : 1 + (count % SPELLINGS);
+      if (zeros === spelt.zeros.get(keyOf(item))) zeros = 1 + (zeros % SPELLINGS);
+      spelt.zeros.set(keyOf(item), zeros);
+      const seen = this.project?.(item);
+      return this.encode(
+        seen ? "MODIFIED" : "DELETED",
+        this.codec.withVersion(seen ?? item, "0".repeat(zeros) + version),
+      );
+    };
+    this.enqueue(this.frames(items, frame), items.length);
+  }
+
+  /** The events up to the client's version are never sent, so only a new list can undo a step back. */
+  private checkUnproven(): void {
+    const { view, objects } = this.cover;
+    const wasOutdated = [...this.unproven].some(([key, sent]) => {
+      const now = objects.get(key)?.version ?? 0;
+      return now !== sent && now <= this.version;
+    });
+    if (view.record.checkpoint >= this.version) this.unproven.clear();
+    if (wasOutdated) this.end(expired(this.version));
+  }
+
+  private *frames<Entry>(
+    entries: readonly Entry[],
+    frame: (entry: Entry) => Buffer | undefined,
+  ): Generator<Buffer | undefined> {
+    for (const entry of entries) yield frame(entry);
+  }
+
+  private frameOf(event: MirrorEvent): Buffer | undefined {
+    const { shell } = this.cover.view.record;
+    if (event.type === "BOOKMARK") {
+      return this.bookmarks && shell.itemKind ? this.codec.writeBookmark(shell, event.version, false) : undefined;
+    }
+    const seen = this.project ? projectEvent(event, this.project, this.codec) : event;
+    if (!seen) return undefined;
+    const isOwn = seen.type !== event.type || seen.item !== event.item || (shell.columns && !this.sentFirst);
+    if (isOwn) return this.encode(seen.type, seen.item);
+    return sharedFrames.get(event) ?? share(event, this.encode(event.type, event.item));
+  }
+
+  private encode(type: Change, item: Item): Buffer {
+    const first = !this.sentFirst;
+    this.sentFirst = true;
+    return this.codec.writeEvent(this.cover.view.record.shell, type, item, first);
+  }
+
+  private enqueue(frames: Batch["frames"], events = 0, bytes = 0): void {
+    if (this.state !== "open") return;
+    // One large batch is no sign of a slow reader, so only what waits behind another counts.
+    const batch = this.queue.length > 0 ? { frames, events, bytes } : { frames, events: 0, bytes: 0 };
+    this.queue.push(batch);
+    this.backlog.events += batch.events;
+    this.backlog.bytes += batch.bytes;
+    if (this.stalled && (this.backlog.events > BACKLOG.events || this.backlog.bytes > BACKLOG.bytes)) this.close();
+    else this.pump();
+  }
+
+  private pump(): void {
+    const { sink } = this;
+    if (!sink || this.stalled || this.state === "closed") return;
+    // Left to itself, Node would send nothing until every other watcher's copy is queued too.
+    sink.cork();
+    try {
+      for (let batch = this.queue[0]; batch; batch = this.queue[0]) {
+        const next = batch.frames.next();
+        if (next.done) {
+          this.queue.shift();
+          this.backlog.events -= batch.events;
+          this.backlog.bytes -= batch.bytes;
+        } else if (next.value && !sink.write(next.value)) {
+          this.stalled = setTimeout(() => this.close(), STALLED_READER_MS);
+          return;
+        }
+      }
+    } catch (error) {
+      // Skipping the event would be a silent gap, and the fault must not reach the view's other watchers.
+      sink.destroy(error as Error);
+      this.close();
+      return;
+    } finally {
+      sink.uncork();
+    }
+    if (this.state !== "ending") return;
+    sink.end();
+    this.close();
+  }
+}

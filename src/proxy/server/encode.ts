@@ -1,0 +1,115 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createGunzip } from "node:zlib";
+import type { Headers } from "../../cloud/index.js";
+import { codecFor, lengthOf } from "../../kube/index.js";
+import type { Answer, Origin, Wire } from "../response.js";
+
+/** A list is thousands of small pieces. They go out in writes of this size. */
+const WRITE_BYTES = 256 * 1024;
+
+export async function encode(answer: Answer, message: IncomingMessage, response: ServerResponse): Promise<void> {
+  if (answer.is === "upgrade") {
+    response.statusCode = 101;
+    return answer.switchProtocols(stamped({}, answer));
+  }
+  if (answer.is === "stream") {
+    response.writeHead(answer.status, stamped(answer.headers, answer));
+    if (answer.headers["content-length"] === undefined) response.flushHeaders();
+    return pipeline(answer.body, response);
+  }
+  if (answer.is === "watch") {
+    response.writeHead(
+      200,
+      stamped({ "content-type": answer.stream.contentType, "cache-control": "no-cache, private" }, answer),
+    );
+    response.flushHeaders();
+    return answer.stream.pipeTo(response);
+  }
+  return sendWhole(answer.is === "whole" ? answer : wireOf(answer), answer, message, response);
+}
+
+function wireOf(answer: Extract<Answer, { is: "object" | "list" }>): Wire {
+  if (answer.wire && answer.wire.chunks.length > 0) return answer.wire;
+  const codec = codecFor(answer.form);
+  const chunks =
+    answer.is === "list"
+      ? codec.writeList(answer.shell, answer.position, answer.items)
+      : [codec.writeObject(answer.shell, answer.item)];
+  const headers: Headers = answer.wire
+    ? { ...answer.wire.headers, "content-type": codec.contentType, "content-encoding": undefined }
+    : { "cache-control": "no-cache, private", "content-type": codec.contentType };
+  return { status: answer.wire?.status ?? 200, headers, chunks };
+}
+
+/** It compresses nothing: clients are on this machine, where that would cost both sides more than it saves. */
+function sendWhole(
+  wire: Wire,
+  origin: Origin,
+  message: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> | undefined {
+  const { status, chunks } = wire;
+  if (wire.headers["content-encoding"] === "gzip" && !acceptsGzip(message)) {
+    const { "content-length": _, "content-encoding": __, ...rest } = wire.headers;
+    response.writeHead(status, stamped(rest, origin));
+    return pipeline(Readable.from(chunks, { objectMode: false }), createGunzip({ chunkSize: WRITE_BYTES }), response);
+  }
+  const [headers, length] = [stamped(wire.headers, origin), lengthOf(chunks)];
+  if (status === 304 || status === 204) delete headers["content-length"];
+  else headers["content-length"] = String(length);
+  response.writeHead(status, headers);
+  if (length > WRITE_BYTES) return sendLarge(chunks, response);
+  response.end(chunks.length === 1 ? chunks[0] : Buffer.concat(chunks, length));
+  return undefined;
+}
+
+/** Through one buffer, so that serving a list leaves no copy of it for the garbage collector. */
+async function sendLarge(chunks: readonly Buffer[], response: ServerResponse): Promise<void> {
+  const buffer = Buffer.allocUnsafeSlow(WRITE_BYTES);
+  let filled = 0;
+  for (const chunk of chunks) {
+    let rest = chunk;
+    while (filled + rest.length > WRITE_BYTES) {
+      rest = rest.subarray(rest.copy(buffer, filled));
+      await written(buffer, response);
+      filled = 0;
+    }
+    buffer.set(rest, filled);
+    filled += rest.length;
+  }
+  response.end(buffer.subarray(0, filled));
+}
+
+/** Resolves once `bytes` may be overwritten. */
+function written(bytes: Buffer, response: ServerResponse): Promise<void> {
+  return new Promise((resolve, reject) => {
+    // Node does not call back if the connection is closing.
+    const closed = (): void => reject(new Error("the client has gone"));
+    response.once("close", closed);
+    response.write(bytes, (error) => {
+      response.off("close", closed);
+      if (error) reject(error);
+      else resolve();
+    });
+  });
+}
+
+function acceptsGzip(message: IncomingMessage): boolean {
+  return /(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])[\d.]*\s*)?(,|$)/i.test(String(message.headers["accept-encoding"] ?? ""));
+}
+
+function stamped(headers: Headers, { source, asOf }: Origin): Headers {
+  const all: Headers = { "x-edgehub-source": source };
+  for (const name in headers) if (headers[name] !== undefined && name !== "x-edgehub-source") all[name] = headers[name];
+  if (asOf !== undefined) all.warning = `299 - "Edge Hub answered from its cache, ${ageOf(asOf)}"`;
+  return all;
+}
+
+function ageOf(asOf: number): string {
+  const seconds = Math.round((Date.now() - asOf) / 1000);
+  if (seconds < 0) return "of unknown age as the clock has gone back";
+  if (seconds < 120) return `${seconds}s old`;
+  return seconds < 7200 ? `${Math.round(seconds / 60)}m old` : `${Math.round(seconds / 3600)}h old`;
+}

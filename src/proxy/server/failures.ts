@@ -1,0 +1,51 @@
+import { STATUS_CODES } from "node:http";
+import type { Duplex } from "node:stream";
+import { messageOf, type Log } from "../../base/index.js";
+import { Refusal } from "../../cache/index.js";
+import { LinkError } from "../../cloud/index.js";
+import { failure, type Status, StatusError } from "../../kube/index.js";
+import { type Answer, FROM_CLOUD, statusAnswer, wholeAnswer } from "../response.js";
+import { endToEnd } from "../context.js";
+
+/** What the API server asks for when it is busy. client-go waits this long, and tries again by itself. */
+const RETRY_AFTER_SECONDS = 1;
+/** Closing on a client that is still sending resets the connection, and it would lose the answer. */
+const LINGER_MS = 1_000;
+
+/** The one place where a failure becomes an answer. */
+export function answerForFailure(error: unknown, log: Log): Answer {
+  if (error instanceof StatusError) return answerForStatus(error.status);
+  if (error instanceof Refusal) return wholeAnswer(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
+  if (error instanceof LinkError) {
+    const outcome = error.maybeSent ? "did not answer" : "cannot be reached";
+    return statusAnswer(
+      failure(503, `the cloud ${outcome} (${error.failure}), and Edge Hub cannot answer in its place`),
+    );
+  }
+  log.error({ cause: messageOf(error), stack: (error as Error)?.stack }, "a request failed");
+  return statusAnswer(failure(503, `Edge Hub could not answer: ${messageOf(error)}`));
+}
+
+export function answerForStatus(status: Status): Answer {
+  const answer = statusAnswer(status);
+  if (status.code === 429 && answer.is === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
+  return answer;
+}
+
+/** Answers on a socket that Node's HTTP server has let go of, and closes it. */
+export function answerAndClose(socket: Duplex, answer: Answer): void {
+  if (answer.is !== "whole") return void socket.destroy();
+  const body = Buffer.concat(answer.chunks);
+  const { "content-type": type, "retry-after": retryAfter } = answer.headers;
+  const lines = [
+    `HTTP/1.1 ${answer.status} ${STATUS_CODES[answer.status]}`,
+    `Content-Type: ${type}`,
+    `Content-Length: ${body.length}`,
+    ...(retryAfter ? [`Retry-After: ${retryAfter}`] : []),
+    `X-Edgehub-Source: ${answer.source}`,
+    "Connection: close",
+  ];
+  const linger = setTimeout(() => socket.destroy(), LINGER_MS);
+  socket.once("close", () => clearTimeout(linger));
+  socket.resume().end(Buffer.concat([Buffer.from(`${lines.join("\r\n")}\r\n\r\n`), body]));
+}

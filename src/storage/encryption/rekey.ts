@@ -1,0 +1,76 @@
+/** Brings a closed cache under the current key, and leaves no file that another key, or none, could read. */
+import { existsSync } from "node:fs";
+import { rm } from "node:fs/promises";
+import { dirname } from "node:path";
+import { InputError, messageOf, syncPath } from "../../base/index.js";
+import { cacheLayout } from "../folder.js";
+import { assertUnused } from "../leveldb/database.js";
+import { surveyStore } from "../leveldb/verify.js";
+import { evidenceIn } from "../integrity/write-manifest.js";
+import { finishSalvage, salvage } from "../integrity/salvage.js";
+import { type Keyring, keyIdOf, NO_KEY } from "./keyring.js";
+import { assertUnlocks, readLabel, writeLabel } from "./label.js";
+
+export interface Rekeyed {
+  /** How many records were written anew. */
+  records: number;
+  /** Why older copies are left. The cache works all the same. */
+  fault?: string;
+}
+
+/** Throws for a wrong key, or if another hub has the cache. A store that is not done in `limitMs` stays as it was. */
+export async function rekeyCache(cachePath: string, keyring: Keyring, limitMs = Infinity): Promise<Rekeyed> {
+  const deadline = performance.now() + limitMs;
+  const { stores, assertOurs } = cacheLayout(cachePath);
+  const result: Rekeyed = { records: 0 };
+  try {
+    await assertOurs();
+  } catch {
+    return result;
+  }
+  for (const { folder } of stores) await assertUnlocks(keyring, existsSync(folder) ? folder : `${folder}.new`);
+  for (const { folder, receiptFile } of stores) {
+    try {
+      await finishSalvage(folder);
+      if (!(await isUnder(keyring, folder))) result.records += await rewrite(folder, receiptFile, keyring, deadline);
+      // Also after a kill just before this step.
+      if (keyring.currentId !== NO_KEY && !(await isUnder(keyring, `${folder}.damaged`))) await removeCopies(folder);
+    } catch (error) {
+      if (error instanceof InputError) throw error;
+      if (existsSync(folder)) result.fault ??= messageOf(error);
+    }
+  }
+  return result;
+}
+
+/** Removes what a salvage has left beside a store. */
+export async function removeCopies(folder: string): Promise<void> {
+  const copies = [`${folder}.damaged`, `${folder}.new`].filter((copy) => existsSync(copy));
+  for (const copy of copies) await rm(copy, { recursive: true, force: true });
+  if (copies.length > 0) await syncPath(dirname(folder));
+}
+
+async function isUnder({ currentId }: Keyring, folder: string): Promise<boolean> {
+  return (await readLabel(folder)).join() === currentId;
+}
+
+/** Into new files, since LevelDB keeps a value that was replaced for as long as it likes. */
+async function rewrite(folder: string, receiptFile: string, keyring: Keyring, deadline: number): Promise<number> {
+  const label = (at: string): Promise<void> => writeLabel(at, [keyring.currentId]);
+  const survey = await surveyStore(folder);
+  if (survey.tables.length + survey.logs.length === 0) return label(folder).then(() => 0);
+  await assertUnused(folder);
+  let records = 0;
+  await salvage(folder, survey, await evidenceIn(receiptFile), {
+    recode(key, stored) {
+      keyring.assertHas(keyIdOf(stored), folder);
+      if (performance.now() > deadline) throw new Error(`${folder} is too large to be written anew during a start`);
+      const value = keyring.decrypt(key, stored);
+      records++;
+      return value && keyring.encrypt(key, value);
+    },
+    finish: label,
+  });
+  await removeCopies(folder);
+  return records;
+}

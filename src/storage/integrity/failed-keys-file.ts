@@ -1,0 +1,109 @@
+/** The list of failed keys on disk. See docs/cache.md. */
+import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
+import { dirname, resolve } from "node:path";
+import { messageOf, makeFolder, syncFolder } from "../../base/index.js";
+import type { FailedKey, Holder } from "./failed-keys.js";
+import { bootId } from "./manifest-file.js";
+import { hashKey, isSpec } from "../../cache/index.js";
+
+/** The file takes this room in advance, so that it can still be written when the disk is full. */
+const FILE_BYTES = 512 * 1024;
+/** As many entries as the file holds, at the longest that we keep one. */
+export const MOST_KEYS = 1000;
+export const LONGEST_ENTRY = 500;
+const FORMAT_VERSION = 1;
+/** The version is said twice, so that one flipped bit cannot pass for a newer release. */
+const SECOND_LINE = `Edge Hub's failed keys, format ${FORMAT_VERSION}`;
+
+export interface FailedList {
+  keys: FailedKey[];
+  unnamedIn: Holder | undefined;
+}
+
+/** Of a damaged list, the entries that still make sense. */
+export function parseFailedList(text: string): FailedList | "newer" | undefined {
+  const [first = "", second] = text.split("\n", 2);
+  try {
+    const { version, keys, overflowed, unnamedIn } = JSON.parse(first);
+    if (version > FORMAT_VERSION && second !== SECOND_LINE) return "newer";
+    return {
+      keys: (keys as Partial<FailedKey>[]).flatMap((entry) =>
+        typeof entry?.key === "string" && entry.key !== ""
+          ? { key: entry.key, what: String(entry.what), refetch: isSpec(entry.refetch) ? entry.refetch : undefined }
+          : [],
+      ),
+      unnamedIn: overflowed !== true ? undefined : ["none", "bulk"].includes(unnamedIn) ? unnamedIn : "essential",
+    };
+  } catch {
+    return undefined;
+  }
+}
+
+export class FailedKeysFile {
+  fault: string | undefined;
+  /** It is missing, damaged, or behind its stand-in. */
+  needsWriting = false;
+  private isNewer = false;
+  /** In memory that outlives the hub but not a boot, for when the disk is read-only. It holds no object's data. */
+  private readonly standIn: string;
+
+  constructor(private readonly path: string) {
+    this.standIn = `/dev/shm/edgehub-failed-keys-${hashKey(resolve(path), bootId())}`;
+  }
+
+  read(): FailedList[] {
+    const own = parseFailedList(attempt(() => readFileSync(this.path, "utf8")) ?? "");
+    const standIn = parseFailedList(attempt(() => this.useStandIn(0, (file) => readFileSync(file, "utf8"))) ?? "");
+    this.isNewer = own === "newer";
+    this.needsWriting = !own || standIn !== undefined;
+    return [own, standIn].filter((list) => typeof list === "object");
+  }
+
+  write({ keys, unnamedIn }: FailedList): void {
+    if (this.isNewer) return;
+    const overflowed = unnamedIn !== undefined;
+    const text = `${JSON.stringify({ version: FORMAT_VERSION, overflowed, unnamedIn, keys })}\n${SECOND_LINE}\n`;
+    try {
+      this.overwrite(text);
+      this.fault = undefined;
+    } catch (error) {
+      this.fault = messageOf(error);
+    }
+    if (this.fault && (keys.length > 0 || overflowed))
+      attempt(() => this.useStandIn(constants.O_CREAT, (file) => writeSync(file, text, 0)));
+    else attempt(() => rmSync(this.standIn, { force: true }));
+  }
+
+  private overwrite(text: string): void {
+    makeFolder(dirname(this.path));
+    const file = openSync(this.path, constants.O_WRONLY | constants.O_CREAT, 0o600);
+    try {
+      const isNew = fstatSync(file).size < FILE_BYTES;
+      const written = writeSync(file, isNew ? text.padEnd(FILE_BYTES) : text, 0);
+      if (written < Buffer.byteLength(text)) throw new Error(`there is no room for ${this.path}`);
+      fdatasyncSync(file);
+      if (isNew) syncFolder(dirname(this.path));
+    } finally {
+      closeSync(file);
+    }
+  }
+
+  /** Anyone may make files in that folder, so only one of our own is read or written. */
+  private useStandIn<Result>(flags: number, use: (file: number) => Result): Result | undefined {
+    const file = openSync(this.standIn, flags | constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o600);
+    try {
+      const stat = fstatSync(file);
+      return stat.isFile() && stat.nlink === 1 && stat.uid === process.geteuid?.() ? use(file) : undefined;
+    } finally {
+      closeSync(file);
+    }
+  }
+}
+
+function attempt<Result>(step: () => Result): Result | undefined {
+  try {
+    return step();
+  } catch {
+    return undefined;
+  }
+}

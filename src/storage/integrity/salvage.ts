@@ -1,0 +1,109 @@
+/** Makes a sound store out of what is intact in a damaged one. LevelDB's own repair checks no checksums. */
+import { existsSync } from "node:fs";
+import { copyFile, rm, stat, statfs } from "node:fs/promises";
+import { join } from "node:path";
+import { renameSynced, syncPath } from "../../base/index.js";
+import { openDatabase } from "../leveldb/database.js";
+import { FileReader } from "../leveldb/reader.js";
+import { isLog, namesIn, type Survey } from "../leveldb/verify.js";
+import type { Evidence } from "./manifest-file.js";
+import { type Audit, audit, STAMP_KEY } from "./write-manifest.js";
+import { seal, unseal } from "./checksum.js";
+
+/** Names the keys that a store's records are encrypted with. */
+export const LABEL_FILE = "KEYS";
+
+/** Makes a salvage into a rewrite of every record. */
+export interface Recoding {
+  /** Nothing leaves the record out. */
+  recode(key: string, value: Buffer): Buffer | undefined;
+  /** Runs once the copy is complete, before it takes the store's place. */
+  finish(copy: string): Promise<void>;
+}
+
+/** Reads the store from its files, and says which records are current. */
+export async function readFiles(folder: string, survey: Survey, evidence: Evidence): Promise<[FileReader, Audit]> {
+  const read = async (atDamage: "skip" | "stop"): Promise<[FileReader, Audit]> => {
+    const reader = await FileReader.open(folder, survey, atDamage);
+    const hasGaps = atDamage === "skip" || !survey.hasSoundTables;
+    return [reader, await audit(reader, evidence, survey, hasGaps)];
+  };
+  // A power cut may leave a hole in the unsynced end of a log. The views before it are whole, and those after are not.
+  const [reader, found] = await read("stop");
+  if (found.lost.size === 0 || survey.damage.length === 0) return [reader, found];
+  await reader.close();
+  return read("skip");
+}
+
+/**
+ * Replaces a closed store, and keeps the old one beside it as `.damaged`. A kill at any moment leaves one or the
+ * other, and a failure leaves the old one.
+ */
+export async function salvage(folder: string, survey: Survey, evidence: Evidence, recoding?: Recoding): Promise<void> {
+  const [fresh, aside] = [`${folder}.new`, `${folder}.damaged`];
+  for (const old of [fresh, aside]) await rm(old, { recursive: true, force: true });
+  await assertRoom(folder, survey);
+  const [reader, { rejected }] = await readFiles(folder, survey, evidence);
+  try {
+    // With its stamp, the copy would pass for a store in which what is missing was deleted.
+    await copy(reader, fresh, new Set([...rejected, STAMP_KEY]), recoding?.recode);
+    if (recoding) await recoding.finish(fresh);
+    else await copyFile(join(folder, LABEL_FILE), join(fresh, LABEL_FILE)).catch(() => {});
+  } catch (error) {
+    await rm(fresh, { recursive: true, force: true });
+    throw error;
+  } finally {
+    await reader.close();
+  }
+  await renameSynced(folder, aside);
+  await finishSalvage(folder);
+}
+
+/** For a salvage that was killed between its two renames. */
+export async function finishSalvage(folder: string): Promise<void> {
+  if (!existsSync(folder) && existsSync(`${folder}.new`)) await renameSynced(`${folder}.new`, folder);
+}
+
+/** Syncs a store's logs, oldest first. LevelDB itself syncs neither a log that it leaves nor a new one's name. */
+export async function syncLogs(folder: string, syncedNames = ""): Promise<string> {
+  const names = await namesIn(folder);
+  for (const name of names.filter(isLog)) {
+    await syncPath(join(folder, name)).catch((error) => {
+      // A log goes only once a synced table holds its records.
+      if (existsSync(join(folder, name))) throw error;
+    });
+  }
+  if (names.join() !== syncedNames) await syncPath(folder);
+  return names.join();
+}
+
+async function copy(
+  reader: FileReader,
+  folder: string,
+  leftOut: Set<string>,
+  recode: Recoding["recode"] = (_, value) => value,
+): Promise<void> {
+  const db = await openDatabase(folder);
+  try {
+    for await (const step of reader.under("")) {
+      const batch = step.flatMap(([key, sealed]) => {
+        const record = leftOut.has(key) ? undefined : unseal(key, sealed);
+        const value = record && recode(key, record.value);
+        return value ? { type: "put" as const, key, value: seal(key, value, record.stamp) } : [];
+      });
+      await db.batch(batch);
+    }
+  } finally {
+    await db.close();
+  }
+  await syncLogs(folder);
+}
+
+/** So that each try does not fill the disk for a moment, which others share. */
+async function assertRoom(folder: string, { tables, logs }: Survey): Promise<void> {
+  let needed = 0;
+  for (const name of [...tables, ...logs]) needed += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
+  const { blocks, bfree, bsize } = await statfs(folder);
+  if (blocks > 0 && bfree * bsize < needed)
+    throw new Error(`${folder} has to be written anew, which takes ${Math.ceil(needed / 2 ** 20)} MiB of free space`);
+}

@@ -1,0 +1,171 @@
+/**
+ * A store that loses its newest records shows the ones before them, and those are consistent in every way. Only a
+ * witness outside it can tell: so each write of a view's record or a shelf's leaves a receipt in a file of its own.
+ */
+import { type FileHandle, open, readFile } from "node:fs/promises";
+import { codeOf, messageOf, pageByPage, replaceFile } from "../../base/index.js";
+import type { Records } from "../leveldb/reader.js";
+import { isDamage, type Survey } from "../leveldb/verify.js";
+import { bootId, type Evidence, type Receipt, readEvidence, receiptFile, receiptLine, syncedLine } from "./manifest-file.js";
+import { unseal } from "./checksum.js";
+
+/** Objects need no receipts, as their view's record counts them. */
+const RECEIPTED_PREFIXES = ["r/", "v/"];
+
+/** Every batch with a receipt writes it, so that its stamp tells how far the store has come. */
+export const STAMP_KEY = "stamp";
+
+export function needsReceipt(key: string): boolean {
+  return RECEIPTED_PREFIXES.some((prefix) => key.startsWith(prefix));
+}
+
+export async function evidenceIn(file: string): Promise<Evidence> {
+  try {
+    return readEvidence(await readFile(file), bootId());
+  } catch (error) {
+    if (!isDamage(error)) throw error;
+    const none = readEvidence(Buffer.alloc(0), bootId());
+    return codeOf(error) === "EIO" ? { ...none, readError: `${file}: ${messageOf(error)}` } : none;
+  }
+}
+
+/** A store's records, held against its receipts. */
+export interface Audit {
+  current: Map<string, Receipt>;
+  /** In the store, but not to be served. */
+  rejected: string[];
+  /** The records whose last state the store lacks, with their notes. */
+  lost: Map<string, string | undefined>;
+  lastStamp: number;
+}
+
+/**
+ * With no whole receipts and a store that is not spotless, any record might be an older one. `hasGaps` says that
+ * writes may be missing from before the last one in `records`.
+ */
+export async function audit(
+  records: Records,
+  evidence: Evidence,
+  { isSpotless, damage }: Survey,
+  hasGaps = damage.length > 0,
+): Promise<Audit> {
+  const { receipts, completeThrough, isWhole } = evidence;
+  const reached = unseal(STAMP_KEY, await records.get(STAMP_KEY))?.stamp ?? 0;
+  const lastStamp = Math.max(evidence.lastStamp, reached);
+  const result: Audit = { current: new Map(), rejected: [], lost: new Map(), lastStamp };
+  for (const prefix of RECEIPTED_PREFIXES) {
+    for await (const step of records.under(prefix)) {
+      for (const [key, sealed] of step) {
+        const stamp = unseal(key, sealed)?.stamp ?? -1;
+        const receipt = receipts.get(key);
+        const isCurrent = receipt ? stamp >= receipt.stamp : stamp > completeThrough;
+        result.lastStamp = Math.max(result.lastStamp, stamp);
+        if (!isCurrent || !(isWhole || isSpotless)) result.rejected.push(key);
+        else result.current.set(key, stamp === receipt?.stamp ? receipt : { stamp });
+      }
+    }
+  }
+  const rejected = new Set(result.rejected);
+  for (const [key, { stamp, isDeleted, note }] of receipts) {
+    // A kill may come between a deletion and its receipt.
+    const wasDeleted = isDeleted || (!hasGaps && reached > stamp && !rejected.has(key));
+    if (!wasDeleted && !result.current.has(key)) result.lost.set(key, note);
+  }
+  return result;
+}
+
+/** Keeps one store's receipts. The file is never synced ahead of the store. */
+export class Receipts {
+  current = new Map<string, Receipt>();
+  private lastStamp = 0;
+  /** The stamps of the writes that are under way, oldest first. */
+  private readonly unsettled = new Set<number>();
+  private handle: FileHandle | undefined;
+  private room = { usedBytes: 0, size: 0 };
+  /** While the file is being replaced: what its successor still lacks. */
+  private since: string[] | undefined;
+  private appending: Promise<unknown> = Promise.resolve();
+  private readonly boot = bootId();
+
+  constructor(private readonly file: string) {}
+
+  get isOpen(): boolean {
+    return this.handle !== undefined;
+  }
+
+  evidence(): Promise<Evidence> {
+    return evidenceIn(this.file);
+  }
+
+  /** The next `sync` begins a new file with these. */
+  adopt({ current, lastStamp }: Audit): void {
+    this.current = current;
+    this.lastStamp = Math.max(this.lastStamp, lastStamp);
+  }
+
+  /** Gives `write` its stamp, and notes the records once the store has them. */
+  async issue(
+    records: { key: string; value?: Buffer | undefined; note?: string | undefined }[],
+    write: (stamp: number) => Promise<void>,
+  ): Promise<void> {
+    const stamp = ++this.lastStamp;
+    this.unsettled.add(stamp);
+    let lines = "";
+    try {
+      await write(stamp);
+      for (const { key, value, note } of records) {
+        if (!needsReceipt(key)) continue;
+        lines += receiptLine(key, { stamp, isDeleted: !value, note });
+        if (value) this.current.set(key, { stamp, note });
+        else this.current.delete(key);
+      }
+    } finally {
+      this.unsettled.delete(stamp);
+    }
+    this.since?.push(lines);
+    if (lines) await this.append(lines);
+  }
+
+  async sync(syncStore: () => Promise<void>): Promise<void> {
+    const [oldest = this.lastStamp + 1] = this.unsettled;
+    if (this.handle && this.room.usedBytes < this.room.size * 0.9) {
+      await syncStore();
+      await this.append(syncedLine(oldest - 1));
+      return this.handle.datasync();
+    }
+    const { content, usedBytes } = receiptFile(this.current, oldest - 1, this.boot);
+    this.since = [];
+    try {
+      await syncStore();
+      await replaceFile(this.file, pageByPage(content));
+      const old = this.handle;
+      this.handle = await open(this.file, "r+");
+      this.room = { usedBytes, size: content.length };
+      await this.append(this.since.join(""));
+      await old?.close();
+    } finally {
+      this.since = undefined;
+    }
+  }
+
+  async close(): Promise<void> {
+    const { handle } = this;
+    this.handle = undefined;
+    await this.appending;
+    await handle?.close().catch(() => {});
+  }
+
+  /** One at a time, so that a kill leaves no gap, and off the main thread, which a slow disk must not stop. */
+  private append(lines: string): Promise<void> {
+    const [{ handle, room }, bytes] = [this, Buffer.from(lines)];
+    const appended = this.appending.then(async () => {
+      for (let at = 0; handle && at < bytes.length; ) {
+        const { bytesWritten } = await handle.write(bytes, at, bytes.length - at, room.usedBytes);
+        room.usedBytes += bytesWritten;
+        at += bytesWritten;
+      }
+    });
+    this.appending = appended.catch(() => {});
+    return appended;
+  }
+}

@@ -1,0 +1,248 @@
+import type { FailedKeys } from "./integrity/failed-keys.js";
+import { isGuestKey } from "../cache/index.js";
+import { checksumOf } from "./integrity/checksum.js";
+import type { Store } from "./store.js";
+
+export interface ShelfBounds {
+  entries: number;
+  bytes: number;
+}
+
+export interface Shelved {
+  value: Buffer;
+  /** When it was last put, in ms since 1970. After a restart, when it last changed. */
+  savedAt: number;
+}
+
+interface Entry {
+  bytes: number;
+  checksum: number;
+  savedAt: number;
+}
+
+/** The records that wait behind one write, and then share the next one's sync. */
+interface Batch {
+  keys: Set<string>;
+  bytes: number;
+  isPatient: boolean;
+  saved: Promise<boolean>;
+}
+
+const TIME_BYTES = 8;
+/** The tokens of a full node, which kubelet asks for all at once. */
+const BATCH_BYTES = 256 * 1024;
+
+/**
+ * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. The least recently
+ * used go first. Keys must be safe text, such as `hashKey` gives. A change of layout takes a new shelf name.
+ */
+export class Shelf {
+  /** Oldest first. */
+  private readonly index = new Map<string, Entry>();
+  /** What the disk refused: a value to write, or nothing to delete. */
+  private readonly unsaved = new Map<string, Buffer | undefined>();
+  readonly prefix: string;
+  private bytes = 0;
+  /** The part of the index that is callers'. */
+  private readonly guests = { keys: new Set<string>(), bytes: 0 };
+  /** Writes take turns, since LevelDB could reorder two of one key. */
+  private writing: Promise<unknown> = Promise.resolve();
+  private gathering: Batch | undefined;
+  private indexed: Promise<void> | undefined;
+
+  constructor(
+    private readonly name: string,
+    private readonly store: Store,
+    private readonly bounds: ShelfBounds,
+    private readonly failedKeys: FailedKeys,
+  ) {
+    this.prefix = `r/${name}/`;
+  }
+
+  async get(key: string): Promise<Shelved | undefined> {
+    await this.ready();
+    const entry = this.index.get(key);
+    if (!entry) return undefined;
+    this.enter(key, entry);
+    const stored = this.unsaved.get(key) ?? (await this.store.get(this.prefix + key).catch(() => null));
+    // A record that only cannot be read now stays in the index, or `delete` would leave it on the disk.
+    if (stored === null) return undefined;
+    if (!stored && this.index.get(key) === entry) this.leave(key);
+    return stored && { value: stored.subarray(TIME_BYTES), savedAt: entry.savedAt };
+  }
+
+  async has(key: string): Promise<boolean> {
+    await this.ready();
+    return this.index.has(key);
+  }
+
+  /** When it was last put, in ms since 1970. */
+  async savedAt(key: string): Promise<number | undefined> {
+    await this.ready();
+    return this.index.get(key)?.savedAt;
+  }
+
+  /** Least recently used first. */
+  async keys(): Promise<string[]> {
+    await this.ready();
+    return [...this.index.keys()];
+  }
+
+  /** Whether `put` would keep this many more bytes and evict nothing. */
+  async hasRoom(bytes: number): Promise<boolean> {
+    await this.ready();
+    // With no index, a caller that numbers its records would write over those on the disk.
+    return (
+      this.indexed !== undefined && this.index.size < this.bounds.entries && this.bytes + bytes <= this.bounds.bytes
+    );
+  }
+
+  /** Resolves to whether it is on disk. If not, it is served from memory and written when the disk allows. */
+  async put(key: string, value: Buffer, isPatient = false): Promise<boolean> {
+    await this.ready();
+    if (value.length > this.bounds.bytes) {
+      await this.delete(key);
+      return false;
+    }
+    const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: Date.now() };
+    const old = this.index.get(key);
+    this.enter(key, entry);
+    if (old?.checksum === entry.checksum && old.bytes === entry.bytes) return !this.unsaved.has(key);
+    const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
+    stored.writeDoubleBE(entry.savedAt);
+    const saved = await this.save(key, stored, isPatient);
+    for (let spare = this.spare(); spare !== undefined; spare = this.spare()) await this.delete(spare);
+    return saved;
+  }
+
+  async delete(key: string): Promise<void> {
+    await this.ready();
+    const isUnindexed = !this.indexed && this.store.readable && this.store.mayHold(this.prefix + key);
+    if (this.leave(key) || isUnindexed) await this.save(key, undefined);
+  }
+
+  async clear(): Promise<void> {
+    for (const key of await this.keys()) await this.delete(key);
+  }
+
+  get isSaved(): boolean {
+    return this.unsaved.size === 0;
+  }
+
+  holds(storeKey: string): boolean {
+    return storeKey.startsWith(this.prefix) && this.unsaved.has(storeKey.slice(this.prefix.length));
+  }
+
+  async repair(): Promise<void> {
+    for (const key of [...this.unsaved.keys()]) if (this.unsaved.has(key)) await this.save(key, this.unsaved.get(key));
+  }
+
+  /** After damage: forgets what the disk has lost, so that putting the same value again writes it. */
+  async recheck(): Promise<void> {
+    for (const key of [...this.index.keys()]) await this.get(key);
+  }
+
+  private save(key: string, stored: Buffer | undefined, isPatient = false): Promise<boolean> {
+    this.unsaved.set(key, stored);
+    if (!this.gathering || this.gathering.bytes >= BATCH_BYTES) this.gathering = this.nextBatch();
+    this.gathering.keys.add(key);
+    this.gathering.isPatient &&= isPatient;
+    this.gathering.bytes += key.length + (stored?.length ?? 0);
+    return this.gathering.saved;
+  }
+
+  private nextBatch(): Batch {
+    const saved = this.writing.then(() => {
+      if (this.gathering === batch) this.gathering = undefined;
+      return this.write(batch);
+    });
+    const batch: Batch = { keys: new Set(), bytes: 0, isPatient: true, saved };
+    this.writing = saved;
+    return batch;
+  }
+
+  private async write({ keys, isPatient }: Batch): Promise<boolean> {
+    const records = [...keys]
+      .filter((key) => this.unsaved.has(key))
+      .map((key) => ({ key, value: this.unsaved.get(key) }));
+    if (records.length === 0) return true;
+    try {
+      await this.store.write(
+        records.map(({ key, value }) => ({
+          key: this.prefix + key,
+          value,
+          onLateFailure: () => this.keepUnsaved(key, value),
+        })),
+        isPatient,
+      );
+    } catch {
+      for (const { key, value } of records) {
+        this.noteFailure(key);
+        // Past this the list of failed keys has overflowed, which distrusts the disk as a whole.
+        if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
+      }
+      return false;
+    }
+    for (const { key, value } of records) {
+      if (this.unsaved.get(key) === value) this.unsaved.delete(key);
+      this.failedKeys.clear(this.prefix + key);
+    }
+    return true;
+  }
+
+  /** Takes back a record that the disk refused late, unless the key has changed since. */
+  private keepUnsaved(key: string, stored: Buffer | undefined): void {
+    const checksum = stored && checksumOf(key, stored.subarray(TIME_BYTES));
+    if (this.index.get(key)?.checksum === checksum) this.unsaved.set(key, stored);
+    this.noteFailure(key);
+  }
+
+  private noteFailure(key: string): void {
+    this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
+  }
+
+  /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */
+  private spare(): string | undefined {
+    const { bounds, guests } = this;
+    if (this.index.size <= bounds.entries && this.bytes <= bounds.bytes) return undefined;
+    const isCrowded = guests.keys.size * 2 > bounds.entries || guests.bytes * 2 > bounds.bytes;
+    return (isCrowded ? guests.keys : this.index).keys().next().value;
+  }
+
+  private enter(key: string, entry: Entry): void {
+    this.leave(key);
+    this.index.set(key, entry);
+    this.bytes += entry.bytes;
+    if (!isGuestKey(key)) return;
+    this.guests.keys.add(key);
+    this.guests.bytes += entry.bytes;
+  }
+
+  private leave(key: string): boolean {
+    const bytes = this.index.get(key)?.bytes ?? 0;
+    this.bytes -= bytes;
+    if (this.guests.keys.delete(key)) this.guests.bytes -= bytes;
+    return this.index.delete(key);
+  }
+
+  private ready(): Promise<void> {
+    this.indexed ??= this.readIndex().catch(() => {
+      this.indexed = undefined;
+    });
+    return this.indexed;
+  }
+
+  private async readIndex(): Promise<void> {
+    const found: { key: string; entry: Entry; stamp: number }[] = [];
+    await this.store.scan(this.prefix, (storeKey, stored, stamp) => {
+      if (!stored || stored.length < TIME_BYTES) return;
+      const [key, value] = [storeKey.slice(this.prefix.length), stored.subarray(TIME_BYTES)];
+      const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() };
+      found.push({ key, entry, stamp });
+    });
+    // In the order of writing, which a clock that has gone back cannot upset.
+    for (const { key, entry } of found.sort((a, b) => a.stamp - b.stamp)) {
+      if (!this.index.has(key) && !this.unsaved.has(key)) this.enter(key, entry);
+    }
+  }
+}

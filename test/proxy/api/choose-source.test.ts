@@ -1,0 +1,33 @@
+import { expect, test } from "vitest";
+import { parseRead } from "../../../src/kube/request/read.js";
+import { parseRequest } from "../../../src/kube/request/request.js";
+import { chooseSource } from "../../../src/proxy/reads/choose-source.js";
+import { ACCEPT } from "./accepts.js";
+
+const HELD = [{ is: "live", checkpoint: 10 }, { is: "not-live" }];
+
+// The columns: cloud and a mirror live at 10, cloud and no mirror, then the same with only the pool.
+test.each([
+  ["", "json", "forward forward mirror refresh"],
+  ["?resourceVersion=0", "json", "mirror refresh mirror refresh"],
+  ["?resourceVersion=0&limit=500", "protobuf", "mirror refresh mirror refresh"],
+  ["?resourceVersion=0", "table", "refresh refresh refresh refresh"],
+  ["?resourceVersion=10", "json", "mirror refresh mirror refresh"],
+  ["?resourceVersion=11", "json", "refresh refresh refresh refresh"],
+  ["?resourceVersion=10&resourceVersionMatch=Exact", "json", "forward forward mirror refresh"],
+  ["?resourceVersion=9&resourceVersionMatch=Exact", "json", "forward forward refresh refresh"],
+  ["?resourceVersion=9&limit=5", "json", "forward forward refresh refresh"],
+  ["?resourceVersion=9&resourceVersionMatch=NotOlderThan&limit=5", "json", "forward forward mirror refresh"],
+  ["?limit=5", "json", "forward forward mirror refresh"],
+  ["?limit=5&continue=theirs", "json", "forward forward refresh refresh"],
+  ["/a", "json", "forward forward mirror recall"],
+  ["/a?resourceVersion=0", "json", "mirror forward mirror recall"],
+  ["/a?resourceVersion=11", "json", "forward forward recall recall"],
+  ["/a?resourceVersion=0", "table", "forward forward recall recall"],
+  ["?watch=true", "json", "refresh refresh mirror refresh"],
+  ["?watch=true&resourceVersion=0", "json", "mirror refresh mirror refresh"],
+])("services%s as %s: %s, and recall with no one in reach", (rest, form, expected) => {
+  const read = parseRead(parseRequest("GET", `/api/v1/namespaces/default/services${rest}`), ACCEPT[form]);
+  const choices = ["cloud", "pool", "none"].flatMap((reach) => HELD.map((held) => chooseSource(read, reach, held)));
+  expect(choices.join(" ")).toBe(`${expected} recall recall`);
+});
