@@ -8,13 +8,13 @@ import { measureScale } from "./fleet/scale.js";
 
 const args = process.argv.length > 2 ? process.argv.slice(2) : ["500", "5000", "idle"];
 const isLimit = (arg: string): boolean => /^at-once=[1-9]\d*$/.test(arg);
-const mostAtOnce = Number(args.find(isLimit)?.split("=")[1] ?? Number.POSITIVE_INFINITY);
+const maxAtOnce = Number(args.find(isLimit)?.split("=")[1] ?? Number.POSITIVE_INFINITY);
 const parts = args
   .filter((arg) => !isLimit(arg))
   .map((arg) => {
     const [isIdle, duration = "5m"] = /^idle(?:=(.+))?$/.exec(arg) ?? [];
     if (isIdle && parseDuration(duration) > 0) return () => measureIdle(parseDuration(duration));
-    if (/^[1-9]\d{0,4}$/.test(arg)) return () => measureScale(Number(arg), mostAtOnce);
+    if (/^[1-9]\d{0,4}$/.test(arg)) return () => measureScale(Number(arg), maxAtOnce);
     console.error(`${arg} is neither a number of nodes nor idle. Usage: npm run bench -- fleet [NODES...] [idle[=5m]]`);
     return process.exit(1);
   });

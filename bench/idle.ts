@@ -81,9 +81,9 @@ try {
     minutes < RENEWAL.minutes ? ((await bytesOfRenewal(cp, withHub, pid)) * pods * 60) / RENEWAL.minutes : 0;
   const disk = (written + renewals) / 1e6;
 
-  const against = (value: number, most: number, unit: string) => [
+  const against = (value: number, max: number, unit: string) => [
     `${figure(value)} ${unit}`,
-    `${most} ${unit}, ${verdict(value <= most)}`,
+    `${max} ${unit}, ${verdict(value <= max)}`,
   ];
   const megabytes = (bytes: number) => `${figure(bytes / 1e6)} MB`;
   printMachine();

@@ -2,6 +2,7 @@
 // Usage: npm run bench -- pool [hubs] [services] [changes]
 import { cpus } from "node:os";
 import { setTimeout as sleep } from "node:timers/promises";
+import { startPool } from "../test/coordinator/pool.js";
 import {
   Client,
   endpointSlice,
@@ -14,7 +15,6 @@ import {
   until,
   type Watch,
 } from "../test/lab/index.js";
-import { startPool } from "../test/coordinator/pool.js";
 
 const TARGET_RATIO = 1.5;
 const OPENYURT_MB = 370;

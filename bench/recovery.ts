@@ -2,15 +2,15 @@
 import { randomUUID } from "node:crypto";
 import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
-import { nodeAsker } from "../src/cache/principal.js";
-import { surveyStore } from "../src/storage/leveldb/verify.js";
+import { nodePrincipal } from "../src/cache/principal.js";
+import { verifyStore } from "../src/storage/leveldb/verify.js";
 import { SHELL, TYPE } from "../test/cache/world.js";
 import { Stocked } from "../test/faults/stocked.js";
 import { endpointSlice, scratchDir } from "../test/lab/index.js";
 
-const asker = nodeAsker("kube-proxy");
+const principal = nodePrincipal("kube-proxy");
 const query = { ...TYPE, namespace: "", labels: [], fields: [] };
-const spec = { identity: asker.identity, query, asked: "json", single: false } as const;
+const spec = { identity: principal.identity, query, asked: "json", single: false } as const;
 
 function slice(index: number) {
   const [name, uid] = [`slice-${index}`, randomUUID()];
@@ -42,9 +42,9 @@ for (const count of [5_000, 50_000]) {
   const original = await Stocked.open();
   const items = Array.from({ length: count }, (_, index) => slice(index));
   const view = await original.storage.catalog.ensure(spec);
-  await view.replace(asker, { form: "json", shell: SHELL, checkpoint: count }, items);
+  await view.replace(principal, { form: "json", shell: SHELL, checkpoint: count }, items);
   await original.close();
-  const costs = { "the check alone": await cpuMs(() => surveyStore(join(original.folder, "edgehub/bulk.db"))) };
+  const costs = { "the check alone": await cpuMs(() => verifyStore(join(original.folder, "edgehub/bulk.db"))) };
   for (const [state, bringAbout] of Object.entries(STATES)) {
     const started = new Stocked(scratchDir("recovery"));
     cpSync(join(original.folder, "edgehub"), join(started.folder, "edgehub"), { recursive: true });

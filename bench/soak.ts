@@ -12,9 +12,9 @@ import {
   startSite,
   until,
 } from "../test/lab/index.js";
-import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-habits.js";
 import { Reflector } from "../test/model/reflector.js";
 import { Transport } from "../test/model/transport.js";
+import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-habits.js";
 import { Churn } from "./soak/churn.js";
 import { GAUGES, WEIGHED } from "./soak/gauges.js";
 import { levelling } from "./soak/level.js";

@@ -30,13 +30,13 @@ function usageOf({ daemon }: Collector): { cpuSeconds: number; peakMegabytes: nu
   return { cpuSeconds: (Number(user) + Number(system)) / 100, peakMegabytes: (Number(peak) * 1024) / 1e6 };
 }
 
-async function callAtOnce(what: string, collector: Collector, nodes: LightNode[], most: number): Promise<Row> {
+async function callAtOnce(what: string, collector: Collector, nodes: LightNode[], max: number): Promise<Row> {
   const [began, before] = [performance.now(), usageOf(collector).cpuSeconds];
   const [waiting, attempts] = [nodes.values(), [] as number[]];
   const call = async (): Promise<void> => {
     for (const node of waiting) attempts.push(await node.connect());
   };
-  await Promise.all(nodes.slice(0, most).map(call));
+  await Promise.all(nodes.slice(0, max).map(call));
   const [seconds, cpu] = [(performance.now() - began) / 1000, usageOf(collector).cpuSeconds - before];
   const { all } = await collector.get("/v1/pools");
   const again = attempts.filter((count) => count > 1).length;
@@ -90,8 +90,8 @@ async function rollOut(collector: Collector, nodes: LightNode[]): Promise<Row[]>
   ];
 }
 
-export async function* measureScale(count: number, mostAtOnce: number): AsyncGenerator<Row> {
-  console.log(`${count} nodes with ${PODS} pods each, ${Math.min(count, mostAtOnce)} calling at once`);
+export async function* measureScale(count: number, maxAtOnce: number): AsyncGenerator<Row> {
+  console.log(`${count} nodes with ${PODS} pods each, ${Math.min(count, maxAtOnce)} calling at once`);
   const collector = await startCollector(await createCa());
   const certificates = await certificatesFor(collector.ca, count);
   const nodes = certificates.map(
@@ -100,7 +100,7 @@ export async function* measureScale(count: number, mostAtOnce: number): AsyncGen
   const hangUp = (): void => {
     for (const node of nodes) node.hangUp();
   };
-  const connect = (what: string): Promise<Row> => callAtOnce(what, collector, nodes, mostAtOnce);
+  const connect = (what: string): Promise<Row> => callAtOnce(what, collector, nodes, maxAtOnce);
   const memory = (what: string): Row => {
     const { peakMegabytes } = usageOf(collector);
     return [what, `${peakMegabytes.toFixed(0)} MB`, peakMegabytes < TARGETS.megabytes];

@@ -22,8 +22,8 @@ export class Growth {
       "Growth of the hub's CPU time. A quarter more than the target counts as noise.",
       ["Measure", ...sizes.map(figure), "Growth", "Target"],
       [...this.#measures].map(([name, { law, costs }]) => {
-        const most = law === "linear" ? ratio(sizes) : 1;
-        const target = `${figure(most)} ×, ${verdict(ratio(costs) <= most * TOLERANCE)}`;
+        const max = law === "linear" ? ratio(sizes) : 1;
+        const target = `${figure(max)} ×, ${verdict(ratio(costs) <= max * TOLERANCE)}`;
         return [name, ...costs.map((cost) => `${figure(cost)} ms`), `${figure(ratio(costs))} ×`, target];
       }),
     );

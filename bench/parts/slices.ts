@@ -12,13 +12,13 @@ const ETCD_PREFIX = "/registry/endpointslices/default/";
 const PUTS_AT_ONCE = 128;
 const UID_END = "-0000-4000-8000-000000000000";
 /** Names have six digits. */
-const MOST_SLICES = 1_000_000;
+const MAX_SLICES = 1_000_000;
 
 /** The numbers of slices to measure at, smallest first. */
 export function sizesFrom(args: string[]): number[] {
   const sizes = args.length > 0 ? args.map(Number) : [5_000, 50_000];
-  if (!sizes.every((size) => Number.isInteger(size) && size > 0 && size <= MOST_SLICES))
-    refuse(`Give the numbers of slices as whole numbers up to ${MOST_SLICES}, such as 5000 50000.`);
+  if (!sizes.every((size) => Number.isInteger(size) && size > 0 && size <= MAX_SLICES))
+    refuse(`Give the numbers of slices as whole numbers up to ${MAX_SLICES}, such as 5000 50000.`);
   return sizes.toSorted((a, b) => a - b);
 }
 

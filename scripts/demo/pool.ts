@@ -1,8 +1,8 @@
+import { startPool } from "../../test/coordinator/pool.js";
+import { heartbeatOf, relayFlags } from "../../test/coordinator/relay-support.js";
 import { type Collector, startCollector } from "../../test/fleet/collector.js";
 import { leaseOf, podsOf } from "../../test/hub/kubelet-requests.js";
 import { type ControlPlane, endpointSlice, pod, type Site, startLink, until } from "../../test/lab/index.js";
-import { startPool } from "../../test/coordinator/pool.js";
-import { heartbeatOf, relayFlags } from "../../test/coordinator/relay-support.js";
 import { claim, say, step } from "./narration.js";
 
 const SLICES = "/apis/discovery.k8s.io/v1/endpointslices";

@@ -1,29 +1,29 @@
 /** Says who a request is from, on either port. */
 import type { IncomingMessage } from "node:http";
-import { type Asker, NODE_IDENTITY, nodeAsker, hashKey } from "../cache/index.js";
-import { type ResourceType, failure, StatusError } from "../kube/index.js";
+import { hashKey, NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
+import { failure, type ResourceType, StatusError } from "../kube/index.js";
 import { clientName } from "./client-name.js";
 import { impersonationOf, takeToken } from "./credentials.js";
-import { Gate } from "./rate-limiter.js";
+import { RateLimiter } from "./rate-limiter.js";
 import type { Bearer, Tokens } from "./tokens.js";
 
 /** For all of one request's reviews. The proxy may then wait 4.5 s, and a cached answer is due within 6 s. */
-export const PATIENCE_MS = 1_000;
+export const WAIT_LIMIT_MS = 1_000;
 const ANONYMOUS = "anonymous";
 
 /** A caller whose token the cloud has confirmed. */
 export interface Visit {
-  asker: Asker;
+  principal: Principal;
   bearer: Bearer;
   /** On the monotonic clock. */
-  patientUntil: number;
+  deadline: number;
   /** The resource, if it was let into a shared view. */
   shared?: ResourceType | undefined;
 }
 
 export class Callers {
-  private readonly visits = new WeakMap<Asker, Visit>();
-  private readonly anonymousGate = new Gate();
+  private readonly visits = new WeakMap<Principal, Visit>();
+  private readonly anonymousGate = new RateLimiter();
 
   constructor(
     private readonly tokens: Tokens,
@@ -32,7 +32,7 @@ export class Callers {
     private readonly isOnline: () => boolean,
   ) {}
 
-  async onSecurePort(message: IncomingMessage): Promise<Asker> {
+  async onSecurePort(message: IncomingMessage): Promise<Principal> {
     const token = takeToken(message);
     if (token) return this.confirm(message, token);
     if (Object.keys(impersonationOf(message)).length > 0) throw new StatusError(failure(401, "Unauthorized"));
@@ -42,38 +42,38 @@ export class Callers {
         throw new StatusError(failure(429, "too many requests with no token; send one, or try again shortly"));
       leave(false);
     }
-    return { identity: ANONYMOUS, speaker: "caller", credentials: {}, client: clientOf(message) };
+    return { identity: ANONYMOUS, credentialMode: "caller", credentials: {}, client: clientOf(message) };
   }
 
-  async onPlainPort(message: IncomingMessage): Promise<Asker> {
+  async onPlainPort(message: IncomingMessage): Promise<Principal> {
     const token = takeToken(message);
     if (token) return this.confirm(message, token);
     await this.guardNode(message);
-    const node = nodeAsker(clientOf(message));
+    const node = nodePrincipal(clientOf(message));
     const credentials = impersonationOf(message);
     return Object.keys(credentials).length === 0
       ? node
       : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };
   }
 
-  visitOf(asker: Asker): Visit | undefined {
-    return this.visits.get(asker);
+  visitOf(principal: Principal): Visit | undefined {
+    return this.visits.get(principal);
   }
 
-  private async confirm(message: IncomingMessage, token: string): Promise<Asker> {
-    const patientUntil = performance.now() + PATIENCE_MS;
+  private async confirm(message: IncomingMessage, token: string): Promise<Principal> {
+    const deadline = performance.now() + WAIT_LIMIT_MS;
     const bearer = { token, client: clientOf(message) };
-    const user = await this.tokens.userOf(bearer, sourceOf(message), PATIENCE_MS);
+    const user = await this.tokens.userOf(bearer, sourceOf(message), WAIT_LIMIT_MS);
     const impersonation = impersonationOf(message);
-    const asker: Asker = {
+    const principal: Principal = {
       identity: hashKey(user, impersonation),
-      speaker: "caller",
+      credentialMode: "caller",
       credentials: { ...impersonation, authorization: `Bearer ${token}` },
       client: bearer.client,
     };
-    const visit = { asker, bearer, patientUntil };
-    this.visits.set(asker, visit);
-    return asker;
+    const visit = { principal, bearer, deadline };
+    this.visits.set(principal, visit);
+    return principal;
   }
 }
 

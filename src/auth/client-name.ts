@@ -3,7 +3,7 @@ import { Memo } from "../base/index.js";
 const names = new Memo<string>();
 
 /** Longer than any real program's name, and short enough for a label. */
-const LONGEST_NAME = 63;
+const MAX_NAME = 63;
 
 /** The program that a User-Agent names, such as `kubelet`. Anyone can claim any, so it grants nothing. */
 export function clientName(userAgent = ""): string {
@@ -14,7 +14,7 @@ function programIn(userAgent: string): string {
   const program = userAgent.split("/", 1)[0] ?? "";
   return (
     program
-      .slice(0, LONGEST_NAME)
+      .slice(0, MAX_NAME)
       .toLowerCase()
       .replace(/[^a-z0-9._-]/g, "_") || "unknown"
   );

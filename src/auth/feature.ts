@@ -1,8 +1,8 @@
 import type { IncomingMessage } from "node:http";
-import { Listeners, pause, USER_AGENT } from "../base/index.js";
+import { Emitter, sleep, USER_AGENT } from "../base/index.js";
 import { TokenStore } from "../cache/index.js";
 import { type ResourceType, resourcePath } from "../kube/index.js";
-import type { CoreLayers, Feature, Hub, HubBase, Identify } from "../proxy/index.js";
+import type { Authenticate, CoreLayers, Feature, Hub, HubBase } from "../proxy/index.js";
 import { Callers } from "./callers.js";
 import { TRUST_MS } from "./decisions.js";
 import type { authFlags } from "./flags.js";
@@ -11,10 +11,10 @@ import { PeerUsers } from "./peer-user.js";
 import { plainPortGuard } from "./plain-port.js";
 import { isNodesPods, issuedToken } from "./pod-tokens.js";
 import { RejectionsNoticed } from "./rejections.js";
-import { MOST_RIGHTS, Rights } from "./rights.js";
+import { MAX_RIGHTS, Rights } from "./rights.js";
 import { SelfReviews } from "./self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "./shared-views.js";
-import { type Bearer, MOST_TOKENS, Tokens } from "./tokens.js";
+import { type Bearer, MAX_TOKENS, Tokens } from "./tokens.js";
 
 /** How soon an expired token is erased, and an open watch's right is found due. */
 const UPKEEP_MS = 1_000;
@@ -25,8 +25,8 @@ const ISSUED_TOKEN_BOUNDS = { entries: 4_000, bytes: 16 * 1024 * 1024 };
 const SERVICE_ACCOUNTS = { group: "", version: "v1", resource: "serviceaccounts" };
 
 export interface AuthApi {
-  onPlainPort: Identify;
-  onSecurePort: Identify;
+  onPlainPort: Authenticate;
+  onSecurePort: Authenticate;
   /** Throws a 403 unless the request's local user may speak as the node. */
   guardNode(message: IncomingMessage): Promise<void>;
   /** The pool-scoped resources, without those that are kept off the disk. */
@@ -37,22 +37,22 @@ export interface AuthApi {
   reviewToken: Tokens["review"];
 }
 
-type Prepared = CoreLayers & { tokenRejected: Listeners<[Bearer]> };
+type Prepared = CoreLayers & { tokenRejected: Emitter<[Bearer]> };
 
 export async function prepare(_base: HubBase): Promise<Prepared> {
-  const tokenRejected = new Listeners<[Bearer]>();
+  const tokenRejected = new Emitter<[Bearer]>();
   return { tokenRejected, wrapCloud: (cloud) => new RejectionsNoticed(cloud, tokenRejected) };
 }
 
 export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prepared): Promise<Feature<AuthApi>> {
   const { settings, cloud, cache, storage, exclusions, log } = hub;
   const isOnline = (): boolean => cloud.link.state !== "offline";
-  const shelf = (name: string, { all }: { all: number }) =>
-    storage.shelf(name, "essential", { entries: all * 2, bytes: all * RECORD_BYTES });
+  const table = (name: string, { all }: { all: number }) =>
+    storage.table(name, "essential", { entries: all * 2, bytes: all * RECORD_BYTES });
   const reviews = new SelfReviews(cloud, USER_AGENT);
-  const tokens = new Tokens(reviews, shelf("callers", MOST_TOKENS), isOnline);
-  const rights = new Rights(reviews, shelf("rights", MOST_RIGHTS), isOnline);
-  const nodeRights = new Rights(reviews, shelf("node-rights", MOST_RIGHTS), isOnline, TRUST_MS);
+  const tokens = new Tokens(reviews, table("callers", MAX_TOKENS), isOnline);
+  const rights = new Rights(reviews, table("rights", MAX_RIGHTS), isOnline);
+  const nodeRights = new Rights(reviews, table("node-rights", MAX_RIGHTS), isOnline, TRUST_MS);
   const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
   const guardNode = plainPortGuard(new PeerUsers(), allowed);
   const callers = new Callers(tokens, guardNode, isOnline);
@@ -62,10 +62,10 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
 
   // Pods outlive a restore of the cloud, so autonomy decides which of these tokens a reset takes.
   const issuedTokens = new TokenStore(
-    storage.shelf("tokens", "essential", ISSUED_TOKEN_BOUNDS, false),
+    storage.table("tokens", "essential", ISSUED_TOKEN_BOUNDS, false),
     (answer, purpose) => tokens.issued(issuedToken(answer), purpose.audiences.length === 0),
   );
-  if (exclusions.hasResource(SERVICE_ACCOUNTS, "token")) await issuedTokens.shelf.clear();
+  if (exclusions.hasResource(SERVICE_ACCOUNTS, "token")) await issuedTokens.table.clear();
 
   tokenRejected.add((bearer) => inBackground(tokens.doubt(bearer), log));
   cache.catalog.changed.add((view, changes) => {
@@ -75,7 +75,7 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
     while (!signal.aborted) {
       rights.upkeep();
       await tokens.upkeep(isOnline() && cloud.link.state !== "connecting");
-      await pause(UPKEEP_MS, signal);
+      await sleep(UPKEEP_MS, signal);
     }
   };
   return {

@@ -1,8 +1,16 @@
-import { messageOf, type Log, waitAtMost } from "../base/index.js";
-import { NODE_IDENTITY, Refusal } from "../cache/index.js";
+import { type Log, messageOf, waitAtMost } from "../base/index.js";
+import { NODE_IDENTITY, UpstreamStatusError } from "../cache/index.js";
 import type { Read, ResourceRequest } from "../kube/index.js";
-import { type Answer, statusOf, type Exchange, isForObjects, readOf, type Share, type Middleware } from "../proxy/index.js";
-import { type Visit, type Callers, PATIENCE_MS } from "./callers.js";
+import {
+  isForObjects,
+  type Middleware,
+  type ProxyResponse,
+  type RequestContext,
+  readOf,
+  type Share,
+  statusOf,
+} from "../proxy/index.js";
+import { type Callers, type Visit, WAIT_LIMIT_MS } from "./callers.js";
 import type { SharedViews } from "./shared-views.js";
 import type { Tokens } from "./tokens.js";
 
@@ -19,25 +27,25 @@ export function inBackground(work: Promise<unknown>, log: Log): void {
 
 /** Points a request at the node's shared view where its sender may use that, and ends a watch whose right is lost. */
 export function shareViews({ callers, tokens, views }: Auth, log: Log): Middleware {
-  const shareOfRead = async ({ asker, signal }: Exchange, read: Read): Promise<Share | undefined> => {
-    const visit = callers.visitOf(asker);
-    if (!visit && asker.identity !== NODE_IDENTITY) return undefined;
-    const shared = await views.share(asker, read, visit?.patientUntil ?? performance.now() + PATIENCE_MS, signal);
+  const shareOfRead = async ({ principal, signal }: RequestContext, read: Read): Promise<Share | undefined> => {
+    const visit = callers.visitOf(principal);
+    if (!visit && principal.identity !== NODE_IDENTITY) return undefined;
+    const shared = await views.share(principal, read, visit?.deadline ?? performance.now() + WAIT_LIMIT_MS, signal);
     if (visit && shared) visit.shared = shared.query;
     if (!visit || read.verb !== "watch") return shared;
     // A mirror may be fed under another token of the same user, so each watch answers for its own.
-    return { owner: asker, ...shared, revoked: eitherOf(tokens.hold(visit.bearer, signal), shared?.revoked) };
+    return { owner: principal, ...shared, revoked: eitherOf(tokens.hold(visit.bearer, signal), shared?.revoked) };
   };
-  const shareOfWrite = ({ asker, request }: Exchange<ResourceRequest>): Share | undefined => {
-    const owner = views.ownerOfWrite(asker, request);
+  const shareOfWrite = ({ principal, request }: RequestContext<ResourceRequest>): Share | undefined => {
+    const owner = views.ownerOfWrite(principal, request);
     if (owner) inBackground(views.trim(request), log);
     return owner && { owner };
   };
-  return async (exchange, next) => {
-    if (!isForObjects(exchange)) return next(exchange);
-    const read = exchange.message.method === "GET" ? readOf(exchange) : undefined;
-    const share = !read ? shareOfWrite(exchange) : "query" in read ? await shareOfRead(exchange, read) : undefined;
-    return next(share ? { ...exchange, share } : exchange);
+  return async (context, next) => {
+    if (!isForObjects(context)) return next(context);
+    const read = context.message.method === "GET" ? readOf(context) : undefined;
+    const share = !read ? shareOfWrite(context) : "query" in read ? await shareOfRead(context, read) : undefined;
+    return next(share ? { ...context, share } : context);
   };
 }
 
@@ -47,20 +55,20 @@ export function shareViews({ callers, tokens, views }: Auth, log: Log): Middlewa
  */
 export function recheckRefusals({ callers, tokens, views }: Auth): Middleware {
   const recheck = async (visit: Visit, status: number): Promise<void> => {
-    if (status === 401) await waitAtMost(PATIENCE_MS, tokens.doubt(visit.bearer));
-    if (status === 403 && visit.shared) await waitAtMost(PATIENCE_MS, views.doubt(visit.asker, visit.shared));
+    if (status === 401) await waitAtMost(WAIT_LIMIT_MS, tokens.doubt(visit.bearer));
+    if (status === 403 && visit.shared) await waitAtMost(WAIT_LIMIT_MS, views.doubt(visit.principal, visit.shared));
   };
-  const answerAndRecheck = async (visit: Visit, answering: Promise<Answer>): Promise<Answer> => {
+  const answerAndRecheck = async (visit: Visit, answering: Promise<ProxyResponse>): Promise<ProxyResponse> => {
     const answer = await answering.catch(async (error) => {
-      if (error instanceof Refusal) await recheck(visit, error.status);
+      if (error instanceof UpstreamStatusError) await recheck(visit, error.status);
       throw error;
     });
     await recheck(visit, statusOf(answer));
     return answer;
   };
-  return (exchange, next) => {
-    const visit = callers.visitOf(exchange.asker);
-    return visit ? answerAndRecheck(visit, next(exchange)) : next(exchange);
+  return (context, next) => {
+    const visit = callers.visitOf(context.principal);
+    return visit ? answerAndRecheck(visit, next(context)) : next(context);
   };
 }
 

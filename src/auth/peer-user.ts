@@ -16,11 +16,11 @@ const page = Buffer.allocUnsafe(4096);
 export type Ends = Pick<Socket, "remoteAddress" | "remotePort" | "localAddress" | "localPort">;
 
 export type Peer =
-  | { is: "user"; uid: number }
+  | { kind: "user"; uid: number }
   /** On another machine, in another network namespace, or already gone. */
-  | { is: "elsewhere" }
+  | { kind: "elsewhere" }
   /** This system has no such tables. */
-  | { is: "untold" };
+  | { kind: "untold" };
 
 export class PeerUsers {
   private readonly tables: Record<"tcp" | "tcp6", TableReader>;
@@ -31,7 +31,7 @@ export class PeerUsers {
 
   /** Rejects if a table exists and cannot be read. */
   async find({ remoteAddress, remotePort, localAddress, localPort }: Ends): Promise<Peer> {
-    if (!remoteAddress || !remotePort || !localAddress || !localPort) return { is: "elsewhere" };
+    if (!remoteAddress || !remotePort || !localAddress || !localPort) return { kind: "elsewhere" };
     const [from, to] = [bytesOf(remoteAddress), bytesOf(localAddress)];
     // An IPv4 connection lies in the IPv6 table if its client opened a socket for both families.
     const names = from.subarray(0, 12).equals(IPV4_PREFIX) ? (["tcp", "tcp6"] as const) : (["tcp6"] as const);
@@ -40,12 +40,12 @@ export class PeerUsers {
         const skip = name === "tcp" ? IPV4_PREFIX.length : 0;
         const ends = `${endText(from.subarray(skip), remotePort)} ${endText(to.subarray(skip), localPort)}`;
         const table = await this.tables[name](ends);
-        if (table === undefined && name === names[0]) return { is: "untold" };
+        if (table === undefined && name === names[0]) return { kind: "untold" };
         const uid = ownerIn(table ?? "", ends);
-        if (uid !== undefined) return { is: "user", uid };
+        if (uid !== undefined) return { kind: "user", uid };
       }
     }
-    return { is: "elsewhere" };
+    return { kind: "elsewhere" };
   }
 }
 

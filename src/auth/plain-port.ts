@@ -31,12 +31,12 @@ export function browserObjection(headers: IncomingHttpHeaders): string | undefin
 
 /** Why this peer may not speak as the node, if it may not. */
 export function peerObjection(peer: Peer, allowed: readonly AllowedUser[], isLinux: boolean): string | undefined {
-  if (peer.is === "user") {
+  if (peer.kind === "user") {
     if (allowed.includes(peer.uid)) return undefined;
     return `user ${peer.uid} may not speak as the node; ${OWN_TOKEN}, or start Edge Hub with --proxy-allowed-users ${peer.uid}`;
   }
-  if (peer.is === "untold" && !isLinux) return undefined;
-  const why = peer.is === "untold" ? "/proc/net is missing" : "it comes from another machine or network namespace";
+  if (peer.kind === "untold" && !isLinux) return undefined;
+  const why = peer.kind === "untold" ? "/proc/net is missing" : "it comes from another machine or network namespace";
   return `Edge Hub cannot tell this connection's user, as ${why}; ${OWN_TOKEN}, or start Edge Hub with --proxy-allowed-users any`;
 }
 

@@ -1,6 +1,14 @@
 /** Follows pods' tokens through kubelet's own traffic: from their issue to their pod's end. */
 import { NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
-import { asObject, asString, parseObject, openEnvelope, valueAt, groupResource, encodingOfBytes } from "../kube/index.js";
+import {
+  asObject,
+  asString,
+  encodingOfBytes,
+  groupResource,
+  openEnvelope,
+  parseObject,
+  valueAt,
+} from "../kube/index.js";
 
 const [STATUS, TOKEN] = [3, 1];
 

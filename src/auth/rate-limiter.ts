@@ -5,7 +5,7 @@ export const ALL_SOURCES: Limit = { burst: 48, perSecond: 10 };
 /** Well under the whole, so that one pod's flood leaves room for the others. */
 export const ONE_SOURCE: Limit = { burst: 16, perSecond: 2 };
 /** More addresses than a node has pods. */
-const MOST_SOURCES = 1_024;
+const MAX_SOURCES = 1_024;
 
 interface Limit {
   /** Also the most that may be under way at once. */
@@ -17,9 +17,9 @@ interface Limit {
 export type Leave = (rightful: boolean) => void;
 
 /** Limits the work that the link does for callers whom the hub does not know: for each address, and for all. */
-export class Gate {
+export class RateLimiter {
   private readonly all: Bucket;
-  private readonly sources = new LRUCache<string, Bucket>({ max: MOST_SOURCES });
+  private readonly sources = new LRUCache<string, Bucket>({ max: MAX_SOURCES });
 
   constructor(private readonly now: () => number = () => performance.now()) {
     this.all = new Bucket(ALL_SOURCES, now());

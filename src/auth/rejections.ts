@@ -1,5 +1,5 @@
-import type { Listeners } from "../base/index.js";
-import type { Cloud, CloudRequest, CloudResponse, Link, Speaker, UpgradeRoute } from "../cloud/index.js";
+import type { Emitter } from "../base/index.js";
+import type { Cloud, CloudRequest, CloudResponse, CredentialMode, Link, UpgradeRoute } from "../cloud/index.js";
 import type { Bearer } from "./tokens.js";
 
 const BEARER = "Bearer ";
@@ -13,7 +13,7 @@ export class RejectionsNoticed implements Cloud {
 
   constructor(
     private readonly cloud: Cloud,
-    private readonly tokenRejected: Listeners<[Bearer]>,
+    private readonly tokenRejected: Emitter<[Bearer]>,
   ) {
     this.linkChanged = cloud.linkChanged;
   }
@@ -26,8 +26,8 @@ export class RejectionsNoticed implements Cloud {
     return this.cloud.link;
   }
 
-  upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {
-    return this.cloud.upgradeRoute(speaker);
+  upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute> {
+    return this.cloud.upgradeRoute(credentialMode);
   }
 
   async request(request: CloudRequest): Promise<CloudResponse> {

@@ -1,12 +1,12 @@
 /** The two questions that anyone may ask about themselves. Asked with their own credentials, so under their own name. */
-import { plainBody, readAll, type Asker } from "../cache/index.js";
+import { type Principal, plainBody, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { JSON_TYPE, asObject, type JsonObject, parseObject } from "../kube/index.js";
+import { asObject, JSON_TYPE, type JsonObject, parseObject } from "../kube/index.js";
 
 /** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
 const REVIEW_TIMEOUT_MS = 30_000;
 
-type Speaking = Pick<Asker, "speaker" | "credentials" | "client" | "requireReady">;
+type Speaking = Pick<Principal, "credentialMode" | "credentials" | "client" | "requireReady">;
 
 export interface Attributes {
   verb: string;
@@ -18,7 +18,7 @@ export interface Attributes {
 }
 
 /** `unnamed`: the token passed authentication, but the server is older than 1.28, or refuses the question. */
-export type Whoami = { is: "named"; user: JsonObject } | { is: "unnamed" } | { is: "rejected" };
+export type Whoami = { kind: "named"; user: JsonObject } | { kind: "unnamed" } | { kind: "rejected" };
 
 /** Both questions reject when the cloud gives no verdict. */
 export class SelfReviews {
@@ -40,11 +40,11 @@ export class SelfReviews {
 
   async whoami(who: Speaking): Promise<Whoami> {
     const { code, status, isThrottled } = await this.post(who, "authentication.k8s.io", "SelfSubjectReview", undefined);
-    if (code === 401) return { is: "rejected" };
-    if (code === 403 || code === 404 || isThrottled) return { is: "unnamed" };
+    if (code === 401) return { kind: "rejected" };
+    if (code === 403 || code === 404 || isThrottled) return { kind: "unnamed" };
     const user = asObject(status.userInfo);
     if (!user.username) throw new Error(`a SelfSubjectReview got ${code}, and no user`);
-    return user.username === "system:anonymous" ? { is: "rejected" } : { is: "named", user };
+    return user.username === "system:anonymous" ? { kind: "rejected" } : { kind: "named", user };
   }
 
   async may(who: Speaking, resourceAttributes: Attributes): Promise<boolean> {
@@ -56,7 +56,7 @@ export class SelfReviews {
   }
 
   private async post(
-    { speaker, credentials, client, requireReady }: Speaking,
+    { credentialMode, credentials, client, requireReady }: Speaking,
     group: string,
     kind: string,
     spec: object | undefined,
@@ -64,7 +64,7 @@ export class SelfReviews {
     const resource = `${kind.toLowerCase()}s`;
     const body = Buffer.from(JSON.stringify({ apiVersion: `${group}/v1`, kind, spec }));
     const response = await this.cloud.request({
-      speaker,
+      credentialMode,
       method: "POST",
       path: `/apis/${group}/v1/${resource}`,
       headers: {

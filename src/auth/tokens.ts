@@ -1,17 +1,17 @@
 /** Which user each bearer token stands for, in the cloud's own words. */
 import { LRUCache } from "lru-cache";
 import { waitAtMost } from "../base/index.js";
-import { nodeAsker, hashKey } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
-import { asObject, type JsonObject, failure, StatusError } from "../kube/index.js";
+import { hashKey, nodePrincipal } from "../cache/index.js";
+import { asObject, failure, type JsonObject, StatusError } from "../kube/index.js";
+import type { RecordTable } from "../storage/index.js";
 import { type AccountToken, readAccountToken } from "./account-tokens.js";
 import { type Claims, claimsOf } from "./credentials.js";
 import { type Ask, Decisions, type Grant } from "./decisions.js";
-import { Gate } from "./rate-limiter.js";
+import { RateLimiter } from "./rate-limiter.js";
 import type { SelfReviews, Whoami } from "./self-reviews.js";
 
 /** A holder is one pod, or one user outside pods. A pod's older tokens stay valid long after it has stopped using them. */
-export const MOST_TOKENS = { all: 4_000, perHolder: 16 };
+export const MAX_TOKENS = { all: 4_000, perHolder: 16 };
 /** Each erasure costs two pages of flash. The API server itself takes a token for this long after its expiry. */
 const ERASURE_GAP_MS = 60_000;
 /** These name the token, its pod and its node. They differ between two tokens of one account. */
@@ -36,7 +36,7 @@ interface TokenGrant extends Grant, Omit<Claims, "subject"> {
 
 export class Tokens {
   private readonly decisions: Decisions<TokenGrant>;
-  private readonly gate = new Gate();
+  private readonly gate = new RateLimiter();
   /** The cloud's time when the link was last seen up. */
   private onlineAt = -Infinity;
   private erasedAt = -Infinity;
@@ -45,29 +45,29 @@ export class Tokens {
 
   constructor(
     private readonly reviews: SelfReviews,
-    shelf: Shelf,
+    table: RecordTable,
     private readonly isOnline: () => boolean,
   ) {
-    this.decisions = new Decisions({ shelf, most: MOST_TOKENS, isOnline, isSpent: (grant) => this.hasExpired(grant) });
+    this.decisions = new Decisions({ table, max: MAX_TOKENS, isOnline, isSpent: (grant) => this.hasExpired(grant) });
   }
 
-  /** Throws a 401, 429 or 503. A token that is known waits no longer than `patienceMs` for the cloud. */
-  async userOf(bearer: Bearer, source: string, patienceMs: number): Promise<string> {
+  /** Throws a 401, 429 or 503. A token that is known waits no longer than `timeoutMs` for the cloud. */
+  async userOf(bearer: Bearer, source: string, timeoutMs: number): Promise<string> {
     const key = keyOf(bearer);
     let decision = await this.decisions.recall(key);
-    if (decision.is === "granted") {
-      decision = await this.decisions.decide(key, this.question(bearer), patienceMs);
-    } else if (decision.is === "unknown" && this.isOnline()) {
+    if (decision.kind === "granted") {
+      decision = await this.decisions.decide(key, this.question(bearer), timeoutMs);
+    } else if (decision.kind === "unknown" && this.isOnline()) {
       const leave = this.decisions.isAsking(key) ? () => {} : this.gate.enter(source);
       if (!leave) throw new StatusError(failure(429, "too many tokens that Edge Hub does not know; try again shortly"));
       try {
         decision = await this.decisions.decide(key, this.question(bearer));
       } finally {
-        leave(decision.is === "granted");
+        leave(decision.kind === "granted");
       }
     }
-    if (decision.is === "granted") return decision.grant.user;
-    if (decision.is === "refused") throw new StatusError(failure(401, "Unauthorized"));
+    if (decision.kind === "granted") return decision.grant.user;
+    if (decision.kind === "refused") throw new StatusError(failure(401, "Unauthorized"));
     throw new StatusError(failure(503, "Edge Hub does not know this token, and the cloud cannot be asked about it"));
   }
 
@@ -78,13 +78,13 @@ export class Tokens {
   async issued(token: string, isForServer: boolean): Promise<void> {
     const bearer = { token, client: "edgehub" };
     const account = readAccountToken(token);
-    const grant = account && grantOf(token, { is: "named", user: account.user });
+    const grant = account && grantOf(token, { kind: "named", user: account.user });
     const audiences = JSON.stringify(account?.audiences);
     // A token for another audience opens nothing here, but a TokenReview may ask about it.
     if (grant) await this.decisions.assume(isForServer ? keyOf(bearer) : issuedKey(token), grant);
     if (!isForServer && this.foreignAudiences.has(audiences)) return;
-    const deciding = this.decisions.decide(keyOf(bearer), this.question(bearer, grant)).then(({ is }) => {
-      if (is === "refused" && !isForServer) this.foreignAudiences.set(audiences, true);
+    const deciding = this.decisions.decide(keyOf(bearer), this.question(bearer, grant)).then(({ kind }) => {
+      if (kind === "refused" && !isForServer) this.foreignAudiences.set(audiences, true);
     });
     if (!isForServer || !grant) await waitAtMost(AUDIENCE_WAIT_MS, deciding);
   }
@@ -98,7 +98,7 @@ export class Tokens {
       audiences.length > 0 ? audiences.filter((each) => account.audiences.includes(each)) : account.audiences;
     for (const key of accepted.length > 0 ? keys : []) {
       const decision = await this.decisions.recall(key);
-      if (decision.is === "granted" && decision.grant.user === hashUser(account.user))
+      if (decision.kind === "granted" && decision.grant.user === hashUser(account.user))
         return { user: account.user, audiences: accepted };
     }
     return undefined;
@@ -146,29 +146,29 @@ export class Tokens {
   private async askForTheTime(): Promise<void> {
     if (performance.now() - this.clockAskedAt < ERASURE_GAP_MS || (await this.decisions.isEmpty())) return;
     this.clockAskedAt = performance.now();
-    this.reviews.whoami(nodeAsker("edgehub")).catch(() => {});
+    this.reviews.whoami(nodePrincipal("edgehub")).catch(() => {});
   }
 
   /** `implied` is the grant if the cloud accepts the token and does not name its user. */
   private question({ token, client }: Bearer, implied?: TokenGrant): Ask<TokenGrant> {
-    const who = { speaker: "caller", credentials: { authorization: `Bearer ${token}` }, client } as const;
+    const who = { credentialMode: "caller", credentials: { authorization: `Bearer ${token}` }, client } as const;
     return async (known) => {
       let said = await this.reviews.whoami(who);
       // A server that is starting, or has lost its etcd, rejects good tokens.
-      if (said.is === "rejected" && known) said = await this.reviews.whoami({ ...who, requireReady: true });
+      if (said.kind === "rejected" && known) said = await this.reviews.whoami({ ...who, requireReady: true });
       // The server allows a minute's grace, which must not become a whole outage.
-      if (said.is === "rejected" || (claimsOf(token).expiresAt ?? Infinity) <= this.reviews.cloudNow())
+      if (said.kind === "rejected" || (claimsOf(token).expiresAt ?? Infinity) <= this.reviews.cloudNow())
         return undefined;
       // Under another user, the token would lose all that it has read.
-      if (known && (said.is === "unnamed" || known.isUnnamed)) return known;
-      return (said.is === "unnamed" && implied) || grantOf(token, said);
+      if (known && (said.kind === "unnamed" || known.isUnnamed)) return known;
+      return (said.kind === "unnamed" && implied) || grantOf(token, said);
     };
   }
 }
 
-function grantOf(token: string, said: Exclude<Whoami, { is: "rejected" }>): TokenGrant {
+function grantOf(token: string, said: Exclude<Whoami, { kind: "rejected" }>): TokenGrant {
   const { subject, ...claims } = claimsOf(token);
-  if (said.is === "unnamed")
+  if (said.kind === "unnamed")
     return { ...claims, user: hashKey("unnamed", token), holder: hashKey(subject, claims.pod?.uid), isUnnamed: true };
   const user = hashUser(said.user);
   return { ...claims, user, holder: hashKey(user, claims.pod?.uid) };

@@ -1,31 +1,31 @@
-import { Listeners, pause } from "../base/index.js";
-import { NODE_IDENTITY, type Cache, type ResetReason } from "../cache/index.js";
+import { Emitter, sleep } from "../base/index.js";
+import { type Cache, NODE_IDENTITY, type ResetReason } from "../cache/index.js";
 import { nameIn, type Query, type ResourceType } from "../kube/index.js";
-import { nodeQuery, podsQuery, TYPES, OwnView } from "../node/index.js";
-import type { Wish } from "./spec.js";
+import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
+import { checkDependencies, type Disk, type Finding, isOutdated } from "./check-dependencies.js";
 import { verdictOn } from "./condition.js";
-import { diskObstacles, type StoreHealth } from "./disk-health.js";
-import { type FetchParts, fetchNeed } from "./fetch-dependency.js";
-import { Gaps } from "./prefetcher.js";
-import { keyOfQuery, type Need } from "./dependencies.js";
+import { type Dependency, keyOfQuery } from "./dependencies.js";
+import { diskIssues, type StoreHealth } from "./disk-health.js";
+import { type FetchOptions, fetchDependency } from "./fetch-dependency.js";
 import { type NodeFacts, readNode } from "./node-facts.js";
-import { badAnnotation, isAwaited, isLacking, type Obstacle, obstacleOf, warningsOf } from "./readiness-issues.js";
+import { Prefetcher } from "./prefetcher.js";
+import { badAnnotation, isAwaited, isLacking, issueOf, type ReadinessIssue, warningsOf } from "./readiness-issues.js";
 import { type PodFacts, readPod } from "./references.js";
-import { Reporter, type ReporterParts } from "./reporter.js";
+import { Reporter, type ReporterOptions } from "./reporter.js";
+import type { AutonomySpec } from "./spec.js";
 import { renewAfterReset } from "./stored-tokens.js";
-import { type Disk, type Finding, isOutdated, survey } from "./check-dependencies.js";
 import { Sweeper } from "./sweeper.js";
 
-export interface AutonomyParts extends FetchParts, Omit<ReporterParts, "isLive"> {
+export interface AutonomyOptions extends FetchOptions, Omit<ReporterOptions, "isLive"> {
   /** Holds the views that are kept off the disk. */
-  passing: Cache;
+  ephemeralCache: Cache;
   storage: StoreHealth;
   /** Whether the operator keeps kubelet's reads of this off the disk. */
   isExcluded(type: ResourceType, subresource?: string): boolean;
 }
 
-/** A round asks the cloud nothing. One runs at each change, though not more often than `least`, and else at `most`. */
-const ROUND_GAP_MS = { least: 100, most: 1_000 };
+/** A round asks the cloud nothing. One runs at each change, though not more often than `least`, and else at `max`. */
+const ROUND_GAP_MS = { least: 100, max: 1_000 };
 /** Someone waits for a check, so it does not wait for the slowest fetch. */
 const CHECK_FETCHES_MS = 10_000;
 /** Kubelet is about to read what a new pod needs, and the hub would only double its requests. */
@@ -47,10 +47,10 @@ const SURVEYED = new Set(
 /** Judges whether the node would survive an offline reboot, mends what it can, and has the verdict reported. */
 export class Autonomy {
   readonly reporter: Reporter;
-  readonly gaps: Gaps;
+  readonly gaps: Prefetcher;
   readonly sweeper: Sweeper;
-  obstacles: Obstacle[] = [];
-  private wish: Wish = { is: "off" };
+  issues: ReadinessIssue[] = [];
+  private autonomySpec: AutonomySpec = { kind: "off" };
   private findings: Finding[] = [];
   private surveyed: { node: NodeFacts | undefined; pods: PodFacts[] } = { node: undefined, pods: [] };
   private surveying: Promise<void> | undefined;
@@ -59,47 +59,47 @@ export class Autonomy {
   private isRoundDue = false;
   private sweptAt = 0;
   private readonly rounds = { begun: 0, ended: 0 };
-  private readonly roundEnded = new Listeners();
-  private readonly woken = new Listeners();
-  private readonly wishChanged = new Listeners();
+  private readonly roundEnded = new Emitter();
+  private readonly woken = new Emitter();
+  private readonly specChanged = new Emitter();
   private readonly node: OwnView<NodeFacts>;
   private readonly pods: OwnView<PodFacts>;
   private readonly disk: Disk;
 
-  constructor(private readonly parts: AutonomyParts) {
-    const { nodeName, cache, passing, tokens } = parts;
-    const cacheOf = (type: ResourceType): Cache => (parts.isExcluded(type) ? passing : cache);
+  constructor(private readonly options: AutonomyOptions) {
+    const { nodeName, cache, ephemeralCache, tokens } = options;
+    const cacheOf = (type: ResourceType): Cache => (options.isExcluded(type) ? ephemeralCache : cache);
     this.node = new OwnView(cacheOf(TYPES.Node), nodeQuery(nodeName), readNode);
     this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
-    this.disk = { catalog: cache.catalog, tokens: tokens.shelf };
-    this.reporter = new Reporter({ ...parts, isLive: () => this.node.isLive });
-    this.gaps = new Gaps(
-      (need, signal) => fetchNeed(parts, need, signal),
+    this.disk = { catalog: cache.catalog, tokens: tokens.table };
+    this.reporter = new Reporter({ ...options, isLive: () => this.node.isLive });
+    this.gaps = new Prefetcher(
+      (need, signal) => fetchDependency(options, need, signal),
       () => this.wake(),
     );
-    this.sweeper = new Sweeper(cache, tokens.shelf);
+    this.sweeper = new Sweeper(cache, tokens.table);
 
-    for (const { catalog } of new Set([cache, passing])) {
+    for (const { catalog } of new Set([cache, ephemeralCache])) {
       catalog.changed.add(({ record: { spec } }) => {
         if (spec.identity !== NODE_IDENTITY) return;
         const isAwaitedType = ({ need, found }: Finding): boolean =>
-          found.is !== "held" && need.is !== "token" && need.query.resource === spec.query.resource;
+          found.kind !== "held" && need.kind !== "token" && need.query.resource === spec.query.resource;
         if (SURVEYED.has(spec.query.resource) || this.findings.some(isAwaitedType)) this.wake();
       });
     }
-    parts.cloud.linkChanged.add(() => {
+    options.cloud.linkChanged.add(() => {
       this.gaps.retrySoon();
       this.reporter.retrySoon();
     });
   }
 
   get isEnabled(): boolean {
-    return this.wish.is === "on";
+    return this.autonomySpec.kind === "on";
   }
 
   /** Unlike the condition, it allows no grace. */
   get isReady(): boolean {
-    return this.isEnabled && this.obstacles.every(({ weight }) => weight === "warning");
+    return this.isEnabled && this.issues.every(({ weight }) => weight === "warning");
   }
 
   followNode(signal: AbortSignal): Promise<void> {
@@ -108,7 +108,7 @@ export class Autonomy {
 
   /** Renews the pods' tokens after each reset of the cache, also where autonomy is off. */
   async followResets(signal: AbortSignal): Promise<void> {
-    const { wasReset } = this.parts.cache;
+    const { wasReset } = this.options.cache;
     let renewing = new AbortController();
     const unsubscribe = wasReset.add((reason) => {
       this.lastReset = reason;
@@ -120,7 +120,7 @@ export class Autonomy {
       while (!signal.aborted) {
         const reason = this.lastReset;
         [this.lastReset, renewing] = [undefined, new AbortController()];
-        if (reason) await renewAfterReset(this.parts, reason, renewing.signal);
+        if (reason) await renewAfterReset(this.options, reason, renewing.signal);
         else await wasReset.next(signal);
       }
     } finally {
@@ -133,7 +133,7 @@ export class Autonomy {
   async followPods(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const off = new AbortController();
-      const changed = this.wishChanged.next(signal).then(() => off.abort());
+      const changed = this.specChanged.next(signal).then(() => off.abort());
       if (this.isEnabled) await this.pods.keepCurrent(off.signal);
       await changed;
     }
@@ -146,7 +146,7 @@ export class Autonomy {
       await this.round(signal);
       this.rounds.ended = this.rounds.begun;
       this.roundEnded.emit();
-      await pause(ROUND_GAP_MS.least, signal);
+      await sleep(ROUND_GAP_MS.least, signal);
       if (!this.isRoundDue) await this.rest(signal);
     }
     await Promise.all([this.gaps.ended(), this.reporter.ended()]);
@@ -156,7 +156,7 @@ export class Autonomy {
   async check(signal: AbortSignal): Promise<void> {
     this.gaps.retryNow();
     await this.nextRound(signal);
-    await Promise.race([this.gaps.ended(), pause(CHECK_FETCHES_MS, signal)]);
+    await Promise.race([this.gaps.ended(), sleep(CHECK_FETCHES_MS, signal)]);
     await this.nextRound(signal);
   }
 
@@ -190,36 +190,38 @@ export class Autonomy {
   }
 
   private async rest(signal: AbortSignal): Promise<void> {
-    const timer = setTimeout(() => this.woken.emit(), ROUND_GAP_MS.most);
+    const timer = setTimeout(() => this.woken.emit(), ROUND_GAP_MS.max);
     await this.woken.next(signal);
     clearTimeout(timer);
   }
 
   private async round(signal: AbortSignal): Promise<void> {
-    const { cache, cloud } = this.parts;
+    const { cache, cloud } = this.options;
     const [node] = (await this.node.read()) ?? [];
-    const wish: Wish = cache.keeps ? (node?.wish ?? this.wish) : { is: "off" };
+    const autonomySpec: AutonomySpec = cache.keeps ? (node?.autonomySpec ?? this.autonomySpec) : { kind: "off" };
     const wasEnabled = this.isEnabled;
-    const refused = wish.is === "off" && wish.problem ? [badAnnotation(wish.problem)] : [];
-    if (wish.is === "off") this.gaps.update([], 0);
-    this.obstacles = wish.is === "on" ? await this.inspect(node) : refused;
-    this.wish = wish;
-    if (this.isEnabled !== wasEnabled) this.wishChanged.emit();
+    const refused = autonomySpec.kind === "off" && autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
+    if (autonomySpec.kind === "off") this.gaps.update([], 0);
+    this.issues = autonomySpec.kind === "on" ? await this.inspect(node) : refused;
+    this.autonomySpec = autonomySpec;
+    if (this.isEnabled !== wasEnabled) this.specChanged.emit();
 
-    this.reporter.update(node, node && verdictOn(wish, this.obstacles));
+    this.reporter.update(node, node && verdictOn(autonomySpec, this.issues));
     if (cloud.link.state === "offline") return;
     this.gaps.startDueFetches(signal);
     this.reporter.startPatchIfDue(signal);
     if (node && cache.keeps && performance.now() - this.sweptAt >= SWEEP_MS) await this.sweep(node);
   }
 
-  private async inspect(node: NodeFacts | undefined): Promise<Obstacle[]> {
+  private async inspect(node: NodeFacts | undefined): Promise<ReadinessIssue[]> {
     const pods = await this.pods.read();
     await this.refreshSurvey(node, pods ?? []);
-    const isExcluded = (need: Need): boolean =>
-      need.is === "token" ? this.parts.isExcluded(TYPES.ServiceAccount, "token") : this.parts.isExcluded(need.query);
+    const isExcluded = (need: Dependency): boolean =>
+      need.kind === "token"
+        ? this.options.isExcluded(TYPES.ServiceAccount, "token")
+        : this.options.isExcluded(need.query);
     const isWatched = ({ found }: Finding): boolean =>
-      found.is === "absent" && this.parts.cache.feedOf(found.view) !== undefined;
+      found.kind === "absent" && this.options.cache.reflectorOf(found.view) !== undefined;
     const isTrusted = this.reporter.status === "True";
     const lacking = this.findings.filter(isLacking);
     const fetchable = lacking.filter((each) => !isExcluded(each.need) && !isAwaited(each) && !isWatched(each));
@@ -228,11 +230,11 @@ export class Autonomy {
       isTrusted ? HEAD_START_MS : 0,
     );
 
-    const circumstances = { isExcluded, isTrusted, gap: (need: Need) => this.gaps.about(need) };
-    const ofNeeds = lacking.map((finding) => obstacleOf(finding, circumstances));
+    const circumstances = { isExcluded, isTrusted, gap: (need: Dependency) => this.gaps.about(need) };
+    const ofNeeds = lacking.map((finding) => issueOf(finding, circumstances));
     return [
-      ...(await diskObstacles(this.parts.storage)),
-      ...new Map(ofNeeds.map((obstacle) => [`${obstacle.pod} ${obstacle.message}`, obstacle])).values(),
+      ...(await diskIssues(this.options.storage)),
+      ...new Map(ofNeeds.map((issue) => [`${issue.pod} ${issue.message}`, issue])).values(),
       ...(pods ?? []).flatMap(warningsOf),
     ];
   }
@@ -245,7 +247,7 @@ export class Autonomy {
       pods.every((pod, at) => pod === surveyed.pods[at]);
     if (isSame && !this.isSurveyDue && !(await isOutdated(this.disk, this.findings))) return;
     this.isSurveyDue = false;
-    this.findings = await survey(this.disk, node ?? { name: this.parts.nodeName, attached: [] }, pods);
+    this.findings = await checkDependencies(this.disk, node ?? { name: this.options.nodeName, attached: [] }, pods);
     this.surveyed = { node, pods };
   }
 

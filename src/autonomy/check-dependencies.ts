@@ -1,16 +1,25 @@
 /** Looks up each need as kubelet's own request would be answered offline. */
-import { NODE_IDENTITY, type Catalog, coversOf, recallList, recallObject, tokenKey, type View } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
-import { type Item, nameIn, type Query } from "../kube/index.js";
-import { TYPES, KUBELET, KUBELET_FORMS } from "../node/index.js";
-import { type Need, needsToStart, type TokenNeed } from "./dependencies.js";
-import { needsOfClaim, needsOfVolume, type PodFacts, type VolumeHost } from "./references.js";
+import {
+  type Catalog,
+  coversOf,
+  NODE_IDENTITY,
+  readCachedList,
+  readCachedObject,
+  tokenKey,
+  type View,
+} from "../cache/index.js";
+import { nameIn, type Query, type RawObject } from "../kube/index.js";
+import { KUBELET, KUBELET_REPRESENTATIONS, TYPES } from "../node/index.js";
+import type { RecordTable } from "../storage/index.js";
+import { type Dependency, kubeletDependencies, type TokenDependency } from "./dependencies.js";
+import { dependenciesOfClaim, dependenciesOfVolume, type PodFacts, type VolumeHost } from "./references.js";
 
 /** `absent`: the disk knows that there is no such object. `unknown`: the disk has no answer. */
-export type Found = { is: "held"; view?: View; item?: Item } | { is: "absent"; view: View } | { is: "unknown" };
+export type Found =
+  { kind: "held"; view?: View; item?: RawObject } | { kind: "absent"; view: View } | { kind: "unknown" };
 
 export interface Finding {
-  need: Need;
+  need: Dependency;
   /** Nothing for what kubelet itself needs. */
   pod: PodFacts | undefined;
   found: Found;
@@ -18,25 +27,25 @@ export interface Finding {
 
 export interface Disk {
   catalog: Catalog;
-  tokens: Shelf;
+  tokens: RecordTable;
 }
 
-const UNKNOWN = { is: "unknown" } as const;
+const UNKNOWN = { kind: "unknown" } as const;
 
-export function shelfKeyOf(token: TokenNeed): string {
+export function tableKeyOf(token: TokenDependency): string {
   return tokenKey(NODE_IDENTITY, token.namespace, token.account, token);
 }
 
-export async function survey(disk: Disk, node: VolumeHost, pods: PodFacts[]): Promise<Finding[]> {
+export async function checkDependencies(disk: Disk, node: VolumeHost, pods: PodFacts[]): Promise<Finding[]> {
   const findings: Finding[] = [];
   const looked = new Map<string, Found>();
-  const visit = async (need: Need, pod?: PodFacts): Promise<void> => {
+  const visit = async (need: Dependency, pod?: PodFacts): Promise<void> => {
     const found = looked.get(need.key) ?? (await lookUp(disk, need));
     looked.set(need.key, found);
     findings.push({ need, pod, found });
-    for (const next of needsBehind(need, found, node)) await visit(next, pod);
+    for (const next of indirectDependencies(need, found, node)) await visit(next, pod);
   };
-  for (const need of needsToStart(node.name)) await visit(need);
+  for (const need of kubeletDependencies(node.name)) await visit(need);
   for (const pod of pods) for (const need of pod.needs) await visit(need, pod);
   return findings;
 }
@@ -44,28 +53,30 @@ export async function survey(disk: Disk, node: VolumeHost, pods: PodFacts[]): Pr
 /** Whether the disk changed in one of the ways that the catalog does not announce. */
 export async function isOutdated({ tokens }: Disk, findings: Finding[]): Promise<boolean> {
   for (const { need, found } of findings) {
-    if (found.is !== "unknown" && found.view?.isDropped) return true;
-    if (need.is === "token" && (await tokens.has(shelfKeyOf(need.token))) !== (found.is === "held")) return true;
+    if (found.kind !== "unknown" && found.view?.isDropped) return true;
+    if (need.kind === "token" && (await tokens.has(tableKeyOf(need.token))) !== (found.kind === "held")) return true;
   }
   return false;
 }
 
-function needsBehind(need: Need, found: Found, node: VolumeHost): Need[] {
-  if (need.is !== "object" || found.is !== "held" || !found.view || !found.item) return [];
+function indirectDependencies(need: Dependency, found: Found, node: VolumeHost): Dependency[] {
+  if (need.kind !== "object" || found.kind !== "held" || !found.view || !found.item) return [];
   const { resource } = need.query;
-  const { form } = found.view.record;
-  if (resource === TYPES.PersistentVolumeClaim.resource) return needsOfClaim(found.item, form);
-  return resource === TYPES.PersistentVolume.resource ? needsOfVolume(found.item, form, node) : [];
+  const { representation } = found.view.record;
+  if (resource === TYPES.PersistentVolumeClaim.resource) return dependenciesOfClaim(found.item, representation);
+  return resource === TYPES.PersistentVolume.resource ? dependenciesOfVolume(found.item, representation, node) : [];
 }
 
-async function lookUp({ catalog, tokens }: Disk, need: Need): Promise<Found> {
-  if (need.is === "token") return (await tokens.has(shelfKeyOf(need.token))) ? { is: "held" } : UNKNOWN;
+async function lookUp({ catalog, tokens }: Disk, need: Dependency): Promise<Found> {
+  if (need.kind === "token") return (await tokens.has(tableKeyOf(need.token))) ? { kind: "held" } : UNKNOWN;
   const name = nameIn(need.query);
   if (name === undefined) {
-    const cover = (await coversOf(catalog, NODE_IDENTITY, need.query, KUBELET_FORMS)).find(({ view }) => isKept(view));
-    return cover ? { is: "held", view: cover.view } : UNKNOWN;
+    const cover = (await coversOf(catalog, NODE_IDENTITY, need.query, KUBELET_REPRESENTATIONS)).find(({ view }) =>
+      isKept(view),
+    );
+    return cover ? { kind: "held", view: cover.view } : UNKNOWN;
   }
-  return need.is === "list" ? asList(catalog, need.query) : asObject(catalog, need.query, name);
+  return need.kind === "list" ? asList(catalog, need.query) : asObject(catalog, need.query, name);
 }
 
 /** Any other view may be evicted. */
@@ -74,16 +85,22 @@ function isKept(view: View): boolean {
 }
 
 async function asList(catalog: Catalog, query: Query): Promise<Found> {
-  const list = await recallList(catalog, KUBELET, query, KUBELET_FORMS, isKept);
-  return list ? { is: list.items.length > 0 ? "held" : "absent", view: list.view } : UNKNOWN;
+  const list = await readCachedList(catalog, KUBELET, query, KUBELET_REPRESENTATIONS, isKept);
+  return list ? { kind: list.items.length > 0 ? "held" : "absent", view: list.view } : UNKNOWN;
 }
 
 async function asObject(catalog: Catalog, query: Query, name: string): Promise<Found> {
-  const read = { verb: "get", query, name, forms: KUBELET_FORMS, freshness: { need: "latest" } } as const;
-  const recalled = await recallObject(catalog, KUBELET, read);
+  const read = {
+    verb: "get",
+    query,
+    name,
+    representations: KUBELET_REPRESENTATIONS,
+    freshness: { need: "latest" },
+  } as const;
+  const recalled = await readCachedObject(catalog, KUBELET, read);
   if (!recalled) return UNKNOWN;
-  if (recalled.is === "gone") return { is: "absent", view: recalled.view };
+  if (recalled.kind === "gone") return { kind: "absent", view: recalled.view };
   // Someone else read it more lately, and this is the copy that kubelet would be given.
   if (!isKept(recalled.view)) await recalled.view.amend({ pinned: true });
-  return { is: "held", view: recalled.view, item: recalled.item };
+  return { kind: "held", view: recalled.view, item: recalled.item };
 }

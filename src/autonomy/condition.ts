@@ -1,7 +1,7 @@
 /** The `Autonomy` condition, and the patches that carry it. */
 import { CONDITION_TYPE, type ConditionStatus, REASONS } from "./names.js";
-import type { Wish } from "./spec.js";
-import type { Obstacle } from "./readiness-issues.js";
+import type { ReadinessIssue } from "./readiness-issues.js";
+import type { AutonomySpec } from "./spec.js";
 
 /** The condition as some Node has it. */
 export interface Shown {
@@ -15,19 +15,18 @@ export interface Verdict extends Shown {
 }
 
 /** Every watcher of Nodes in the cluster gets the message. The hub's status has the whole list. */
-const MOST_NAMED = 3;
-const LONGEST_MESSAGE = 400;
+const MAX_NAMED = 3;
+const MAX_MESSAGE = 400;
 const ORDER = "$setElementOrder/conditions";
 
 /** Nothing while it is too early to say, which leaves the condition as it is. */
-export function verdictOn(wish: Wish, obstacles: Obstacle[]): Verdict | undefined {
+export function verdictOn(autonomySpec: AutonomySpec, issues: ReadinessIssue[]): Verdict | undefined {
   const verdict = (status: ConditionStatus, message: string): Verdict => ({ status, reason: REASONS[status], message });
-  if (wish.is === "off") return verdict("False", wish.problem ?? "");
-  const blocking = [...new Set(obstacles.filter(({ weight }) => weight === "blocks").map(({ message }) => message))];
-  if (blocking.length === 0)
-    return obstacles.some(({ weight }) => weight === "passing") ? undefined : verdict("True", "");
-  const named = blocking.slice(0, MOST_NAMED).join("; ").slice(0, LONGEST_MESSAGE);
-  return verdict("Unknown", blocking.length > MOST_NAMED ? `${named}; and more` : named);
+  if (autonomySpec.kind === "off") return verdict("False", autonomySpec.problem ?? "");
+  const blocking = [...new Set(issues.filter(({ weight }) => weight === "blocks").map(({ message }) => message))];
+  if (blocking.length === 0) return issues.some(({ weight }) => weight === "passing") ? undefined : verdict("True", "");
+  const named = blocking.slice(0, MAX_NAMED).join("; ").slice(0, MAX_MESSAGE);
+  return verdict("Unknown", blocking.length > MAX_NAMED ? `${named}; and more` : named);
 }
 
 export function agrees(verdict: Verdict, shown: Shown | undefined): boolean {

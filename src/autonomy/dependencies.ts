@@ -2,14 +2,14 @@
 import { nameIn, type Query, queryForName, queryPath } from "../kube/index.js";
 import { everyOf, podsQuery, TYPES } from "../node/index.js";
 
-export type Need = { key: string; what: string } & (
+export type Dependency = { key: string; what: string } & (
   | /** Kubelet lists and watches it. It does so even for one ConfigMap or Secret. */
-  { is: "list"; query: Query; optional: boolean }
-  | { is: "object"; query: Query; optional: boolean }
-  | { is: "token"; token: TokenNeed }
+  { kind: "list"; query: Query; optional: boolean }
+  | { kind: "object"; query: Query; optional: boolean }
+  | { kind: "token"; token: TokenDependency }
 );
 
-export interface TokenNeed {
+export interface TokenDependency {
   namespace: string;
   account: string;
   audiences: string[];
@@ -19,15 +19,21 @@ export interface TokenNeed {
 
 export type Kind = keyof typeof TYPES;
 
-export function needByName(kind: Kind, namespace: string, name: string, optional = false): Need {
+export function dependencyByName(kind: Kind, namespace: string, name: string, optional = false): Dependency {
   const query = queryForName(TYPES[kind], namespace, name);
-  const is = kind === "ConfigMap" || kind === "Secret" || kind === "Node" ? "list" : "object";
-  return { is, query, optional, key: keyOfQuery(query), what: `${kind} ${namespace ? `${namespace}/` : ""}${name}` };
+  const readAs = kind === "ConfigMap" || kind === "Secret" || kind === "Node" ? "list" : "object";
+  return {
+    kind: readAs,
+    query,
+    optional,
+    key: keyOfQuery(query),
+    what: `${kind} ${namespace ? `${namespace}/` : ""}${name}`,
+  };
 }
 
-export function needOfToken(token: TokenNeed): Need {
+export function dependencyOfToken(token: TokenDependency): Dependency {
   const what = `a token of ServiceAccount ${token.namespace}/${token.account}`;
-  return { is: "token", token, key: JSON.stringify([token.boundTo.uid, token.audiences]), what };
+  return { kind: "token", token, key: JSON.stringify([token.boundTo.uid, token.audiences]), what };
 }
 
 /** Equal for a list by name and a GET of one object. */
@@ -37,9 +43,9 @@ export function keyOfQuery(query: Query): string {
 }
 
 /** Kubelet starts no pod before it has these. */
-export function needsToStart(nodeName: string): Need[] {
-  const list = (what: string, query: Query): Need => ({
-    is: "list",
+export function kubeletDependencies(nodeName: string): Dependency[] {
+  const list = (what: string, query: Query): Dependency => ({
+    kind: "list",
     query,
     optional: false,
     key: keyOfQuery(query),
@@ -47,9 +53,9 @@ export function needsToStart(nodeName: string): Need[] {
   });
   const notHeadless = [{ field: "spec.clusterIP", equal: false, value: "None" }];
   return [
-    needByName("Node", "", nodeName),
+    dependencyByName("Node", "", nodeName),
     // Kubelet makes it, so it is absent until kubelet has first run.
-    needByName("CSINode", "", nodeName, true),
+    dependencyByName("CSINode", "", nodeName, true),
     list("the node's pods", podsQuery(nodeName)),
     list("Services", { ...everyOf(TYPES.Service), fields: notHeadless }),
     list("CSIDrivers", everyOf(TYPES.CSIDriver)),

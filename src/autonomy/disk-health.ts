@@ -1,27 +1,27 @@
 import { statfs } from "node:fs/promises";
+import type { CacheStorage } from "../cache/index.js";
 import { ROOM_TO_REOPEN_BYTES } from "../storage/index.js";
-import type { Storage } from "../cache/index.js";
-import type { Obstacle } from "./readiness-issues.js";
+import type { ReadinessIssue } from "./readiness-issues.js";
 
-export type StoreHealth = Pick<Storage, "folders" | "isSound" | "isWritable" | "failedKeys">;
+export type StoreHealth = Pick<CacheStorage, "folders" | "isHealthy" | "isWritable" | "failedKeys">;
 
 /** The status names only so many failed keys. The metric counts them all. */
-const MOST_NAMED = 20;
+const MAX_NAMED = 20;
 
-export async function diskObstacles(storage: StoreHealth): Promise<Obstacle[]> {
+export async function diskIssues(storage: StoreHealth): Promise<ReadinessIssue[]> {
   const path = storage.folders?.cachePath ?? "";
-  const cure = `free or mend the disk of ${path}; the hub then catches up by itself`;
-  const obstacle = (code: string, message: string): Obstacle => ({ code, message, cure, weight: "blocks" });
-  const obstacles: Obstacle[] = [];
+  const hint = `free or mend the disk of ${path}; the hub then catches up by itself`;
+  const issue = (code: string, message: string): ReadinessIssue => ({ code, message, hint, weight: "blocks" });
+  const issues: ReadinessIssue[] = [];
   // Even if no write has failed yet: the next change would be lost to a reboot.
-  if ((await freeBytes(path)) < ROOM_TO_REOPEN_BYTES) obstacles.push(obstacle("disk-full", "the cache's disk is full"));
-  if (storage.isSound) return obstacles;
+  if ((await freeBytes(path)) < ROOM_TO_REOPEN_BYTES) issues.push(issue("disk-full", "the cache's disk is full"));
+  if (storage.isHealthy) return issues;
 
   const { failedKeys } = storage;
-  if (!storage.isWritable) obstacles.push(obstacle("cache-unwritable", "the cache cannot be written"));
-  if (failedKeys.overflowed) obstacles.push(obstacle("failed-key", "more writes failed than can be listed"));
-  const failed = [...new Set(failedKeys.list().map(({ what }) => what))].slice(0, MOST_NAMED);
-  return [...obstacles, ...failed.map((what) => obstacle("failed-key", `${what} is not current on disk`))];
+  if (!storage.isWritable) issues.push(issue("cache-unwritable", "the cache cannot be written"));
+  if (failedKeys.overflowed) issues.push(issue("failed-key", "more writes failed than can be listed"));
+  const failed = [...new Set(failedKeys.list().map(({ what }) => what))].slice(0, MAX_NAMED);
+  return [...issues, ...failed.map((what) => issue("failed-key", `${what} is not current on disk`))];
 }
 
 /** Infinite where the file system does not tell. */

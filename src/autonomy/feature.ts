@@ -1,9 +1,9 @@
-import { USER_AGENT, type Metrics } from "../base/index.js";
 import { auth } from "../auth/index.js";
+import { type Metrics, type PublicProblem, publicProblem, USER_AGENT } from "../base/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
-import { REASONS } from "./names.js";
 import { Autonomy } from "./autonomy.js";
-import type { Obstacle } from "./readiness-issues.js";
+import { REASONS } from "./names.js";
+import type { ReadinessIssue } from "./readiness-issues.js";
 export interface AutonomyApi {
   /** Checks afresh, and tries at once to fetch what the disk lacks. */
   check(signal: AbortSignal): Promise<void>;
@@ -13,16 +13,16 @@ export interface AutonomyApi {
 export interface AutonomyStatus {
   enabled: boolean;
   ready: boolean;
-  problems: (Omit<Obstacle, "weight"> & { blocking: boolean })[];
+  problems: (PublicProblem<Omit<ReadinessIssue, "weight">> & { blocking: boolean })[];
 }
 
 export function create(hub: Hub): Feature<AutonomyApi> {
-  const { nodeName, cloud, cache, passing, storage, exclusions, log, problems } = hub;
+  const { nodeName, cloud, cache, ephemeralCache, storage, exclusions, log, problems } = hub;
   const autonomy = new Autonomy({
     nodeName,
     cloud,
     cache,
-    passing,
+    ephemeralCache,
     storage,
     tokens: hub.use(auth).issuedTokens,
     isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
@@ -35,7 +35,10 @@ export function create(hub: Hub): Feature<AutonomyApi> {
   const status = (): AutonomyStatus => ({
     enabled: autonomy.isEnabled,
     ready: autonomy.isReady,
-    problems: autonomy.obstacles.map(({ weight, ...problem }) => ({ ...problem, blocking: weight !== "warning" })),
+    problems: autonomy.issues.map(({ weight, ...problem }) => ({
+      ...publicProblem(problem),
+      blocking: weight !== "warning",
+    })),
   });
   return {
     middleware: [autonomy.reporter.middleware],
@@ -65,7 +68,7 @@ function addMetrics(metrics: Metrics, autonomy: Autonomy): void {
     "Problems that the readiness check has found.",
     () => {
       const counts: Record<string, number> = {};
-      for (const { code } of autonomy.obstacles) counts[code] = (counts[code] ?? 0) + 1;
+      for (const { code } of autonomy.issues) counts[code] = (counts[code] ?? 0) + 1;
       return each("code", counts);
     },
     ["code"],

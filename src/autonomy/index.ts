@@ -6,4 +6,4 @@ export const autonomy = defineFeature({
 });
 
 export { CONDITION_TYPE, STATUS_LABEL } from "./names.js";
-export { wishOf } from "./spec.js";
+export { autonomySpecOf } from "./spec.js";

@@ -1,26 +1,26 @@
-import { type Item, readItem, type Form } from "../kube/index.js";
-import { ANNOTATIONS, CONDITION_TYPE } from "./names.js";
-import { type Wish, wishOf } from "./spec.js";
+import { type RawObject, type Representation, readItem } from "../kube/index.js";
 import type { Shown } from "./condition.js";
+import { ANNOTATIONS, CONDITION_TYPE } from "./names.js";
 import type { VolumeHost } from "./references.js";
+import { type AutonomySpec, autonomySpecOf } from "./spec.js";
 
 export interface NodeFacts extends VolumeHost {
-  wish: Wish;
+  autonomySpec: AutonomySpec;
   /** It has one of autonomy's annotations, whatever that says. */
   isAnnotated: boolean;
   /** The `Autonomy` condition as the cloud has it. */
   shown: Shown | undefined;
 }
 
-export function readNode(item: Item, form: Form): NodeFacts {
-  const node = readItem(item, form);
+export function readNode(item: RawObject, representation: Representation): NodeFacts {
+  const node = readItem(item, representation);
   const [metadata, status] = [node.message(["metadata", 1]), node.message(["status", 3])];
   const annotations = Object.fromEntries(metadata.stringMap(["annotations", 12]));
   const labels = Object.fromEntries(metadata.stringMap(["labels", 11]));
   const condition = status.messages(["conditions", 4]).find((each) => each.string(["type", 1]) === CONDITION_TYPE);
   return {
     name: item.name,
-    wish: wishOf({ annotations, labels }),
+    autonomySpec: autonomySpecOf({ annotations, labels }),
     isAnnotated: Object.values(ANNOTATIONS).some((name) => name in annotations),
     shown: condition && {
       status: condition.string(["status", 2]),

@@ -1,7 +1,7 @@
 /** Reads what pods, claims and volumes refer to. The numbers are those of k8s.io/api/core/v1/generated.proto. */
 import { createHash } from "node:crypto";
-import { type Item, type Editable, type Field, readItem, type Form } from "../kube/index.js";
-import { type Kind, type Need, needByName, needOfToken } from "./dependencies.js";
+import { type Editable, type Field, type RawObject, type Representation, readItem } from "../kube/index.js";
+import { type Dependency, dependencyByName, dependencyOfToken, type Kind } from "./dependencies.js";
 
 export interface PodFacts {
   /** As `namespace/name`. */
@@ -9,7 +9,7 @@ export interface PodFacts {
   uid: string;
   /** `ended` also stands for a pod that is being deleted: neither is started after a reboot. */
   stage: "starting" | "running" | "ended";
-  needs: Need[];
+  needs: Dependency[];
   /** Containers and volumes whose image is pulled at every start. */
   alwaysPulled: string[];
 }
@@ -32,24 +32,24 @@ const WITH_SECRET_REF = [
 ];
 
 /** A struct that Go embeds: its fields are the outer object's in JSON, and a message of their own in protobuf. */
-function embedded(outer: Editable, number: number, form: Form): Editable {
-  return form === "protobuf" ? outer.message(["", number]) : outer;
+function embedded(outer: Editable, number: number, representation: Representation): Editable {
+  return representation === "protobuf" ? outer.message(["", number]) : outer;
 }
 
 function isSet(message: Editable): boolean {
   return !message.raw.equals(message.blank().raw);
 }
 
-export function readPod(item: Item, form: Form): PodFacts {
-  const pod = readItem(item, form);
+export function readPod(item: RawObject, representation: Representation): PodFacts {
+  const pod = readItem(item, representation);
   const spec = pod.message(SPEC);
-  const needs: Need[] = [];
+  const needs: Dependency[] = [];
   const alwaysPulled: string[] = [];
   const add = (kind: Kind, name: string, optional = false): void => {
-    if (name) needs.push(needByName(kind, item.namespace, name, optional));
+    if (name) needs.push(dependencyByName(kind, item.namespace, name, optional));
   };
   const addReference = (kind: Kind, reference: Editable, optionalAt: number): void =>
-    add(kind, embedded(reference, 1, form).string(NAME), reference.boolean(["optional", optionalAt]));
+    add(kind, embedded(reference, 1, representation).string(NAME), reference.boolean(["optional", optionalAt]));
 
   // Kubelet goes on without a pull secret that does not exist.
   for (const secret of spec.messages(["imagePullSecrets", 15])) add("Secret", secret.string(NAME), true);
@@ -69,7 +69,7 @@ export function readPod(item: Item, form: Form): PodFacts {
   }
 
   for (const volume of spec.messages(["volumes", 1])) {
-    const source = embedded(volume, 2, form);
+    const source = embedded(volume, 2, representation);
     const secret = source.message(["secret", 6]);
     add("Secret", secret.string(["secretName", 1]), secret.boolean(["optional", 4]));
     addReference("ConfigMap", source.message(["configMap", 19]), 4);
@@ -91,9 +91,9 @@ export function readPod(item: Item, form: Form): PodFacts {
   return { name: `${item.namespace}/${item.name}`, uid: item.uid, stage: stageOf(pod), needs, alwaysPulled };
 }
 
-function tokenOf({ namespace, name, uid }: Item, spec: Editable, projection: Editable): Need {
+function tokenOf({ namespace, name, uid }: RawObject, spec: Editable, projection: Editable): Dependency {
   const audience = projection.string(["audience", 1]);
-  return needOfToken({
+  return dependencyOfToken({
     namespace,
     account: spec.string(["serviceAccountName", 8]),
     audiences: audience ? [audience] : [],
@@ -109,14 +109,14 @@ function stageOf(pod: Editable): PodFacts["stage"] {
   return phase === "Running" ? "running" : "starting";
 }
 
-export function needsOfClaim(item: Item, form: Form): Need[] {
-  const volume = readItem(item, form).message(SPEC).string(["volumeName", 3]);
-  return volume ? [needByName("PersistentVolume", "", volume)] : [];
+export function dependenciesOfClaim(item: RawObject, representation: Representation): Dependency[] {
+  const volume = readItem(item, representation).message(SPEC).string(["volumeName", 3]);
+  return volume ? [dependencyByName("PersistentVolume", "", volume)] : [];
 }
 
-export function needsOfVolume(item: Item, form: Form, node: VolumeHost): Need[] {
-  const spec = readItem(item, form).message(SPEC);
-  const source = embedded(spec, 2, form);
+export function dependenciesOfVolume(item: RawObject, representation: Representation, node: VolumeHost): Dependency[] {
+  const spec = readItem(item, representation).message(SPEC);
+  const source = embedded(spec, 2, representation);
   const csi = source.message(["csi", 22]);
   const references = [
     csi.message(["nodeStageSecretRef", 7]),
@@ -129,13 +129,13 @@ export function needsOfVolume(item: Item, form: Form, node: VolumeHost): Need[] 
   const needs = references
     .filter((reference) => reference.string(NAME))
     .map((reference) =>
-      needByName("Secret", reference.string(["namespace", 2]) || claimNamespace, reference.string(NAME)),
+      dependencyByName("Secret", reference.string(["namespace", 2]) || claimNamespace, reference.string(NAME)),
     );
 
   const [driver, handle] = [csi.string(["driver", 1]), csi.string(["volumeHandle", 2])];
   if (node.attached.includes(`kubernetes.io/csi/${driver}^${handle}`)) {
     const hash = createHash("sha256").update(`${handle}${driver}${node.name}`).digest("hex");
-    needs.push(needByName("VolumeAttachment", "", `csi-${hash}`));
+    needs.push(dependencyByName("VolumeAttachment", "", `csi-${hash}`));
   }
   return needs;
 }

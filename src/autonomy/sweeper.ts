@@ -1,11 +1,11 @@
-import { NODE_IDENTITY, type Cache, type View } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
+import { type Cache, NODE_IDENTITY, type View } from "../cache/index.js";
 import { nameIn } from "../kube/index.js";
-import { TYPES, KUBELET } from "../node/index.js";
+import { KUBELET, TYPES } from "../node/index.js";
+import type { RecordTable } from "../storage/index.js";
+import type { Finding } from "./check-dependencies.js";
 import { keyOfQuery } from "./dependencies.js";
 import type { PodFacts } from "./references.js";
 import { requestOfToken } from "./stored-tokens.js";
-import type { Finding } from "./check-dependencies.js";
 
 const SWEPT = [
   TYPES.ConfigMap,
@@ -25,7 +25,7 @@ export class Sweeper {
 
   constructor(
     private readonly cache: Cache,
-    private readonly tokens: Shelf,
+    private readonly tokens: RecordTable,
   ) {}
 
   /** `pods` must be all of the node's pods, from a live list, and `findings` their survey. */
@@ -46,10 +46,10 @@ export class Sweeper {
   private orphanedViews(findings: Finding[]): View[] {
     const wanted = new Set(findings.map(({ need }) => need.key));
     // A claim or volume that is not on disk may refer to anything that kubelet read with a GET.
-    const isWhole = !findings.some(({ need, pod, found }) => pod && need.is === "object" && found.is === "unknown");
+    const isWhole = !findings.some(({ need, pod, found }) => pod && need.kind === "object" && found.kind === "unknown");
     return SWEPT.flatMap((type) => this.cache.catalog.about(NODE_IDENTITY, type)).filter((view) => {
-      const { pinned, absence, spec } = view.record;
-      if (!pinned || absence || !nameIn(spec.query) || this.cache.feedOf(view)) return false;
+      const { pinned, tombstone, spec } = view.record;
+      if (!pinned || tombstone || !nameIn(spec.query) || this.cache.reflectorOf(view)) return false;
       return !wanted.has(keyOfQuery(spec.query)) && (isWhole || !spec.single);
     });
   }

@@ -1,7 +1,7 @@
 /** A mistake in what the user gave us. The command prints it as one line, with no stack trace. */
 export class InputError extends Error {
-  constructor(cause: string, cure: string) {
-    super(`${cause}; ${cure}`.replace(/\s*[\r\n]+\s*/g, " "));
+  constructor(cause: string, hint: string) {
+    super(`${cause}; ${hint}`.replace(/\s*[\r\n]+\s*/g, " "));
   }
 }
 

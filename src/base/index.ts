@@ -1,29 +1,37 @@
-
 export { Announcer } from "./async/announcer.js";
 export { Cancellation } from "./async/cancellation.js";
-export { Listeners, type Unsubscribe } from "./async/emitter.js";
-export { Bell } from "./async/notifier.js";
-export { together } from "./async/race.js";
-export { SharedFetches } from "./async/single-flight.js";
+export { Emitter, type Unsubscribe } from "./async/emitter.js";
+export { Notifier } from "./async/notifier.js";
+export { race } from "./async/race.js";
+export { SingleFlight } from "./async/single-flight.js";
 export { waitAtMost } from "./async/task-group.js";
-export { Backoff, type Clock, allOrNone, pause, systemClock, withinTime } from "./async/time.js";
+export { allOrNone, Backoff, type Clock, sleep, systemClock, withinTime } from "./async/time.js";
 export { Bag } from "./bag.js";
 export { HUB_CONFIG_FILE, isPath, parseConfig } from "./config/config-file.js";
 export { parseDuration } from "./config/duration.js";
-export { type GivenFlags, flagNamed } from "./config/flag-sources.js";
-export { type Flag, type FlagTable, type Settings, describeFlags, flag, parseCommandLine, parseFlags, settingsOf } from "./config/flags.js";
+export { flagNamed, type GivenFlags } from "./config/flag-sources.js";
+export {
+  describeFlags,
+  type Flag,
+  type FlagTable,
+  flag,
+  parseCommandLine,
+  parseFlags,
+  type Settings,
+  settingsOf,
+} from "./config/flags.js";
 export { nearestName } from "./config/nearest-name.js";
-export { InputError, codeOf, messageOf } from "./errors.js";
-export { linkDurably, writeDurably } from "./fs/durable-file.js";
+export { codeOf, InputError, messageOf } from "./errors.js";
 export { makeFolder, pageByPage, renameSynced, replaceFile, syncFolder, syncPath, writeSynced } from "./fs/durable.js";
+export { linkDurably, writeDurably } from "./fs/durable-file.js";
 export { decodeText, readSmallFile, readTextFile } from "./fs/text-file.js";
 export { Memo } from "./memo.js";
 export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt } from "./net/addresses.js";
 export { COLLECTOR, parseRelayAddress } from "./net/host-port.js";
 export { packageFile } from "./package-file.js";
 export type { Log } from "./runtime/log.js";
-export { type Account, Metrics, describeRole } from "./runtime/metrics.js";
-export { type Problem, Problems } from "./runtime/problems.js";
+export { type Account, describeRole, Metrics } from "./runtime/metrics.js";
+export { type Problem, Problems, type PublicProblem, publicProblem } from "./runtime/problems.js";
 export { Runtime, type Task } from "./runtime/runtime.js";
 export { age, count, duration, safeJson, safeLines, safeText, size, table } from "./terminal.js";
 export { USER_AGENT, VERSION } from "./version.js";

@@ -57,8 +57,8 @@ export function duration(ms: number): string {
     left -= amount * seconds;
     return amount > 0 ? `${amount}${unit}` : "";
   });
-  const largest = parts.findIndex((part) => part !== "");
-  return largest < 0 ? "0s" : parts.slice(largest, largest + 2).join("");
+  const max = parts.findIndex((part) => part !== "");
+  return max < 0 ? "0s" : parts.slice(max, max + 2).join("");
 }
 
 /** How long ago `time` was. */

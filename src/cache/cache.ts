@@ -1,26 +1,26 @@
-import { messageOf, type Log, waitAtMost, allOrNone, withinTime, SharedFetches } from "../base/index.js";
+import { allOrNone, type Log, messageOf, SingleFlight, waitAtMost, withinTime } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
-import { WireError, nameIn, type Query, queryPath } from "../kube/index.js";
-import { type Asker, NODE_IDENTITY, nodeAsker } from "./principal.js";
-import type { CacheTotals, Catalog } from "./views/catalog.js";
-import type { CloudSource, ReadVerb } from "./source/cloud-source.js";
+import { nameIn, type Query, queryPath, WireError } from "../kube/index.js";
 import type { ClusterGuard } from "./consistency/cluster-guard.js";
-import { keepWithinLimits } from "./views/eviction.js";
-import { Feed } from "./watch/reflector.js";
-import { Mirror } from "./watch/mirror.js";
-import { refetchLost } from "./persistence/refetch.js";
-import { voidedBy } from "./consistency/revoked-views.js";
+import type { LoadedView } from "./consistency/loaded-view.js";
 import { isSameRefusal, type Revocations } from "./consistency/revocations.js";
-import { Singles } from "./views/single-objects.js";
-import { type Listing, Refusal, type Source } from "./source/source.js";
-import type { Storage } from "./persistence/cache-storage.js";
+import { voidedBy } from "./consistency/revoked-views.js";
+import type { CacheStorage } from "./persistence/cache-storage.js";
+import { refetchLost } from "./persistence/refetch.js";
+import { NODE_IDENTITY, nodePrincipal, type Principal } from "./principal.js";
+import type { CloudSource, ReadVerb } from "./source/cloud-source.js";
+import { type Listing, type Source, UpstreamStatusError } from "./source/source.js";
+import type { CacheTotals, Catalog } from "./views/catalog.js";
+import { keepWithinLimits } from "./views/eviction.js";
+import { SingleObjects } from "./views/single-objects.js";
 import type { View } from "./views/view.js";
 import { type ViewSpec, viewKey } from "./views/view-record.js";
+import { Mirror } from "./watch/mirror.js";
+import { Reflector } from "./watch/reflector.js";
 import type { ViewsBehind } from "./watch/views-behind.js";
-import type { Witness } from "./consistency/loaded-view.js";
 
-export interface CacheNeeds {
-  storage: Storage;
+export interface CacheOptions {
+  storage: CacheStorage;
   source: Source;
   guard: ClusterGuard;
   cloud: Pick<CloudSource, "object" | "glance" | "statusOf">;
@@ -39,26 +39,26 @@ const CHECK_WAIT_MS = { answer: 1_000, watch: 10_000 };
 export interface RefusedRead {
   spec: ViewSpec;
   verb: ReadVerb;
-  asker: Asker;
+  principal: Principal;
   status: number;
 }
 
 /** Fills views from the source, keeps the watched ones current, and forgets what it must. */
 export class Cache {
   readonly catalog: Catalog;
-  readonly singles: Singles;
+  readonly singles: SingleObjects;
   readonly revocations: Revocations;
   /** Whether a pod on this node refers to the object that `query` names. Autonomy knows, and sets this. */
   isUsedByPods: (query: Query) => Promise<boolean> = async () => false;
-  private readonly feeds = new Map<View, Feed>();
-  private readonly lists = new SharedFetches<Witness>();
+  private readonly reflectors = new Map<View, Reflector>();
+  private readonly lists = new SingleFlight<LoadedView>();
   private readonly life = new AbortController();
 
-  constructor(private readonly needs: CacheNeeds) {
-    const { catalog, failedKeys } = needs.storage;
+  constructor(private readonly options: CacheOptions) {
+    const { catalog, failedKeys } = options.storage;
     this.catalog = catalog;
-    this.revocations = needs.revocations;
-    this.singles = new Singles(catalog);
+    this.revocations = options.revocations;
+    this.singles = new SingleObjects(catalog);
     catalog.lost.add(({ spec, pinned }) => {
       if (pinned) failedKeys.add({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec });
     });
@@ -66,7 +66,7 @@ export class Cache {
 
   /** False in `--working-mode cloud`, where a view lives only while it is watched. */
   get keeps(): boolean {
-    return this.needs.storage.folders !== undefined;
+    return this.options.storage.folders !== undefined;
   }
 
   /** What it keeps on disk. */
@@ -75,19 +75,19 @@ export class Cache {
   }
 
   get upstreamWatches(): number {
-    return this.feeds.size;
+    return this.reflectors.size;
   }
 
   origin(spec: ViewSpec): "cloud" | "pool" | undefined {
-    return this.needs.source.origin(spec);
+    return this.options.source.origin(spec);
   }
 
   isVouched(spec: ViewSpec): boolean {
-    return this.needs.source.isVouched?.(spec) ?? false;
+    return this.options.source.isVouched?.(spec) ?? false;
   }
 
   get originChanged(): Source["changed"] {
-    return this.needs.source.changed;
+    return this.options.source.changed;
   }
 
   /**
@@ -96,19 +96,19 @@ export class Cache {
    */
   isVoid(version: number, mirror: Mirror): boolean {
     const isOurs = mirror.remembers(version) && version <= mirror.view.record.checkpoint;
-    return !isOurs && version <= this.needs.guard.voidUpTo;
+    return !isOurs && version <= this.options.guard.voidUpTo;
   }
 
   get wasReset(): ClusterGuard["wasReset"] {
-    return this.needs.guard.wasReset;
+    return this.options.guard.wasReset;
   }
 
   /**
    * Gives `answer` once the cluster has been checked, so that it is not stored beside another cluster's objects. If
    * the check is slow or refused, the answer goes ahead. A later check that fails resets it with all the rest.
    */
-  async whenVerified<Answer>(answer: Promise<Answer>): Promise<Answer> {
-    const { guard } = this.needs;
+  async whenVerified<ProxyResponse>(answer: Promise<ProxyResponse>): Promise<ProxyResponse> {
+    const { guard } = this.options;
     guard.verify().catch(() => {});
     const arrived = await answer;
     if (!guard.isVerified) await guard.tryVerify(CHECK_WAIT_MS.answer);
@@ -116,8 +116,13 @@ export class Cache {
   }
 
   /** Lists the view from its source. With `latest`, a list that is already under way will not do. */
-  refresh(spec: ViewSpec, asker: Asker, latest: boolean, onProgress: () => void = () => {}): Promise<Witness> {
-    const fetch = async (progress: () => void): Promise<Witness> => {
+  refresh(
+    spec: ViewSpec,
+    principal: Principal,
+    latest: boolean,
+    onProgress: () => void = () => {},
+  ): Promise<LoadedView> {
+    const fetch = async (progress: () => void): Promise<LoadedView> => {
       const silence = new AbortController();
       const timer = setTimeout(() => silence.abort(), LIST_SILENCE_MS);
       const moved = (): void => {
@@ -125,17 +130,18 @@ export class Cache {
         progress();
       };
       let isResumed: boolean | undefined;
-      let stored: Witness;
+      let stored: LoadedView;
       try {
         const origin = this.origin(spec);
         const before = this.catalog.find(spec);
         const floor = origin === "cloud" ? before?.record.checkpoint : 0;
-        const listing = this.needs.source.list(spec, asker, moved, silence.signal, await before?.read());
+        const listing = this.options.source.list(spec, principal, moved, silence.signal, await before?.read());
         const { isResumed: wasResumed, ...listed } = await (origin === "cloud" ? this.whenVerified(listing) : listing);
         isResumed = wasResumed;
-        stored = await this.store(spec, asker, listed, before?.isDropped || isResumed ? 0 : floor);
+        stored = await this.store(spec, principal, listed, before?.isDropped || isResumed ? 0 : floor);
       } catch (error) {
-        if (error instanceof Refusal) await this.refused({ spec, verb: "list", asker, status: error.status }, error);
+        if (error instanceof UpstreamStatusError)
+          await this.refused({ spec, verb: "list", principal, status: error.status }, error);
         throw error;
       } finally {
         clearTimeout(timer);
@@ -147,23 +153,23 @@ export class Cache {
   }
 
   /** Reads one object from the cloud and keeps it. `spec.query` names it. */
-  async fetchObject(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<void> {
-    const answer = await this.whenVerified(this.needs.cloud.object(spec, asker, signal));
-    if (answer.is === "object")
-      await this.singles.noteObject(asker, spec.query, answer.form, answer.shell, answer.item);
+  async fetchObject(spec: ViewSpec, principal: Principal, signal: AbortSignal): Promise<void> {
+    const answer = await this.whenVerified(this.options.cloud.object(spec, principal, signal));
+    if (answer.kind === "object")
+      await this.singles.noteObject(principal, spec.query, answer.representation, answer.listEnvelope, answer.item);
   }
 
   /** Takes a complete list. `floor` is a version that the cloud had reached before it was asked for the latest. */
-  async store(spec: ViewSpec, asker: Asker, { items, ...state }: Listing, floor = 0): Promise<Witness> {
+  async store(spec: ViewSpec, principal: Principal, { items, ...state }: Listing, floor = 0): Promise<LoadedView> {
     if (state.checkpoint < floor) {
-      await this.needs.guard.checkVersion(spec.query, asker, floor).catch((error) => {
+      await this.options.guard.checkVersion(spec.query, principal, floor).catch((error) => {
         throw new WireError(`a list is older than the cache, and the cloud cannot be checked: ${messageOf(error)}`);
       });
     }
     const held = this.catalog.find(spec);
-    if (held && held.record.form !== state.form) await this.catalog.drop(held);
+    if (held && held.record.representation !== state.representation) await this.catalog.drop(held);
     const view = await this.catalog.ensure(spec);
-    await view.replace(asker, state, items);
+    await view.replace(principal, state, items);
     const objects = await view.read();
     if (!objects || !view.isKnown) throw new Error("the view was dropped while it was stored");
     await this.singles.forgetPages(spec);
@@ -171,16 +177,16 @@ export class Cache {
   }
 
   /** Drops the views that a refusal revokes, if it proves true. Their watchers are given `refusal`. */
-  async refused(read: RefusedRead, refusal?: Refusal): Promise<void> {
+  async refused(read: RefusedRead, refusal?: UpstreamStatusError): Promise<void> {
     const { spec, status } = read;
     if (voidedBy(this.catalog, spec, status).length === 0) return;
     await this.confirmRefusal("views", read, () => this.revoke(spec, status, refusal));
   }
 
   /** Drops the views that a proven refusal revokes. */
-  async revoke(spec: ViewSpec, status: number, refusal?: Refusal): Promise<void> {
+  async revoke(spec: ViewSpec, status: number, refusal?: UpstreamStatusError): Promise<void> {
     const views = voidedBy(this.catalog, spec, status);
-    for (const view of views) this.feeds.get(view)?.stop(refusal);
+    for (const view of views) this.reflectors.get(view)?.stop(refusal);
     await Promise.all(views.map((view) => this.catalog.drop(view)));
   }
 
@@ -193,28 +199,32 @@ export class Cache {
   }
 
   /** Calls `erase` if the refusal proves true. `what` names the data, as one refusal may concern several kinds. */
-  confirmRefusal(what: string, { spec, verb, asker, status }: RefusedRead, erase: () => Promise<void>): Promise<void> {
+  confirmRefusal(
+    what: string,
+    { spec, verb, principal, status }: RefusedRead,
+    erase: () => Promise<void>,
+  ): Promise<void> {
     return this.revocations.confirm({
       key: `${what} ${viewKey(spec)} ${verb} ${status}`,
       isCallers: spec.identity !== NODE_IDENTITY,
       isRefusedAgain: async (signal) =>
-        isSameRefusal(status, await this.needs.cloud.statusOf(spec.query, verb, asker, signal)),
+        isSameRefusal(status, await this.options.cloud.statusOf(spec.query, verb, principal, signal)),
       isNeeded: () => this.isNeeded(spec),
       erase,
     });
   }
 
-  feedOf(view: View): Feed | undefined {
-    return this.feeds.get(view);
+  reflectorOf(view: View): Reflector | undefined {
+    return this.reflectors.get(view);
   }
 
   /** The view's feed, started if it was dormant. */
-  follow({ view, objects }: Witness, asker: Asker): Feed {
-    const running = this.feeds.get(view);
+  follow({ view, objects }: LoadedView, principal: Principal): Reflector {
+    const running = this.reflectors.get(view);
     if (running) return running;
-    const { source, guard, log } = this.needs;
+    const { source, guard, log } = this.options;
     const { spec } = view.record;
-    const feed = new Feed(new Mirror(view, objects), asker, {
+    const reflector = new Reflector(new Mirror(view, objects), principal, {
       source,
       log,
       relist: (by) => this.refresh(spec, by, false),
@@ -231,52 +241,56 @@ export class Cache {
       },
       currentVersion: async (by, signal) => {
         if (source.origin(spec) !== "cloud") return 0;
-        const glancing = withinTime(LIST_SILENCE_MS, signal, (limit) => this.needs.cloud.glance(spec.query, by, limit));
+        const glancing = withinTime(LIST_SILENCE_MS, signal, (limit) =>
+          this.options.cloud.glance(spec.query, by, limit),
+        );
         return (await glancing.catch(() => undefined))?.version ?? 0;
       },
-      onBehind: (cause) => this.needs.behind.set(view, cause),
+      onBehind: (cause) => this.options.behind.set(view, cause),
       correctedElsewhere: (version) =>
-        this.catalog.about(spec.identity, spec.query).some(({ record }) => record.correctedAt === version),
-      refused: (refusal, verb, by) => this.refused({ spec, verb, asker: by, status: refusal.status }, refusal),
+        this.catalog.about(spec.identity, spec.query).some(({ record }) => record.correctedVersion === version),
+      refused: (refusal, verb, by) => this.refused({ spec, verb, principal: by, status: refusal.status }, refusal),
     });
-    this.feeds.set(view, feed);
-    const unsubscribe = view.dropped.add(() => feed.stop());
-    feed.stateChanged.add(() => {
-      if (feed.state.is !== "ended") return;
+    this.reflectors.set(view, reflector);
+    const unsubscribe = view.dropped.add(() => reflector.stop());
+    reflector.stateChanged.add(() => {
+      if (reflector.state.kind !== "ended") return;
       unsubscribe();
-      this.feeds.delete(view);
+      this.reflectors.delete(view);
     });
-    if (view.isDropped || this.life.signal.aborted) feed.stop();
-    asker.allowance?.keep(feed);
-    return feed;
+    if (view.isDropped || this.life.signal.aborted) reflector.stop();
+    principal.memoryBudget?.keep(reflector);
+    return reflector;
   }
 
   /** Makes sure that the view can name its objects' kind, which a bookmark needs. */
-  async learnItemKind(view: View, asker: Asker, signal: AbortSignal): Promise<void> {
-    if (view.record.shell.itemKind) return;
-    const itemKind = await this.needs.source.itemKind(view.record.spec, asker, signal).catch(() => undefined);
-    if (itemKind) await view.amend({ shell: { ...view.record.shell, itemKind } });
+  async learnItemKind(view: View, principal: Principal, signal: AbortSignal): Promise<void> {
+    if (view.record.listEnvelope.itemKind) return;
+    const itemKind = await this.options.source.itemKind(view.record.spec, principal, signal).catch(() => undefined);
+    if (itemKind) await view.amend({ listEnvelope: { ...view.record.listEnvelope, itemKind } });
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { storage, maxBytes } = this.needs;
-    const kubelet = nodeAsker("kubelet");
+    const { storage, maxBytes } = this.options;
+    const kubelet = nodePrincipal("kubelet");
     const fetch = (spec: ViewSpec, signal: AbortSignal): Promise<unknown> | undefined => {
       if (!this.origin(spec)) return undefined;
       return spec.single ? this.fetchObject(spec, kubelet, signal) : this.refresh(spec, kubelet, false);
     };
-    const confirm = (spec: ViewSpec, { status }: Refusal, giveUp: () => void): Promise<void> =>
-      this.confirmRefusal("refetch", { spec, verb: spec.single ? "get" : "list", asker: kubelet, status }, async () =>
-        giveUp(),
+    const confirm = (spec: ViewSpec, { status }: UpstreamStatusError, giveUp: () => void): Promise<void> =>
+      this.confirmRefusal(
+        "refetch",
+        { spec, verb: spec.single ? "get" : "list", principal: kubelet, status },
+        async () => giveUp(),
       );
     await allOrNone(signal, [
-      (each) => keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.feeds, each),
+      (each) => keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.reflectors, each),
       (each) => refetchLost(storage, each, (spec) => fetch(spec, each), confirm),
       (each) => this.revocations.run(each),
     ]);
     this.life.abort();
-    const feeds = [...this.feeds.values()];
-    for (const feed of feeds) feed.stop();
-    await Promise.all(feeds.map((feed) => feed.done));
+    const reflectors = [...this.reflectors.values()];
+    for (const reflector of reflectors) reflector.stop();
+    await Promise.all(reflectors.map((reflector) => reflector.done));
   }
 }

@@ -1,34 +1,52 @@
-
 export { Cache } from "./cache.js";
 export { ClusterGuard, type ResetReason } from "./consistency/cluster-guard.js";
-export { type Witness, summon } from "./consistency/loaded-view.js";
+export { type LoadedView, loadViews } from "./consistency/loaded-view.js";
 export { changesAnObject, forgetTouched, noteOutcome } from "./consistency/own-writes.js";
-export { Revocations, isSameRefusal } from "./consistency/revocations.js";
+export { isSameRefusal, Revocations } from "./consistency/revocations.js";
 export { hideSecret, hideToken } from "./inspect/hiding.js";
 export { type HeldObject, kindOf, newestObjects, readable, readableAnswer } from "./inspect/objects.js";
 export { isInUse, purgeRunning, purgeStopped, removeStores } from "./inspect/purge.js";
-export { IMPORT_SHELF, type Selection, TOKENS, selectsRecord, selectsView, toPurge } from "./inspect/selection.js";
-export { type HeldRecord, type HeldView, type Snapshot, assertCacheIn, takeSnapshot } from "./inspect/snapshot.js";
+export { IMPORT_TABLE, type Selection, selectsRecord, selectsView, TOKENS, toPurge } from "./inspect/selection.js";
+export { assertCacheIn, type HeldRecord, type HeldView, type Snapshot, takeSnapshot } from "./inspect/snapshot.js";
 export { openCache } from "./open.js";
-export { Storage } from "./persistence/cache-storage.js";
-export { isGuestKey, shelfKey } from "./persistence/table-keys.js";
+export { CacheStorage } from "./persistence/cache-storage.js";
+export { isCallerKey, tableKey } from "./persistence/table-keys.js";
 export { tokenKey } from "./persistence/token-key.js";
 export { TokenStore } from "./persistence/token-store.js";
 export type { Changes } from "./persistence/view-disk.js";
-export { type Allowance, type Asker, type Meter, NODE_IDENTITY, isKubelet, nodeAsker } from "./principal.js";
-export { type Cover, correctionsFor, coversOf, recallList, snapshotOf } from "./reads/cached-list.js";
-export { type RecalledObject, recallObject } from "./reads/cached-object.js";
-export { type Served, coverFor, fromDisk, fromMirror, fromRefresh } from "./reads/list.js";
+export { isKubelet, type MemoryBudget, type Meter, NODE_IDENTITY, nodePrincipal, type Principal } from "./principal.js";
+export { type Cover, correctionsFor, coversOf, readCachedList, snapshotOf } from "./reads/cached-list.js";
+export { type CachedObject, readCachedObject } from "./reads/cached-object.js";
+export { coverFor, fromDisk, fromMirror, fromRefresh, type Served } from "./reads/list.js";
 export { CloudSource } from "./source/cloud-source.js";
-export { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./source/responses.js";
-export { type Listing, Refusal, type Source } from "./source/source.js";
+export {
+  isVersioned,
+  listGrew,
+  plainBody,
+  readAll,
+  readListing,
+  readObjectAnswer,
+  refusalOf,
+} from "./source/responses.js";
+export { type Listing, type Source, UpstreamStatusError } from "./source/source.js";
 export { type CacheTotals, Catalog } from "./views/catalog.js";
 export { keepCallersWithin } from "./views/eviction.js";
 export { Objects } from "./views/objects.js";
-export { type Totals, type ViewRecord, type ViewSpec, type ViewState, decodeItem, encodeItem, hashKey, isSpec, tally, viewKey } from "./views/view-record.js";
 export { View } from "./views/view.js";
+export {
+  decodeItem,
+  encodeItem,
+  hashKey,
+  isSpec,
+  type Totals,
+  tally,
+  type ViewRecord,
+  type ViewSpec,
+  type ViewState,
+  viewKey,
+} from "./views/view-record.js";
 export type { ChangeEvent, MirrorEvent } from "./watch/history.js";
-export { Subscription } from "./watch/informer.js";
-export { type Watcher, expired } from "./watch/mirror.js";
-export { Feed } from "./watch/reflector.js";
+export { Informer } from "./watch/informer.js";
+export { expired, type Watcher } from "./watch/mirror.js";
+export { Reflector } from "./watch/reflector.js";
 export { ViewsBehind } from "./watch/views-behind.js";

@@ -1,15 +1,15 @@
 import { type Runtime, USER_AGENT } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { Cache } from "./cache.js";
-import { CloudSource } from "./source/cloud-source.js";
 import { ClusterGuard } from "./consistency/cluster-guard.js";
 import { Revocations } from "./consistency/revocations.js";
+import { CacheStorage, type StorageFolders } from "./persistence/cache-storage.js";
+import { CloudSource } from "./source/cloud-source.js";
 import type { Source } from "./source/source.js";
-import { Storage, type StorageFolders } from "./persistence/cache-storage.js";
 import { ViewsBehind } from "./watch/views-behind.js";
 export interface OpenCache {
   cache: Cache;
-  storage: Storage;
+  storage: CacheStorage;
 }
 
 export interface CacheOptions {
@@ -25,7 +25,7 @@ export interface CacheOptions {
 export async function openCache(runtime: Runtime, cloud: Cloud, options: CacheOptions = {}): Promise<OpenCache> {
   const { log, problems } = runtime;
   const { disk, behind = new ViewsBehind(problems) } = options;
-  const storage = new Storage(disk, problems, log);
+  const storage = new CacheStorage(disk, problems, log);
   await storage.open();
   const cloudSource = new CloudSource(cloud, USER_AGENT);
   const guard = new ClusterGuard(cloudSource, storage, log);

@@ -1,28 +1,28 @@
-import type { Speaker } from "../cloud/index.js";
-import type { Feed } from "./watch/reflector.js";
+import type { CredentialMode } from "../cloud/index.js";
+import type { Reflector } from "./watch/reflector.js";
 
 export const NODE_IDENTITY = "node";
 
 /** Who a request is from. */
-export interface Asker {
+export interface Principal {
   /** Keys the cache: what one identity read, no other is served. */
   identity: string;
-  speaker: Speaker;
+  credentialMode: CredentialMode;
   /** The caller's own `authorization` and impersonation headers. */
   credentials: Record<string, string | string[]>;
   /** The program, from its User-Agent. It labels metrics and selects filters, and grants nothing. */
   client: string;
   /** What it may make the hub hold. Kubelet and the hub's own parts have no such limit. */
-  allowance?: Allowance | undefined;
+  memoryBudget?: MemoryBudget | undefined;
   /** Its requests go only to a server that has finished starting. See `CloudRequest`. */
   requireReady?: boolean | undefined;
 }
 
-export interface Allowance {
+export interface MemoryBudget {
   /** Counts bytes that stay in memory until `until` aborts. */
   meter(until: AbortSignal): Meter | undefined;
   /** Counts a new feed until it ends. One too many is stopped, and this throws a 429. */
-  keep(feed: Feed): void;
+  keep(reflector: Reflector): void;
 }
 
 export interface Meter {
@@ -32,11 +32,11 @@ export interface Meter {
 }
 
 /** The node, for a client of the plain port or for a part of the hub. */
-export function nodeAsker(client: string): Asker {
-  return { identity: NODE_IDENTITY, speaker: "node", credentials: {}, client };
+export function nodePrincipal(client: string): Principal {
+  return { identity: NODE_IDENTITY, credentialMode: "node", credentials: {}, client };
 }
 
 /** What kubelet reads is what a reboot depends on. */
-export function isKubelet({ identity, client }: Asker): boolean {
+export function isKubelet({ identity, client }: Principal): boolean {
   return identity === NODE_IDENTITY && client === "kubelet";
 }

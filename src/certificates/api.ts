@@ -15,7 +15,7 @@ export class ApiRefusal extends Error {
 }
 
 /** Enough of a refusal's text to say why. It may come from a server that is not yet trusted. */
-const LONGEST_MESSAGE = 400;
+const MAX_MESSAGE = 400;
 /** A stalled link fails sooner by itself. This is for a server that falls silent before or within its answer. */
 const ANSWER_LIMIT_MS = 60_000;
 const NEWLINE = 0x0a;
@@ -61,7 +61,7 @@ export class Api {
 
   private async send(verb: string, path: string, signal: AbortSignal, body?: Buffer): Promise<CloudResponse> {
     const response = await this.cloud.request({
-      speaker: "node",
+      credentialMode: "node",
       method: body ? "POST" : "GET",
       path,
       headers: { accept: "application/json", ...(body && { "content-type": "application/json" }) },
@@ -70,7 +70,7 @@ export class Api {
       account: { client: "edgehub", resource: this.resource, verb },
     });
     if (response.status < 300) return response;
-    const reason = reasonIn(String(await readAll(response.body))).slice(0, LONGEST_MESSAGE);
+    const reason = reasonIn(String(await readAll(response.body))).slice(0, MAX_MESSAGE);
     throw new ApiRefusal(response.status, `the server answers ${response.status}: ${reason}`);
   }
 }

@@ -1,8 +1,8 @@
-import { InputError, Listeners, writeDurably } from "../base/index.js";
+import { Emitter, InputError, writeDurably } from "../base/index.js";
 import { type Kubeconfig, loadKubeconfig } from "../cloud/index.js";
 
-export const TOKEN_FORM = "give it as `kubeadm token create` prints it: 6 letters or digits, a dot, and 16 more";
-export const NEW_TOKEN_CURE =
+export const TOKEN_FORMAT = "give it as `kubeadm token create` prints it: 6 letters or digits, a dot, and 16 more";
+export const NEW_TOKEN_HINT =
   'make a token with `kubeadm token create`, and POST {"jointoken":"TOKEN"} to /v1/token on the management port';
 
 export function isBootstrapToken(text: unknown): text is string {
@@ -23,7 +23,7 @@ export interface Bootstrap {
 export async function loadBootstrapFile(path: string): Promise<Kubeconfig & Bootstrap> {
   const file = await loadKubeconfig(path);
   const { token, ca } = file.credentials;
-  if (!isBootstrapToken(token)) throw new InputError(`${path} holds no bootstrap token`, TOKEN_FORM);
+  if (!isBootstrapToken(token)) throw new InputError(`${path} holds no bootstrap token`, TOKEN_FORMAT);
   return { ...file, token, ca };
 }
 
@@ -43,7 +43,7 @@ export function kubeconfigText(cluster: object, user: object): string {
 
 /** The tokens that the hub may join with: the one posted last, the file's, and the flag's. */
 export class BootstrapTokens {
-  readonly posted = new Listeners();
+  readonly posted = new Emitter();
   /** In the order in which to try them. */
   candidates: Bootstrap[] = [];
   /** Rises with each post, so that posting the same token again is a new try. */

@@ -1,17 +1,17 @@
-import { messageOf, type Log, Backoff, writeDurably } from "../base/index.js";
+import { Backoff, type Log, messageOf, writeDurably } from "../base/index.js";
 import { type Cloud, certificatesIn } from "../cloud/index.js";
 import { Api, ApiRefusal } from "./api.js";
 import { newestStartIn, splitBundle } from "./ca-bundle.js";
 import { publishedCa, type Visit, verifiesServer } from "./discovery.js";
 import type { NodeIdentity } from "./node-identity.js";
-import { pauseUntil } from "./waking.js";
+import { sleepUntil } from "./waking.js";
 
 /** The controller manager publishes the bundle that pods trust in every namespace. */
 const ROOT_CA = "/api/v1/namespaces/kube-public/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt";
 /** Each new watch costs the link a list of one object. */
 const WATCH_SECONDS = 6 * 3_600;
 /** A refusal lasts until someone acts. The link's return cuts the wait short. */
-const RETRY_MS = { first: 2_000, longest: 3_600_000 };
+const RETRY_MS = { first: 2_000, max: 3_600_000 };
 /** A watch that lasted this long ended for an ordinary reason. */
 const HEALTHY_WATCH_MS = 60_000;
 
@@ -32,7 +32,7 @@ export class CaUpdater {
 
   async run(signal: AbortSignal): Promise<void> {
     const { cloud, identity } = this;
-    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     while (!signal.aborted) {
       const began = performance.now();
       const isDue = identity.reliesOnOwn && identity.own.current().cert && cloud.link.state !== "offline";
@@ -42,7 +42,7 @@ export class CaUpdater {
         );
       }
       if (!isDue || performance.now() - began >= HEALTHY_WATCH_MS) backoff.reset();
-      await pauseUntil(isDue ? backoff.nextMs() : RETRY_MS.longest, [cloud.linkChanged, identity.changed], signal);
+      await sleepUntil(isDue ? backoff.nextMs() : RETRY_MS.max, [cloud.linkChanged, identity.changed], signal);
     }
   }
 
@@ -80,7 +80,7 @@ export class CaUpdater {
   /** People update cluster-info by hand and may forget it, so it removes no CA and brings back no older one. */
   private async addFromClusterInfo(signal: AbortSignal): Promise<void> {
     const anonymous: Pick<Cloud, "request"> = {
-      request: (request) => this.cloud.request({ ...request, speaker: "caller" }),
+      request: (request) => this.cloud.request({ ...request, credentialMode: "caller" }),
     };
     const published = splitBundle(await publishedCa(anonymous, signal));
     const held = this.held();

@@ -1,6 +1,6 @@
-import { messageOf, type Listeners, type Problem, type Problems, Backoff, pause } from "../base/index.js";
+import { Backoff, type Emitter, messageOf, type Problem, type Problems, sleep } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
-import { pauseUntil } from "./waking.js";
+import { sleepUntil } from "./waking.js";
 
 export interface Attempt {
   signal: AbortSignal;
@@ -31,24 +31,24 @@ export interface Planner {
   idleProblem(): Problem | undefined;
   renewAt(): number;
   /** After these the plan may differ. */
-  events: Pick<Listeners, "next">[];
+  events: Pick<Emitter, "next">[];
 }
 
 /** Polling sees swapped symbolic links, which file events miss, and a clock that is set. The files are tiny. */
 const REREAD_MS = 3_000;
 /** A dead link costs nothing to try. */
-const LINK_RETRY_MS = { first: 1_000, longest: 15_000 };
+const LINK_RETRY_MS = { first: 1_000, max: 15_000 };
 /** A refusal lasts until someone acts, and each try may cost TLS handshakes. */
-const REFUSAL_RETRY_MS = { first: 2_000, longest: 600_000 };
+const REFUSAL_RETRY_MS = { first: 2_000, max: 600_000 };
 /** Between certificates, where a new one never satisfies, as with a wrong clock. */
-const REISSUE_MS = { first: 10_000, longest: 3_600_000 };
+const REISSUE_MS = { first: 10_000, max: 3_600_000 };
 
 /** Keeps one certificate current, by running the job that its planner names. */
-export class Keeper {
+export class CertificateManager {
   private running: { id: string; stop: AbortController; done: Promise<void> } | undefined;
   private jobProblem: Problem | undefined;
   private shownCode: string | undefined;
-  private readonly reissue = new Backoff(REISSUE_MS.first, REISSUE_MS.longest);
+  private readonly reissue = new Backoff(REISSUE_MS.first, REISSUE_MS.max);
   private restUntil = 0;
 
   constructor(
@@ -68,7 +68,7 @@ export class Keeper {
         if (job && !rests && !this.running) this.startJob(job);
         this.show();
         const dueInMs = planner.renewAt() - Date.now();
-        await pauseUntil(dueInMs > 0 ? Math.min(dueInMs, REREAD_MS) : REREAD_MS, planner.events, signal);
+        await sleepUntil(dueInMs > 0 ? Math.min(dueInMs, REREAD_MS) : REREAD_MS, planner.events, signal);
       }
     } finally {
       await this.endJob();
@@ -87,8 +87,8 @@ export class Keeper {
   }
 
   private async persist(job: Job, signal: AbortSignal): Promise<void> {
-    const linkRetry = new Backoff(LINK_RETRY_MS.first, LINK_RETRY_MS.longest);
-    const refusalRetry = new Backoff(REFUSAL_RETRY_MS.first, REFUSAL_RETRY_MS.longest);
+    const linkRetry = new Backoff(LINK_RETRY_MS.first, LINK_RETRY_MS.max);
+    const refusalRetry = new Backoff(REFUSAL_RETRY_MS.first, REFUSAL_RETRY_MS.max);
     const report = (problem: Problem): void => {
       this.jobProblem = problem;
       this.show();
@@ -103,7 +103,7 @@ export class Keeper {
         if (signal.aborted) return;
         report(this.problemOf(error));
         const isCheap = error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized";
-        await pause((isCheap ? linkRetry : refusalRetry).nextMs(), signal);
+        await sleep((isCheap ? linkRetry : refusalRetry).nextMs(), signal);
       }
     }
   }
@@ -114,7 +114,7 @@ export class Keeper {
     return {
       code: `${kind}-certificate-failed`,
       message: `cannot get a ${kind} certificate: ${messageOf(error)}`,
-      cure: `check ${error instanceof LinkError ? "the link and --server-addr" : "the API server, and that --root-dir can be written"}; the hub keeps trying`,
+      hint: `check ${error instanceof LinkError ? "the link and --server-addr" : "the API server, and that --root-dir can be written"}; the hub keeps trying`,
       // The link's own line names the outage.
       waiting: error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized",
     };

@@ -1,5 +1,5 @@
 /** What a certificate is asked to say, and of which signer. */
-export interface Wish {
+export interface CertificateSpec {
   kind: "client" | "serving";
   signerName: string;
   usages: string[];
@@ -10,7 +10,7 @@ export interface Wish {
 }
 
 /** A stock cluster approves kubelet's own form by itself. More groups need YurtHub's form, and an approver. */
-export function clientWish(nodeName: string, extraGroups: string[]): Wish {
+export function clientSpec(nodeName: string, extraGroups: string[]): CertificateSpec {
   const node = { kind: "client" as const, commonName: `system:node:${nodeName}`, dnsNames: [], ips: [] };
   if (extraGroups.every((group) => group === "system:nodes")) {
     return {
@@ -28,7 +28,7 @@ export function clientWish(nodeName: string, extraGroups: string[]): Wish {
   };
 }
 
-export function servingWish(nodeName: string, ips: string[]): Wish {
+export function servingSpec(nodeName: string, ips: string[]): CertificateSpec {
   return {
     kind: "serving",
     signerName: "kubernetes.io/kubelet-serving",

@@ -1,20 +1,20 @@
-import { type Listeners, type Problem, writeDurably } from "../base/index.js";
+import { type Emitter, type Problem, writeDurably } from "../base/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
 import { type Bootstrap, type BootstrapTokens, idOf } from "./bootstrap-tokens.js";
+import { type Attempt, type Job, type Planner, Setback } from "./certificate-manager.js";
+import type { CertificateSpec } from "./certificate-spec.js";
 import { discoverCa, hashMismatch, pinnedIn, tokenRejected, type Visit, verifiesServer } from "./discovery.js";
 import { Issuance } from "./issuance.js";
 import { type JoinedRoute, writeJoinedKubeconfig } from "./joined-kubeconfig.js";
-import { type Attempt, type Job, type Planner, Setback } from "./certificate-manager.js";
 import { hasExpired } from "./key-pair.js";
 import type { NodeIdentity } from "./node-identity.js";
-import type { Wish } from "./certificate-spec.js";
 
-export interface ClientCertificateParts {
+export interface ClientCertificateOptions {
   cloud: Cloud;
   visit: Visit;
   identity: NodeIdentity;
   tokens: BootstrapTokens;
-  wish: Wish;
+  spec: CertificateSpec;
   pins: string[];
   /** Join with no hash where the CA is not known. */
   trustsToken: boolean;
@@ -29,16 +29,16 @@ const UNKNOWN_AUTHORITY = /unable to (verify the first|get (local )?issuer)|self
 /** Joins with a bootstrap token while the node has no certificate that works, and renews the one that it has. */
 export class ClientCertificate implements Planner {
   readonly kind = "client";
-  readonly events: Pick<Listeners, "next">[];
+  readonly events: Pick<Emitter, "next">[];
   readonly issuance: Issuance;
 
-  constructor(private readonly parts: ClientCertificateParts) {
-    this.events = [parts.cloud.linkChanged, parts.tokens.posted, parts.identity.changed];
-    this.issuance = new Issuance(parts.identity.own.pair);
+  constructor(private readonly options: ClientCertificateOptions) {
+    this.events = [options.cloud.linkChanged, options.tokens.posted, options.identity.changed];
+    this.issuance = new Issuance(options.identity.own.pair);
   }
 
   async refresh(): Promise<void> {
-    const { identity, tokens, report } = this.parts;
+    const { identity, tokens, report } = this.options;
     await identity.read();
     if (this.mustJoin()) await tokens.read();
     const problem = identity.problem() ?? this.untrustedServer();
@@ -54,7 +54,7 @@ export class ClientCertificate implements Planner {
   idleProblem(): undefined {}
 
   plan(): Job | undefined {
-    const { cloud, identity, tokens, wish } = this.parts;
+    const { cloud, identity, tokens, spec } = this.options;
     if (this.mustJoin()) {
       const { candidates, posts } = tokens;
       if (candidates.length === 0) return undefined;
@@ -62,31 +62,31 @@ export class ClientCertificate implements Planner {
     }
     const isDue = identity.reliesOnOwn && identity.own.current().cert && Date.now() >= this.renewAt();
     if (!isDue || cloud.link.state === "offline") return undefined;
-    return { id: "renew", run: (attempt) => this.issuance.obtain(cloud, wish, "node", attempt) };
+    return { id: "renew", run: (attempt) => this.issuance.obtain(cloud, spec, "node", attempt) };
   }
 
   /** The server has the last word on a certificate, since this machine's clock may be wrong. */
   private mustJoin(): boolean {
-    const { identity, cloud } = this.parts;
+    const { identity, cloud } = this.options;
     if (!identity.reliesOnOwn) return false;
     const { cert } = identity.own.current();
     const { link } = cloud;
     if (!cert) return true;
     if (link.state !== "offline") return false;
     // A hash that the hub's copy lacks is how an operator names the CA after a rotation that the node missed.
-    const hasNewPin = (): boolean => this.parts.pins.some((pin) => !pinnedIn(identity.own.ca ?? "", [pin]));
+    const hasNewPin = (): boolean => this.options.pins.some((pin) => !pinnedIn(identity.own.ca ?? "", [pin]));
     return link.cause === "unauthorized" || hasExpired(cert) || (link.cause === "tls" && hasNewPin());
   }
 
   private untrustedServer(): Problem | undefined {
-    const { identity, cloud } = this.parts;
+    const { identity, cloud } = this.options;
     const { link } = cloud;
     if (link.state !== "offline" || link.cause !== "tls" || !UNKNOWN_AUTHORITY.test(link.detail)) return undefined;
     const rejoin = identity.reliesOnOwn ? ", or start the hub with its hash and a new token" : "";
     return {
       code: "server-certificate-untrusted",
       message: `the API server's certificate is not signed by the CA in ${identity.caLocation} (${link.detail})`,
-      cure: `if the cluster's CA was replaced, put the new one there${rejoin}; otherwise look for a device that intercepts TLS; the cache is kept`,
+      hint: `if the cluster's CA was replaced, put the new one there${rejoin}; otherwise look for a device that intercepts TLS; the cache is kept`,
     };
   }
 
@@ -105,7 +105,7 @@ export class ClientCertificate implements Planner {
   }
 
   private async join(bootstrap: Bootstrap, attempt: Attempt): Promise<void> {
-    const { identity, visit, wish, kubeconfig } = this.parts;
+    const { identity, visit, spec, kubeconfig } = this.options;
     const { token } = bootstrap;
     const { own } = identity;
     const ca = await this.trustedCa(bootstrap, attempt.signal);
@@ -113,7 +113,7 @@ export class ClientCertificate implements Planner {
     await own.read();
     await writeJoinedKubeconfig(kubeconfig.path, kubeconfig.route, own.caPath, own.pair.path);
     try {
-      await visit({ ca, token }, (cloud) => this.issuance.obtain(cloud, wish, idOf(token), attempt));
+      await visit({ ca, token }, (cloud) => this.issuance.obtain(cloud, spec, idOf(token), attempt));
     } catch (error) {
       if (!(error instanceof LinkError) || error.failure !== "unauthorized") throw error;
       throw tokenRejected(token, "has expired or is unknown: the server answers 401 to it");
@@ -121,7 +121,7 @@ export class ClientCertificate implements Planner {
   }
 
   private async trustedCa({ token, ca }: Bootstrap, signal: AbortSignal): Promise<string> {
-    const { identity, pins, trustsToken, visit } = this.parts;
+    const { identity, pins, trustsToken, visit } = this.options;
     if (ca && !pinnedIn(ca, pins)) throw hashMismatch(ca, "the bootstrap file");
     // The hub's copy follows rotations and a bootstrap file does not, so the copy stays while it works.
     const known = [...new Set([identity.own.ca, ca, identity.givenTrust()?.ca])].filter(
@@ -133,7 +133,7 @@ export class ClientCertificate implements Planner {
     throw new Setback({
       code: "ca-unknown",
       message: "the hub has a bootstrap token, and no way to tell the cluster from an impostor",
-      cure: "start the hub with --discovery-token-ca-cert-hash",
+      hint: "start the hub with --discovery-token-ca-cert-hash",
     });
   }
 }

@@ -1,24 +1,24 @@
 import { isIP } from "node:net";
-import { messageOf, Listeners, Backoff, canonicalIp, isWildcard } from "../base/index.js";
-import type { Subscription } from "../cache/index.js";
+import { Backoff, canonicalIp, Emitter, isWildcard, messageOf } from "../base/index.js";
+import type { Informer } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { readItem, fieldsNumbered, OBJECT } from "../kube/index.js";
+import { fieldsNumbered, OBJECT, readItem } from "../kube/index.js";
 import { Api } from "./api.js";
 import type { ServingAddresses } from "./serving-certificate.js";
-import { pauseUntil } from "./waking.js";
+import { sleepUntil } from "./waking.js";
 
 const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
 const NODE_STATUS = fieldsNumbered({ addresses: 5 });
 const NODE_ADDRESS = fieldsNumbered({ type: 1, address: 2 });
 
 /** A refusal lasts until someone acts. The link's return cuts the wait short. */
-const RETRY_MS = { first: 2_000, longest: 600_000 };
+const RETRY_MS = { first: 2_000, max: 600_000 };
 /** Kubelet registers within seconds of a join. Waiting for that saves a request that lacks the Node's addresses. */
 const REGISTRATION_MS = 10_000;
 
 /** The addresses at which the hub may be called: its own, the `kubernetes` Service's, and the Node's. */
 export class ClusterAddresses implements ServingAddresses {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   private service: { ips: string[]; readAt: number } | undefined;
   private failure = "";
   private lastNodeIps: string[] | undefined;
@@ -27,7 +27,7 @@ export class ClusterAddresses implements ServingAddresses {
     private readonly cloud: Cloud,
     private readonly own: string[],
     /** Absent where the node's addresses are among `own`. */
-    private readonly node: Pick<Subscription, "state" | "refusal" | "changed"> | undefined,
+    private readonly node: Pick<Informer, "state" | "refusal" | "changed"> | undefined,
   ) {
     node?.changed.add(() => this.changed.emit());
   }
@@ -46,7 +46,7 @@ export class ClusterAddresses implements ServingAddresses {
   /** Reads the Service's address, which never changes, once. */
   async run(signal: AbortSignal): Promise<void> {
     const api = new Api(this.cloud, "services", signal);
-    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     while (!signal.aborted) {
       try {
         const { spec } = await api.get<{ spec: { clusterIP: string } }>(KUBERNETES_SERVICE);
@@ -54,7 +54,7 @@ export class ClusterAddresses implements ServingAddresses {
         return this.changed.emit();
       } catch (error) {
         this.failure = ` (${messageOf(error)})`;
-        await pauseUntil(backoff.nextMs(), [this.cloud.linkChanged], signal);
+        await sleepUntil(backoff.nextMs(), [this.cloud.linkChanged], signal);
       }
     }
   }
@@ -69,7 +69,7 @@ export class ClusterAddresses implements ServingAddresses {
       const hasWaited = this.service && performance.now() - this.service.readAt > REGISTRATION_MS;
       return this.lastNodeIps ?? (isAbsent && hasWaited ? [] : undefined);
     }
-    const ips = readItem(item, state.form)
+    const ips = readItem(item, state.representation)
       .message(OBJECT.status)
       .messages(NODE_STATUS.addresses)
       .filter((address) => address.string(NODE_ADDRESS.type) === "InternalIP")

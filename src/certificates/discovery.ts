@@ -1,8 +1,8 @@
 /** Finds the cluster's CA as `kubeadm join` does, with no secret sent. */
 import { createHash, createHmac, timingSafeEqual, X509Certificate } from "node:crypto";
-import { type Cloud, type Credentials, LinkError, currentSections, textOf, certificatesIn } from "../cloud/index.js";
+import { type Cloud, type Credentials, certificatesIn, currentSections, LinkError, textOf } from "../cloud/index.js";
 import { Api, ApiRefusal } from "./api.js";
-import { idOf, NEW_TOKEN_CURE } from "./bootstrap-tokens.js";
+import { idOf, NEW_TOKEN_HINT } from "./bootstrap-tokens.js";
 import { splitBundle } from "./ca-bundle.js";
 import { Setback } from "./certificate-manager.js";
 
@@ -25,7 +25,7 @@ export function hashMismatch(bundle: string, whose: string): Setback {
   return new Setback({
     code: "ca-hash-mismatch",
     message: `wrong CA hash: the CA of ${whose} has ${splitBundle(bundle).map(hashOf).join(", ")}, which --discovery-token-ca-cert-hash does not name`,
-    cure: "check the hash and --server-addr against `kubeadm token create --print-join-command` on the control plane",
+    hint: "check the hash and --server-addr against `kubeadm token create --print-join-command` on the control plane",
   });
 }
 
@@ -70,7 +70,7 @@ function noClusterInfo(reason: string): Setback {
   return new Setback({
     code: "cluster-info-unavailable",
     message: `cannot learn the CA from the ConfigMap kube-public/cluster-info: ${reason}`,
-    cure: "publish it and apply deploy/bootstrap-rbac.yaml, or give a --bootstrap-file that holds the CA",
+    hint: "publish it and apply deploy/bootstrap-rbac.yaml, or give a --bootstrap-file that holds the CA",
   });
 }
 
@@ -101,7 +101,7 @@ function checkSignature(info: ClusterInfo, token: string): void {
 
 export function tokenRejected(token: string, why: string): Setback {
   const message = `the bootstrap token ${idOf(token)} ${why}`;
-  return new Setback({ code: "bootstrap-token-rejected", message, cure: NEW_TOKEN_CURE });
+  return new Setback({ code: "bootstrap-token-rejected", message, hint: NEW_TOKEN_HINT });
 }
 
 function hashOf(cert: string): string {

@@ -1,15 +1,16 @@
-import { InputError, type Problem, type Task, defaultPodAddress, reachableAt } from "../base/index.js";
-import { nodeAsker, Subscription } from "../cache/index.js";
+import { defaultPodAddress, InputError, type Problem, reachableAt, type Task } from "../base/index.js";
+import { Informer, nodePrincipal } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
 import type { Feature, Hub, Route } from "../proxy/index.js";
 import { BootstrapTokens } from "./bootstrap-tokens.js";
 import { CaUpdater } from "./ca-updater.js";
+import { CertificateManager } from "./certificate-manager.js";
+import { clientSpec } from "./certificate-spec.js";
 import { ClientCertificate } from "./client-certificate.js";
 import { ClusterAddresses } from "./cluster-addresses.js";
 import type { certificateFlags } from "./flags.js";
 import type { Issuance } from "./issuance.js";
 import { retiredIssuerCheck } from "./issuer-check.js";
-import { Keeper } from "./certificate-manager.js";
 import { expiryOf, type HeldPair, validityOf } from "./key-pair.js";
 import { layoutOf } from "./node-access.js";
 import { NodeIdentity } from "./node-identity.js";
@@ -18,7 +19,6 @@ import { ServingCertificate } from "./serving-certificate.js";
 import { ServingFiles } from "./serving-files.js";
 import { receiveToken } from "./token-route.js";
 import { visitOf } from "./visit.js";
-import { clientWish } from "./certificate-spec.js";
 
 type CertificateHub = Hub<typeof certificateFlags>;
 
@@ -27,13 +27,13 @@ export interface CertificatesApi {
   podIp: string;
   serving: HeldPair;
   /** How a person gets the hub a new serving certificate. */
-  renewalCure: string;
+  renewalHint: string;
   hasRetiredIssuer: ReturnType<typeof retiredIssuerCheck>;
 }
 
 interface Serving {
   held: HeldPair;
-  renewalCure: string;
+  renewalHint: string;
   issuance?: Issuance;
   tasks: Record<string, Task>;
 }
@@ -45,20 +45,23 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
   const podIp = settings["dummy-if-ip"] || defaultPodAddress(settings["bind-address"]);
   const serving = (await servingByFiles(hub)) ?? (await servingByRequest(hub, identity, podIp));
   const { certificate, tokens } = clientCertificate(hub, identity);
-  const [keeper, updater] = [new Keeper(certificate, problems), new CaUpdater(cloud, identity, visitOf(hub), log)];
+  const [manager, updater] = [
+    new CertificateManager(certificate, problems),
+    new CaUpdater(cloud, identity, visitOf(hub), log),
+  ];
   const postToken: Route = (message) => receiveToken(tokens, message);
   return {
     routes: { "POST /v1/token": postToken, "PUT /v1/token": postToken },
     status: { certificates: describeCertificates(hub, certificate.issuance, serving) },
     tasks: {
       ...serving.tasks,
-      "client certificate": (signal) => keeper.run(signal),
+      "client certificate": (signal) => manager.run(signal),
       "cluster CA": (signal) => updater.run(signal),
     },
     api: {
       podIp,
       serving: serving.held,
-      renewalCure: serving.renewalCure,
+      renewalHint: serving.renewalHint,
       hasRetiredIssuer: retiredIssuerCheck(() => identity.current(), serving.issuance !== undefined),
     },
   };
@@ -84,7 +87,7 @@ function clientCertificate(
     visit: visitOf(hub),
     identity,
     tokens,
-    wish: clientWish(hub.nodeName, settings["hub-cert-organizations"]),
+    spec: clientSpec(hub.nodeName, settings["hub-cert-organizations"]),
     pins: settings["discovery-token-ca-cert-hash"],
     trustsToken: settings["discovery-token-unsafe-skip-ca-verification"],
     kubeconfig: { path: layout.kubeconfig, route },
@@ -106,7 +109,7 @@ async function servingByFiles({ settings, problems }: CertificateHub): Promise<S
   return {
     tasks: { "serving certificate": (signal) => files.run(problems, signal) },
     held: files.held,
-    renewalCure: `put a new one in ${certFile}; the hub takes it up without a restart`,
+    renewalHint: `put a new one in ${certFile}; the hub takes it up without a restart`,
   };
 }
 
@@ -115,22 +118,22 @@ async function servingByRequest(hub: CertificateHub, identity: NodeIdentity, pod
   const tasks: Record<string, Task> = {};
   const file = new PairFile(layoutOf(settings).serving, () => identity.bundle());
   await file.read();
-  let node: Subscription | undefined;
+  let node: Informer | undefined;
   if (settings["node-ip"].length === 0) {
     // The very view that kubelet watches, so it costs the link nothing more.
     const query = queryForName({ group: "", version: "v1", resource: "nodes" }, "", nodeName);
-    const subscription = new Subscription(hub.cache, nodeAsker("edgehub"), query, "protobuf");
+    const subscription = new Informer(hub.cache, nodePrincipal("edgehub"), query, "protobuf");
     tasks["node addresses"] = (signal) => subscription.run(signal);
     node = subscription;
   }
   const own = [podIp, "127.0.0.1", reachableAt(settings["bind-proxy-address"]), ...settings["node-ip"]];
   const addresses = new ClusterAddresses(cloud, own, node);
   const certificate = new ServingCertificate(cloud, file, nodeName, addresses);
-  const keeper = new Keeper(certificate, problems);
+  const manager = new CertificateManager(certificate, problems);
   tasks["service address"] = (signal) => addresses.run(signal);
-  tasks["serving certificate"] = (signal) => keeper.run(signal);
-  const renewalCure = "the hub asks for a new one while it is online; see that its request is approved";
-  return { held: file.held, renewalCure, issuance: certificate.issuance, tasks };
+  tasks["serving certificate"] = (signal) => manager.run(signal);
+  const renewalHint = "the hub asks for a new one while it is online; see that its request is approved";
+  return { held: file.held, renewalHint, issuance: certificate.issuance, tasks };
 }
 
 /** Registers the metric, and returns the status section. */

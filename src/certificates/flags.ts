@@ -1,5 +1,5 @@
 import { isIP } from "node:net";
-import { type Flag, flag, type Settings, canonicalIp, isPodAddress, isWildcard } from "../base/index.js";
+import { canonicalIp, type Flag, flag, isPodAddress, isWildcard, type Settings } from "../base/index.js";
 import type { coreFlags } from "../proxy/index.js";
 
 const podAddress: Flag<string> = {

@@ -9,6 +9,6 @@ export const certificates = defineFeature({
 
 export { kubeconfigText } from "./bootstrap-tokens.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
-export { HeldPair, type KeyPair, expiryOf, hasExpired } from "./key-pair.js";
+export { expiryOf, HeldPair, hasExpired, type KeyPair } from "./key-pair.js";
 export { nodeAccess } from "./node-access.js";
-export { pauseUntil } from "./waking.js";
+export { sleepUntil } from "./waking.js";

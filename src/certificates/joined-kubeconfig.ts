@@ -1,8 +1,8 @@
 /** The kubeconfig that a join leaves behind: for tools that speak as the node, and for a start with no bootstrap file. */
 import { readFile } from "node:fs/promises";
-import { type Kubeconfig, currentSections, textOf } from "../cloud/index.js";
-import { kubeconfigText } from "./bootstrap-tokens.js";
 import { writeDurably } from "../base/index.js";
+import { currentSections, type Kubeconfig, textOf } from "../cloud/index.js";
+import { kubeconfigText } from "./bootstrap-tokens.js";
 
 export type JoinedRoute = Pick<Kubeconfig, "server" | "tlsServerName" | "proxyUrl">;
 

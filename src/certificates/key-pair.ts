@@ -1,5 +1,5 @@
 import { createHash, X509Certificate } from "node:crypto";
-import { Listeners } from "../base/index.js";
+import { Emitter } from "../base/index.js";
 
 /** A certificate chain and its key, in PEM. */
 export interface KeyPair {
@@ -9,7 +9,7 @@ export interface KeyPair {
 
 /** The pair in use, which may be replaced at any time. */
 export class HeldPair {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
 
   constructor(private pair?: KeyPair) {}
 

@@ -1,11 +1,11 @@
 /** A program that prints a new key and its signing request. */
 import { KeyObject, webcrypto } from "node:crypto";
 import { Pkcs10CertificateRequestGenerator, SubjectAlternativeNameExtension } from "@peculiar/x509";
-import type { Wish } from "./certificate-spec.js";
+import type { CertificateSpec } from "./certificate-spec.js";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 
-const { commonName, organizations, dnsNames, ips }: Wish = JSON.parse(process.argv[2] ?? "");
+const { commonName, organizations, dnsNames, ips }: CertificateSpec = JSON.parse(process.argv[2] ?? "");
 const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ["sign", "verify"]);
 const names = [
   ...dnsNames.map((value) => ({ type: "dns" as const, value })),

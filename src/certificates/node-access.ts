@@ -1,7 +1,7 @@
 import { join, resolve } from "node:path";
 import { InputError, type Runtime } from "../base/index.js";
 import { type Access, accessByKubeconfig, type Kubeconfig } from "../cloud/index.js";
-import { isBootstrapToken, loadBootstrapFile, TOKEN_FORM } from "./bootstrap-tokens.js";
+import { isBootstrapToken, loadBootstrapFile, TOKEN_FORMAT } from "./bootstrap-tokens.js";
 import type { CertificateSettings } from "./flags.js";
 import { type JoinedRoute, readJoinedRoute } from "./joined-kubeconfig.js";
 import { CredentialFiles, NodeIdentity } from "./node-identity.js";
@@ -21,7 +21,7 @@ export function layoutOf(settings: Pick<CertificateSettings, "root-dir">) {
 /** The node's own way to the cloud. It reads files only, so it works offline. */
 export async function nodeAccess(runtime: Runtime, settings: CertificateSettings): Promise<Access> {
   if (settings["join-token"] && !isBootstrapToken(settings["join-token"]))
-    throw new InputError("--join-token is not a bootstrap token", TOKEN_FORM);
+    throw new InputError("--join-token is not a bootstrap token", TOKEN_FORMAT);
   const layout = layoutOf(settings);
   const own = new CredentialFiles(layout.ca, layout.client);
   if (settings.kubeconfig) {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
-import { Listeners, type Problem, readTextFile } from "../base/index.js";
-import { type Credentials, type NodeCredentials, validityProblem, certificatesIn } from "../cloud/index.js";
-import { NEW_TOKEN_CURE } from "./bootstrap-tokens.js";
+import { Emitter, type Problem, readTextFile } from "../base/index.js";
+import { type Credentials, certificatesIn, type NodeCredentials, validityProblem } from "../cloud/index.js";
+import { NEW_TOKEN_HINT } from "./bootstrap-tokens.js";
 import type { CaBundle } from "./ca-bundle.js";
 import { hasExpired } from "./key-pair.js";
 import { PairFile } from "./pair-file.js";
@@ -46,7 +46,7 @@ export type Given = { kubeconfig: NodeCredentials } | { kubelet: CredentialFiles
 
 /** The node's credentials: those given, unless they are missing or expired and the hub has a certificate of its own. */
 export class NodeIdentity implements NodeCredentials {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   /** Whether it falls to the hub to get the node a certificate, and to renew it. */
   reliesOnOwn = false;
   private chosen: Credentials = {};
@@ -91,12 +91,12 @@ export class NodeIdentity implements NodeCredentials {
     if (this.given && "kubeconfig" in this.given) return undefined;
     const { cert, lacking } = this.chosen;
     const { path, fault } = (this.kubelet ?? this.own).pair;
-    const cure = `${NEW_TOKEN_CURE}, or put a certificate and its key in ${path}; the cache is kept`;
-    if (!cert) return { code: "certificate-missing", message: lacking ?? "", cure };
+    const hint = `${NEW_TOKEN_HINT}, or put a certificate and its key in ${path}; the cache is kept`;
+    if (!cert) return { code: "certificate-missing", message: lacking ?? "", hint };
     const dates = validityProblem(cert, path, new Date());
-    if (dates) return hasExpired(cert) ? { ...dates, cure } : dates;
+    if (dates) return hasExpired(cert) ? { ...dates, hint } : dates;
     if (!fault) return undefined;
-    return { code: "credentials-unreadable", message: fault, cure: "mend the file before the hub next starts" };
+    return { code: "credentials-unreadable", message: fault, hint: "mend the file before the hub next starts" };
   }
 
   private get kubelet(): CredentialFiles | undefined {

@@ -1,6 +1,6 @@
 import { lstat, readdir, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { messageOf, readTextFile, linkDurably, writeDurably } from "../base/index.js";
+import { linkDurably, messageOf, readTextFile, writeDurably } from "../base/index.js";
 import { keyPairIn } from "../cloud/index.js";
 import { type CaBundle, rotationTime } from "./ca-bundle.js";
 import { HeldPair, type KeyPair, renewalTime } from "./key-pair.js";

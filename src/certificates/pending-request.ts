@@ -4,11 +4,11 @@ import { readFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
 import { packageFile, writeDurably } from "../base/index.js";
-import type { Wish } from "./certificate-spec.js";
+import type { CertificateSpec } from "./certificate-spec.js";
 
 const VERSION = 1;
 /** Leaves room for the rest in an object's name of 253 characters. */
-const LONGEST_NODE_NAME = 200;
+const MAX_NODE_NAME = 200;
 /** It takes a second, or many on a small node that is starting its pods. */
 const MAKING_LIMIT_MS = 120_000;
 
@@ -22,8 +22,8 @@ export interface PendingRequest {
   key: string;
 }
 
-export function purposeOf(wish: Wish, requester: string): string {
-  return digest(JSON.stringify([wish, requester]));
+export function purposeOf(spec: CertificateSpec, requester: string): string {
+  return digest(JSON.stringify([spec, requester]));
 }
 
 /** Nothing if the file is missing or damaged: a new request then takes its place. */
@@ -37,13 +37,13 @@ export async function readPending(path: string): Promise<PendingRequest | undefi
   }
 }
 
-export async function makePending(path: string, wish: Wish, purpose: string): Promise<PendingRequest> {
+export async function makePending(path: string, spec: CertificateSpec, purpose: string): Promise<PendingRequest> {
   // In a process of its own, as a thread would leave megabytes of the X.509 library's memory behind.
-  const args = [fileURLToPath(packageFile("dist/make-signing-request.mjs")), JSON.stringify(wish)];
+  const args = [fileURLToPath(packageFile("dist/make-signing-request.mjs")), JSON.stringify(spec)];
   const { stdout } = await promisify(execFile)(process.execPath, args, { timeout: MAKING_LIMIT_MS });
   const { request, key } = JSON.parse(stdout);
-  const node = wish.commonName.replace("system:node:", "").slice(0, LONGEST_NODE_NAME);
-  const stem = `edgehub-${node.replace(/[^\w.-]/g, "-")}-${wish.kind}`;
+  const node = spec.commonName.replace("system:node:", "").slice(0, MAX_NODE_NAME);
+  const stem = `edgehub-${node.replace(/[^\w.-]/g, "-")}-${spec.kind}`;
   const pending = { version: VERSION, purpose, stem, name: nameOf(stem, request, key), request, key } as const;
   await writeDurably(path, JSON.stringify(pending));
   return pending;

@@ -1,23 +1,23 @@
 import { X509Certificate } from "node:crypto";
-import type { Listeners, Problem } from "../base/index.js";
+import type { Emitter, Problem } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { Issuance } from "./issuance.js";
 import type { Job, Planner } from "./certificate-manager.js";
+import { servingSpec } from "./certificate-spec.js";
+import { Issuance } from "./issuance.js";
 import type { PairFile } from "./pair-file.js";
-import { servingWish } from "./certificate-spec.js";
 
 export interface ServingAddresses {
   /** Nothing until they are all known. */
   current(): string[] | undefined;
   /** What is not known yet. */
   awaited(): string | undefined;
-  readonly changed: Pick<Listeners, "next">;
+  readonly changed: Pick<Emitter, "next">;
 }
 
 /** Asks for a serving certificate when there is none, when it is due, and when it lacks one of the addresses. */
 export class ServingCertificate implements Planner {
   readonly kind = "serving";
-  readonly events: Pick<Listeners, "next">[];
+  readonly events: Pick<Emitter, "next">[];
   readonly issuance: Issuance;
 
   constructor(
@@ -44,7 +44,7 @@ export class ServingCertificate implements Planner {
     return {
       code: "serving-certificate-missing",
       message: `pods cannot use the hub: it has no serving certificate${awaited ? `, and waits for ${awaited}` : ""}`,
-      cure: "the hub asks for one when it can; or give --tls-cert-file and --tls-private-key-file",
+      hint: "the hub asks for one when it can; or give --tls-cert-file and --tls-private-key-file",
       waiting: true,
     };
   }
@@ -52,8 +52,8 @@ export class ServingCertificate implements Planner {
   plan(): Job | undefined {
     const ips = this.addresses.current();
     if (!ips || this.cloud.link.state === "offline" || this.suffices(ips)) return undefined;
-    const wish = servingWish(this.nodeName, ips);
-    return { id: wish.ips.join(), run: (attempt) => this.issuance.obtain(this.cloud, wish, "node", attempt) };
+    const spec = servingSpec(this.nodeName, ips);
+    return { id: spec.ips.join(), run: (attempt) => this.issuance.obtain(this.cloud, spec, "node", attempt) };
   }
 
   private suffices(ips: string[]): boolean {

@@ -1,4 +1,4 @@
-import { messageOf, type Problems, pause, readTextFile } from "../base/index.js";
+import { messageOf, type Problems, readTextFile, sleep } from "../base/index.js";
 import { keyPairIn } from "../cloud/index.js";
 import { HeldPair } from "./key-pair.js";
 
@@ -31,12 +31,12 @@ export class ServingFiles {
   }
 
   async run(problems: Problems, signal: AbortSignal): Promise<void> {
-    const cure = "mend --tls-cert-file and --tls-private-key-file; the hub takes them up without a restart";
+    const hint = "mend --tls-cert-file and --tls-private-key-file; the hub takes them up without a restart";
     while (!signal.aborted) {
       const message = await this.read();
-      if (message) problems.report({ code: UNREADABLE, message, cure });
+      if (message) problems.report({ code: UNREADABLE, message, hint });
       else problems.clear(UNREADABLE);
-      await pause(REREAD_MS, signal);
+      await sleep(REREAD_MS, signal);
     }
   }
 }

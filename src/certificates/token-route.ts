@@ -1,9 +1,9 @@
 import type { IncomingMessage } from "node:http";
 import { decodeText } from "../base/index.js";
-import { type BootstrapTokens, idOf, isBootstrapToken, TOKEN_FORM } from "./bootstrap-tokens.js";
+import { type BootstrapTokens, idOf, isBootstrapToken, TOKEN_FORMAT } from "./bootstrap-tokens.js";
 
 /** The body is about 40 bytes. */
-const LARGEST_BODY_BYTES = 4_096;
+const MAX_BODY_BYTES = 4_096;
 
 /** `POST /v1/token`: keeps a bootstrap token for when the node has no certificate that works. */
 export async function receiveToken(
@@ -16,15 +16,15 @@ export async function receiveToken(
   let body = Buffer.alloc(0);
   for await (const chunk of message.iterator({ destroyOnReturn: false })) {
     body = Buffer.concat([body, chunk]);
-    if (body.length > LARGEST_BODY_BYTES) break;
+    if (body.length > MAX_BODY_BYTES) break;
   }
-  if (body.length > LARGEST_BODY_BYTES) {
+  if (body.length > MAX_BODY_BYTES) {
     message.resume();
-    return { status: 413, body: `the body is over ${LARGEST_BODY_BYTES} bytes; send only {"jointoken":"TOKEN"}\n` };
+    return { status: 413, body: `the body is over ${MAX_BODY_BYTES} bytes; send only {"jointoken":"TOKEN"}\n` };
   }
   const token = tokenIn(body);
   if (token === undefined) return { status: 400, body: 'the body names no token; send {"jointoken":"TOKEN"}\n' };
-  if (!isBootstrapToken(token)) return { status: 400, body: `jointoken is not a bootstrap token; ${TOKEN_FORM}\n` };
+  if (!isBootstrapToken(token)) return { status: 400, body: `jointoken is not a bootstrap token; ${TOKEN_FORMAT}\n` };
   await tokens.post(token);
   return { status: 200, body: `kept the token ${idOf(token)}; see /v1/status for the outcome\n` };
 }

@@ -1,5 +1,5 @@
-import { Listeners, pause } from "../base/index.js";
-import { sideLink, type Cloud, type CloudRequest, LinkError, ATTEMPT_MS, TICK_MS } from "../cloud/index.js";
+import { Emitter, sleep } from "../base/index.js";
+import { ATTEMPT_MS, type Cloud, type CloudRequest, LinkError, sideLink, TICK_MS } from "../cloud/index.js";
 import type { Hub } from "../proxy/index.js";
 import type { Visit } from "./discovery.js";
 
@@ -8,7 +8,7 @@ export function visitOf({ access, metrics }: Hub): Visit {
   // The first stall is reported at once. Later links allow for a slow one.
   let hasStalled = false;
   return async (credentials, work) => {
-    const cloud = sideLink(access, metrics, { credentials: { current: () => credentials, changed: new Listeners() } });
+    const cloud = sideLink(access, metrics, { credentials: { current: () => credentials, changed: new Emitter() } });
     const over = new AbortController();
     const running = cloud.run(over.signal);
     const request = async (request: CloudRequest) => {
@@ -33,6 +33,6 @@ async function outwaitStall(cloud: Cloud, signal: AbortSignal | undefined): Prom
   for (let waitedMs = 0; waitedMs < 0.75 * ATTEMPT_MS && !signal?.aborted; waitedMs += TICK_MS) {
     const { link } = cloud;
     if (link.state === "offline" ? link.cause !== "stalled" : link.state !== "connecting") return;
-    await pause(TICK_MS, signal);
+    await sleep(TICK_MS, signal);
   }
 }

@@ -1,5 +1,5 @@
 /** `edgehub cache`: looks at what the hub has on disk, and removes from it. */
-import { InputError, describeFlags, nearestName } from "../base/index.js";
+import { describeFlags, InputError, nearestName } from "../base/index.js";
 import { get } from "./cache/get.js";
 import { list } from "./cache/list.js";
 import { purge } from "./cache/purge.js";

@@ -1,7 +1,7 @@
 /** `edgehub collector`: takes the hubs' reports, and serves the view of the fleet. */
 
-import { collectorFlags, runCollector } from "../collector/index.js";
 import { describeFlags, parseFlags } from "../base/index.js";
+import { collectorFlags, runCollector } from "../collector/index.js";
 
 export function help(): string {
   return `Usage: edgehub collector --tls-cert-file FILE --tls-private-key-file FILE --client-ca-file FILE [flags]

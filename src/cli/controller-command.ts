@@ -1,7 +1,7 @@
 /** `edgehub controller`: builds the cloud's side of autonomy. */
 
-import { controllerFlags, runController } from "../controller/index.js";
 import { describeFlags, parseFlags } from "../base/index.js";
+import { controllerFlags, runController } from "../controller/index.js";
 
 export function help(): string {
   return `Usage: edgehub controller [--kubeconfig FILE] [flags]

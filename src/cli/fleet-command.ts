@@ -1,5 +1,17 @@
 /** `edgehub fleet`: the collector's view, at a terminal. */
-import { InputError, readTextFile, describeFlags, type Flag, flag, parseCommandLine, type Settings, nearestName, safeJson, safeText, table } from "../base/index.js";
+import {
+  describeFlags,
+  type Flag,
+  flag,
+  InputError,
+  nearestName,
+  parseCommandLine,
+  readTextFile,
+  type Settings,
+  safeJson,
+  safeText,
+  table,
+} from "../base/index.js";
 import { addressOf, certificatesIn } from "../cloud/index.js";
 import { isLoopback } from "../collector/index.js";
 import { COLLECTOR_PORTS } from "../fleet-api/index.js";

@@ -1,5 +1,5 @@
 /** `edgehub`: reads the hub's settings, and takes kubelet's port before it loads the rest. */
-import { InputError, describeFlags, parseFlags } from "../base/index.js";
+import { describeFlags, InputError, parseFlags } from "../base/index.js";
 import { hubFlags, startHub } from "../hub/index.js";
 import { openEarly } from "../proxy/index.js";
 import { translate } from "../yurthub/index.js";

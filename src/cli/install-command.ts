@@ -1,7 +1,7 @@
 /** `edgehub install`: turns a kubeadm node into an edge node. */
 
-import { hubFlags } from "../hub/index.js";
 import { describeFlags, flag, parseCommandLine } from "../base/index.js";
+import { hubFlags } from "../hub/index.js";
 import { install, workOn, workplaceFlags } from "../installer/index.js";
 
 export const installFlags = {

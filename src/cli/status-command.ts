@@ -1,5 +1,5 @@
 /** `edgehub status`: what a person on the node wants to know. */
-import { codeOf, InputError, describeFlags, flag, parseFlags, safeJson } from "../base/index.js";
+import { codeOf, describeFlags, flag, InputError, parseFlags, safeJson } from "../base/index.js";
 import { coreFlags } from "../proxy/index.js";
 import { askHub, type Management } from "./ask-hub.js";
 import { describeStatus } from "./status/describe.js";

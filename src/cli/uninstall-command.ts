@@ -1,6 +1,15 @@
 /** `edgehub uninstall`: puts back what `edgehub install` found. */
-import { InputError, describeFlags, flag, parseFlags, type Settings } from "../base/index.js";
-import { hubStatus, addressesIn, type InstallRecord, readRecord, revert, type Workplace, workOn, workplaceFlags } from "../installer/index.js";
+import { describeFlags, flag, InputError, parseFlags, type Settings } from "../base/index.js";
+import {
+  addressesIn,
+  hubStatus,
+  type InstallRecord,
+  readRecord,
+  revert,
+  type Workplace,
+  workOn,
+  workplaceFlags,
+} from "../installer/index.js";
 
 export const uninstallFlags = {
   ...workplaceFlags,

@@ -1,11 +1,19 @@
 import type { Socket } from "node:net";
-import { messageOf, Listeners, type Log, type Problems, allOrNone, type Clock } from "../base/index.js";
-import { type Cloud, type CloudRequest, type CloudResponse, type Link, LinkError, type Speaker, type UpgradeRoute } from "./contract.js";
+import { allOrNone, type Clock, Emitter, type Log, messageOf, type Problems } from "../base/index.js";
+import {
+  type Cloud,
+  type CloudRequest,
+  type CloudResponse,
+  type CredentialMode,
+  type Link,
+  LinkError,
+  type UpgradeRoute,
+} from "./contract.js";
 import type { NodeCredentials } from "./credentials/credentials.js";
-import { addressOf, type Dial, dialTcp } from "./transport/dial.js";
-import { type Freshness, sumBytes } from "./transport/connection-pool.js";
-import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 import { type OnTraffic, Server } from "./server.js";
+import { type Freshness, sumBytes } from "./transport/connection-pool.js";
+import { addressOf, type Dial, dialTcp } from "./transport/dial.js";
+import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 
 export interface CloudSettings {
   servers: URL[];
@@ -25,12 +33,12 @@ export interface CloudSettings {
 const REJECTED = "credentials-rejected";
 
 /** A request that met a closing connection was never sent, and on a busy server it can meet a few in a row. */
-const MOST_UNSENT_RETRIES = 3;
+const MAX_UNSENT_RETRIES = 3;
 
 /** The API servers, seen as one. The constructor throws an `InputError` for a malformed proxy variable. */
 export class CloudClient implements Cloud {
   link: Link = { state: "connecting", since: new Date() };
-  readonly linkChanged = new Listeners<[Link]>();
+  readonly linkChanged = new Emitter<[Link]>();
   private readonly all: Server[];
   private readonly logged = new Map<Server, boolean>();
   private turn = 0;
@@ -96,18 +104,18 @@ export class CloudClient implements Cloud {
         if (!(error instanceof LinkError) || !maySendAgain(request, error) || this.stopped) throw error;
         tried.add(server);
         const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
-        const mostRepeats = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MOST_UNSENT_RETRIES;
+        const maxRepeats = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MAX_UNSENT_RETRIES;
         // After a connection was too slow to open, any that is open by now will do.
         freshness = next || (error.failure === "stalled" && !error.maybeSent) ? "any" : "recent";
         if (next) server = next;
-        else if (!server.healthy || repeats++ >= mostRepeats) throw error;
+        else if (!server.healthy || repeats++ >= maxRepeats) throw error;
       }
     }
   }
 
-  async upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {
+  async upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute> {
     if (this.link.state === "connecting") await this.firstVerdict(undefined);
-    return this.candidates()[0].upgradeRoute(speaker);
+    return this.candidates()[0].upgradeRoute(credentialMode);
   }
 
   /** For the pool's relay. `wanted`, a `host:port`, only chooses among the healthy servers: it is never dialled. */
@@ -187,7 +195,7 @@ export class CloudClient implements Cloud {
       this.settings.problems.report({
         code: REJECTED,
         message: `${nameOf(server)} answers 401 to the node's credentials`,
-        cure: "renew the certificate or token in the kubeconfig, and check that it is for this cluster",
+        hint: "renew the certificate or token in the kubeconfig, and check that it is for this cluster",
       });
     }
   }

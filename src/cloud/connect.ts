@@ -1,6 +1,6 @@
 /** Builds the link to the cloud, for the hub and for the controller. */
 
-import { InputError, type Log, Problems, type Runtime, USER_AGENT, type Metrics } from "../base/index.js";
+import { InputError, type Log, type Metrics, Problems, type Runtime, USER_AGENT } from "../base/index.js";
 import { CloudClient, type CloudSettings } from "./cloud.js";
 import { kubeconfigCredentials, type NodeCredentials } from "./credentials/credentials.js";
 import { loadKubeconfig } from "./credentials/kubeconfig.js";

@@ -1,6 +1,6 @@
 import type { Agent } from "node:http";
 import type { Readable } from "node:stream";
-import type { Listeners, Account } from "../base/index.js";
+import type { Account, Emitter } from "../base/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
@@ -27,7 +27,7 @@ export class LinkError extends Error {
 }
 
 /** `node` adds the node's credentials. `caller` adds none, and uses a connection with no client certificate. */
-export type Speaker = "node" | "caller";
+export type CredentialMode = "node" | "caller";
 
 /** What the node trusts and what it proves itself with. Certificates and the key are PEM. */
 export interface Credentials {
@@ -42,7 +42,7 @@ export interface Credentials {
 }
 
 export interface CloudRequest {
-  speaker: Speaker;
+  credentialMode: CredentialMode;
   method: string;
   /** Path and query, as they go on the wire. */
   path: string;
@@ -79,11 +79,11 @@ export interface UpgradeRoute {
 /** The API servers, seen as one. */
 export interface Cloud {
   readonly link: Link;
-  readonly linkChanged: Listeners<[Link]>;
+  readonly linkChanged: Emitter<[Link]>;
   /** The measured round trip to the cloud, or 0. A time limit on an answer must allow for it. */
   readonly roundTripMs: number;
   /** Rejects with a `LinkError`, at once while offline. */
   request(request: CloudRequest): Promise<CloudResponse>;
   /** Rejects with a `LinkError` while offline. */
-  upgradeRoute(speaker: Speaker): Promise<UpgradeRoute>;
+  upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute>;
 }

@@ -1,16 +1,25 @@
-
 export { CloudClient } from "./cloud.js";
 export { type Access, accessByKubeconfig, connectCloud, sideLink } from "./connect.js";
-export { type Cloud, type CloudRequest, type CloudResponse, type Credentials, type Headers, type Link, LinkError, type Speaker, type UpgradeRoute } from "./contract.js";
+export {
+  type Cloud,
+  type CloudRequest,
+  type CloudResponse,
+  type CredentialMode,
+  type Credentials,
+  type Headers,
+  type Link,
+  LinkError,
+  type UpgradeRoute,
+} from "./contract.js";
 export { type NodeCredentials, validityProblem } from "./credentials/credentials.js";
 export { accessInCluster } from "./credentials/in-cluster.js";
-export { type Section, currentSections, textOf } from "./credentials/kubeconfig-document.js";
 export { type Kubeconfig, loadKubeconfig } from "./credentials/kubeconfig.js";
+export { currentSections, type Section, textOf } from "./credentials/kubeconfig-document.js";
 export { nodeNamedBy } from "./credentials/peer.js";
-export { type Pem, certificatesIn, keyPairIn } from "./credentials/pem.js";
+export { certificatesIn, keyPairIn, type Pem } from "./credentials/pem.js";
 export { checkServerName, trustClients, trusting } from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
-export { type Address, type Dial, addressOf, dialTcp } from "./transport/dial.js";
-export { type Route, handshake, passProxy } from "./transport/handshake.js";
+export { type Address, addressOf, type Dial, dialTcp } from "./transport/dial.js";
+export { handshake, passProxy, type Route } from "./transport/handshake.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";

@@ -2,16 +2,16 @@ import { Agent as HttpAgent } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
-import { Listeners, type Clock } from "../base/index.js";
-import type { CloudRequest, CloudResponse, Credentials, Speaker, UpgradeRoute } from "./contract.js";
-import { addressOf } from "./transport/dial.js";
-import type { Direction, Outgoing } from "./transport/upstream-stream.js";
-import { passProxy, type Route } from "./transport/handshake.js";
+import { type Clock, Emitter } from "../base/index.js";
+import type { CloudRequest, CloudResponse, CredentialMode, Credentials, UpgradeRoute } from "./contract.js";
 import { Health } from "./health/health.js";
-import { type Freshness, Pool } from "./transport/connection-pool.js";
 import { faultIn } from "./health/probe.js";
 import { assertReady } from "./health/readiness.js";
 import { PROBE_GAP_MS } from "./health/timings.js";
+import { ConnectionPool, type Freshness } from "./transport/connection-pool.js";
+import { addressOf } from "./transport/dial.js";
+import { passProxy, type Route } from "./transport/handshake.js";
+import type { Direction, Outgoing } from "./transport/upstream-stream.js";
 
 export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
 
@@ -24,7 +24,7 @@ export interface ServerSettings {
 }
 
 const PROBE: CloudRequest = {
-  speaker: "node",
+  credentialMode: "node",
   method: "GET",
   path: "/readyz",
   headers: {},
@@ -40,17 +40,17 @@ const OBJECT_PATH =
 /** One API server: its connections, its health, and what it thinks of the node's credentials. */
 export class Server {
   readonly url: URL;
-  readonly pool: Pool;
+  readonly pool: ConnectionPool;
   readonly health: Health;
   /** Its health or `rejectsNode` has changed. */
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   rejectsNode = false;
   private readonly prefix: string;
 
   constructor(private readonly settings: ServerSettings) {
     this.url = settings.route.url;
     this.prefix = this.url.pathname.replace(/\/+$/, "");
-    this.pool = new Pool(settings.route, settings.credentials, {
+    this.pool = new ConnectionPool(settings.route, settings.credentials, {
       onTrouble: (error) => this.health.onTrouble(error),
       onSlowdown: () => this.health.onSlowdown(),
     });
@@ -75,9 +75,9 @@ export class Server {
     const response = await this.pool.send(this.outgoing(request), freshness);
     const fault = faultIn(response);
     const unauthorized = fault?.failure === "unauthorized";
-    if (request.speaker === "caller" && unauthorized) return response;
+    if (request.credentialMode === "caller" && unauthorized) return response;
     if (fault) this.health.doubt(unauthorized ? 0 : PROBE_GAP_MS);
-    if (request.speaker === "node" && this.rejectsNode !== unauthorized) {
+    if (request.credentialMode === "node" && this.rejectsNode !== unauthorized) {
       this.rejectsNode = unauthorized;
       this.changed.emit();
     }
@@ -88,12 +88,16 @@ export class Server {
     throw fault;
   }
 
-  upgradeRoute(speaker: Speaker): UpgradeRoute {
+  upgradeRoute(credentialMode: CredentialMode): UpgradeRoute {
     const agent = this.url.protocol === "https:" ? new HttpsAgent() : new HttpAgent();
     const createConnection = (_options: unknown, done: (error: Error | null, socket?: Duplex) => void): void => {
-      this.pool.openForUpgrade(speaker).then((socket) => done(null, socket), done);
+      this.pool.openForUpgrade(credentialMode).then((socket) => done(null, socket), done);
     };
-    return { target: this.url, agent: Object.assign(agent, { createConnection }), headers: this.tokenOf(speaker) };
+    return {
+      target: this.url,
+      agent: Object.assign(agent, { createConnection }),
+      headers: this.tokenOf(credentialMode),
+    };
   }
 
   /** A bare connection, on which someone else will speak TLS. It lasts until `signal` aborts. */
@@ -107,21 +111,21 @@ export class Server {
     );
   }
 
-  private tokenOf(speaker: Speaker): Record<string, string> {
+  private tokenOf(credentialMode: CredentialMode): Record<string, string> {
     const { token } = this.settings.credentials();
-    return speaker === "node" && token ? { authorization: `Bearer ${token}` } : {};
+    return credentialMode === "node" && token ? { authorization: `Bearer ${token}` } : {};
   }
 
-  private outgoing({ speaker, method, path, headers: given, body, signal, account }: CloudRequest): Outgoing {
+  private outgoing({ credentialMode, method, path, headers: given, body, signal, account }: CloudRequest): Outgoing {
     // The hub's own listener has answered any `Expect` already.
     const { expect: _, ...headers } = given;
     headers["user-agent"] ??= this.settings.userAgent;
-    Object.assign(headers, this.tokenOf(speaker));
+    Object.assign(headers, this.tokenOf(credentialMode));
     const isEmpty = !body || (Buffer.isBuffer(body) && body.length === 0);
     if (isEmpty) delete headers["content-length"];
     else if (Buffer.isBuffer(body)) headers["content-length"] = String(body.length);
     return {
-      speaker,
+      credentialMode,
       method,
       path: this.prefix + path,
       headers,

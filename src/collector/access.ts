@@ -4,7 +4,7 @@ import type { IncomingMessage } from "node:http";
 import { BlockList, isIP } from "node:net";
 import type { PeerCertificate } from "node:tls";
 import { InputError } from "../base/index.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 export type Role = "reader" | "operator";
 /** By the token's hash, so that looking one up takes no longer for a near miss. */
@@ -42,27 +42,27 @@ export function parseTokens(text: string, path: string): Tokens {
 }
 
 function demand(has: Role, needs: Role): void {
-  if (needs === "operator" && has !== needs) throw new Refusal("forbidden", "only an operator may do that");
+  if (needs === "operator" && has !== needs) throw new RequestError("forbidden", "only an operator may do that");
 }
 
 /** With no `tokens` the port is on loopback, where the one stranger is a web page in the user's browser. */
 export function admitRequest({ headers }: IncomingMessage, tokens: Tokens | undefined, needs: Role): void {
   if (tokens) {
     const role = tokens.get(hashOf(/^Bearer +(\S+)$/i.exec(headers.authorization ?? "")?.[1] ?? ""));
-    if (!role) throw new Refusal("unauthenticated", "a token from the collector's --reader-token-file is needed");
+    if (!role) throw new RequestError("unauthenticated", "a token from the collector's --reader-token-file is needed");
     demand(role, needs);
     return;
   }
   const host = (headers.host ?? "").toLowerCase();
   if (!isLoopback(host.replace(/:\d+$/, "").replace(/^\[|\]$/g, "")))
-    throw new Refusal("forbidden", "without --reader-token-file, the collector answers only as localhost");
+    throw new RequestError("forbidden", "without --reader-token-file, the collector answers only as localhost");
   if (headers.origin !== undefined && headers.origin !== `http://${host}`)
-    throw new Refusal("forbidden", "another site's page may not call the collector");
+    throw new RequestError("forbidden", "another site's page may not call the collector");
 }
 
 export function admitCertificate(certificate: PeerCertificate | undefined, groups: Groups, needs: Role): void {
   const own: unknown[] = [certificate?.subject?.O].flat();
   const role = (["operator", "reader"] as const).find((it) => groups[it].some((group) => own.includes(group)));
-  if (!role) throw new Refusal("forbidden", "the certificate is in none of --reader-groups and --operator-groups");
+  if (!role) throw new RequestError("forbidden", "the certificate is in none of --reader-groups and --operator-groups");
   demand(role, needs);
 }

@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { InputError, messageOf, type Log, type Problems, pause } from "../base/index.js";
+import { InputError, type Log, messageOf, type Problems, sleep } from "../base/index.js";
 import { Database } from "./database.js";
 import type { NodeRecord } from "./record.js";
 import { FleetStore } from "./store.js";
@@ -32,8 +32,8 @@ export class Archive {
   static async open(rootDir: string, { log, problems }: { log: Log; problems: Problems }): Promise<Archive> {
     const disk = new Database(join(rootDir, "fleet.db"), log);
     const kept = await disk.load().catch((error) => {
-      const cure = "give --root-dir a folder of its own that this user may write";
-      throw new InputError(`cannot keep the fleet in ${rootDir}: ${messageOf(error)}`, cure);
+      const hint = "give --root-dir a folder of its own that this user may write";
+      throw new InputError(`cannot keep the fleet in ${rootDir}: ${messageOf(error)}`, hint);
     });
     const format = Number(kept.get(KEYS.format) ?? 0);
     if (format > FORMAT_VERSION) {
@@ -56,7 +56,7 @@ export class Archive {
   async run(signal: AbortSignal): Promise<void> {
     let heardSavedAt = performance.now();
     while (!signal.aborted) {
-      await pause(SAVE_MS, signal);
+      await sleep(SAVE_MS, signal);
       const withHeard = signal.aborted || performance.now() - heardSavedAt >= SAVE_HEARD_MS;
       if (withHeard) heardSavedAt = performance.now();
       await this.save(withHeard);
@@ -86,8 +86,8 @@ export class Archive {
       return true;
     } catch (error) {
       for (const name of names) this.unsaved.add(name);
-      const cure = "make room in --root-dir, or mend its disk; until then a restart forgets the silent nodes' changes";
-      this.problems.report({ code: UNWRITABLE, message: `the fleet cannot be saved: ${messageOf(error)}`, cure });
+      const hint = "make room in --root-dir, or mend its disk; until then a restart forgets the silent nodes' changes";
+      this.problems.report({ code: UNWRITABLE, message: `the fleet cannot be saved: ${messageOf(error)}`, hint });
       return false;
     }
   }

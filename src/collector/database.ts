@@ -1,7 +1,7 @@
 import { mkdir, rename, rm } from "node:fs/promises";
 import { crc32 } from "node:zlib";
 import { ClassicLevel } from "classic-level";
-import { codeOf, messageOf, type Log } from "../base/index.js";
+import { codeOf, type Log, messageOf } from "../base/index.js";
 
 const CHECKSUM_BYTES = 4;
 const DAMAGE = /Corruption|MANIFEST-\d+: No such file|\.ldb: (No such file|Invalid argument)/;

@@ -1,7 +1,7 @@
 import { isIP } from "node:net";
 import { type Flag, flag, type Settings } from "../base/index.js";
-import { coreFlags } from "../proxy/index.js";
 import { COLLECTOR_PORTS } from "../fleet-api/index.js";
+import { coreFlags } from "../proxy/index.js";
 
 function address(help: string, fallback: string): Flag<string> {
   const parse = (text: string): string | undefined => (text === fallback || isIP(text) ? text : undefined);

@@ -1,11 +1,11 @@
 /** What readers can ask, whether over gRPC or HTTP. All is answered from the store, but for `ask`. */
-import { Listeners } from "../base/index.js";
+import { Emitter } from "../base/index.js";
 import type { RequestKind } from "../fleet-api/index.js";
 import { type Group, groupOf, groupsOf } from "./groups.js";
 import type { Intake } from "./intake.js";
 import { type Outage, outagesOf } from "./outages.js";
 import { byName, type NodeRecord, type NodeView } from "./record.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 import { matcherOf, type Selection } from "./selection.js";
 import type { FleetStore } from "./store.js";
 import { type PlacedPod, podsOf, type Workload, workloadsOf } from "./workloads.js";
@@ -52,10 +52,10 @@ export interface FleetEvent {
 }
 
 /** A page is encoded in one go, during which no report is taken. This many nodes take some 30 ms. */
-const LARGEST_PAGE = 500;
+const MAX_PAGE = 500;
 /** And this many pods keep it under the 4 MiB that gRPC's clients accept unless told otherwise. */
-const MOST_PODS_A_PAGE = 15_000;
-const MOST_WATCHES = 256;
+const MAX_PODS_A_PAGE = 15_000;
+const MAX_WATCHES = 256;
 /** Keeps a quiet watch's place current, and tells its reader that the collector lives. */
 const BOOKMARK_MS = 15_000;
 const DAY_SECONDS = 86_400;
@@ -74,14 +74,15 @@ export class Fleet {
   list(request: ListRequest): NodeList {
     const { store } = this;
     const [version = "", ...last] = Buffer.from(request.continue, "base64url").toString().split(" ");
-    if (request.continue && last.length === 0) throw new Refusal("invalid", "continue must come from the page before");
+    if (request.continue && last.length === 0)
+      throw new RequestError("invalid", "continue must come from the page before");
     const change = request.continue ? store.changeOf(version) : store.latest;
     const matching = store.at(change).filter(matcherOf(request)).sort(byName);
     const rest = matching.filter(({ name }) => name > last.join(" "));
     let pods = 0;
-    const page = rest.slice(0, Math.min(request.limit || LARGEST_PAGE, LARGEST_PAGE)).filter((record) => {
+    const page = rest.slice(0, Math.min(request.limit || MAX_PAGE, MAX_PAGE)).filter((record) => {
       pods += request.summary ? 0 : record.pods.length;
-      return pods <= MOST_PODS_A_PAGE;
+      return pods <= MAX_PODS_A_PAGE;
     });
     const next = page.length < rest.length ? `${store.versionOf(change)} ${page.at(-1)?.name}` : "";
     return {
@@ -94,7 +95,7 @@ export class Fleet {
 
   /** A bad request throws at once. The watcher sets the pace, and one that falls too far behind is told so. */
   watch(request: WatchRequest, signal: AbortSignal): AsyncGenerator<FleetEvent> {
-    if (this.watches >= MOST_WATCHES) throw new Refusal("excessive", `${MOST_WATCHES} watches are open already`);
+    if (this.watches >= MAX_WATCHES) throw new RequestError("excessive", `${MAX_WATCHES} watches are open already`);
     const matches = matcherOf(request);
     const from = request.version ? this.store.changeOf(request.version) : this.store.latest;
     const first = request.version ? undefined : this.store.all().filter(matches).sort(byName);
@@ -103,7 +104,7 @@ export class Fleet {
 
   get(name: string): NodeView {
     const record = this.store.get(name);
-    if (!record) throw new Refusal("absent", `no node ${JSON.stringify(name)} has reported`);
+    if (!record) throw new RequestError("absent", `no node ${JSON.stringify(name)} has reported`);
     return this.store.viewOf(record);
   }
 
@@ -118,7 +119,7 @@ export class Fleet {
 
   pods(request: Selection & { workload: string; limit: number }): PodList {
     const { workload, pods } = podsOf(request.workload, this.store.all(), matcherOf(request));
-    const items = pods.slice(0, Math.min(request.limit || LARGEST_PAGE, MOST_PODS_A_PAGE));
+    const items = pods.slice(0, Math.min(request.limit || MAX_PAGE, MAX_PODS_A_PAGE));
     return { version: this.version, items, total: pods.length, workload };
   }
 
@@ -138,7 +139,10 @@ export class Fleet {
     const last = this.get(name);
     this.intake.retire(name);
     if (await this.save()) return last;
-    throw new Refusal("unavailable", "the node is retired, but the disk refused that, so a restart may bring it back");
+    throw new RequestError(
+      "unavailable",
+      "the node is retired, but the disk refused that, so a restart may bring it back",
+    );
   }
 
   private get version(): string {
@@ -157,7 +161,7 @@ export class Fleet {
     signal: AbortSignal,
   ): AsyncGenerator<FleetEvent> {
     const { store } = this;
-    const stirred = new Listeners();
+    const stirred = new Emitter();
     let isBookmarkDue = first !== undefined;
     const unsubscribe = store.changed.add(() => stirred.emit());
     const timer = setInterval(() => {
@@ -179,10 +183,10 @@ export class Fleet {
           continue;
         }
         const version = store.versionOf(++at);
-        const [was, is] = [change.before, change.after].map((record) => record && matches(record));
+        const [matched, matchesNow] = [change.before, change.after].map((record) => record && matches(record));
         const record = change.after ?? change.before;
-        const type = is ? (was ? "MODIFIED" : "ADDED") : "DELETED";
-        if (record && (was || is)) yield { type, version, node: store.viewOf(record, summary) };
+        const type = matchesNow ? (matched ? "MODIFIED" : "ADDED") : "DELETED";
+        if (record && (matched || matchesNow)) yield { type, version, node: store.viewOf(record, summary) };
       }
     } finally {
       this.watches--;

@@ -8,14 +8,14 @@ import {
   type ServerWritableStream,
 } from "@grpc/grpc-js";
 import { nodeNamedBy } from "../cloud/index.js";
-import { MOST, type Reply, fleetService, methodOf, reportingService } from "../fleet-api/index.js";
+import { fleetService, MAX, methodOf, type Reply, reportingService } from "../fleet-api/index.js";
 import { admitCertificate, type Groups, type Role } from "./access.js";
 import type { Fleet, FleetEvent, WatchRequest } from "./fleet.js";
 import type { Intake } from "./intake.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 const OPTIONS = {
-  "grpc.max_receive_message_length": MOST.reportBytes,
+  "grpc.max_receive_message_length": MAX.reportBytes,
   /** A hub uses one, and a reader a few. */
   "grpc.max_concurrent_streams": 32,
   "grpc.max_connection_idle_ms": 60_000,
@@ -25,7 +25,7 @@ const OPTIONS = {
   "grpc.enable_channelz": 0,
 };
 /** A hub sends no report before it has read the last reply. */
-const MOST_UNREAD_REPLIES = 64;
+const MAX_UNREAD_REPLIES = 64;
 const NODE_NAME = /^[a-z0-9][-a-z0-9.]{0,252}$/;
 
 /** Both gRPC services. */
@@ -77,9 +77,9 @@ export class GrpcApi {
     const socket = this.sockets.get(call.getPeer());
     const end = (why: unknown): void => void call.emit("error", why);
     try {
-      if (!NODE_NAME.test(name)) throw new Refusal("forbidden", "only a node's certificate may report");
+      if (!NODE_NAME.test(name)) throw new RequestError("forbidden", "only a node's certificate may report");
       const { receive, closed } = this.intake.accept(name, Date.parse(certificate?.valid_to ?? ""), {
-        send: (reply) => call.write(reply) || call.writableLength < MOST_UNREAD_REPLIES,
+        send: (reply) => call.write(reply) || call.writableLength < MAX_UNREAD_REPLIES,
         end,
         bytesRead: () => socket?.bytesRead ?? 0,
       });
@@ -124,7 +124,7 @@ export class GrpcApi {
     admitCertificate(certificate, this.groups, "reader");
     const validUntil = Date.parse(certificate?.valid_to ?? "");
     for await (const event of this.fleet.watch(call.request, signal)) {
-      if (Date.now() > validUntil) throw new Refusal("unauthenticated", "the certificate has expired");
+      if (Date.now() > validUntil) throw new RequestError("unauthenticated", "the certificate has expired");
       yield event;
     }
   }

@@ -5,10 +5,10 @@ import { extname } from "node:path";
 import { messageOf, packageFile } from "../base/index.js";
 import { admitRequest, type Tokens } from "./access.js";
 import type { Fleet, WatchRequest } from "./fleet.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 import type { Selection } from "./selection.js";
 
-export interface HttpNeeds {
+export interface HttpOptions {
   fleet: Fleet;
   /** Nothing if readers need none. */
   tokens(): Tokens | undefined;
@@ -33,7 +33,7 @@ const ROUTES =
   "GET /v1/nodes, /v1/nodes/NAME, /v1/pools, /v1/labels/KEY, /v1/workloads, /v1/workloads/NAME and /v1/outages";
 
 /** The reading port: the JSON API, the metrics and the page. */
-export function httpApi(needs: HttpNeeds): (message: IncomingMessage, response: ServerResponse) => Promise<void> {
+export function httpApi(options: HttpOptions): (message: IncomingMessage, response: ServerResponse) => Promise<void> {
   const open = new Map(
     readdirSync(PAGE_FOLDER).map((file) => [
       file === "index.html" ? "/" : `/${file}`,
@@ -51,18 +51,18 @@ export function httpApi(needs: HttpNeeds): (message: IncomingMessage, response: 
       const method = message.method === "HEAD" ? "GET" : message.method;
       const file = method === "GET" && open.get(path);
       if (file) return send(200, file);
-      const admit = (): void => admitRequest(message, needs.tokens(), method === "GET" ? "reader" : "operator");
+      const admit = (): void => admitRequest(message, options.tokens(), method === "GET" ? "reader" : "operator");
       admit();
       const [route, parameters] = [`${method} ${path}`, new Parameters(query.join("?"))];
-      if (route === "GET /metrics") return send(200, await needs.metrics());
+      if (route === "GET /metrics") return send(200, await options.metrics());
       if (route === "GET /v1/nodes" && parameters.truth("watch")) {
         const request = { ...parameters.selection(), summary: parameters.truth("summary") };
         const version = parameters.text("version") || parameters.text("resourceVersion");
-        return await stream(needs.fleet, parameters.done({ ...request, version }), response, admit);
+        return await stream(options.fleet, parameters.done({ ...request, version }), response, admit);
       }
-      send(200, json(await answer(needs.fleet, route, parameters)));
+      send(200, json(await answer(options.fleet, route, parameters)));
     } catch (error) {
-      const code = error instanceof Refusal ? error.httpStatus : 500;
+      const code = error instanceof RequestError ? error.httpStatus : 500;
       if (code === 401 && !response.headersSent) response.setHeader("www-authenticate", "Bearer");
       if (response.headersSent) response.end(json({ type: "ERROR", code, message: messageOf(error) }).body);
       else send(code, json({ code, message: messageOf(error) }));
@@ -86,7 +86,7 @@ function answer(fleet: Fleet, route: string, parameters: Parameters): unknown {
   if (name && method === "GET" && !kind) return fleet.get(decoded(name));
   if (name && method === "DELETE" && !kind) return fleet.retire(decoded(name));
   if (name && method === "POST" && (kind === "snapshot" || kind === "check")) return fleet.ask(decoded(name), kind);
-  throw new Refusal("absent", `no such route; there are ${ROUTES}`);
+  throw new RequestError("absent", `no such route; there are ${ROUTES}`);
 }
 
 /** One JSON event a line. `admit` runs for each, so that a token that is withdrawn ends its watches. */
@@ -105,7 +105,7 @@ function decoded(text: string): string {
   try {
     return decodeURIComponent(text);
   } catch {
-    throw new Refusal("invalid", "the path has a % that begins no escape");
+    throw new RequestError("invalid", "the path has a % that begins no escape");
   }
 }
 
@@ -124,12 +124,13 @@ class Parameters {
   }
 
   truth(name: string): boolean {
-    if (!/^(true|1|false|0|)$/.test(this.text(name))) throw new Refusal("invalid", `${name} must be true or false`);
+    if (!/^(true|1|false|0|)$/.test(this.text(name)))
+      throw new RequestError("invalid", `${name} must be true or false`);
     return /^(true|1)$/.test(this.text(name));
   }
 
   count(name: string): number {
-    if (!/^\d{0,9}$/.test(this.text(name))) throw new Refusal("invalid", `${name} must be a whole number`);
+    if (!/^\d{0,9}$/.test(this.text(name))) throw new RequestError("invalid", `${name} must be a whole number`);
     return Number(this.text(name));
   }
 
@@ -141,6 +142,6 @@ class Parameters {
   done<Request>(request: Request): Request {
     const unknown = [...this.given.keys()].find((name) => !this.known.has(name));
     if (unknown === undefined) return request;
-    throw new Refusal("invalid", `there is no parameter ${unknown}; choose from ${[...this.known].join(", ")}`);
+    throw new RequestError("invalid", `there is no parameter ${unknown}; choose from ${[...this.known].join(", ")}`);
   }
 }

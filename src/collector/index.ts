@@ -1,4 +1,3 @@
-
 export { isLoopback } from "./access.js";
 export { collectorFlags } from "./flags.js";
 export type { FleetEvent, GroupList, NodeList, OutageList, PodList, WorkloadList } from "./fleet.js";

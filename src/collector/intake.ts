@@ -1,13 +1,22 @@
-import { type Log, pause } from "../base/index.js";
-import { changesBetween, isEmpty, withChanges, MOST, type NodeState, type Report, type RequestKind, SILENCE_MS } from "../fleet-api/index.js";
-import { Allowance } from "./rate-limit.js";
+import { type Log, sleep } from "../base/index.js";
+import {
+  changesBetween,
+  isEmpty,
+  MAX,
+  type NodeState,
+  type Report,
+  type RequestKind,
+  SILENCE_MS,
+  withChanges,
+} from "../fleet-api/index.js";
 import { Line, type NodeStream } from "./line.js";
+import { RateLimit } from "./rate-limit.js";
 import { readReport } from "./read-report.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 import type { FleetStore } from "./store.js";
 
 interface Caller {
-  allowance: Allowance;
+  rateLimit: RateLimit;
   line?: Line | undefined;
   /** When it turns silent unless it is heard, on the monotonic clock. */
   deadline: number;
@@ -17,7 +26,7 @@ interface Caller {
 const RETURN_MS = 10_000;
 const SWEEP_MS = 1_000;
 /** Far beyond what one collector can serve. It bounds the harm of an authority that signs too freely. */
-const MOST_NODES = 50_000;
+const MAX_NODES = 50_000;
 
 /** Takes the nodes' reports into the store, and notices who has fallen silent. */
 export class Intake {
@@ -34,7 +43,7 @@ export class Intake {
   /** `name` is from a verified certificate. Gives what to call with each message, and when the stream has gone. */
   accept(name: string, validUntil: number, stream: NodeStream): { receive(bytes: Buffer): void; closed(): void } {
     const caller = this.callerOf(name);
-    this.hangUp(caller, new Refusal("conflict", "another stream now reports for this node"));
+    this.hangUp(caller, new RequestError("conflict", "another stream now reports for this node"));
     const line = new Line(stream, validUntil);
     caller.line = line;
     return {
@@ -43,7 +52,7 @@ export class Intake {
         try {
           this.receive(name, caller, line, bytes);
         } catch (error) {
-          if (!(error instanceof Refusal)) throw error;
+          if (!(error instanceof RequestError)) throw error;
           this.counts.refusals++;
           // One that floods would flood the log too.
           if (error.httpStatus !== 429) this.log.warn({ node: name }, error.message);
@@ -59,13 +68,13 @@ export class Intake {
   /** Resolves once the node's answer is in the store. */
   async ask(name: string, kind: RequestKind): Promise<void> {
     const line = this.callers.get(name)?.line;
-    if (!line) throw new Refusal("unavailable", "the node is not connected, and cannot be dialled");
+    if (!line) throw new RequestError("unavailable", "the node is not connected, and cannot be dialled");
     await line.ask(kind);
   }
 
   retire(name: string): void {
     if (this.callers.get(name)?.line)
-      throw new Refusal("conflict", "the node still reports, and would be back at once; stop its hub first");
+      throw new RequestError("conflict", "the node still reports, and would be back at once; stop its hub first");
     this.callers.delete(name);
     this.store.delete(name);
   }
@@ -73,20 +82,20 @@ export class Intake {
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       for (const [name, caller] of this.callers) this.sweep(name, caller);
-      await pause(SWEEP_MS, signal);
+      await sleep(SWEEP_MS, signal);
     }
   }
 
   private callerOf(name: string): Caller {
     const known = this.callers.get(name);
     if (known) return known;
-    if (this.callers.size >= MOST_NODES) throw new Refusal("excessive", `the collector has ${MOST_NODES} nodes`);
-    const caller = { allowance: new Allowance(), deadline: performance.now() + SILENCE_MS };
+    if (this.callers.size >= MAX_NODES) throw new RequestError("excessive", `the collector has ${MAX_NODES} nodes`);
+    const caller = { rateLimit: new RateLimit(), deadline: performance.now() + SILENCE_MS };
     this.callers.set(name, caller);
     return caller;
   }
 
-  private hangUp(caller: Caller, why?: Refusal): void {
+  private hangUp(caller: Caller, why?: RequestError): void {
     const { line } = caller;
     if (!line) return;
     caller.line = undefined;
@@ -96,11 +105,12 @@ export class Intake {
   }
 
   private receive(name: string, caller: Caller, line: Line, bytes: Buffer): void {
-    if (!caller.allowance.take(bytes.length)) throw new Refusal("excessive", "the node reports too much, too fast");
+    if (!caller.rateLimit.take(bytes.length))
+      throw new RequestError("excessive", "the node reports too much, too fast");
     const now = Date.now();
     const report = readReport(bytes, now);
     if (report.node ? report.node !== name : report.snapshot)
-      throw new Refusal("forbidden", `this certificate may report only as ${name}`);
+      throw new RequestError("forbidden", `this certificate may report only as ${name}`);
     const follows = line.follows(report);
     if (follows) {
       this.apply(name, report, now, bytes.length);
@@ -110,7 +120,7 @@ export class Intake {
       line.answered(report.answers);
     }
     if (!line.stream.send({ received: report.sequence, ...(!follows && { gap: true }) }))
-      throw new Refusal("excessive", "the node does not read the collector's replies");
+      throw new RequestError("excessive", "the node does not read the collector's replies");
   }
 
   private apply(name: string, report: Report, now: number, bytes: number): void {
@@ -120,11 +130,11 @@ export class Intake {
     const changes = before && report.snapshot ? changesBetween(before, report as NodeState) : report;
     if (before?.presence !== "reporting" || !isEmpty(changes)) {
       const { status, pods } = before ? withChanges(before, changes) : (report as NodeState);
-      if (pods.length > MOST.pods) throw new Refusal("invalid", `the node has more than ${MOST.pods} pods`);
+      if (pods.length > MAX.pods) throw new RequestError("invalid", `the node has more than ${MAX.pods} pods`);
       let silences = before?.silences ?? [];
       if (before?.presence === "silent") silences = [...silences, { from: before.seenAt, until: now }];
       store.put(
-        { name, status, pods, seenAt: now, presence: "reporting", silences: silences.slice(-MOST.entries) },
+        { name, status, pods, seenAt: now, presence: "reporting", silences: silences.slice(-MAX.entries) },
         bytes,
       );
     }
@@ -134,9 +144,9 @@ export class Intake {
   private sweep(name: string, caller: Caller): void {
     const [now, { line }] = [performance.now(), caller];
     if (line && now - line.activeAt(now) >= SILENCE_MS)
-      this.hangUp(caller, new Refusal("late", "the node has been silent"));
+      this.hangUp(caller, new RequestError("late", "the node has been silent"));
     else if (line && Date.now() > line.validUntil)
-      this.hangUp(caller, new Refusal("unauthenticated", "the node's certificate has expired"));
+      this.hangUp(caller, new RequestError("unauthenticated", "the node's certificate has expired"));
     if (now < caller.deadline) return;
     const record = this.store.get(name);
     if (record && record.presence !== "silent")

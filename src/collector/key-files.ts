@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { messageOf, Listeners, type Problems, pause, readTextFile } from "../base/index.js";
+import { Emitter, messageOf, type Problems, readTextFile, sleep } from "../base/index.js";
 import { certificatesIn, keyPairIn, type Pem } from "../cloud/index.js";
 import { parseTokens, type Tokens } from "./access.js";
 import type { ServingTls } from "./entrance.js";
@@ -21,7 +21,7 @@ const UNREADABLE = "collector-keys-unreadable";
 
 /** The collector's certificates and tokens. New ones are taken up as it runs; with a bad file, the last good ones stay. */
 export class KeyFiles {
-  readonly tlsChanged = new Listeners<[ServingTls]>();
+  readonly tlsChanged = new Emitter<[ServingTls]>();
 
   private constructor(
     private readonly paths: KeyPaths,
@@ -34,7 +34,7 @@ export class KeyFiles {
 
   async run(problems: Problems, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      await pause(REREAD_MS, signal);
+      await sleep(REREAD_MS, signal);
       const before = this.current;
       const faults: string[] = [];
       const keeping =
@@ -47,8 +47,8 @@ export class KeyFiles {
       const tls = await readTls(this.paths).catch(keeping(before.tls));
       this.current = { tls, tokens: await readTokens(this.paths).catch(keeping(before.tokens)) };
       if (!isDeepStrictEqual(tls, before.tls)) this.tlsChanged.emit(tls);
-      const cure = "mend the file; until then the collector keeps what it last read";
-      if (faults.length > 0) problems.report({ code: UNREADABLE, message: faults.join("; "), cure });
+      const hint = "mend the file; until then the collector keeps what it last read";
+      if (faults.length > 0) problems.report({ code: UNREADABLE, message: faults.join("; "), hint });
       else problems.clear(UNREADABLE);
     }
   }

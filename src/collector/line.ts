@@ -1,18 +1,18 @@
 import type { Reply, Report, RequestKind } from "../fleet-api/index.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 /** The collector's end of a node's stream. */
 export interface NodeStream {
   /** False if the node has left too much unread. */
   send(reply: Partial<Reply>): boolean;
-  end(why: Refusal): void;
+  end(why: RequestError): void;
   /** What has arrived on its connection, the first part of a report included. */
   bytesRead(): number;
 }
 
 /** A check may fetch from the cloud, over a slow link. */
 const ANSWER_LIMIT_MS = 20_000;
-const MOST_REQUESTS = 4;
+const MAX_REQUESTS = 4;
 
 /** One stream of one node: whether its reports follow each other, and what it has been asked. */
 export class Line {
@@ -20,7 +20,7 @@ export class Line {
   private progress = { bytes: 0, at: this.heardAt };
   private last: Pick<Report, "epoch" | "sequence"> | undefined;
   private lastRequest = 0;
-  private readonly requests = new Map<number, (failure?: Refusal) => void>();
+  private readonly requests = new Map<number, (failure?: RequestError) => void>();
 
   constructor(
     readonly stream: NodeStream,
@@ -43,12 +43,15 @@ export class Line {
   }
 
   ask(kind: RequestKind): Promise<void> {
-    if (this.requests.size >= MOST_REQUESTS)
-      return Promise.reject(new Refusal("excessive", "the node has yet to answer earlier requests"));
+    if (this.requests.size >= MAX_REQUESTS)
+      return Promise.reject(new RequestError("excessive", "the node has yet to answer earlier requests"));
     const id = ++this.lastRequest;
     return new Promise((resolve, reject) => {
-      const timer = setTimeout(() => settle(new Refusal("late", "the node did not answer in time")), ANSWER_LIMIT_MS);
-      const settle = (failure?: Refusal): void => {
+      const timer = setTimeout(
+        () => settle(new RequestError("late", "the node did not answer in time")),
+        ANSWER_LIMIT_MS,
+      );
+      const settle = (failure?: RequestError): void => {
         clearTimeout(timer);
         this.requests.delete(id);
         if (failure) reject(failure);
@@ -64,6 +67,6 @@ export class Line {
   }
 
   closed(): void {
-    for (const settle of this.requests.values()) settle(new Refusal("unavailable", "the node's stream has ended"));
+    for (const settle of this.requests.values()) settle(new RequestError("unavailable", "the node's stream has ended"));
   }
 }

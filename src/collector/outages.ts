@@ -18,7 +18,7 @@ interface Span {
 }
 
 /** More than a timeline or a table can show. Selectors narrow it down. */
-const MOST_OUTAGES = 2_000;
+const MAX_OUTAGES = 2_000;
 const ONGOING = Number.MAX_SAFE_INTEGER;
 
 /** What the nodes told of their links, and when the collector heard nothing, as far as either lasted past `since`. */
@@ -27,7 +27,7 @@ export function outagesOf(records: NodeRecord[], since: number): { items: Outage
   const isOngoing = ({ until }: Span): number => Number(until === ONGOING);
   const items = spans
     .sort((a, b) => isOngoing(b) - isOngoing(a) || b.from - a.from)
-    .slice(0, MOST_OUTAGES)
+    .slice(0, MAX_OUTAGES)
     .map(({ record, state, cause, from, until }) => ({
       node: record.name,
       pool: record.status.pool.name,

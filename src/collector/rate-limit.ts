@@ -5,7 +5,7 @@ const BURST_BYTES = 4 * 1024 * 1024;
 const LEAST_BYTES = 32 * 1024;
 
 /** How much of the collector's time one node may take. It outlasts the node's streams. */
-export class Allowance {
+export class RateLimit {
   private left = BURST_BYTES;
   private at = performance.now();
 

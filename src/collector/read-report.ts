@@ -1,20 +1,20 @@
 /** Bytes from a node to a report that is safe to keep. A node is trusted to name itself, and with nothing else. */
 
 import protobuf from "protobufjs";
-import { MOST, type Report, SECTIONS, protoPath } from "../fleet-api/index.js";
-import { Refusal } from "./refusal.js";
+import { MAX, protoPath, type Report, SECTIONS } from "../fleet-api/index.js";
+import { RequestError } from "./request-error.js";
 
 const REPORT = protobuf.loadSync(protoPath("fleet.proto")).lookupType("edgehub.fleet.v1.Report");
 
 /** Twice what the largest report takes. A megabyte of empty pods would otherwise hold up the collector for a second. */
-const MOST_READS = 50_000;
+const MAX_READS = 50_000;
 
 /** Every field begins with a call of `uint32`. */
 class BoundedReader extends protobuf.BufferReader {
   private reads = 0;
 
   override uint32(): number {
-    if (++this.reads > MOST_READS) refuse("it has too many fields");
+    if (++this.reads > MAX_READS) refuse("it has too many fields");
     return super.uint32();
   }
 }
@@ -29,7 +29,7 @@ const RUNTIME_STATES = new Set(["matches", "differs", "unknown", "unchecked"]);
 const NOTABLE_SKEW_MS = 60_000;
 
 function refuse(what: string): never {
-  throw new Refusal("invalid", `the report is refused: ${what}`);
+  throw new RequestError("invalid", `the report is refused: ${what}`);
 }
 
 export function readReport(bytes: Buffer, now: number): Report {
@@ -37,7 +37,7 @@ export function readReport(bytes: Buffer, now: number): Report {
   try {
     report = REPORT.toObject(REPORT.decode(new BoundedReader(bytes)), { longs: Number, defaults: true }) as Report;
   } catch (error) {
-    if (error instanceof Refusal) throw error;
+    if (error instanceof RequestError) throw error;
     refuse("it is not a Report of fleet.proto");
   }
   checkBounds("report", report);
@@ -62,16 +62,16 @@ export function readReport(bytes: Buffer, now: number): Report {
 /** Walks the whole message, so that a field added to the .proto is bounded too. */
 function checkBounds(field: string, value: unknown): void {
   if (typeof value === "string") {
-    const longest = LONG_TEXTS.has(field) ? MOST.textLength : MOST.nameLength;
-    if (value.length > longest) refuse(`${field} is longer than ${longest} characters`);
+    const max = LONG_TEXTS.has(field) ? MAX.textLength : MAX.nameLength;
+    if (value.length > max) refuse(`${field} is longer than ${max} characters`);
     if (TIMES.has(field) && value && !(TIME.test(value) && Date.parse(value) >= 0)) refuse(`${field} is not a time`);
   } else if (Array.isArray(value)) {
-    const most = LONG_LISTS.has(field) ? MOST.pods : MOST.entries;
-    if (value.length > most) refuse(`it has more than ${most} ${field}`);
+    const max = LONG_LISTS.has(field) ? MAX.pods : MAX.entries;
+    if (value.length > max) refuse(`it has more than ${max} ${field}`);
     for (const entry of value) checkBounds(field, entry);
   } else if (field === "labels") {
     const labels = Object.entries(value as object);
-    if (labels.length > MOST.labels) refuse(`it has more than ${MOST.labels} labels`);
+    if (labels.length > MAX.labels) refuse(`it has more than ${MAX.labels} labels`);
     for (const text of labels.flat()) checkBounds("a label", text);
   } else if (value && typeof value === "object") {
     for (const [name, member] of Object.entries(value)) checkBounds(name, member);

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttpsServer } from "node:https";
 import { createServer, isIPv6 } from "node:net";
-import { InputError, Runtime, VERSION, describeRole, Metrics } from "../base/index.js";
+import { describeRole, InputError, Metrics, Runtime, VERSION } from "../base/index.js";
 import { listen, listenError } from "../proxy/index.js";
 import { isLoopback } from "./access.js";
 import { Archive } from "./archive.js";
@@ -11,7 +11,7 @@ import type { CollectorSettings } from "./flags.js";
 import { Fleet } from "./fleet.js";
 import { groupOf } from "./groups.js";
 import { GrpcApi } from "./grpc-api.js";
-import { type HttpNeeds, httpApi } from "./http-api.js";
+import { type HttpOptions, httpApi } from "./http-api.js";
 import { Intake } from "./intake.js";
 import { KeyFiles } from "./key-files.js";
 
@@ -79,13 +79,13 @@ async function openHttp(
   runtime: Runtime,
   keys: KeyFiles,
   settings: CollectorSettings,
-  needs: HttpNeeds,
+  options: HttpOptions,
 ): Promise<string> {
   const [host, port] = [settings["http-bind-address"], settings["http-port"]];
   const { cert, key } = keys.current.tls;
   const secure = isLoopback(host) ? undefined : createHttpsServer({ cert, key });
   keys.tlsChanged.add((tls) => secure?.setSecureContext({ cert: tls.cert, key: tls.key }));
-  const [server, serve] = [secure ?? createHttpServer(), httpApi(needs)];
+  const [server, serve] = [secure ?? createHttpServer(), httpApi(options)];
   const listener = await listen(
     server,
     { host, port, hostFlag: "--http-bind-address", portFlag: "--http-port" },

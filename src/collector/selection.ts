@@ -1,6 +1,6 @@
 import { labelsMatch, parseFieldSelector, parseLabelSelector, SelectorError } from "../kube/index.js";
 import { type NodeRecord, rebootOf, runtimeOf, stateOf, workloadOf } from "./record.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 export interface Selection {
   labelSelector: string;
@@ -25,7 +25,7 @@ const FIELDS = new Map<string, Field>([
 ]);
 
 /** Longer than any that a person writes, and each term is tried on every node. */
-const LONGEST_SELECTOR = 2_048;
+const MAX_SELECTOR = 2_048;
 
 function needsAttention(record: NodeRecord): boolean {
   const { hub, node, runtime } = record.status;
@@ -37,8 +37,8 @@ function needsAttention(record: NodeRecord): boolean {
 
 /** A mistyped field or value is an error, since an empty answer would read as "none is cut off". */
 export function matcherOf({ labelSelector, fieldSelector }: Selection): (record: NodeRecord) => boolean {
-  if (labelSelector.length + fieldSelector.length > LONGEST_SELECTOR)
-    throw new Refusal("invalid", `the selectors are longer than ${LONGEST_SELECTOR} characters`);
+  if (labelSelector.length + fieldSelector.length > MAX_SELECTOR)
+    throw new RequestError("invalid", `the selectors are longer than ${MAX_SELECTOR} characters`);
   try {
     const labels = parseLabelSelector(labelSelector);
     const terms = parseFieldSelector(fieldSelector).map(({ field: name, equal, value }) => {
@@ -52,6 +52,6 @@ export function matcherOf({ labelSelector, fieldSelector }: Selection): (record:
       terms.every((term) => term(record)) &&
       (labels.length === 0 || labelsMatch(labels, new Map(Object.entries(record.status.node.labels))));
   } catch (error) {
-    throw error instanceof SelectorError ? new Refusal("invalid", error.message) : error;
+    throw error instanceof SelectorError ? new RequestError("invalid", error.message) : error;
   }
 }

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
-import { Listeners } from "../base/index.js";
+import { Emitter } from "../base/index.js";
 import { type NodeRecord, type NodeView, podCountsOf, rebootOf, stateOf } from "./record.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 export interface Change {
   name: string;
@@ -10,13 +10,13 @@ export interface Change {
 }
 
 /** Room for every node of a large fleet to leave and return, while a watcher is away or behind. */
-const MOST_CHANGES = 20_000;
+const MAX_CHANGES = 20_000;
 /** Counted as the reports' size on the wire. They take about three times that in memory. */
-const MOST_CHANGE_BYTES = 32 * 1024 * 1024;
+const MAX_CHANGE_BYTES = 32 * 1024 * 1024;
 
 /** The last state of each node, and the recent changes that watches resume from. */
 export class FleetStore {
-  readonly changed = new Listeners<[Change]>();
+  readonly changed = new Emitter<[Change]>();
   /** The number of the last change. */
   latest = 0;
   private readonly records = new Map<string, NodeRecord>();
@@ -68,9 +68,10 @@ export class FleetStore {
   /** The change that a version names. Throws unless all that followed it is still held. */
   changeOf(version: string): number {
     const [, run, number] = /^([0-9a-f]{8})-(\d{1,15})$/.exec(version) ?? [];
-    if (!run) throw new Refusal("invalid", "that is no version; take one from a list or an event");
-    if (run !== this.run) throw new Refusal("expired", "the collector has restarted since that version; list again");
-    if (Number(number) > this.latest) throw new Refusal("invalid", "that version has not been reached yet");
+    if (!run) throw new RequestError("invalid", "that is no version; take one from a list or an event");
+    if (run !== this.run)
+      throw new RequestError("expired", "the collector has restarted since that version; list again");
+    if (Number(number) > this.latest) throw new RequestError("invalid", "that version has not been reached yet");
     this.after(Number(number));
     return Number(number);
   }
@@ -79,7 +80,7 @@ export class FleetStore {
   after(change: number): Change | undefined {
     const next = this.changes.get(change + 1);
     if (next || change === this.latest) return next;
-    throw new Refusal("expired", "too much has changed since that version; list again");
+    throw new RequestError("expired", "too much has changed since that version; list again");
   }
 
   /** The fleet as it was just after that change. */
@@ -113,7 +114,7 @@ export class FleetStore {
     else this.records.delete(name);
     this.changes.set(++this.latest, change);
     this.changeBytes += bytes;
-    while (this.changes.size > MOST_CHANGES || this.changeBytes > MOST_CHANGE_BYTES) {
+    while (this.changes.size > MAX_CHANGES || this.changeBytes > MAX_CHANGE_BYTES) {
       const oldest = this.latest - this.changes.size + 1;
       this.changeBytes -= this.changes.get(oldest)?.bytes ?? 0;
       this.changes.delete(oldest);

@@ -1,7 +1,7 @@
 /** How far each workload's rollout has got. */
 import { hasEnded, type Pod } from "../fleet-api/index.js";
 import { byName, countPod, knowsItsPods, type NodeRecord, type PodCounts } from "./record.js";
-import { Refusal } from "./refusal.js";
+import { RequestError } from "./request-error.js";
 
 export interface Workload {
   name: string;
@@ -87,7 +87,7 @@ export function podsOf(
   const [workload] = workloadsOf(narrowed, isKept);
   if (!workload) {
     const hint = "a workload is named like shop/Deployment/till";
-    throw new Refusal("absent", `no selected node has a pod of ${JSON.stringify(name)}; ${hint}`);
+    throw new RequestError("absent", `no selected node has a pod of ${JSON.stringify(name)}; ${hint}`);
   }
   const standingOf = (pod: Pod, record: NodeRecord): PlacedPod["standing"] => {
     if (!knowsItsPods(record)) return "unknown";

@@ -31,14 +31,14 @@ export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
 const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
 /** As long as the API server waits for an admission webhook at most. */
 const CALL_LIMIT_MS = 30_000;
-const LONGEST_MESSAGE = 500;
+const MAX_MESSAGE = 500;
 
 export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
   return ({ verb, resource, path, body }, outer) =>
     withinTime(CALL_LIMIT_MS, outer, async (signal) => {
       const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
       const response = await cloud.request({
-        speaker: "node",
+        credentialMode: "node",
         method: METHODS[verb],
         path,
         headers: {
@@ -51,7 +51,7 @@ export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
         account: { client: "controller", resource, verb },
       });
       const text = (await readAll(plainBody(response))).toString();
-      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, LONGEST_MESSAGE));
+      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, MAX_MESSAGE));
       return JSON.parse(text);
     });
 }

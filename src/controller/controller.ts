@@ -1,4 +1,4 @@
-import { messageOf, type Log, type Problems } from "../base/index.js";
+import { type Log, messageOf, type Problems } from "../base/index.js";
 import { type Api, hasStatus } from "./api.js";
 import type { Term } from "./election.js";
 import type { Job, Writer } from "./job.js";
@@ -77,7 +77,7 @@ export class Controller {
       this.needs.problems.report({
         code: REFUSED,
         message: `the API server refuses to list ${what.join(", ")}`,
-        cure: "apply deploy/controller-rbac.yaml, and run as its service account",
+        hint: "apply deploy/controller-rbac.yaml, and run as its service account",
       });
     }
   }

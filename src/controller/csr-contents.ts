@@ -11,7 +11,7 @@ export interface CsrContents {
 /** Exactly one block, so that the signer cannot read another than we did. */
 const ONE_BLOCK = /^\s*-----BEGIN CERTIFICATE REQUEST-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE REQUEST-----\s*$/;
 /** A hub's request is under 2 KB. */
-const LARGEST_REQUEST = 16 * 1024;
+const MAX_REQUEST = 16 * 1024;
 const EXTENSION_REQUEST = "1.2.840.113549.1.9.14";
 /** Key usage, alternative names and extended key usage. The signer takes usages from the CSR's spec alone. */
 const EXPECTED_EXTENSIONS = new Set(["2.5.29.15", "2.5.29.17", "2.5.29.37"]);
@@ -20,7 +20,7 @@ const SHORTEST_RSA_BITS = 2048;
 /** `request` is the CSR's `spec.request`. */
 export async function readCsr(request: string): Promise<CsrContents> {
   const faulty = (fault: string): CsrContents => ({ subject: [], names: [], fault });
-  if (request.length > LARGEST_REQUEST) return faulty("the request is too large");
+  if (request.length > MAX_REQUEST) return faulty("the request is too large");
   const [, base64] = ONE_BLOCK.exec(Buffer.from(request, "base64").toString()) ?? [];
   if (!base64) return faulty("the request is not exactly one PEM block");
   const x509 = await import("@peculiar/x509");

@@ -2,8 +2,16 @@ import type { Cache } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
 import { canonicalAddresses } from "./addresses.js";
 import { readCsr } from "./csr-contents.js";
-import { type Cluster, type CsrSettings, type CsrSpec, concernsNodes, objectionTo, purposeOf, requestingNode } from "./csr-policy.js";
-import { Informer, indexBy, type Kind } from "./informer.js";
+import {
+  type Cluster,
+  type CsrSettings,
+  type CsrSpec,
+  concernsNodes,
+  objectionTo,
+  purposeOf,
+  requestingNode,
+} from "./csr-policy.js";
+import { indexBy, type Kind, ObjectIndex } from "./informer.js";
 import type { Job } from "./job.js";
 import { type NodeFacts, nodeKey } from "./nodes.js";
 
@@ -14,13 +22,13 @@ const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "c
 /** The facts are the spec, for as long as no one has decided. */
 const CSRS: Kind<{ spec: Spec; status?: { conditions?: unknown[] } }, Spec | undefined> = {
   query: { ...CERTIFICATES, namespace: "", labels: [], fields: [] },
-  form: "json",
+  representation: "json",
   read: ({ spec, status }) => (status?.conditions?.length ? undefined : spec),
 };
 
 const SERVICE: Kind<{ spec: { clusterIPs?: string[] } }, string[]> = {
   query: queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes"),
-  form: "json",
+  representation: "json",
   read: ({ spec }) => canonicalAddresses(spec.clusterIPs ?? []),
 };
 
@@ -31,7 +39,7 @@ const SERVERS: Kind<{ endpoints?: { addresses: string[] }[] | null }, string[]> 
     "default",
     "kubernetes",
   ),
-  form: "json",
+  representation: "json",
   read: ({ endpoints }) => canonicalAddresses((endpoints ?? []).flatMap(({ addresses }) => addresses)),
 };
 
@@ -41,13 +49,13 @@ const LOOK_AGAIN_MS = 60_000;
 /** Approves the hubs' CSRs. It never denies: what does not fit stays pending, for a person or another approver. */
 export function csrJob(
   cache: Cache,
-  nodes: Informer<NodeFacts>,
+  nodes: ObjectIndex<NodeFacts>,
   certifiedServerAddresses: () => Promise<string[]>,
   settings: CsrSettings,
 ): Job {
-  const csrs = new Informer(cache, CSRS);
-  const service = new Informer(cache, SERVICE);
-  const servers = new Informer(cache, SERVERS);
+  const csrs = new ObjectIndex(cache, CSRS);
+  const service = new ObjectIndex(cache, SERVICE);
+  const servers = new ObjectIndex(cache, SERVERS);
   const nodesAt = indexBy(nodes, ({ addresses }) => addresses);
   const pendingOf = indexBy(csrs, (spec) => (spec ? [nodeKey(requestingNode(spec) ?? "")] : []));
   /** The last objection to each pending CSR, so that each makes one Event. */
@@ -55,7 +63,7 @@ export function csrJob(
   csrs.changed.add((key) => told.delete(key));
 
   function cluster(certified: string[]): Cluster {
-    const all = (informer: Informer<string[]>): string[] => [...informer.values()].flatMap(({ facts }) => facts);
+    const all = (informer: ObjectIndex<string[]>): string[] => [...informer.values()].flatMap(({ facts }) => facts);
     return {
       hasNode: (name) => nodes.get(nodeKey(name)) !== undefined,
       nodesAt: (address) => [...nodesAt(address)].flatMap((key) => nodes.get(key)?.name ?? []),

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { messageOf, type Log, type Problems, pause } from "../base/index.js";
+import { type Log, messageOf, type Problems, sleep } from "../base/index.js";
 import { type Api, type Call, hasStatus } from "./api.js";
 
 export interface ElectionSettings {
@@ -54,7 +54,7 @@ export class Election {
       // Not cut short by the stop, which must know whether there is a Lease to release.
       await this.claim(AbortSignal.timeout(this.settings.renewMs));
       if (this.isLeader) await this.serve(lead, signal);
-      await pause(this.settings.retryMs * (1 + Math.random() / 5), signal);
+      await sleep(this.settings.retryMs * (1 + Math.random() / 5), signal);
     }
     if (this.seen?.spec?.holderIdentity === this.settings.identity) await this.release();
   }
@@ -70,11 +70,11 @@ export class Election {
       signal.throwIfAborted();
     };
     const expire = async (): Promise<void> => {
-      while (this.isLeader && !signal.aborted) await pause(this.deadline - performance.now(), signal);
+      while (this.isLeader && !signal.aborted) await sleep(this.deadline - performance.now(), signal);
     };
     const renew = async (): Promise<void> => {
       while (this.isLeader && !signal.aborted) {
-        await pause(retryMs, signal);
+        await sleep(retryMs, signal);
         if (this.isLeader && !signal.aborted) await this.claim(signal);
       }
     };
@@ -117,7 +117,7 @@ export class Election {
       this.needs.problems.report({
         code: FAILING,
         message: `cannot take part in the election on Lease ${namespace}/${name}: ${messageOf(error)}`,
-        cure: "check the way to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
+        hint: "check the way to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
       });
     }
   }

@@ -1,3 +1,2 @@
-
 export { controllerFlags } from "./flags.js";
 export { runController } from "./run-controller.js";

@@ -1,23 +1,23 @@
 import { isDeepStrictEqual } from "node:util";
-import { Listeners } from "../base/index.js";
-import { nodeAsker, type Cache, Subscription, type View } from "../cache/index.js";
-import type { Item, Query } from "../kube/index.js";
+import { Emitter } from "../base/index.js";
+import { type Cache, Informer, nodePrincipal, type View } from "../cache/index.js";
+import type { Query, RawObject } from "../kube/index.js";
 
 /** An object's place, and the few facts about it that decisions depend on. */
-export interface Known<Facts> extends Pick<Item, "namespace" | "name" | "uid" | "version"> {
+export interface Known<Facts> extends Pick<RawObject, "namespace" | "name" | "uid" | "version"> {
   facts: Facts;
 }
 
 export interface Kind<Json, Facts> {
   query: Query;
-  form: "json" | "metadata-json";
+  representation: "json" | "metadata-json";
   read(object: Json): Facts;
 }
 
 /** One query's objects by key. A change that leaves an object's facts as they were, such as a heartbeat, wakes no one. */
-export class Informer<Facts> {
-  readonly changed = new Listeners<[key: string, now: Known<Facts> | undefined, before: Known<Facts> | undefined]>();
-  readonly subscription: Subscription;
+export class ObjectIndex<Facts> {
+  readonly changed = new Emitter<[key: string, now: Known<Facts> | undefined, before: Known<Facts> | undefined]>();
+  readonly subscription: Informer;
   readonly resource: string;
   private readonly known = new Map<string, Known<Facts>>();
   private view: View | undefined;
@@ -27,7 +27,7 @@ export class Informer<Facts> {
     private readonly kind: Kind<never, Facts>,
   ) {
     this.resource = kind.query.resource;
-    this.subscription = new Subscription(cache, nodeAsker("controller"), kind.query, kind.form);
+    this.subscription = new Informer(cache, nodePrincipal("controller"), kind.query, kind.representation);
     // The catalog names each deleted key, where a subscription would have us compare everything.
     cache.catalog.changed.add((view, changes) => {
       if (view.record.spec.query !== kind.query) return;
@@ -54,7 +54,7 @@ export class Informer<Facts> {
     return this.known.values();
   }
 
-  private take(key: string, item: Item | undefined): void {
+  private take(key: string, item: RawObject | undefined): void {
     const before = this.known.get(key);
     const now = item && this.read(item);
     if (now) this.known.set(key, now);
@@ -62,14 +62,14 @@ export class Informer<Facts> {
     if (now?.uid !== before?.uid || !isDeepStrictEqual(now?.facts, before?.facts)) this.changed.emit(key, now, before);
   }
 
-  private read({ namespace, name, uid, version, raw }: Item): Known<Facts> {
+  private read({ namespace, name, uid, version, raw }: RawObject): Known<Facts> {
     return { namespace, name, uid, version, facts: this.kind.read(JSON.parse(raw.toString()) as never) };
   }
 }
 
 /** The keys of an informer's objects, by something that their facts say. */
 export function indexBy<Facts>(
-  informer: Informer<Facts>,
+  informer: ObjectIndex<Facts>,
   termsOf: (facts: Facts) => string[],
 ): (term: string) => Iterable<string> {
   const index = new Map<string, Set<string>>();

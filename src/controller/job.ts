@@ -1,5 +1,5 @@
 import type { Call } from "./api.js";
-import type { Informer, Known } from "./informer.js";
+import type { Known, ObjectIndex } from "./informer.js";
 
 /** What happened to an object, for its Kubernetes Event, the log and the metrics. */
 export interface Report {
@@ -25,7 +25,7 @@ export interface Writer {
 export interface Job {
   name: string;
   /** No work is done until all of them are synced. */
-  informers: Pick<Informer<unknown>, "subscription" | "resource" | "isSynced">[];
+  informers: Pick<ObjectIndex<unknown>, "subscription" | "resource" | "isSynced">[];
   /** Calls `due` with every key, and then with each that may need work, until the returned function is called. */
   follow(due: (key: string) => void): () => void;
   /** Resolves to the time after which it wants the key again, if it does. */

@@ -1,7 +1,7 @@
+import { STATUS_LABEL } from "../autonomy/index.js";
 import type { Cache } from "../cache/index.js";
 import { keyOf } from "../kube/index.js";
-import { STATUS_LABEL } from "../autonomy/index.js";
-import { Informer, type Kind } from "./informer.js";
+import { type Kind, ObjectIndex } from "./informer.js";
 import type { Job, Report } from "./job.js";
 import { type NodeFacts, nodeKey } from "./nodes.js";
 
@@ -18,7 +18,7 @@ const LEASES: Kind<{ metadata: { annotations?: Record<string, string> } }, boole
     labels: [],
     fields: [],
   },
-  form: "metadata-json",
+  representation: "metadata-json",
   read: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
 };
 
@@ -30,8 +30,8 @@ function labelFor({ condition, autonomySeconds }: NodeFacts): string | undefined
 }
 
 /** Keeps each node's label in step with its condition, and its taint with its Lease. */
-export function nodeJob(cache: Cache, nodes: Informer<NodeFacts>): Job {
-  const leases = new Informer(cache, LEASES);
+export function nodeJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
+  const leases = new ObjectIndex(cache, LEASES);
   return {
     name: "nodes",
     informers: [nodes, leases],

@@ -1,5 +1,5 @@
+import { autonomySpecOf, CONDITION_TYPE, STATUS_LABEL } from "../autonomy/index.js";
 import { keyOf } from "../kube/index.js";
-import { CONDITION_TYPE, STATUS_LABEL, wishOf } from "../autonomy/index.js";
 import { canonicalAddresses } from "./addresses.js";
 import type { Kind } from "./informer.js";
 import type { Taint } from "./tolerations.js";
@@ -23,11 +23,11 @@ export interface NodeFacts {
 
 export const NODES: Kind<NodeJson, NodeFacts> = {
   query: { group: "", version: "v1", resource: "nodes", namespace: "", labels: [], fields: [] },
-  form: "json",
+  representation: "json",
   read({ metadata, spec, status }) {
-    const wish = wishOf(metadata);
+    const autonomySpec = autonomySpecOf(metadata);
     return {
-      autonomySeconds: wish.is === "on" ? (wish.seconds ?? Infinity) : undefined,
+      autonomySeconds: autonomySpec.kind === "on" ? (autonomySpec.seconds ?? Infinity) : undefined,
       condition: status?.conditions?.find(({ type }) => type === CONDITION_TYPE)?.status,
       label: metadata.labels?.[STATUS_LABEL],
       taints: spec?.taints ?? [],

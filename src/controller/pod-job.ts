@@ -1,9 +1,20 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Cache } from "../cache/index.js";
-import { Informer, indexBy, type Kind, type Known } from "./informer.js";
+import { indexBy, type Kind, type Known, ObjectIndex } from "./informer.js";
 import type { Job, Report, Writer } from "./job.js";
 import { type NodeFacts, nodeKey } from "./nodes.js";
-import { extended, mustCallOffEviction, NO_EXECUTE, OUTAGE_TAINTS, patchBetween, restored, secondsUntilEviction, type Taint, type Tolerance, type Toleration } from "./tolerations.js";
+import {
+  extended,
+  mustCallOffEviction,
+  NO_EXECUTE,
+  OUTAGE_TAINTS,
+  patchBetween,
+  restored,
+  secondsUntilEviction,
+  type Taint,
+  type Tolerance,
+  type Toleration,
+} from "./tolerations.js";
 
 interface PodJson {
   metadata: { annotations?: Record<string, string>; ownerReferences?: { kind: string }[]; deletionTimestamp?: string };
@@ -22,7 +33,7 @@ const PODS: Kind<PodJson, PodFacts> = {
     ...{ group: "", version: "v1", resource: "pods", namespace: "", labels: [] },
     fields: [{ field: "spec.nodeName", equal: false, value: "" }],
   },
-  form: "json",
+  representation: "json",
   read: ({ metadata: { annotations = {}, ownerReferences = [], deletionTimestamp }, spec }) => ({
     node: nodeKey(spec.nodeName),
     tolerations: spec.tolerations ?? [],
@@ -45,8 +56,8 @@ const CALLED_OFF: Report = {
 };
 
 /** Extends the tolerations of the pods on autonomous nodes, and restores those of the others. */
-export function podJob(cache: Cache, nodes: Informer<NodeFacts>): Job {
-  const pods = new Informer(cache, PODS);
+export function podJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
+  const pods = new ObjectIndex(cache, PODS);
   const podsOn = indexBy(pods, ({ node }) => [node]);
   const heldUntil = new Map<string, number>();
 

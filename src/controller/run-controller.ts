@@ -2,16 +2,24 @@ import { randomUUID } from "node:crypto";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
-import { InputError, Runtime, USER_AGENT, VERSION, describeRole, Metrics } from "../base/index.js";
+import { describeRole, InputError, Metrics, Runtime, USER_AGENT, VERSION } from "../base/index.js";
 import { type Cache, openCache } from "../cache/index.js";
-import { accessInCluster, type Access, accessByKubeconfig, connectCloud, type Cloud, dialTcp, proxyFor } from "../cloud/index.js";
+import {
+  type Access,
+  accessByKubeconfig,
+  accessInCluster,
+  type Cloud,
+  connectCloud,
+  dialTcp,
+  proxyFor,
+} from "../cloud/index.js";
 import { type Listener, listen, type Reply, type Routes, serveManagement } from "../proxy/index.js";
 import { apiOf } from "./api.js";
 import { Controller } from "./controller.js";
 import { csrJob } from "./csr-job.js";
 import { Election, type ElectionSettings } from "./election.js";
 import { type ControllerSettings, USUAL_PORT } from "./flags.js";
-import { Informer } from "./informer.js";
+import { ObjectIndex } from "./informer.js";
 import type { Job } from "./job.js";
 import { nodeJob } from "./node-job.js";
 import { NODES } from "./nodes.js";
@@ -74,7 +82,7 @@ function electionSettings(settings: ControllerSettings, identity: string): Elect
 }
 
 function jobsOf(cache: Cache, access: Access, settings: ControllerSettings): Job[] {
-  const nodes = new Informer(cache, NODES);
+  const nodes = new ObjectIndex(cache, NODES);
   const jobs = [nodeJob(cache, nodes), podJob(cache, nodes)];
   const purposes = settings["approve-certificates"];
   const [url] = access.servers;

@@ -1,7 +1,7 @@
-import { Listeners, Backoff } from "../base/index.js";
+import { Backoff, Emitter } from "../base/index.js";
 
 /** Most failures are conflicts, which pass as soon as the watch has caught up. */
-const RETRY_MS = { first: 100, longest: 30_000 };
+const RETRY_MS = { first: 100, max: 30_000 };
 
 /** Resolves to the time after which it wants the key again, if it does. */
 export type Work = (key: string) => Promise<number | undefined>;
@@ -16,7 +16,7 @@ export class WorkQueue {
   private readonly inHand = new Map<string, boolean>();
   private readonly timers = new Map<string, NodeJS.Timeout>();
   private readonly backoffs = new Map<string, Backoff>();
-  private readonly added = new Listeners();
+  private readonly added = new Emitter();
   /** A new iterator would step over every slot that was emptied before it. */
   private oldest = this.waiting.values();
 
@@ -63,7 +63,7 @@ export class WorkQueue {
       this.backoffs.delete(key);
       return againMs;
     } catch {
-      const backoff = this.backoffs.get(key) ?? new Backoff(RETRY_MS.first, RETRY_MS.longest);
+      const backoff = this.backoffs.get(key) ?? new Backoff(RETRY_MS.first, RETRY_MS.max);
       this.backoffs.set(key, backoff);
       return backoff.nextMs();
     }

@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
-import { messageOf, type Log } from "../base/index.js";
+import { type Log, messageOf } from "../base/index.js";
 import type { Api } from "./api.js";
 import type { Term } from "./election.js";
 import type { Report, Subject, Writer } from "./job.js";
 
 const COMPONENT = "edge-hub-controller";
 
-export interface WriterNeeds {
+export interface WriterOptions {
   api: Api;
   log: Log;
   identity: string;
@@ -14,7 +14,7 @@ export interface WriterNeeds {
 }
 
 /** Every write of a term goes through here, so none is sent after it. */
-export function writerFor(term: Term, { api, log, identity, onReport }: WriterNeeds): Writer {
+export function writerFor(term: Term, { api, log, identity, onReport }: WriterOptions): Writer {
   return {
     async patch(call) {
       term.confirm();

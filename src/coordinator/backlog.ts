@@ -1,9 +1,9 @@
-import type { Asker, Feed, MirrorEvent } from "../cache/index.js";
+import type { Notifier } from "../base/index.js";
+import type { MirrorEvent, Principal, Reflector } from "../cache/index.js";
 import type { ItemChange } from "./batch.js";
-import type { Bell } from "../base/index.js";
 
 /** An etcd that falls this far behind is sent the difference instead. */
-const MOST_BYTES = 16 * 1024 * 1024;
+const MAX_BYTES = 16 * 1024 * 1024;
 
 /** The cloud's own events that have yet to go into etcd. */
 export class Backlog {
@@ -16,12 +16,16 @@ export class Backlog {
   private readonly leave: (() => void) | undefined;
 
   constructor(
-    private readonly feed: Feed,
+    private readonly reflector: Reflector,
     private checkpoint: number,
-    asker: Asker,
-    private readonly bell: Bell,
+    principal: Principal,
+    private readonly notifier: Notifier,
   ) {
-    this.leave = feed.watch({ send: (events) => this.add(events), end: () => this.close() }, checkpoint, asker);
+    this.leave = reflector.watch(
+      { send: (events) => this.add(events), end: () => this.close() },
+      checkpoint,
+      principal,
+    );
     if (this.isBroken) this.leave();
   }
 
@@ -35,12 +39,12 @@ export class Backlog {
   close(): void {
     this.isBroken = true;
     this.leave?.();
-    this.bell.ring();
+    this.notifier.ring();
   }
 
   private add(events: readonly MirrorEvent[]): void {
     // What a mirror sends across a gap is a difference, which no watch could resume from.
-    if (this.bytes > MOST_BYTES || this.feed.mirror.view.record.gapEnd > this.checkpoint) this.close();
+    if (this.bytes > MAX_BYTES || this.reflector.mirror.view.record.historyStartVersion > this.checkpoint) this.close();
     if (this.isBroken) return;
     for (const event of events) {
       this.checkpoint = Math.max(this.checkpoint, event.version);
@@ -49,6 +53,6 @@ export class Backlog {
       this.events.push({ type: event.type, item: event.item });
       this.bytes += event.item.raw.length;
     }
-    this.bell.ring();
+    this.notifier.ring();
   }
 }

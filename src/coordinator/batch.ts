@@ -2,11 +2,11 @@
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
 import { decodeItem, encodeItem } from "../cache/index.js";
-import { type Change, type Item, keyOf } from "../kube/index.js";
+import { type Change, keyOf, type RawObject } from "../kube/index.js";
 
 export interface ItemChange {
   type: Change;
-  item: Item;
+  item: RawObject;
 }
 
 export interface Batch {

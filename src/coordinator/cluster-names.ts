@@ -1,13 +1,13 @@
-import { Listeners } from "../base/index.js";
-import { NODE_IDENTITY, type Catalog, type ClusterGuard, type ViewSpec, summon } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
+import { Emitter } from "../base/index.js";
+import { type Catalog, type ClusterGuard, loadViews, NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
 import { keyOf } from "../kube/index.js";
+import type { RecordTable } from "../storage/index.js";
 import type { Contents, Head } from "./replica.js";
 
 type Named = Pick<Head, "cluster" | "aliases">;
 
 const MAX_ALIASES = 8;
-const SHELF_KEY = "aliases";
+const TABLE_KEY = "aliases";
 
 /**
  * Whether a copy is from this hub's cluster. A cluster is named by the UID of the Service `default/kubernetes`, and
@@ -15,18 +15,18 @@ const SHELF_KEY = "aliases";
  */
 export class ClusterNames {
   /** A name has been learnt. */
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   /** Names that other hubs gave to the cluster that this hub called `own`, oldest first. */
   private learnt: { own: string; aliases: string[] } = { own: "", aliases: [] };
 
   constructor(
     private readonly guard: ClusterGuard,
     private readonly catalog: Catalog,
-    private readonly shelf: Shelf,
+    private readonly table: RecordTable,
   ) {}
 
   async load(): Promise<void> {
-    const stored = await this.shelf.get(SHELF_KEY);
+    const stored = await this.table.get(TABLE_KEY);
     if (stored) this.learnt = JSON.parse(stored.value.toString());
   }
 
@@ -46,7 +46,7 @@ export class ClusterNames {
 
   /** No two clusters give out the same UID, so one object in common proves that the copy is from this one. */
   async sharesAnObject(spec: ViewSpec, { items }: Contents): Promise<boolean> {
-    const held = await summon(this.catalog.about(NODE_IDENTITY, spec.query));
+    const held = await loadViews(this.catalog.about(NODE_IDENTITY, spec.query));
     return held.some(({ objects }) => objects.sorted().some((it) => it.uid && items.get(keyOf(it))?.uid === it.uid));
   }
 
@@ -58,7 +58,7 @@ export class ClusterNames {
     const others = known.filter((name) => !wanted.includes(name));
     this.learnt = { own: guard.cluster, aliases: [...others, ...wanted.reverse()].slice(-MAX_ALIASES) };
     this.changed.emit();
-    await this.shelf.put(SHELF_KEY, Buffer.from(JSON.stringify(this.learnt)));
+    await this.table.put(TABLE_KEY, Buffer.from(JSON.stringify(this.learnt)));
   }
 
   /** They lapse when the hub moves to another cluster. */

@@ -1,4 +1,4 @@
-import type { Listeners } from "../base/index.js";
+import type { Emitter } from "../base/index.js";
 
 export interface Leader {
   node: string;
@@ -15,7 +15,7 @@ export interface Pool {
   /** Whether a hub of that name has joined this pool. */
   hasMember(node: string): boolean;
   /** The role, the leader or the members have changed. */
-  readonly changed: Listeners;
+  readonly changed: Emitter;
 }
 
 /**
@@ -28,5 +28,5 @@ export interface Records<Value> {
   /** The other members' records by node, as last seen in etcd. */
   others(): Map<string, Value>;
   /** Another member's record may have changed. */
-  readonly changed: Listeners;
+  readonly changed: Emitter;
 }

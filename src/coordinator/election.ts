@@ -1,4 +1,4 @@
-import { pause, together } from "../base/index.js";
+import { race, sleep } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { Leader } from "./contract.js";
 import { type Condition, type Etcd, EtcdError, only, type Write } from "./etcd.js";
@@ -24,7 +24,7 @@ export type OwnLink = Pick<Cloud, "link" | "linkChanged">;
 const RETRY_MS = 100;
 
 /** Stands for election whenever the hub has a link of its own, and runs `lead` for each term that it wins. */
-export async function stand(
+export async function campaign(
   session: Session,
   self: Leader,
   ownLink: OwnLink,
@@ -38,7 +38,7 @@ export async function stand(
   const hasLink = (): boolean => ownLink.link.state === "online";
   const when = async (holds: () => boolean, until: AbortSignal): Promise<void> => {
     while (!holds() && !until.aborted)
-      await together(until, [(any) => roster.changed.next(any), (any) => ownLink.linkChanged.next(any)]);
+      await race(until, [(any) => roster.changed.next(any), (any) => ownLink.linkChanged.next(any)]);
   };
   const write = async (writes: Write[]): Promise<number> => {
     const revision = await etcd.write(fence, writes);
@@ -52,11 +52,11 @@ export async function stand(
     const vacant: Condition[] = [{ key, revision: roster.entry(key)?.revision ?? 0 }];
     const won = await etcd.write(vacant, [{ put: key, value, lease }]);
     if (won === undefined) {
-      await pause(RETRY_MS, signal);
+      await sleep(RETRY_MS, signal);
       continue;
     }
     await when(() => roster.revision >= won, signal);
-    await together(signal, [
+    await race(signal, [
       (term) => when(() => !hasLink() || roster.leader?.term !== lease, term),
       (term) => lead({ ...session, write }, term),
     ]);

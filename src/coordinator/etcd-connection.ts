@@ -5,7 +5,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { messageOf, Listeners } from "../base/index.js";
+import { Emitter, messageOf } from "../base/index.js";
 import { trusting } from "../cloud/index.js";
 
 export interface TlsCredentials {
@@ -24,13 +24,13 @@ const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
 
 export class EtcdConnection {
   /** Bytes have arrived during the last tick. */
-  readonly progressed = new Listeners();
+  readonly progressed = new Emitter();
   /** Resolves once etcd has spoken HTTP/2. */
   readonly ready: Promise<void>;
   private readonly socket: Socket;
   private readonly session: ClientHttp2Session;
   private readonly ticker: NodeJS.Timeout;
-  private readonly closed = new Listeners<[EtcdError]>();
+  private readonly closed = new Emitter<[EtcdError]>();
   private failure: EtcdError | undefined;
   private silence = { bytesRead: 0, ticks: 0 };
   /** How many answers etcd owes. Its HTTP/2 settings are the first. */

@@ -18,11 +18,11 @@ export function etcdProblem(url: URL, error: unknown): Problem {
     .replace(/\b[0-9A-F]{16}:/g, "")
     .replace(/\s+/g, " ")
     .trim();
-  const cure =
+  const hint =
     error instanceof InputError
       ? "correct the file; it is read again with no restart"
       : (CURES.find(([pattern]) => pattern.test(cause))?.[1] ??
         "check --coordinator-storage-addr, its scheme, and that etcd accepts --coordinator-storage-cert-file");
   const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}`;
-  return { code: ETCD_PROBLEM, message, cure };
+  return { code: ETCD_PROBLEM, message, hint };
 }

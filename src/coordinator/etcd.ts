@@ -3,7 +3,7 @@ import type { ClientHttp2Stream } from "node:http2";
 import { createRequire } from "node:module";
 import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
 import type * as Rpc from "etcd3";
-import { messageOf, type Listeners, readTextFile } from "../base/index.js";
+import { type Emitter, messageOf, readTextFile } from "../base/index.js";
 import { certificatesIn, keyPairIn, type Pem } from "../cloud/index.js";
 import { EtcdConnection, EtcdError, framed, type TlsCredentials } from "./etcd-connection.js";
 
@@ -82,7 +82,7 @@ export class Etcd {
   }
 
   /** Bytes are arriving. */
-  get progressed(): Listeners {
+  get progressed(): Emitter {
     return this.connection.progressed;
   }
 

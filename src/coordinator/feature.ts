@@ -1,26 +1,26 @@
-import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { auth } from "../auth/index.js";
+import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
 import { ClusterNames } from "./cluster-names.js";
 import type { Pool, Records } from "./contract.js";
-import { CopyReader } from "./replica-reader.js";
-import { Uploads } from "./replica-writer.js";
 import type { poolFlags } from "./flags.js";
 import { Follower } from "./follower.js";
 import { type Inventory, keepInventory } from "./inventory.js";
 import { lead } from "./leader.js";
-import { Lineage } from "./restore-epoch.js";
 import { Membership } from "./membership.js";
 import { overviewOf } from "./overview.js";
 import { PoolSource } from "./pool-source.js";
 import { Pooled } from "./pooled.js";
 import { recordsOf } from "./records.js";
 import { createRelay, type RelayApi, relayedLink } from "./relay/create-relay.js";
+import { ReplicaReader } from "./replica-reader.js";
+import { Uploads } from "./replica-writer.js";
+import { RestoreEpoch } from "./restore-epoch.js";
 
 /** Builds this hub's part in its pool. It is loaded only with `--enable-coordinator`. */
 
 /** One record, of some hundred bytes for each pool-scoped view. */
-const SHELF_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
+const TABLE_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
 export interface PoolApi extends RelayApi {
   pool: Pool;
@@ -85,10 +85,10 @@ export function prepare(base: HubBase<typeof poolFlags>): Prepared {
 function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, cloud, guard }: Sources): Feature {
   const { settings, cache, storage, problems, log, metrics } = hub;
   const pooled = new Pooled(hub.use(auth).sharedTypes);
-  const names = new ClusterNames(guard, cache.catalog, storage.shelf("pool-names", "essential", SHELF_BOUNDS, false));
-  const lineage = new Lineage(guard, names, storage.shelf("pool", "essential", SHELF_BOUNDS, false));
-  const needs = { pool, pooled, cache, cloud, guard, names, lineage, problems, log };
-  const leading = { ...needs, reader: new CopyReader(), uploads: new Uploads() };
+  const names = new ClusterNames(guard, cache.catalog, storage.table("pool-names", "essential", TABLE_BOUNDS, false));
+  const epoch = new RestoreEpoch(guard, names, storage.table("pool", "essential", TABLE_BOUNDS, false));
+  const needs = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
+  const leading = { ...needs, reader: new ReplicaReader(), uploads: new Uploads() };
   const follower = new Follower(needs);
   source.join({ pooled, follower, catalog: cache.catalog });
   const members = (): number => (pool.session ? pool.roster.members.length : 0);
@@ -106,7 +106,7 @@ function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, clou
     },
     tasks: {
       async pool(signal) {
-        await lineage.load();
+        await epoch.load();
         await pool.run(settings["relay-address"], (term, life) => lead(term, pooled, leading, life), signal);
       },
       "pool views": (signal) => follower.run(signal),

@@ -1,5 +1,5 @@
-import { InputError, type Flag, flag, type Settings, parseRelayAddress } from "../base/index.js";
 import { authFlags } from "../auth/index.js";
+import { type Flag, flag, InputError, parseRelayAddress, type Settings } from "../base/index.js";
 import type { coreFlags } from "../proxy/index.js";
 import { isSecret } from "./pooled.js";
 
@@ -41,9 +41,9 @@ export type PoolSettings = Settings<typeof coreFlags & typeof poolFlags>;
 export function checkPoolSettings(settings: PoolSettings): void {
   const addresses = settings["coordinator-storage-addr"];
   if (!settings["enable-coordinator"]) {
-    const cure = "add --enable-coordinator, or leave it out";
-    if (addresses.length > 0) throw new InputError("--coordinator-storage-addr has no effect alone", cure);
-    if (settings["relay-address"]) throw new InputError("--relay-address has no use outside a pool", cure);
+    const hint = "add --enable-coordinator, or leave it out";
+    if (addresses.length > 0) throw new InputError("--coordinator-storage-addr has no effect alone", hint);
+    if (settings["relay-address"]) throw new InputError("--relay-address has no use outside a pool", hint);
     return;
   }
   if (!settings["nodepool-name"])

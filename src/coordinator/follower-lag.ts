@@ -1,11 +1,11 @@
 /** How far a follower trails the pool's copies, and what it does when its way to etcd is too slow. */
-import { type Problems, Backoff } from "../base/index.js";
+import { Backoff, type Problems } from "../base/index.js";
 import { LATE_MS, Lag } from "./lag.js";
 
 /** A follower that is this far behind reads from the cloud instead, if it can. */
 const GIVE_UP_MS = 15_000;
 /** It then stays away from the pool for up to this long, and for longer each time that the pool is still too slow. */
-const AVOID_MS = { first: 40_000, longest: 600_000 };
+const AVOID_MS = { first: 40_000, max: 600_000 };
 /** A view that is not read from the pool has no lag. This outlasts the pause between two connections to etcd. */
 const IDLE_MS = 4_000;
 const PROBLEM = "pool-slow";
@@ -22,7 +22,7 @@ export interface ViewLag {
 
 export class FollowerLag {
   private readonly views = new Map<string, ViewLag>();
-  private readonly backoff = new Backoff(AVOID_MS.first, AVOID_MS.longest);
+  private readonly backoff = new Backoff(AVOID_MS.first, AVOID_MS.max);
   private avoidUntil = -Infinity;
 
   constructor(
@@ -67,7 +67,7 @@ export class FollowerLag {
       }
     }
     if (hasCloud && worstMs > GIVE_UP_MS && !this.isTooSlow) {
-      if (now - this.avoidUntil > AVOID_MS.longest) this.backoff.reset();
+      if (now - this.avoidUntil > AVOID_MS.max) this.backoff.reset();
       this.avoidUntil = now + this.backoff.nextMs();
     }
     if (hasCloud && this.isTooSlow) this.report("so it reads from the cloud for now");
@@ -79,7 +79,7 @@ export class FollowerLag {
     this.problems.report({
       code: PROBLEM,
       message: `the pool's changes reach this hub too slowly, ${effect}`,
-      cure: "check the network between this node and the pool's etcd",
+      hint: "check the network between this node and the pool's etcd",
     });
   }
 }

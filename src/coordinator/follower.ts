@@ -1,11 +1,11 @@
-import { messageOf, Listeners, type Log, type Problems, Bell, together } from "../base/index.js";
-import { nodeAsker, type CloudSource, type ViewSpec } from "../cache/index.js";
+import { Emitter, type Log, messageOf, Notifier, type Problems, race } from "../base/index.js";
+import { type CloudSource, nodePrincipal, type ViewSpec } from "../cache/index.js";
 import { chooseOrigin, type Facts, type PoolOrigin } from "./choose-origin.js";
-import { Damage, type Head } from "./replica.js";
 import { FollowerLag } from "./follower-lag.js";
-import { Reconciler, type ReconcilerNeeds } from "./reconciler.js";
+import { Reconciler, type ReconcilerOptions } from "./reconciler.js";
+import { Damage, type Head } from "./replica.js";
 
-export interface FollowerNeeds extends ReconcilerNeeds {
+export interface FollowerOptions extends ReconcilerOptions {
   cloud: Pick<CloudSource, "origin" | "changed">;
   problems: Problems;
   log: Log;
@@ -20,7 +20,7 @@ const FOREIGN_PROBLEM = "pool-cluster";
 /** Knows, for each pool-scoped view, whether the pool's copy may be used now, and tells the pool what it wants. */
 export class Follower {
   /** An origin has changed. */
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   /** Views that the cloud does not let this node read. */
   readonly denied = new Set<string>();
   /** Views whose copy claims the same moment as the disk, with other objects. */
@@ -32,13 +32,13 @@ export class Follower {
   private readonly damaged = new Map<string, string>();
   private announced = "";
 
-  constructor(private readonly needs: FollowerNeeds) {
-    this.lag = new FollowerLag(needs.pool.headsLag, needs.problems);
-    this.reconciler = new Reconciler(needs);
+  constructor(private readonly options: FollowerOptions) {
+    this.lag = new FollowerLag(options.pool.headsLag, options.problems);
+    this.reconciler = new Reconciler(options);
   }
 
   origin(name: string, spec: ViewSpec): PoolOrigin {
-    const { pool, cache, cloud } = this.needs;
+    const { pool, cache, cloud } = this.options;
     const want = this.wants.get(name);
     const since = want?.unvouchedSince ?? performance.now();
     const isHopeless = !want && !pool.session && !pool.isStarting;
@@ -53,11 +53,11 @@ export class Follower {
   }
 
   standing(name: string, spec: ViewSpec): Facts["copy"] {
-    const { pool, cache, lineage } = this.needs;
+    const { pool, cache, epoch } = this.options;
     if (pool.role === "leader" || this.denied.has(name)) return "barred";
     if (pool.leader && pool.roster.vouch?.refused.includes(name)) return "barred";
     const head = this.head(name);
-    if (!head || !lineage.isShared(name, head) || this.damaged.get(name) === head.line) return "lacking";
+    if (!head || !epoch.isShared(name, head) || this.damaged.get(name) === head.line) return "lacking";
     if (this.isVouched(head)) return "vouched";
     return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "lacking";
   }
@@ -69,7 +69,7 @@ export class Follower {
   }
 
   head(name: string): Head | undefined {
-    const { session, roster } = this.needs.pool;
+    const { session, roster } = this.options.pool;
     return session && roster.value<Head>(roster.keys.head(name));
   }
 
@@ -83,54 +83,54 @@ export class Follower {
 
   /** Stops using the copy, and asks the leader for a new one. */
   reject(name: string, line: string, cause: string): void {
-    this.needs.log.warn({ view: name, cause }, "the pool's copy is not used until its leader has written it again");
+    this.options.log.warn({ view: name, cause }, "the pool's copy is not used until its leader has written it again");
     this.damaged.set(name, line);
     this.review();
   }
 
   /** The views that this hub reads, and where from. */
   sources(): Record<string, string> {
-    const wanted = [...this.needs.pooled.specs].filter(([name]) => this.wants.has(name));
+    const wanted = [...this.options.pooled.specs].filter(([name]) => this.wants.has(name));
     return Object.fromEntries(wanted.map(([name, spec]) => [name, this.origin(name, spec) ?? "cache"]));
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { pool, cloud } = this.needs;
+    const { pool, cloud } = this.options;
     const repeat = async (step: () => unknown, life: AbortSignal): Promise<void> => {
-      const bell = new Bell(pool.changed, pool.roster.changed, cloud.changed);
+      const notifier = new Notifier(pool.changed, pool.roster.changed, cloud.changed);
       try {
         while (!life.aborted) {
           await step();
-          await bell.next(life, REVIEW_MS);
+          await notifier.next(life, REVIEW_MS);
         }
       } finally {
-        bell.close();
+        notifier.close();
       }
     };
-    await together(signal, [(life) => repeat(() => this.review(), life), (life) => repeat(() => this.keepUp(), life)]);
+    await race(signal, [(life) => repeat(() => this.review(), life), (life) => repeat(() => this.keepUp(), life)]);
   }
 
   /** A leader's word counts only once it names this very session: an etcd from a snapshot is full of old words. */
   private isVouched({ line }: Head): boolean {
-    const { session, roster } = this.needs.pool;
+    const { session, roster } = this.options.pool;
     const { vouch } = roster;
     return Boolean(session && vouch?.sessions.includes(session.lease) && vouch.current.includes(line));
   }
 
   private review(): void {
-    const { pool, pooled, cache, cloud, guard } = this.needs;
+    const { pool, pooled, cache, cloud, guard } = this.options;
     const now = performance.now();
     const reading = new Map<string, number>();
     const late: string[] = [];
     for (const [name, spec] of pooled.specs) {
       const view = cache.catalog.find(spec);
-      const feed = view && cache.feedOf(view);
+      const reflector = view && cache.reflectorOf(view);
       // A leader's feed may be running for the pool alone.
-      const isRead = feed && (pool.role !== "leader" || feed.mirror.watchers > 1);
+      const isRead = reflector && (pool.role !== "leader" || reflector.mirror.watchers > 1);
       const want = this.wants.get(name) ?? (isRead ? { usedAt: now, unvouchedSince: -Infinity } : undefined);
       if (!want) continue;
       const head = this.origin(name, spec) === "pool" && this.head(name);
-      if (head && (this.lag.of(name).transfers > 0 || feed)) reading.set(name, head.checkpoint);
+      if (head && (this.lag.of(name).transfers > 0 || reflector)) reading.set(name, head.checkpoint);
       if (head && this.lag.isLate(name)) late.push(head.line);
       if (isRead) want.usedAt = now;
       want.unvouchedSince = this.standing(name, spec) === "vouched" ? undefined : (want.unvouchedSince ?? now);
@@ -149,7 +149,7 @@ export class Follower {
 
   /** The part of the upkeep that may have to wait for the cloud or the disk. */
   private async keepUp(): Promise<void> {
-    const { pool, pooled, cache, cloud, problems, log } = this.needs;
+    const { pool, pooled, cache, cloud, problems, log } = this.options;
     const hasCloud = cloud.origin() !== undefined;
     const verdicts: (boolean | undefined)[] = [];
     for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
@@ -158,34 +158,34 @@ export class Follower {
         // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
         const view = !hasCloud && this.standing(name, spec) === "ahead" && cache.catalog.find(spec);
         const objects = view && (await view.read());
-        if (view && objects) cache.follow({ view, objects }, nodeAsker("edgehub"));
+        if (view && objects) cache.follow({ view, objects }, nodePrincipal("edgehub"));
       } catch (error) {
         if (error instanceof Damage) this.reject(name, error.line, error.message);
         log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud or the disk");
         return;
       }
     }
-    const isForeign = verdicts.includes(false) && !verdicts.includes(true) && this.needs.guard.cluster !== "";
+    const isForeign = verdicts.includes(false) && !verdicts.includes(true) && this.options.guard.cluster !== "";
     if (!isForeign) return problems.clear(FOREIGN_PROBLEM);
     problems.report({
       code: FOREIGN_PROBLEM,
       message: `the leader of pool ${JSON.stringify(pool.name)} mirrors another cluster, so its copies are not used`,
-      cure: "give each cluster's pools a --nodepool-name or --coordinator-storage-prefix of their own",
+      hint: "give each cluster's pools a --nodepool-name or --coordinator-storage-prefix of their own",
     });
   }
 
   /** Resolves to whether the vouched copy is from this hub's cluster, or to nothing if there is none to use. */
   private async reconcile(name: string, spec: ViewSpec, hasCloud: boolean): Promise<boolean | undefined> {
-    const { lineage, names } = this.needs;
+    const { epoch, names } = this.options;
     const head = this.head(name);
     if (!head || !this.isVouched(head) || this.damaged.get(name) === head.line) return undefined;
-    if (!lineage.isShared(name, head)) {
+    if (!epoch.isShared(name, head)) {
       if (!(await this.reconciler.isOwnCluster(name, spec, head, hasCloud))) return false;
       await this.reconciler.accept(name, spec, head, hasCloud);
       this.review();
     } else if (this.contradicted.has(name)) {
       await this.reconciler.replace(name, spec, head);
-      await lineage.agree(name, head.restored);
+      await epoch.agree(name, head.restored);
     }
     this.contradicted.delete(name);
     await names.learn(head);

@@ -1,7 +1,7 @@
 /** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
-import { pause, Bell } from "../base/index.js";
-import { NODE_IDENTITY, type Catalog, coversOf, snapshotOf, summon } from "../cache/index.js";
-import { type Item, keyOf, type Editable, isWhole, readItem } from "../kube/index.js";
+import { Notifier, sleep } from "../base/index.js";
+import { type Catalog, coversOf, loadViews, NODE_IDENTITY, snapshotOf } from "../cache/index.js";
+import { type Editable, isWhole, keyOf, type RawObject, readItem } from "../kube/index.js";
 
 export interface NodeSummary {
   uid: string;
@@ -40,16 +40,16 @@ export async function keepInventory(
   publish: (inventory: Inventory) => void,
   signal: AbortSignal,
 ): Promise<void> {
-  const bell = new Bell();
+  const notifier = new Notifier();
   const unsubscribe = catalog.changed.add(({ record: { spec } }) => {
     const { group, resource } = spec.query;
-    if (spec.identity === NODE_IDENTITY && !group && (resource === "pods" || resource === "nodes")) bell.ring();
+    if (spec.identity === NODE_IDENTITY && !group && (resource === "pods" || resource === "nodes")) notifier.ring();
   });
   try {
     while (!signal.aborted) {
       publish({ node: await nodeIn(catalog, nodeName), pods: await podsIn(catalog, nodeName) });
-      await bell.next(signal);
-      await pause(GATHER_MS, signal);
+      await notifier.next(signal);
+      await sleep(GATHER_MS, signal);
     }
   } finally {
     unsubscribe();
@@ -57,14 +57,14 @@ export async function keepInventory(
 }
 
 async function nodeIn(catalog: Catalog, name: string): Promise<NodeSummary | null> {
-  const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.form));
-  const held = (await summon(views)).flatMap(({ view, objects }) => {
+  const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.representation));
+  const held = (await loadViews(views)).flatMap(({ view, objects }) => {
     const item = objects.get(keyOf({ namespace: "", name }));
-    return item ? { item, form: view.record.form } : [];
+    return item ? { item, representation: view.record.representation } : [];
   });
   const [newest] = held.sort((a, b) => b.item.version - a.item.version);
   if (!newest) return null;
-  const node = readItem(newest.item, newest.form);
+  const node = readItem(newest.item, newest.representation);
   const status = node.message(STATUS);
   return {
     uid: newest.item.uid,
@@ -83,10 +83,10 @@ async function podsIn(catalog: Catalog, nodeName: string): Promise<PodSummary[] 
   const covers = await coversOf(catalog, NODE_IDENTITY, query, ["protobuf", "json"]);
   const [newest] = covers.sort((a, b) => b.view.record.checkpoint - a.view.record.checkpoint);
   if (!newest) return null;
-  return snapshotOf(newest).items.map((item) => summaryOf(item, readItem(item, newest.view.record.form)));
+  return snapshotOf(newest).items.map((item) => summaryOf(item, readItem(item, newest.view.record.representation)));
 }
 
-function summaryOf({ namespace, name, uid }: Item, pod: Editable): PodSummary {
+function summaryOf({ namespace, name, uid }: RawObject, pod: Editable): PodSummary {
   const status = pod.message(STATUS);
   const containers = pod.message(["spec", 2]).messages(["containers", 2]);
   return {

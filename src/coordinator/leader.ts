@@ -1,11 +1,11 @@
 /** What a leader does for as long as it leads. */
-import { type Problems, pause, Bell, together } from "../base/index.js";
+import { Notifier, type Problems, race, sleep } from "../base/index.js";
 import type { Term } from "./election.js";
 import { only } from "./etcd.js";
 import { sealJson } from "./layout.js";
 import type { Pooled } from "./pooled.js";
-import { Publisher, type PublisherNeeds } from "./publisher.js";
-import type { Vouch } from "./roster.js";
+import { Publisher, type PublisherOptions } from "./publisher.js";
+import type { LeaderStatus } from "./roster.js";
 
 /** History is kept for one to two such periods, which outlasts any read. Followers resume from the log, not from it. */
 const COMPACT_MS = 15_000;
@@ -16,19 +16,23 @@ const LINGER_MS = 60_000;
 const NAME_CHECK_MS = 5_000;
 const SLOW_PROBLEM = "pool-slow-leader";
 
-type LeaderNeeds = PublisherNeeds & { problems: Problems };
+type LeaderOptions = PublisherOptions & { problems: Problems };
 
-export function lead(term: Term, pooled: Pooled, needs: LeaderNeeds, signal: AbortSignal): Promise<void> {
+export function lead(term: Term, pooled: Pooled, options: LeaderOptions, signal: AbortSignal): Promise<void> {
   // Not awaited, as it may be waiting for a dead link, and a leader must resign at once. It never rejects.
-  void refreshClusterName(term, needs, signal);
-  return together(signal, [(life) => mirrorWanted(term, pooled, needs, life), (life) => compact(term, life)]);
+  void refreshClusterName(term, options, signal);
+  return race(signal, [(life) => mirrorWanted(term, pooled, options, life), (life) => compact(term, life)]);
 }
 
 /**
  * A member that joined later may know the cluster by a newer name, so the leader asks the cloud for that. A member
  * of an older release does not tell its name, and accepts only heads that have it.
  */
-async function refreshClusterName({ roster }: Term, { guard, names }: LeaderNeeds, signal: AbortSignal): Promise<void> {
+async function refreshClusterName(
+  { roster }: Term,
+  { guard, names }: LeaderOptions,
+  signal: AbortSignal,
+): Promise<void> {
   let checked = new Set<string>();
   while (!signal.aborted) {
     const unknown = roster.members.flatMap(({ cluster, session }) =>
@@ -46,13 +50,13 @@ async function refreshClusterName({ roster }: Term, { guard, names }: LeaderNeed
     } catch {
       // The next round asks again.
     }
-    await pause(NAME_CHECK_MS, signal);
+    await sleep(NAME_CHECK_MS, signal);
   }
 }
 
-async function mirrorWanted(term: Term, pooled: Pooled, needs: LeaderNeeds, signal: AbortSignal): Promise<void> {
+async function mirrorWanted(term: Term, pooled: Pooled, options: LeaderOptions, signal: AbortSignal): Promise<void> {
   const { roster, lease } = term;
-  const bell = new Bell(roster.changed);
+  const notifier = new Notifier(roster.changed);
   const running = new Map<string, { publisher: Publisher; life: AbortController; wantedAt: number }>();
   const failures: unknown[] = [];
   const stopAll = (): void => {
@@ -69,7 +73,10 @@ async function mirrorWanted(term: Term, pooled: Pooled, needs: LeaderNeeds, sign
         if (job && wanted.has(name)) job.wantedAt = performance.now();
         else if (job && performance.now() - job.wantedAt > LINGER_MS) job.life.abort();
         if (job || !wanted.has(name)) continue;
-        const [publisher, life] = [new Publisher(term, name, spec, needs, () => bell.ring()), new AbortController()];
+        const [publisher, life] = [
+          new Publisher(term, name, spec, options, () => notifier.ring()),
+          new AbortController(),
+        ];
         running.set(name, { publisher, life, wantedAt: performance.now() });
         // Not awaited at the end: it may be waiting for a dead link, and a leader must resign at once. The fence holds it.
         void publisher
@@ -77,34 +84,34 @@ async function mirrorWanted(term: Term, pooled: Pooled, needs: LeaderNeeds, sign
           .catch((error) => failures.push(error))
           .finally(() => {
             running.delete(name);
-            bell.ring();
+            notifier.ring();
           });
       }
       const stateOf = (name: string) => running.get(name)?.publisher.state;
-      if ([...running.keys()].some((name) => stateOf(name)?.is === "late")) {
-        needs.problems.report({
+      if ([...running.keys()].some((name) => stateOf(name)?.kind === "late")) {
+        options.problems.report({
           code: SLOW_PROBLEM,
           message: "this leader's writes reach etcd too slowly, so its followers do not take the copies as current",
-          cure: "check the network between this node and the pool's etcd, and etcd's disk",
+          hint: "check the network between this node and the pool's etcd, and etcd's disk",
         });
-      } else needs.problems.clear(SLOW_PROBLEM);
-      const vouch: Vouch = {
+      } else options.problems.clear(SLOW_PROBLEM);
+      const vouch: LeaderStatus = {
         term: lease,
         sessions: members.map(({ session }) => session),
-        current: [...running.keys()].map(stateOf).flatMap((state) => (state?.is === "current" ? state.line : [])),
-        refused: [...wanted].filter((name) => !pooled.specs.has(name) || stateOf(name)?.is === "refused"),
+        current: [...running.keys()].map(stateOf).flatMap((state) => (state?.kind === "current" ? state.line : [])),
+        refused: [...wanted].filter((name) => !pooled.specs.has(name) || stateOf(name)?.kind === "refused"),
       };
       const value = sealJson(roster.keys.vouch, vouch);
       if (!roster.entry(roster.keys.vouch)?.value?.equals(value)) {
         const revision = await term.write([{ put: roster.keys.vouch, value, lease }]);
         while (roster.revision < revision && !signal.aborted) await roster.changed.next(signal);
       }
-      await bell.next(signal, LINGER_MS);
+      await notifier.next(signal, LINGER_MS);
     }
   } finally {
-    needs.problems.clear(SLOW_PROBLEM);
+    options.problems.clear(SLOW_PROBLEM);
     stopAll();
-    bell.close();
+    notifier.close();
   }
 }
 
@@ -112,7 +119,7 @@ async function compact({ etcd, roster }: Term, signal: AbortSignal): Promise<voi
   let compacted = 0;
   while (!signal.aborted) {
     const { revision } = await etcd.read(only(roster.keys.leader));
-    await pause(COMPACT_MS, signal);
+    await sleep(COMPACT_MS, signal);
     if (!signal.aborted && revision > compacted) await etcd.compact(revision);
     compacted = revision;
   }

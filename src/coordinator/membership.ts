@@ -1,6 +1,6 @@
-import { messageOf, Listeners, type Log, type Problems, Backoff, pause, together } from "../base/index.js";
+import { Backoff, Emitter, type Log, messageOf, type Problems, race, sleep } from "../base/index.js";
 import type { Leader, Pool } from "./contract.js";
-import { type OwnLink, type Session, stand, type Term } from "./election.js";
+import { campaign, type OwnLink, type Session, type Term } from "./election.js";
 import { Etcd, type TlsFiles, under } from "./etcd.js";
 import { ETCD_PROBLEM, etcdProblem } from "./etcd-problem.js";
 import { Lag } from "./lag.js";
@@ -9,7 +9,7 @@ import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
 import { RosterLoader } from "./roster-loader.js";
 
-export interface MembershipNeeds {
+export interface MembershipOptions {
   pool: string;
   node: string;
   addresses: URL[];
@@ -22,7 +22,7 @@ export interface MembershipNeeds {
 
 /** A dead leader's key goes after this, which leaves half of the promised 15 s to its successor. */
 const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
-const RECONNECT_MS = { first: 200, longest: 3_000 };
+const RECONNECT_MS = { first: 200, max: 3_000 };
 /** A connection that lasted this long was sound. Its loss is a problem only if the next one fails too. */
 const SOUND_SESSION_MS = 5_000;
 /** An etcd that is gone must not hold up the hub's stop. */
@@ -30,7 +30,7 @@ const LEAVE_LIMIT_MS = 1_000;
 
 /** This hub's place in its pool. Any failure ends the session with etcd, and the next one starts from nothing. */
 export class Membership implements Pool {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   readonly name: string;
   readonly roster: Roster;
   readonly own: OwnKeys;
@@ -45,10 +45,10 @@ export class Membership implements Pool {
   private lastLease = "";
   private announced = "";
 
-  constructor(private readonly needs: MembershipNeeds) {
-    this.name = needs.pool;
-    this.roster = new Roster(new Keys(needs.prefix, needs.pool));
-    this.own = new OwnKeys(needs.node);
+  constructor(private readonly options: MembershipOptions) {
+    this.name = options.pool;
+    this.roster = new Roster(new Keys(options.prefix, options.pool));
+    this.own = new OwnKeys(options.node);
     this.loader = new RosterLoader(this.roster);
     this.roster.changed.add(() => {
       this.headsLag.reach(this.roster.revision);
@@ -64,7 +64,7 @@ export class Membership implements Pool {
   /** A key that this hub left behind, before a restart or as it resigns, names no leader. */
   get leader(): Leader | undefined {
     const leader = this.session && this.roster.leader;
-    if (!leader || (leader.node === this.needs.node && !this.isLeading)) return undefined;
+    if (!leader || (leader.node === this.options.node && !this.isLeading)) return undefined;
     return { node: leader.node, relayAddress: leader.relayAddress };
   }
 
@@ -77,8 +77,8 @@ export class Membership implements Pool {
     lead: (term: Term, signal: AbortSignal) => Promise<void>,
     signal: AbortSignal,
   ): Promise<void> {
-    const { addresses, problems, log } = this.needs;
-    const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.longest);
+    const { addresses, problems, log } = this.options;
+    const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.max);
     const leadAndTell = async (term: Term, life: AbortSignal): Promise<void> => {
       const set = (isLeading: boolean): void => {
         this.isLeading = isLeading;
@@ -97,7 +97,13 @@ export class Membership implements Pool {
         try {
           await this.attend(url, signal, (session, life) => {
             hasJoined = true;
-            return stand(session, { node: this.needs.node, relayAddress }, this.needs.ownLink, leadAndTell, life);
+            return campaign(
+              session,
+              { node: this.options.node, relayAddress },
+              this.options.ownLink,
+              leadAndTell,
+              life,
+            );
           });
         } catch (error) {
           const problem = etcdProblem(url, error);
@@ -109,7 +115,7 @@ export class Membership implements Pool {
       }
       this.isStarting = false;
       this.announce();
-      await pause(backoff.nextMs(), signal);
+      await sleep(backoff.nextMs(), signal);
     }
   }
 
@@ -119,7 +125,7 @@ export class Membership implements Pool {
     campaign: (session: Session, signal: AbortSignal) => Promise<void>,
   ): Promise<void> {
     const { roster } = this;
-    const etcd = await Etcd.connect(url, this.needs.tls);
+    const etcd = await Etcd.connect(url, this.options.tls);
     // Calls have no deadline, so a slow one would otherwise hold up the hub's stop.
     let leaving: NodeJS.Timeout | undefined;
     const leave = (): void => {
@@ -132,8 +138,8 @@ export class Membership implements Pool {
       await this.loader.follow(etcd, signal, async (loaded) => {
         this.lastLease = await etcd.grant(LEASE.seconds);
         const session = { etcd, roster, lease: this.lastLease };
-        this.needs.problems.clear(ETCD_PROBLEM);
-        await together(loaded, [
+        this.options.problems.clear(ETCD_PROBLEM);
+        await race(loaded, [
           (life) => this.holdLease(session, life),
           (life) => this.own.keep(session, life),
           (life) => campaign(session, life),
@@ -186,7 +192,7 @@ export class Membership implements Pool {
     if (now === this.announced) return;
     this.announced = now;
     const members = this.session && this.roster.members.length;
-    this.needs.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
+    this.options.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
     this.changed.emit();
   }
 }

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { Listeners, pause, together } from "../base/index.js";
+import { Emitter, race, sleep } from "../base/index.js";
 import type { Session } from "./election.js";
 import { sealJson } from "./layout.js";
 import type { Member } from "./roster.js";
@@ -7,7 +7,7 @@ import type { Member } from "./roster.js";
 /** A member's records outlast it, so that a dead node still shows. One that was taken away goes after a day. */
 const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
 /** Well within etcd's 1.5 MB, and ten times what 110 pods need. */
-export const LARGEST_RECORD_BYTES = 512 * 1024;
+export const MAX_RECORD_BYTES = 512 * 1024;
 /** Spares etcd's disk in a burst, and bounds the quarrel of two hubs that were given one name. */
 const BETWEEN_WRITES_MS = 100;
 
@@ -15,7 +15,7 @@ type Claims = Omit<Member, "node" | "session">;
 
 /** The keys that a member writes itself. It writes one whenever etcd's value is not the one that it should be. */
 export class OwnKeys {
-  private readonly changed = new Listeners();
+  private readonly changed = new Emitter();
   private readonly records = new Map<string, unknown>();
   private claims: Claims = { link: "offline", since: new Date().toISOString(), wants: [], damaged: [] };
 
@@ -28,7 +28,7 @@ export class OwnKeys {
 
   /** False, with nothing changed, if the value is too large. */
   publish(topic: string, value: unknown): boolean {
-    if (Buffer.byteLength(JSON.stringify(value)) > LARGEST_RECORD_BYTES) return false;
+    if (Buffer.byteLength(JSON.stringify(value)) > MAX_RECORD_BYTES) return false;
     this.records.set(topic, value);
     this.changed.emit();
     return true;
@@ -40,10 +40,10 @@ export class OwnKeys {
     const id = createHash("sha256").update(memberKey).digest().readBigUInt64BE() >> 1n;
     const recordLease = await etcd.grant(RECORD_LEASE.seconds, String(id));
     const renew = async (life: AbortSignal): Promise<void> => {
-      do await pause(RECORD_LEASE.renewMs, life);
+      do await sleep(RECORD_LEASE.renewMs, life);
       while (!life.aborted && (await etcd.renew(recordLease)));
     };
-    const stirred = new Listeners();
+    const stirred = new Emitter();
     let isDue = true;
     const stir = (): void => {
       isDue = true;
@@ -60,7 +60,7 @@ export class OwnKeys {
           const value = sealJson(key, content);
           if (life.aborted || roster.entry(key)?.value?.equals(value)) continue;
           await etcd.write([], [{ put: key, value, lease }]);
-          await pause(BETWEEN_WRITES_MS, life);
+          await sleep(BETWEEN_WRITES_MS, life);
         }
       }
     };
@@ -70,7 +70,7 @@ export class OwnKeys {
       roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && stir()),
     ];
     try {
-      await together(signal, [renew, write]);
+      await race(signal, [renew, write]);
     } finally {
       for (const unsubscribe of subscriptions) unsubscribe();
     }

@@ -1,13 +1,24 @@
-import { Listeners, pause, Bell } from "../base/index.js";
-import { type Asker, type Catalog, type CloudSource, type ClusterGuard, type Objects, type Listing, Refusal, type Source, type ViewSpec, type ViewState } from "../cache/index.js";
+import { Emitter, Notifier, sleep } from "../base/index.js";
+import {
+  type Catalog,
+  type CloudSource,
+  type ClusterGuard,
+  type Listing,
+  type Objects,
+  type Principal,
+  type Source,
+  UpstreamStatusError,
+  type ViewSpec,
+  type ViewState,
+} from "../cache/index.js";
 import { LinkError } from "../cloud/index.js";
 import type { WatchEvent } from "../kube/index.js";
-import { CopyKeys, contradicts, Damage, type Head } from "./replica.js";
-import { CopyReader } from "./replica-reader.js";
 import { EtcdError } from "./etcd.js";
 import type { Follower } from "./follower.js";
 import type { Membership } from "./membership.js";
 import type { Pooled } from "./pooled.js";
+import { contradicts, Damage, type Head, ReplicaKeys } from "./replica.js";
+import { ReplicaReader } from "./replica-reader.js";
 
 export interface Joined {
   pooled: Pooled;
@@ -19,7 +30,7 @@ export interface Joined {
 interface Ask extends Joined {
   name: string;
   spec: ViewSpec;
-  asker: Asker;
+  principal: Principal;
   signal: AbortSignal;
 }
 
@@ -35,10 +46,10 @@ const HISTORY_LOST: WatchEvent = { type: "ERROR", code: 410, message: "the pool'
 
 /** The pool before the cloud. Both count in the cloud's versions, so a watch that one ends resumes on the other. */
 export class PoolSource implements Source {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   private joined: Joined | undefined;
   /** A list and a watch of one view may run at the same time. */
-  private readonly readers = { list: new CopyReader(), watch: new CopyReader() };
+  private readonly readers = { list: new ReplicaReader(), watch: new ReplicaReader() };
   /** The checks with the cloud that are under way, by view. */
   private readonly checks = new Map<string, { done: Promise<void>; isOverdue: boolean }>();
 
@@ -69,19 +80,19 @@ export class PoolSource implements Source {
 
   async list(
     spec: ViewSpec,
-    asker: Asker,
+    principal: Principal,
     onProgress: () => void,
     signal: AbortSignal,
     held?: Objects,
   ): Promise<Listing> {
-    const ask = this.ask(spec, asker, signal);
-    if (!ask) return this.cloud.list(spec, asker, onProgress, signal, held);
+    const ask = this.ask(spec, principal, signal);
+    if (!ask) return this.cloud.list(spec, principal, onProgress, signal, held);
     while (await this.awaitPool(ask)) {
-      const listing = await this.listCopy(ask, onProgress);
+      const listing = await this.listReplica(ask, onProgress);
       if (listing) return listing;
     }
     const [listing] = await Promise.all([
-      this.cloud.list(spec, asker, onProgress, signal, held),
+      this.cloud.list(spec, principal, onProgress, signal, held),
       this.guard.tryVerify(GUARD_WAIT_MS.list),
     ]);
     ask.follower.denied.delete(ask.name);
@@ -91,28 +102,31 @@ export class PoolSource implements Source {
   async watch(
     spec: ViewSpec,
     from: ViewState,
-    asker: Asker,
+    principal: Principal,
     signal: AbortSignal,
   ): Promise<AsyncIterable<WatchEvent[]>> {
-    const ask = this.ask(spec, asker, signal);
-    if (!ask) return this.cloud.watch(spec, from, asker, signal);
+    const ask = this.ask(spec, principal, signal);
+    if (!ask) return this.cloud.watch(spec, from, principal, signal);
     const head = await this.awaitPool(ask);
     // Where the log does not reach back, the cloud may still have the real events.
-    if (head && (from.checkpoint >= head.floor || !this.cloud.origin())) return this.watchCopy(ask, from);
+    if (head && (from.checkpoint >= head.floor || !this.cloud.origin())) return this.watchReplica(ask, from);
     return this.watchCloud(ask, from);
   }
 
-  async itemKind(spec: ViewSpec, asker: Asker, signal: AbortSignal): Promise<string | undefined> {
+  async itemKind(spec: ViewSpec, principal: Principal, signal: AbortSignal): Promise<string | undefined> {
     const name = this.joined?.pooled.nameOf(spec);
     const isUsable = name && this.joined?.follower.standing(name, spec) === "vouched";
-    return (isUsable && this.joined?.follower.head(name)?.shell.itemKind) || this.cloud.itemKind(spec, asker, signal);
+    return (
+      (isUsable && this.joined?.follower.head(name)?.listEnvelope.itemKind) ||
+      this.cloud.itemKind(spec, principal, signal)
+    );
   }
 
-  private ask(spec: ViewSpec, asker: Asker, signal: AbortSignal): Ask | undefined {
+  private ask(spec: ViewSpec, principal: Principal, signal: AbortSignal): Ask | undefined {
     const name = this.joined?.pooled.nameOf(spec);
     if (!name || !this.joined) return undefined;
     this.joined.follower.want(name, spec);
-    return { ...this.joined, name, spec, asker, signal };
+    return { ...this.joined, name, spec, principal, signal };
   }
 
   private usableHead({ follower, name, spec }: Ask): Head | undefined {
@@ -143,21 +157,22 @@ export class PoolSource implements Source {
     };
     this.checks.set(name, check);
     const waited = new AbortController();
-    await Promise.race([check.done, pause(CHECK_WAIT_MS, waited.signal)]);
+    await Promise.race([check.done, sleep(CHECK_WAIT_MS, waited.signal)]);
     waited.abort();
     check.isOverdue = true;
     signal.throwIfAborted();
   }
 
   /** The leader's rights are not this node's, and the leader may not yet know that the cloud was restored. */
-  private async check({ follower, name, spec, asker }: Ask, head: Head): Promise<void> {
+  private async check({ follower, name, spec, principal }: Ask, head: Head): Promise<void> {
     // The link's own checks end a request that gets no answer.
     const { signal } = new AbortController();
-    const isRefusal = (error: unknown): boolean => error instanceof Refusal && [403, 404].includes(error.status);
+    const isRefusal = (error: unknown): boolean =>
+      error instanceof UpstreamStatusError && [403, 404].includes(error.status);
     try {
-      const { version } = await this.cloud.glance(spec.query, asker, signal).catch((error) => {
+      const { version } = await this.cloud.glance(spec.query, principal, signal).catch((error) => {
         // A server that is starting refuses everyone, and does not know custom resources yet.
-        if (isRefusal(error)) return this.cloud.glance(spec.query, { ...asker, requireReady: true }, signal);
+        if (isRefusal(error)) return this.cloud.glance(spec.query, { ...principal, requireReady: true }, signal);
         throw error;
       });
       if (version > 0 && version < head.checkpoint) follower.reject(name, head.line, "it is ahead of the cloud");
@@ -166,7 +181,7 @@ export class PoolSource implements Source {
     }
   }
 
-  private async listCopy(ask: Ask, onProgress: () => void): Promise<Listing | undefined> {
+  private async listReplica(ask: Ask, onProgress: () => void): Promise<Listing | undefined> {
     const { follower, name, spec, signal } = ask;
     const { session, roster } = this.pool;
     const { lag } = follower.lag.of(name);
@@ -174,13 +189,13 @@ export class PoolSource implements Source {
     const unsubscribe = session?.etcd.progressed.add(onProgress);
     try {
       lag.expect(follower.head(name)?.checkpoint ?? 0);
-      const keys = new CopyKeys(roster.keys, name);
-      const copy = session && (await this.readers.list.readCopy(session.etcd, keys, transfer.signal));
+      const keys = new ReplicaKeys(roster.keys, name);
+      const copy = session && (await this.readers.list.readReplica(session.etcd, keys, transfer.signal));
       if (copy && copy.head.line === this.usableHead(ask)?.line) {
-        const { form, shell, checkpoint } = copy.head;
+        const { representation, listEnvelope, checkpoint } = copy.head;
         this.noteProgress(ask, checkpoint);
         const confirmedAt = this.isVouched(spec) ? undefined : copy.head.confirmedAt;
-        return { form, shell, checkpoint, confirmedAt, items: [...copy.contents.items.values()] };
+        return { representation, listEnvelope, checkpoint, confirmedAt, items: [...copy.contents.items.values()] };
       }
     } catch (error) {
       if (error instanceof Damage) follower.reject(name, error.line, error.message);
@@ -221,13 +236,13 @@ export class PoolSource implements Source {
   }
 
   private async nextChange(signal: AbortSignal): Promise<void> {
-    const bell = new Bell(this.changed);
-    await bell.next(signal, LOOK_AGAIN_MS).finally(() => bell.close());
+    const notifier = new Notifier(this.changed);
+    await notifier.next(signal, LOOK_AGAIN_MS).finally(() => notifier.close());
   }
 
   /** Ends as soon as the pool can take over. */
   private async watchCloud(ask: Ask, from: ViewState): Promise<AsyncIterable<WatchEvent[]>> {
-    const { follower, name, spec, asker, signal } = ask;
+    const { follower, name, spec, principal, signal } = ask;
     let position = from.checkpoint;
     const handOver = new AbortController();
     const poolCanTakeOver = (): boolean => position >= (this.usableHead(ask)?.floor ?? Infinity);
@@ -255,20 +270,20 @@ export class PoolSource implements Source {
     try {
       await this.guard.tryVerify(GUARD_WAIT_MS.watch);
       signal.throwIfAborted();
-      const batches = await this.cloud.watch(spec, from, asker, handOver.signal);
+      const batches = await this.cloud.watch(spec, from, principal, handOver.signal);
       follower.denied.delete(name);
       return relay(batches);
     } catch (error) {
       release();
-      if (handOver.signal.aborted && !signal.aborted) return this.watch(spec, from, asker, signal);
+      if (handOver.signal.aborted && !signal.aborted) return this.watch(spec, from, principal, signal);
       throw error;
     }
   }
 
   /** Reads the log each time that the head moves, so a slow disk holds nothing back in memory. */
-  private async *watchCopy(ask: Ask, from: ViewState): AsyncGenerator<WatchEvent[]> {
+  private async *watchReplica(ask: Ask, from: ViewState): AsyncGenerator<WatchEvent[]> {
     const { follower, catalog, name, spec, signal } = ask;
-    const bell = new Bell(this.changed, this.pool.roster.changed);
+    const notifier = new Notifier(this.changed, this.pool.roster.changed);
     const endsAt = performance.now() + WATCH_MS * (1 + Math.random());
     const progress = follower.lag.of(name);
     let position = from.checkpoint;
@@ -282,25 +297,25 @@ export class PoolSource implements Source {
         if (head && position < head.floor && this.cloud.origin()) return;
         if (head && position < head.checkpoint) {
           progress.lag.expect(head.checkpoint);
-          for await (const events of head.form === from.form
+          for await (const events of head.representation === from.representation
             ? this.eventsAfter(position, ask, head)
             : [[HISTORY_LOST]]) {
             const confirmedAt = Math.min(head.confirmedAt, Math.round(Date.now() - follower.lag.ms(name)));
             yield events;
             if (events.includes(HISTORY_LOST)) return;
-            position = events.reduce((most, event) => Math.max(most, versionOf(event)), position);
+            position = events.reduce((max, event) => Math.max(max, versionOf(event)), position);
             this.noteProgress(ask, position);
             if (!this.isVouched(spec)) await view?.amend({ confirmedAt });
           }
-          if (position < head.checkpoint) await bell.next(signal, LOOK_AGAIN_MS);
+          if (position < head.checkpoint) await notifier.next(signal, LOOK_AGAIN_MS);
           continue;
         }
         if (head && view && follower.standing(name, spec) === "vouched" && contradicts(head, view.record))
           follower.contradicted.add(name);
-        await bell.next(signal, endsAt - performance.now());
+        await notifier.next(signal, endsAt - performance.now());
       }
     } finally {
-      bell.close();
+      notifier.close();
     }
   }
 
@@ -308,7 +323,7 @@ export class PoolSource implements Source {
   private async *eventsAfter(position: number, ask: Ask, head: Head): AsyncGenerator<WatchEvent[]> {
     const { session, roster } = this.pool;
     if (!session || position < head.floor) return yield [HISTORY_LOST];
-    const [keys, kind] = [new CopyKeys(roster.keys, ask.name), head.shell.itemKind ?? ""];
+    const [keys, kind] = [new ReplicaKeys(roster.keys, ask.name), head.listEnvelope.itemKind ?? ""];
     const bookmark: WatchEvent = { type: "BOOKMARK", version: head.checkpoint };
     if (position >= head.changedAt) return yield [bookmark];
     const transfer = this.startTransfer(ask);

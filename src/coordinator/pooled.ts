@@ -1,9 +1,9 @@
 /** Which views may go into the pool, and what they are called there. */
 import { NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
-import { type Form, selectsAll, groupResource, type ResourceType } from "../kube/index.js";
+import { groupResource, type Representation, type ResourceType, selectsAll } from "../kube/index.js";
 
 /** No Tables: their cells go out of date with no event. */
-const FORMS: Form[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
+const REPRESENTATIONS: Representation[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
 
 export function isSecret(type: ResourceType): boolean {
   return groupResource(type) === "secrets";
@@ -21,7 +21,7 @@ export class Pooled {
   constructor(types: readonly ResourceType[]) {
     for (const { group, version, resource } of types.filter((type) => !isSecret(type))) {
       const query = { group, version, resource, namespace: "", labels: [], fields: [] };
-      for (const asked of FORMS) {
+      for (const asked of REPRESENTATIONS) {
         const spec = { identity: NODE_IDENTITY, query, asked, single: false };
         this.specs.set(nameOf(spec), spec);
       }

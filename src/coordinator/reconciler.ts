@@ -1,36 +1,43 @@
 /** What a follower does when the pool's copy and its own disk disagree. It never drops a view before it has another. */
-import { NODE_IDENTITY, nodeAsker, type Cache, type ClusterGuard, type View, type ViewSpec } from "../cache/index.js";
+import {
+  type Cache,
+  type ClusterGuard,
+  NODE_IDENTITY,
+  nodePrincipal,
+  type View,
+  type ViewSpec,
+} from "../cache/index.js";
 import type { ClusterNames } from "./cluster-names.js";
-import { CopyKeys, type Head } from "./replica.js";
-import { type Copy, CopyReader } from "./replica-reader.js";
-import type { Lineage } from "./restore-epoch.js";
 import type { Membership } from "./membership.js";
 import type { Pooled } from "./pooled.js";
+import { type Head, ReplicaKeys } from "./replica.js";
+import { type Copy, ReplicaReader } from "./replica-reader.js";
+import type { RestoreEpoch } from "./restore-epoch.js";
 
-export interface ReconcilerNeeds {
+export interface ReconcilerOptions {
   pool: Membership;
   pooled: Pooled;
   cache: Cache;
   guard: ClusterGuard;
   names: ClusterNames;
-  lineage: Lineage;
+  epoch: RestoreEpoch;
 }
 
 /** A copy that shares no object with the disk is read again this often, as either may have changed. */
 const COMPARE_AGAIN_MS = 60_000;
 
 export class Reconciler {
-  private readonly reader = new CopyReader();
+  private readonly reader = new ReplicaReader();
   /** By view, the last comparison that found no object in common. */
   private readonly compared = new Map<string, { line: string; at: number }>();
   /** The last unknown name about which the cloud was asked. */
   private askedAbout = "";
 
-  constructor(private readonly needs: ReconcilerNeeds) {}
+  constructor(private readonly options: ReconcilerOptions) {}
 
   /** Whether the copy is from this hub's cluster, by its name or else by its objects. */
   async isOwnCluster(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<boolean> {
-    const { guard, names, cache } = this.needs;
+    const { guard, names, cache } = this.options;
     if (hasCloud) {
       if (guard.cluster && !names.matches(head) && this.askedAbout !== head.cluster) guard.doubt();
       this.askedAbout = head.cluster;
@@ -48,21 +55,21 @@ export class Reconciler {
 
   /** Takes up a vouched copy of this cluster. The cloud, if it can be asked, decides whether it was restored. */
   async accept(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<void> {
-    const { guard, lineage } = this.needs;
-    if (lineage.isNews(name, head) && hasCloud) {
+    const { guard, epoch } = this.options;
+    if (epoch.isNews(name, head) && hasCloud) {
       guard.doubt();
       await guard.verify();
-    } else if (lineage.isNews(name, head)) await this.replace(name, spec, head);
-    await lineage.agree(name, head.restored);
+    } else if (epoch.isNews(name, head)) await this.replace(name, spec, head);
+    await epoch.agree(name, head.restored);
   }
 
   /** Puts the copy in place of the view on disk. The view's watchers get a 410. */
   async replace(name: string, spec: ViewSpec, head: Head): Promise<void> {
-    const { cache, guard } = this.needs;
+    const { cache, guard } = this.options;
     const { catalog } = cache;
     if (catalog.about(NODE_IDENTITY, spec.query).length === 0) return;
     const { head: read, contents } = await this.read(name, head);
-    const { form, shell, checkpoint, confirmedAt } = read;
+    const { representation, listEnvelope, checkpoint, confirmedAt } = read;
     const own = catalog.find(spec);
     // Another view with a higher version would be taken for the newer one, and answer in the copy's place.
     const outranking = catalog
@@ -70,25 +77,31 @@ export class Reconciler {
       .filter((view) => view !== own && view.record.checkpoint > checkpoint && !this.awaitsOwnCopy(view));
     const isEqual = own?.record.digest === read.digest && own.record.checkpoint <= checkpoint;
     const outdated = own && !isEqual ? [own, ...outranking] : outranking;
-    const asker = nodeAsker(outdated.some(({ record }) => record.pinned) ? "kubelet" : "edgehub");
+    const principal = nodePrincipal(outdated.some(({ record }) => record.pinned) ? "kubelet" : "edgehub");
     await guard.voidThrough(Math.max(0, ...outdated.map(({ record }) => record.checkpoint)));
     await Promise.all(outdated.map((view) => catalog.drop(view)));
     if (outdated.length === 0) return;
-    await cache.store(spec, asker, { form, shell, checkpoint, confirmedAt, items: [...contents.items.values()] });
+    await cache.store(spec, principal, {
+      representation,
+      listEnvelope,
+      checkpoint,
+      confirmedAt,
+      items: [...contents.items.values()],
+    });
     // The cache fetches again those that kubelet had read.
     for (const { record } of outranking) catalog.lost.emit(record);
   }
 
   private awaitsOwnCopy({ record }: View): boolean {
-    const { pool, pooled, lineage } = this.needs;
+    const { pool, pooled, epoch } = this.options;
     const name = pooled.nameOf(record.spec);
     const head = name && pool.roster.value<Head>(pool.roster.keys.head(name));
-    return Boolean(name && head && lineage.isNews(name, head));
+    return Boolean(name && head && epoch.isNews(name, head));
   }
 
   private async read(name: string, { line }: Head): Promise<Copy> {
-    const { session, roster } = this.needs.pool;
-    const copy = session && (await this.reader.readCopy(session.etcd, new CopyKeys(roster.keys, name)));
+    const { session, roster } = this.options.pool;
+    const copy = session && (await this.reader.readReplica(session.etcd, new ReplicaKeys(roster.keys, name)));
     if (copy?.head.line !== line) throw new Error("the pool's copy has gone or was replaced");
     return copy;
   }

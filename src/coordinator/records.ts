@@ -1,4 +1,4 @@
-import { Listeners } from "../base/index.js";
+import { Emitter } from "../base/index.js";
 import type { Records } from "./contract.js";
 import type { Membership } from "./membership.js";
 
@@ -6,7 +6,7 @@ import type { Membership } from "./membership.js";
 export function recordsOf<Value>({ roster, own }: Membership, node: string, topic: string): Records<Value> {
   const prefix = roster.keys.records(topic);
   const ownKey = roster.keys.record(topic, node);
-  const changed = new Listeners();
+  const changed = new Emitter();
   roster.changed.add((keys) => keys.some((key) => key.startsWith(prefix) && key !== ownKey) && changed.emit());
   return {
     changed,

@@ -2,9 +2,9 @@
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../base/index.js";
 import { type Batch, decodeBatch } from "./batch.js";
-import { Contents, type CopyKeys, Damage, type Head } from "./replica.js";
 import { type Entry, type Etcd, only, type Range, under } from "./etcd.js";
 import { unseal, unsealJson } from "./layout.js";
+import { Contents, Damage, fromStoredHead, type Head, type ReplicaKeys } from "./replica.js";
 
 export interface Copy {
   head: Head;
@@ -17,14 +17,14 @@ type VersionedBatch = Batch & { version: number };
 export const RESUMABLE = { max: 256, ttl: 5 * 60_000, ttlAutopurge: true };
 
 /** One for each role of a hub. It outlasts connections to etcd, and reads each view's copy or log once at a time. */
-export class CopyReader {
+export class ReplicaReader {
   /** By view: the parts that have arrived of the batch that is being read, and the key from which they were read. */
   private readonly partial = new LRUCache<string, { start: string; parts: Entry[] }>(RESUMABLE);
   /** By view: the objects as far as a read of the whole copy has come. */
   private readonly loaded = new LRUCache<string, { line: string; version: number; contents: Contents }>(RESUMABLE);
 
   /** The whole copy, checked against its head. Nothing if it has no sound head. */
-  async readCopy(etcd: Etcd, keys: CopyKeys, signal?: AbortSignal): Promise<Copy | undefined> {
+  async readReplica(etcd: Etcd, keys: ReplicaKeys, signal?: AbortSignal): Promise<Copy | undefined> {
     for (let head = await readHead(etcd, keys); head; ) {
       const isResumed = this.partial.has(keys.data) || this.loaded.has(keys.data);
       try {
@@ -45,7 +45,7 @@ export class CopyReader {
   /** The batches that end after `version`, a few at a time. The first may begin before it. */
   async *readLog(
     etcd: Etcd,
-    keys: CopyKeys,
+    keys: ReplicaKeys,
     head: Head,
     version: number,
     signal?: AbortSignal,
@@ -65,7 +65,7 @@ export class CopyReader {
     if (reached !== head.changedAt) throw new Damage(head.line, "its log has a hole");
   }
 
-  private async load(etcd: Etcd, keys: CopyKeys, head: Head, signal: AbortSignal | undefined): Promise<Copy> {
+  private async load(etcd: Etcd, keys: ReplicaKeys, head: Head, signal: AbortSignal | undefined): Promise<Copy> {
     let progress = this.loaded.get(keys.data);
     if (progress?.line !== head.line || progress.version < Math.min(head.floor, head.base)) {
       const range = under(keys.batch(head.line, "base", head.base));
@@ -93,7 +93,7 @@ export class CopyReader {
   /** Yields the batches that each page completes. `startAfter` tells where a read would resume after a batch. */
   private async *readBatches(
     etcd: Etcd,
-    { data: view }: CopyKeys,
+    { data: view }: ReplicaKeys,
     { line }: Head,
     [first, end]: Range,
     startAfter: (version: number) => string,
@@ -119,9 +119,9 @@ export class CopyReader {
   }
 }
 
-async function readHead(etcd: Etcd, keys: CopyKeys): Promise<Head | undefined> {
+async function readHead(etcd: Etcd, keys: ReplicaKeys): Promise<Head | undefined> {
   const { entries } = await etcd.read(only(keys.head));
-  return unsealJson(keys.head, entries[0]?.value) as Head | undefined;
+  return fromStoredHead(unsealJson(keys.head, entries[0]?.value));
 }
 
 function byVersion(entries: Entry[]): { version: number; parts: Entry[] }[] {

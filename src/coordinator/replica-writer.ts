@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import type { Item } from "../kube/index.js";
+import type { RawObject } from "../kube/index.js";
 import { type Batch, encodeBatch, type ItemChange } from "./batch.js";
-import { Contents, type CopyKeys, type Head } from "./replica.js";
-import { RESUMABLE } from "./replica-reader.js";
 import type { Term } from "./election.js";
 import { type Range, under, type Write } from "./etcd.js";
 import { seal, sealJson } from "./layout.js";
+import { Contents, type Head, type ReplicaKeys, toStoredHead } from "./replica.js";
+import { RESUMABLE } from "./replica-reader.js";
 
 /** A transaction holds one part and a head. A part that is cut short is sent again, so parts are small. */
 const PART_BYTES = 32 * 1024;
@@ -32,7 +32,7 @@ export class Uploads {
   private readonly unfinished = new LRUCache<string, Upload>(RESUMABLE);
 
   /** Resolves to the head's revision. */
-  async send(term: Term, keys: CopyKeys, upload: Upload): Promise<number> {
+  async send(term: Term, keys: ReplicaKeys, upload: Upload): Promise<number> {
     try {
       for (const part of upload.parts)
         if (!upload.acknowledged.has(part.put)) upload.acknowledged.set(part.put, await term.write([part]));
@@ -44,7 +44,7 @@ export class Uploads {
   }
 
   /** Sends the rest of an interrupted upload, unless the copy has changed since. */
-  async resume(term: Term, keys: CopyKeys): Promise<void> {
+  async resume(term: Term, keys: ReplicaKeys): Promise<void> {
     const upload = this.unfinished.get(keys.head);
     if (!upload) return;
     const [first, last] = [upload.parts[0]?.put, upload.parts.at(-1)?.put];
@@ -59,15 +59,15 @@ export class Uploads {
 /** Where a writer writes. */
 export interface Target {
   term: Term;
-  keys: CopyKeys;
+  keys: ReplicaKeys;
   uploads: Uploads;
 }
 
 /** What a head takes from the leader's own view. */
-export type Stamp = Pick<Head, "checkpoint" | "shell" | "confirmedAt">;
+export type Stamp = Pick<Head, "checkpoint" | "listEnvelope" | "confirmedAt">;
 
 /** Writes one view's copy. Its calls must not overlap. */
-export class CopyWriter {
+export class ReplicaWriter {
   /** The head's last value and revision. */
   private written: { value: Buffer; revision: number } | undefined;
 
@@ -80,22 +80,22 @@ export class CopyWriter {
   /** From nothing. Readers see the old copy until the new one is whole. */
   static async create(
     target: Target,
-    state: Stamp & Pick<Head, "cluster" | "aliases" | "restored" | "form">,
-    items: readonly Item[],
-  ): Promise<CopyWriter> {
+    state: Stamp & Pick<Head, "cluster" | "aliases" | "restored" | "representation">,
+    items: readonly RawObject[],
+  ): Promise<ReplicaWriter> {
     const contents = new Contents();
     contents.apply(contents.changesTo(items));
     const { checkpoint } = state;
     const place = { line: randomBytes(8).toString("hex"), base: checkpoint, changedAt: checkpoint, floor: checkpoint };
     const head = { ...state, ...place, ...contents.totals, logged: { bytes: 0, batches: 0 } };
-    const writer = new CopyWriter(target, head, contents);
+    const writer = new ReplicaWriter(target, head, contents);
     await writer.writeBase(head, writer.otherLines());
     return writer;
   }
 
   /** Carries on from an earlier leader, without whatever that one left half written. */
-  static async adopt(target: Target, head: Head, contents: Contents): Promise<CopyWriter> {
-    const writer = new CopyWriter(target, head, contents);
+  static async adopt(target: Target, head: Head, contents: Contents): Promise<ReplicaWriter> {
+    const writer = new ReplicaWriter(target, head, contents);
     const { keys } = target;
     const unfinished = [keys.batches(head.line, "log", head.changedAt), keys.batches(head.line, "base", head.base)];
     await writer.commit(head, [], [...unfinished, ...writer.otherLines()]);
@@ -117,7 +117,7 @@ export class CopyWriter {
   }
 
   /** Moves to a later state when the events in between are lost. Only the difference is written. */
-  async jump(items: readonly Item[], stamp: Stamp): Promise<void> {
+  async jump(items: readonly RawObject[], stamp: Stamp): Promise<void> {
     const { checkpoint } = stamp;
     await this.log(this.contents.changesTo(items), {
       ...this.head,
@@ -151,7 +151,7 @@ export class CopyWriter {
 
   private async commit(head: Head, parts: Part[], removed: Range[]): Promise<void> {
     const { term, keys, uploads } = this.target;
-    const value = sealJson(keys.head, head);
+    const value = sealJson(keys.head, toStoredHead(head));
     const revision = await uploads.send(term, keys, {
       previous: this.written?.value ?? term.roster.entry(keys.head)?.value,
       parts: parts.slice(0, -1),

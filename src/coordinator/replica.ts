@@ -1,12 +1,12 @@
 /** A view's copy in etcd: a base, a log of the cloud's events, and a head that says how much of them counts. */
 import { type Totals, tally, type ViewRecord, type ViewState } from "../cache/index.js";
-import { type Item, keyOf } from "../kube/index.js";
+import { asObject, keyOf, type RawObject } from "../kube/index.js";
 import type { ItemChange } from "./batch.js";
 import type { Range } from "./etcd.js";
 import type { Keys } from "./layout.js";
 
 /** Written last, so a copy that has a head is complete. Every version in it is the cloud's resourceVersion. */
-export interface Head extends Pick<ViewState, "form" | "shell" | "checkpoint">, Totals {
+export interface Head extends Pick<ViewState, "representation" | "listEnvelope" | "checkpoint">, Totals {
   /** The UID by which the cache tells clusters apart. */
   cluster: string;
   /** Other names of the same cluster. */
@@ -26,6 +26,17 @@ export interface Head extends Pick<ViewState, "form" | "shell" | "checkpoint">, 
   confirmedAt: number;
 }
 
+/** A head as pool keys v1 spell it. Two fields have other names there than in the code. */
+export function toStoredHead({ representation, listEnvelope, ...rest }: Head): object {
+  return { form: representation, shell: listEnvelope, ...rest };
+}
+
+export function fromStoredHead(stored: unknown): Head | undefined {
+  if (stored === undefined) return undefined;
+  const { form, shell, ...rest } = asObject(stored);
+  return { representation: form, listEnvelope: shell, ...rest } as Head;
+}
+
 /** The copy is not what its head says. */
 export class Damage extends Error {
   constructor(
@@ -39,7 +50,7 @@ export class Damage extends Error {
 /** Enough for any safe integer, so that keys sort as versions do. */
 const VERSION_DIGITS = 16;
 
-export class CopyKeys {
+export class ReplicaKeys {
   readonly head: string;
   readonly data: string;
 
@@ -65,7 +76,7 @@ export class CopyKeys {
 
 /** Objects by key, with the totals that a view of them would have. */
 export class Contents {
-  readonly items = new Map<string, Item>();
+  readonly items = new Map<string, RawObject>();
   readonly totals: Totals = { count: 0, bytes: 0, digest: 0 };
 
   apply(changes: readonly ItemChange[]): void {
@@ -83,12 +94,12 @@ export class Contents {
   }
 
   /** Takes those of `items` that it has already in place of its own, so that each is in memory once. */
-  share(items: readonly Item[]): void {
+  share(items: readonly RawObject[]): void {
     for (const item of items) if (this.items.get(keyOf(item))?.raw.equals(item.raw)) this.items.set(keyOf(item), item);
   }
 
   /** What turns these objects into `items`. */
-  changesTo(items: readonly Item[]): ItemChange[] {
+  changesTo(items: readonly RawObject[]): ItemChange[] {
     const kept = new Set(items.map(keyOf));
     const gone = [...this.items.values()].filter((item) => !kept.has(keyOf(item)));
     const changed = items.filter((item) => this.items.get(keyOf(item))?.version !== item.version);
@@ -101,6 +112,7 @@ export class Contents {
 
 /** Whether the two claim the same moment of the cloud's history, and yet hold different objects. */
 export function contradicts(head: Head, record: ViewRecord): boolean {
-  const overlap = Math.max(head.changedAt, record.quietSince) <= Math.min(head.checkpoint, record.checkpoint);
+  const overlap =
+    Math.max(head.changedAt, record.unchangedSinceVersion) <= Math.min(head.checkpoint, record.checkpoint);
   return overlap && (head.digest !== record.digest || head.count !== record.count);
 }

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import type { ClusterGuard } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
+import type { RecordTable } from "../storage/index.js";
 import type { ClusterNames } from "./cluster-names.js";
 import type { Head } from "./replica.js";
 
@@ -11,7 +11,7 @@ interface Agreement {
   restored: string;
 }
 
-const SHELF_KEY = "agreements";
+const TABLE_KEY = "agreements";
 /** In place of a view's name: the agreement from when this hub first joined. A reset before that marks no copy. */
 const AT_JOINING = "";
 
@@ -19,18 +19,18 @@ const AT_JOINING = "";
  * Whether the disk and the pool are from one history. Versions cannot tell, as a cloud that was restored from a
  * backup gives the same ones out again. Either side may be the first to learn of a restore.
  */
-export class Lineage {
+export class RestoreEpoch {
   private agreements = new Map<string, Agreement>();
 
   constructor(
     private readonly guard: ClusterGuard,
     private readonly names: ClusterNames,
-    private readonly shelf: Shelf,
+    private readonly table: RecordTable,
   ) {}
 
   async load(): Promise<void> {
     await Promise.all([this.guard.recall(), this.names.load()]);
-    this.agreements = new Map(JSON.parse((await this.shelf.get(SHELF_KEY))?.value.toString() ?? "[]"));
+    this.agreements = new Map(JSON.parse((await this.table.get(TABLE_KEY))?.value.toString() ?? "[]"));
     if (!this.agreements.has(AT_JOINING)) await this.save(AT_JOINING, { voidUpTo: this.guard.voidUpTo, restored: "" });
   }
 
@@ -56,7 +56,7 @@ export class Lineage {
   }
 
   private async save(view: string, agreement: Agreement): Promise<void> {
-    await this.shelf.put(SHELF_KEY, Buffer.from(JSON.stringify([...this.agreements.set(view, agreement)])));
+    await this.table.put(TABLE_KEY, Buffer.from(JSON.stringify([...this.agreements.set(view, agreement)])));
   }
 
   private agreementOn(view: string): Agreement {

@@ -1,6 +1,6 @@
+import { race } from "../base/index.js";
 import { type Entry, type Etcd, type Range, under } from "./etcd.js";
 import type { Roster } from "./roster.js";
-import { together } from "../base/index.js";
 
 /** Fills the roster from etcd and keeps it current. A load that fails is resumed on the next connection. */
 export class RosterLoader {
@@ -27,7 +27,7 @@ export class RosterLoader {
       else stage(changes);
     };
     // The watch starts first, because its revision may be compacted before a slow load ends.
-    await together(signal, [
+    await race(signal, [
       (life) => etcd.watch(state, listed.revision, take, life),
       async (life) => {
         for (const range of missing) for await (const { entries } of etcd.pages(range, life)) stage(entries);

@@ -1,4 +1,4 @@
-import { Listeners } from "../base/index.js";
+import { Emitter } from "../base/index.js";
 import type { Leader } from "./contract.js";
 import type { Entry } from "./etcd.js";
 import { type Keys, unsealJson } from "./layout.js";
@@ -21,7 +21,7 @@ export interface Member {
 }
 
 /** The leader's word on its copies, to the members that it has seen. */
-export interface Vouch {
+export interface LeaderStatus {
   term: string;
   sessions: string[];
   /** The `line` of each view's copy that it keeps current. */
@@ -33,7 +33,7 @@ export interface Vouch {
 /** The pool's small keys, as last seen in etcd. A value that fails its checksum counts as absent. */
 export class Roster {
   /** Carries the keys that changed. */
-  readonly changed = new Listeners<[keys: string[]]>();
+  readonly changed = new Emitter<[keys: string[]]>();
   /** Of the last change. */
   revision = 0;
   private readonly entries = new Map<string, Entry & { parsed: unknown }>();
@@ -74,8 +74,8 @@ export class Roster {
     return leader?.term === this.entry(this.keys.leader)?.lease ? leader : undefined;
   }
 
-  get vouch(): Vouch | undefined {
-    const vouch = this.value<Vouch>(this.keys.vouch);
+  get vouch(): LeaderStatus | undefined {
+    const vouch = this.value<LeaderStatus>(this.keys.vouch);
     return vouch?.term === this.leader?.term ? vouch : undefined;
   }
 

@@ -1,7 +1,7 @@
 import { readdir } from "node:fs/promises";
 import { join } from "node:path";
-import { EncryptedStore, readKeyFile, NO_KEY, rekeyCache } from "../storage/index.js";
 import type { CoreLayers, Feature, Hub, HubBase } from "../proxy/index.js";
+import { EncryptedStore, NO_KEY, readKeyFile, rekeyCache } from "../storage/index.js";
 import type { encryptionFlags } from "./flags.js";
 
 /** Kubelet waits meanwhile, and systemd gives a start two minutes. */
@@ -36,14 +36,14 @@ export async function create(hub: Hub<typeof encryptionFlags>, { key, rekeyed }:
       problems.report({
         code: "cache-rekey-failed",
         message: `older records of the cache are still plain, or under an earlier key: ${fault}`,
-        cure: "keep the earlier key in --cache-key-file, make room for a second copy of the cache, stop the hub and run `edgehub cache rekey`",
+        hint: "keep the earlier key in --cache-key-file, make room for a second copy of the cache, stop the hub and run `edgehub cache rekey`",
       });
     }
     if (plainCopy) {
       problems.report({
         code: "cache-plain-copy",
         message: `YurtHub's cache holds Secrets that are not encrypted, in ${plainCopy}`,
-        cure: `once you will not switch back, remove all but edgehub from ${cachePath} and restart the hub`,
+        hint: `once you will not switch back, remove all but edgehub from ${cachePath} and restart the hub`,
       });
     }
   };

@@ -1,20 +1,20 @@
 import type { Settings, Task } from "../base/index.js";
+import type { Representation } from "../kube/index.js";
 import { podNetwork } from "../pod-network/index.js";
-import type { Form } from "../kube/index.js";
 import type { coreFlags, Feature, Hub } from "../proxy/index.js";
+import { PersistedValue } from "../storage/index.js";
 import { FILTERS } from "./all-filters.js";
 import type { Facts } from "./filter.js";
 import { Filtering } from "./filtering.js";
 import type { filterFlags } from "./flags.js";
-import { Follower } from "./follower.js";
+import { OnDemandInformer } from "./follower.js";
 import { Handouts } from "./handouts.js";
-import { Kept } from "../storage/index.js";
 import { LiveSettings } from "./live-settings.js";
 import type { AddedClients } from "./settings.js";
-import { Surroundings } from "./topology-cache.js";
+import { TopologyCache } from "./topology-cache.js";
 
 /** Two records: the last good settings, and the latest facts, which name each Service that has a topology. */
-const SHELF_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
+const TABLE_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
 
 type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
 
@@ -26,24 +26,24 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
     tasks.push((signal) => part.run(signal));
     return part;
   };
-  const follow = (resource: string, form: Form): Follower =>
+  const follow = (resource: string, representation: Representation): OnDemandInformer =>
     started(
-      new Follower(
-        hub.exclusions.hasResource({ group: "", version: "v1", resource }, "") ? hub.passing : hub.cache,
-        form,
+      new OnDemandInformer(
+        hub.exclusions.hasResource({ group: "", version: "v1", resource }, "") ? hub.ephemeralCache : hub.cache,
+        representation,
       ),
     );
-  const shelf = hub.storage.shelf("filters-v1", "essential", SHELF_BOUNDS);
+  const table = hub.storage.table("filters-v1", "essential", TABLE_BOUNDS);
 
-  const handouts = new Handouts(started(new Kept<Facts[]>(shelf, "facts")));
+  const handouts = new Handouts(started(new PersistedValue<Facts[]>(table, "facts")));
   await handouts.load();
   const live = new LiveSettings({
     namespace: settings.namespace,
     configMap: follow("configmaps", "protobuf"),
-    lastGood: started(new Kept<AddedClients>(shelf, "settings")),
+    lastGood: started(new PersistedValue<AddedClients>(table, "settings")),
     problems,
   });
-  const surroundings = new Surroundings({
+  const topologyCache = new TopologyCache({
     nodeName,
     givenPool: settings["nodepool-name"],
     // In the form that kubelet and kube-proxy ask for, so that their watches serve these too.
@@ -53,9 +53,9 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
     problems,
   });
   const enabled = FILTERS.filter(({ name, edgeOnly }) => isOn(name, edgeOnly ?? false, settings));
-  const filtering = started(new Filtering({ nodeName, enabled, podPort, settings: live, surroundings, handouts }));
+  const filtering = started(new Filtering({ nodeName, enabled, podPort, settings: live, topologyCache, handouts }));
   return {
-    transformers: [(request, asker) => filtering.lensFor(request, asker)],
+    transformers: [(request, principal) => filtering.transformerFor(request, principal)],
     status: { filters: () => ({ clients: filtering.facts.clients, podAddress: filtering.facts.hub }) },
     tasks: Object.fromEntries(tasks.map((task, index) => [`filters ${index + 1}`, task])),
   };

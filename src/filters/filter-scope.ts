@@ -1,10 +1,17 @@
-import type { Asker } from "../cache/index.js";
-import { type Item, parseVersion, type Form, flagOf, groupResource, type ResourceRequest } from "../kube/index.js";
+import type { Principal } from "../cache/index.js";
+import {
+  flagOf,
+  groupResource,
+  parseVersion,
+  type RawObject,
+  type Representation,
+  type ResourceRequest,
+} from "../kube/index.js";
 import { FILTERS } from "./all-filters.js";
 import type { Facts, Filter, Need } from "./filter.js";
 
 /** One client's request, and the filters that it would get if the settings named it. */
-export interface Audience {
+export interface FilterScope {
   /** Tells this client's reads of this resource from all others. */
   reader: string;
   client: string;
@@ -14,7 +21,7 @@ export interface Audience {
   resumes: boolean;
 }
 
-export function audienceOf(request: ResourceRequest, { identity, client }: Asker): Audience {
+export function filterScopeOf(request: ResourceRequest, { identity, client }: Principal): FilterScope {
   const { verb, version, subresource, params } = request;
   const resource = groupResource(request);
   const isObject = version === "v1" && (subresource === "" || subresource === "status");
@@ -26,22 +33,27 @@ export function audienceOf(request: ResourceRequest, { identity, client }: Asker
   return { reader: `${identity} ${client} ${resource}`, client, resource, candidates, resumes: !sendsState };
 }
 
-export function filtersFor({ candidates, client }: Audience, facts: Facts): Filter[] {
+export function filtersFor({ candidates, client }: FilterScope, facts: Facts): Filter[] {
   return candidates.filter(({ name }) => facts.clients[name]?.includes(client));
 }
 
-export function needsOf(audience: Audience, facts: Facts): Need[] {
-  return filtersFor(audience, facts).flatMap(({ needs }) => needs ?? []);
+export function needsOf(filterScope: FilterScope, facts: Facts): Need[] {
+  return filtersFor(filterScope, facts).flatMap(({ needs }) => needs ?? []);
 }
 
-export function suffices(audience: Audience, facts: Facts): boolean {
-  return needsOf(audience, facts).every((need) => facts[need] !== undefined);
+export function suffices(filterScope: FilterScope, facts: Facts): boolean {
+  return needsOf(filterScope, facts).every((need) => facts[need] !== undefined);
 }
 
 /** The object as this audience sees it by these facts. */
-export function show(audience: Audience, facts: Facts, item: Item, form: Form): Item | undefined {
-  return filtersFor(audience, facts).reduce<Item | undefined>(
-    (seen, filter) => seen && filter.apply(seen, form, facts, audience.resource),
+export function show(
+  filterScope: FilterScope,
+  facts: Facts,
+  item: RawObject,
+  representation: Representation,
+): RawObject | undefined {
+  return filtersFor(filterScope, facts).reduce<RawObject | undefined>(
+    (seen, filter) => seen && filter.apply(seen, representation, facts, filterScope.resource),
     item,
   );
 }

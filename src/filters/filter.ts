@@ -1,4 +1,4 @@
-import type { Item, Form, Verb } from "../kube/index.js";
+import type { RawObject, Representation, Verb } from "../kube/index.js";
 import type { FilterName } from "./names.js";
 
 /** Whose endpoints a Service keeps. */
@@ -31,5 +31,5 @@ export interface Filter {
   edgeOnly?: boolean;
   needs?: Need;
   /** A pure function. Gives the same `item` if unchanged, and nothing to leave it out. */
-  apply(item: Item, form: Form, facts: Facts, resource: string): Item | undefined;
+  apply(item: RawObject, representation: Representation, facts: Facts, resource: string): RawObject | undefined;
 }

@@ -1,23 +1,23 @@
-import { type Listeners, type Unsubscribe, Announcer } from "../base/index.js";
-import type { Asker } from "../cache/index.js";
-import type { Lens } from "../proxy/index.js";
-import { type ResourceRequest, failure, StatusError } from "../kube/index.js";
-import { type Audience, audienceOf, filtersFor, needsOf, show, suffices } from "./filter-scope.js";
+import { Announcer, type Emitter, type Unsubscribe } from "../base/index.js";
+import type { Principal } from "../cache/index.js";
+import { failure, type ResourceRequest, StatusError } from "../kube/index.js";
+import type { Transformer } from "../proxy/index.js";
 import type { Facts, Filter, Need } from "./filter.js";
+import { type FilterScope, filterScopeOf, filtersFor, needsOf, show, suffices } from "./filter-scope.js";
 import type { Handouts } from "./handouts.js";
 import type { LiveSettings } from "./live-settings.js";
-import type { Surroundings } from "./topology-cache.js";
-import { type FactSource, WatchLens } from "./watch-transformer.js";
+import type { TopologyCache } from "./topology-cache.js";
+import { type FactSource, WatchTransformer } from "./watch-transformer.js";
 
 /** How long a request waits for facts: for old ones from disk to be brought up to date, and for any at all. */
 const WAIT_MS = { catchingUp: 2_000, loading: 8_000 };
 
-export interface FilteringParts {
+export interface FilteringOptions {
   nodeName: string;
   enabled: readonly Filter[];
-  podPort: { address(): Facts["hub"]; readonly changed: Listeners };
+  podPort: { address(): Facts["hub"]; readonly changed: Emitter };
   settings: LiveSettings;
-  surroundings: Surroundings;
+  topologyCache: TopologyCache;
   handouts: Handouts;
 }
 
@@ -27,53 +27,54 @@ export class Filtering implements FactSource {
   private readonly announcer = new Announcer();
   readonly announced = this.announcer.announced;
 
-  constructor(private readonly parts: FilteringParts) {
+  constructor(private readonly options: FilteringOptions) {
     this.facts = this.gather();
-    for (const { changed } of [parts.podPort, parts.settings, parts.surroundings]) changed.add(() => this.update());
+    for (const { changed } of [options.podPort, options.settings, options.topologyCache])
+      changed.add(() => this.update());
   }
 
   hold(need: Need): Unsubscribe {
-    return this.parts.surroundings.hold(need);
+    return this.options.topologyCache.hold(need);
   }
 
-  lensFor(request: ResourceRequest, asker: Asker): Promise<Lens | undefined> | undefined {
-    const audience = audienceOf(request, asker);
-    return audience.candidates.length > 0 ? this.lensOf(audience, request) : undefined;
+  transformerFor(request: ResourceRequest, principal: Principal): Promise<Transformer | undefined> | undefined {
+    const filterScope = filterScopeOf(request, principal);
+    return filterScope.candidates.length > 0 ? this.transformerOf(filterScope, request) : undefined;
   }
 
   run(signal: AbortSignal): Promise<void> {
     return this.announcer.run(signal);
   }
 
-  private async lensOf(audience: Audience, request: ResourceRequest): Promise<Lens | undefined> {
-    const { enabled, settings, handouts } = this.parts;
-    if (audience.candidates.some((filter) => enabled.includes(filter))) await settings.ready();
-    await this.learn(audience);
+  private async transformerOf(filterScope: FilterScope, request: ResourceRequest): Promise<Transformer | undefined> {
+    const { enabled, settings, handouts } = this.options;
+    if (filterScope.candidates.some((filter) => enabled.includes(filter))) await settings.ready();
+    await this.learn(filterScope);
     const { facts } = this;
     handouts.noteUse(facts);
-    if (request.verb === "list") handouts.leave(audience.reader, [facts]);
+    if (request.verb === "list") handouts.leave(filterScope.reader, [facts]);
     // Every watch gets one, since the settings may come to name its client.
-    if (request.verb === "watch") return new WatchLens(audience, facts, this, handouts);
-    if (filtersFor(audience, facts).length === 0) return undefined;
-    return { apply: (item, form) => show(audience, facts, item, form) };
+    if (request.verb === "watch") return new WatchTransformer(filterScope, facts, this, handouts);
+    if (filtersFor(filterScope, facts).length === 0) return undefined;
+    return { apply: (item, representation) => show(filterScope, facts, item, representation) };
   }
 
-  private async learn(audience: Audience): Promise<void> {
-    const { surroundings } = this.parts;
-    const needs = needsOf(audience, this.facts);
+  private async learn(filterScope: FilterScope): Promise<void> {
+    const { topologyCache } = this.options;
+    const needs = needsOf(filterScope, this.facts);
     for (const need of needs) {
       const release = this.hold(need);
       const [catchingUp, loading] = [AbortSignal.timeout(WAIT_MS.catchingUp), AbortSignal.timeout(WAIT_MS.loading)];
       do {
-        while (surroundings.isLoading(need) && !loading.aborted) await surroundings.changed.next(loading);
-        await surroundings.caughtUp(need, catchingUp);
-      } while (surroundings.isLoading(need) && !loading.aborted);
+        while (topologyCache.isLoading(need) && !loading.aborted) await topologyCache.changed.next(loading);
+        await topologyCache.caughtUp(need, catchingUp);
+      } while (topologyCache.isLoading(need) && !loading.aborted);
       release();
     }
-    if (suffices(audience, this.facts) && !needs.some((need) => surroundings.isLoading(need))) return;
-    const missing = audience.resource === "services" ? "this node's pool" : "the Services' topology";
+    if (suffices(filterScope, this.facts) && !needs.some((need) => topologyCache.isLoading(need))) return;
+    const missing = filterScope.resource === "services" ? "this node's pool" : "the Services' topology";
     throw new StatusError(
-      failure(503, `Edge Hub does not know ${missing} yet, which ${audience.client}'s filters need`),
+      failure(503, `Edge Hub does not know ${missing} yet, which ${filterScope.client}'s filters need`),
     );
   }
 
@@ -85,9 +86,9 @@ export class Filtering implements FactSource {
   }
 
   private gather(): Facts {
-    const { nodeName, enabled, podPort, settings, surroundings } = this.parts;
+    const { nodeName, enabled, podPort, settings, topologyCache } = this.options;
     const clients = enabled.map(({ name, clients }) => [name, [...clients, ...(settings.added[name] ?? [])]]);
-    const { pool, topology } = surroundings;
+    const { pool, topology } = topologyCache;
     return { nodeName, clients: Object.fromEntries(clients), hub: podPort.address(), pool, topology };
   }
 }

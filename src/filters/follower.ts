@@ -1,28 +1,28 @@
-import { Listeners } from "../base/index.js";
-import { NODE_IDENTITY, nodeAsker, type Cache, type Refusal, Subscription } from "../cache/index.js";
-import { type Item, type Form, type Query, queryPath } from "../kube/index.js";
+import { Emitter } from "../base/index.js";
+import { type Cache, Informer, NODE_IDENTITY, nodePrincipal, type UpstreamStatusError } from "../cache/index.js";
+import { type Query, queryPath, type RawObject, type Representation } from "../kube/index.js";
 
 export interface Followed {
-  form: Form;
-  items: readonly Item[];
+  representation: Representation;
+  items: readonly RawObject[];
 }
 
 interface Following {
   query: Query;
-  subscription: Subscription;
+  subscription: Informer;
   stop: AbortController;
   known?: Followed;
 }
 
 /** A subscription under the node's name that runs only while it is wanted, and whose query may change. */
-export class Follower {
-  readonly changed = new Listeners();
-  private readonly wanted = new Listeners();
+export class OnDemandInformer {
+  readonly changed = new Emitter();
+  private readonly wanted = new Emitter();
   private following: Following | undefined;
 
   constructor(
     private readonly cache: Cache,
-    private readonly form: Form,
+    private readonly representation: Representation,
   ) {}
 
   /** The last that was known of the wanted query: it outlasts a refusal or a lost view. */
@@ -35,7 +35,7 @@ export class Follower {
   }
 
   /** Why the view is unknown now, if the server refused it. */
-  get refusal(): Refusal | undefined {
+  get refusal(): UpstreamStatusError | undefined {
     const subscription = this.following?.subscription;
     return subscription?.state ? undefined : subscription?.refusal;
   }
@@ -46,7 +46,7 @@ export class Follower {
     following?.stop.abort();
     this.following = query && {
       query,
-      subscription: new Subscription(this.cache, nodeAsker("edgehub"), query, this.form),
+      subscription: new Informer(this.cache, nodePrincipal("edgehub"), query, this.representation),
       stop: new AbortController(),
     };
     this.wanted.emit();
@@ -55,8 +55,9 @@ export class Follower {
   /** A view that comes from disk may be old. This waits until its watch has replayed what was missed, if it can. */
   async caughtUp(signal: AbortSignal): Promise<void> {
     const query = this.following?.query;
-    const view = query && this.cache.catalog.find({ identity: NODE_IDENTITY, query, asked: this.form, single: false });
-    if (view) await this.cache.feedOf(view)?.past(["starting", "catching-up"], signal);
+    const view =
+      query && this.cache.catalog.find({ identity: NODE_IDENTITY, query, asked: this.representation, single: false });
+    if (view) await this.cache.reflectorOf(view)?.past(["starting", "catching-up"], signal);
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -68,7 +69,7 @@ export class Follower {
     const { subscription, stop } = following;
     const unsubscribe = subscription.changed.add(() => {
       const { state } = subscription;
-      if (state) following.known = { form: state.form, items: state.items() };
+      if (state) following.known = { representation: state.representation, items: state.items() };
       this.changed.emit();
     });
     await subscription.run(stop.signal).finally(unsubscribe);

@@ -1,11 +1,11 @@
 import { LRUCache } from "lru-cache";
+import type { PersistedValue } from "../storage/index.js";
 import type { Facts } from "./filter.js";
-import type { Kept } from "../storage/index.js";
 
 /** Far more readers of the filtered resources than a node has. One that is forgotten counts as a stranger. */
-const MOST_READERS = 1_000;
+const MAX_READERS = 1_000;
 /** For one reader, and on disk. Facts change seldom. */
-export const MOST_FACTS = 8;
+export const MAX_FACTS = 8;
 /** Replicas look like one reader, so what one has caught up on is kept this long for the others. */
 const REPLICA_DELAY_MS = 5 * 60_000;
 
@@ -15,23 +15,23 @@ const REPLICA_DELAY_MS = 5 * 60_000;
  */
 export class Handouts {
   /** With the time at which the reader was left with them. */
-  private readonly readers = new LRUCache<string, Map<Facts, number>>({ max: MOST_READERS });
+  private readonly readers = new LRUCache<string, Map<Facts, number>>({ max: MAX_READERS });
   private beforeRestart: Facts[] = [];
   private recent: Facts[] = [];
 
-  constructor(private readonly kept: Kept<Facts[]>) {}
+  constructor(private readonly persisted: PersistedValue<Facts[]>) {}
 
   async load(): Promise<void> {
-    this.beforeRestart = (await this.kept.read()) ?? [];
+    this.beforeRestart = (await this.persisted.read()) ?? [];
   }
 
   /** Some reader is given objects by these facts. */
   noteUse(facts: Facts): void {
     if (this.recent.includes(facts)) return;
-    this.recent = [...this.recent, facts].slice(-MOST_FACTS);
+    this.recent = [...this.recent, facts].slice(-MAX_FACTS);
     // A reader may not be back before the next restart.
     const latest = new Map([...this.beforeRestart, ...this.recent].reverse().map((one) => [JSON.stringify(one), one]));
-    this.kept.save([...latest.values()].slice(0, MOST_FACTS).reverse());
+    this.persisted.save([...latest.values()].slice(0, MAX_FACTS).reverse());
   }
 
   /** The reader's list or watch has ended. */
@@ -41,7 +41,7 @@ export class Handouts {
       left.delete(facts);
       left.set(facts, performance.now());
     }
-    this.readers.set(reader, new Map([...left].slice(-2 * MOST_FACTS)));
+    this.readers.set(reader, new Map([...left].slice(-2 * MAX_FACTS)));
   }
 
   /** The facts by which a resuming reader may hold its objects. None if nothing is known of it. */

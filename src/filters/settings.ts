@@ -6,7 +6,7 @@ const IDLE_KEYS = ["cache_agents"];
 /** What is left of a User-Agent before its first slash. */
 const CLIENT_NAME = /^[a-z0-9._-]{1,63}$/;
 /** Each filtered request searches the list. */
-const MOST_CLIENTS = 100;
+const MAX_CLIENTS = 100;
 /** Enough of a user's text to find it by, in a message of one line. */
 const QUOTED_LENGTH = 80;
 
@@ -14,7 +14,7 @@ const QUOTED_LENGTH = 80;
 export type AddedClients = Record<string, string[]>;
 
 export type ParsedSettings =
-  { is: "good"; added: AddedClients; unknownKey: string | undefined } | { is: "bad"; reason: string };
+  { kind: "good"; added: AddedClients; unknownKey: string | undefined } | { kind: "bad"; reason: string };
 
 export function parseSettings(data: ReadonlyMap<string, string>): ParsedSettings {
   const added: AddedClients = {};
@@ -22,12 +22,12 @@ export function parseSettings(data: ReadonlyMap<string, string>): ParsedSettings
     const entries = (data.get(name) ?? "").split(/[,\n]/).map((entry) => entry.trim().toLowerCase());
     const clients = entries.filter((entry) => entry !== "");
     const bad = clients.find((client) => !CLIENT_NAME.test(client));
-    if (bad) return { is: "bad", reason: `${name} has ${quoted(bad)}, which is not a program's name` };
-    if (clients.length > MOST_CLIENTS) return { is: "bad", reason: `${name} has more than ${MOST_CLIENTS} names` };
+    if (bad) return { kind: "bad", reason: `${name} has ${quoted(bad)}, which is not a program's name` };
+    if (clients.length > MAX_CLIENTS) return { kind: "bad", reason: `${name} has more than ${MAX_CLIENTS} names` };
     if (clients.length > 0) added[name] = clients;
   }
   const unknownKey = [...data.keys()].find((key) => !FILTER_NAMES.includes(key) && !IDLE_KEYS.includes(key));
-  return { is: "good", added, unknownKey: unknownKey && quoted(unknownKey) };
+  return { kind: "good", added, unknownKey: unknownKey && quoted(unknownKey) };
 }
 
 function quoted(text: string): string {

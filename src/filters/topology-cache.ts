@@ -1,7 +1,7 @@
-import { Listeners, type Unsubscribe, type Problems } from "../base/index.js";
-import { type Item, keyOf, codecFor, type Query, queryForName } from "../kube/index.js";
+import { Emitter, type Problems, type Unsubscribe } from "../base/index.js";
+import { codecFor, keyOf, type Query, queryForName, type RawObject } from "../kube/index.js";
 import type { Facts, Need, Scope } from "./filter.js";
-import type { Followed, Follower } from "./follower.js";
+import type { Followed, OnDemandInformer } from "./follower.js";
 import { scopeOf } from "./rules/service-topology.js";
 
 const POOL_LABEL = "apps.openyurt.io/nodepool";
@@ -10,19 +10,19 @@ const NODES: Query = { ...SERVICES, resource: "nodes" };
 /** Outlasts a client's restart, and the pause of one that polls. */
 const LINGER_MS = 5 * 60_000;
 
-export interface SurroundingsParts {
+export interface TopologyCacheOptions {
   nodeName: string;
   /** Empty to go by the Node's label. */
   givenPool: string;
-  services: Follower;
-  ownNode: Follower;
-  members: Follower;
+  services: OnDemandInformer;
+  ownNode: OnDemandInformer;
+  members: OnDemandInformer;
   problems: Problems;
 }
 
 /** The node's pool, its members and the Services' topologies, each followed only while it is needed. */
-export class Surroundings {
-  readonly changed = new Listeners();
+export class TopologyCache {
+  readonly changed = new Emitter();
   pool: Facts["pool"];
   topology: Facts["topology"];
   private readonly demand: Record<Need, { holders: number; lingering?: NodeJS.Timeout | undefined }> = {
@@ -31,9 +31,9 @@ export class Surroundings {
   };
   /** Every Service, with or without a scope. */
   private scopes = new Map<string, Scope | undefined>();
-  private readonly parsed = new WeakMap<Item, Scope | undefined>();
+  private readonly parsed = new WeakMap<RawObject, Scope | undefined>();
 
-  constructor(private readonly parts: SurroundingsParts) {
+  constructor(private readonly options: TopologyCacheOptions) {
     for (const follower of this.followersFor("topology")) follower.changed.add(() => this.update());
     this.update();
   }
@@ -62,8 +62,8 @@ export class Surroundings {
     for (const follower of this.followersFor(need)) await follower.caughtUp(signal);
   }
 
-  private followersFor(need: Need): Follower[] {
-    const { services, ownNode, members } = this.parts;
+  private followersFor(need: Need): OnDemandInformer[] {
+    const { services, ownNode, members } = this.options;
     return need === "pool" ? [ownNode] : [services, ownNode, members];
   }
 
@@ -72,7 +72,7 @@ export class Surroundings {
   }
 
   private update(): void {
-    const { nodeName, givenPool, services, ownNode, members } = this.parts;
+    const { nodeName, givenPool, services, ownNode, members } = this.options;
     services.want(this.isWanted("topology") ? SERVICES : undefined);
     const scopes = this.scopesIn(services.known);
     const usesPool = [...scopes.values()].includes("pool");
@@ -100,25 +100,25 @@ export class Surroundings {
     const scopes = new Map<string, Scope | undefined>();
     if (!services) return scopes;
     for (const service of services.items) {
-      if (!this.parsed.has(service)) this.parsed.set(service, scopeOf(service, services.form));
+      if (!this.parsed.has(service)) this.parsed.set(service, scopeOf(service, services.representation));
       scopes.set(keyOf(service), this.parsed.get(service));
     }
     return scopes;
   }
 
   private report(needsMembers: boolean): void {
-    const { members, problems } = this.parts;
+    const { members, problems } = this.options;
     const isRefused = members.refusal?.status === 403;
     if (needsMembers && (isRefused || !members.known)) {
       const cause = isRefused ? "the node may not list its pool's Nodes" : "the pool's Nodes could not be read";
-      const kept = members.known ? "the endpoints of the last known members" : "only this node's endpoints";
-      const message = `${cause}, so Services with pool topology keep ${kept}`;
-      const cure = isRefused ? "apply deploy/hub-rbac.yaml" : "restore the link to the cloud";
-      problems.report({ code: "pool-members-unknown", message, cure });
+      const persisted = members.known ? "the endpoints of the last known members" : "only this node's endpoints";
+      const message = `${cause}, so Services with pool topology keep ${persisted}`;
+      const hint = isRefused ? "apply deploy/hub-rbac.yaml" : "restore the link to the cloud";
+      problems.report({ code: "pool-members-unknown", message, hint });
     } else problems.clear("pool-members-unknown");
   }
 }
 
-function poolOf({ items: [node], form }: Followed): string {
-  return (node && codecFor(form).metadata(node).labels.get(POOL_LABEL)) ?? "";
+function poolOf({ items: [node], representation }: Followed): string {
+  return (node && codecFor(representation).metadata(node).labels.get(POOL_LABEL)) ?? "";
 }

@@ -1,9 +1,9 @@
-import { Listeners } from "../base/index.js";
-import { changesBetween, isEmpty, HEARTBEAT_MS, type NodeState, type Reply, type Report } from "../fleet-api/index.js";
+import { Emitter } from "../base/index.js";
+import { changesBetween, HEARTBEAT_MS, isEmpty, type NodeState, type Reply, type Report } from "../fleet-api/index.js";
 import type { Depth } from "./observer.js";
 import type { ReportStream } from "./uplink.js";
 
-export interface ConversationNeeds {
+export interface ConversationOptions {
   nodeName: string;
   observe(depth: Depth): Promise<NodeState>;
   /** Runs the readiness check, and the runtime's, now. */
@@ -14,7 +14,7 @@ export interface ConversationNeeds {
 /** Looking costs no request, and pods that start together travel together. */
 const LOOK_MS = 500;
 /** More than a collector ever has open. */
-const MOST_REQUESTS = 16;
+const MAX_REQUESTS = 16;
 
 /**
  * One stream's reports: a snapshot, and then changes. Only one is ever under way, and the next is taken from the
@@ -23,17 +23,17 @@ const MOST_REQUESTS = 16;
 export class Conversation {
   /** Since when the collector has owed a reply. */
   waitingSince: number | undefined;
-  readonly replied = new Listeners();
+  readonly replied = new Emitter();
   private told: NodeState | undefined;
   private lastSequence = 0;
   private wholeAt = 0;
   private openRequests = 0;
   private readonly answers: number[] = [];
-  private readonly stirred = new Listeners();
+  private readonly stirred = new Emitter();
 
   constructor(
     private readonly stream: ReportStream,
-    private readonly needs: ConversationNeeds,
+    private readonly options: ConversationOptions,
   ) {}
 
   async run(signal: AbortSignal): Promise<void> {
@@ -54,14 +54,14 @@ export class Conversation {
     this.openRequests -= answers.length;
     const before = answers.length > 0 ? undefined : this.told;
     const isWhole = !before || performance.now() - this.wholeAt >= HEARTBEAT_MS;
-    const state = await this.needs.observe(answers.length > 0 ? "fresh" : isWhole ? "whole" : "prompt");
+    const state = await this.options.observe(answers.length > 0 ? "fresh" : isWhole ? "whole" : "prompt");
     const changes = before ? changesBetween(before, state) : { ...state, removedPods: [] };
     if (signal.aborted || (!isWhole && isEmpty(changes))) return;
-    const number = this.needs.number();
+    const number = this.options.number();
     this.stream.write({
       ...number,
       ...changes,
-      ...(!before && { snapshot: true, node: this.needs.nodeName, answers }),
+      ...(!before && { snapshot: true, node: this.options.nodeName, answers }),
       ...(changes.status?.history && { clock: new Date().toISOString() }),
     });
     this.told = state;
@@ -76,9 +76,9 @@ export class Conversation {
       this.waitingSince = undefined;
       this.replied.emit();
     }
-    if (!request || this.openRequests >= MOST_REQUESTS) return;
+    if (!request || this.openRequests >= MAX_REQUESTS) return;
     this.openRequests++;
-    if (request.kind === "check") await this.needs.check(signal);
+    if (request.kind === "check") await this.options.check(signal);
     this.answers.push(request.id);
     this.stirred.emit();
   }

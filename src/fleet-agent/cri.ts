@@ -29,11 +29,11 @@ const OPTIONS = {
 export function containerLister(socketPath: string): () => Promise<RuntimeContainer[]> {
   const service = runtimeService();
   const client = new Client(`unix:${socketPath}`, credentials.createInsecure(), OPTIONS);
-  const call = <Answer>(name: string): Promise<Answer> =>
+  const call = <ProxyResponse>(name: string): Promise<ProxyResponse> =>
     new Promise((resolve, reject) => {
       const { path, requestSerialize, responseDeserialize } = methodOf(service, name);
       const settle = (error: ServiceError | null, answer: unknown): void =>
-        error ? reject(new Error(causeIn(error))) : resolve(answer as Answer);
+        error ? reject(new Error(causeIn(error))) : resolve(answer as ProxyResponse);
       const options = { deadline: Date.now() + CALL_LIMIT_MS };
       client.makeUnaryRequest(path, requestSerialize, responseDeserialize, {}, options, settle);
     });

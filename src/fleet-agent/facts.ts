@@ -1,6 +1,7 @@
 /** What the fleet needs of the Node and its pods. Fields are picked one by one, so nothing secret slips in. */
-import { type Item, type Editable, type Field, readItem, encodingOf, type Form } from "../kube/index.js";
-import { MOST, type Pod, type Status } from "../fleet-api/index.js";
+
+import { MAX, type Pod, type Status } from "../fleet-api/index.js";
+import { type Editable, encodingOf, type Field, type RawObject, type Representation, readItem } from "../kube/index.js";
 
 export interface PodFacts {
   pod: Pod;
@@ -17,35 +18,35 @@ const STATUS: Field = ["status", 3];
 const LABELS: Field = ["labels", 11];
 const NAME: Field = ["name", 1];
 
-export function readNode(item: Item, form: Form): Status["node"] {
-  const node = readItem(item, form);
+export function readNode(item: RawObject, representation: Representation): Status["node"] {
+  const node = readItem(item, representation);
   const status = node.message(STATUS);
   return {
-    labels: Object.fromEntries([...node.message(METADATA).stringMap(LABELS)].slice(0, MOST.labels)),
-    kubeletVersion: status.message(["nodeInfo", 7]).string(["kubeletVersion", 7]).slice(0, MOST.nameLength),
-    ready: readyIn(status.messages(["conditions", 4])).slice(0, MOST.nameLength),
+    labels: Object.fromEntries([...node.message(METADATA).stringMap(LABELS)].slice(0, MAX.labels)),
+    kubeletVersion: status.message(["nodeInfo", 7]).string(["kubeletVersion", 7]).slice(0, MAX.nameLength),
+    ready: readyIn(status.messages(["conditions", 4])).slice(0, MAX.nameLength),
   };
 }
 
-export function readPod(item: Item, form: Form): PodFacts {
-  const object = readItem(item, form);
+export function readPod(item: RawObject, representation: Representation): PodFacts {
+  const object = readItem(item, representation);
   const [metadata, spec, status] = [object.message(METADATA), object.message(["spec", 2]), object.message(STATUS)];
   const labels = metadata.stringMap(LABELS);
-  const isTerminating = timeIn(metadata, ["deletionTimestamp", 9], form) !== "";
+  const isTerminating = timeIn(metadata, ["deletionTimestamp", 9], representation) !== "";
   const sidecars = spec.messages(["initContainers", 20]).filter((it) => it.string(["restartPolicy", 24]) === "Always");
   const running = [...status.messages(["containerStatuses", 8]), ...status.messages(["initContainerStatuses", 10])]
-    .filter((it) => timeIn(it.message(["state", 2]).message(["running", 2]), ["startedAt", 1], form))
+    .filter((it) => timeIn(it.message(["state", 2]).message(["running", 2]), ["startedAt", 1], representation))
     .map((it) => it.string(NAME));
   return {
     pod: {
       uid: item.uid,
       namespace: item.namespace,
       name: item.name,
-      owner: ownerOf(metadata, labels.get("pod-template-hash")).slice(0, MOST.nameLength),
+      owner: ownerOf(metadata, labels.get("pod-template-hash")).slice(0, MAX.nameLength),
       revision: labels.get("pod-template-hash") ?? labels.get("controller-revision-hash") ?? "",
-      phase: isTerminating ? "Terminating" : status.string(["phase", 1]).slice(0, MOST.nameLength),
+      phase: isTerminating ? "Terminating" : status.string(["phase", 1]).slice(0, MAX.nameLength),
       ready: readyIn(status.messages(["conditions", 2])) === "True",
-      created: timeIn(metadata, ["creationTimestamp", 8], form),
+      created: timeIn(metadata, ["creationTimestamp", 8], representation),
     },
     runtimeUid: metadata.stringMap(["annotations", 12]).get("kubernetes.io/config.mirror") ?? item.uid,
     restarts: spec.string(["restartPolicy", 3]) === "Always",
@@ -69,8 +70,8 @@ function readyIn(conditions: Editable[]): string {
 }
 
 /** Empty where it is not set. */
-function timeIn(message: Editable, field: Field, form: Form): string {
-  if (encodingOf(form) === "json") return message.string(field);
+function timeIn(message: Editable, field: Field, representation: Representation): string {
+  if (encodingOf(representation) === "json") return message.string(field);
   const seconds = message.message(field).integer(["seconds", 1]);
   return seconds ? new Date(seconds * 1000).toISOString().replace(".000", "") : "";
 }

@@ -1,10 +1,10 @@
 import { autonomy } from "../autonomy/index.js";
-import { OwnView, nodeQuery, podsQuery, TYPES } from "../node/index.js";
+import { publicProblem, readTextFile, VERSION } from "../base/index.js";
 import type { Cache } from "../cache/index.js";
-import { VERSION, readTextFile } from "../base/index.js";
-import { addressOf, dialTcp, passProxy, certificatesIn, proxyFor } from "../cloud/index.js";
+import { addressOf, certificatesIn, dialTcp, passProxy, proxyFor } from "../cloud/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
 import type { ResourceType } from "../kube/index.js";
+import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { containerLister } from "./cri.js";
 import { type PodFacts, readNode, readPod } from "./facts.js";
@@ -38,8 +38,8 @@ export async function create(hub: FleetHub): Promise<Feature> {
   };
 }
 
-function cacheOf({ exclusions, cache, passing }: Hub, type: ResourceType): Cache {
-  return exclusions.hasKubelets(type) ? passing : cache;
+function cacheOf({ exclusions, cache, ephemeralCache }: Hub, type: ResourceType): Cache {
+  return exclusions.hasKubelets(type) ? ephemeralCache : cache;
 }
 
 async function createReporter(
@@ -65,7 +65,7 @@ async function createReporter(
     observe: observer({
       status: () => ({
         version: VERSION,
-        problems: problems.list(),
+        problems: problems.list().map(publicProblem),
         autonomy: readiness.status(),
         pool: site && { name: site.pool.name, role: site.pool.role, leader: site.pool.leader?.node },
         runtime: check?.state,
@@ -111,7 +111,7 @@ function dialerOf(url: URL, { access }: Hub): DialCollector {
 }
 
 async function keepHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
-  const history = new LinkHistory(storage.shelf("link-history-1", "essential", HISTORY_BOUNDS, false));
+  const history = new LinkHistory(storage.table("link-history-1", "essential", HISTORY_BOUNDS, false));
   await history.load();
   cloud.linkChanged.add((link) => void history.note(link));
   void history.note(cloud.link);

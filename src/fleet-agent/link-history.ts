@@ -1,6 +1,6 @@
-import type { Shelf } from "../storage/index.js";
 import type { Link } from "../cloud/index.js";
-import { type CloudState, MOST } from "../fleet-api/index.js";
+import { type CloudState, MAX } from "../fleet-api/index.js";
+import type { RecordTable } from "../storage/index.js";
 
 const KEY = "changes";
 
@@ -14,16 +14,16 @@ export function cloudStateOf(link: Link): CloudState {
 export class LinkHistory {
   changes: CloudState[] = [];
 
-  constructor(private readonly shelf: Pick<Shelf, "get" | "put">) {}
+  constructor(private readonly table: Pick<RecordTable, "get" | "put">) {}
 
   async load(): Promise<void> {
-    const kept = await this.shelf.get(KEY);
+    const kept = await this.table.get(KEY);
     if (kept) this.changes = JSON.parse(kept.value.toString());
   }
 
   async note(link: Link): Promise<void> {
     if (link.state === "connecting" || link.state === this.changes.at(-1)?.state) return;
-    this.changes = [...this.changes, cloudStateOf(link)].slice(-MOST.entries);
-    await this.shelf.put(KEY, Buffer.from(JSON.stringify(this.changes)));
+    this.changes = [...this.changes, cloudStateOf(link)].slice(-MAX.entries);
+    await this.table.put(KEY, Buffer.from(JSON.stringify(this.changes)));
   }
 }

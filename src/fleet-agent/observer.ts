@@ -1,5 +1,13 @@
 import type { Link } from "../cloud/index.js";
-import { hasEnded, MOST, type NodeState, type Pod, type Problem, type RuntimeState, type Status } from "../fleet-api/index.js";
+import {
+  hasEnded,
+  MAX,
+  type NodeState,
+  type Pod,
+  type Problem,
+  type RuntimeState,
+  type Status,
+} from "../fleet-api/index.js";
 import type { PodFacts } from "./facts.js";
 import { cloudStateOf } from "./link-history.js";
 import type { ResourceGauge } from "./resources.js";
@@ -15,7 +23,7 @@ export interface OwnStatus {
   runtime?: RuntimeState;
 }
 
-export interface ObserverNeeds {
+export interface ObserverOptions {
   status(): OwnStatus;
   cacheTotals(): Status["cache"];
   cloud: { readonly link: Link };
@@ -38,30 +46,30 @@ const NO_NODE: Status["node"] = { labels: {}, kubeletVersion: "", ready: "" };
 const UNCHECKED: RuntimeState = { state: "unchecked", detail: "", differences: [] };
 
 /** Gives the node's present state, within the bounds that the collector accepts. It costs the link nothing. */
-export function observer(needs: ObserverNeeds): (depth: Depth) => Promise<NodeState> {
+export function observer(options: ObserverOptions): (depth: Depth) => Promise<NodeState> {
   let drifting: Pick<Status, "cache" | "resources"> | undefined;
   let lastKnown: PodFacts[] = [];
   return async (depth) => {
-    const [[node = NO_NODE] = [], pods] = await Promise.all([needs.node.read(), needs.pods.read()]);
-    const { version, pool, autonomy, runtime = UNCHECKED, ...own } = needs.status();
+    const [[node = NO_NODE] = [], pods] = await Promise.all([options.node.read(), options.pods.read()]);
+    const { version, pool, autonomy, runtime = UNCHECKED, ...own } = options.status();
     if (!drifting || depth !== "prompt") {
-      const { views, objects, bytes } = needs.cacheTotals();
-      drifting = { cache: { views, objects, bytes }, resources: needs.gauge.read(depth === "fresh") };
+      const { views, objects, bytes } = options.cacheTotals();
+      drifting = { cache: { views, objects, bytes }, resources: options.gauge.read(depth === "fresh") };
     }
-    const poolName = pool?.name || needs.poolName || POOL_LABELS.map((key) => node.labels[key]).find(Boolean);
+    const poolName = pool?.name || options.poolName || POOL_LABELS.map((key) => node.labels[key]).find(Boolean);
     const problems = trimmed(own.problems.filter(({ code }) => code !== UNREACHABLE));
     const status: Status = {
       hub: { version, problems, podsKnown: pods !== undefined },
       node,
-      cloud: cloudStateOf(needs.cloud.link),
-      pool: { name: poolName?.slice(0, MOST.nameLength) ?? "", role: pool?.role ?? "", leader: pool?.leader ?? "" },
+      cloud: cloudStateOf(options.cloud.link),
+      pool: { name: poolName?.slice(0, MAX.nameLength) ?? "", role: pool?.role ?? "", leader: pool?.leader ?? "" },
       autonomy: {
         enabled: autonomy?.enabled ?? false,
         ready: autonomy?.ready ?? false,
         problems: trimmed(autonomy?.problems ?? []),
       },
       runtime,
-      history: { changes: needs.history.changes },
+      history: { changes: options.history.changes },
       ...drifting,
     };
     lastKnown = pods ?? lastKnown;
@@ -70,11 +78,11 @@ export function observer(needs: ObserverNeeds): (depth: Depth) => Promise<NodeSt
 }
 
 function trimmed(problems: OwnProblem[]): Problem[] {
-  return problems.slice(0, MOST.entries).map(({ code, message, cure, waiting, blocking }) => ({
+  return problems.slice(0, MAX.entries).map(({ code, message, cure, waiting, blocking }) => ({
     code,
     warning: waiting === true || blocking === false,
-    message: message.slice(0, MOST.textLength),
-    cure: cure.slice(0, MOST.textLength),
+    message: message.slice(0, MAX.textLength),
+    cure: cure.slice(0, MAX.textLength),
   }));
 }
 
@@ -88,6 +96,6 @@ function asItRuns(pod: Pod, { differences }: RuntimeState): Pod {
 
 /** Of too many pods, those that have finished are left out first. */
 function bounded(pods: Pod[]): Pod[] {
-  if (pods.length <= MOST.pods) return pods;
-  return pods.toSorted((a, b) => Number(hasEnded(a)) - Number(hasEnded(b))).slice(0, MOST.pods);
+  if (pods.length <= MAX.pods) return pods;
+  return pods.toSorted((a, b) => Number(hasEnded(a)) - Number(hasEnded(b))).slice(0, MAX.pods);
 }

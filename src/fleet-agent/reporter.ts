@@ -1,9 +1,9 @@
 import { randomInt } from "node:crypto";
 import type { Socket } from "node:net";
 import type { ServiceError } from "@grpc/grpc-js";
-import { codeOf, messageOf, type Problems, Backoff, pause } from "../base/index.js";
+import { Backoff, codeOf, messageOf, type Problems, sleep } from "../base/index.js";
 import type { Cloud, Credentials, NodeCredentials } from "../cloud/index.js";
-import { Conversation, type ConversationNeeds } from "./conversation.js";
+import { Conversation, type ConversationOptions } from "./conversation.js";
 import { causeIn } from "./grpc-error.js";
 import { UNREACHABLE } from "./observer.js";
 import { openReportStream } from "./uplink.js";
@@ -15,7 +15,7 @@ export interface Way {
   dial(signal: AbortSignal): Promise<Socket>;
 }
 
-export interface ReporterNeeds extends Omit<ConversationNeeds, "number"> {
+export interface ReporterOptions extends Omit<ConversationOptions, "number"> {
   host: string;
   way(): Way;
   cloud: Pick<Cloud, "link" | "linkChanged">;
@@ -30,13 +30,13 @@ export type ReporterState =
   | { state: "disconnected"; since: Date; detail: string };
 
 /** An attempt that finds nobody costs a few packets. */
-const RETRY_MS = { first: 1_000, longest: 15_000 };
+const RETRY_MS = { first: 1_000, max: 15_000 };
 /** One that gets as far as TLS and then fails costs kilobytes, so those become rare. */
-const COSTLY_RETRY_MS = { first: 1_000, longest: 600_000 };
+const COSTLY_RETRY_MS = { first: 1_000, max: 600_000 };
 /** A stream that lasted this long was worth its handshake. */
 const SETTLED_MS = 60_000;
 /** Room for a snapshot on a narrow link, or for a collector that every node is calling at once. */
-const REPLY_LIMIT_MS = { first: 30_000, longest: 960_000 };
+const REPLY_LIMIT_MS = { first: 30_000, max: 960_000 };
 const NO_ANSWER = "it does not answer";
 const WATCHDOG_MS = 1_000;
 const NO_CERTIFICATE = "the node has no client certificate";
@@ -52,10 +52,10 @@ export class Reporter {
   private preambleBytes = 0;
   /** For a stream's first reply. It doubles while snapshots run out of time, as their progress cannot be seen here. */
   private snapshotLimitMs = REPLY_LIMIT_MS.first;
-  private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.longest);
-  private readonly costlyRetry = new Backoff(COSTLY_RETRY_MS.first, COSTLY_RETRY_MS.longest);
+  private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.max);
+  private readonly costlyRetry = new Backoff(COSTLY_RETRY_MS.first, COSTLY_RETRY_MS.max);
 
-  constructor(private readonly needs: ReporterNeeds) {}
+  constructor(private readonly options: ReporterOptions) {}
 
   /** Both ways, with TLS. */
   get bytes(): number {
@@ -63,25 +63,25 @@ export class Reporter {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { cloud } = this.needs;
+    const { cloud } = this.options;
     if (cloud.link.state === "connecting") await cloud.linkChanged.next(signal);
     while (!signal.aborted) {
       const [began, news] = [performance.now(), new AbortController()];
       const cutShort = (): void => news.abort();
       signal.addEventListener("abort", cutShort);
-      const subscriptions = [cloud.linkChanged.add(cutShort), this.needs.credentials.changed.add(cutShort)];
+      const subscriptions = [cloud.linkChanged.add(cutShort), this.options.credentials.changed.add(cutShort)];
       const detail = await this.attempt(signal);
       const wasCostly = this.hasHeardCollector();
       if (detail === NO_ANSWER && this.isSendingSnapshot())
-        this.snapshotLimitMs = Math.min(2 * this.snapshotLimitMs, REPLY_LIMIT_MS.longest);
+        this.snapshotLimitMs = Math.min(2 * this.snapshotLimitMs, REPLY_LIMIT_MS.max);
       this.closedBytes = this.bytes;
       this.socket = undefined;
       if (!signal.aborted) this.noteFailure(detail);
 
       if (performance.now() - began >= SETTLED_MS && wasCostly) this.costlyRetry.reset();
-      await pause((wasCostly ? this.costlyRetry : this.retry).nextMs(), news.signal);
+      await sleep((wasCostly ? this.costlyRetry : this.retry).nextMs(), news.signal);
       // A whole region's links come back together.
-      if (news.signal.aborted) await pause(Math.random() * RETRY_MS.first, signal);
+      if (news.signal.aborted) await sleep(Math.random() * RETRY_MS.first, signal);
       for (const unsubscribe of subscriptions) unsubscribe();
       signal.removeEventListener("abort", cutShort);
     }
@@ -89,12 +89,12 @@ export class Reporter {
 
   /** Resolves to why it ended. */
   private async attempt(signal: AbortSignal): Promise<string> {
-    const { cloud, credentials, host } = this.needs;
-    const ca = await this.needs.ca();
+    const { cloud, credentials, host } = this.options;
+    const ca = await this.options.ca();
     if (signal.aborted) return "the hub is stopping";
     const tls: Credentials = { ...credentials.current(), ...(ca && { ca }) };
     if (!tls.cert) return NO_CERTIFICATE;
-    const [way, life, began] = [this.needs.way(), new AbortController(), performance.now()];
+    const [way, life, began] = [this.options.way(), new AbortController(), performance.now()];
     const stop = (): void => life.abort("the hub is stopping");
     let conversation: Conversation | undefined;
     const waitingSince = (): number | undefined => (conversation ? conversation.waitingSince : began);
@@ -110,7 +110,7 @@ export class Reporter {
       cloud.linkChanged.add(({ state }) => {
         // A connection that was silent through an outage may have lost its place in a router on the way.
         const isSuspect = state !== "offline" && waitingSince() !== undefined;
-        if (isSuspect || this.needs.way().through !== way.through) life.abort("the link has changed");
+        if (isSuspect || this.options.way().through !== way.through) life.abort("the link has changed");
       }),
     ];
     try {
@@ -120,7 +120,7 @@ export class Reporter {
       stream.on("error", (error: ServiceError) => life.abort(causeIn(error)));
       stream.on("status", () => life.abort("it ended the stream"));
       const number = () => ({ epoch: this.epoch, sequence: ++this.sequence });
-      conversation = new Conversation(stream, { ...this.needs, number });
+      conversation = new Conversation(stream, { ...this.options, number });
       conversation.replied.add(() => this.noteReply(way, performance.now() - began));
       await conversation.run(life.signal);
     } catch (error) {
@@ -143,15 +143,15 @@ export class Reporter {
 
   private noteReply({ through }: Way, elapsedMs: number): void {
     if (this.state.state === "reporting") return;
-    this.snapshotLimitMs = Math.min(Math.max(2 * elapsedMs, REPLY_LIMIT_MS.first), REPLY_LIMIT_MS.longest);
+    this.snapshotLimitMs = Math.min(Math.max(2 * elapsedMs, REPLY_LIMIT_MS.first), REPLY_LIMIT_MS.max);
     this.state = { state: "reporting", since: new Date(), through };
     this.retry.reset();
-    this.needs.problems.clear(UNREACHABLE);
+    this.options.problems.clear(UNREACHABLE);
   }
 
   /** The loss of a stream is no problem until the next attempt fails too, and none at all while the link is down. */
   private noteFailure(detail: string): void {
-    const { problems, cloud } = this.needs;
+    const { problems, cloud } = this.options;
     const wasReporting = this.state.state === "reporting";
     this.state = { state: "disconnected", since: wasReporting ? new Date() : this.state.since, detail };
     if (wasReporting || cloud.link.state === "offline") problems.clear(UNREACHABLE);
@@ -159,7 +159,7 @@ export class Reporter {
       problems.report({
         code: UNREACHABLE,
         message: `this node cannot report to the collector: ${detail}`,
-        cure:
+        hint:
           detail === NO_CERTIFICATE
             ? "give the hub a kubeconfig with the node's certificate: the collector takes no token"
             : "check --collector-addr, here and on a pool's leader, --collector-ca-file and the collector's --client-ca-file",

@@ -1,9 +1,9 @@
-import { messageOf, type Problems, pause } from "../base/index.js";
-import { MOST, type RuntimeState } from "../fleet-api/index.js";
+import { messageOf, type Problems, sleep } from "../base/index.js";
+import { MAX, type RuntimeState } from "../fleet-api/index.js";
 import { type Finding, findDifferences, type RuntimeContainer } from "./differences.js";
 import type { PodFacts } from "./facts.js";
 
-export interface RuntimeCheckNeeds {
+export interface RuntimeCheckOptions {
   pods: { read(): Promise<PodFacts[] | undefined> };
   listContainers(): Promise<RuntimeContainer[]>;
   problems: Problems;
@@ -18,28 +18,28 @@ export class RuntimeCheck {
   state: RuntimeState = { state: "unknown", detail: "the runtime has not been read yet", differences: [] };
   private firstSeen = new Map<string, { at: number; since: string; isTold: boolean }>();
 
-  constructor(private readonly needs: RuntimeCheckNeeds) {}
+  constructor(private readonly options: RuntimeCheckOptions) {}
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       await this.check();
-      await pause(CHECK_MS, signal);
+      await sleep(CHECK_MS, signal);
     }
   }
 
   async check(): Promise<void> {
-    const { listContainers, problems } = this.needs;
+    const { listContainers, problems } = this.options;
     let containers: RuntimeContainer[];
     try {
       containers = await listContainers();
     } catch (error) {
       const message = `the container runtime cannot be read: ${messageOf(error)}`;
-      const cure = "check that it runs, and that --cri-endpoint names its socket and this user may open it";
-      problems.report({ code: UNREADABLE, message, cure });
+      const hint = "check that it runs, and that --cri-endpoint names its socket and this user may open it";
+      problems.report({ code: UNREADABLE, message, hint });
       return this.giveUp(message);
     }
     problems.clear(UNREADABLE);
-    const pods = await this.needs.pods.read();
+    const pods = await this.options.pods.read();
     return pods ? this.judge(findDifferences(pods, containers)) : this.giveUp("the cache has no list of the pods");
   }
 
@@ -58,11 +58,11 @@ export class RuntimeCheck {
       this.firstSeen.set(key, seen);
       return seen.isTold ? { ...difference, since: seen.since } : [];
     });
-    const beyond = differences.length - MOST.entries;
+    const beyond = differences.length - MAX.entries;
     this.state = {
       state: differences.length > 0 ? "differs" : "matches",
       detail: beyond > 0 ? `${beyond} more differences are not listed` : "",
-      differences: differences.slice(0, MOST.entries),
+      differences: differences.slice(0, MAX.entries),
     };
   }
 }

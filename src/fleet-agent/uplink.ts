@@ -3,13 +3,13 @@ import { type AddressInfo, createServer, isIP, type Socket } from "node:net";
 import { createSecureContext } from "node:tls";
 import { Client, type ClientDuplexStream, credentials } from "@grpc/grpc-js";
 import { type Credentials, checkServerName, trusting } from "../cloud/index.js";
-import { type Reply, type Report, methodOf, reportingService } from "../fleet-api/index.js";
+import { methodOf, type Reply, type Report, reportingService } from "../fleet-api/index.js";
 
 export type ReportStream = ClientDuplexStream<Partial<Report>, Reply>;
 
 const CONNECT = methodOf(reportingService(), "Connect");
 /** A reply is a few bytes. */
-const LARGEST_REPLY_BYTES = 4096;
+const MAX_REPLY_BYTES = 4096;
 
 /**
  * Opens the stream to the collector at `host` over `socket`, which may lead through a proxy or the pool's leader.
@@ -52,7 +52,7 @@ export async function openReportStream(
     "grpc.enable_channelz": 0,
     "grpc.enable_retries": 0,
     "grpc.use_local_subchannel_pool": 1,
-    "grpc.max_receive_message_length": LARGEST_REPLY_BYTES,
+    "grpc.max_receive_message_length": MAX_REPLY_BYTES,
   });
   const stream = client.makeBidiStreamRequest(CONNECT.path, CONNECT.requestSerialize, CONNECT.responseDeserialize);
   stream.on("error", () => {});

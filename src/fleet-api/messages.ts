@@ -104,7 +104,7 @@ export interface Reply {
 export const COLLECTOR_PORTS = { grpc: 10272, http: 10273 };
 
 /** A hub trims its report to these, and the collector refuses one that exceeds them. */
-export const MOST = {
+export const MAX = {
   reportBytes: 1024 * 1024,
   /** Kubelet's default limit is 110, and finished pods linger beside those. */
   pods: 1_000,

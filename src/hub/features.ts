@@ -1,15 +1,15 @@
+import { auth } from "../auth/index.js";
 import { autonomy } from "../autonomy/index.js";
 import type { FlagTable, Settings } from "../base/index.js";
+import { certificates } from "../certificates/index.js";
 import { coordinator } from "../coordinator/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
-import { overlay } from "../overlay/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
-import { certificates } from "../certificates/index.js";
-import { auth } from "../auth/index.js";
-import { podNetwork } from "../pod-network/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
 import { operations } from "../operations/index.js";
+import { overlay } from "../overlay/index.js";
+import { podNetwork } from "../pod-network/index.js";
 import { coreFlags, type FeatureDefinition } from "../proxy/index.js";
 import { yurtHub } from "../yurthub/index.js";
 /**

@@ -1,12 +1,12 @@
 /** The management port, and the core's own part of its status and metrics. */
 import { createServer } from "node:http";
-import { listGrew, type CacheTotals } from "../cache/index.js";
-import { type Runtime, VERSION, describeRole } from "../base/index.js";
+import { describeRole, publicProblem, type Runtime, VERSION } from "../base/index.js";
+import { type CacheTotals, listGrew } from "../cache/index.js";
+import { type Feature, type Hub, jsonReply, listen, type Routes, serveManagement } from "../proxy/index.js";
 import { compileWhenNeeded } from "../v8-tuning/index.js";
-import { type Feature, type Hub, listen, jsonReply, type Routes, serveManagement } from "../proxy/index.js";
 
 export function coreFeature(hub: Hub): Feature {
-  const { metrics, problems, cloud, ownLink, cache, passing, storage } = hub;
+  const { metrics, problems, cloud, ownLink, cache, ephemeralCache, storage } = hub;
   const kept = (): CacheTotals => cache.totals();
   describeRole(metrics, problems, "hub");
   metrics.gauge("edgehub_cache_views", "Views in the cache.", () => kept().views);
@@ -18,7 +18,7 @@ export function coreFeature(hub: Hub): Feature {
     () => storage.failedKeys.list().length,
   );
   metrics.gauge("edgehub_mirrors", "Views that an upstream watch keeps current.", () =>
-    [...new Set([cache, passing])].reduce((sum, each) => sum + each.upstreamWatches, 0),
+    [...new Set([cache, ephemeralCache])].reduce((sum, each) => sum + each.upstreamWatches, 0),
   );
   return {
     status: {
@@ -31,7 +31,7 @@ export function coreFeature(hub: Hub): Feature {
         servers: ownLink.servers(),
       }),
       cache: kept,
-      problems: () => problems.list(),
+      problems: () => problems.list().map(publicProblem),
     },
     tasks: { compilers: (signal) => compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal) },
   };

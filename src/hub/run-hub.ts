@@ -1,16 +1,24 @@
 /** Builds the hub's core and its features, and opens the ports once all of them exist. */
 
 import { createServer } from "node:http";
-import { openCache, ViewsBehind } from "../cache/index.js";
-import { Runtime, VERSION, Metrics } from "../base/index.js";
-import { notifySystemd } from "./systemd-notify.js";
-import { compileForLargeCache } from "../v8-tuning/index.js";
-import { connectCloud, type Cloud } from "../cloud/index.js";
-import { type CertificateSettings, nodeAccess } from "../certificates/index.js";
 import { auth } from "../auth/index.js";
-import { Exclusions, type CoreLayers, type Feature, type Hub, type HubBase, type Address, createProxy } from "../proxy/index.js";
+import { Metrics, Runtime, VERSION } from "../base/index.js";
+import { openCache, ViewsBehind } from "../cache/index.js";
+import { type CertificateSettings, nodeAccess } from "../certificates/index.js";
+import { type Cloud, connectCloud } from "../cloud/index.js";
+import {
+  type Address,
+  type CoreLayers,
+  createProxy,
+  Exclusions,
+  type Feature,
+  type Hub,
+  type HubBase,
+} from "../proxy/index.js";
+import { compileForLargeCache } from "../v8-tuning/index.js";
 import { checkHubSettings, FEATURES, type HubSettings } from "./features.js";
 import { coreFeature, openManagement } from "./management.js";
+import { notifySystemd } from "./systemd-notify.js";
 
 export interface HubStart {
   settings: HubSettings;
@@ -78,7 +86,7 @@ async function openCore(
     settings["working-mode"] === "edge" ? await openCache(runtime, cloud, { disk, wrapSource, behind }) : inMemory;
   const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
   await exclusions.purge(cache);
-  return { cloud, cache, passing: inMemory.cache, storage, exclusions };
+  return { cloud, cache, ephemeralCache: inMemory.cache, storage, exclusions };
 }
 
 function apiIn(created: ReadonlyMap<unknown, Feature<unknown>>): Hub["use"] {

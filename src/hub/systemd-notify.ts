@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { messageOf, pause, type Runtime } from "../base/index.js";
+import { messageOf, type Runtime, sleep } from "../base/index.js";
 
 /** Several can be lost, or slow on a busy node, before systemd kills the hub. */
 const REPORTS_PER_WATCHDOG = 4;
@@ -22,15 +22,15 @@ export function notifySystemd(runtime: Pick<Runtime, "start" | "problems">): voi
         await promisify(execFile)("systemd-notify", ["READY=1", "WATCHDOG=1"], { timeout: REPORT_LIMIT_MS, signal });
         runtime.problems.clear(PROBLEM);
         if (!watchdogMs) return;
-        await pause(watchdogMs / REPORTS_PER_WATCHDOG, signal);
+        await sleep(watchdogMs / REPORTS_PER_WATCHDOG, signal);
       } catch (error) {
         if (signal.aborted) return;
         runtime.problems.report({
           code: PROBLEM,
           message: `cannot tell systemd that the hub is alive: ${messageOf(error).trim().split("\n").at(-1)}`,
-          cure: "put systemd-notify on the unit's PATH, or take Type=notify and WatchdogSec out of the unit",
+          hint: "put systemd-notify on the unit's PATH, or take Type=notify and WatchdogSec out of the unit",
         });
-        await pause(RETRY_MS, signal);
+        await sleep(RETRY_MS, signal);
       }
     }
   });

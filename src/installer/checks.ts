@@ -2,7 +2,7 @@
 import { get, type IncomingMessage, STATUS_CODES } from "node:http";
 import { connect } from "node:net";
 import { buffer } from "node:stream/consumers";
-import { messageOf, type Problem, pause, USER_AGENT } from "../base/index.js";
+import { messageOf, type Problem, sleep, USER_AGENT } from "../base/index.js";
 import type { HubAddresses } from "./plan.js";
 
 const POLL_MS = 500;
@@ -74,7 +74,7 @@ async function keepTrying({ limitMs, signal }: Patience, attempt: () => Promise<
     } catch (error) {
       if (performance.now() > deadline) throw new Error(`${messageOf(error)}, after ${limitMs / 1000} s`);
     }
-    await pause(POLL_MS, signal);
+    await sleep(POLL_MS, signal);
   }
 }
 

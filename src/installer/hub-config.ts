@@ -1,7 +1,15 @@
 /** The hub's configuration file on the node: what is there, with the install's flags laid over it. */
 import { resolve } from "node:path";
 import { Document, parseDocument } from "yaml";
-import { HUB_CONFIG_FILE, isPath, parseConfig, flagNamed, type GivenFlags, type Flag, type FlagTable } from "../base/index.js";
+import {
+  type Flag,
+  type FlagTable,
+  flagNamed,
+  type GivenFlags,
+  HUB_CONFIG_FILE,
+  isPath,
+  parseConfig,
+} from "../base/index.js";
 
 const HEADING = " The hub's settings. The keys are its flags: see edgehub --help. To apply a change: edgehub install";
 

@@ -3,7 +3,7 @@
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { packageFile, HUB_CONFIG_FILE, VERSION } from "../base/index.js";
+import { HUB_CONFIG_FILE, packageFile, VERSION } from "../base/index.js";
 import { quoted } from "./unit-file.js";
 
 /** Before it, systemd may drop the message of a systemd-notify that has already ended, and so kill a sound hub. */
@@ -36,7 +36,7 @@ export function thisProgram(root: string): Program {
   };
 }
 
-export interface UnitNeeds {
+export interface UnitOptions {
   command: string[];
   /** The folders that the hub writes. */
   written: string[];
@@ -47,7 +47,7 @@ export interface UnitNeeds {
   hasWatchdog: boolean;
 }
 
-export function hubUnit({ command, written, read, readsPodTokens, hasWatchdog }: UnitNeeds): string {
+export function hubUnit({ command, written, read, readsPodTokens, hasWatchdog }: UnitOptions): string {
   let unit = readFileSync(packageFile("deploy/edgehub.service"), "utf8");
   const set = (key: string, change: (value: string) => string): void => {
     unit = unit.replace(new RegExp(`(?<=^${key}=).*$`, "m"), change);

@@ -1,4 +1,3 @@
-
 export { hubStatus } from "./checks.js";
 export { install } from "./install.js";
 export { addressesIn } from "./plan.js";

@@ -1,5 +1,5 @@
 /** Starts the hub, proves it, and only then points kubelet at it. A failure takes back all that this run did. */
-import { InputError, messageOf, HUB_CONFIG_FILE, type GivenFlags } from "../base/index.js";
+import { type GivenFlags, HUB_CONFIG_FILE, InputError, messageOf } from "../base/index.js";
 import { awaitHeartbeat, awaitHub, hubStatus, isListening } from "./checks.js";
 import { thisProgram } from "./hub-unit.js";
 import { fileEntry } from "./node-files.js";
@@ -50,12 +50,12 @@ export async function install(node: Workplace, given: GivenFlags, limitMs: numbe
     const isOverwritten = earlier?.proven && earlier.proven.build !== program.build && !paths.includes(PATHS.unit);
     const wayBack = "the program was replaced in place, so put the earlier release back and run its edgehub install";
     await rollBack(node, footprint, earlier, atFault).catch((second) => {
-      const cure = files.exists(PATHS.record)
+      const hint = files.exists(PATHS.record)
         ? "mend that, and run edgehub install or uninstall"
         : "nothing was changed";
       throw new InputError(
         `${cause}; and taking it back failed too: ${messageOf(second)}`,
-        isOverwritten ? wayBack : cure,
+        isOverwritten ? wayBack : hint,
       );
     });
     throw new InputError(
@@ -121,6 +121,6 @@ async function conclusion({ dryRun, systemd, files }: Workplace, plan: Plan): Pr
   const problems = (await hubStatus(plan).catch(() => undefined))?.problems ?? [];
   return [
     `Kubelet on ${plan.nodeName} goes through the hub. See how it does with: edgehub status`,
-    ...problems.map(({ message, cure }) => `to do: ${message}; ${cure}`),
+    ...problems.map(({ message, hint }) => `to do: ${message}; ${hint}`),
   ].join("\n");
 }

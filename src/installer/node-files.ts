@@ -1,9 +1,9 @@
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
-import { codeOf, InputError, decodeText } from "../base/index.js";
+import { codeOf, decodeText, InputError } from "../base/index.js";
 
 /** Linux's own limit on the links in one path. */
-const MOST_LINKS = 40;
+const MAX_LINKS = 40;
 const FOLDER_MODE = 0o755;
 /** Ends the name of a file that is being written. A power cut may leave one. */
 const DRAFT = ".edgehub-new";
@@ -95,7 +95,7 @@ export class NodeFiles {
         reached = next;
         continue;
       }
-      if (++links > MOST_LINKS) throw new InputError(`the links in ${path} form a loop`, "mend them");
+      if (++links > MAX_LINKS) throw new InputError(`the links in ${path} form a loop`, "mend them");
       const target = fs.readlinkSync(here);
       if (target.startsWith("/")) reached = "/";
       ahead.unshift(...target.split("/"));

@@ -1,9 +1,9 @@
 /** What an install would write on a node. Making the plan changes nothing. */
 import { isIPv6 } from "node:net";
 import { join, resolve } from "node:path";
-import { InputError, isWildcard, HUB_CONFIG_FILE, type GivenFlags, settingsOf } from "../base/index.js";
-import { checkHubSettings, hubFlags } from "../hub/index.js";
+import { type GivenFlags, HUB_CONFIG_FILE, InputError, isWildcard, settingsOf } from "../base/index.js";
 import { kubeconfigText } from "../certificates/index.js";
+import { checkHubSettings, hubFlags } from "../hub/index.js";
 import { HubConfig } from "./hub-config.js";
 import { hubUnit, OLDEST_SYSTEMD_WITH_WATCHDOG, type Program } from "./hub-unit.js";
 import { Kubelet, readKubeconfig } from "./kubelet.js";

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { existsSync, realpathSync, statSync } from "node:fs";
 import { createServer } from "node:net";
-import { codeOf, InputError, messageOf, flag, type Settings, safeLines } from "../base/index.js";
+import { codeOf, flag, InputError, messageOf, type Settings, safeLines } from "../base/index.js";
 import { NodeFiles } from "./node-files.js";
 import { Systemd } from "./systemd.js";
 

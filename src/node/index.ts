@@ -1,3 +1,2 @@
-
-export { AUTONOMY, KUBELET, KUBELET_FORMS, OwnView, kubeletSpec } from "./own-view.js";
-export { TYPES, everyOf, nodeQuery, podsQuery } from "./queries.js";
+export { AUTONOMY, KUBELET, KUBELET_REPRESENTATIONS, kubeletSpec, OwnView } from "./own-view.js";
+export { everyOf, nodeQuery, podsQuery, TYPES } from "./queries.js";

@@ -1,24 +1,24 @@
-import { NODE_IDENTITY, nodeAsker, type Cache, Subscription, type View, type ViewSpec } from "../cache/index.js";
-import type { Item, Form, Query } from "../kube/index.js";
+import { type Cache, Informer, NODE_IDENTITY, nodePrincipal, type View, type ViewSpec } from "../cache/index.js";
+import type { Query, RawObject, Representation } from "../kube/index.js";
 
 /** What kubelet accepts, best first. */
-export const KUBELET_FORMS: [Form, Form] = ["protobuf", "json"];
-export const KUBELET = nodeAsker("kubelet");
-export const AUTONOMY = nodeAsker("autonomy");
+export const KUBELET_REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
+export const KUBELET = nodePrincipal("kubelet");
+export const AUTONOMY = nodePrincipal("autonomy");
 
-export function kubeletSpec(query: Query, single = false, asked = KUBELET_FORMS[0]): ViewSpec {
+export function kubeletSpec(query: Query, single = false, asked = KUBELET_REPRESENTATIONS[0]): ViewSpec {
   return { identity: NODE_IDENTITY, query, asked, single };
 }
 
 /** One of the two views that kubelet lives by, its Node or its pods, read as facts. */
 export class OwnView<Facts> {
   /** Not weak, since a mirror's window of past events keeps a thousand earlier states alive. */
-  private parsed = new Map<Item, Facts>();
+  private parsed = new Map<RawObject, Facts>();
 
   constructor(
     readonly cache: Cache,
     private readonly query: Query,
-    private readonly parse: (item: Item, form: Form) => Facts,
+    private readonly parse: (item: RawObject, representation: Representation) => Facts,
   ) {}
 
   get isLive(): boolean {
@@ -34,7 +34,9 @@ export class OwnView<Facts> {
     const [items, { parsed }] = [objects.sorted(), this];
     const isSame = items.length === parsed.size && items.every((item) => parsed.has(item));
     if (!isSame)
-      this.parsed = new Map(items.map((item) => [item, parsed.get(item) ?? this.parse(item, view.record.form)]));
+      this.parsed = new Map(
+        items.map((item) => [item, parsed.get(item) ?? this.parse(item, view.record.representation)]),
+      );
     return [...this.parsed.values()];
   }
 
@@ -43,17 +45,19 @@ export class OwnView<Facts> {
     const spec = kubeletSpec(this.query);
     const held = this.cache.catalog.find(spec);
     // Kubelet's first list is served by a live mirror, so ours must not go live on what the last run left.
-    if (held && !this.cache.feedOf(held) && this.cache.origin(spec))
+    if (held && !this.cache.reflectorOf(held) && this.cache.origin(spec))
       await this.cache.refresh(spec, AUTONOMY, false).catch(() => {});
-    await new Subscription(this.cache, AUTONOMY, this.query, spec.asked).run(signal);
+    await new Informer(this.cache, AUTONOMY, this.query, spec.asked).run(signal);
   }
 
   private isFed(view: View): boolean {
-    return this.cache.feedOf(view)?.state.is === "live";
+    return this.cache.reflectorOf(view)?.state.kind === "live";
   }
 
   private best(): View | undefined {
-    const views = KUBELET_FORMS.flatMap((form) => this.cache.catalog.find(kubeletSpec(this.query, false, form)) ?? []);
+    const views = KUBELET_REPRESENTATIONS.flatMap(
+      (representation) => this.cache.catalog.find(kubeletSpec(this.query, false, representation)) ?? [],
+    );
     return views.sort(
       (a, b) => Number(this.isFed(b)) - Number(this.isFed(a)) || b.record.checkpoint - a.record.checkpoint,
     )[0];

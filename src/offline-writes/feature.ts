@@ -1,11 +1,11 @@
 import { auth } from "../auth/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { Events } from "./events.js";
+import { middlewareOf } from "./handler.js";
 import { lease, registration } from "./node.js";
 import { Outbox } from "./outbox.js";
 import { reviews } from "./reviews.js";
 import { tokens } from "./tokens.js";
-import { middlewareOf } from "./handler.js";
 
 const MEBIBYTE = 1024 * 1024;
 /** Kubelet asks one question for each caller and path. */
@@ -15,8 +15,8 @@ const OUTBOX_BOUNDS = { entries: 5_000, bytes: 8 * MEBIBYTE };
 
 export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Feature {
   const { issuedTokens, reviewToken } = use(auth);
-  const outboxShelf = storage.shelf("outbox", "essential", OUTBOX_BOUNDS, false);
-  const outbox = new Outbox(cloud, outboxShelf, log, storage.stores.essential);
+  const outboxTable = storage.table("outbox", "essential", OUTBOX_BOUNDS, false);
+  const outbox = new Outbox(cloud, outboxTable, log, storage.stores.essential);
   metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
   metrics.counter(
     "edgehub_outbox_refused_total",
@@ -27,7 +27,7 @@ export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Fe
     registration(),
     lease(nodeName),
     tokens(issuedTokens),
-    reviews(storage.shelf("reviews", "essential", REVIEW_BOUNDS), reviewToken),
+    reviews(storage.table("reviews", "essential", REVIEW_BOUNDS), reviewToken),
     new Events(outbox),
   ];
   return { middleware: handlers.map(middlewareOf), tasks: { outbox: (signal) => outbox.run(signal) } };

@@ -1,8 +1,21 @@
-import { plainBody, readAll, NODE_IDENTITY, shelfKey, isSameRefusal, hashKey } from "../cache/index.js";
-import type { Shelf, Shelved } from "../storage/index.js";
-import { editable, type Encoding, encodingOfContentType, asObject, parseObject, envelope, field, integerField, openEnvelope, replaceValue, valueAt, groupResource } from "../kube/index.js";
-import { type DecodableWrite, localAnswer, type StandIn } from "./handler.js";
-import { type Wire, ask } from "../proxy/index.js";
+import { hashKey, isSameRefusal, NODE_IDENTITY, plainBody, readAll, tableKey } from "../cache/index.js";
+import {
+  asObject,
+  type Encoding,
+  editable,
+  encodingOfContentType,
+  envelope,
+  field,
+  groupResource,
+  integerField,
+  openEnvelope,
+  parseObject,
+  replaceValue,
+  valueAt,
+} from "../kube/index.js";
+import { ask, type BufferedResponse } from "../proxy/index.js";
+import type { RecordTable, StoredRecord } from "../storage/index.js";
+import { type DecodableWrite, localAnswer, type OfflineWriteHandler } from "./handler.js";
 
 const REVIEWS = new Set(["tokenreviews.authentication.k8s.io", "subjectaccessreviews.authorization.k8s.io"]);
 const [SPEC, STATUS] = [2, 3];
@@ -26,9 +39,9 @@ function inKeyOrder(value: unknown): unknown {
 
 /** The key of the question as it was asked. */
 function keyOf(write: DecodableWrite, spec = specOf(write)): string {
-  const { asker, request, encoding } = write;
+  const { principal, request, encoding } = write;
   const question = encoding === "json" ? inKeyOrder(parseObject(spec)) : spec.toString("base64");
-  return shelfKey(asker, hashKey(asker.identity, groupResource(request), request.version, encoding, question));
+  return tableKey(principal, hashKey(principal.identity, groupResource(request), request.version, encoding, question));
 }
 
 function specOf({ encoding, body }: DecodableWrite): Buffer {
@@ -47,8 +60,8 @@ function keyForAnyToken(write: DecodableWrite): string {
 }
 
 /** Says that this identity may create TokenReviews. */
-function reviewerKey({ asker }: DecodableWrite): string {
-  return shelfKey(asker, hashKey(asker.identity, "may review tokens"));
+function reviewerKey({ principal }: DecodableWrite): string {
+  return tableKey(principal, hashKey(principal.identity, "may review tokens"));
 }
 
 /** Whether the token is authenticated, or the access allowed. */
@@ -85,7 +98,7 @@ function withVerdict({ encoding, body }: DecodableWrite, verdict: Buffer): Buffe
 /** The cloud's verdict; nothing if it refused the review itself. */
 function verdictOf(
   write: DecodableWrite,
-  { status, headers }: Pick<Wire, "status" | "headers">,
+  { status, headers }: Pick<BufferedResponse, "status" | "headers">,
   body: Buffer,
 ): Buffer | undefined {
   const usable = status === 201 && encodingOfContentType(headers["content-type"]) === write.encoding;
@@ -93,24 +106,24 @@ function verdictOf(
 }
 
 /** Gives the cloud's last answer to the same question. Only the verdict is stored, as a question may hold a token. */
-export function reviews(shelf: Shelf, reviewToken: ReviewToken): StandIn {
+export function reviews(table: RecordTable, reviewToken: ReviewToken): OfflineWriteHandler {
   const record = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
     const key = keyForAnyToken(write);
     const isTokenReview = write.request.resource === TOKEN_REVIEWS;
     await Promise.all([
-      verdict ? shelf.put(key, verdict) : shelf.delete(key),
+      verdict ? table.put(key, verdict) : table.delete(key),
       // Earlier releases kept an access review under the question as it was asked.
-      key !== keyOf(write) && shelf.delete(keyOf(write)),
-      isTokenReview && verdict && shelf.put(reviewerKey(write), Buffer.alloc(0)),
-      isTokenReview && status === 403 && shelf.delete(reviewerKey(write)),
+      key !== keyOf(write) && table.delete(keyOf(write)),
+      isTokenReview && verdict && table.put(reviewerKey(write), Buffer.alloc(0)),
+      isTokenReview && status === 403 && table.delete(reviewerKey(write)),
     ]);
   };
-  const recall = async (write: DecodableWrite): Promise<Shelved | undefined> =>
-    (await shelf.get(keyForAnyToken(write))) ?? shelf.get(keyOf(write));
+  const recall = async (write: DecodableWrite): Promise<StoredRecord | undefined> =>
+    (await table.get(keyForAnyToken(write))) ?? table.get(keyOf(write));
   const reviewLocally = async (write: DecodableWrite): Promise<Buffer | undefined> => {
-    const { asker, request, encoding } = write;
+    const { principal, request, encoding } = write;
     if (request.resource !== TOKEN_REVIEWS) return undefined;
-    if (asker.identity !== NODE_IDENTITY && !(await shelf.has(reviewerKey(write)))) return undefined;
+    if (principal.identity !== NODE_IDENTITY && !(await table.has(reviewerKey(write)))) return undefined;
     const spec = editable(specOf(write), encoding);
     const reviewed = await reviewToken(spec.string(["token", 1]), spec.strings(["audiences", 2]));
     return reviewed && encodeVerdict(encoding, reviewed);
@@ -118,23 +131,23 @@ export function reviews(shelf: Shelf, reviewToken: ReviewToken): StandIn {
   return {
     repeatable: true,
     matches: (request) => request.verb === "create" && !request.name && REVIEWS.has(groupResource(request)),
-    async learn(write, wire, body) {
-      if (wire.status === 429) return;
-      const { cache, cloud, asker, encoding } = write;
-      const verdict = verdictOf(write, wire, body);
-      if (verdict && isYes(encoding, verdict)) return record(write, wire.status, verdict);
+    async learn(write, buffered, body) {
+      if (buffered.status === 429) return;
+      const { cache, cloud, principal, encoding } = write;
+      const verdict = verdictOf(write, buffered, body);
+      if (verdict && isYes(encoding, verdict)) return record(write, buffered.status, verdict);
       const held = (await recall(write))?.value ?? (await reviewLocally(write));
-      const losesYes = held ? isYes(encoding, held) : wire.status === 403 && (await shelf.has(reviewerKey(write)));
-      if (!losesYes) return record(write, wire.status, verdict);
+      const losesYes = held ? isYes(encoding, held) : buffered.status === 403 && (await table.has(reviewerKey(write)));
+      if (!losesYes) return record(write, buffered.status, verdict);
       await cache.revocations.confirm({
-        key: `review ${keyForAnyToken(write)} ${wire.status}`,
-        isCallers: asker.identity !== NODE_IDENTITY,
+        key: `review ${keyForAnyToken(write)} ${buffered.status}`,
+        isCallers: principal.identity !== NODE_IDENTITY,
         async isRefusedAgain(signal) {
           const response = await ask(cloud, write, { body: write.body, signal, requireReady: true });
           const again = verdictOf(write, response, await readAll(plainBody(response)));
-          return again ? !isYes(encoding, again) : isSameRefusal(wire.status, response.status);
+          return again ? !isYes(encoding, again) : isSameRefusal(buffered.status, response.status);
         },
-        erase: () => record(write, wire.status, verdict),
+        erase: () => record(write, buffered.status, verdict),
       });
     },
     async answer(write) {

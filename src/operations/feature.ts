@@ -1,6 +1,6 @@
+import { type Feature, type Hub, jsonReply } from "../proxy/index.js";
 import { PURGE_PATH, purgeRoute } from "./purge-route.js";
 import { trafficOf } from "./traffic.js";
-import { type Feature, type Hub, jsonReply } from "../proxy/index.js";
 export function create({ metrics, storage, log }: Hub): Feature {
   return {
     routes: {

@@ -2,15 +2,15 @@
 import { stat } from "node:fs/promises";
 import type { IncomingMessage } from "node:http";
 import { json } from "node:stream/consumers";
-import { messageOf, type Log } from "../base/index.js";
-import { purgeRunning, type Storage } from "../cache/index.js";
 import { PeerUsers, plainPortGuard } from "../auth/index.js";
+import { type Log, messageOf } from "../base/index.js";
+import { type CacheStorage, purgeRunning } from "../cache/index.js";
 import { asObject } from "../kube/index.js";
 import { jsonReply, type Reply } from "../proxy/index.js";
 
 export const PURGE_PATH = "/v1/cache/purge";
 /** Several times the keys of the fullest cache. */
-const LARGEST_ORDER_BYTES = 16 * 1024 * 1024;
+const MAX_ORDER_BYTES = 16 * 1024 * 1024;
 
 export interface PurgeOrder {
   /** So that a mistaken port cannot purge another hub's cache. */
@@ -24,10 +24,10 @@ export async function folderIdOf(cachePath: string): Promise<string> {
   return `${dev}:${ino}`;
 }
 
-export function purgeRoute(storage: Storage, log: Log): (message: IncomingMessage) => Promise<Reply> {
+export function purgeRoute(storage: CacheStorage, log: Log): (message: IncomingMessage) => Promise<Reply> {
   // Those who could remove the files anyway.
   const guard = plainPortGuard(new PeerUsers(), [0, process.geteuid?.() ?? 0]);
-  const refusal = (status: number, cause: string, cure: string): Reply => jsonReply({ cause, cure }, status);
+  const refusal = (status: number, cause: string, hint: string): Reply => jsonReply({ cause, cure: hint }, status);
   const isAllowed = (message: IncomingMessage): Promise<boolean> =>
     guard(message).then(
       () => true,
@@ -40,7 +40,7 @@ export function purgeRoute(storage: Storage, log: Log): (message: IncomingMessag
         "only root and the hub's user may purge",
         "run `edgehub cache purge` on the node, as one of them",
       );
-    const fits = Number(message.headers["content-length"]) <= LARGEST_ORDER_BYTES;
+    const fits = Number(message.headers["content-length"]) <= MAX_ORDER_BYTES;
     const { folder, keys } = asObject(fits && (await json(message).catch(() => undefined)));
     if (!Array.isArray(keys) || keys.some((key) => typeof key !== "string"))
       return refusal(400, "that is no order to purge", "use `edgehub cache purge`");

@@ -1,28 +1,49 @@
-import { NODE_IDENTITY, nodeAsker, type Cache, type Objects, correctionsFor, coversOf, recallObject, summon } from "../cache/index.js";
-import { type Item, keyOf, isWhole, readItem, fieldsNumbered, OBJECT, type Form, type Query, queryForName, type GetRead, type ResourceType } from "../kube/index.js";
+import {
+  type Cache,
+  correctionsFor,
+  coversOf,
+  loadViews,
+  NODE_IDENTITY,
+  nodePrincipal,
+  type Objects,
+  readCachedObject,
+} from "../cache/index.js";
+import {
+  fieldsNumbered,
+  type GetRead,
+  isWhole,
+  keyOf,
+  OBJECT,
+  type Query,
+  queryForName,
+  type RawObject,
+  type Representation,
+  type ResourceType,
+  readItem,
+} from "../kube/index.js";
 import { type Layout, layoutOf } from "./endpoints.js";
-import type { Fact } from "./pod-endpoint-state.js";
 import type { Overlay } from "./overlay.js";
+import type { PodEndpointState } from "./pod-endpoint-state.js";
 import { type PodState, stateOf } from "./pod-state.js";
 
 const PODS = { group: "", version: "v1", resource: "pods" };
 const SERVICES = { ...PODS, resource: "services" };
 const SERVICE_SPEC = fieldsNumbered({ publishNotReadyAddresses: 13 });
-const FORMS: [Form, Form] = ["protobuf", "json"];
+const REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
 
 /** How the cached slices and Endpoints stand to the facts. */
 export interface Survey {
   /** The facts that some object lacks. */
-  lacked: Set<Fact>;
+  lacked: Set<PodEndpointState>;
   /** The newest version among the objects that name each fact's pod. */
-  namedAt: Map<Fact, number>;
+  namedAt: Map<PodEndpointState, number>;
   /** No watch of them, or of the pods, is still replaying the outage. */
   isCurrent: boolean;
 }
 
 interface Look {
   layout: Layout;
-  form: Form;
+  representation: Representation;
   objects: Objects;
   isDormant: boolean;
 }
@@ -36,23 +57,23 @@ export function bearsOnOverlay(type: ResourceType): boolean {
 }
 
 /** What the cache holds of pods, Services and their endpoints. It asks the cloud for nothing. */
-export class Holdings {
-  private readonly states = new WeakMap<Item, PodState>();
-  private readonly publishes = new WeakMap<Item, boolean>();
+export class CachedObjects {
+  private readonly states = new WeakMap<RawObject, PodState>();
+  private readonly publishes = new WeakMap<RawObject, boolean>();
 
   constructor(
     private readonly nodeName: string,
     private readonly cache: Cache,
     /** Has the watches of what is kept off the disk. */
-    private readonly passing: Cache,
+    private readonly ephemeralCache: Cache,
   ) {}
 
   /** As kubelet would be given it now. */
   async pod(namespace: string, name: string): Promise<PodState | undefined> {
     const query = queryForName(PODS, namespace, name);
-    const read: GetRead = { verb: "get", name, query, forms: FORMS, freshness: { need: "any" } };
-    const recalled = await recallObject(this.cache.catalog, nodeAsker("kubelet"), read);
-    return recalled?.is === "present" ? this.stateOf(recalled.item, recalled.view.record.form) : undefined;
+    const read: GetRead = { verb: "get", name, query, representations: REPRESENTATIONS, freshness: { need: "any" } };
+    const recalled = await readCachedObject(this.cache.catalog, nodePrincipal("kubelet"), read);
+    return recalled?.kind === "present" ? this.stateOf(recalled.item, recalled.view.record.representation) : undefined;
   }
 
   /** This node's, by UID. Nothing while unknown. */
@@ -60,23 +81,25 @@ export class Holdings {
     const { catalog } = this.cache;
     const fields = [{ field: "spec.nodeName", equal: true, value: this.nodeName }];
     const query: Query = { ...PODS, namespace: "", labels: [], fields };
-    const covers = await coversOf(catalog, NODE_IDENTITY, query, FORMS);
+    const covers = await coversOf(catalog, NODE_IDENTITY, query, REPRESENTATIONS);
     const [newest] = covers.sort((a, b) => b.view.record.checkpoint - a.view.record.checkpoint);
     if (!newest) return undefined;
     const { snapshot, changes } = await correctionsFor(catalog, newest, query);
     const items = new Map([...snapshot.items.map((item) => [keyOf(item), item] as const), ...changes]).values();
     return new Map(
-      [...items].flatMap((item) => (item ? [[item.uid, this.stateOf(item, newest.view.record.form)]] : [])),
+      [...items].flatMap((item) => (item ? [[item.uid, this.stateOf(item, newest.view.record.representation)]] : [])),
     );
   }
 
   /** The Services with `publishNotReadyAddresses`, by `namespace/name`. */
   async publishingAll(): Promise<Set<string>> {
-    const views = this.cache.catalog.about(NODE_IDENTITY, SERVICES).filter(({ record }) => isWhole(record.form));
+    const views = this.cache.catalog
+      .about(NODE_IDENTITY, SERVICES)
+      .filter(({ record }) => isWhole(record.representation));
     const keys = new Set<string>();
-    for (const { view, objects } of await summon(views.sort((a, b) => a.record.checkpoint - b.record.checkpoint))) {
+    for (const { view, objects } of await loadViews(views.sort((a, b) => a.record.checkpoint - b.record.checkpoint))) {
       for (const item of objects.sorted()) {
-        if (this.publishesAll(item, view.record.form)) keys.add(keyOf(item));
+        if (this.publishesAll(item, view.record.representation)) keys.add(keyOf(item));
         else if (keys.size > 0) keys.delete(keyOf(item));
       }
     }
@@ -88,40 +111,41 @@ export class Holdings {
     const survey: Survey = { lacked: new Set(), namedAt: new Map(), isCurrent: true };
     if (overlay.facts.size === 0) return survey;
     const looks: Look[] = [];
-    for (const cache of [this.cache, this.passing]) {
+    for (const cache of [this.cache, this.ephemeralCache]) {
       for (const view of cache.catalog.all().filter(({ record }) => bearsOnOverlay(record.spec.query))) {
-        const { spec, form, confirmedAt } = view.record;
-        const [feed, layout, objects] = [cache.feedOf(view), layoutOf(spec.query), view.peek()];
-        if (feed && feed.state.is !== "live") survey.isCurrent = false;
-        if (layout && objects && (feed || confirmedAt >= dormantSince))
-          looks.push({ layout, form, objects, isDormant: !feed });
+        const { spec, representation, confirmedAt } = view.record;
+        const [reflector, layout, objects] = [cache.reflectorOf(view), layoutOf(spec.query), view.peek()];
+        if (reflector && reflector.state.kind !== "live") survey.isCurrent = false;
+        if (layout && objects && (reflector || confirmedAt >= dormantSince))
+          looks.push({ layout, representation, objects, isDormant: !reflector });
       }
     }
     for (const look of looks) surveyView(look, looks, overlay, survey);
     return survey;
   }
 
-  private stateOf(item: Item, form: Form): PodState {
-    const state = this.states.get(item) ?? stateOf(item, form);
+  private stateOf(item: RawObject, representation: Representation): PodState {
+    const state = this.states.get(item) ?? stateOf(item, representation);
     this.states.set(item, state);
     return state;
   }
 
-  private publishesAll(service: Item, form: Form): boolean {
+  private publishesAll(service: RawObject, representation: Representation): boolean {
     const known = this.publishes.get(service);
     if (known !== undefined) return known;
-    const does = readItem(service, form).message(OBJECT.spec).boolean(SERVICE_SPEC.publishNotReadyAddresses) ?? false;
+    const does =
+      readItem(service, representation).message(OBJECT.spec).boolean(SERVICE_SPEC.publishNotReadyAddresses) ?? false;
     this.publishes.set(service, does);
     return does;
   }
 }
 
 function surveyView(look: Look, all: Look[], overlay: Overlay, { lacked, namedAt }: Survey): void {
-  const { layout, form, objects, isDormant } = look;
-  const isOutdated = (item: Item): boolean =>
+  const { layout, representation, objects, isDormant } = look;
+  const isOutdated = (item: RawObject): boolean =>
     all.some((other) => other.layout === layout && (other.objects.get(keyOf(item))?.version ?? 0) > item.version);
   for (const item of objects.sorted()) {
-    const laid = overlay.lay(item, form, layout);
+    const laid = overlay.lay(item, representation, layout);
     for (const fact of laid.named) namedAt.set(fact, Math.max(item.version, namedAt.get(fact) ?? 0));
     // A dormant view never learns that the cloud has caught up.
     if (laid.lacked.length === 0 || (isDormant && isOutdated(item))) continue;

@@ -1,6 +1,18 @@
 /** Edits the pods' entries of an EndpointSlice or an Endpoints object, whose layouts differ. */
 import { isIP } from "node:net";
-import { type Editable, type Field, ENDPOINTS, OBJECT_REFERENCE, SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SUBSET, SUBSET_ADDRESS, groupResource, type ResourceType } from "../kube/index.js";
+import {
+  type Editable,
+  ENDPOINTS,
+  type Field,
+  groupResource,
+  OBJECT_REFERENCE,
+  type ResourceType,
+  SLICE,
+  SLICE_CONDITIONS,
+  SLICE_ENDPOINT,
+  SUBSET,
+  SUBSET_ADDRESS,
+} from "../kube/index.js";
 
 export type Layout = "slice" | "endpoints";
 

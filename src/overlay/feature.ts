@@ -1,22 +1,22 @@
 import { readFile } from "node:fs/promises";
-import { Listeners, type Task } from "../base/index.js";
-import type { LensChooser, Feature, Hub } from "../proxy/index.js";
-import { type Shelf, Kept } from "../storage/index.js";
-import { type PoolApi, coordinator } from "../coordinator/index.js";
-import { type Fact, MOST_FACTS_OF_A_NODE } from "./pod-endpoint-state.js";
+import { Emitter, type Task } from "../base/index.js";
+import { coordinator, type PoolApi } from "../coordinator/index.js";
+import type { Feature, Hub, TransformerFactory } from "../proxy/index.js";
+import { PersistedValue, type RecordTable } from "../storage/index.js";
+import { CachedObjects } from "./cached-objects.js";
+import { type Overlaid, OverlayController } from "./controller.js";
 import type { overlayFlags } from "./flags.js";
-import { Holdings } from "./cached-objects.js";
 import { KubeletReports } from "./kubelet-reports.js";
 import { Overlay } from "./overlay.js";
-import { type Overlaid, Overlaying } from "./controller.js";
-import { OwnFacts } from "./own-pod-states.js";
-import { PeerFacts, type Peers, type SavedPeers } from "./peer-pod-states.js";
-import { Showing } from "./transformer.js";
+import { OwnPodStates } from "./own-pod-states.js";
+import { PeerPodStates, type Peers, type SavedPeers } from "./peer-pod-states.js";
+import { MAX_PODS_OF_A_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
+import { OverlayTransformer } from "./transformer.js";
 
 const MEBIBYTE = 1024 * 1024;
-const SHELF_BOUNDS = {
+const TABLE_BOUNDS = {
   /** One record for each pod. */
-  pods: { entries: MOST_FACTS_OF_A_NODE, bytes: MEBIBYTE },
+  pods: { entries: MAX_PODS_OF_A_NODE, bytes: MEBIBYTE },
   /** The boot's ID, the peers' facts, and the objects that were handed out altered. */
   rest: { entries: 3, bytes: 8 * MEBIBYTE },
 };
@@ -25,61 +25,66 @@ const BETWEEN_WRITES_MS = 2_000;
 const BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id";
 
 export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
-  const { settings, nodeName, cloud, cache, passing, storage } = hub;
+  const { settings, nodeName, cloud, cache, ephemeralCache, storage } = hub;
   const site = hub.use(coordinator);
   const tasks: Record<string, Task> = {};
-  const shelf = storage.shelf("overlay-v1", "essential", SHELF_BOUNDS.rest);
-  const podShelf = storage.shelf("overlay-pods-v1", "essential", SHELF_BOUNDS.pods);
-  const kept = <Value>(key: string): Kept<Value> => {
-    const value = new Kept<Value>(shelf, key, BETWEEN_WRITES_MS);
+  const table = storage.table("overlay-v1", "essential", TABLE_BOUNDS.rest);
+  const podTable = storage.table("overlay-pods-v1", "essential", TABLE_BOUNDS.pods);
+  const persisted = <Value>(key: string): PersistedValue<Value> => {
+    const value = new PersistedValue<Value>(table, key, BETWEEN_WRITES_MS);
     tasks[`overlay: ${key}`] = (signal) => value.run(signal);
     return value;
   };
   const peers = site && peersIn(site);
-  const altered = kept<string[]>("altered");
+  const altered = persisted<string[]>("altered");
 
   if (!settings["enable-service-overlay"] || !cache.keeps) {
     peers?.publish([]);
     // Clients may still hold what it showed them before it was turned off.
-    const showing = new Showing({ overlay: new Overlay(nodeName), announced: new Listeners() }, altered);
-    await showing.load();
-    const transformers: LensChooser[] = showing.remembersAny ? [(request) => showing.lensFor(request)] : [];
-    await Promise.all([shelf.clear(), podShelf.clear()]);
+    const transformer = new OverlayTransformer({ overlay: new Overlay(nodeName), announced: new Emitter() }, altered);
+    await transformer.load();
+    const transformers: TransformerFactory[] = transformer.remembersAny
+      ? [(request) => transformer.transformerFor(request)]
+      : [];
+    await Promise.all([table.clear(), podTable.clear()]);
     return { transformers, tasks, status: describe(hub, false, () => []) };
   }
 
-  const holdings = new Holdings(nodeName, cache, passing);
-  const own = new OwnFacts(podShelf);
-  const reports = new KubeletReports(nodeName, holdings, own);
-  const pool = peers && { peers, facts: new PeerFacts(peers, kept<SavedPeers>("peers")) };
-  const overlaying = new Overlaying({ nodeName, cloud, holdings, reports, own, pool, altered });
-  await overlaying.showing.load();
-  await onceEachBoot(shelf, (hasBooted) => overlaying.load(hasBooted));
-  for (const { catalog } of [cache, passing])
-    catalog.changed.add(({ record }) => overlaying.noteCacheChange(record.spec.query));
+  const cached = new CachedObjects(nodeName, cache, ephemeralCache);
+  const own = new OwnPodStates(podTable);
+  const reports = new KubeletReports(nodeName, cached, own);
+  const pool = peers && { peers, facts: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
+  const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool, altered });
+  await controller.transformer.load();
+  await onceEachBoot(table, (hasBooted) => controller.load(hasBooted));
+  for (const { catalog } of [cache, ephemeralCache])
+    catalog.changed.add(({ record }) => controller.noteCacheChange(record.spec.query));
   return {
     middleware: [reports.middleware],
-    transformers: [(request, asker) => reports.lensFor(request, asker) ?? overlaying.showing.lensFor(request)],
-    status: describe(hub, true, () => overlaying.overlaid),
+    transformers: [
+      (request, principal) =>
+        reports.transformerFor(request, principal) ?? controller.transformer.transformerFor(request),
+    ],
+    status: describe(hub, true, () => controller.overlaid),
     tasks: {
       ...tasks,
-      overlay: (signal) => overlaying.run(signal),
-      "overlay: watches": (signal) => overlaying.announcer.run(signal),
+      overlay: (signal) => controller.run(signal),
+      "overlay: watches": (signal) => controller.announcer.run(signal),
     },
   };
 }
 
 /** Tells `start` whether the machine has booted since the hub last ran. Only Linux says. */
-async function onceEachBoot(shelf: Shelf, start: (hasBooted: boolean) => Promise<void>): Promise<void> {
+async function onceEachBoot(table: RecordTable, start: (hasBooted: boolean) => Promise<void>): Promise<void> {
   const boot = await readFile(BOOT_ID_FILE).catch(() => undefined);
-  const last = (await shelf.get("boot"))?.value;
+  const last = (await table.get("boot"))?.value;
   await start(boot !== undefined && last !== undefined && !boot.equals(last));
-  if (boot) await shelf.put("boot", boot);
+  if (boot) await table.put("boot", boot);
 }
 
 function peersIn(site: PoolApi): Peers {
   const { pool } = site;
-  const records = site.records<Fact[]>("overlay-v1");
+  const records = site.records<PodEndpointState[]>("overlay-v1");
   return {
     // What does not fit is the oldest, and so the likeliest to have been handed over.
     publish(facts) {

@@ -1,10 +1,17 @@
 import { LRUCache } from "lru-cache";
-import { type Asker, isKubelet, NODE_IDENTITY } from "../cache/index.js";
-import { type Lens, type Answer, cloudStatusOf, type Middleware, onWrite, type Write } from "../proxy/index.js";
-import { keyOf, isWhole, type ResourceRequest } from "../kube/index.js";
-import { MOST_FACTS_OF_A_NODE } from "./pod-endpoint-state.js";
-import type { Holdings } from "./cached-objects.js";
-import type { OwnFacts } from "./own-pod-states.js";
+import { isKubelet, NODE_IDENTITY, type Principal } from "../cache/index.js";
+import { isWhole, keyOf, type ResourceRequest } from "../kube/index.js";
+import {
+  cloudStatusOf,
+  type Middleware,
+  onWrite,
+  type ProxyResponse,
+  type Transformer,
+  type Write,
+} from "../proxy/index.js";
+import type { CachedObjects } from "./cached-objects.js";
+import type { OwnPodStates } from "./own-pod-states.js";
+import { MAX_PODS_OF_A_NODE } from "./pod-endpoint-state.js";
 import { type PodState, patched, stateOf } from "./pod-state.js";
 
 /** Kubelet's patch follows its GET at once, unless its own rate limit holds it back. */
@@ -17,22 +24,22 @@ const NO_PATCH_MS = 25_000;
  * the state is that very pod plus the patch, and never one patch upon another. With no difference it sends nothing.
  */
 export class KubeletReports {
-  private readonly given = new LRUCache<string, PodState>({ max: MOST_FACTS_OF_A_NODE, ttl: PATCH_FOLLOWS_MS });
+  private readonly given = new LRUCache<string, PodState>({ max: MAX_PODS_OF_A_NODE, ttl: PATCH_FOLLOWS_MS });
   /** Pods with a pending fact that kubelet has read, and not patched since. */
-  private readonly unpatched = new LRUCache<string, { pod: PodState; since: number }>({ max: MOST_FACTS_OF_A_NODE });
+  private readonly unpatched = new LRUCache<string, { pod: PodState; since: number }>({ max: MAX_PODS_OF_A_NODE });
 
   constructor(
     private readonly nodeName: string,
-    private readonly holdings: Pick<Holdings, "pod">,
-    private readonly facts: OwnFacts,
+    private readonly cached: Pick<CachedObjects, "pod">,
+    private readonly facts: OwnPodStates,
   ) {}
 
   /** A lens that only looks. */
-  lensFor(request: ResourceRequest, asker: Asker): Lens | undefined {
-    if (!isPod(request, "get", "") || !isKubelet(asker)) return undefined;
+  transformerFor(request: ResourceRequest, principal: Principal): Transformer | undefined {
+    if (!isPod(request, "get", "") || !isKubelet(principal)) return undefined;
     return {
-      apply: (item, form) => {
-        if (isWhole(form)) this.noteGiven(stateOf(item, form));
+      apply: (item, representation) => {
+        if (isWhole(representation)) this.noteGiven(stateOf(item, representation));
         return item;
       },
     };
@@ -40,11 +47,11 @@ export class KubeletReports {
 
   /** Reads kubelet's status patches, and changes nothing. */
   readonly middleware: Middleware = onWrite(
-    (request, asker) => isPod(request, "patch", "status") && asker.identity === NODE_IDENTITY,
+    (request, principal) => isPod(request, "patch", "status") && principal.identity === NODE_IDENTITY,
     async (write, send) => {
       // The pod is looked up now, as the cloud's answer will replace it.
       const pod = await this.patchedPod(write.request);
-      let answer: Answer | undefined;
+      let answer: ProxyResponse | undefined;
       try {
         answer = await send();
         return answer;
@@ -60,7 +67,7 @@ export class KubeletReports {
     const given = this.given.get(key);
     this.given.delete(key);
     this.unpatched.delete(key);
-    return given ?? this.holdings.pod(request.namespace, request.name);
+    return given ?? this.cached.pod(request.namespace, request.name);
   }
 
   private async notePatch(

@@ -1,33 +1,33 @@
-import { Listeners } from "../base/index.js";
-import type { Shelf } from "../storage/index.js";
+import { Emitter } from "../base/index.js";
 import { hashKey } from "../cache/index.js";
+import type { RecordTable } from "../storage/index.js";
 import { areSame } from "./addresses.js";
-import { type Fact, MOST_FACTS_OF_A_NODE } from "./pod-endpoint-state.js";
-import { agrees, verdictOn } from "./handover.js";
 import type { Survey } from "./cached-objects.js";
+import { agrees, verdictOn } from "./handover.js";
+import { MAX_PODS_OF_A_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
 import type { PodState } from "./pod-state.js";
 
 /** The state of a pod that was deleted, or has not started since the machine did. */
 const ABSENT = { addresses: [], ready: false };
 
 interface Held {
-  fact: Fact;
+  fact: PodEndpointState;
   /** These are on the monotonic clock. */
   changedAt: number;
   agreedAt?: number | undefined;
 }
 
 /** The facts about this node's pods. Each change shows at once, and resolves when it is on disk. */
-export class OwnFacts {
-  readonly changed = new Listeners();
+export class OwnPodStates {
+  readonly changed = new Emitter();
   /** Oldest change first. */
   private readonly held = new Map<string, Held>();
   private lastClaim = 0;
   private heardAt = 0;
 
-  constructor(private readonly shelf: Pick<Shelf, "keys" | "get" | "put" | "delete">) {}
+  constructor(private readonly table: Pick<RecordTable, "keys" | "get" | "put" | "delete">) {}
 
-  get all(): Fact[] {
+  get all(): PodEndpointState[] {
     return [...this.held.values()].map(({ fact }) => fact);
   }
 
@@ -37,10 +37,10 @@ export class OwnFacts {
   }
 
   async load(): Promise<void> {
-    for (const key of await this.shelf.keys()) {
-      const shelved = await this.shelf.get(key);
-      if (!shelved) continue;
-      const fact: Fact = JSON.parse(shelved.value.toString());
+    for (const key of await this.table.keys()) {
+      const stored = await this.table.get(key);
+      if (!stored) continue;
+      const fact: PodEndpointState = JSON.parse(stored.value.toString());
       this.held.set(fact.uid, { fact, changedAt: performance.now() });
       this.lastClaim = Math.max(this.lastClaim, fact.claim);
     }
@@ -78,7 +78,7 @@ export class OwnFacts {
   }
 
   /** The machine has booted, so no address is what it was. Returns the facts that this adds. */
-  async voidAll(pods: Iterable<PodState>): Promise<Fact[]> {
+  async voidAll(pods: Iterable<PodState>): Promise<PodEndpointState[]> {
     const pending = this.all.filter(({ uid }) => this.isPending(uid));
     const unspoken = [...pods].filter((pod) => pod.addresses.length > 0 && !this.isPending(pod.uid));
     const added = unspoken.map((pod) => factOf({ ...pod, ...ABSENT }, pod.addresses, 1));
@@ -87,7 +87,7 @@ export class OwnFacts {
   }
 
   /** Leaves those that have changed since. */
-  async withdraw(facts: Fact[]): Promise<void> {
+  async withdraw(facts: PodEndpointState[]): Promise<void> {
     const unchanged = facts.filter((fact) => this.held.get(fact.uid)?.fact === fact);
     await Promise.all(unchanged.map(({ uid }) => this.forget(uid)));
   }
@@ -119,13 +119,13 @@ export class OwnFacts {
     await Promise.all([...this.held.values()].map(review));
   }
 
-  private pending(uid: string): Fact | undefined {
+  private pending(uid: string): PodEndpointState | undefined {
     const fact = this.held.get(uid)?.fact;
     return fact?.until === undefined ? fact : undefined;
   }
 
   private isContested({ uid, addresses, hostNetwork }: PodState): boolean {
-    const hasOne = (fact: Fact): boolean => fact.addresses.some((address) => addresses.includes(address));
+    const hasOne = (fact: PodEndpointState): boolean => fact.addresses.some((address) => addresses.includes(address));
     return !hostNetwork && this.all.some((fact) => fact.uid !== uid && this.isPending(fact.uid) && hasOne(fact));
   }
 
@@ -134,22 +134,22 @@ export class OwnFacts {
     return this.lastClaim;
   }
 
-  private async set(fact: Fact, changedAt = performance.now()): Promise<void> {
+  private async set(fact: PodEndpointState, changedAt = performance.now()): Promise<void> {
     this.held.delete(fact.uid);
     this.held.set(fact.uid, { fact, changedAt });
     const [oldest] = this.held.keys();
-    const evicted = oldest && this.held.size > MOST_FACTS_OF_A_NODE && this.forget(oldest);
+    const evicted = oldest && this.held.size > MAX_PODS_OF_A_NODE && this.forget(oldest);
     this.changed.emit();
     // What only repeats the cache is not worth the flash, as a link may drop many times a day.
     const key = hashKey(fact.uid);
-    await (fact.claim > 0 ? this.shelf.put(key, Buffer.from(JSON.stringify(fact))) : this.shelf.delete(key));
+    await (fact.claim > 0 ? this.table.put(key, Buffer.from(JSON.stringify(fact))) : this.table.delete(key));
     await evicted;
   }
 
   private async forget(uid: string): Promise<void> {
     this.held.delete(uid);
     this.changed.emit();
-    await this.shelf.delete(hashKey(uid));
+    await this.table.delete(hashKey(uid));
   }
 }
 
@@ -157,6 +157,6 @@ function factOf(
   { namespace, name, uid, addresses, ready, hostNetwork }: PodState,
   former: string[],
   claim: number,
-): Fact {
+): PodEndpointState {
   return { namespace, name, uid, addresses, ready, hostNetwork, former, claim };
 }

@@ -1,10 +1,10 @@
 import { parseAddress } from "./addresses.js";
 
 /** Several times the pods of the largest node, which leaves room for those that were deleted lately. */
-export const MOST_FACTS_OF_A_NODE = 1_000;
+export const MAX_PODS_OF_A_NODE = 1_000;
 
 /** What a node knows of one of its pods, and the cloud may not. It is stored and shared as JSON. */
-export interface Fact {
+export interface PodEndpointState {
   namespace: string;
   name: string;
   uid: string;
@@ -23,11 +23,11 @@ export interface Fact {
 }
 
 /** Those that are sound, out of what another hub wrote. */
-export function soundFacts(value: unknown): Fact[] {
-  return Array.isArray(value) ? value.slice(0, MOST_FACTS_OF_A_NODE).filter(isFact) : [];
+export function soundFacts(value: unknown): PodEndpointState[] {
+  return Array.isArray(value) ? value.slice(0, MAX_PODS_OF_A_NODE).filter(isFact) : [];
 }
 
-function isFact(value: unknown): value is Fact {
+function isFact(value: unknown): value is PodEndpointState {
   const { namespace, name, uid, addresses, former, ready, claim, until } = (value ?? {}) as Record<string, unknown>;
   const areAddresses = (list: unknown): boolean =>
     Array.isArray(list) && list.length <= 2 && list.every((address) => address && parseAddress(address) === address);

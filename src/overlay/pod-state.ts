@@ -1,5 +1,5 @@
 /** What of a pod decides its endpoints, and how a status patch changes that. */
-import { type Item, readItem, fieldsNumbered, OBJECT, type Form } from "../kube/index.js";
+import { fieldsNumbered, OBJECT, type RawObject, type Representation, readItem } from "../kube/index.js";
 import { onePerFamily, parseAddress } from "./addresses.js";
 
 const SPEC = fieldsNumbered({ nodeName: 10, hostNetwork: 11 });
@@ -28,8 +28,8 @@ type Members = Record<string, unknown>;
 
 class NotAStatus extends Error {}
 
-export function stateOf(item: Item, form: Form): PodState {
-  const pod = readItem(item, form);
+export function stateOf(item: RawObject, representation: Representation): PodState {
+  const pod = readItem(item, representation);
   const [spec, status] = [pod.message(OBJECT.spec), pod.message(OBJECT.status)];
   const listed = [status.string(STATUS.podIP), ...status.messages(STATUS.podIPs).map((it) => it.string(POD_IP.ip))];
   const ready = status.messages(STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
@@ -72,8 +72,8 @@ function addressesAfter(before: string[], status: Members, mergesLists: boolean)
   const first = addressesIn((podIP ?? "") === "" ? [] : [{ ip: podIP }]);
   if (order !== undefined) return onePerFamily([...first, ...addressesIn(entriesOf(order))]);
   const replaces = podIPs === null || (podIPs !== undefined && !mergesLists) || entries.some(isReplacement);
-  const kept = replaces ? [] : before.filter((address) => !deleted.includes(address));
-  return onePerFamily([...first, ...added, ...kept]);
+  const persisted = replaces ? [] : before.filter((address) => !deleted.includes(address));
+  return onePerFamily([...first, ...added, ...persisted]);
 }
 
 function readinessAfter(before: boolean | undefined, status: Members, mergesLists: boolean): boolean | undefined {

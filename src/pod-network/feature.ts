@@ -1,14 +1,14 @@
-import type { Listeners } from "../base/index.js";
-import type { Feature, Hub } from "../proxy/index.js";
-import { certificates } from "../certificates/index.js";
 import { auth } from "../auth/index.js";
+import type { Emitter } from "../base/index.js";
+import { certificates } from "../certificates/index.js";
+import type { Feature, Hub } from "../proxy/index.js";
 import type { podNetworkFlags } from "./flags.js";
 import { PodInterface } from "./interface.js";
 import { TlsPort } from "./tls-port.js";
 export interface PodPort {
   /** Where pods reach the hub. Nothing while that port does not serve, so that no pod is steered to it. */
   address(): { ip: string; port: number } | undefined;
-  readonly changed: Listeners;
+  readonly changed: Emitter;
 }
 
 export function create({ settings, problems, use }: Hub<typeof podNetworkFlags>): Feature<PodPort> {

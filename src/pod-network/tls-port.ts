@@ -1,16 +1,26 @@
 import { X509Certificate } from "node:crypto";
 import { createServer, type Server } from "node:https";
 import { isIPv4 } from "node:net";
-import { messageOf, Listeners, type Problem, type Problems, Backoff, pause, canonicalIp, isWildcard, reachableAt } from "../base/index.js";
-import { expiryOf, type HeldPair, hasExpired, type KeyPair, pauseUntil } from "../certificates/index.js";
+import {
+  Backoff,
+  canonicalIp,
+  Emitter,
+  isWildcard,
+  messageOf,
+  type Problem,
+  type Problems,
+  reachableAt,
+  sleep,
+} from "../base/index.js";
+import { expiryOf, type HeldPair, hasExpired, type KeyPair, sleepUntil } from "../certificates/index.js";
 import type { PodInterface } from "./interface.js";
 
-export interface TlsPortParts {
+export interface TlsPortOptions {
   host: string;
   port: number;
   serving: HeldPair;
   /** How a person gets the hub a new serving certificate. */
-  renewalCure: string;
+  renewalHint: string;
   /** Whether the cluster has given up the CA that signed this certificate. */
   hasRetiredIssuer(cert: string): boolean;
   podInterface: PodInterface | undefined;
@@ -23,7 +33,7 @@ const CHECK_MS = 2_000;
 /** For what a check cannot see, such as an interface that was set down. */
 const ENSURE_MS = 60_000;
 /** A missing right lasts until someone restarts the hub, and each attempt starts several programs. */
-const RETRY_MS = { first: 1_000, longest: 60_000 };
+const RETRY_MS = { first: 1_000, max: 60_000 };
 /** The longest that making the interface may delay kubelet's port. After that it goes on in the background. */
 const START_LIMIT_MS = 1_500;
 
@@ -34,10 +44,10 @@ const WRONG_ADDRESS = "serving-certificate-wrong-address";
 
 /** The pods' port: at the proxy address, and at the link-local address once there is a certificate to serve with. */
 export class TlsPort {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   private readonly servers: Server[] = [];
   private readonly ip: string;
-  private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  private readonly retry = new Backoff(RETRY_MS.first, RETRY_MS.max);
   private retryAt = 0;
   private ensureAt = 0;
   private listensAtIp: boolean;
@@ -47,30 +57,30 @@ export class TlsPort {
   private stopped = false;
   private checking: Promise<void> = Promise.resolve();
 
-  constructor(private readonly parts: TlsPortParts) {
-    const { host, podInterface } = parts;
+  constructor(private readonly options: TlsPortOptions) {
+    const { host, podInterface } = options;
     this.ip = podInterface?.address ?? reachableAt(host);
     this.listensAtIp = canonicalIp(host) === this.ip || (isWildcard(host) && (!isIPv4(host) || isIPv4(this.ip)));
   }
 
   /** Nothing while a pod that went there would fail. */
   address(): { ip: string; port: number } | undefined {
-    return this.serves ? { ip: this.ip, port: this.parts.port } : undefined;
+    return this.serves ? { ip: this.ip, port: this.options.port } : undefined;
   }
 
   certificate(): KeyPair | undefined {
-    return this.parts.serving.current();
+    return this.options.serving.current();
   }
 
   /** Takes the port even with no certificate, so that one in use is found at once. Handshakes fail until there is one. */
   async open(listen: Listen): Promise<void> {
     this.listen = listen;
-    await this.listenAt(this.parts.host);
-    this.parts.serving.changed.add(() => {
+    await this.listenAt(this.options.host);
+    this.options.serving.changed.add(() => {
       for (const server of this.servers) server.setSecureContext({ ...this.certificate() });
       this.changed.emit();
     });
-    await Promise.race([this.check(), pause(START_LIMIT_MS)]);
+    await Promise.race([this.check(), sleep(START_LIMIT_MS)]);
   }
 
   async run(problems: Problems, signal: AbortSignal): Promise<void> {
@@ -82,19 +92,19 @@ export class TlsPort {
         if (fault) problems.report(fault);
         else problems.clear(code);
       }
-      await pauseUntil(CHECK_MS, [this.changed], signal);
+      await sleepUntil(CHECK_MS, [this.changed], signal);
     }
   }
 
   async removeInterface(): Promise<void> {
     this.stopped = true;
     await this.checking;
-    if (this.interfaceState !== "untried") await this.parts.podInterface?.remove();
+    if (this.interfaceState !== "untried") await this.options.podInterface?.remove();
   }
 
   private check(): Promise<void> {
     const checked = this.checking.then(async () => {
-      const { podInterface } = this.parts;
+      const { podInterface } = this.options;
       if (this.stopped || !this.certificate()) return;
       if (podInterface) await this.keepInterface(podInterface);
       const serves = this.faults().length === 0;
@@ -123,7 +133,7 @@ export class TlsPort {
       this.interfaceState = {
         code: NO_INTERFACE,
         message: `cannot serve pods at ${this.ip} on the interface ${podInterface.name}: ${messageOf(error)}`,
-        cure: "run the hub with CAP_NET_ADMIN and iproute2, or change --dummy-if-name, or set --enable-dummy-if=false",
+        hint: "run the hub with CAP_NET_ADMIN and iproute2, or change --dummy-if-name, or set --enable-dummy-if=false",
       };
     }
   }
@@ -139,15 +149,15 @@ export class TlsPort {
   private faults(): Problem[] {
     const cert = this.certificate()?.cert;
     if (!cert) return [];
-    const cure = this.parts.renewalCure;
+    const hint = this.options.renewalHint;
     const faults = typeof this.interfaceState === "string" ? [] : [this.interfaceState];
     if (hasExpired(cert))
-      faults.push({ code: EXPIRED, message: `the serving certificate for pods expired at ${expiryOf(cert)}`, cure });
-    if (this.parts.hasRetiredIssuer(cert))
-      faults.push({ code: UNTRUSTED, message: "the cluster no longer trusts the CA of the serving certificate", cure });
+      faults.push({ code: EXPIRED, message: `the serving certificate for pods expired at ${expiryOf(cert)}`, hint });
+    if (this.options.hasRetiredIssuer(cert))
+      faults.push({ code: UNTRUSTED, message: "the cluster no longer trusts the CA of the serving certificate", hint });
     if (!new X509Certificate(cert).checkIP(this.ip)) {
       const message = `the serving certificate does not name ${this.ip}, where pods would be sent`;
-      faults.push({ code: WRONG_ADDRESS, message, cure });
+      faults.push({ code: WRONG_ADDRESS, message, hint });
     }
     return faults;
   }

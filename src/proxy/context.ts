@@ -1,22 +1,22 @@
 import type { IncomingMessage } from "node:http";
-import type { Asker, Cache } from "../cache/index.js";
-import type { Lens } from "./transformer.js";
+import type { Cache, Principal } from "../cache/index.js";
 import type { Cloud, Headers } from "../cloud/index.js";
-import { type Query, type ParsedRead, parseRead, type ApiRequest, type ResourceRequest } from "../kube/index.js";
+import { type ApiRequest, type ParsedRead, parseRead, type Query, type ResourceRequest } from "../kube/index.js";
 import { isUpgrade } from "./server/upgrade.js";
+import type { Transformer } from "./transformer.js";
 
 /** One request, once it is parsed and its sender is known. Middleware adds the optional fields. */
-export interface Exchange<Request extends ApiRequest = ApiRequest> {
+export interface RequestContext<Request extends ApiRequest = ApiRequest> {
   message: IncomingMessage;
   request: Request;
-  asker: Asker;
+  principal: Principal;
   /** Aborts when the client goes away. */
   signal: AbortSignal;
   cloud: Cloud;
   /** The cache on disk, or the one in memory where the request is kept off the disk. */
   cache: Cache;
   /** Changes the objects that this client gets. */
-  lens?: Lens | undefined;
+  transformer?: Transformer | undefined;
   /** Set where the request uses the node's shared view in place of its sender's own. */
   share?: Share | undefined;
   /** A write's body, once it has been read from `message`. */
@@ -28,7 +28,7 @@ export interface Exchange<Request extends ApiRequest = ApiRequest> {
 /** Permission to use a view that the node holds for everyone. */
 export interface Share {
   /** The node, under this client's name. */
-  owner: Asker;
+  owner: Principal;
   /** For a read, the query of the shared view. */
   query?: Query | undefined;
   /** Aborts when the sender loses the permission. */
@@ -46,7 +46,7 @@ export interface Attempt {
 const parsedReads = new WeakMap<ResourceRequest, { accept: string | undefined; read: ParsedRead }>();
 
 /** What a GET asks for. */
-export function readOf({ request, message }: Pick<Exchange<ResourceRequest>, "request" | "message">): ParsedRead {
+export function readOf({ request, message }: Pick<RequestContext<ResourceRequest>, "request" | "message">): ParsedRead {
   const { accept } = message.headers;
   const known = parsedReads.get(request);
   if (known && known.accept === accept) return known.read;
@@ -63,12 +63,12 @@ const HOP_BY_HOP = new Set(
 );
 
 /** A `Connection` header names one or two others, and each is compared with every header. */
-const MOST_NAMED_HEADERS = 32;
+const MAX_NAMED_HEADERS = 32;
 
 function namesIn(connection: string): string[] {
   return connection
     .toLowerCase()
-    .split(",", MOST_NAMED_HEADERS)
+    .split(",", MAX_NAMED_HEADERS)
     .map((name) => name.trim());
 }
 
@@ -86,14 +86,14 @@ export function isCredentialHeader(name: string): boolean {
 }
 
 /** The client's headers, with only those credentials that its identity was made from. */
-export function upstreamHeaders({ message, asker }: Pick<Exchange, "message" | "asker">): Headers {
+export function upstreamHeaders({ message, principal }: Pick<RequestContext, "message" | "principal">): Headers {
   const headers = endToEnd(message.headers);
   for (const name in headers) if (isCredentialHeader(name)) delete headers[name];
-  return Object.assign(headers, asker.credentials);
+  return Object.assign(headers, principal.credentials);
 }
 
 /** Whether the request reads or writes objects. Discovery, logs, exec and the like do not. */
-export function isForObjects(exchange: Exchange): exchange is Exchange<ResourceRequest> {
-  const { request, message } = exchange;
+export function isForObjects(context: RequestContext): context is RequestContext<ResourceRequest> {
+  const { request, message } = context;
   return request.kind === "resource" && request.verb !== "other" && (request.verb === "watch" || !isUpgrade(message));
 }

@@ -1,4 +1,4 @@
-import type { Asker, Cache } from "../cache/index.js";
+import type { Cache, Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
 
 /** What the operator keeps off the disk. It is proxied as usual, and gets a 503 offline. */
@@ -14,7 +14,7 @@ export class Exclusions {
     return this.resources.includes(name) || this.resources.includes(`${name}/${subresource}`);
   }
 
-  hasClient({ client }: Pick<Asker, "client">): boolean {
+  hasClient({ client }: Pick<Principal, "client">): boolean {
     return this.clients.some((excluded) => excluded.toLowerCase() === client);
   }
 

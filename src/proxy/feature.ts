@@ -1,23 +1,23 @@
 /** How a feature joins the hub. docs/internals/features.md has a worked example. */
 
 import type { IncomingMessage, Server } from "node:http";
-import type { Log, Problems, FlagTable, Settings, Task, Metrics } from "../base/index.js";
-import type { Asker, Cache, CloudSource, ClusterGuard, Source, Storage } from "../cache/index.js";
+import type { FlagTable, Log, Metrics, Problems, Settings, Task } from "../base/index.js";
+import type { Cache, CacheStorage, CloudSource, ClusterGuard, Principal, Source } from "../cache/index.js";
+import type { Access, Cloud, CloudClient } from "../cloud/index.js";
 import type { WrapStore } from "../storage/index.js";
-import type { LensChooser } from "./transformer.js";
-import type { CloudClient, Access, Cloud } from "../cloud/index.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Exclusions } from "./exclusions.js";
+import type { Middleware } from "./middleware.js";
 import type { Address, Listener } from "./server/listener.js";
 import type { Route } from "./server/management.js";
-import type { Middleware } from "./middleware.js";
+import type { TransformerFactory } from "./transformer.js";
 
 /** The parts of one running feature. The hub opens no port until it has them from every feature. */
 export interface Feature<Api = undefined> {
   /** Each wraps every request on the API ports. The first feature's middleware is the outermost. */
   middleware?: Middleware[];
   /** Each may change objects on their way to a client. They apply in the order of the features. */
-  transformers?: LensChooser[];
+  transformers?: TransformerFactory[];
   /** Routes of the management port, by method and path, such as `GET /v1/pool`. */
   routes?: Record<string, Route>;
   /** Sections of `/v1/status`, by name. A section that gives `undefined` is left out. */
@@ -33,10 +33,10 @@ export interface Feature<Api = undefined> {
 }
 
 /** Serves the Kubernetes API on `server`, to the clients that `authenticate` accepts. */
-export type ServeApi = (server: Server, address: Address, authenticate: Identify) => Promise<Listener>;
+export type ServeApi = (server: Server, address: Address, authenticate: Authenticate) => Promise<Listener>;
 
 /** Says who a request is from, or throws a `StatusError`. */
-export type Identify = (message: IncomingMessage) => Promise<Asker> | Asker;
+export type Authenticate = (message: IncomingMessage) => Promise<Principal> | Principal;
 
 /** What exists before the cache is opened. */
 export interface HubBase<Flags extends FlagTable = Record<never, never>> {
@@ -57,10 +57,10 @@ export interface Hub<Flags extends FlagTable = Record<never, never>> extends Hub
   /** On disk, or in memory alone in `--working-mode cloud`. */
   cache: Cache;
   /** In memory alone, for what `exclusions` keeps off the disk. */
-  passing: Cache;
+  ephemeralCache: Cache;
   exclusions: Exclusions;
   /** Gives tables for a feature's own records. */
-  storage: Storage;
+  storage: CacheStorage;
   /** The `api` of a feature that comes earlier in the list. */
   use<Api>(feature: { create(...args: never[]): MaybePromise<Feature<Api>> }): Api;
 }

@@ -2,27 +2,37 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Cancellation, type Log, Memo, type Metrics } from "../base/index.js";
-import type { Asker, Cache } from "../cache/index.js";
-import { type Lens, type LensChooser, stackLenses } from "./transformer.js";
+import type { Cache, Principal } from "../cache/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
-import { isNodeLease, type Read, type WatchRead, type ApiRequest, groupResource, parseRequest, type ResourceRequest, failure, StatusError } from "../kube/index.js";
-import { type Answer, statusOf } from "./response.js";
-import type { Documents } from "./reads/response-cache.js";
-import { encode } from "./server/encode.js";
-import { type Exchange, isForObjects, readOf } from "./context.js";
-import { answerForFailure } from "./server/failures.js";
-import type { Identify } from "./feature.js";
-import { filter } from "./transform-response.js";
+import {
+  type ApiRequest,
+  failure,
+  groupResource,
+  isNodeLease,
+  parseRequest,
+  type Read,
+  type ResourceRequest,
+  StatusError,
+  type WatchRead,
+} from "../kube/index.js";
+import { isForObjects, type RequestContext, readOf } from "./context.js";
+import type { Authenticate } from "./feature.js";
 import { forward } from "./forward.js";
+import { chain, type Handler, type Middleware } from "./middleware.js";
 import type { Gets } from "./reads/get.js";
 import type { Lists } from "./reads/list.js";
-import { chain, type Handler, type Middleware } from "./middleware.js";
-import type { Reading } from "./reads/read-context.js";
-import { tunnel } from "./tunnel.js";
-import { isUpgrade } from "./server/upgrade.js";
+import type { ReadContext } from "./reads/read-context.js";
+import type { ResponseCache } from "./reads/response-cache.js";
 import { answerWatch } from "./reads/watch.js";
 import type { WatchStream } from "./reads/watch-stream.js";
 import { overWebSocket } from "./reads/websocket-watch.js";
+import { type ProxyResponse, statusOf } from "./response.js";
+import { encode } from "./server/encode.js";
+import { answerForFailure } from "./server/failures.js";
+import { isUpgrade } from "./server/upgrade.js";
+import { filter } from "./transform-response.js";
+import { stackTransformers, type Transformer, type TransformerFactory } from "./transformer.js";
+import { tunnel } from "./tunnel.js";
 import { WriteSignal } from "./writes/write-signal.js";
 import { answerWrite } from "./writes/writes.js";
 
@@ -30,12 +40,12 @@ export interface PipelineOptions {
   nodeName: string;
   cloud: Cloud;
   /** The cache for this sender, and for this resource if the request names one. */
-  cacheFor(asker: Asker, request: ApiRequest): Cache;
+  cacheFor(principal: Principal, request: ApiRequest): Cache;
   /** Runs before all other middleware. */
   fairQueue: Middleware;
   middleware: readonly Middleware[];
-  transformers: readonly LensChooser[];
-  documents: Documents;
+  transformers: readonly TransformerFactory[];
+  responseCache: ResponseCache;
   gets: Gets;
   lists: Lists;
   metrics: Pick<Metrics, "countAnswer">;
@@ -50,14 +60,13 @@ export class Pipeline {
 
   constructor(private readonly parts: PipelineOptions) {
     const { fairQueue, transformers, middleware } = parts;
-    this.handler = chain(
-      [fairQueue, dropAbandonedWrites, chooseTransformers(transformers), ...middleware],
-      (exchange) => this.answer(exchange),
+    this.handler = chain([fairQueue, dropAbandonedWrites, chooseTransformers(transformers), ...middleware], (context) =>
+      this.answer(context),
     );
   }
 
   async handle(
-    identify: Identify,
+    authenticate: Authenticate,
     message: IncomingMessage,
     response: ServerResponse,
     arrivedAt: number,
@@ -69,28 +78,28 @@ export class Pipeline {
     const finished = isRead ? new Cancellation() : new WriteSignal(message, request, arrivedAt);
     response.on("close", () => finished.abort(CLIENT_GONE));
     await this.gathered();
-    let asker: Asker | undefined;
-    let answer: Answer;
+    let principal: Principal | undefined;
+    let answer: ProxyResponse;
     try {
-      asker = await identify(message);
+      principal = await authenticate(message);
       const { cloud, cacheFor } = this.parts;
       answer = await this.handler({
         message,
         request,
-        asker,
+        principal,
         signal: finished,
         cloud,
-        cache: cacheFor(asker, request),
+        cache: cacheFor(principal, request),
       });
     } catch (error) {
       if (finished.aborted) return;
       answer = answerForFailure(error, this.parts.log);
     }
-    if (answer.is === "watch") this.track(answer.stream);
+    if (answer.kind === "watch") this.track(answer.stream);
     if (isUpgrade(message) && request.kind === "resource" && request.verb === "watch")
       answer = overWebSocket(answer, message);
     const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
-    const account = { client: asker?.client ?? "", verb, resource };
+    const account = { client: principal?.client ?? "", verb, resource };
     const ended = this.parts.metrics.countAnswer(account, statusOf(answer), answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
@@ -115,38 +124,38 @@ export class Pipeline {
   }
 
   /** The end of the middleware chain. */
-  private async answer(exchange: Exchange): Promise<Answer> {
-    const { request, cache, lens } = exchange;
-    if (request.kind === "malformed") return this.forwardMalformed(exchange, request.reason);
-    if (request.kind === "document" && cache.keeps) return this.parts.documents.answer(exchange);
-    if (!isForObjects(exchange)) return this.passOn(exchange);
-    const answer = await this.answerResource(exchange);
-    return lens ? filter(answer, lens, exchange.request) : answer;
+  private async answer(context: RequestContext): Promise<ProxyResponse> {
+    const { request, cache, transformer } = context;
+    if (request.kind === "malformed") return this.forwardMalformed(context, request.reason);
+    if (request.kind === "document" && cache.keeps) return this.parts.responseCache.answer(context);
+    if (!isForObjects(context)) return this.passOn(context);
+    const answer = await this.answerResource(context);
+    return transformer ? filter(answer, transformer, context.request) : answer;
   }
 
-  private async answerResource(exchange: Exchange<ResourceRequest>): Promise<Answer> {
+  private async answerResource(context: RequestContext<ResourceRequest>): Promise<ProxyResponse> {
     const { nodeName, gets, lists } = this.parts;
-    const { request, asker, message, share } = exchange;
-    if (message.method !== "GET") return answerWrite(exchange, isNodeLease(request, nodeName));
-    const read = readOf(exchange);
-    if (read.verb === "malformed") return this.forwardMalformed(exchange, read.reason);
-    if (read.verb === "unsupported") return this.passOn(exchange);
-    const { owner = asker, query = read.query, revoked } = share ?? {};
-    const spec = { identity: owner.identity, query, asked: read.forms[0], single: false };
-    const reading = { ...exchange, owner, spec, revoked, read };
+    const { request, principal, message, share } = context;
+    if (message.method !== "GET") return answerWrite(context, isNodeLease(request, nodeName));
+    const read = readOf(context);
+    if (read.verb === "malformed") return this.forwardMalformed(context, read.reason);
+    if (read.verb === "unsupported") return this.passOn(context);
+    const { owner = principal, query = read.query, revoked } = share ?? {};
+    const spec = { identity: owner.identity, query, asked: read.representations[0], single: false };
+    const reading = { ...context, owner, spec, revoked, read };
     if (isFor("get", reading)) return await gets.answer(reading);
-    return await (isFor("list", reading) ? lists.answer(reading) : answerWatch(reading as Reading<WatchRead>));
+    return await (isFor("list", reading) ? lists.answer(reading) : answerWatch(reading as ReadContext<WatchRead>));
   }
 
-  private passOn(exchange: Exchange): Promise<Answer> {
-    return (isUpgrade(exchange.message) ? tunnel : forward)(this.parts.cloud, exchange);
+  private passOn(context: RequestContext): Promise<ProxyResponse> {
+    return (isUpgrade(context.message) ? tunnel : forward)(this.parts.cloud, context);
   }
 
   /** The server has the last word on what is malformed, while it can be asked. */
-  private forwardMalformed(exchange: Exchange, reason: string): Promise<Answer> {
-    return this.passOn(exchange).catch((error: unknown) => {
+  private forwardMalformed(context: RequestContext, reason: string): Promise<ProxyResponse> {
+    return this.passOn(context).catch((error: unknown) => {
       // A 400 would say that nothing was written.
-      const mayHaveWritten = exchange.message.method !== "GET" && error instanceof LinkError && error.maybeSent;
+      const mayHaveWritten = context.message.method !== "GET" && error instanceof LinkError && error.maybeSent;
       throw mayHaveWritten ? error : new StatusError(failure(400, reason));
     });
   }
@@ -158,27 +167,30 @@ export class Pipeline {
 }
 
 /** Reads on to the end of what the client has sent, so that a write which it has given up goes no further. */
-const dropAbandonedWrites: Middleware = (exchange, next) => {
-  const { signal, asker, cloud } = exchange;
-  if (!(signal instanceof WriteSignal)) return next(exchange);
-  return signal.checkClient(asker, cloud.link.state === "connecting").then(() => next(exchange));
+const dropAbandonedWrites: Middleware = (context, next) => {
+  const { signal, principal, cloud } = context;
+  if (!(signal instanceof WriteSignal)) return next(context);
+  return signal.checkClient(principal, cloud.link.state === "connecting").then(() => next(context));
 };
 
 /** Sets the context's transformer to the combination of those that apply to the request. */
-function chooseTransformers(factories: readonly LensChooser[]): Middleware {
-  return async (exchange, next) => {
-    if (!isForObjects(exchange)) return next(exchange);
-    const lenses: Lens[] = [];
+function chooseTransformers(factories: readonly TransformerFactory[]): Middleware {
+  return async (context, next) => {
+    if (!isForObjects(context)) return next(context);
+    const transformers: Transformer[] = [];
     for (const choose of factories) {
-      const chosen = choose(exchange.request, exchange.asker);
-      const lens = chosen instanceof Promise ? await chosen : chosen;
-      if (lens) lenses.push(lens);
+      const chosen = choose(context.request, context.principal);
+      const transformer = chosen instanceof Promise ? await chosen : chosen;
+      if (transformer) transformers.push(transformer);
     }
-    return next(lenses.length > 0 ? { ...exchange, lens: stackLenses(lenses) } : exchange);
+    return next(transformers.length > 0 ? { ...context, transformer: stackTransformers(transformers) } : context);
   };
 }
 
-function isFor<Verb extends Read["verb"]>(verb: Verb, reading: Reading): reading is Reading<Read & { verb: Verb }> {
+function isFor<Verb extends Read["verb"]>(
+  verb: Verb,
+  reading: ReadContext,
+): reading is ReadContext<Read & { verb: Verb }> {
   return reading.read.verb === verb;
 }
 

@@ -1,16 +1,16 @@
 /** Builds the request pipeline from the features' parts, and serves it on ports. */
 import type { IncomingMessage, ServerResponse } from "node:http";
-import type { Asker } from "../cache/index.js";
 import type { Runtime } from "../base/index.js";
-import { isNodeLease, type ApiRequest, type ResourceRequest } from "../kube/index.js";
-import { Documents } from "./reads/response-cache.js";
+import type { Principal } from "../cache/index.js";
+import { type ApiRequest, isNodeLease, type ResourceRequest } from "../kube/index.js";
 import type { Feature, Hub, ServeApi } from "./feature.js";
-import { Gets } from "./reads/get.js";
 import { createAdmission } from "./limits/create-admission.js";
-import { Strangers } from "./limits/unauthenticated-connections.js";
-import { Lists } from "./reads/list.js";
-import { type Handlers, listen } from "./server/listener.js";
+import { UnauthenticatedConnections } from "./limits/unauthenticated-connections.js";
 import { Pipeline } from "./pipeline.js";
+import { Gets } from "./reads/get.js";
+import { Lists } from "./reads/list.js";
+import { ResponseCache } from "./reads/response-cache.js";
+import { type Handlers, listen } from "./server/listener.js";
 import { Stalls } from "./server/stalls.js";
 
 const MEBIBYTE = 1024 * 1024;
@@ -21,23 +21,27 @@ const MARK_BOUNDS = { entries: 5_000, bytes: 1 };
 
 /** The returned function serves the Kubernetes API on one more port. */
 export function createProxy(hub: Hub, features: readonly Feature<unknown>[], runtime: Runtime): ServeApi {
-  const { nodeName, cloud, cache, passing, exclusions, storage, metrics, log } = hub;
+  const { nodeName, cloud, cache, ephemeralCache, exclusions, storage, metrics, log } = hub;
   const admission = createAdmission(hub, runtime);
-  const documents = new Documents(cloud, storage.shelf("documents", "bulk", DOCUMENT_BOUNDS), cache.revocations);
+  const responseCache = new ResponseCache(
+    cloud,
+    storage.table("documents", "bulk", DOCUMENT_BOUNDS),
+    cache.revocations,
+  );
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
-  const isExcluded = (asker: Asker, request: ApiRequest): boolean =>
-    exclusions.hasClient(asker) ||
+  const isExcluded = (principal: Principal, request: ApiRequest): boolean =>
+    exclusions.hasClient(principal) ||
     (request.kind === "resource" && exclusions.hasResource(request, request.subresource));
   const pipeline = new Pipeline({
     nodeName,
     cloud,
-    cacheFor: (asker, request) => (isExcluded(asker, request) ? passing : cache),
-    fairQueue: admission.turns.middleware,
+    cacheFor: (principal, request) => (isExcluded(principal, request) ? ephemeralCache : cache),
+    fairQueue: admission.fairQueue.middleware,
     middleware: features.flatMap(({ middleware }) => middleware ?? []),
     transformers: features.flatMap(({ transformers }) => transformers ?? []),
-    documents,
-    gets: new Gets(documents, storage.shelf("marks", "essential", MARK_BOUNDS), isLazy),
-    lists: new Lists(documents),
+    responseCache,
+    gets: new Gets(responseCache, storage.table("marks", "essential", MARK_BOUNDS), isLazy),
+    lists: new Lists(responseCache),
     metrics,
     log,
   });
@@ -46,13 +50,13 @@ export function createProxy(hub: Hub, features: readonly Feature<unknown>[], run
   // Requests wait until every port is open, as a filter sends pods only to a port that serves.
   const started = new Promise<void>((resolve) => runtime.start("proxy", async () => resolve()));
 
-  return async (server, address, identify) => {
-    const strangers = new Strangers();
-    const admit = async (message: IncomingMessage, response: ServerResponse): Promise<Asker> => {
+  return async (server, address, authenticate) => {
+    const strangers = new UnauthenticatedConnections();
+    const admit = async (message: IncomingMessage, response: ServerResponse): Promise<Principal> => {
       await started;
-      const asker = admission.admit(await identify(message), message, response);
+      const principal = admission.admit(await authenticate(message), message, response);
       strangers.identified(message.socket);
-      return asker;
+      return principal;
     };
     const handlers: Handlers = {
       takesUpgrades: true,

@@ -1,26 +1,26 @@
-import type { Lens } from "./transformer.js";
-import { statusForm, type ResourceRequest, objectFailure } from "../kube/index.js";
-import { type Answer, statusAnswer, type Wire } from "./response.js";
+import { objectFailure, type ResourceRequest, statusRepresentation } from "../kube/index.js";
+import { type BufferedResponse, type ProxyResponse, statusAnswer } from "./response.js";
+import type { Transformer } from "./transformer.js";
 
 /** Keeps the cloud's status and headers, and has the body encoded anew. */
-function withoutBody(wire: Wire | undefined): Wire | undefined {
-  return wire && { ...wire, chunks: [] };
+function withoutBody(buffered: BufferedResponse | undefined): BufferedResponse | undefined {
+  return buffered && { ...buffered, chunks: [] };
 }
 
 /** A watch has had its lens from the start, since it applies it to each event. */
-export function filter(answer: Answer, lens: Lens, request: ResourceRequest): Answer {
-  if (answer.is === "object") {
-    const item = lens.apply(answer.item, answer.form);
+export function filter(answer: ProxyResponse, transformer: Transformer, request: ResourceRequest): ProxyResponse {
+  if (answer.kind === "object") {
+    const item = transformer.apply(answer.item, answer.representation);
     if (!item)
       return statusAnswer(
         objectFailure(404, request, answer.item.name),
         { source: answer.source, asOf: answer.asOf },
-        statusForm([answer.form]),
+        statusRepresentation([answer.representation]),
       );
-    return item === answer.item ? answer : { ...answer, item, wire: withoutBody(answer.wire) };
+    return item === answer.item ? answer : { ...answer, item, buffered: withoutBody(answer.buffered) };
   }
-  if (answer.is !== "list") return answer;
-  const items = answer.items.flatMap((item) => lens.apply(item, answer.form) ?? []);
+  if (answer.kind !== "list") return answer;
+  const items = answer.items.flatMap((item) => transformer.apply(item, answer.representation) ?? []);
   const unchanged = items.length === answer.items.length && items.every((item, index) => item === answer.items[index]);
-  return unchanged ? answer : { ...answer, items, wire: withoutBody(answer.wire) };
+  return unchanged ? answer : { ...answer, items, buffered: withoutBody(answer.buffered) };
 }

@@ -1,28 +1,35 @@
 import type { Unsubscribe } from "../base/index.js";
-import type { Item, Form, ResourceRequest } from "../kube/index.js";
-import type { Asker } from "../cache/index.js";
+import type { Principal } from "../cache/index.js";
+import type { RawObject, Representation, ResourceRequest } from "../kube/index.js";
 
 /** Changes objects on their way to one client. The view underneath keeps them as the cloud sent them. */
-export interface Lens {
+export interface Transformer {
   /** The object as this client should see it: the same `item` if unchanged, and nothing to leave it out. */
-  apply(item: Item, form: Form): Item | undefined;
+  apply(item: RawObject, representation: Representation): RawObject | undefined;
   /**
    * For an open watch. Call `resend` when `apply` would now give another result for the objects that `affects`
    * picks. It may be called at once, for changes that the client could have missed between two requests.
    */
-  subscribe?(resend: (affects: (item: Item, form: Form) => boolean) => void): Unsubscribe;
+  subscribe?(resend: (affects: (item: RawObject, representation: Representation) => boolean) => void): Unsubscribe;
 }
 
 /** Gives the lens for a request, if it needs one. It may wait briefly for facts, or throw a `StatusError`. */
-export type LensChooser = (request: ResourceRequest, asker: Asker) => Promise<Lens | undefined> | Lens | undefined;
+export type TransformerFactory = (
+  request: ResourceRequest,
+  principal: Principal,
+) => Promise<Transformer | undefined> | Transformer | undefined;
 
-/** One lens that applies all of `lenses`, in their order. */
-export function stackLenses(lenses: Lens[]): Lens | undefined {
-  if (lenses.length <= 1) return lenses[0];
+/** One lens that applies all of `transformers`, in their order. */
+export function stackTransformers(transformers: Transformer[]): Transformer | undefined {
+  if (transformers.length <= 1) return transformers[0];
   return {
-    apply: (item, form) => lenses.reduce<Item | undefined>((seen, lens) => seen && lens.apply(seen, form), item),
+    apply: (item, representation) =>
+      transformers.reduce<RawObject | undefined>(
+        (seen, transformer) => seen && transformer.apply(seen, representation),
+        item,
+      ),
     subscribe(resend) {
-      const subscriptions = lenses.map((lens) => lens.subscribe?.(resend));
+      const subscriptions = transformers.map((transformer) => transformer.subscribe?.(resend));
       return () => {
         for (const unsubscribe of subscriptions) unsubscribe?.();
       };

@@ -1,14 +1,14 @@
 import type { ClientRequest, IncomingMessage } from "node:http";
 import { messageOf } from "../base/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
-import { type Answer, FROM_CLOUD } from "./response.js";
-import { type Exchange, endToEnd, upstreamHeaders } from "./context.js";
+import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
+import { FROM_CLOUD, type ProxyResponse } from "./response.js";
 
 /** Passes an upgrade on: exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
-export async function tunnel(cloud: Cloud, exchange: Exchange): Promise<Answer> {
-  const { message, signal } = exchange;
+export async function tunnel(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {
+  const { message, signal } = context;
   const { socket } = message;
-  const upstream = await send(cloud, exchange);
+  const upstream = await send(cloud, context);
   // http-proxy would write to the client at once. Its step that joins the sockets waits until the answer is sent.
   const [joinSockets] = upstream.listeners("upgrade");
   for (const event of ["upgrade", "response", "error"]) upstream.removeAllListeners(event);
@@ -18,14 +18,14 @@ export async function tunnel(cloud: Cloud, exchange: Exchange): Promise<Answer> 
       reject(error instanceof LinkError ? error : new LinkError("reset", true, messageOf(error))),
     );
     upstream.on("response", (body) =>
-      resolve({ ...FROM_CLOUD, is: "stream", status: body.statusCode ?? 502, headers: endToEnd(body.headers), body }),
+      resolve({ ...FROM_CLOUD, kind: "stream", status: body.statusCode ?? 502, headers: endToEnd(body.headers), body }),
     );
     upstream.on("upgrade", (response, upstreamSocket, head) => {
       upstreamSocket.on("error", () => upstreamSocket.destroy());
       signal.addEventListener("abort", () => upstreamSocket.destroy());
       resolve({
         ...FROM_CLOUD,
-        is: "upgrade",
+        kind: "upgrade",
         switchProtocols(headers) {
           if (upstreamSocket.destroyed) return void socket.destroy();
           upstreamSocket.once("close", () => socket.destroySoon());
@@ -37,9 +37,9 @@ export async function tunnel(cloud: Cloud, exchange: Exchange): Promise<Answer> 
   });
 }
 
-async function send(cloud: Cloud, exchange: Exchange): Promise<ClientRequest> {
-  const { message, asker, signal } = exchange;
-  const { target, agent, headers: nodeToken } = await cloud.upgradeRoute(asker.speaker);
+async function send(cloud: Cloud, context: RequestContext): Promise<ClientRequest> {
+  const { message, principal, signal } = context;
+  const { target, agent, headers: nodeToken } = await cloud.upgradeRoute(principal.credentialMode);
   const { default: httpProxy } = await import("http-proxy");
   signal.throwIfAborted();
   const proxy = httpProxy.createProxyServer({ target: target.href, agent, changeOrigin: true });
@@ -47,7 +47,7 @@ async function send(cloud: Cloud, exchange: Exchange): Promise<ClientRequest> {
   const steps = (proxy as unknown as { wsPasses: { name: string }[] }).wsPasses;
   steps.splice(0, steps.length, ...steps.filter(({ name }) => name !== "checkMethodAndHeader"));
   const headers = {
-    ...upstreamHeaders(exchange),
+    ...upstreamHeaders(context),
     ...nodeToken,
     connection: "Upgrade",
     upgrade: message.headers.upgrade,

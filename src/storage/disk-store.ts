@@ -1,22 +1,22 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { InputError, messageOf, type Problem, Backoff } from "../base/index.js";
+import { Backoff, InputError, messageOf, type Problem } from "../base/index.js";
+import { GroupCommit } from "./group-commit.js";
+import { addChecksum, verifyChecksum } from "./integrity/checksum.js";
+import { syncLogs } from "./integrity/salvage.js";
+import { needsManifestEntry, SEQUENCE_NUMBER_KEY, WriteManifest } from "./integrity/write-manifest.js";
 import { compactAll, type Database, rangeOf } from "./leveldb/database.js";
 import type { Records } from "./leveldb/reader.js";
-import { namesIn, surveyStore } from "./leveldb/verify.js";
-import { needsReceipt, Receipts, STAMP_KEY } from "./integrity/write-manifest.js";
-import { syncLogs } from "./integrity/salvage.js";
-import { seal, unseal } from "./integrity/checksum.js";
+import { namesIn, verifyStore } from "./leveldb/verify.js";
 import { type Findings, type Store, StoreFault, type Visit, type Write } from "./store.js";
 import { type Opened, openToRead, openToWrite, ReadErrors } from "./store-opening.js";
-import { Syncs } from "./group-commit.js";
 import { WriteQueue } from "./write-queue.js";
 
 /** Opening reads every file and writes megabytes. A disk on which it keeps failing must not be worn out by that. */
-const REOPEN_MS = { first: 500, longest: 5 * 60_000 };
+const REOPEN_MS = { first: 500, max: 5 * 60_000 };
 
 export interface StorePlace {
   folder: string;
-  receiptFile: string;
+  manifestFile: string;
   /** A write of a view or a shelf waits for its sync. That wears flash where changes are many. */
   syncsAtOnce: boolean;
   /** Throws if the folder is not ours to read. */
@@ -32,14 +32,14 @@ export class DiskStore implements Store {
   private records: Records | undefined;
   /** Nothing once a write has failed: LevelDB may then misplace later ones in its log, until it is opened again. */
   private db: Database | undefined;
-  private readonly receipts: Receipts;
+  private readonly receipts: WriteManifest;
   private readonly deferred = new Map<string, Buffer | undefined>();
   /** Reads, writes and syncs that are under way, which must end before the store is closed. */
   private readonly busy = new Set<Promise<unknown>>();
   /** Whole writes, with the wait for their sync. */
   private readonly writes = new Set<Promise<void>>();
   private switching: Promise<unknown> | undefined;
-  private readonly syncs = new Syncs(() => this.syncIfOpen());
+  private readonly groupCommit = new GroupCommit(() => this.syncIfOpen());
   private readonly queue = new WriteQueue(
     (batch) => this.commit(batch),
     (batch) => this.failLate(batch),
@@ -50,13 +50,13 @@ export class DiskStore implements Store {
   private isSuspect = false;
   /** The names of its files when the folder was last synced, and last inspected. */
   private readonly names = { synced: "", inspected: "" };
-  private readonly reopenings = new Backoff(REOPEN_MS.first, REOPEN_MS.longest);
+  private readonly reopenings = new Backoff(REOPEN_MS.first, REOPEN_MS.max);
   private reopensAfter = 0;
   /** Damage that was seen while it was open. */
   private noticed: string[] = [];
 
   constructor(private readonly place: StorePlace) {
-    this.receipts = new Receipts(place.receiptFile);
+    this.receipts = new WriteManifest(place.manifestFile);
   }
 
   get readable(): boolean {
@@ -67,29 +67,31 @@ export class DiskStore implements Store {
     return this.fault === undefined;
   }
 
-  write(batch: Write[], isPatient = false): Promise<void> {
-    const written = this.writeAndSync(batch, isPatient).finally(() => this.writes.delete(written));
+  write(batch: Write[], mayDelaySync = false): Promise<void> {
+    const written = this.writeAndSync(batch, mayDelaySync).finally(() => this.writes.delete(written));
     this.writes.add(written);
     return written;
   }
 
-  private async writeAndSync(batch: Write[], isPatient: boolean): Promise<void> {
+  private async writeAndSync(batch: Write[], mayDelaySync: boolean): Promise<void> {
     if (!this.writable) throw new Error(this.fault);
     const isWritten = await this.queue.write(batch);
-    if (!isWritten || !this.place.syncsAtOnce || !batch.some(({ key }) => needsReceipt(key))) return;
-    if (isPatient) await this.syncs.withNext();
-    else await this.syncs.now();
+    if (!isWritten || !this.place.syncsAtOnce || !batch.some(({ key }) => needsManifestEntry(key))) return;
+    if (mayDelaySync) await this.groupCommit.withNext();
+    else await this.groupCommit.now();
     if (!this.writable) throw new Error(this.fault);
   }
 
   private async commit(batch: Write[]): Promise<void> {
-    await this.change((db) => this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp))));
-    this.syncs.soon();
+    await this.change((db) =>
+      this.receipts.issue(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber))),
+    );
+    this.groupCommit.soon();
   }
 
   /** Each writer holds its own records and writes them again, but for those that it has deleted. */
   private failLate(batch: Write[]): void {
-    this.defer(batch.filter(({ key, value }) => !value && needsReceipt(key)));
+    this.defer(batch.filter(({ key, value }) => !value && needsManifestEntry(key)));
     for (const { onLateFailure } of batch) onLateFailure?.();
   }
 
@@ -97,7 +99,7 @@ export class DiskStore implements Store {
     return this.read(async (records) => {
       const queued = this.queue.find(key);
       if (queued) return queued.value;
-      return this.isHidden(key) ? undefined : unseal(key, await records.get(key))?.value;
+      return this.isHidden(key) ? undefined : verifyChecksum(key, await records.get(key))?.value;
     });
   }
 
@@ -106,8 +108,8 @@ export class DiskStore implements Store {
       const queued = this.queue.under(prefix);
       for await (const step of records.under(prefix)) {
         for (const [key, sealed] of step) {
-          const record = unseal(key, sealed);
-          if (!this.isHidden(key) && !queued.has(key)) visit(key, record?.value, record?.stamp ?? 0);
+          const record = verifyChecksum(key, sealed);
+          if (!this.isHidden(key) && !queued.has(key)) visit(key, record?.value, record?.sequenceNumber ?? 0);
         }
       }
       for (const { key, value } of queued.values()) if (value) visit(key, value, Number.MAX_SAFE_INTEGER);
@@ -148,7 +150,7 @@ export class DiskStore implements Store {
       const obstacle = await place.prepare().catch((error: unknown) => error);
       // What is open stays open, and so stays readable.
       if (obstacle && this.readable) throw obstacle;
-      if (performance.now() - this.reopensAfter > REOPEN_MS.longest) this.reopenings.reset();
+      if (performance.now() - this.reopensAfter > REOPEN_MS.max) this.reopenings.reset();
       this.reopensAfter = performance.now() + this.reopenings.nextMs();
       const switching = this.reopen(obstacle);
       this.switching = switching.catch(() => {});
@@ -171,7 +173,7 @@ export class DiskStore implements Store {
     if (!db || this.writable) return;
     try {
       const batch = [...this.deferred].map(([key, value]) => ({ key, value }));
-      await this.receipts.issue(batch, (stamp) => db.batch(operationsOf(batch, stamp)));
+      await this.receipts.issue(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber)));
       await this.sync();
       this.deferred.clear();
       this.fault = this.problem = undefined;
@@ -186,7 +188,7 @@ export class DiskStore implements Store {
     const listing = async (): Promise<string> => (await namesIn(folder)).join();
     const names = this.writable && (await listing());
     if (names === false || (depth === "names" && names !== "" && names === this.names.inspected)) return;
-    const { damage, logs, readError } = await surveyStore(folder, depth);
+    const { damage, logs, readError } = await verifyStore(folder, depth);
     // A compaction came between, so what was seen may be no more than its work in progress.
     if (names !== (await listing())) return;
     this.names.inspected = names;
@@ -202,7 +204,7 @@ export class DiskStore implements Store {
     // A write that the closing cut short would count as failed, and its record would be dropped at the next start.
     while (this.writes.size > 0) await Promise.allSettled(this.writes).then(() => nextTurn());
     await this.queue.settled;
-    await this.syncs.finish();
+    await this.groupCommit.finish();
     this.fail("it is closed");
     await this.release();
   }
@@ -285,10 +287,12 @@ export class DiskStore implements Store {
   }
 }
 
-function operationsOf(batch: Write[], stamp: number) {
+function operationsOf(batch: Write[], sequenceNumber: number) {
   // Beside each step of a large view, the stamp would make LevelDB's tables overlap, and so be rewritten.
-  const isStamped = batch.length === 0 || batch.some(({ key }) => needsReceipt(key));
-  return (isStamped ? [...batch, { key: STAMP_KEY, value: Buffer.alloc(0) }] : batch).map(({ key, value }) =>
-    value ? { type: "put" as const, key, value: seal(key, value, stamp) } : { type: "del" as const, key },
+  const isStamped = batch.length === 0 || batch.some(({ key }) => needsManifestEntry(key));
+  return (isStamped ? [...batch, { key: SEQUENCE_NUMBER_KEY, value: Buffer.alloc(0) }] : batch).map(({ key, value }) =>
+    value
+      ? { type: "put" as const, key, value: addChecksum(key, value, sequenceNumber) }
+      : { type: "del" as const, key },
   );
 }

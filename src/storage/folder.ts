@@ -1,7 +1,7 @@
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
-import { DiskStore } from "./disk-store.js";
 import { makeFolder, replaceFile, writeSynced } from "../base/index.js";
+import { DiskStore } from "./disk-store.js";
 import { type Store, StoreFault } from "./store.js";
 
 /** Raise it, with a migration, when an older release could misread what we write. See docs/cache.md. */
@@ -25,7 +25,7 @@ export const STORE_NAMES = ["essential", "bulk"] as const;
 
 export interface CacheLayout {
   parent: string;
-  stores: { name: keyof Stores; folder: string; receiptFile: string }[];
+  stores: { name: keyof Stores; folder: string; manifestFile: string }[];
   /** Writes nothing, and throws if a newer release wrote the cache. */
   assertOurs(): Promise<void>;
 }
@@ -42,7 +42,7 @@ export function cacheLayout(cachePath: string): CacheLayout {
 export function diskStores(cachePath: string, wrap: WrapStore = (store) => store): Stores {
   const { parent, assertOurs } = cacheLayout(cachePath);
   const store = (name: keyof Stores): Store => {
-    const { folder, receiptFile } = filesOf(parent, name);
+    const { folder, manifestFile } = filesOf(parent, name);
     let firstOpen = true;
     const prepare = async (): Promise<void> => {
       const reopening = !firstOpen;
@@ -53,14 +53,14 @@ export function diskStores(cachePath: string, wrap: WrapStore = (store) => store
       if (reopening) await proveRoom(`${folder}.probe`);
     };
     const syncsAtOnce = name === "essential";
-    return wrap(new DiskStore({ folder, receiptFile, syncsAtOnce, assertOurs, prepare }), folder, assertOurs);
+    return wrap(new DiskStore({ folder, manifestFile, syncsAtOnce, assertOurs, prepare }), folder, assertOurs);
   };
   return { essential: store("essential"), bulk: store("bulk") };
 }
 
 /** The names have dots, as YurtHub takes an undotted folder at this depth for its old layout. */
 function filesOf(parent: string, name: keyof Stores): CacheLayout["stores"][number] {
-  return { name, folder: join(parent, `${name}.db`), receiptFile: join(parent, `${name}.receipts`) };
+  return { name, folder: join(parent, `${name}.db`), manifestFile: join(parent, `${name}.receipts`) };
 }
 
 function formatIn(parent: string): Promise<string> {
@@ -73,7 +73,7 @@ function assertKnownFormat(text: string, cachePath: string): void {
   throw new StoreFault({
     code: "cache-too-new",
     message: `the cache in ${cachePath} is left untouched: a newer release wrote it (format ${written}, and this one reads ${FORMAT_VERSION})`,
-    cure: "go back to that release, or remove the cache or choose another --disk-cache-path; until then the hub works from memory",
+    hint: "go back to that release, or remove the cache or choose another --disk-cache-path; until then the hub works from memory",
   });
 }
 

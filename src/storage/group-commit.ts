@@ -1,10 +1,10 @@
 /** Half of the second that we promise, which leaves the other half for the sync itself. */
 const SYNC_DELAY_MS = 500;
 /** Flash that is busy with an image pull can take many seconds over a sync, and kubelet gives up after ten. */
-const PATIENCE_MS = 2_000;
+const WAIT_LIMIT_MS = 2_000;
 
 /** Runs a store's syncs one at a time, each for all the writes before it. `sync` never rejects. */
-export class Syncs {
+export class GroupCommit {
   private timer: NodeJS.Timeout | undefined;
   private last: Promise<void> = Promise.resolve();
   /** The one that has not begun yet. */
@@ -22,9 +22,9 @@ export class Syncs {
 
   /** Resolves when the writes so far are on the disk, or the disk has kept a sync waiting for too long. */
   now(): Promise<void> {
-    const waitedMs = this.isSlow ? PATIENCE_MS : Math.max(0, performance.now() - this.runningSince);
+    const waitedMs = this.isSlow ? WAIT_LIMIT_MS : Math.max(0, performance.now() - this.runningSince);
     return new Promise((resolve) => {
-      const timer = setTimeout(resolve, Math.max(0, PATIENCE_MS - waitedMs));
+      const timer = setTimeout(resolve, Math.max(0, WAIT_LIMIT_MS - waitedMs));
       void this.enqueue().then(() => {
         clearTimeout(timer);
         resolve();
@@ -48,7 +48,7 @@ export class Syncs {
     this.next ??= this.last.then(async () => {
       [this.next, this.runningSince] = [undefined, performance.now()];
       await this.sync();
-      this.isSlow = performance.now() - this.runningSince > PATIENCE_MS;
+      this.isSlow = performance.now() - this.runningSince > WAIT_LIMIT_MS;
       this.runningSince = Infinity;
     });
     this.last = this.next;

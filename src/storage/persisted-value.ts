@@ -1,20 +1,20 @@
-import { Listeners, pause } from "../base/index.js";
-import type { Shelf } from "./record-table.js";
+import { Emitter, sleep } from "../base/index.js";
+import type { RecordTable } from "./record-table.js";
 
 /** One JSON value that outlasts a restart. Its layout's version is in the shelf's name. */
-export class Kept<Value> {
-  private readonly changed = new Listeners();
+export class PersistedValue<Value> {
+  private readonly changed = new Emitter();
   private unsaved: Value | undefined;
 
   constructor(
-    private readonly shelf: Pick<Shelf, "get" | "put">,
+    private readonly table: Pick<RecordTable, "get" | "put">,
     private readonly key: string,
     private readonly betweenWritesMs = 0,
   ) {}
 
   async read(): Promise<Value | undefined> {
-    const shelved = await this.shelf.get(this.key);
-    return shelved && JSON.parse(shelved.value.toString());
+    const stored = await this.table.get(this.key);
+    return stored && JSON.parse(stored.value.toString());
   }
 
   /** Of the values that come during one write, only the last is written. */
@@ -29,8 +29,8 @@ export class Kept<Value> {
       this.unsaved = undefined;
       if (value === undefined) await this.changed.next(signal);
       else {
-        await this.shelf.put(this.key, Buffer.from(JSON.stringify(value)));
-        if (this.betweenWritesMs > 0) await pause(this.betweenWritesMs, signal);
+        await this.table.put(this.key, Buffer.from(JSON.stringify(value)));
+        if (this.betweenWritesMs > 0) await sleep(this.betweenWritesMs, signal);
       }
     }
   }

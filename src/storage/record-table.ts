@@ -1,14 +1,14 @@
-import type { FailedKeys } from "./integrity/failed-keys.js";
-import { isGuestKey } from "../cache/index.js";
+import { isCallerKey } from "../cache/index.js";
 import { checksumOf } from "./integrity/checksum.js";
+import type { FailedKeys } from "./integrity/failed-keys.js";
 import type { Store } from "./store.js";
 
-export interface ShelfBounds {
+export interface TableBounds {
   entries: number;
   bytes: number;
 }
 
-export interface Shelved {
+export interface StoredRecord {
   value: Buffer;
   /** When it was last put, in ms since 1970. After a restart, when it last changed. */
   savedAt: number;
@@ -24,7 +24,7 @@ interface Entry {
 interface Batch {
   keys: Set<string>;
   bytes: number;
-  isPatient: boolean;
+  mayDelaySync: boolean;
   saved: Promise<boolean>;
 }
 
@@ -36,7 +36,7 @@ const BATCH_BYTES = 256 * 1024;
  * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. The least recently
  * used go first. Keys must be safe text, such as `hashKey` gives. A change of layout takes a new shelf name.
  */
-export class Shelf {
+export class RecordTable {
   /** Oldest first. */
   private readonly index = new Map<string, Entry>();
   /** What the disk refused: a value to write, or nothing to delete. */
@@ -44,7 +44,7 @@ export class Shelf {
   readonly prefix: string;
   private bytes = 0;
   /** The part of the index that is callers'. */
-  private readonly guests = { keys: new Set<string>(), bytes: 0 };
+  private readonly callerRecords = { keys: new Set<string>(), bytes: 0 };
   /** Writes take turns, since LevelDB could reorder two of one key. */
   private writing: Promise<unknown> = Promise.resolve();
   private gathering: Batch | undefined;
@@ -53,13 +53,13 @@ export class Shelf {
   constructor(
     private readonly name: string,
     private readonly store: Store,
-    private readonly bounds: ShelfBounds,
+    private readonly bounds: TableBounds,
     private readonly failedKeys: FailedKeys,
   ) {
     this.prefix = `r/${name}/`;
   }
 
-  async get(key: string): Promise<Shelved | undefined> {
+  async get(key: string): Promise<StoredRecord | undefined> {
     await this.ready();
     const entry = this.index.get(key);
     if (!entry) return undefined;
@@ -98,7 +98,7 @@ export class Shelf {
   }
 
   /** Resolves to whether it is on disk. If not, it is served from memory and written when the disk allows. */
-  async put(key: string, value: Buffer, isPatient = false): Promise<boolean> {
+  async put(key: string, value: Buffer, mayDelaySync = false): Promise<boolean> {
     await this.ready();
     if (value.length > this.bounds.bytes) {
       await this.delete(key);
@@ -110,7 +110,7 @@ export class Shelf {
     if (old?.checksum === entry.checksum && old.bytes === entry.bytes) return !this.unsaved.has(key);
     const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
     stored.writeDoubleBE(entry.savedAt);
-    const saved = await this.save(key, stored, isPatient);
+    const saved = await this.save(key, stored, mayDelaySync);
     for (let spare = this.spare(); spare !== undefined; spare = this.spare()) await this.delete(spare);
     return saved;
   }
@@ -142,11 +142,11 @@ export class Shelf {
     for (const key of [...this.index.keys()]) await this.get(key);
   }
 
-  private save(key: string, stored: Buffer | undefined, isPatient = false): Promise<boolean> {
+  private save(key: string, stored: Buffer | undefined, mayDelaySync = false): Promise<boolean> {
     this.unsaved.set(key, stored);
     if (!this.gathering || this.gathering.bytes >= BATCH_BYTES) this.gathering = this.nextBatch();
     this.gathering.keys.add(key);
-    this.gathering.isPatient &&= isPatient;
+    this.gathering.mayDelaySync &&= mayDelaySync;
     this.gathering.bytes += key.length + (stored?.length ?? 0);
     return this.gathering.saved;
   }
@@ -156,12 +156,12 @@ export class Shelf {
       if (this.gathering === batch) this.gathering = undefined;
       return this.write(batch);
     });
-    const batch: Batch = { keys: new Set(), bytes: 0, isPatient: true, saved };
+    const batch: Batch = { keys: new Set(), bytes: 0, mayDelaySync: true, saved };
     this.writing = saved;
     return batch;
   }
 
-  private async write({ keys, isPatient }: Batch): Promise<boolean> {
+  private async write({ keys, mayDelaySync }: Batch): Promise<boolean> {
     const records = [...keys]
       .filter((key) => this.unsaved.has(key))
       .map((key) => ({ key, value: this.unsaved.get(key) }));
@@ -173,7 +173,7 @@ export class Shelf {
           value,
           onLateFailure: () => this.keepUnsaved(key, value),
         })),
-        isPatient,
+        mayDelaySync,
       );
     } catch {
       for (const { key, value } of records) {
@@ -203,25 +203,25 @@ export class Shelf {
 
   /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */
   private spare(): string | undefined {
-    const { bounds, guests } = this;
+    const { bounds, callerRecords } = this;
     if (this.index.size <= bounds.entries && this.bytes <= bounds.bytes) return undefined;
-    const isCrowded = guests.keys.size * 2 > bounds.entries || guests.bytes * 2 > bounds.bytes;
-    return (isCrowded ? guests.keys : this.index).keys().next().value;
+    const isCrowded = callerRecords.keys.size * 2 > bounds.entries || callerRecords.bytes * 2 > bounds.bytes;
+    return (isCrowded ? callerRecords.keys : this.index).keys().next().value;
   }
 
   private enter(key: string, entry: Entry): void {
     this.leave(key);
     this.index.set(key, entry);
     this.bytes += entry.bytes;
-    if (!isGuestKey(key)) return;
-    this.guests.keys.add(key);
-    this.guests.bytes += entry.bytes;
+    if (!isCallerKey(key)) return;
+    this.callerRecords.keys.add(key);
+    this.callerRecords.bytes += entry.bytes;
   }
 
   private leave(key: string): boolean {
     const bytes = this.index.get(key)?.bytes ?? 0;
     this.bytes -= bytes;
-    if (this.guests.keys.delete(key)) this.guests.bytes -= bytes;
+    if (this.callerRecords.keys.delete(key)) this.callerRecords.bytes -= bytes;
     return this.index.delete(key);
   }
 
@@ -233,15 +233,15 @@ export class Shelf {
   }
 
   private async readIndex(): Promise<void> {
-    const found: { key: string; entry: Entry; stamp: number }[] = [];
-    await this.store.scan(this.prefix, (storeKey, stored, stamp) => {
+    const found: { key: string; entry: Entry; sequenceNumber: number }[] = [];
+    await this.store.scan(this.prefix, (storeKey, stored, sequenceNumber) => {
       if (!stored || stored.length < TIME_BYTES) return;
       const [key, value] = [storeKey.slice(this.prefix.length), stored.subarray(TIME_BYTES)];
       const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() };
-      found.push({ key, entry, stamp });
+      found.push({ key, entry, sequenceNumber });
     });
     // In the order of writing, which a clock that has gone back cannot upset.
-    for (const { key, entry } of found.sort((a, b) => a.stamp - b.stamp)) {
+    for (const { key, entry } of found.sort((a, b) => a.sequenceNumber - b.sequenceNumber)) {
       if (!this.index.has(key) && !this.unsaved.has(key)) this.enter(key, entry);
     }
   }

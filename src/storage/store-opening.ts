@@ -1,11 +1,11 @@
 /** The two ways to open a store, each of which checks it first. */
 import { messageOf } from "../base/index.js";
+import type { Evidence } from "./integrity/manifest-file.js";
+import { finishSalvage, readFiles, salvage } from "./integrity/salvage.js";
+import { type Audit, audit } from "./integrity/write-manifest.js";
 import { assertUnused, type Database, openDatabase, recordsOf } from "./leveldb/database.js";
 import type { Records } from "./leveldb/reader.js";
-import { surveyStore } from "./leveldb/verify.js";
-import type { Evidence } from "./integrity/manifest-file.js";
-import { type Audit, audit } from "./integrity/write-manifest.js";
-import { finishSalvage, readFiles, salvage } from "./integrity/salvage.js";
+import { verifyStore } from "./leveldb/verify.js";
 
 export interface Opened {
   records: Records;
@@ -31,27 +31,27 @@ export class ReadErrors {
 
 export async function openToWrite(folder: string, evidence: Evidence, errors: ReadErrors): Promise<Opened> {
   await finishSalvage(folder);
-  const survey = await surveyStore(folder);
-  errors.check(survey.readError ?? evidence.readError);
+  const verification = await verifyStore(folder);
+  errors.check(verification.readError ?? evidence.readError);
   let db: Database | undefined;
-  if (survey.damage.length === 0) {
+  if (verification.damage.length === 0) {
     db = await openDatabase(folder).catch((error) => {
       if (!messageOf(error).includes("Corruption")) throw error;
-      survey.damage.push(messageOf(error));
+      verification.damage.push(messageOf(error));
       return undefined;
     });
   }
   if (!db) {
     // The files of a store that is being written can look damaged.
     await assertUnused(folder);
-    await salvage(folder, survey, evidence);
+    await salvage(folder, verification, evidence);
     db = await openDatabase(folder);
   }
   try {
     // Opening has emptied the log, and with no receipts only a spotless store is trusted at the next start.
-    if (survey.isSpotless && !evidence.isWhole) await db.del("opened");
+    if (verification.isSpotless && !evidence.isWhole) await db.del("opened");
     const records = recordsOf(db);
-    return { db, records, audit: await audit(records, evidence, survey), damage: survey.damage };
+    return { db, records, audit: await audit(records, evidence, verification), damage: verification.damage };
   } catch (error) {
     await db.close();
     throw error;
@@ -60,9 +60,9 @@ export async function openToWrite(folder: string, evidence: Evidence, errors: Re
 
 /** Nothing if there is no store. */
 export async function openToRead(folder: string, evidence: Evidence, errors?: ReadErrors): Promise<Opened | undefined> {
-  const survey = await surveyStore(folder);
-  errors?.check(survey.readError ?? evidence.readError);
-  if (survey.tables.length + survey.logs.length === 0) return undefined;
-  const [records, found] = await readFiles(folder, survey, evidence);
-  return { records, audit: found, damage: survey.damage };
+  const verification = await verifyStore(folder);
+  errors?.check(verification.readError ?? evidence.readError);
+  if (verification.tables.length + verification.logs.length === 0) return undefined;
+  const [records, found] = await readFiles(folder, verification, evidence);
+  return { records, audit: found, damage: verification.damage };
 }

@@ -25,7 +25,7 @@ export class StoreFault extends Error {
   }
 }
 
-export type Visit = (key: string, value: Buffer | undefined, stamp: number) => void;
+export type Visit = (key: string, value: Buffer | undefined, sequenceNumber: number) => void;
 
 export interface Store {
   readonly readable: boolean;
@@ -40,7 +40,7 @@ export interface Store {
    * On a slow disk it resolves earlier, and the records wait in memory, in order.
    * A patient write waits a moment for another to share its sync, as each sync rewrites two pages of flash.
    */
-  write(batch: Write[], isPatient?: boolean): Promise<void>;
+  write(batch: Write[], mayDelaySync?: boolean): Promise<void>;
   /** Nothing if the record is missing or damaged. Throws if it cannot be read now. */
   get(key: string): Promise<Buffer | undefined>;
   /** Visits the records under `prefix`. A damaged one has no value. A later write has a higher stamp. */

@@ -11,7 +11,7 @@ import { executionAsyncResource } from "node:async_hooks";
 import { readdir, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { setFlagsFromString } from "node:v8";
-import { type Listeners, pause } from "../base/index.js";
+import { type Emitter, sleep } from "../base/index.js";
 import type { Cache, View } from "../cache/index.js";
 
 const FRUGAL = [
@@ -71,7 +71,7 @@ export async function compileForLargeCache(cachePath: string): Promise<void> {
 
 export interface Workload {
   cache: Cache;
-  listGrew: Listeners<[objects: number]>;
+  listGrew: Emitter<[objects: number]>;
   /** How many have begun since the start. */
   answers(): number;
 }
@@ -86,7 +86,7 @@ export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, 
     setCompiling(true);
   };
   const weigh = (view: View): void => {
-    const watchers = cache.feedOf(view)?.mirror.watchers ?? 0;
+    const watchers = cache.reflectorOf(view)?.mirror.watchers ?? 0;
     if (view.record.count >= LARGE_VIEW.objects || watchers >= LARGE_VIEW.watchers) start();
   };
   setCompiling(false);
@@ -98,7 +98,7 @@ export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, 
   for (let busySteps = 0; !isNeeded && !signal.aborted; ) {
     // Not the event loop's own figure, which also counts the wait for a core while pods start.
     const [cpuBefore, answersBefore] = [process.cpuUsage(), answers()];
-    await pause(BUSY.stepMs, signal);
+    await sleep(BUSY.stepMs, signal);
     const { user, system } = process.cpuUsage(cpuBefore);
     const share = (user + system) / 1000 / BUSY.stepMs;
     setAtRest(!isNeeded && share < AT_REST.shareOfCore);

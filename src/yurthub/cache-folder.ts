@@ -3,7 +3,7 @@ import { type Dirent, readFileSync, statSync } from "node:fs";
 import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { codeOf } from "../base/index.js";
-import { type Item, keyOf, LARGEST_OBJECT_BYTES, codecFor, apiVersionOf } from "../kube/index.js";
+import { apiVersionOf, codecFor, keyOf, MAX_OBJECT_BYTES, type RawObject } from "../kube/index.js";
 import type { Kind } from "./kinds.js";
 
 /** `current` names a folder `pods.v1.core`, and `legacy` names it `pods`. */
@@ -12,7 +12,7 @@ export const LAYOUTS: Layout[] = ["current", "legacy"];
 
 export interface Collection {
   /** By `namespace/name`. */
-  items: Map<string, Item>;
+  items: Map<string, RawObject>;
   /** Paths within the cache that stand for objects of which no good copy is left. */
   unreadable: string[];
   /** The highest resourceVersion, and the latest time of writing in ms since 1970. */
@@ -80,13 +80,13 @@ export async function readCollection(
 }
 
 /** Synchronous, which is much cheaper for thousands of small files. Kubelet's port waits, and nothing else runs yet. */
-function readObject(path: string, kind: Kind): { item: Item; writtenAt: number } | undefined {
+function readObject(path: string, kind: Kind): { item: RawObject; writtenAt: number } | undefined {
   try {
     const { size, mtimeMs } = statSync(path);
-    if (size > LARGEST_OBJECT_BYTES) return undefined;
+    if (size > MAX_OBJECT_BYTES) return undefined;
     const read = codecFor("json").readObject(readFileSync(path));
-    if (read.is !== "object" || read.item.version === 0) return undefined;
-    const isKind = read.shell.kind === kind.name && read.shell.apiVersion === apiVersionOf(kind);
+    if (read.kind !== "object" || read.item.version === 0) return undefined;
+    const isKind = read.listEnvelope.kind === kind.name && read.listEnvelope.apiVersion === apiVersionOf(kind);
     return isKind ? { item: read.item, writtenAt: mtimeMs } : undefined;
   } catch {
     return undefined;

@@ -1,9 +1,9 @@
 import { join } from "node:path";
-import { NODE_IDENTITY, type View } from "../cache/index.js";
-import { type Task, reachableAt } from "../base/index.js";
-import { coordinator } from "../coordinator/index.js";
 import { auth } from "../auth/index.js";
-import type { Feature, Hub, Route, Middleware } from "../proxy/index.js";
+import { reachableAt, type Task } from "../base/index.js";
+import { NODE_IDENTITY, type View } from "../cache/index.js";
+import { coordinator } from "../coordinator/index.js";
+import type { Feature, Hub, Middleware, Route } from "../proxy/index.js";
 import type { yurtHubFlags } from "./flags.js";
 import { IMPORT_BOUNDS, Imported } from "./imported.js";
 import { LastResort } from "./last-resort.js";
@@ -25,9 +25,9 @@ export async function create(hub: YurtHubHub): Promise<Feature> {
   process.on("SIGUSR1", () => hub.log.info({}, "SIGUSR1 does nothing; see edgehub status"));
   const sources = { link: hub.ownLink, pool: hub.use(coordinator)?.pool, failedKeys: hub.storage.failedKeys };
   const count = addYurtHubMetrics(hub.metrics, sources);
-  const countRequest: Middleware = (exchange, next) => {
-    count(exchange);
-    return next(exchange);
+  const countRequest: Middleware = (context, next) => {
+    count(context);
+    return next(context);
   };
   const imported = hub.cache.keeps ? await importCache(hub) : {};
   return { ...imported, middleware: [countRequest, ...(imported.middleware ?? [])], routes: routesOf(hub) };
@@ -37,7 +37,7 @@ export async function create(hub: YurtHubHub): Promise<Feature> {
 async function importCache(hub: YurtHubHub): Promise<Feature> {
   const { settings, nodeName, log, problems, cache, cloud, exclusions } = hub;
   const { catalog } = cache;
-  const imported = new Imported(hub.storage.shelf("yurthub-v1", "essential", IMPORT_BOUNDS));
+  const imported = new Imported(hub.storage.table("yurthub-v1", "essential", IMPORT_BOUNDS));
   hub.metrics.gauge(
     "edgehub_imported_entries",
     "Lists and objects from YurtHub's cache that the cloud has yet to replace.",
@@ -51,7 +51,7 @@ async function importCache(hub: YurtHubHub): Promise<Feature> {
     imported,
     catalog,
     knowsOwn: hub.storage.stores.essential.readable,
-    tokens: hub.use(auth).issuedTokens.shelf,
+    tokens: hub.use(auth).issuedTokens.table,
     isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
     log,
   });
@@ -70,14 +70,14 @@ async function importCache(hub: YurtHubHub): Promise<Feature> {
   problems.report({
     code: IN_USE,
     message: "kubelet is answered from YurtHub's cache, and pods such as kube-proxy get nothing until the link is up",
-    cure: "avoid a reboot until the cloud has been reached once",
+    hint: "avoid a reboot until the cloud has been reached once",
     waiting: true,
   });
   if (summary.gaps.length > 0) {
     problems.report({
       code: INCOMPLETE,
       message: `YurtHub's cache lacks what a reboot may need: ${summary.gaps.join("; ")}`,
-      cure: `do not reboot before the cloud is back; or mend it, delete ${join(settings["root-dir"], MARK_FILE)} and restart the hub`,
+      hint: `do not reboot before the cloud is back; or mend it, delete ${join(settings["root-dir"], MARK_FILE)} and restart the hub`,
     });
   }
   const replace: Task = async (signal) => {

@@ -1,12 +1,12 @@
 /** The copy of YurtHub's cache. It lies apart from the views, as it has no checkpoints and proves no absence. */
-import { Listeners } from "../base/index.js";
-import type { Shelf, ShelfBounds } from "../storage/index.js";
-import { type Shell, codecFor, placeFits, nameIn, type Query, apiVersionOf } from "../kube/index.js";
+import { Emitter } from "../base/index.js";
+import { apiVersionOf, codecFor, type ListEnvelope, nameIn, placeFits, type Query } from "../kube/index.js";
+import type { RecordTable, TableBounds } from "../storage/index.js";
 import { KINDS, type Kind, kindOf, type Slot } from "./kinds.js";
 import type { Entry } from "./survey.js";
 
 /** Room for the Services of a large cluster, and for years of Secrets and ConfigMaps that YurtHub never dropped. */
-export const IMPORT_BOUNDS: ShelfBounds = { entries: 10_000, bytes: 128 * 1024 * 1024 };
+export const IMPORT_BOUNDS: TableBounds = { entries: 10_000, bytes: 128 * 1024 * 1024 };
 
 /**
  * The resourceVersion of every imported list. No object has it, so a watch from it can only be for such a list. The
@@ -24,7 +24,7 @@ const SUMMARY_KEY = "summary";
 /** Kept free for it. */
 const SUMMARY_BYTES = 64 * 1024;
 
-export function shellOf(kind: Kind): Shell {
+export function shellOf(kind: Kind): ListEnvelope {
   return { apiVersion: apiVersionOf(kind), kind: `${kind.name}List`, itemKind: kind.name };
 }
 
@@ -33,11 +33,11 @@ function keyFor({ kind, namespace, name }: Slot): string {
 }
 
 export class Imported {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   summary: Summary | undefined;
   private readonly held = new Map<string, Slot>();
 
-  constructor(private readonly shelf: Shelf) {}
+  constructor(private readonly table: RecordTable) {}
 
   get size(): number {
     return this.held.size;
@@ -49,11 +49,11 @@ export class Imported {
   }
 
   async load(): Promise<void> {
-    const summary = await this.shelf.get(SUMMARY_KEY);
+    const summary = await this.table.get(SUMMARY_KEY);
     // The summary is written last, so what lies here without one is from an import that was cut short.
     if (!summary) return this.clear();
     this.summary = JSON.parse(summary.value.toString());
-    for (const key of await this.shelf.keys()) {
+    for (const key of await this.table.keys()) {
       const [resource, namespace = "", name = ""] = key.split("/");
       const kind = KINDS.find((each) => each.resource === resource);
       if (kind) this.held.set(key, { kind, namespace, name });
@@ -64,15 +64,15 @@ export class Imported {
   async add({ items, kubeletOnly, ...slot }: Entry): Promise<boolean> {
     const list = codecFor("json").writeList(shellOf(slot.kind), { version: IMPORT_VERSION }, items);
     const record = Buffer.concat([Buffer.from(kubeletOnly ? "k" : "n"), ...list]);
-    if (this.size >= IMPORT_BOUNDS.entries - 1 || !(await this.shelf.hasRoom(record.length + SUMMARY_BYTES)))
+    if (this.size >= IMPORT_BOUNDS.entries - 1 || !(await this.table.hasRoom(record.length + SUMMARY_BYTES)))
       return false;
-    await this.shelf.put(keyFor(slot), record);
+    await this.table.put(keyFor(slot), record);
     this.held.set(keyFor(slot), slot);
     return true;
   }
 
   async finish(summary: Summary): Promise<void> {
-    await this.shelf.put(SUMMARY_KEY, Buffer.from(JSON.stringify(summary)));
+    await this.table.put(SUMMARY_KEY, Buffer.from(JSON.stringify(summary)));
     this.summary = summary;
     this.changed.emit();
   }
@@ -93,12 +93,12 @@ export class Imported {
   }
 
   async read(slot: Slot): Promise<Entry | undefined> {
-    const shelved = await this.shelf.get(keyFor(slot));
-    if (!shelved || !this.holds(slot)) return undefined;
+    const stored = await this.table.get(keyFor(slot));
+    if (!stored || !this.holds(slot)) return undefined;
     const reader = codecFor("json").listReader();
-    const items = reader.push(shelved.value.subarray(1));
+    const items = reader.push(stored.value.subarray(1));
     reader.end();
-    return { ...slot, items, kubeletOnly: shelved.value.toString("latin1", 0, 1) === "k" };
+    return { ...slot, items, kubeletOnly: stored.value.toString("latin1", 0, 1) === "k" };
   }
 
   /** Gives up, for good, all that an answer from the cloud to `query` could have outdated. */
@@ -112,14 +112,14 @@ export class Imported {
     if (slots.length === 0) return;
     for (const slot of slots) this.held.delete(keyFor(slot));
     this.changed.emit();
-    await Promise.all(slots.map((slot) => this.shelf.delete(keyFor(slot))));
+    await Promise.all(slots.map((slot) => this.table.delete(keyFor(slot))));
   }
 
   async clear(): Promise<void> {
     this.held.clear();
     this.summary = undefined;
     this.changed.emit();
-    await this.shelf.delete(SUMMARY_KEY);
-    await this.shelf.clear();
+    await this.table.delete(SUMMARY_KEY);
+    await this.table.clear();
   }
 }

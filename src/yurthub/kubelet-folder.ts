@@ -2,8 +2,8 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { NODE_IDENTITY, tokenKey } from "../cache/index.js";
-import type { Shelf } from "../storage/index.js";
-import { type Item, keyOf, asObject, asString, type JsonObject, parseObject } from "../kube/index.js";
+import { asObject, asString, type JsonObject, keyOf, parseObject, type RawObject } from "../kube/index.js";
+import type { RecordTable } from "../storage/index.js";
 
 /** The API server's form. A static pod's UID is a hash with no dashes. */
 const API_UID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
@@ -18,15 +18,23 @@ const listIn = (value: unknown): JsonObject[] => (Array.isArray(value) ? value.m
  * Folders of pods that kubelet has and `pods` lacks. Given that list, kubelet would delete them with their data.
  * Nothing if its folder cannot be read.
  */
-export async function unlistedPodFolders(kubeletRoot: string, pods: readonly Item[]): Promise<string[] | undefined> {
-  const staticUid = ({ raw }: Item): unknown => asObject(asObject(parseObject(raw).metadata).annotations)[STATIC_UID];
+export async function unlistedPodFolders(
+  kubeletRoot: string,
+  pods: readonly RawObject[],
+): Promise<string[] | undefined> {
+  const staticUid = ({ raw }: RawObject): unknown =>
+    asObject(asObject(parseObject(raw).metadata).annotations)[STATIC_UID];
   const listed = new Set(pods.flatMap((pod) => [pod.uid, staticUid(pod)]));
   const uids = await readdir(join(kubeletRoot, "pods")).catch(() => undefined);
   return uids?.filter((uid) => API_UID.test(uid) && !listed.has(uid)).map((uid) => join(kubeletRoot, "pods", uid));
 }
 
 /** Keeps the tokens that are mounted in the pods now. Resolves to the pods that lack one. */
-export async function keepMountedTokens(kubeletRoot: string, pods: readonly Item[], tokens: Shelf): Promise<string[]> {
+export async function keepMountedTokens(
+  kubeletRoot: string,
+  pods: readonly RawObject[],
+  tokens: RecordTable,
+): Promise<string[]> {
   const lacking = new Set<string>();
   for (const pod of pods) {
     const { spec, status } = parseObject(pod.raw);
@@ -62,7 +70,7 @@ function projectionsIn(spec: JsonObject): JsonObject[] {
 }
 
 /** Nothing unless the token names this very pod. Those that YurtHub makes up offline name none. */
-function expiryIfBound(token: string, { uid }: Item): string | undefined {
+function expiryIfBound(token: string, { uid }: RawObject): string | undefined {
   try {
     const claims = parseObject(Buffer.from(token.split(".")[1] ?? "", "base64url"));
     const { pod, warnafter } = asObject(claims["kubernetes.io"]);

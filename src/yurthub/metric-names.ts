@@ -1,7 +1,7 @@
 /** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
 import { Bag, type Metrics } from "../base/index.js";
 import { addressOf } from "../cloud/index.js";
-import type { Exchange } from "../proxy/index.js";
+import type { RequestContext } from "../proxy/index.js";
 
 export interface MetricSources {
   link: { servers(): { url: string; healthy: boolean }[]; connections(url: string): number };
@@ -15,16 +15,16 @@ const REQUEST_LABELS = ["verb", "resource", "subresources", "client"];
 const ROLES = { leader: 1, follower: 2, pending: 3 };
 
 /** The result counts a request as in flight until it ends. */
-export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (exchange: Exchange) => void {
+export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (context: RequestContext) => void {
   const { link, failedKeys, pool } = sources;
-  const inFlight = new Bag<Exchange>();
-  const labelsOf = ({ request, asker }: Exchange): Labels => {
+  const inFlight = new Bag<RequestContext>();
+  const labelsOf = ({ request, principal }: RequestContext): Labels => {
     const { verb = "other", resource = "", subresource = "" } = request.kind === "resource" ? request : {};
     return {
       verb,
       resource: metrics.label("resource", resource),
       subresources: metrics.label("subresource", subresource),
-      client: metrics.label("client", asker.client),
+      client: metrics.label("client", principal.client),
     };
   };
 
@@ -44,7 +44,7 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (ex
   metrics.gauge(
     "node_yurthub_in_flight_requests_collector",
     "Requests that have not ended, by kind and client.",
-    () => summed([...inFlight].map((exchange) => [labelsOf(exchange), 1])),
+    () => summed([...inFlight].map((context) => [labelsOf(context), 1])),
     REQUEST_LABELS,
   );
   metrics.counter(
@@ -80,8 +80,8 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (ex
     );
   }
 
-  return (exchange) => {
-    if (!exchange.signal.aborted) exchange.signal.addEventListener("abort", inFlight.add(exchange));
+  return (context) => {
+    if (!context.signal.aborted) context.signal.addEventListener("abort", inFlight.add(context));
   };
 }
 

@@ -1,7 +1,7 @@
 /** Calls the hub's own plain port, so that these requests are cached, counted and answered offline like any other. */
 import { type IncomingMessage, request } from "node:http";
 import { readAll } from "../cache/index.js";
-import { JSON_TYPE, PROTOBUF_TYPE, asString, type JsonObject, parseObject } from "../kube/index.js";
+import { asString, JSON_TYPE, type JsonObject, PROTOBUF_TYPE, parseObject } from "../kube/index.js";
 import { RouteError } from "../proxy/index.js";
 
 /** Longer than the hub waits for the cloud. */

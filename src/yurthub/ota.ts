@@ -5,7 +5,7 @@ import { PODS } from "./kinds.js";
 import type { NodeApi } from "./node-api.js";
 import { type ManifestFolders, replaceManifest } from "./static-pod.js";
 
-export interface OtaParts extends ManifestFolders {
+export interface OtaOptions extends ManifestFolders {
   nodeName: string;
   api: NodeApi;
 }
@@ -24,23 +24,23 @@ interface UpgradablePod {
   imageReady: JsonObject | undefined;
 }
 
-export async function upgradePod(parts: OtaParts, namespace: string, name: string): Promise<Reply> {
-  const { path, uid, ownerKind, revision, imageReady } = await upgradable(parts, namespace, name);
+export async function upgradePod(options: OtaOptions, namespace: string, name: string): Promise<Reply> {
+  const { path, uid, ownerKind, revision, imageReady } = await upgradable(options, namespace, name);
   if (imageReady && (imageReady.status !== "True" || revisionIn(imageReady) !== revision))
     throw new RouteError(
       403,
       `the new image is not pulled yet; wait for the condition ${IMAGE_READY}, or post imagepull`,
     );
-  if (ownerKind === "DaemonSet") await parts.api.change("DELETE", path, { preconditions: { uid } });
-  else if (ownerKind === "Node") await upgradeStaticPod(parts, namespace, name);
+  if (ownerKind === "DaemonSet") await options.api.change("DELETE", path, { preconditions: { uid } });
+  else if (ownerKind === "Node") await upgradeStaticPod(options, namespace, name);
   else
     throw new RouteError(400, `only a DaemonSet's pod or a static pod is upgraded so, and its owner is ${ownerKind}`);
   return { body: `Start updating pod ${namespace}/${name}\n` };
 }
 
 /** OpenYurt's controller sees the condition, pulls the image and sets it to `True`. */
-export async function requestImagePull(parts: OtaParts, namespace: string, name: string): Promise<Reply> {
-  const { path, uid, revision, imageReady } = await upgradable(parts, namespace, name);
+export async function requestImagePull(options: OtaOptions, namespace: string, name: string): Promise<Reply> {
+  const { path, uid, revision, imageReady } = await upgradable(options, namespace, name);
   const condition = {
     type: IMAGE_READY,
     status: "False",
@@ -48,11 +48,11 @@ export async function requestImagePull(parts: OtaParts, namespace: string, name:
     message: REVISION + revision,
     ...(imageReady?.status !== "False" && { lastTransitionTime: new Date().toISOString() }),
   };
-  await parts.api.change("PATCH", `${path}/status`, { metadata: { uid }, status: { conditions: [condition] } });
+  await options.api.change("PATCH", `${path}/status`, { metadata: { uid }, status: { conditions: [condition] } });
   return { body: `Image pre-pull requested for pod ${namespace}/${name}\n` };
 }
 
-async function upgradable({ api, nodeName }: OtaParts, namespace: string, name: string): Promise<UpgradablePod> {
+async function upgradable({ api, nodeName }: OtaOptions, namespace: string, name: string): Promise<UpgradablePod> {
   const path = resourcePath(PODS, namespace, name);
   const pod = await api.latest(path);
   const { uid, deletionTimestamp, ownerReferences } = asObject(pod.metadata);
@@ -79,16 +79,16 @@ function revisionIn({ message }: JsonObject): string {
   return text.startsWith(REVISION) ? text.slice(REVISION.length) : text;
 }
 
-async function upgradeStaticPod(parts: OtaParts, namespace: string, mirrorName: string): Promise<void> {
-  const suffix = `-${parts.nodeName}`;
+async function upgradeStaticPod(options: OtaOptions, namespace: string, mirrorName: string): Promise<void> {
+  const suffix = `-${options.nodeName}`;
   if (!mirrorName.endsWith(suffix)) throw new RouteError(400, `a static pod's name ends in ${suffix}`);
   const name = mirrorName.slice(0, -suffix.length);
   const source = `yurt-static-set-${name}`;
-  const configMap = await parts.api.latest(resourcePath(CONFIG_MAPS, namespace, source)).catch((error) => {
+  const configMap = await options.api.latest(resourcePath(CONFIG_MAPS, namespace, source)).catch((error) => {
     const isMissing = error instanceof RouteError && error.status === 404;
     throw isMissing ? new RouteError(403, `the ConfigMap ${source}, with the new manifest, does not exist`) : error;
   });
   const [entry, another] = Object.entries(asObject(configMap.data));
   if (!entry || another) throw new RouteError(422, `the ConfigMap ${source} must hold exactly one manifest`);
-  await replaceManifest(parts, entry[0], asString(entry[1]), name);
+  await replaceManifest(options, entry[0], asString(entry[1]), name);
 }

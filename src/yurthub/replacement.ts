@@ -1,27 +1,27 @@
 /** Reads all that was imported from the cloud, as kubelet would, and so ends the import. */
-import { Backoff, pause } from "../base/index.js";
-import { NODE_IDENTITY, nodeAsker, type Cache, Refusal } from "../cache/index.js";
+import { Backoff, sleep } from "../base/index.js";
+import { type Cache, NODE_IDENTITY, nodePrincipal, UpstreamStatusError } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { Imported } from "./imported.js";
 import { queryOf, type Slot } from "./kinds.js";
 
-export interface ReplacementParts {
+export interface ReplacementOptions {
   nodeName: string;
   imported: Imported;
   cache: Pick<Cache, "refresh" | "fetchObject" | "confirmRefusal">;
   cloud: Pick<Cloud, "link" | "linkChanged">;
 }
 
-const RETRY_MS = { first: 1_000, longest: 5 * 60_000 };
-const KUBELET = nodeAsker("kubelet");
+const RETRY_MS = { first: 1_000, max: 5 * 60_000 };
+const KUBELET = nodePrincipal("kubelet");
 
 export function isUp({ link }: Pick<Cloud, "link">): boolean {
   return link.state === "online" || link.state === "relayed";
 }
 
-export async function replaceImport(parts: ReplacementParts, signal: AbortSignal): Promise<void> {
-  const { imported, cloud } = parts;
-  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+export async function replaceImport(options: ReplacementOptions, signal: AbortSignal): Promise<void> {
+  const { imported, cloud } = options;
+  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   while (!signal.aborted) {
     if (!isUp(cloud)) {
       await cloud.linkChanged.next(signal);
@@ -29,17 +29,17 @@ export async function replaceImport(parts: ReplacementParts, signal: AbortSignal
       continue;
     }
     for (const slot of imported.slots()) {
-      if (isUp(cloud) && !signal.aborted && imported.holds(slot) && (await fetchSlot(parts, slot, signal)))
+      if (isUp(cloud) && !signal.aborted && imported.holds(slot) && (await fetchSlot(options, slot, signal)))
         await imported.retire([slot]);
     }
     if (imported.size === 0) return imported.clear();
-    if (isUp(cloud)) await pause(backoff.nextMs(), signal);
+    if (isUp(cloud)) await sleep(backoff.nextMs(), signal);
   }
 }
 
 /** Whether the cloud gave it. A refusal retires the entry once it has proved true. */
 async function fetchSlot(
-  { cache, nodeName, imported }: ReplacementParts,
+  { cache, nodeName, imported }: ReplacementOptions,
   slot: Slot,
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -49,7 +49,7 @@ async function fetchSlot(
     await (single ? cache.fetchObject(spec, KUBELET, signal) : cache.refresh(spec, KUBELET, false));
     return true;
   } catch (error) {
-    if (error instanceof Refusal) await retireIfRefused({ cache, nodeName, imported }, slot, error.status);
+    if (error instanceof UpstreamStatusError) await retireIfRefused({ cache, nodeName, imported }, slot, error.status);
     return false;
   }
 }
@@ -59,7 +59,7 @@ export async function retireIfRefused(
     cache,
     nodeName,
     imported,
-  }: Pick<ReplacementParts, "nodeName" | "imported"> & { cache: Pick<Cache, "confirmRefusal"> },
+  }: Pick<ReplacementOptions, "nodeName" | "imported"> & { cache: Pick<Cache, "confirmRefusal"> },
   slot: Slot,
   status: number,
 ): Promise<void> {
@@ -71,5 +71,5 @@ export async function retireIfRefused(
     asked: "protobuf",
     single: verb === "get",
   } as const;
-  await cache.confirmRefusal("import", { spec, verb, asker: KUBELET, status }, () => imported.retire([slot]));
+  await cache.confirmRefusal("import", { spec, verb, principal: KUBELET, status }, () => imported.retire([slot]));
 }

@@ -1,6 +1,14 @@
 /** Decides which parts of YurtHub's cache can be believed. Its lists have no mark of being complete. */
-import { type Item, keyOf, matcherFor } from "../kube/index.js";
-import { type Collection, folderName, hasComponent, LAYOUTS, type Layout, readCollection, readErrorKeys } from "./cache-folder.js";
+import { keyOf, matcherFor, type RawObject } from "../kube/index.js";
+import {
+  type Collection,
+  folderName,
+  hasComponent,
+  LAYOUTS,
+  type Layout,
+  readCollection,
+  readErrorKeys,
+} from "./cache-folder.js";
 import { KINDS, type Kind, LEASES, NODES, PODS, queryOf, SERVICES, type Slot } from "./kinds.js";
 import { unlistedPodFolders } from "./kubelet-folder.js";
 
@@ -21,7 +29,7 @@ export interface Glance {
 }
 
 export interface Entry extends Slot {
-  items: Item[];
+  items: RawObject[];
   /** It is what kubelet was shown, under a selector that YurtHub does not record. */
   kubeletOnly: boolean;
 }
@@ -93,7 +101,7 @@ async function chooseCollection(
 
 async function doubtAbout(
   kind: Kind,
-  items: Item[],
+  items: RawObject[],
   { kubeletRoot }: Places,
   gaps: string[],
 ): Promise<string | undefined> {

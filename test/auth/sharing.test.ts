@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { MOST_NARROW_VIEWS } from "../../src/auth/shared-views.js";
+import { MAX_NARROW_VIEWS } from "../../src/auth/shared-views.js";
 import { configMap, endpointSlice, namespace, runEdgehub, service, until } from "../lab/index.js";
 import { names, outcome, usePodCloud } from "./setup.js";
 
@@ -154,9 +154,9 @@ test.concurrent("a caller that claims to be kubelet cannot fill the node's cache
   const kubelet = site.hub.withHeaders({ "user-agent": "kubelet" });
   const kubelets = "/api/v1/services?labelSelector=kubelets";
   await names(kubelet, kubelets);
-  for (let index = 0; index < MOST_NARROW_VIEWS + 50; index++)
+  for (let index = 0; index < MAX_NARROW_VIEWS + 50; index++)
     await names(client, `/api/v1/services?labelSelector=n%3D${index}`);
-  expect((await site.hub.status()).cache.views).toBeLessThan(MOST_NARROW_VIEWS + 10);
+  expect((await site.hub.status()).cache.views).toBeLessThan(MAX_NARROW_VIEWS + 10);
   await site.goOffline();
   expect(await outcome(kubelet, kubelets)).toBe("200 cache");
 });

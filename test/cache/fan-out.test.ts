@@ -1,6 +1,6 @@
 import { Writable } from "node:stream";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/principal.js";
+import { nodePrincipal } from "../../src/cache/principal.js";
 import { Mirror } from "../../src/cache/watch/mirror.js";
 import { WatchStream } from "../../src/proxy/reads/watch-stream.js";
 import { catalogInMemory, queryOf, SHELL, World } from "./world.js";
@@ -8,7 +8,7 @@ import { catalogInMemory, queryOf, SHELL, World } from "./world.js";
 test("an event is encoded once for 500 watchers, also for those with a selector", async () => {
   const world = new World();
   const view = await catalogInMemory().ensure({ identity: "node", query: queryOf(""), asked: "json", single: false });
-  await view.replace(nodeAsker("reader"), { form: "json", shell: SHELL, checkpoint: 1 }, []);
+  await view.replace(nodePrincipal("reader"), { representation: "json", listEnvelope: SHELL, checkpoint: 1 }, []);
   const objects = await view.read();
   const mirror = new Mirror(view, objects);
   const frames: Buffer[] = [];

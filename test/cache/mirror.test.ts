@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/principal.js";
+import { nodePrincipal } from "../../src/cache/principal.js";
 import { Mirror } from "../../src/cache/watch/mirror.js";
 import { Checker } from "../model/checker.js";
 import { catalogInMemory, queryOf, SHELL, stateIn, storeOf, World } from "./world.js";
@@ -17,7 +17,11 @@ async function play(steps) {
   const spec = { identity: "node", query: queryOf(""), asked: "json", single: false } as const;
   const view = await catalogInMemory().ensure(spec);
   const list = () =>
-    view.replace(nodeAsker("reader"), { form: "json", shell: SHELL, checkpoint: world.version }, world.items());
+    view.replace(
+      nodePrincipal("reader"),
+      { representation: "json", listEnvelope: SHELL, checkpoint: world.version },
+      world.items(),
+    );
   await list();
   const mirror = new Mirror(view, await view.read());
   const watchers = [];

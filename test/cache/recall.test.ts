@@ -1,56 +1,65 @@
 import { setImmediate as turn } from "node:timers/promises";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { nodeAsker } from "../../src/cache/principal.js";
-import { recallList } from "../../src/cache/reads/cached-list.js";
-import { recallObject } from "../../src/cache/reads/cached-object.js";
-import { Singles } from "../../src/cache/views/single-objects.js";
+import { nodePrincipal } from "../../src/cache/principal.js";
+import { readCachedList } from "../../src/cache/reads/cached-list.js";
+import { readCachedObject } from "../../src/cache/reads/cached-object.js";
+import { SingleObjects } from "../../src/cache/views/single-objects.js";
 import { queryForName } from "../../src/kube/request/query.js";
 import { Checker, SELECTORS } from "../model/checker.js";
 import { catalogInMemory, queryOf, SHELL, stateIn, storeOf, TYPE, World } from "./world.js";
 
-const FORMS = ["json", "metadata-json"] as const;
+const REPRESENTATIONS = ["json", "metadata-json"] as const;
 const NAMES = ["x", "y"];
-const asker = nodeAsker("reader");
+const principal = nodePrincipal("reader");
 
 const step = fc.record({
   verb: fc.constantFrom("change", "change", "change", "list", "list", "get", "recall"),
   name: fc.constantFrom(...NAMES),
   team: fc.constantFrom("a", "b", "c", undefined),
   selector: fc.constantFrom(...Object.keys(SELECTORS)),
-  form: fc.constantFrom(...FORMS),
+  representation: fc.constantFrom(...REPRESENTATIONS),
 });
 
 /** Plays reads and changes, asks for everything offline at each `recall`, and returns what was wrong. */
 async function play(steps) {
   const [world, catalog, checker] = [new World(), catalogInMemory(), new Checker("reader")];
-  const singles = new Singles(catalog);
+  const singles = new SingleObjects(catalog);
   let answers = 0;
-  for (const { verb, name, team, selector, form } of [...steps, { verb: "recall" }]) {
+  for (const { verb, name, team, selector, representation } of [...steps, { verb: "recall" }]) {
     if (verb === "change") world.change(name, team);
     if (verb === "list") {
-      const view = await catalog.ensure({ identity: "node", query: queryOf(selector), asked: form, single: false });
-      await view.replace(asker, { form, shell: SHELL, checkpoint: world.version }, world.items(selector));
+      const view = await catalog.ensure({
+        identity: "node",
+        query: queryOf(selector),
+        asked: representation,
+        single: false,
+      });
+      await view.replace(
+        principal,
+        { representation, listEnvelope: SHELL, checkpoint: world.version },
+        world.items(selector),
+      );
       checker.listener(selector).complete(storeOf(world.items(selector)), world.version);
     }
     if (verb === "get") {
       const [item, place] = [world.items().find((each) => each.name === name), { ...TYPE, namespace: "ns", name }];
-      if (item) await singles.noteObject(asker, TYPE, form, SHELL, item);
-      else await singles.noteAbsence(asker, place, { is: "gone", uid: "" }, singles.highWater("node", place));
+      if (item) await singles.noteObject(principal, TYPE, representation, SHELL, item);
+      else await singles.noteAbsence(principal, place, { kind: "gone", uid: "" }, singles.highWater("node", place));
       checker.listener().changed(name, stateIn(item));
     }
     await turn();
-    for (const form of verb === "recall" ? FORMS : []) {
+    for (const representation of verb === "recall" ? REPRESENTATIONS : []) {
       for (const selector of Object.keys(SELECTORS)) {
-        const list = await recallList(catalog, asker, queryOf(selector), [form]);
+        const list = await readCachedList(catalog, principal, queryOf(selector), [representation]);
         if (list) checker.listener(selector).complete(storeOf(list.items), list.version);
         if (list) answers++;
       }
       for (const name of NAMES) {
         const query = queryForName(TYPE, "ns", name);
-        const read = { verb: "get", name, query, forms: [form], freshness: { need: "latest" } };
-        const found = await recallObject(catalog, asker, read);
-        if (found) checker.listener().changed(name, stateIn(found.is === "present" ? found.item : undefined));
+        const read = { verb: "get", name, query, representations: [representation], freshness: { need: "latest" } };
+        const found = await readCachedObject(catalog, principal, read);
+        if (found) checker.listener().changed(name, stateIn(found.kind === "present" ? found.item : undefined));
       }
     }
   }
@@ -73,14 +82,14 @@ test("whatever a client read, in any order, form and selector, no offline answer
 
 test("an object that has left a selector does not come back in an older state from another view", async () => {
   const change = (team) => ({ verb: "change", name: "x", team });
-  const list = (selector) => ({ verb: "list", selector, form: "json" });
+  const list = (selector) => ({ verb: "list", selector, representation: "json" });
   const steps = [change("c"), list(""), change("a"), list("team=a"), change("b"), list("team=a")];
   expect((await play(steps)).violations).toEqual([]);
 });
 
 test("an object that was seen in another form, and has left its selector, is not missing from an older list", async () => {
   const change = (team) => ({ verb: "change", name: "y", team });
-  const narrow = { verb: "list", selector: "team=a", form: "metadata-json" };
-  const steps = [{ verb: "list", selector: "", form: "json" }, change("a"), narrow, change("c"), narrow];
+  const narrow = { verb: "list", selector: "team=a", representation: "metadata-json" };
+  const steps = [{ verb: "list", selector: "", representation: "json" }, change("a"), narrow, change("c"), narrow];
   expect((await play(steps)).violations).toEqual([]);
 });

@@ -1,7 +1,7 @@
 import { pino } from "pino";
 import { Problems } from "../../src/base/runtime/problems.js";
-import { Storage } from "../../src/cache/persistence/cache-storage.js";
-import type { Item, WatchEvent } from "../../src/kube/codec/codec.js";
+import { CacheStorage } from "../../src/cache/persistence/cache-storage.js";
+import type { RawObject, WatchEvent } from "../../src/kube/codec/codec.js";
 import { parseLabelSelector } from "../../src/kube/request/selectors.js";
 import { SELECTORS } from "../model/checker.js";
 import type { Moment } from "../model/ledger.js";
@@ -16,10 +16,10 @@ export const storeOf = (items) => new Map<string, State>(items.map((item) => [it
 
 export function catalogInMemory() {
   const log = pino({ enabled: false });
-  return new Storage(undefined, new Problems(log), log).catalog;
+  return new CacheStorage(undefined, new Problems(log), log).catalog;
 }
 
-function itemOf({ name, uid, version, labels }: State): Item {
+function itemOf({ name, uid, version, labels }: State): RawObject {
   const metadata = { name, namespace: "ns", uid, resourceVersion: String(version), labels };
   return { name, namespace: "ns", uid, version, raw: Buffer.from(JSON.stringify({ metadata })), bare: true };
 }
@@ -39,7 +39,7 @@ export class World {
     this.timelines.set(name, [...timeline, { version, state: state || undefined }]);
   }
 
-  items(selector = "", version = this.version): Item[] {
+  items(selector = "", version = this.version): RawObject[] {
     return [...this.timelines.values()]
       .flatMap((timeline) => timeline.findLast((moment) => moment.version <= version)?.state ?? [])
       .filter(({ labels }) => SELECTORS[selector](labels))

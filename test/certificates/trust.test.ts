@@ -5,6 +5,8 @@ import { connect as connectTcp } from "node:net";
 import { connect } from "node:tls";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { listen, startCloud, startStandIn } from "../cloud/rig.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { startCollector } from "../fleet/collector.js";
 import {
   type CertificateAuthority,
@@ -18,8 +20,6 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { startPool } from "../coordinator/pool.js";
-import { relayFlags } from "../coordinator/relay-support.js";
 import { allowJoining, bootstrapToken } from "./signing.js";
 
 let root: CertificateAuthority;

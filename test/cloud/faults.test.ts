@@ -178,7 +178,7 @@ describe.for(["h2", "http/1.1"])("over %s", (protocol) => {
     const link = await startLink((await startStandIn(context, ca, protocol, { "/watch": hold })).port);
     context.onTestFinished(() => link.stop());
     const { watch, states } = startCloud(context, link.url, trust);
-    const watching = await watch("/watch?watch=true", { speaker: "caller" });
+    const watching = await watch("/watch?watch=true", { credentialMode: "caller" });
     await link.blackHole();
     await link.restoreNewConnectionsOnly();
     await until(() => watching.error instanceof LinkError, "the watch to end", PATIENCE_MS);
@@ -209,7 +209,7 @@ test.concurrent("a name server that takes 5 s does not keep the hub offline", as
   }
   const { call, reaches, states, clock } = startCloud(context, url, trust, { dial });
   await reaches("online");
-  context.expect((await call("GET", "/any", { speaker: "caller" })).text).toBe("ok");
+  context.expect((await call("GET", "/any", { credentialMode: "caller" })).text).toBe("ok");
   context.expect(states).toEqual(["offline", "online"]);
 });
 

@@ -56,20 +56,23 @@ test.concurrent("a cut link is known at once, fails what is open, and is found a
   expect(log.lines).toHaveLength(3);
 });
 
-test.concurrent.for(["node", "caller"])("a %s's request finds a black hole within 6 s", async (speaker, context) => {
-  const { expect } = context;
-  const { cloud, link, call, watch, reaches } = await online(context);
-  const as = speaker === "caller" ? { token } : {};
-  const watching = await watch(WATCH, as);
-  await link.blackHole();
-  const write = call("POST", MAPS, { ...as, body: json(configMap("lost")) }).catch(Object);
-  context.expect(await reaches("offline")).toBeLessThan(6_000);
-  expect(await write).toMatchObject({ failure: "stalled", maybeSent: true });
-  expect(watching.error).toBeInstanceOf(LinkError);
-  await link.restoreNewConnectionsOnly();
-  await reaches("online");
-  expect(cloud.servers()).toEqual([{ url: link.url, healthy: true }]);
-});
+test.concurrent.for(["node", "caller"])(
+  "a %s's request finds a black hole within 6 s",
+  async (credentialMode, context) => {
+    const { expect } = context;
+    const { cloud, link, call, watch, reaches } = await online(context);
+    const as = credentialMode === "caller" ? { token } : {};
+    const watching = await watch(WATCH, as);
+    await link.blackHole();
+    const write = call("POST", MAPS, { ...as, body: json(configMap("lost")) }).catch(Object);
+    context.expect(await reaches("offline")).toBeLessThan(6_000);
+    expect(await write).toMatchObject({ failure: "stalled", maybeSent: true });
+    expect(watching.error).toBeInstanceOf(LinkError);
+    await link.restoreNewConnectionsOnly();
+    await reaches("online");
+    expect(cloud.servers()).toEqual([{ url: link.url, healthy: true }]);
+  },
+);
 
 test.concurrent("a caller with no connection yet finds a black hole within 6 s", async (context) => {
   const { link, call, reaches } = await online(context);

@@ -101,6 +101,6 @@ test("every connection is opened by the dial function", async (context) => {
   const dialled = [];
   const dial = (address, signal) => dialled.push(address) && dialTcp({ host: "127.0.0.1", port }, signal);
   const { call } = startCloud(context, "https://api.invalid", { ca: ca.cert }, { dial, tlsServerName: "127.0.0.1" });
-  await call("GET", "/any", { speaker: "caller" });
+  await call("GET", "/any", { credentialMode: "caller" });
   expect(dialled).toEqual(Array(2).fill({ host: "api.invalid", port: 443 }));
 });

@@ -108,7 +108,7 @@ test("F30: a caller never speaks under the node's certificate or token", async (
   const byToken = startCloud(context, cp.url, { ca: cp.ca.cert, token });
   expect(await whoAmI(byToken)).toBe("system:serviceaccount:default:app");
   for (const { call } of [byCertificate, byToken]) {
-    expect((await call("GET", "/api/v1/secrets", { speaker: "caller" })).text).toContain("system:anonymous");
+    expect((await call("GET", "/api/v1/secrets", { credentialMode: "caller" })).text).toContain("system:anonymous");
   }
 });
 
@@ -184,8 +184,8 @@ test("an upgrade's route carries HTTP/1.1 as its speaker, and is dropped with th
   const link = await startLink(cp.port);
   context.onTestFinished(() => link.stop());
   const { cloud, call } = startAdmin(context, link.url);
-  async function upgrade(speaker, event) {
-    const { target, agent, headers } = await cloud.upgradeRoute(speaker);
+  async function upgrade(credentialMode, event) {
+    const { target, agent, headers } = await cloud.upgradeRoute(credentialMode);
     const websocket = { "sec-websocket-version": "13", "sec-websocket-key": randomBytes(16).toString("base64") };
     const all = { ...headers, ...websocket, connection: "Upgrade", upgrade: "websocket", origin: "http://localhost" };
     return once(request(new URL(watchOf("upgraded"), target), { agent, headers: all }).end(), event);

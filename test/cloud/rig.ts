@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createSecureServer } from "node:http2";
 import { createServer } from "node:https";
 import { text } from "node:stream/consumers";
-import { Listeners } from "../../src/base/async/emitter.js";
+import { Emitter } from "../../src/base/async/emitter.js";
 import { Problems } from "../../src/base/runtime/problems.js";
 import { CloudClient } from "../../src/cloud/cloud.js";
 import { until } from "../lab/index.js";
@@ -37,7 +37,7 @@ export function startCloud(context, urls, credentials, settings = {}) {
   const cloud = new CloudClient({
     servers: [urls].flat().map((url) => new URL(url)),
     balance: "priority",
-    credentials: credentials.current ? credentials : { current: () => credentials, changed: new Listeners() },
+    credentials: credentials.current ? credentials : { current: () => credentials, changed: new Emitter() },
     env: {},
     userAgent: "edgehub-test",
     log,
@@ -59,7 +59,7 @@ export function startCloud(context, urls, credentials, settings = {}) {
 
   const open = (method, path, { client = "test", token, headers, ...rest } = {}) =>
     cloud.request({
-      speaker: token ? "caller" : "node",
+      credentialMode: token ? "caller" : "node",
       method,
       path,
       headers: { "content-type": "application/json", ...(token && { authorization: `Bearer ${token}` }), ...headers },

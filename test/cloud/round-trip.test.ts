@@ -80,11 +80,11 @@ function simulate(context, protocol, roundTripMs) {
     const before = rig.states.length;
     const watches = [
       await settle(rig.watch("/?watch=true")),
-      await settle(rig.watch("/?watch=true", { speaker: "caller" })),
+      await settle(rig.watch("/?watch=true", { credentialMode: "caller" })),
     ];
     for (let beat = 0; beat < 3; beat++) {
       expect(await settle(rig.call("PUT", "/lease", { body: Buffer.from("x") }))).toMatchObject({ status: 200 });
-      expect(await settle(rig.call("GET", "/any", { speaker: "caller" }))).toMatchObject({ status: 200 });
+      expect(await settle(rig.call("GET", "/any", { credentialMode: "caller" }))).toMatchObject({ status: 200 });
       await pass(10_000);
     }
     await pass(60_000);

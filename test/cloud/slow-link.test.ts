@@ -1,6 +1,6 @@
 import { connect, createServer } from "node:net";
 import { afterAll, beforeAll, test, vi } from "vitest";
-import { pause } from "../../src/base/async/time.js";
+import { sleep } from "../../src/base/async/time.js";
 import { configMap, startControlPlane, startLink, until } from "../lab/index.js";
 import { during, json, listen, PATIENCE_MS, startCloud } from "./rig.js";
 
@@ -30,7 +30,7 @@ async function receivingEvents(context, name) {
   during(context, async (signal) => {
     for (let n = 0; !signal.aborted; n++) {
       await cp.admin.apply(configMap(name, { n: String(n) }));
-      await pause(100, signal);
+      await sleep(100, signal);
     }
   });
   await until(() => watching.text.includes("MODIFIED"));
@@ -61,7 +61,7 @@ test.concurrent.for(["up", "down"])("requests leave a connection that stalls %s"
 test.concurrent.for(["up", "down"])("new connections that stall %s fail only their requests", async (way, context) => {
   const { link, call, states, watching } = await receivingEvents(context, `new-${way}`);
   await link.stallOneWay(way, "new");
-  const asCaller = () => call("GET", "/version", { speaker: "caller" });
+  const asCaller = () => call("GET", "/version", { credentialMode: "caller" });
   await context.expect(asCaller()).rejects.toMatchObject({ failure: "stalled", maybeSent: false });
   context.expect((await call("GET", "/version")).status).toBe(200);
   await link.restoreNewConnectionsOnly();
@@ -84,7 +84,7 @@ test.concurrent("a watch with 15 s of events queued on a narrow link is not take
 test.concurrent("a proxy that takes 5 s for each CONNECT carries the node and callers", async (context) => {
   const proxy = createServer((near) =>
     near.once("data", async () => {
-      await pause(5_000);
+      await sleep(5_000);
       const far = connect(cp.port, "127.0.0.1").on("error", () => {});
       near.on("close", () => far.destroy()).write("HTTP/1.1 200 OK\r\n\r\n");
       near.pipe(far).pipe(near);
@@ -93,7 +93,7 @@ test.concurrent("a proxy that takes 5 s for each CONNECT carries the node and ca
   const proxyUrl = new URL(`http://127.0.0.1:${await listen(context, proxy)}`);
   const { call, reaches } = startCloud(context, cp.url, cp.admin.target, { proxyUrl });
   await reaches("online");
-  context.expect((await call("GET", "/version", { speaker: "caller" })).status).toBe(200);
+  context.expect((await call("GET", "/version", { credentialMode: "caller" })).status).toBe(200);
 });
 
 test.concurrent("a listener that throws stops neither the link nor other listeners", async (context) => {

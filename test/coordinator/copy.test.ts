@@ -1,12 +1,12 @@
 import { randomBytes } from "node:crypto";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { Listeners } from "../../src/base/async/emitter.js";
-import { CopyKeys, Damage } from "../../src/coordinator/replica.js";
-import { CopyReader } from "../../src/coordinator/replica-reader.js";
-import { CopyWriter, Uploads } from "../../src/coordinator/replica-writer.js";
-import { stand } from "../../src/coordinator/election.js";
+import { Emitter } from "../../src/base/async/emitter.js";
+import { campaign } from "../../src/coordinator/election.js";
 import { Etcd, only, under } from "../../src/coordinator/etcd.js";
 import { Keys } from "../../src/coordinator/layout.js";
+import { Damage, ReplicaKeys } from "../../src/coordinator/replica.js";
+import { ReplicaReader } from "../../src/coordinator/replica-reader.js";
+import { ReplicaWriter, Uploads } from "../../src/coordinator/replica-writer.js";
 import { Roster } from "../../src/coordinator/roster.js";
 import { startEtcd, startLink, until } from "../lab/index.js";
 
@@ -15,7 +15,7 @@ let etcd: Etcd;
 const life = new AbortController();
 const running = [];
 const uploads = new Uploads();
-const readCopy = (from: Etcd, keys: CopyKeys) => new CopyReader().readCopy(from, keys);
+const readReplica = (from: Etcd, keys: ReplicaKeys) => new ReplicaReader().readReplica(from, keys);
 
 beforeAll(async () => {
   server = await startEtcd();
@@ -34,17 +34,17 @@ async function elected(pool: string, node: string, isDeaf = false) {
   const state = under(roster.keys.state);
   const { entries, revision } = await etcd.read(state);
   roster.replace(entries, revision);
-  let term: Parameters<Parameters<typeof stand>[3]>[0];
-  const ownLink = { link: { state: "online", since: new Date() } as const, linkChanged: new Listeners<[never]>() };
+  let term: Parameters<Parameters<typeof campaign>[3]>[0];
+  const ownLink = { link: { state: "online", since: new Date() } as const, linkChanged: new Emitter<[never]>() };
   const lead = async (won, signal) => {
     term = won;
-    await new Listeners().next(signal);
+    await new Emitter().next(signal);
   };
   running.push(
     etcd.watch(state, revision, (changes) => (isDeaf && term) || roster.take(changes), life.signal),
-    stand({ etcd, roster, lease: await etcd.grant(600) }, { node, relayAddress: "" }, ownLink, lead, life.signal),
+    campaign({ etcd, roster, lease: await etcd.grant(600) }, { node, relayAddress: "" }, ownLink, lead, life.signal),
   );
-  return { term: await until(() => term), keys: new CopyKeys(roster.keys, "things") };
+  return { term: await until(() => term), keys: new ReplicaKeys(roster.keys, "things") };
 }
 
 async function connectOverNetwork() {
@@ -67,7 +67,7 @@ const item = (name, version, bytes = 10) => ({
 });
 const stamp = (checkpoint) => ({ checkpoint, shell: { apiVersion: "v1", kind: "ThingList" }, confirmedAt: 1 });
 const start = (term, keys, items) =>
-  CopyWriter.create({ term, keys, uploads }, { cluster: "c", restored: "", form: "json", ...stamp(1) }, items);
+  ReplicaWriter.create({ term, keys, uploads }, { cluster: "c", restored: "", form: "json", ...stamp(1) }, items);
 const change = (writer, version, bytes = 10) =>
   writer.append([{ type: "MODIFIED", item: item("a", version, bytes) }], stamp(version));
 
@@ -76,8 +76,8 @@ test("a leader that has not heard of its successor cannot write", async () => {
   const stale = await start(old.term, old.keys, [item("a", 1)]);
   await etcd.revoke(old.term.lease);
   const { term, keys } = await elected("fenced", "new");
-  const found = await readCopy(etcd, keys);
-  await change(await CopyWriter.adopt({ term, keys, uploads }, found.head, found.contents), 3);
+  const found = await readReplica(etcd, keys);
+  await change(await ReplicaWriter.adopt({ term, keys, uploads }, found.head, found.contents), 3);
   const before = await etcd.read(under("/test/"));
   await expect(change(stale, 2)).rejects.toThrow("another hub has taken the lead");
   expect(await etcd.read(under("/test/"))).toEqual(before);
@@ -87,12 +87,12 @@ test("the log is trimmed under churn, and still holds every event after its floo
   const { term, keys } = await elected("churn", "one");
   const writer = await start(term, keys, [item("a", 1), item("b", 1)]);
   for (let version = 2; version <= 60; version++) await change(writer, version, 100_000);
-  const { head, contents } = await readCopy(etcd, keys);
+  const { head, contents } = await readReplica(etcd, keys);
   expect([...contents.items.values()]).toEqual([item("a", 60, 100_000), item("b", 1)]);
   expect((await etcd.read(under(keys.data))).entries.length).toBeLessThan(25);
   expect(head.floor).toBeLessThan(50);
   const versions = [];
-  for await (const batches of new CopyReader().readLog(etcd, keys, head, head.floor))
+  for await (const batches of new ReplicaReader().readLog(etcd, keys, head, head.floor))
     versions.push(...batches.flatMap(({ changes }) => changes.map((each) => each.item.version)));
   expect(versions).toEqual(Array.from({ length: 60 - head.floor }, (_, index) => head.floor + 1 + index));
 });
@@ -107,10 +107,10 @@ test("a copy that lacks any one of its keys is not read", async () => {
   expect(entries).toHaveLength(4);
   for (const { key, value } of entries) {
     await etcd.write([], [{ remove: only(key) }]);
-    await expect(readCopy(etcd, keys)).rejects.toThrow(Damage);
+    await expect(readReplica(etcd, keys)).rejects.toThrow(Damage);
     await etcd.write([], [{ put: key, value }]);
   }
-  const { head, contents } = await readCopy(etcd, keys);
+  const { head, contents } = await readReplica(etcd, keys);
   expect([head.floor, ...contents.items.values()]).toEqual([4, item("a", 5)]);
 });
 
@@ -119,7 +119,7 @@ test("a slow read of a copy survives the compaction of etcd's history, and a new
   const writer = await start(term, keys, [item("a", 1), { ...item("b", 1), raw: randomBytes(200_000) }]);
   const { network, client } = await connectOverNetwork();
   network.slow({ bytesPerSecond: 200_000 });
-  const reading = readCopy(client, keys);
+  const reading = readReplica(client, keys);
   await until(() => network.bytesDown > 40_000);
   await change(writer, 2, 2_000_000);
   await server.compact();

@@ -33,7 +33,7 @@ async function renew({ hub, nodeName }) {
 }
 
 /** The relay's first line, or what ended the connection. */
-async function knock(site, credential, target = "cloud:443", inside = (_socket) => Promise.resolve()) {
+async function preflight(site, credential, target = "cloud:443", inside = (_socket) => Promise.resolve()) {
   const [host, port] = (await site.hub.status()).relay.address.split(":");
   const socket = connect({
     host,
@@ -59,12 +59,12 @@ test("the relay refuses all but this pool's nodes, and reaches only the leader's
   const asNode = (name, by = ca) => by.issue({ commonName: `system:node:${name}`, groups: ["system:nodes"] });
   const member = await asNode(follower.nodeName);
   const stranger = "HTTP/1.1 403 Not a node of this pool";
-  expect(await knock(leader, undefined)).toBe("no answer");
-  expect(await knock(leader, await asNode(follower.nodeName, await createCa()))).toBe("no answer");
-  expect(await knock(leader, await asNode("of-another-pool"))).toBe(stranger);
-  expect(await knock(leader, await ca.issue({ commonName: `system:node:${follower.nodeName}` }))).toBe(stranger);
-  expect(await knock(leader, await ca.issue({ commonName: "admin", groups: ["system:masters"] }))).toBe(stranger);
-  expect(await knock(other, member)).toBe("HTTP/1.1 503 Not the leader");
+  expect(await preflight(leader, undefined)).toBe("no answer");
+  expect(await preflight(leader, await asNode(follower.nodeName, await createCa()))).toBe("no answer");
+  expect(await preflight(leader, await asNode("of-another-pool"))).toBe(stranger);
+  expect(await preflight(leader, await ca.issue({ commonName: `system:node:${follower.nodeName}` }))).toBe(stranger);
+  expect(await preflight(leader, await ca.issue({ commonName: "admin", groups: ["system:masters"] }))).toBe(stranger);
+  expect(await preflight(other, member)).toBe("HTTP/1.1 503 Not the leader");
 
   let visits = 0;
   const bystander = createServer(() => visits++).listen(0, "127.0.0.1");
@@ -76,7 +76,7 @@ test("the relay refuses all but this pool's nodes, and reaches only the leader's
     inner.write("GET /version HTTP/1.1\r\nHost: cloud\r\nConnection: close\r\n\r\n");
     for await (const chunk of inner) answer += chunk;
   };
-  expect(await knock(leader, member, `127.0.0.1:${bystander.address().port}`, askVersion)).toBe("HTTP/1.1 200 OK");
+  expect(await preflight(leader, member, `127.0.0.1:${bystander.address().port}`, askVersion)).toBe("HTTP/1.1 200 OK");
   expect([visits, answer.includes("gitVersion")]).toEqual([0, true]);
 });
 

@@ -47,7 +47,7 @@ if (long) {
     async () => {
       const write = "await writeChanges(store, target, record, changes);";
       const late = "setTimeout(() => writeChanges(store, target, record, changes), 200);";
-      const command = await mutant("cache/view.ts", write, late);
+      const command = await mutant("cache/views/view.ts", write, late);
       await expect(campaign("for-the-broken", 1, 20, command)).rejects.toThrow(/after kill/);
     },
     20 * ROUND_LIMIT_MS,

@@ -85,14 +85,14 @@ export const LINK_FAULTS: LinkFaults = {
   async "a link that flaps"({ site: { link }, random, kubelet, meanwhile }) {
     const flaps = Array.from({ length: 4 }, (_, index) => ({
       fail: index === 0 || random.oneIn(2) ? () => link.cut() : () => link.blackHole(),
-      mend: random.oneIn(2) ? () => link.restore() : () => link.restoreNewConnectionsOnly(),
+      repair: random.oneIn(2) ? () => link.restore() : () => link.restoreNewConnectionsOnly(),
       downMs: 300 + random.below(3_000),
       upMs: 100 + random.below(3_000),
     }));
     const flap = async () => {
-      for (const { fail, mend, downMs, upMs } of flaps) {
+      for (const { fail, repair, downMs, upMs } of flaps) {
         await fail();
-        await Promise.all([sleep(downMs).then(mend), meanwhile()]);
+        await Promise.all([sleep(downMs).then(repair), meanwhile()]);
         await sleep(upMs);
       }
     };

@@ -60,11 +60,11 @@ test("an I/O error that lasts is damage, and the store is mended", async () => {
 test("a shelf whose index cannot be read offers no room, and still deletes", async () => {
   const first = await Stocked.open();
   const bounds = { entries: 10, bytes: 1_000 };
-  for (const key of ["kept", "revoked"]) await first.storage.shelf(key, "essential", bounds).put(key, Buffer.from(key));
+  for (const key of ["kept", "revoked"]) await first.storage.table(key, "essential", bounds).put(key, Buffer.from(key));
   await first.close();
   const second = await Stocked.open(first.folder);
   onTestFinished(() => second.close());
-  const [kept, revoked] = ["kept", "revoked"].map((name) => second.storage.shelf(name, "essential", bounds));
+  const [kept, revoked] = ["kept", "revoked"].map((name) => second.storage.table(name, "essential", bounds));
   const scan = vi.spyOn(second.storage.stores.essential, "scan").mockRejectedValue(ioError());
   const hadRoom = await kept.hasRoom(1);
   await revoked.delete("revoked");

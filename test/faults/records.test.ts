@@ -2,15 +2,15 @@ import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
+import { decodeItem, encodeItem, viewKey } from "../../src/cache/views/view-record.js";
+import { addChecksum, verifyChecksum } from "../../src/storage/integrity/checksum.js";
 import { parseFailedList } from "../../src/storage/integrity/failed-keys-file.js";
+import { manifestFile, readEvidence } from "../../src/storage/integrity/manifest-file.js";
 import { crc32c, masked, unsnappy, viewOf } from "../../src/storage/leveldb/bytes.js";
 import { openDatabase } from "../../src/storage/leveldb/database.js";
 import { batchEntries, readLog, readManifest } from "../../src/storage/leveldb/log.js";
 import { FileReader } from "../../src/storage/leveldb/reader.js";
 import { blockEntries, readableBlocks, unlessDamaged } from "../../src/storage/leveldb/table.js";
-import { readEvidence, receiptFile } from "../../src/storage/integrity/manifest-file.js";
-import { seal, unseal } from "../../src/storage/integrity/checksum.js";
-import { decodeItem, encodeItem, viewKey } from "../../src/cache/views/view-record.js";
 import { scratchDir } from "../lab/index.js";
 import { long, seed, seeded } from "./campaign.js";
 import { filesWithData } from "./harms.js";
@@ -43,13 +43,13 @@ const fileLike = (pattern: RegExp) =>
 test("a record reads back as it was written, and not at all once changed, cut or under another key", () => {
   const stamps = fc.integer({ min: 0, max: 2 ** 48 - 1 });
   fc.assert(
-    fc.property(fc.string(), bytes(), stamps, edits, (key, value, stamp, changes) => {
-      const sealed = seal(key, value, stamp);
-      expect(unseal(key, sealed)).toEqual({ value, stamp });
-      expect(unseal(`${key}x`, sealed)).toBeUndefined();
-      expect(unseal(key, sealed.subarray(0, changes[0][0] % sealed.length))).toBeUndefined();
+    fc.property(fc.string(), bytes(), stamps, edits, (key, value, sequenceNumber, changes) => {
+      const sealed = addChecksum(key, value, sequenceNumber);
+      expect(verifyChecksum(key, sealed)).toEqual({ value, sequenceNumber });
+      expect(verifyChecksum(`${key}x`, sealed)).toBeUndefined();
+      expect(verifyChecksum(key, sealed.subarray(0, changes[0][0] % sealed.length))).toBeUndefined();
       const changed = edited(sealed, changes);
-      if (!changed.equals(sealed)) expect(unseal(key, changed)).toBeUndefined();
+      if (!changed.equals(sealed)) expect(verifyChecksum(key, changed)).toBeUndefined();
     }),
     runs(500),
   );
@@ -113,8 +113,10 @@ test(
     const keys = fc.uniqueArray(fc.string({ unit: "grapheme" }), { minLength: 1 });
     fc.assert(
       fc.property(keys, edits, (names, changes) => {
-        const written = new Map(names.map((name, index) => [name, { stamp: index + 1, isDeleted: false, note: "{}" }]));
-        const { content, usedBytes } = receiptFile(written, names.length, "boot");
+        const written = new Map(
+          names.map((name, index) => [name, { sequenceNumber: index + 1, isDeleted: false, note: "{}" }]),
+        );
+        const { content, usedBytes } = manifestFile(written, names.length, "boot");
         expect(readEvidence(content, "boot")).toMatchObject({ receipts: written, isWhole: true });
         edited(content.subarray(0, usedBytes), changes).copy(content);
         for (const boot of ["boot", "next"]) {
@@ -175,12 +177,12 @@ test(
         const db = await openDatabase(join(folder, "edgehub/essential.db"));
         const views = await db.iterator({ gte: "v/", lt: "v0" }).all();
         const [key, sealed] = views[which % views.length];
-        const { value: text, stamp } = unseal(key, sealed);
+        const { value: text, sequenceNumber } = verifyChecksum(key, sealed);
         const record = JSON.parse(text.toString());
         const [name, places] = [record.spec.query.namespace, placesIn(record)];
         const [holder, field] = typeof where === "string" ? [record, where] : places[where % places.length];
         holder[field] = value;
-        await db.put(key, seal(key, Buffer.from(JSON.stringify(record)), stamp));
+        await db.put(key, addChecksum(key, Buffer.from(JSON.stringify(record)), sequenceNumber));
         await db.close();
         const opened = await Stocked.open(folder);
         const found = await opened.contents();
@@ -227,7 +229,7 @@ test(
         for await (const step of reader.under("k/")) found.push(...inHex(step));
         await reader.close();
         rmSync(folder, { recursive: true });
-        expect([found, reader.survey.damage]).toEqual([expected, []]);
+        expect([found, reader.verification.damage]).toEqual([expected, []]);
       }),
       runs(15),
     );

@@ -3,8 +3,8 @@ import { cpSync } from "node:fs";
 import { join } from "node:path";
 import { pino } from "pino";
 import { Problems } from "../../src/base/runtime/problems.js";
-import { nodeAsker } from "../../src/cache/principal.js";
-import { Storage } from "../../src/cache/persistence/cache-storage.js";
+import { CacheStorage } from "../../src/cache/persistence/cache-storage.js";
+import { nodePrincipal } from "../../src/cache/principal.js";
 import { type ViewSpec, viewKey } from "../../src/cache/views/view-record.js";
 import { SHELL, TYPE } from "../cache/world.js";
 import { scratchDir } from "../lab/index.js";
@@ -21,11 +21,11 @@ export const NAMES = STORES.flatMap((store) =>
 /** What each name holds. One that is unknown is left out. */
 export type Contents = Record<string, string>;
 
-const askerOf = (name: string) => nodeAsker(name.startsWith("essential") ? "kubelet" : "other");
+const principalOf = (name: string) => nodePrincipal(name.startsWith("essential") ? "kubelet" : "other");
 
 function specOf(name: string): ViewSpec {
   const query = { ...TYPE, namespace: name, labels: [], fields: [] };
-  return { identity: askerOf(name).identity, query, asked: "json", single: false };
+  return { identity: principalOf(name).identity, query, asked: "json", single: false };
 }
 
 /** Does not compress, so that tables have many blocks. */
@@ -37,16 +37,16 @@ const summary = (parts: Buffer[]): string => createHash("sha256").update(Buffer.
 /** The hub's storage in this process, where a round takes milliseconds and not seconds. */
 export class Stocked {
   readonly problems: Problems;
-  readonly storage: Storage;
+  readonly storage: CacheStorage;
   readonly #shelves;
   static #version = 1;
 
   constructor(readonly folder = scratchDir("stocked")) {
     const log = pino({ enabled: false });
     this.problems = new Problems(log);
-    this.storage = new Storage({ cachePath: folder, rootDir: join(folder, "root") }, this.problems, log);
+    this.storage = new CacheStorage({ cachePath: folder, rootDir: join(folder, "root") }, this.problems, log);
     const bounds = { entries: EACH, bytes: 1 << 20 };
-    this.#shelves = Object.fromEntries(STORES.map((store) => [store, this.storage.shelf(store, store, bounds)]));
+    this.#shelves = Object.fromEntries(STORES.map((store) => [store, this.storage.table(store, store, bounds)]));
   }
 
   static async open(folder?: string): Promise<Stocked> {
@@ -84,7 +84,7 @@ export class Stocked {
       const raw = noise(`${version} ${index}`, 1_500);
       return { namespace: name, name: `item-${index}`, uid: "uid", version, raw, bare: false };
     });
-    await view.replace(askerOf(name), { form: "json", shell: SHELL, checkpoint: version }, items);
+    await view.replace(principalOf(name), { representation: "json", listEnvelope: SHELL, checkpoint: version }, items);
   }
 
   async remove(name: string): Promise<void> {

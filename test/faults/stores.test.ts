@@ -149,8 +149,8 @@ test(
   async () => {
     const running = await Stocked.open(original.copy());
     const inBulk = NAMES.filter((name) => name.startsWith("bulk"));
-    const [receiptFile, log] = [receiptsOf(running.folder, "bulk"), logOf(running.folder, "bulk")];
-    const [synced, syncedBytes] = [readFileSync(receiptFile), statSync(log).size];
+    const [manifestFile, log] = [receiptsOf(running.folder, "bulk"), logOf(running.folder, "bulk")];
+    const [synced, syncedBytes] = [readFileSync(manifestFile), statSync(log).size];
     const moments = [await running.contents()];
     for (let step = 0; step < 12; step++) {
       // A deletion before the tear must not be taken for a loss.
@@ -160,7 +160,7 @@ test(
     }
     await running.close();
     // Receipts may have reached the disk ahead of the log, but never the word that it was synced.
-    const lines = readFileSync(receiptFile, "utf8").trimEnd().split("\n");
+    const lines = readFileSync(manifestFile, "utf8").trimEnd().split("\n");
     const ahead = lines.filter((line) => line.includes("\tput\t") && !synced.includes(line));
     for (let round = 0; round < 20 * TIMES; round++) {
       const folder = running.copy();
@@ -204,7 +204,7 @@ test.each([
   await running.change("essential-view-0", random);
   const before = await running.contents();
   rmSync(target(running.folder), { recursive: true });
-  await until(() => running.codes.includes("cache-damaged") && running.storage.isSound, "the repair", 60_000);
+  await until(() => running.codes.includes("cache-damaged") && running.storage.isHealthy, "the repair", 60_000);
   await stop();
   const restarted = await Stocked.open(running.folder);
   onTestFinished(() => restarted.close());
@@ -223,7 +223,7 @@ test("a bit that flips unread is found within six hours, and a day later the dam
   const log = logOf(running.folder, "essential");
   writeFileSync(log, readFileSync(log).fill(1, 0, 1).fill(1, 8, 9), { flag: "r+" });
   afterHours(6.1);
-  await until(() => running.codes.join() === "cache-damaged" && running.storage.isSound, "the repair");
+  await until(() => running.codes.join() === "cache-damaged" && running.storage.isHealthy, "the repair");
   expect([await running.contents(), existsSync(aside)]).toEqual([truth, true]);
   afterHours(31);
   await until(() => running.codes.length === 0, "the problem to go");
@@ -248,7 +248,7 @@ test("a store that keeps failing to open is tried ever less often, and at least 
   const folder = scratchDir("unopenable");
   mkdirSync(join(folder, "LOCK"));
   const prepare = vi.fn(async () => {});
-  const place = { folder, receiptFile: `${folder}.receipts`, syncsAtOnce: false, assertOurs: async () => {}, prepare };
+  const place = { folder, manifestFile: `${folder}.receipts`, syncsAtOnce: false, assertOurs: async () => {}, prepare };
   const store = new DiskStore(place);
   const clock = vi.spyOn(performance, "now");
   onTestFinished(() => clock.mockRestore());

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { type Editable, editable, type Field } from "../../src/kube/codec/editable.js";
-import * as fields from "../../src/kube/schema/fields.js";
 import { envelope, field, openEnvelope } from "../../src/kube/codec/protobuf-wire.js";
+import * as fields from "../../src/kube/schema/fields.js";
 import { useCloud } from "../hub/setup.js";
 import { configMap, endpointSlice, type Json, PROTOBUF, pod, service } from "../lab/index.js";
 

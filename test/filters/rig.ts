@@ -1,9 +1,9 @@
 import { expect } from "vitest";
-import type { Item } from "../../src/kube/codec/codec.js";
+import type { RawObject } from "../../src/kube/codec/codec.js";
 import { codecFor } from "../../src/kube/codec/codecs.js";
 import { type Editable, readItem } from "../../src/kube/codec/editable.js";
-import { SLICE, SLICE_ENDPOINT } from "../../src/kube/schema/fields.js";
 import type { Encoding } from "../../src/kube/codec/representations.js";
+import { SLICE, SLICE_ENDPOINT } from "../../src/kube/schema/fields.js";
 import { useCloud } from "../hub/setup.js";
 import { type Client, endpointSlice, type Hub, namespace, PROTOBUF, service, until } from "../lab/index.js";
 
@@ -73,7 +73,7 @@ export function reader<Summary>(hub: Client, program: string, encoding: Encoding
   const accept = encoding === "json" ? "application/json" : `${PROTOBUF},application/json`;
   const client = hub.withHeaders({ "user-agent": `${program}/v1.34.3 (linux/amd64)`, accept });
   const codec = codecFor(encoding);
-  const summarise = (item: Item) => summary(readItem(item, encoding));
+  const summarise = (item: RawObject) => summary(readItem(item, encoding));
 
   async function list(path: string) {
     const answer = await client.request("GET", path);

@@ -1,6 +1,8 @@
 /** Real hubs, a real API server and the real collector. */
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { SWITCH } from "../autonomy/fixtures.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { podsOf } from "../hub/kubelet-requests.js";
 import {
   type ControlPlane,
@@ -16,8 +18,6 @@ import {
   startSite,
   until,
 } from "../lab/index.js";
-import { startPool } from "../coordinator/pool.js";
-import { relayFlags } from "../coordinator/relay-support.js";
 import { type Collector, startCollector } from "./collector.js";
 
 let cp: ControlPlane;

@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
-import { MOST_EARLY } from "../../src/proxy/server/early-port.js";
+import { MAX_EARLY } from "../../src/proxy/server/early-port.js";
 import { pod, service, until } from "../lab/index.js";
 import { getRequest, openSocket } from "../proxy/limits/bad-habits.js";
 import { names, podsOf } from "./kubelet-requests.js";
@@ -19,7 +19,7 @@ test("a request that comes while the hub starts is answered from the cache, what
 
   const others = [];
   onTestFinished(() => others.forEach((socket) => void socket.destroy()));
-  while (others.length < MOST_EARLY) others.push(await openSocket(hub.ports.proxy));
+  while (others.length < MAX_EARLY) others.push(await openSocket(hub.ports.proxy));
   others.at(-1).resetAndDestroy();
   const displaced = once(others[0].resume(), "close");
   const socket = await openSocket(hub.ports.proxy);

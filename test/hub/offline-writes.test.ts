@@ -2,8 +2,8 @@ import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { envelope, field } from "../../src/kube/codec/protobuf-wire.js";
-import { frontedSite } from "../proxy/api/front.js";
 import { configMap, KUBELET_HEADERS, PROTOBUF, pod, serviceAccount, until } from "../lab/index.js";
+import { frontedSite } from "../proxy/api/front.js";
 import { event, IN_PROTOBUF, leaseOf, tokenRequest } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
 

@@ -4,14 +4,14 @@ import { createServer } from "node:http";
 import { Readable } from "node:stream";
 import { pino } from "pino";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Listeners } from "../../src/base/async/emitter.js";
-import { nodeAsker } from "../../src/cache/principal.js";
+import { Emitter } from "../../src/base/async/emitter.js";
 import { Runtime } from "../../src/base/runtime/runtime.js";
+import { nodePrincipal } from "../../src/cache/principal.js";
 import { parseRequest } from "../../src/kube/request/request.js";
-import { wholeAnswer } from "../../src/proxy/response.js";
-import { withFallback } from "../../src/proxy/stale-if-error.js";
-import { Pipeline } from "../../src/proxy/pipeline.js";
 import { Outbox } from "../../src/offline-writes/outbox.js";
+import { Pipeline } from "../../src/proxy/pipeline.js";
+import { wholeAnswer } from "../../src/proxy/response.js";
+import { staleIfError } from "../../src/proxy/stale-if-error.js";
 import { Stocked } from "../faults/stocked.js";
 import { Client, until } from "../lab/index.js";
 
@@ -19,8 +19,8 @@ const log = pino({ enabled: false });
 
 test("a read whose client has gone before it began fetches nothing", async () => {
   const fromCloud = vi.fn(async () => "list");
-  const exchange = { request: parseRequest("GET", "/api/v1/pods"), signal: AbortSignal.abort(new Error("gone")) };
-  await expect(withFallback(exchange, fromCloud, async () => undefined)).rejects.toThrow("gone");
+  const context = { request: parseRequest("GET", "/api/v1/pods"), signal: AbortSignal.abort(new Error("gone")) };
+  await expect(staleIfError(context, fromCloud, async () => undefined)).rejects.toThrow("gone");
   expect(fromCloud).not.toHaveBeenCalled();
 });
 
@@ -33,7 +33,7 @@ test("equal writes do not share the request by which middleware may key its stat
   const metrics = { countAnswer: () => () => {} };
   const pipeline = new Pipeline({ fairQueue: around, middleware: [], transformers: [], cacheFor() {}, metrics, log });
   const server = createServer((message, response) =>
-    pipeline.handle(() => nodeAsker("kubelet"), message, response, performance.now()),
+    pipeline.handle(() => nodePrincipal("kubelet"), message, response, performance.now()),
   );
   await once(server.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void server.close());
@@ -61,26 +61,26 @@ async function openOutbox(folder?: string) {
   const stocked = await Stocked.open(folder);
   onTestFinished(() => stocked.close());
   const store = stocked.storage.stores.essential;
-  const shelf = stocked.storage.shelf("outbox", "essential", { entries: 10, bytes: 10_000 }, false);
+  const table = stocked.storage.table("outbox", "essential", { entries: 10, bytes: 10_000 }, false);
   const delivered = [];
   const request = async ({ body }) => {
     delivered.push(String(body));
     return { status: 201, headers: {}, body: Readable.from([]) };
   };
-  const cloud = { link: { state: "online" }, linkChanged: new Listeners(), request };
-  const outbox = new Outbox(cloud, shelf, log, store);
+  const cloud = { link: { state: "online" }, linkChanged: new Emitter(), request };
+  const outbox = new Outbox(cloud, table, log, store);
   const run = () => {
     const stop = new AbortController();
     onTestFinished(() => stop.abort());
     void outbox.run(stop.signal);
   };
   const take = (text) => outbox.take({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
-  return { stocked, store, shelf, take, run, delivered };
+  return { stocked, store, table, take, run, delivered };
 }
 
 test("the outbox takes events again after one has met an error", async () => {
-  const { shelf, take } = await openOutbox();
-  vi.spyOn(shelf, "put").mockRejectedValueOnce(new Error("a fault"));
+  const { table, take } = await openOutbox();
+  vi.spyOn(table, "put").mockRejectedValueOnce(new Error("a fault"));
   await expect(take("first")).rejects.toThrow("a fault");
   expect(await take("second")).toBe(true);
 });
@@ -88,7 +88,7 @@ test("the outbox takes events again after one has met an error", async () => {
 test("a start with an unreadable store costs no acknowledged event, and delivery begins once it can be read", async () => {
   const before = await openOutbox();
   expect(await before.take("acknowledged")).toBe(true);
-  const { stocked, store, shelf, take, run, delivered } = await openOutbox(before.stocked.copy());
+  const { stocked, store, table, take, run, delivered } = await openOutbox(before.stocked.copy());
   const faults = [
     vi.spyOn(store, "readable", "get").mockReturnValue(false),
     ...["scan", "get", "write"].map((method) => vi.spyOn(store, method).mockRejectedValue(new Error("EIO"))),
@@ -96,8 +96,8 @@ test("a start with an unreadable store costs no acknowledged event, and delivery
   run();
   expect(await take("refused")).toBe(false);
   for (const fault of faults) fault.mockRestore();
-  await shelf.repair();
-  expect(await (await openOutbox(stocked.copy())).shelf.keys()).toHaveLength(1);
+  await table.repair();
+  expect(await (await openOutbox(stocked.copy())).table.keys()).toHaveLength(1);
   await until(() => delivered.length > 0, "a delivery", 10_000);
   expect(delivered).toEqual(["acknowledged"]);
 });

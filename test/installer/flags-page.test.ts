@@ -1,12 +1,12 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { flagsPage } from "../../scripts/flags-page.js";
-import { controllerFlags } from "../../src/controller/flags.js";
 import { fleetCommandFlags } from "../../src/cli/fleet-command.js";
 import { installFlags } from "../../src/cli/install-command.js";
 import { statusFlags } from "../../src/cli/status-command.js";
 import { uninstallFlags } from "../../src/cli/uninstall-command.js";
 import { collectorFlags } from "../../src/collector/flags.js";
+import { controllerFlags } from "../../src/controller/flags.js";
 import { hubFlags } from "../../src/hub/features.js";
 import { runEdgehub } from "../lab/index.js";
 

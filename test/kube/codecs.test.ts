@@ -4,9 +4,9 @@ import { WireError } from "../../src/kube/codec/codec.js";
 import { codecFor } from "../../src/kube/codec/codecs.js";
 import { acceptHeader } from "../../src/kube/codec/representations.js";
 import { failure } from "../../src/kube/status.js";
-import { meaningOf } from "../proxy/api/meaning.js";
 import { useCloud } from "../hub/setup.js";
 import { type Answer, configMap, crd, namespace } from "../lab/index.js";
+import { meaningOf } from "../proxy/api/meaning.js";
 
 const cloud = useCloud();
 const MAPS = "/api/v1/namespaces/codecs/configmaps";
@@ -55,11 +55,11 @@ describe.each([
   ["metadata in JSON", "metadata-json", MAPS, "test"],
   ["metadata in protobuf", "metadata-protobuf", MICE, "test"],
   ["a Table", "table", MAPS, "test"],
-])("%s from the real server", (_, form, path, agent) => {
-  const codec = codecFor(form);
+])("%s from the real server", (_, representation, path, agent) => {
+  const codec = codecFor(representation);
   const ask = (rest, forList) =>
     cloud.cp.admin.request("GET", path + rest, {
-      headers: { accept: acceptHeader(form, forList), "user-agent": agent },
+      headers: { accept: acceptHeader(representation, forList), "user-agent": agent },
     });
   const answerOf = (bytes, type = codec.contentType) => ({
     status: 200,
@@ -89,23 +89,25 @@ describe.each([
 
   test("a list that is cut short is an error, never a shorter list", () => {
     // What follows the last object of a protobuf list is two empty fields.
-    const needed = list.body.length - (form.endsWith("protobuf") ? 4 : 1);
+    const needed = list.body.length - (representation.endsWith("protobuf") ? 4 : 1);
     for (let at = 0; at < needed; at++) expect(() => readList([list.body.subarray(0, at)])).toThrow(WireError);
   });
 
   test("a list, an empty list and an object are written as the server writes them", async () => {
     for (const answer of [list, await ask("?labelSelector=none", true)]) {
-      const { shell, position, items } = readList([answer.body]);
-      expect(meaningOf(answerOf(Buffer.concat(codec.writeList(shell, position, items))))).toEqual(meaningOf(answer));
+      const { listEnvelope, position, items } = readList([answer.body]);
+      expect(meaningOf(answerOf(Buffer.concat(codec.writeList(listEnvelope, position, items))))).toEqual(
+        meaningOf(answer),
+      );
     }
     const object = await ask("/a", false);
-    expect(meaningOf(answerOf(codec.writeObject(whole.shell, whole.items[0])))).toEqual(meaningOf(object));
+    expect(meaningOf(answerOf(codec.writeObject(whole.listEnvelope, whole.items[0])))).toEqual(meaningOf(object));
     expect(placeOf(codec.readObject(object.body).item)).toEqual(placeOf(whole.items[0]));
   });
 
   test("a watch reads the same wherever it is split, and is written as the server writes it", async () => {
     const watch = await ask(`?watch=true&timeoutSeconds=1&resourceVersion=${before}`, false);
-    const written = whole.items.map((item, index) => codec.writeEvent(whole.shell, "ADDED", item, index === 0));
+    const written = whole.items.map((item, index) => codec.writeEvent(whole.listEnvelope, "ADDED", item, index === 0));
     const asWatch = { watch: true };
     expect(meaningOf(answerOf(Buffer.concat(written), codec.watchContentType), asWatch)).toEqual(
       meaningOf(watch, asWatch),
@@ -113,7 +115,7 @@ describe.each([
 
     const bytes = Buffer.concat([
       watch.body,
-      codec.writeBookmark(whole.shell, 77, false),
+      codec.writeBookmark(whole.listEnvelope, 77, false),
       codec.writeError(failure(410, "old")),
     ]);
     const events = readEvents([bytes]);
@@ -129,13 +131,13 @@ describe.each([
   test("a new resourceVersion changes nothing else", () => {
     const [item] = whole.items;
     const changed = codec.withVersion(item, "123456789");
-    expect(codec.readObject(codec.writeObject(whole.shell, changed)).item.version).toBe(123456789);
+    expect(codec.readObject(codec.writeObject(whole.listEnvelope, changed)).item.version).toBe(123456789);
     expect(codec.withVersion(changed, String(item.version)).raw).toEqual(item.raw);
   });
 
   test("damaged bytes are read or refused with a WireError, and never fail in another way", () => {
-    const object = codec.writeObject(whole.shell, whole.items[0]);
-    const event = codec.writeEvent(whole.shell, "ADDED", whole.items[0], true);
+    const object = codec.writeObject(whole.listEnvelope, whole.items[0]);
+    const event = codec.writeEvent(whole.listEnvelope, "ADDED", whole.items[0], true);
     const readers = [
       [list.body, (bytes) => readList([bytes])],
       [object, (bytes) => codec.readObject(bytes)],

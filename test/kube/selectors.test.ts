@@ -13,7 +13,7 @@ import { pod } from "../lab/index.js";
 const cloud = useCloud();
 const PODS = "/api/v1/pods";
 const RUNS = { seed: 3, numRuns: 400 };
-const FORMS = ["json", "protobuf"];
+const REPRESENTATIONS = ["json", "protobuf"];
 
 const held = {};
 /** One connection for all, as a handshake costs more than a request. */
@@ -33,9 +33,11 @@ beforeAll(async () => {
   for (const [index, labels] of labelSets.entries()) {
     await cloud.cp.admin.create(pod(`p${index}`, { labels, nodeName: [undefined, "x", "y"][index % 3] }));
   }
-  for (const form of FORMS) {
-    const { body } = await cloud.cp.admin.request("GET", PODS, { headers: { accept: acceptHeader(form, true) } });
-    held[form] = codecFor(form).listReader().push(body);
+  for (const representation of REPRESENTATIONS) {
+    const { body } = await cloud.cp.admin.request("GET", PODS, {
+      headers: { accept: acceptHeader(representation, true) },
+    });
+    held[representation] = codecFor(representation).listReader().push(body);
   }
 });
 
@@ -55,9 +57,9 @@ async function judge(param, text) {
     return "refused";
   }
   if (read.verb === "unsupported" || !matcherFor(read.query, "json")) return "left to the server";
-  for (const form of FORMS) {
+  for (const representation of REPRESENTATIONS) {
     expect(
-      held[form].filter(matcherFor(read.query, form)).map(({ name }) => name),
+      held[representation].filter(matcherFor(read.query, representation)).map(({ name }) => name),
       text,
     ).toEqual(theirs);
   }

@@ -26,7 +26,7 @@ const text = (field) => (typeof field === "string" ? field : "");
 const placeOf = ({ metadata }) => [text(metadata?.name), text(metadata?.uid)];
 
 const json = {
-  form: "json",
+  representation: "json",
   pieces: oneOf(...'"\\{}[],: \n1x', "null", "{}", "[]", '"items":[', '"items":', "\\u0069", '""').map(Buffer.from),
   lists: fc
     .tuple(objects, fc.shuffledSubarray([0, 1, 2, 3], { minLength: 4 }), awkward, value, oneOf(0, 2))
@@ -75,7 +75,7 @@ function placeIn(item) {
 }
 
 const binary = {
-  form: "protobuf",
+  representation: "protobuf",
   pieces: fc
     .oneof(fc.uint8Array({ maxLength: 2 }), oneOf([0x12, 0], [0x0a], [0xff, 0xff, 0xff, 0xff]))
     .map(Buffer.from),
@@ -110,8 +110,8 @@ function attempt(read, allowed: typeof Error | typeof WireError) {
   }
 }
 
-describe.each([json, binary])("$form", ({ form, pieces, lists, readList, watches, readWatch }) => {
-  const codec = codecFor(form);
+describe.each([json, binary])("$form", ({ representation, pieces, lists, readList, watches, readWatch }) => {
+  const codec = codecFor(representation);
   function ourList(chunks) {
     const reader = codec.listReader();
     const items = chunks.flatMap((chunk) => reader.push(chunk));
@@ -169,9 +169,9 @@ test.each([
   ["json", '{"kind":"PodList","items":[{"a":"'],
   ["json", '{"kind":"PodList","a":"'],
   ["protobuf", "k8s\0\x0a\xff\xff\xff\x7f"],
-])("an object that never ends is refused at 32 MiB, in %s", (form, start) => {
+])("an object that never ends is refused at 32 MiB, in %s", (representation, start) => {
   const mebibyte = Buffer.alloc(1024 * 1024, "x");
-  const [list, watch] = [codecFor(form).listReader(), codecFor(form).watchReader()];
+  const [list, watch] = [codecFor(representation).listReader(), codecFor(representation).watchReader()];
   for (const read of [(chunk) => list.push(chunk), watch]) {
     read(Buffer.from(start, "latin1"));
     expect(() => Array.from({ length: 33 }, () => read(mebibyte))).toThrow(/over 33554432 bytes/);

@@ -41,10 +41,10 @@ test.each([
   const [socket] = await once(server, "connection");
   try {
     const peers = new PeerUsers();
-    expect(await peers.find(socket)).toEqual({ is: "user", uid: process.geteuid?.() });
+    expect(await peers.find(socket)).toEqual({ kind: "user", uid: process.geteuid?.() });
     client.destroy();
     await once(socket.resume(), "end");
-    expect(await peers.find(socket)).toEqual({ is: "elsewhere" });
+    expect(await peers.find(socket)).toEqual({ kind: "elsewhere" });
   } finally {
     socket.destroy();
     server.close();
@@ -56,5 +56,5 @@ test("a user who cannot be told is refused on Linux, and let in on other systems
   const untold = await new PeerUsers(scratchDir("no-tables")).find(ends);
   expect(peerObjection(untold, [0], true)).toContain("--proxy-allowed-users any");
   expect(peerObjection(untold, [0], false)).toBeUndefined();
-  expect(peerObjection({ is: "elsewhere" }, [0], true)).toContain("another machine");
+  expect(peerObjection({ kind: "elsewhere" }, [0], true)).toContain("another machine");
 });

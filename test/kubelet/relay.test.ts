@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test } from "vitest";
 import { startController } from "../controller/rig.js";
-import { deployReaders, startControlPlane, startNode, until, waitUntilRunning } from "../lab/index.js";
 import { poolFlags, startPool } from "../coordinator/pool.js";
 import { heartbeatOf, relayFlags } from "../coordinator/relay-support.js";
+import { deployReaders, startControlPlane, startNode, until, waitUntilRunning } from "../lab/index.js";
 
 /** Short, but longer than the 15 s in which a killed leader is replaced, with a heartbeat on either side. */
 const GRACE_SECONDS = 24;

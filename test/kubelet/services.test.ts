@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { poolFlags, startPool } from "../coordinator/pool.js";
 import { HUB_RBAC } from "../filters/rig.js";
 import {
   type ControlPlane,
@@ -11,7 +12,6 @@ import {
   waitUntilReported,
   waitUntilRunning,
 } from "../lab/index.js";
-import { poolFlags, startPool } from "../coordinator/pool.js";
 import { addKubeProxy, servingFlags } from "./kube-proxy.js";
 
 const SERVERS = ["web-a", "web-b"];

@@ -33,17 +33,17 @@ test(
 const BREAKAGES = [
   {
     what: "resumes its watches a little too late",
-    edit: ["cache/cloud-source.ts", "String(from.checkpoint)", "String(from.checkpoint + 8)"],
+    edit: ["cache/source/cloud-source.ts", "String(from.checkpoint)", "String(from.checkpoint + 8)"],
     fault: "cut",
   },
   {
     what: "leaves out the deletions that it missed",
-    edit: ["cache/history.ts", "return deletions.concat(", "return [].concat("],
+    edit: ["cache/watch/history.ts", "return deletions.concat(", "return [].concat("],
     fault: "compaction during a cut",
   },
   {
     what: "replays its whole window to a client that resumes",
-    edit: ["cache/history.ts", "event.version > version", "true"],
+    edit: ["cache/watch/history.ts", "event.version > version", "true"],
     fault: "cut",
   },
 ] as const;
@@ -51,13 +51,13 @@ const BREAKAGES = [
 const NODE_BREAKAGES = [
   {
     what: "erases at the first 403",
-    edit: ["cache/revocations.ts", "const known = this.pending.get(key);", "const known = erase();"],
+    edit: ["cache/consistency/revocations.ts", "const known = this.pending.get(key);", "const known = erase();"],
     fault: "an API server that answers 403 while it starts",
     objection: "lost offline",
   },
   {
     what: "lists only in one piece",
-    edit: ["cache/cloud-source.ts", "limit > 0 &&", "false &&"],
+    edit: ["cache/source/cloud-source.ts", "limit > 0 &&", "false &&"],
     fault: "a compaction, then a link that drops connections by bytes",
     objection: "too many link bytes",
   },

@@ -34,7 +34,7 @@ export interface Verdict {
   shareOfByteLimit: number;
 }
 
-const INFORMERS = { atFirst: 8, most: 14 };
+const INFORMERS = { atFirst: 8, max: 14 };
 const STEPS = { calm: 16, inFault: 24 };
 let runs = 0;
 
@@ -172,8 +172,8 @@ class Model {
   }
 
   async #startInformer(site: Site): Promise<void> {
-    if (this.#informers.length >= INFORMERS.most)
-      await this.#informers.splice(this.#random.below(INFORMERS.most), 1)[0].reflector.stop();
+    if (this.#informers.length >= INFORMERS.max)
+      await this.#informers.splice(this.#random.below(INFORMERS.max), 1)[0].reflector.stop();
     const { collection, ...style } = this.#styles.next().value;
     const selector = this.#random.pick(Object.keys(SELECTORS));
     const agent = `informer-${this.#checkers.size}`;

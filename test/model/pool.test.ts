@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { useCloud } from "../hub/setup.js";
 import { relayFlags } from "../coordinator/relay-support.js";
 import { poolForTest } from "../coordinator/support.js";
+import { useCloud } from "../hub/setup.js";
 import { FAULTS, SLOW_FAULTS } from "./faults.js";
 import { poolFaults } from "./pool-faults.js";
 import { expectPromisesKept, long, ROUND_LIMIT_MS } from "./settings.js";

@@ -118,13 +118,11 @@ test("verify raises no false alarm beside a busy hub, and names real damage", as
   }
 
   await hub.stop();
-  const [largest] = filesIn(join(hub.cacheDir, "edgehub/essential.db")).sort(
-    (a, b) => statSync(b).size - statSync(a).size,
-  );
-  const content = readFileSync(largest);
-  writeFileSync(largest, content.fill(0x55, content.length >> 1, (content.length >> 1) + 64));
+  const [max] = filesIn(join(hub.cacheDir, "edgehub/essential.db")).sort((a, b) => statSync(b).size - statSync(a).size);
+  const content = readFileSync(max);
+  writeFileSync(max, content.fill(0x55, content.length >> 1, (content.length >> 1) + 64));
   const { code, stdout } = await cache("verify", "--json");
-  expect(JSON.parse(stdout).damage).toContainEqual(expect.stringContaining(largest.split("/").at(-1)));
+  expect(JSON.parse(stdout).damage).toContainEqual(expect.stringContaining(max.split("/").at(-1)));
   expect(code).toBe(3);
   expect((await cache("ls")).stderr).toContain("the cache is damaged");
   expect((await cache("purge", "--all", "--force")).stdout).toContain("removed the whole cache");

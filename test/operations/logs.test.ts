@@ -1,9 +1,9 @@
 import { expect, test } from "vitest";
 import { problemCodes, useSigningCloud } from "../certificates/setup.js";
 import { approvePending, bootstrapToken } from "../certificates/signing.js";
-import { runEdgehub, until } from "../lab/index.js";
 import { relayFlags } from "../coordinator/relay-support.js";
 import { listAndWatch, poolForTest, SERVICES, untilSource } from "../coordinator/support.js";
+import { runEdgehub, until } from "../lab/index.js";
 import { logLines } from "./setup.js";
 
 const cloud = useSigningCloud("24h");

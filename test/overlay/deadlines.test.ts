@@ -1,12 +1,12 @@
 /** The rules that take minutes, and records that no sound hub writes. */
 import { describe, expect, test } from "vitest";
-import { KUBELET_SILENCE_MS, LONGEST_HANDOVER_MS, SETTLE_MS, verdictOn } from "../../src/overlay/handover.js";
+import { parseRequest } from "../../src/kube/request/request.js";
+import { KUBELET_SILENCE_MS, MAX_HANDOVER_MS, SETTLE_MS, verdictOn } from "../../src/overlay/handover.js";
 import { KubeletReports } from "../../src/overlay/kubelet-reports.js";
 import { Overlay } from "../../src/overlay/overlay.js";
-import { OwnFacts } from "../../src/overlay/own-pod-states.js";
-import { ABSENCE_MS, PeerFacts } from "../../src/overlay/peer-pod-states.js";
+import { OwnPodStates } from "../../src/overlay/own-pod-states.js";
+import { ABSENCE_MS, PeerPodStates } from "../../src/overlay/peer-pod-states.js";
 import { stateOf } from "../../src/overlay/pod-state.js";
-import { parseRequest } from "../../src/kube/request/request.js";
 
 const [OLD, NEW] = [["10.1.0.5"], ["10.1.0.9"]];
 const NAMES = { namespace: "shop", name: "p", uid: "uid-of-p" };
@@ -21,9 +21,9 @@ test.each([
   ["agreement that has lasted", STAYED, { agreedMs: SETTLE_MS }, "caught-up"],
   ["a silent kubelet", MOVED, { isLacked: true, podAgrees: false, silenceMs: KUBELET_SILENCE_MS }, "forget"],
   ["a slow controller", MOVED, { isLacked: true, silenceMs: KUBELET_SILENCE_MS }, "keep"],
-  ["a controller that never agrees", MOVED, { isLacked: true, ageMs: LONGEST_HANDOVER_MS }, "forget"],
+  ["a controller that never agrees", MOVED, { isLacked: true, ageMs: MAX_HANDOVER_MS }, "forget"],
   ["a fact that was just handed over", { ...MOVED, until: 9 }, {}, "keep"],
-  ["a fact that was handed over long ago", { ...MOVED, until: 9 }, { ageMs: LONGEST_HANDOVER_MS }, "forget"],
+  ["a fact that was handed over long ago", { ...MOVED, until: 9 }, { ageMs: MAX_HANDOVER_MS }, "forget"],
 ])("the verdict on %s", (_, fact, evidence, verdict) => {
   const usual = { isLacked: false, isNamed: true, podAgrees: true, agreedMs: 0, ageMs: 0, silenceMs: 0 };
   expect(verdictOn(fact, { ...usual, ...evidence })).toBe(verdict);
@@ -33,12 +33,12 @@ describe("this node's facts", () => {
   const status = { podIP: OLD[0], conditions: [{ type: "Ready", status: "True" }] };
   const item = itemOf({ spec: { nodeName: "here" }, status });
   const cached = stateOf(item, "json");
-  const ownFacts = () => new OwnFacts({ put: async () => true, delete: async () => {} });
+  const ownFacts = () => new OwnPodStates({ put: async () => true, delete: async () => {} });
 
   async function readAndLeaveAlone(facts) {
     const reports = new KubeletReports("here", { pod: async () => cached }, facts);
     const request = parseRequest("GET", "/api/v1/namespaces/shop/pods/p");
-    reports.lensFor(request, { identity: "node", client: "kubelet" }).apply(item, "json");
+    reports.transformerFor(request, { identity: "node", client: "kubelet" }).apply(item, "json");
     await reports.heedSilence(performance.now() + 60_000);
     return facts.all[0];
   }
@@ -70,7 +70,7 @@ describe("a peer's facts", () => {
   function peerWith(record) {
     const pool = { present: true };
     const peers = { records: () => new Map([["peer", record]]), isPresent: () => pool.present, hasLeader: () => false };
-    const facts = new PeerFacts(peers, { save() {} });
+    const facts = new PeerPodStates(peers, { save() {} });
     facts.update(false, 0);
     return { pool, facts };
   }

@@ -42,11 +42,13 @@ test.each([
   };
   const objects = new Objects();
   objects.apply(objects.changesTo([item(5)]));
-  const view = { record: { form: "json", checkpoint: 10, shell: { apiVersion: "v1", itemKind: "Endpoints" } } };
-  const lens = { apply: (it) => it, subscribe: (resend) => void resend(() => true) };
-  const [stream, sink] = [new WatchStream({ view, objects }, 20, false, lens), new PassThrough()];
+  const view = {
+    record: { representation: "json", checkpoint: 10, listEnvelope: { apiVersion: "v1", itemKind: "Endpoints" } },
+  };
+  const transformer = { apply: (it) => it, subscribe: (resend) => void resend(() => true) };
+  const [stream, sink] = [new WatchStream({ view, objects }, 20, false, transformer), new PassThrough()];
   stream.pipeTo(sink);
-  stream.followLens();
+  stream.followTransformer();
   objects.apply(objects.changesTo(after ? [item(after)] : []));
   view.record.checkpoint = 15;
   stream.send([]);

@@ -1,5 +1,6 @@
 import { expect } from "vitest";
 import type { Editable } from "../../src/kube/codec/editable.js";
+import type { Encoding } from "../../src/kube/codec/representations.js";
 import {
   ENDPOINTS,
   OBJECT_REFERENCE,
@@ -9,7 +10,6 @@ import {
   SUBSET,
   SUBSET_ADDRESS,
 } from "../../src/kube/schema/fields.js";
-import type { Encoding } from "../../src/kube/codec/representations.js";
 import { reader } from "../filters/rig.js";
 import { podsOf } from "../hub/kubelet-requests.js";
 import {

@@ -1,6 +1,6 @@
 import { beforeAll, expect, onTestFinished, test } from "vitest";
-import { eventually, useFilterCloud } from "../filters/rig.js";
 import { startPool } from "../coordinator/pool.js";
+import { eventually, useFilterCloud } from "../filters/rig.js";
 import { move, openShop, overlaid, readiness } from "./rig.js";
 
 const cloud = useFilterCloud();

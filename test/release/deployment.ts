@@ -3,6 +3,8 @@ import { randomBytes } from "node:crypto";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { controllerToken } from "../controller/rig.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { AS_KUBELET, podsOf } from "../hub/kubelet-requests.js";
 import {
   Client,
@@ -17,8 +19,6 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { startPool } from "../coordinator/pool.js";
-import { relayFlags } from "../coordinator/relay-support.js";
 import type { Build } from "./build.js";
 
 export const POOL = "shop";

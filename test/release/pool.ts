@@ -1,7 +1,7 @@
 /** A pool's keys as a release wrote them, with what a member of that release answered from them. */
 import { deepStrictEqual } from "node:assert";
-import { type ControlPlane, type Etcd, type Json, startEtcd, startHub, startSite, until } from "../lab/index.js";
 import { poolFlags } from "../coordinator/pool.js";
+import { type ControlPlane, type Etcd, type Json, startEtcd, startHub, startSite, until } from "../lab/index.js";
 import { type Build, unreachableCloud, WITHOUT_BOOT_ID } from "./build.js";
 import { answerTo, type Question } from "./cache.js";
 import { type Deployment, LEADER, POOL, POOLED_READS } from "./deployment.js";

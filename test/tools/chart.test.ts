@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
 import { whenReady } from "../controller/rig.js";
+import { poolFlags } from "../coordinator/pool.js";
 import {
   type ControlPlane,
   Daemon,
@@ -17,7 +18,6 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
-import { poolFlags } from "../coordinator/pool.js";
 import { CHART, helm, objectsIn, render } from "./helm.js";
 
 const shipped = (path: string) => readFileSync(join(CHART, "..", path), "utf8");

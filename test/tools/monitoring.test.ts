@@ -5,12 +5,12 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { parse } from "yaml";
 import { ON } from "../autonomy/fixtures.js";
 import { startController } from "../controller/rig.js";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { startCollector } from "../fleet/collector.js";
 import { AS_KUBELET, podsOf } from "../hub/kubelet-requests.js";
 import { freePort, type Json, mustRun, node, pod, scratchDir, startControlPlane, until } from "../lab/index.js";
 import { documentedMetrics, OUR_NAME } from "../monitoring/declared-metrics.js";
-import { startPool } from "../coordinator/pool.js";
-import { relayFlags } from "../coordinator/relay-support.js";
 import { shipped, startPrometheus } from "./prometheus.js";
 
 const CASES = fileURLToPath(new URL("alerts.test.yaml", import.meta.url));

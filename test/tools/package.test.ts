@@ -3,6 +3,7 @@ import { cpSync, existsSync, readdirSync, readFileSync, realpathSync, statSync, 
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { poolFlags } from "../coordinator/pool.js";
 import { kubeadmRoot } from "../installer/kubeadm-root.js";
 import { HubClient } from "../lab/hub.js";
 import {
@@ -18,7 +19,6 @@ import {
   startEtcd,
   until,
 } from "../lab/index.js";
-import { poolFlags } from "../coordinator/pool.js";
 
 const CHECKOUT = fileURLToPath(new URL("../..", import.meta.url));
 const manifest = JSON.parse(readFileSync(join(CHECKOUT, "package.json"), "utf8"));

@@ -71,7 +71,7 @@ test("F07: kubelet is given only what is synced, and others what is written and 
 
 test("the trace catches a hub that does not wait for its syncs", async () => {
   const { stories } = await storiesIn(
-    await mutant("cache/disk-store.ts", "else await this.syncs.now();", "else this.syncs.soon();"),
+    await mutant("storage/disk-store.ts", "else await this.groupCommit.now();", "else this.groupCommit.soon();"),
   );
   expect([stories.event, stories.list]).toContain("written, given, synced");
 });

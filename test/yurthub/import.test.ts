@@ -2,7 +2,6 @@ import { randomBytes } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, renameSync, rmSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { openWebSocket } from "../proxy/api/websocket.js";
 import { problem, problemCodes } from "../certificates/setup.js";
 import { AS_KUBELET, leaseOf, names, podsOf, tokenRequest } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
@@ -18,6 +17,7 @@ import {
   serviceAccount,
   until,
 } from "../lab/index.js";
+import { openWebSocket } from "../proxy/api/websocket.js";
 import { type Layout, writeFile, YurtHubCache } from "./yurthub-files.js";
 
 const cloud = useCloud();

@@ -1,13 +1,13 @@
-import { Listeners } from "./emitter.js";
-import { pause } from "./time.js";
+import { Emitter } from "./emitter.js";
+import { sleep } from "./time.js";
 
 /** Open watches compare all their objects at each announcement. A burst gets a fifth of the time at most. */
 const REST_PER_WORK = 4;
 
 /** Tells open watches of a change at once, and of a burst of them at a pace. */
 export class Announcer {
-  readonly announced = new Listeners();
-  private readonly noted = new Listeners();
+  readonly announced = new Emitter();
+  private readonly noted = new Emitter();
   private isDue = false;
 
   note(): void {
@@ -24,7 +24,7 @@ export class Announcer {
       this.isDue = false;
       const startedAt = performance.now();
       this.announced.emit();
-      await pause((performance.now() - startedAt) * REST_PER_WORK, signal);
+      await sleep((performance.now() - startedAt) * REST_PER_WORK, signal);
     }
   }
 }

@@ -1,7 +1,7 @@
 export type Unsubscribe = () => void;
 
 /** Those who want to hear of one kind of change. */
-export class Listeners<Args extends unknown[] = []> {
+export class Emitter<Args extends unknown[] = []> {
   private readonly listeners = new Set<(...args: Args) => void>();
 
   add(listener: (...args: Args) => void): Unsubscribe {

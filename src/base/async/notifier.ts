@@ -1,9 +1,9 @@
-import { Listeners, type Unsubscribe } from "./emitter.js";
+import { Emitter, type Unsubscribe } from "./emitter.js";
 
 /** Wakes one loop for any of several changes, also for one that came while the loop was busy. */
-export class Bell {
+export class Notifier {
   private hasRung = false;
-  private readonly rung = new Listeners();
+  private readonly rung = new Emitter();
   private readonly subscriptions: Unsubscribe[];
 
   constructor(...changes: { add(listener: () => void): Unsubscribe }[]) {

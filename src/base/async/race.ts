@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 
 /** Runs the tasks until the first of them ends, stops the rest, and ends as that first one did. */
-export async function together(signal: AbortSignal, tasks: ((signal: AbortSignal) => Promise<unknown>)[]): Promise<void> {
+export async function race(signal: AbortSignal, tasks: ((signal: AbortSignal) => Promise<unknown>)[]): Promise<void> {
   const life = new AbortController();
   setMaxListeners(0, life.signal);
   const stop = (): void => life.abort();

@@ -1,22 +1,22 @@
-import { Listeners } from "./emitter.js";
+import { Emitter } from "./emitter.js";
 
 type Fetch<Result> = (onProgress: () => void) => Promise<Result>;
 
 interface Flight<Result> {
   result: Promise<Result>;
-  progress: Listeners;
+  progress: Emitter;
   /** The fetch that starts when this one ends, for those who came too late for it. */
   next?: Promise<Result>;
 }
 
 /** Lets all who want one thing at one time share a fetch. */
-export class SharedFetches<Result> {
+export class SingleFlight<Result> {
   private readonly flights = new Map<string, Flight<Result>>();
 
   /** With `latest`, only a fetch that starts after this call will do. */
   async join(key: string, latest: boolean, fetch: Fetch<Result>, onProgress: () => void): Promise<Result> {
     const running = this.flights.get(key);
-    const flight = running ?? this.start(key, fetch, new Listeners());
+    const flight = running ?? this.start(key, fetch, new Emitter());
     const unsubscribe = flight.progress.add(onProgress);
     try {
       if (!running || !latest) return await flight.result;
@@ -28,7 +28,7 @@ export class SharedFetches<Result> {
     }
   }
 
-  private start(key: string, fetch: Fetch<Result>, progress: Listeners): Flight<Result> {
+  private start(key: string, fetch: Fetch<Result>, progress: Emitter): Flight<Result> {
     const flight = { result: fetch(() => progress.emit()).finally(() => this.flights.delete(key)), progress };
     this.flights.set(key, flight);
     return flight;

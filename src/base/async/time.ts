@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 
 /** Resolves after `ms`, or early when `signal` aborts. It never rejects, so loops test the signal themselves. */
-export function pause(ms: number, signal?: AbortSignal): Promise<void> {
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
     if (signal?.aborted) return resolve();
     const wake = (): void => {
@@ -22,7 +22,7 @@ export interface Clock {
   sleep(ms: number, signal?: AbortSignal): Promise<void>;
 }
 
-export const systemClock: Clock = { now: () => performance.now(), sleep: pause };
+export const systemClock: Clock = { now: () => performance.now(), sleep: sleep };
 
 /**
  * Gives `work` a signal that aborts with `outer`, or after `ms`. `AbortSignal.any` will not do: in Node 20 a garbage
@@ -69,12 +69,12 @@ export class Backoff {
 
   constructor(
     private readonly firstMs: number,
-    private readonly longestMs: number,
+    private readonly maxMs: number,
   ) {}
 
   nextMs(): number {
-    const ceiling = Math.min(this.longestMs, this.firstMs * 2 ** this.failures);
-    if (ceiling < this.longestMs) this.failures++;
+    const ceiling = Math.min(this.maxMs, this.firstMs * 2 ** this.failures);
+    if (ceiling < this.maxMs) this.failures++;
     return ceiling * (0.5 + Math.random() / 2);
   }
 

@@ -12,7 +12,7 @@ import { nearestName } from "./nearest-name.js";
 export const HUB_CONFIG_FILE = "/etc/edgehub/config.yaml";
 
 /** Far above any list of settings; it keeps a mistaken path from filling the memory. */
-const LARGEST_FILE_BYTES = 1024 * 1024;
+const MAX_FILE_BYTES = 1024 * 1024;
 const EXAMPLE = "write one setting on each line, such as node-name: edge-1";
 
 interface Entry {
@@ -65,7 +65,7 @@ function readText(path: string): string {
   let reason: string;
   try {
     const file = statSync(path);
-    if (file.isFile() && file.size <= LARGEST_FILE_BYTES) return decodeText(readFileSync(path));
+    if (file.isFile() && file.size <= MAX_FILE_BYTES) return decodeText(readFileSync(path));
     reason = file.isFile() ? "it is too large" : "it is not a regular file";
   } catch (error) {
     const code = codeOf(error);

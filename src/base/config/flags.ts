@@ -1,8 +1,8 @@
 /** Flags as data, so that parsing, the help text and the reference all come from one table. */
 import { existsSync } from "node:fs";
 import { InputError } from "../errors.js";
-import { parseDuration } from "./duration.js";
 import { HUB_CONFIG_FILE, readConfigFile } from "./config-file.js";
+import { parseDuration } from "./duration.js";
 import { type GivenFlags, readArguments, readEnvironment } from "./flag-sources.js";
 
 export { nearestName } from "./nearest-name.js";

@@ -2,7 +2,7 @@ import { readFile, stat } from "node:fs/promises";
 import { codeOf, InputError } from "../errors.js";
 
 /** Far above any kubeconfig or CA bundle; it keeps a mistaken path from filling the memory. */
-const LARGEST_FILE_BYTES = 8 * 1024 * 1024;
+const MAX_FILE_BYTES = 8 * 1024 * 1024;
 
 const REASONS: Record<string, string> = {
   ENOENT: "it does not exist",
@@ -12,21 +12,21 @@ const REASONS: Record<string, string> = {
 };
 
 /** Reads a small text file as editors save it. `what` names its role in the error. */
-export async function readTextFile(path: string, what: string, cure: string): Promise<string> {
-  return decodeText(await readSmallFile(path, what, cure));
+export async function readTextFile(path: string, what: string, hint: string): Promise<string> {
+  return decodeText(await readSmallFile(path, what, hint));
 }
 
-export async function readSmallFile(path: string, what: string, cure: string): Promise<Buffer> {
+export async function readSmallFile(path: string, what: string, hint: string): Promise<Buffer> {
   let reason: string;
   try {
     const file = await stat(path);
-    if (file.isFile() && file.size <= LARGEST_FILE_BYTES) return await readFile(path);
+    if (file.isFile() && file.size <= MAX_FILE_BYTES) return await readFile(path);
     reason = file.isDirectory() ? "it is a folder" : file.isFile() ? "it is too large" : "it is not a regular file";
   } catch (error) {
     const code = codeOf(error) ?? "the path is not valid";
     reason = REASONS[code] ?? code;
   }
-  throw new InputError(`cannot read ${what} ${path}: ${reason}`, cure);
+  throw new InputError(`cannot read ${what} ${path}: ${reason}`, hint);
 }
 
 /** UTF-8 or UTF-16, with or without a byte order mark, to text with plain line ends. */

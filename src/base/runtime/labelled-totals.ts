@@ -1,7 +1,7 @@
 type Labels = Record<string, string>;
 
 /** Totals by label values, for what is counted with each request: prom-client sorts and checks the labels every time. */
-export class Tally {
+export class LabelledTotals {
   private readonly root: Branch = { total: 0, branches: new Map() };
 
   constructor(private readonly labelNames: readonly string[]) {}

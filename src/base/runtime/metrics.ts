@@ -1,11 +1,11 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
-import type { Problems } from "./problems.js";
 import { VERSION } from "../version.js";
-import { Tally } from "./labelled-totals.js";
+import { LabelledTotals } from "./labelled-totals.js";
+import type { Problems } from "./problems.js";
 
 /** Callers choose their own User-Agent and paths. Past these many of each, new ones are counted as `other`. */
-const MOST_LABEL_VALUES = { client: 64, resource: 256, subresource: 32 };
-const LONGEST_LABEL_VALUE = 128;
+const MAX_LABEL_VALUES = { client: 64, resource: 256, subresource: 32 };
+const MAX_LABEL_VALUE = 128;
 
 const REQUEST_LABELS = ["client", "verb", "resource", "code", "source"];
 const LINK_LABELS = ["client", "verb", "resource", "direction"];
@@ -24,9 +24,9 @@ export class Metrics {
   /** How many have begun since the start. */
   answers = 0;
   private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
-  private readonly requests = new Tally(REQUEST_LABELS);
-  private readonly inFlight = new Tally(["verb"]);
-  private readonly linkBytes = new Tally(LINK_LABELS);
+  private readonly requests = new LabelledTotals(REQUEST_LABELS);
+  private readonly inFlight = new LabelledTotals(["verb"]);
+  private readonly linkBytes = new LabelledTotals(LINK_LABELS);
   private hasProcessMetrics = false;
 
   constructor() {
@@ -105,10 +105,10 @@ export class Metrics {
   }
 
   /** For a label whose value a caller chose. */
-  label(kind: keyof typeof MOST_LABEL_VALUES, value: string): string {
+  label(kind: keyof typeof MAX_LABEL_VALUES, value: string): string {
     const seen = this.seen[kind];
     if (seen.has(value)) return value;
-    if (seen.size >= MOST_LABEL_VALUES[kind] || value.length > LONGEST_LABEL_VALUE) return "other";
+    if (seen.size >= MAX_LABEL_VALUES[kind] || value.length > MAX_LABEL_VALUE) return "other";
     seen.add(value);
     return value;
   }

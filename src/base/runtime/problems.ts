@@ -1,4 +1,4 @@
-import { Listeners } from "../async/emitter.js";
+import { Emitter } from "../async/emitter.js";
 import type { Log } from "./log.js";
 
 /** Something that is wrong now, in words for the person who has to mend it. */
@@ -6,13 +6,20 @@ export interface Problem {
   /** Stable and from a small set, such as `cache-unwritable`: it labels a metric. docs/troubleshooting.md has each. */
   code: string;
   message: string;
-  cure: string;
+  hint: string;
   /** A part waits for something, as on any first start. It is logged only if it lasts, and fails no `edgehub status`. */
   waiting?: boolean;
 }
 
+/** A problem as the status and the fleet's messages spell it, with `hint` under its public name. */
+export type PublicProblem<Own extends Problem = Problem> = Omit<Own, "hint"> & { cure: string };
+
+export function publicProblem<Own extends Problem>({ hint, ...rest }: Own): PublicProblem<Own> {
+  return { ...rest, cure: hint };
+}
+
 /** A certificate is asked for, approved and signed well within this. */
-const PATIENCE_MS = 30_000;
+const WAIT_LIMIT_MS = 30_000;
 
 interface Entry {
   problem: Problem;
@@ -22,7 +29,7 @@ interface Entry {
 
 /** The one list of current problems, which feeds the status, the metrics and the log. One problem for each code. */
 export class Problems {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   private readonly current = new Map<string, Entry>();
 
   constructor(private readonly log: Log) {}
@@ -33,7 +40,7 @@ export class Problems {
     const entry = known ?? { problem, isLogged: false };
     entry.problem = problem;
     this.current.set(problem.code, entry);
-    if (problem.waiting) entry.patience ??= setTimeout(() => this.logOnce(entry), PATIENCE_MS).unref();
+    if (problem.waiting) entry.patience ??= setTimeout(() => this.logOnce(entry), WAIT_LIMIT_MS).unref();
     else this.logOnce(entry);
     this.changed.emit();
   }
@@ -66,6 +73,6 @@ export class Problems {
   private logOnce(entry: Entry): void {
     if (entry.isLogged) return;
     entry.isLogged = true;
-    this.log.warn({ code: entry.problem.code, cure: entry.problem.cure }, entry.problem.message);
+    this.log.warn({ code: entry.problem.code, cure: entry.problem.hint }, entry.problem.message);
   }
 }

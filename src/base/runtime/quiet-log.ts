@@ -4,7 +4,7 @@ import type { Log } from "./log.js";
 const BURST = 20;
 const ROUND_MS = 60_000;
 /** Messages are fixed texts, so this is never reached unless one is not. Those past it share one count. */
-const MOST_MESSAGES = 200;
+const MAX_MESSAGES = 200;
 
 interface Run {
   lines: number;
@@ -28,7 +28,7 @@ export function quietLog(log: Log): Log {
 
   const limited = (level: "warn" | "error") => (fields: object, message: string) => {
     const own = "code" in fields ? `${fields.code}` : message;
-    const key = runs.has(own) || runs.size < MOST_MESSAGES ? own : "";
+    const key = runs.has(own) || runs.size < MAX_MESSAGES ? own : "";
     const run = runs.get(key) ?? { lines: 0, leftOut: 0 };
     if (runs.size === 0) setTimeout(endRound, ROUND_MS).unref();
     runs.set(key, run);

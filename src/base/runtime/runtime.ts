@@ -1,13 +1,13 @@
 import { setMaxListeners } from "node:events";
 import { pino } from "pino";
+import { Backoff, sleep } from "../async/time.js";
 import { messageOf } from "../errors.js";
 import type { Log } from "./log.js";
 import { Problems } from "./problems.js";
 import { quietLog } from "./quiet-log.js";
-import { Backoff, pause } from "../async/time.js";
 
 /** A task that fails is started again: no one is there to restart it. */
-const RESTART_MS = { first: 1_000, longest: 60_000 };
+const RESTART_MS = { first: 1_000, max: 60_000 };
 /** Well within the time that systemd and kubelet allow a stop. */
 const STOP_LIMIT_MS = 5_000;
 
@@ -56,14 +56,14 @@ export class Runtime {
     });
     for (const [name, task] of this.waiting.splice(0)) this.start(name, task);
     this.log.info({ signal: await this.signalled }, "stopping");
-    await Promise.race([Promise.allSettled(this.cleanups.map((cleanup) => cleanup())), pause(STOP_LIMIT_MS)]);
+    await Promise.race([Promise.allSettled(this.cleanups.map((cleanup) => cleanup())), sleep(STOP_LIMIT_MS)]);
     this.life.abort();
-    await Promise.race([Promise.all(this.running), pause(STOP_LIMIT_MS)]);
+    await Promise.race([Promise.all(this.running), sleep(STOP_LIMIT_MS)]);
   }
 
   private async supervise(name: string, task: Task): Promise<void> {
     const { signal } = this.life;
-    const backoff = new Backoff(RESTART_MS.first, RESTART_MS.longest);
+    const backoff = new Backoff(RESTART_MS.first, RESTART_MS.max);
     while (!signal.aborted) {
       const startedAt = performance.now();
       try {
@@ -71,8 +71,8 @@ export class Runtime {
       } catch (error) {
         if (!signal.aborted)
           this.log.error({ task: name, cause: messageOf(error), stack: (error as Error)?.stack }, "a task failed");
-        if (performance.now() - startedAt > RESTART_MS.longest) backoff.reset();
-        await pause(backoff.nextMs(), signal);
+        if (performance.now() - startedAt > RESTART_MS.max) backoff.reset();
+        await sleep(backoff.nextMs(), signal);
       }
     }
   }

@@ -6,14 +6,14 @@
  * restored only if a consistent read gives an older resourceVersion than the cache holds. A resource with a version
  * counter of its own, such as Events in a second etcd, can go back alone, and then loses only its own views.
  */
-import { Listeners, type Log, waitAtMost, Backoff } from "../../base/index.js";
+import { Backoff, Emitter, type Log, waitAtMost } from "../../base/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { WireError, nameIn, type Query, queryForName, queryPath, groupResource } from "../../kube/index.js";
-import { type Asker, NODE_IDENTITY, nodeAsker } from "../principal.js";
+import { groupResource, nameIn, type Query, queryForName, queryPath, WireError } from "../../kube/index.js";
+import type { RecordTable } from "../../storage/index.js";
+import type { CacheStorage } from "../persistence/cache-storage.js";
+import { NODE_IDENTITY, nodePrincipal, type Principal } from "../principal.js";
 import type { CloudSource, Glance } from "../source/cloud-source.js";
-import type { Shelf } from "../../storage/index.js";
-import { Refusal } from "../source/source.js";
-import type { Storage } from "../persistence/cache-storage.js";
+import { UpstreamStatusError } from "../source/source.js";
 import type { View } from "../views/view.js";
 import { viewKey } from "../views/view-record.js";
 
@@ -25,13 +25,13 @@ const REQUEST_LIMIT_MS = 30_000;
 /** No cluster is restored in less time than this. */
 const FRESH_MS = 1_000;
 /** The pause after a check that the server refused, as when it is overloaded. */
-const RETRY_MS = { first: 1_000, longest: 30_000 };
+const RETRY_MS = { first: 1_000, max: 30_000 };
 /** Each check gives three. Older ones help only to recognise the name by which a pool's peer knows the cluster. */
 const MAX_UIDS = 16;
 /** How many cached objects are looked for in the cloud, one for each resource, before it counts as another cluster. */
 const MAX_SAMPLES = 8;
 
-const ASKER = nodeAsker("edgehub");
+const PRINCIPAL = nodePrincipal("edgehub");
 
 export type ResetReason = "another-cluster" | "restored";
 
@@ -40,22 +40,22 @@ export class ClusterGuard {
   voidUpTo = 0;
   /** Names the cluster that the cache is from, by its Service's newest UID. Empty until the cloud has been asked. */
   cluster = "";
-  readonly wasReset = new Listeners<[ResetReason]>();
+  readonly wasReset = new Emitter<[ResetReason]>();
   /** UIDs that this cluster has had, oldest first. */
   private uids: string[] = [];
-  private readonly known: Shelf;
+  private readonly known: RecordTable;
   private askedAt = 0;
   private checked: Promise<void> | undefined;
-  private readonly backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  private readonly backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   private passed: Promise<void> | undefined;
   private retrying: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly cloud: Pick<CloudSource, "glance" | "object" | "origin">,
-    private readonly storage: Storage,
+    private readonly storage: CacheStorage,
     private readonly log: Log,
   ) {
-    this.known = storage.shelf("cluster", "essential", { entries: 3, bytes: 4096 }, false);
+    this.known = storage.table("cluster", "essential", { entries: 3, bytes: 4096 }, false);
   }
 
   /** Whether the last check has ended well, and nothing has put it in doubt since. */
@@ -102,8 +102,8 @@ export class ClusterGuard {
   }
 
   /** A consistent list of `query` was older than `checkpoint`. Asks again, and erases what the answer disproves. */
-  async checkVersion(query: Query, asker: Asker, checkpoint: number): Promise<void> {
-    await this.compareVersion(query, asker, checkpoint, await this.glance(LANDMARK));
+  async checkVersion(query: Query, principal: Principal, checkpoint: number): Promise<void> {
+    await this.compareVersion(query, principal, checkpoint, await this.glance(LANDMARK));
   }
 
   async voidThrough(version: number): Promise<void> {
@@ -151,7 +151,7 @@ export class ClusterGuard {
       await glancing;
       for (const { view, checkpoint } of held) {
         if (!view.isDropped && checkpoint > (landmark?.version ?? 0))
-          await this.compareVersion(view.record.spec.query, ASKER, checkpoint, landmark);
+          await this.compareVersion(view.record.spec.query, PRINCIPAL, checkpoint, landmark);
       }
     }
     if (landmark) await this.remember(landmark);
@@ -168,10 +168,10 @@ export class ClusterGuard {
       if (!item) continue;
       const { spec } = view.record;
       const query = queryForName(spec.query, item.namespace, item.name);
-      const now = await this.ask((asker, signal) =>
-        this.cloud.object({ ...spec, query, asked: "metadata-protobuf" }, asker, signal),
+      const now = await this.ask((principal, signal) =>
+        this.cloud.object({ ...spec, query, asked: "metadata-protobuf" }, principal, signal),
       );
-      if (now?.is === "object" && now.item.uid === item.uid) return false;
+      if (now?.kind === "object" && now.item.uid === item.uid) return false;
     }
     return true;
   }
@@ -189,8 +189,8 @@ export class ClusterGuard {
   }
 
   /** `before` is an earlier look at the landmark. */
-  private async compareVersion(query: Query, asker: Asker, checkpoint: number, before?: Glance): Promise<void> {
-    const own = await this.glance(query, asker);
+  private async compareVersion(query: Query, principal: Principal, checkpoint: number, before?: Glance): Promise<void> {
+    const own = await this.glance(query, principal);
     if (!own || own.version === 0 || own.version >= checkpoint) return;
     const after = before && (await this.glance(LANDMARK));
     const sharesCounter = !before || !after || (before.version <= own.version && own.version <= after.version);
@@ -210,7 +210,7 @@ export class ClusterGuard {
   private async reset(reason: ResetReason, cause: string): Promise<void> {
     this.log.warn({ cause }, "resetting the cache");
     const views = this.storage.catalog.all();
-    const newest = views.reduce((most, { record }) => Math.max(most, record.checkpoint), 0);
+    const newest = views.reduce((max, { record }) => Math.max(max, record.checkpoint), 0);
     await Promise.all([this.voidThrough(Math.max(newest, this.voidUpTo + 1)), this.storage.forgetCluster()]);
     this.refetch(views);
     this.wasReset.emit(reason);
@@ -219,7 +219,7 @@ export class ClusterGuard {
   /** Lists kubelet's views among `dropped` to be fetched again, as it reads some of them only when a pod starts. */
   private refetch(dropped: View[]): void {
     const { catalog, failedKeys } = this.storage;
-    const wanted = dropped.filter(({ record }) => record.pinned && !record.absence && !catalog.find(record.spec));
+    const wanted = dropped.filter(({ record }) => record.pinned && !record.tombstone && !catalog.find(record.spec));
     failedKeys.want(
       wanted.map(({ record: { spec } }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
     );
@@ -235,8 +235,8 @@ export class ClusterGuard {
       .find(({ record: { spec, pinned, count } }) => pinned && spec.single && count === 1 && nameIn(spec.query));
     if (!held) return false;
     const { spec, checkpoint } = held.record;
-    const now = await this.ask((asker, signal) => this.cloud.object(spec, asker, signal));
-    return now?.is === "object" && now.item.version > 0 && now.item.version < checkpoint;
+    const now = await this.ask((principal, signal) => this.cloud.object(spec, principal, signal));
+    return now?.kind === "object" && now.item.version > 0 && now.item.version < checkpoint;
   }
 
   private newestOfEachResource(): { view: View; checkpoint: number }[] {
@@ -250,25 +250,25 @@ export class ClusterGuard {
     return [...newest.values()];
   }
 
-  private glance(query: Query, asker = ASKER): Promise<Glance | undefined> {
-    const glancing = this.ask((by, signal) => this.cloud.glance(query, by, signal), asker);
+  private glance(query: Query, principal = PRINCIPAL): Promise<Glance | undefined> {
+    const glancing = this.ask((by, signal) => this.cloud.glance(query, by, signal), principal);
     // A broken aggregated API may fail for weeks, and must not keep the check from ending.
     return glancing.catch((error) => {
-      if (query === LANDMARK || !(error instanceof Refusal) || error.status === 429) throw error;
+      if (query === LANDMARK || !(error instanceof UpstreamStatusError) || error.status === 429) throw error;
       return undefined;
     });
   }
 
   /** Gives nothing if the cloud will not tell, and throws if it may tell later. */
   private async ask<Result>(
-    request: (asker: Asker, signal: AbortSignal) => Promise<Result>,
-    asker = ASKER,
+    request: (principal: Principal, signal: AbortSignal) => Promise<Result>,
+    principal = PRINCIPAL,
   ): Promise<Result | undefined> {
     try {
-      return await request(asker, AbortSignal.timeout(REQUEST_LIMIT_MS));
+      return await request(principal, AbortSignal.timeout(REQUEST_LIMIT_MS));
     } catch (error) {
-      const status = error instanceof Refusal ? error.status : undefined;
-      if (status === 403 && !asker.requireReady) return this.ask(request, { ...asker, requireReady: true });
+      const status = error instanceof UpstreamStatusError ? error.status : undefined;
+      if (status === 403 && !principal.requireReady) return this.ask(request, { ...principal, requireReady: true });
       if (error instanceof WireError || (status && status < 429)) return undefined;
       throw error;
     }

@@ -1,11 +1,11 @@
 /** Keeps what a write's answer shows, so that its client reads its own write even if the link drops right after. */
-import { Cancellation, pause } from "../../base/index.js";
-import { readListing, type readObjectAnswer } from "../source/responses.js";
-import type { Asker } from "../principal.js";
+import { Cancellation, sleep } from "../../base/index.js";
+import { codecFor, matcherFor, type RawObject, type Representation, type ResourceRequest } from "../../kube/index.js";
+import { asResponse, type BufferedResponse } from "../../proxy/index.js";
 import type { Cache } from "../cache.js";
+import type { Principal } from "../principal.js";
+import { readListing, type readObjectAnswer } from "../source/responses.js";
 import type { Place } from "../views/single-objects.js";
-import { type Item, codecFor, type Form, matcherFor, type ResourceRequest } from "../../kube/index.js";
-import { type Wire, asResponse } from "../../proxy/index.js";
 
 /** Their answer is the whole object. */
 const WHOLE_OBJECT = new Set(["", "status", "ephemeralcontainers", "resize", "finalize", "approval"]);
@@ -23,49 +23,53 @@ export function changesAnObject({ subresource, params }: ResourceRequest): boole
 
 export interface Outcome {
   cache: Cache;
-  owner: Asker;
+  owner: Principal;
   request: ResourceRequest;
   /** The newest version that was held before the write was sent. */
   highWater: number;
   lazy: boolean;
 }
 
-export async function noteOutcome(outcome: Outcome, wire: Wire, said: Said | undefined): Promise<void> {
+export async function noteOutcome(outcome: Outcome, buffered: BufferedResponse, said: Said | undefined): Promise<void> {
   const { cache, owner, request, highWater } = outcome;
   const { verb, subresource, name } = request;
   const gone = (place: Place, uid: string): Promise<void> =>
-    cache.singles.noteAbsence(owner, place, { is: "gone", uid }, highWater);
-  if (wire.status === 404 && said?.is === "status" && name && said.name === name && !subresource)
+    cache.singles.noteAbsence(owner, place, { kind: "gone", uid }, highWater);
+  if (buffered.status === 404 && said?.kind === "status" && name && said.name === name && !subresource)
     return gone(request, "");
-  if (wire.status >= 300) return;
-  if (verb === "deletecollection") return noteCollection(outcome, wire);
+  if (buffered.status >= 300) return;
+  if (verb === "deletecollection") return noteCollection(outcome, buffered);
   if (!said) return;
   if (UNSEEN_CHANGE.has(subresource)) {
-    const upTo = said.is === "object" && said.item.version > 0 ? said.item.version - 1 : highWater;
-    return cache.singles.noteAbsence(owner, request, { is: "changed", uid: "" }, upTo);
+    const upTo = said.kind === "object" && said.item.version > 0 ? said.item.version - 1 : highWater;
+    return cache.singles.noteAbsence(owner, request, { kind: "changed", uid: "" }, upTo);
   }
-  if (said.is === "status") return verb === "delete" ? gone(request, said.uid) : undefined;
-  const { form, shell, item } = said;
+  if (said.kind === "status") return verb === "delete" ? gone(request, said.uid) : undefined;
+  const { representation, listEnvelope, item } = said;
   if (item.version === 0) return;
-  if (isRemoved(request, form, item)) return gone(placeOf(request, item), item.uid);
+  if (isRemoved(request, representation, item)) return gone(placeOf(request, item), item.uid);
   // Events are many and read by no one here, unless someone does.
   if (request.resource === "events" && cache.catalog.about(owner.identity, request, item.name).length === 0) return;
-  await echoOf(outcome, form, item);
-  await cache.singles.noteObject(owner, request, form, shell, item, outcome.lazy);
+  await echoOf(outcome, representation, item);
+  await cache.singles.noteObject(owner, request, representation, listEnvelope, item, outcome.lazy);
 }
 
 /** Waits for a live watch to bring the same state. Keeping it apart, only to erase it then, costs three times the flash. */
-async function echoOf({ cache, owner, request }: Outcome, form: Form, item: Item): Promise<void> {
+async function echoOf(
+  { cache, owner, request }: Outcome,
+  representation: Representation,
+  item: RawObject,
+): Promise<void> {
   const list = cache.catalog.about(owner.identity, request, item.name).find((view) => {
     const { spec, checkpoint } = view.record;
-    const isAwaited = checkpoint < item.version && cache.feedOf(view)?.state.is === "live";
-    const isAlike = view.record.form === form && spec.query.version === request.version;
-    return isAwaited && isAlike && cache.origin(spec) === "cloud" && matcherFor(spec.query, form)?.(item);
+    const isAwaited = checkpoint < item.version && cache.reflectorOf(view)?.state.kind === "live";
+    const isAlike = view.record.representation === representation && spec.query.version === request.version;
+    return isAwaited && isAlike && cache.origin(spec) === "cloud" && matcherFor(spec.query, representation)?.(item);
   });
   if (!list) return;
   const heard = new Cancellation();
   const unsubscribe = cache.catalog.changed.add(() => list.record.checkpoint >= item.version && heard.abort());
-  await pause(ECHO_MS, heard);
+  await sleep(ECHO_MS, heard);
   unsubscribe();
 }
 
@@ -74,28 +78,28 @@ export async function forgetTouched({ cache, owner, request }: Outcome): Promise
   const views = cache.catalog.about(owner.identity, request, request.name).filter((view) => {
     const { namespace } = view.record.spec.query;
     const isNear = !namespace || !request.namespace || namespace === request.namespace;
-    return isNear && !view.record.pinned && !cache.feedOf(view);
+    return isNear && !view.record.pinned && !cache.reflectorOf(view);
   });
   await Promise.all(views.map((view) => cache.catalog.drop(view)));
 }
 
 /** The answer lists the objects as they were before, so it cannot tell which of them linger on a finalizer. */
-async function noteCollection({ cache, owner, request }: Outcome, wire: Wire): Promise<void> {
+async function noteCollection({ cache, owner, request }: Outcome, buffered: BufferedResponse): Promise<void> {
   if (cache.catalog.about(owner.identity, request).length === 0) return;
-  const { form, items } = await readListing(asResponse(wire), "json");
+  const { representation, items } = await readListing(asResponse(buffered), "json");
   for (const item of items) {
-    const gone = request.resource !== "pods" && codecFor(form).metadata(item).removable;
-    const absence = gone ? ({ is: "gone", uid: item.uid } as const) : ({ is: "changed", uid: "" } as const);
-    await cache.singles.noteAbsence(owner, placeOf(request, item), absence, item.version);
+    const gone = request.resource !== "pods" && codecFor(representation).metadata(item).removable;
+    const tombstone = gone ? ({ kind: "gone", uid: item.uid } as const) : ({ kind: "changed", uid: "" } as const);
+    await cache.singles.noteAbsence(owner, placeOf(request, item), tombstone, item.version);
   }
 }
 
-function isRemoved({ verb, resource }: ResourceRequest, form: Form, item: Item): boolean {
-  const { removable, terminating } = codecFor(form).metadata(item);
+function isRemoved({ verb, resource }: ResourceRequest, representation: Representation, item: RawObject): boolean {
+  const { removable, terminating } = codecFor(representation).metadata(item);
   // A namespace lingers on the finalizers in its spec.
   return removable && resource !== "namespaces" && (terminating || verb === "delete");
 }
 
-function placeOf(request: ResourceRequest, { namespace, name }: Item): Place {
+function placeOf(request: ResourceRequest, { namespace, name }: RawObject): Place {
   return { ...request, namespace, name };
 }

@@ -5,12 +5,12 @@
  * So the request is repeated, to a server that has just said that it is ready. What a reboot needs must in addition
  * be refused for `LASTING_MS` without a break. Until then the data stays.
  */
-import { Listeners, waitAtMost, Backoff, pause, withinTime } from "../../base/index.js";
+import { Backoff, Emitter, sleep, waitAtMost, withinTime } from "../../base/index.js";
 import type { Cloud } from "../../cloud/index.js";
 
 /** With the pause between two attempts, a real revocation still takes effect within a minute. */
 const LASTING_MS = 30_000;
-const RETRY_MS = { first: 200, longest: 10_000 };
+const RETRY_MS = { first: 200, max: 10_000 };
 /** The refused client waits this long for the verdict, so that an outage just after its refusal finds the data gone. */
 const CLIENT_WAIT_MS = 1_000;
 /** The API server's own limit for a request. */
@@ -41,7 +41,7 @@ export class Revocations {
   /** For each key, what its client waits for. */
   private readonly pending = new Map<string, Promise<void>>();
   private readonly queued: ((signal: AbortSignal) => Promise<void>)[] = [];
-  private readonly added = new Listeners();
+  private readonly added = new Emitter();
 
   constructor(private readonly cloud: Pick<Cloud, "link" | "linkChanged">) {}
 
@@ -79,7 +79,7 @@ export class Revocations {
   }
 
   private async check(revocation: Revocation, answerClient: () => void, signal: AbortSignal): Promise<void> {
-    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+    const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     let refusedSince = Infinity;
     while (!signal.aborted) {
       const isRefused = await withinTime(ATTEMPT_LIMIT_MS, signal, revocation.isRefusedAgain).catch(() => undefined);
@@ -89,7 +89,7 @@ export class Revocations {
       else if (performance.now() - refusedSince >= LASTING_MS || !(await revocation.isNeeded?.()))
         return void (await revocation.erase());
       if (this.cloud.link.state === "offline") await this.cloud.linkChanged.next(signal);
-      else await pause(backoff.nextMs(), signal);
+      else await sleep(backoff.nextMs(), signal);
     }
   }
 }

@@ -1,11 +1,19 @@
 /** Removes views and records by their keys, and leaves no trace of them in the stores' files. */
 import { rm } from "node:fs/promises";
 import { InputError } from "../../base/index.js";
-import { EncryptedStore, type Keyring, removeCopies, cacheLayout, diskStores, assertUnused, type Store } from "../../storage/index.js";
-import type { Storage } from "../persistence/cache-storage.js";
+import {
+  assertUnused,
+  cacheLayout,
+  diskStores,
+  EncryptedStore,
+  type Keyring,
+  removeCopies,
+  type Store,
+} from "../../storage/index.js";
+import type { CacheStorage } from "../persistence/cache-storage.js";
 import { collectGarbage, eraseView } from "../persistence/view-disk.js";
 import { decodeRecord, GARBAGE_PREFIX, VIEW_PREFIX } from "../views/view-record.js";
-import { SHELF_PREFIX } from "./snapshot.js";
+import { TABLE_PREFIX } from "./snapshot.js";
 
 /** Whether a hub has the cache open. */
 export async function isInUse(cachePath: string): Promise<boolean> {
@@ -19,10 +27,10 @@ export async function isInUse(cachePath: string): Promise<boolean> {
 }
 
 /** Inside the hub. Watches on those views end, and their clients list again. */
-export async function purgeRunning(storage: Storage, keys: Set<string>): Promise<void> {
+export async function purgeRunning(storage: CacheStorage, keys: Set<string>): Promise<void> {
   const { catalog, stores } = storage;
   await Promise.all(catalog.all().map((view) => keys.has(view.key) && catalog.drop(view)));
-  for (const key of keys) if (key.startsWith(SHELF_PREFIX)) await storage.unshelve(key);
+  for (const key of keys) if (key.startsWith(TABLE_PREFIX)) await storage.deleteRecord(key);
   for (const store of Object.values(stores)) await store.compact();
 }
 
@@ -59,9 +67,9 @@ async function purgeStore(store: Store, keys: Set<string>): Promise<void> {
 
 /** For a stopped hub's cache that cannot be read. */
 export async function removeStores(cachePath: string): Promise<void> {
-  for (const { folder, receiptFile } of cacheLayout(cachePath).stores) {
+  for (const { folder, manifestFile } of cacheLayout(cachePath).stores) {
     await removeCopies(folder);
     await rm(folder, { recursive: true, force: true });
-    await rm(receiptFile, { force: true });
+    await rm(manifestFile, { force: true });
   }
 }

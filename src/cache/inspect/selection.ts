@@ -1,5 +1,5 @@
 /** Which views and records a person means by a resource, a namespace and a name. */
-import { nameIn, groupResource } from "../../kube/index.js";
+import { groupResource, nameIn } from "../../kube/index.js";
 import { isOutdatedBy } from "../persistence/losses.js";
 import type { ViewRecord } from "../views/view-record.js";
 import type { HeldRecord, HeldView, Snapshot } from "./snapshot.js";
@@ -18,7 +18,7 @@ export const TOKENS = "serviceaccounts/token";
 /** They hold what the hub owes the cloud and what keeps its history straight, and nothing that a client has read. */
 const NEVER_PURGED = ["outbox", "cluster", "pool", "link-history-1"];
 /** Its keys are RESOURCE/NAMESPACE/NAME. */
-export const IMPORT_SHELF = "yurthub-v1";
+export const IMPORT_TABLE = "yurthub-v1";
 
 const overlaps = (wanted: string, held: string | undefined): boolean => !wanted || !held || wanted === held;
 
@@ -32,13 +32,13 @@ export function selectsView({ resource, namespace, name, client }: Selection, { 
   );
 }
 
-export function selectsRecord({ resource, namespace, name, client }: Selection, { key, shelf }: HeldRecord): boolean {
-  if (resource === TOKENS) return shelf === "tokens";
+export function selectsRecord({ resource, namespace, name, client }: Selection, { key, table }: HeldRecord): boolean {
+  if (resource === TOKENS) return table === "tokens";
   if (client) return false;
   if (!resource && !namespace) return true;
   const [, , heldResource, heldNamespace, heldName] = key.split("/");
   return (
-    shelf === IMPORT_SHELF &&
+    table === IMPORT_TABLE &&
     heldName !== undefined &&
     overlaps(resource.split(".")[0] ?? "", heldResource) &&
     overlaps(namespace, heldNamespace) &&
@@ -64,6 +64,6 @@ export function toPurge(snapshot: Snapshot, selection: Selection): { views: Held
       ) ?? false;
   return {
     views: snapshot.views.filter(({ record }) => selectsView(selection, record) || isOutdated(record)),
-    records: snapshot.records.filter((held) => !NEVER_PURGED.includes(held.shelf) && selectsRecord(selection, held)),
+    records: snapshot.records.filter((held) => !NEVER_PURGED.includes(held.table) && selectsRecord(selection, held)),
   };
 }

@@ -1,8 +1,21 @@
 /** The cache as its files stand. It takes no lock and writes nothing, so a hub may be running or not. */
 import { existsSync } from "node:fs";
 import { InputError, messageOf } from "../../base/index.js";
-import { type Item, queryPath } from "../../kube/index.js";
-import { type Keyring, keyIdOf, assertUnlocks, cacheLayout, type Stores, type Records, namesIn, evidenceIn, unseal, StoreFault, type Visit, openToRead } from "../../storage/index.js";
+import { queryPath, type RawObject } from "../../kube/index.js";
+import {
+  assertUnlocks,
+  cacheLayout,
+  evidenceIn,
+  type Keyring,
+  keyIdOf,
+  namesIn,
+  openToRead,
+  type Records,
+  StoreFault,
+  type Stores,
+  type Visit,
+  verifyChecksum,
+} from "../../storage/index.js";
 import { lossIn } from "../persistence/losses.js";
 import { readItems } from "../persistence/view-disk.js";
 import { decodeRecord, VIEW_PREFIX, type ViewRecord } from "../views/view-record.js";
@@ -12,13 +25,13 @@ export interface HeldView {
   store: keyof Stores;
   record: ViewRecord;
   /** Throws unless they are those that the record counted. */
-  items(): Promise<Map<string, Item>>;
+  items(): Promise<Map<string, RawObject>>;
 }
 
 export interface HeldRecord {
   key: string;
   store: keyof Stores;
-  shelf: string;
+  table: string;
   bytes: number;
   read(): Promise<Buffer | undefined>;
 }
@@ -33,7 +46,7 @@ export interface Snapshot {
   close(): Promise<void>;
 }
 
-export const SHELF_PREFIX = "r/";
+export const TABLE_PREFIX = "r/";
 /** Before a shelf's value stands the time at which it was saved. */
 const TIME_BYTES = 8;
 /** A running hub may be caught in the middle of a write or a compaction. Damage is what all readings show. */
@@ -70,12 +83,12 @@ async function readOnce(cachePath: string, keyring: Keyring): Promise<Snapshot> 
   const opened: Records[] = [];
   const close = async (): Promise<void> => void (await Promise.all(opened.map((records) => records.close())));
   const snapshot: Snapshot = { views: [], records: [], keys: new Set(), damage: [], close };
-  for (const { name: store, folder: usual, receiptFile } of cacheLayout(cachePath).stores) {
+  for (const { name: store, folder: usual, manifestFile } of cacheLayout(cachePath).stores) {
     const folder = existsSync(usual) ? usual : `${usual}.new`;
     const note = (text: string): number => snapshot.damage.push(`${store}: ${text}`);
     await assertUnlocks(keyring, folder);
     // Receipts first, as the store is written first.
-    const evidence = await evidenceIn(receiptFile);
+    const evidence = await evidenceIn(manifestFile);
     const files = await openToRead(folder, evidence);
     if (!files) {
       if (evidence.receipts.size > 0) note("its files are gone");
@@ -91,7 +104,7 @@ async function readOnce(cachePath: string, keyring: Keyring): Promise<Snapshot> 
     }
 
     const plain = (key: string, sealed: Buffer | undefined): Buffer | undefined => {
-      const stored = unseal(key, sealed)?.value;
+      const stored = verifyChecksum(key, sealed)?.value;
       if (!stored) return undefined;
       keyring.assertHas(keyIdOf(stored), folder);
       snapshot.keys.add(keyIdOf(stored));
@@ -107,11 +120,11 @@ async function readOnce(cachePath: string, keyring: Keyring): Promise<Snapshot> 
       if (record) snapshot.views.push({ key, store, record, items: () => readItems({ scan }, record) });
       else note(`the record ${key} cannot be read`);
     });
-    await scan(SHELF_PREFIX, (key, value) => {
+    await scan(TABLE_PREFIX, (key, value) => {
       if (!audit.current.has(key)) return;
       const read = async (): Promise<Buffer | undefined> => plain(key, await records.get(key))?.subarray(TIME_BYTES);
       if (value)
-        snapshot.records.push({ key, store, shelf: key.split("/")[1] ?? "", bytes: value.length - TIME_BYTES, read });
+        snapshot.records.push({ key, store, table: key.split("/")[1] ?? "", bytes: value.length - TIME_BYTES, read });
       else note(`the record ${key} cannot be read`);
     });
   }

@@ -1,8 +1,21 @@
 import { rm } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, type Log, type Problem, type Problems, Backoff, pause } from "../../base/index.js";
+import { Backoff, type Log, messageOf, type Problem, type Problems, sleep } from "../../base/index.js";
+import {
+  cacheLayout,
+  diskStores,
+  FailedKeys,
+  type Findings,
+  type Holder,
+  noStore,
+  RecordTable,
+  STORE_NAMES,
+  type Store,
+  type Stores,
+  type TableBounds,
+  type WrapStore,
+} from "../../storage/index.js";
 import { Catalog } from "../views/catalog.js";
-import { FailedKeys, type Holder, cacheLayout, diskStores, STORE_NAMES, type Stores, type WrapStore, Shelf, type ShelfBounds, type Findings, noStore, type Store } from "../../storage/index.js";
 import { loadStore } from "./loading.js";
 import type { Loss } from "./losses.js";
 import { collectGarbage, markedGenerations, type Placement } from "./view-disk.js";
@@ -18,7 +31,7 @@ const LAZY_WRITE_MS = 10 * 60_000;
 /** Kubelet watches hundreds of small views. Their checkpoints wait this many turns, as one list replaces them. */
 const SMALL_VIEWS = { bytes: 32 * 1024, turns: 36 };
 /** How soon a fault is looked at, and the longest wait between repairs. */
-const REPAIR_MS = { first: 500, longest: 8_000 };
+const REPAIR_MS = { first: 500, max: 8_000 };
 /** Flash rots unread. What is found while the link is up is fetched again before a reboot needs it. */
 const SCRUB_MS = 6 * 3_600_000;
 /** Damage is mended at once, but a disk that loses data should be seen by someone. */
@@ -27,11 +40,11 @@ const UNWRITABLE = "cache-unwritable";
 const DAMAGED = "cache-damaged";
 
 /** The disk under views and shelves: opens it, reports its faults, and repairs them with no restart. */
-export class Storage {
+export class CacheStorage {
   readonly catalog: Catalog;
   readonly failedKeys: FailedKeys;
   readonly stores: Stores;
-  private readonly shelves: { shelf: Shelf; ofCluster: boolean }[] = [];
+  private readonly tables: { table: RecordTable; ofCluster: boolean }[] = [];
   private readonly loaded = new Set<Store>();
   /** Those in which the last run could not name all that it failed to write. */
   private readonly distrusted: (keyof Stores)[];
@@ -56,15 +69,15 @@ export class Storage {
   }
 
   /** `ofCluster` records are forgotten when the cloud turns out to be another cluster. */
-  shelf(name: string, store: keyof Stores, bounds: ShelfBounds, ofCluster = true): Shelf {
-    const shelf = new Shelf(name, this.stores[store], bounds, this.failedKeys);
-    this.shelves.push({ shelf, ofCluster });
-    return shelf;
+  table(name: string, store: keyof Stores, bounds: TableBounds, ofCluster = true): RecordTable {
+    const table = new RecordTable(name, this.stores[store], bounds, this.failedKeys);
+    this.tables.push({ table, ofCluster });
+    return table;
   }
 
   /** Throws only if another hub has the folder. Any other fault leaves the hub proxying, and is reported. */
   async open(): Promise<void> {
-    await this.mend();
+    await this.reopenStores();
     this.report();
   }
 
@@ -73,38 +86,38 @@ export class Storage {
   }
 
   /** Whether all that clients were given is on disk. */
-  get isSound(): boolean {
+  get isHealthy(): boolean {
     const { overflowed } = this.failedKeys;
     return this.fault === undefined && this.mended.size === 0 && !overflowed && this.failedKeys.list().length === 0;
   }
 
   /** Deletes a record by its key in the store, also from a shelf that this run does not use. */
-  async unshelve(key: string): Promise<void> {
-    const shelf = this.shelves.find(({ shelf }) => key.startsWith(shelf.prefix))?.shelf;
-    if (shelf) return shelf.delete(key.slice(shelf.prefix.length));
+  async deleteRecord(key: string): Promise<void> {
+    const table = this.tables.find(({ table }) => key.startsWith(table.prefix))?.table;
+    if (table) return table.delete(key.slice(table.prefix.length));
     for (const store of Object.values(this.stores)) if (store.mayHold(key)) await store.write([{ key }]);
   }
 
   async forgetCluster(): Promise<void> {
     await Promise.all([
       ...this.catalog.all().map((view) => this.catalog.drop(view)),
-      ...this.shelves.filter(({ ofCluster }) => ofCluster).map(({ shelf }) => shelf.clear()),
+      ...this.tables.filter(({ ofCluster }) => ofCluster).map(({ table }) => table.clear()),
     ]);
   }
 
   async run(signal: AbortSignal): Promise<void> {
     const unsubscribe = this.failedKeys.changed.add(() => this.report());
-    const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.longest);
+    const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.max);
     let flushedAt = performance.now();
     let scrubbedAt = flushedAt;
     let turn = 0;
     while (!signal.aborted) {
-      if (this.isSound) backoff.reset();
-      await pause(this.isSound ? REPAIR_MS.longest / 4 : backoff.nextMs(), signal);
+      if (this.isHealthy) backoff.reset();
+      await sleep(this.isHealthy ? REPAIR_MS.max / 4 : backoff.nextMs(), signal);
       const scrubs = performance.now() - scrubbedAt > SCRUB_MS;
       if (scrubs) scrubbedAt = performance.now();
       for (const name of STORE_NAMES) await this.stores[name].inspect(scrubs ? "contents" : "names").catch(() => {});
-      if (!this.isSound) await this.repair();
+      if (!this.isHealthy) await this.repair();
       if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS && this.isWritable) {
         this.damagedAt = Infinity;
         await this.removeDamagedCopies();
@@ -130,7 +143,7 @@ export class Storage {
   }
 
   /** Neither store is written until both are loaded, since what one has lost may outdate views in the other. */
-  private async mend(): Promise<void> {
+  private async reopenStores(): Promise<void> {
     const ailing = STORE_NAMES.filter((name) => !this.stores[name].writable || !this.loaded.has(this.stores[name]));
     const losses: Loss[] = [];
     for (const name of ailing) {
@@ -141,7 +154,7 @@ export class Storage {
       if (this.loaded.has(store)) await this.findGarbage(store).catch(() => {});
       else if (store.readable) losses.push(...(await this.load(name, findings)));
     }
-    await this.catalog.mourn(losses);
+    await this.catalog.invalidateLost(losses);
     const stores = ailing.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
     await Promise.all(stores.map((store) => store.acceptWrites()));
     for (const place of this.garbage) if (place.store.writable) await collectGarbage(place).catch(() => {});
@@ -185,19 +198,19 @@ export class Storage {
   }
 
   private async repair(): Promise<void> {
-    await this.mend().catch(() => {});
+    await this.reopenStores().catch(() => {});
     for (const store of this.mended) {
       await this.catalog.rewrite(store);
-      for (const { shelf } of this.shelves) await shelf.recheck();
+      for (const { table } of this.tables) await table.recheck();
       if (store.writable) this.mended.delete(store);
     }
     await this.catalog.repair();
-    for (const { shelf } of this.shelves) await shelf.repair();
+    for (const { table } of this.tables) await table.repair();
     if (this.fault === undefined && Object.values(this.stores).every((store) => this.loaded.has(store))) {
-      if (this.catalog.isSaved && this.shelves.every(({ shelf }) => shelf.isSaved)) this.failedKeys.clearOverflow();
+      if (this.catalog.isSaved && this.tables.every(({ table }) => table.isSaved)) this.failedKeys.clearOverflow();
       // What an earlier run left is erased by now. Views that kubelet needs stay listed until they are fetched.
       for (const { key, refetch } of this.failedKeys.list()) {
-        const pending = refetch || this.catalog.holds(key) || this.shelves.some(({ shelf }) => shelf.holds(key));
+        const pending = refetch || this.catalog.holds(key) || this.tables.some(({ table }) => table.holds(key));
         if (!pending) this.failedKeys.clear(key);
       }
     }
@@ -214,7 +227,7 @@ export class Storage {
     this.problems.report({
       code: DAMAGED,
       message: `the cache's ${store} store was damaged (${cause}); what was lost is unknown until it is read again`,
-      cure: `the hub mends it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
+      hint: `the hub mends it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
     });
   }
 
@@ -230,7 +243,7 @@ export class Storage {
     return {
       code: UNWRITABLE,
       message: `the cache in ${this.folders?.cachePath} cannot be written: ${fault}`,
-      cure: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
+      hint: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
     };
   }
 }

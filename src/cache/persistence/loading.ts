@@ -1,12 +1,13 @@
 /** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
-import type { Catalog } from "../views/catalog.js";
-import { type Loss, lossIn, noteOf } from "./losses.js";
-import type { Findings, Store } from "../../storage/index.js";
-import { raiseUseClock } from "../views/use-clock.js";
-import { garbageMark, markedGenerations } from "./view-disk.js";
-import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
 
-const SHELF_PREFIX = "r/";
+import type { Findings, Store } from "../../storage/index.js";
+import type { Catalog } from "../views/catalog.js";
+import { raiseUseClock } from "../views/use-clock.js";
+import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
+import { type Loss, lossIn, noteOf } from "./losses.js";
+import { garbageMark, markedGenerations } from "./view-disk.js";
+
+const TABLE_PREFIX = "r/";
 
 export interface Loaded {
   losses: Loss[];
@@ -26,14 +27,14 @@ export async function loadStore(
   const garbage = await markedGenerations(store);
   const records: [string, ViewRecord][] = [];
   let mayHaveOrphans = findings !== undefined;
-  if (outdated === true) await store.scan(SHELF_PREFIX, (key) => unwanted.push(key));
+  if (outdated === true) await store.scan(TABLE_PREFIX, (key) => unwanted.push(key));
   await store.scan(VIEW_PREFIX, (key, value) => {
     const record = value && decodeRecord(value);
     // Under a key that its query does not give, a view could never be replaced.
-    const isSound = record && viewKey(record.spec) === key;
-    if (isSound) records.push([key, record]);
+    const isHealthy = record && viewKey(record.spec) === key;
+    if (isHealthy) records.push([key, record]);
     else unwanted.push(key);
-    mayHaveOrphans ||= !isSound;
+    mayHaveOrphans ||= !isHealthy;
   });
   if (mayHaveOrphans) await store.scan(OBJECT_PREFIX, (key) => garbage.add(key.split("/", 2)[1] ?? ""));
 

@@ -1,11 +1,11 @@
-import { Backoff, pause } from "../../base/index.js";
+import { Backoff, sleep } from "../../base/index.js";
 import type { FailedKey } from "../../storage/index.js";
-import { Refusal } from "../source/source.js";
-import type { Storage } from "./cache-storage.js";
+import { UpstreamStatusError } from "../source/source.js";
 import type { ViewSpec } from "../views/view-record.js";
+import type { CacheStorage } from "./cache-storage.js";
 
 /** A reboot depends on these views, so they are asked for often. */
-const RETRY_MS = { first: 1_000, longest: 16_000 };
+const RETRY_MS = { first: 1_000, max: 16_000 };
 
 /** A node that has lost its cache must leave room on the link for kubelet. */
 const AT_ONCE = 4;
@@ -17,19 +17,19 @@ const HEAD_START_MS = 1_000;
  * while there is no one to ask. `confirm` calls its last argument if a refusal proves true.
  */
 export async function refetchLost(
-  storage: Storage,
+  storage: CacheStorage,
   signal: AbortSignal,
   fetch: (spec: ViewSpec) => Promise<unknown> | undefined,
-  confirm: (spec: ViewSpec, refusal: Refusal, giveUp: () => void) => Promise<void>,
+  confirm: (spec: ViewSpec, refusal: UpstreamStatusError, giveUp: () => void) => Promise<void>,
 ): Promise<void> {
   const { failedKeys, catalog } = storage;
-  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   while (!signal.aborted) {
     const lost = failedKeys.list().filter(({ key, refetch }) => refetch && !catalog.holds(key));
     if (lost.length === 0) {
       backoff.reset();
       await failedKeys.changed.next(signal);
-      await pause(HEAD_START_MS, signal);
+      await sleep(HEAD_START_MS, signal);
       continue;
     }
     const refetchOne = async ({ key, refetch: spec }: FailedKey): Promise<void> => {
@@ -42,12 +42,12 @@ export async function refetchLost(
         await fetching;
         forget();
       } catch (error) {
-        if (!(error instanceof Refusal) || error.status >= 429) return;
+        if (!(error instanceof UpstreamStatusError) || error.status >= 429) return;
         if (error.status === 403 || error.status === 404) await confirm(spec, error, forget);
         else forget();
       }
     };
     for (let at = 0; at < lost.length; at += AT_ONCE) await Promise.all(lost.slice(at, at + AT_ONCE).map(refetchOne));
-    await pause(backoff.nextMs(), signal);
+    await sleep(backoff.nextMs(), signal);
   }
 }

@@ -1,12 +1,12 @@
 /** The node and its callers share shelves. Callers' records are marked, so that they cannot push the node's out. */
-import { type Asker, NODE_IDENTITY } from "../principal.js";
+import { NODE_IDENTITY, type Principal } from "../principal.js";
 
-const GUEST = "guest-";
+const CALLER_PREFIX = "guest-";
 
-export function shelfKey({ identity }: Pick<Asker, "identity">, key: string): string {
-  return identity === NODE_IDENTITY ? key : GUEST + key;
+export function tableKey({ identity }: Pick<Principal, "identity">, key: string): string {
+  return identity === NODE_IDENTITY ? key : CALLER_PREFIX + key;
 }
 
-export function isGuestKey(key: string): boolean {
-  return key.startsWith(GUEST);
+export function isCallerKey(key: string): boolean {
+  return key.startsWith(CALLER_PREFIX);
 }

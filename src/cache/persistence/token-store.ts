@@ -1,6 +1,6 @@
 import { waitAtMost } from "../../base/index.js";
 import type { TokenPurpose } from "../../kube/index.js";
-import type { Shelf } from "../../storage/index.js";
+import type { RecordTable } from "../../storage/index.js";
 
 /** Kubelet gives up on a request after ten seconds, and a slow disk must not use them up. */
 const RECORD_WAIT_MS = 2_000;
@@ -8,7 +8,7 @@ const RECORD_WAIT_MS = 2_000;
 /** The last real service-account token for each purpose. The value is the cloud's whole `TokenRequest`. */
 export class TokenStore {
   constructor(
-    readonly shelf: Shelf,
+    readonly table: RecordTable,
     /** Records a new token as one that callers may present. */
     private readonly onIssued: (answer: Buffer, purpose: TokenPurpose) => Promise<void>,
   ) {}
@@ -16,9 +16,9 @@ export class TokenStore {
   /** Resolves when the token would be handed out and accepted after an offline reboot. */
   async keep(key: string, purpose: TokenPurpose, answer: Buffer): Promise<void> {
     // No pod waits for a renewal, so it can share the sync of the caller's record.
-    const isRenewal = ((await this.shelf.savedAt(key)) ?? 0) > performance.timeOrigin;
+    const isRenewal = ((await this.table.savedAt(key)) ?? 0) > performance.timeOrigin;
     await Promise.all([
-      this.shelf.put(key, answer, isRenewal),
+      this.table.put(key, answer, isRenewal),
       waitAtMost(RECORD_WAIT_MS, this.onIssued(answer, purpose)),
     ]);
   }

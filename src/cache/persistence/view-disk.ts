@@ -1,13 +1,21 @@
 import { randomBytes } from "node:crypto";
 import { messageOf } from "../../base/index.js";
-import { type Item, keyOf } from "../../kube/index.js";
-import { Slabs } from "../views/object-memory.js";
-import { noteOf } from "./losses.js";
+import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Store, Write } from "../../storage/index.js";
-import { decodeItem, encodeItem, GARBAGE_PREFIX, objectPrefix, tally, type ViewRecord } from "../views/view-record.js";
+import { Slabs } from "../views/object-memory.js";
+import {
+  decodeItem,
+  encodeItem,
+  encodeRecord,
+  GARBAGE_PREFIX,
+  objectPrefix,
+  tally,
+  type ViewRecord,
+} from "../views/view-record.js";
+import { noteOf } from "./losses.js";
 
 /** A batch is held in memory about three times while it is written, so a larger change goes in steps. */
-export const LARGEST_BATCH_BYTES = 1024 * 1024;
+export const MAX_BATCH_BYTES = 1024 * 1024;
 /** The steps of a whole view are smaller still, so that their copies die young and are freed at once. */
 const STEP_BYTES = 128 * 1024;
 const MARK = Buffer.alloc(0);
@@ -19,7 +27,7 @@ export interface Placement {
 }
 
 /** An object's new state by its key; nothing if it is gone. */
-export type Changes = Map<string, Item | undefined>;
+export type Changes = Map<string, RawObject | undefined>;
 
 export function newGeneration(): string {
   return randomBytes(9).toString("base64url");
@@ -29,7 +37,7 @@ export function newGeneration(): string {
 export type Target = Pick<Write, "key" | "onLateFailure">;
 
 function recordWrite(target: Target, record: ViewRecord): Write {
-  return { ...target, value: Buffer.from(JSON.stringify(record)), note: noteOf(record) };
+  return { ...target, value: encodeRecord(record), note: noteOf(record) };
 }
 
 /** The changes and the record that describes their result go into one batch. */
@@ -44,7 +52,7 @@ export async function writeWhole(
   store: Store,
   target: Target,
   record: ViewRecord,
-  items: Iterable<Item>,
+  items: Iterable<RawObject>,
   old: Placement | undefined,
 ): Promise<void> {
   const [prefix, garbageKey] = [objectPrefix(record.generation), GARBAGE_PREFIX + record.generation];
@@ -55,7 +63,7 @@ export async function writeWhole(
   for (const item of items) {
     batch.push({ key: prefix + keyOf(item), value: encodeItem(item) });
     bytes += item.raw.length;
-    if (bytes < (record.bytes > LARGEST_BATCH_BYTES ? STEP_BYTES : Infinity)) continue;
+    if (bytes < (record.bytes > MAX_BATCH_BYTES ? STEP_BYTES : Infinity)) continue;
     await store.write([...batch, ...mark]);
     [batch, bytes, mark] = [[], 0, []];
   }
@@ -102,8 +110,8 @@ export function collectGarbage({ store, generation }: Placement): Promise<void> 
 export class ViewDamage extends Error {}
 
 /** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */
-export async function readItems(store: Pick<Store, "scan">, record: ViewRecord): Promise<Map<string, Item>> {
-  const items = new Map<string, Item>();
+export async function readItems(store: Pick<Store, "scan">, record: ViewRecord): Promise<Map<string, RawObject>> {
+  const items = new Map<string, RawObject>();
   const totals = { count: 0, bytes: 0, digest: 0 };
   const prefix = objectPrefix(record.generation);
   const slabs = new Slabs();

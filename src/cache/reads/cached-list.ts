@@ -1,21 +1,32 @@
-import { type Item, keyOf, type Form, type Matcher, matcherFor, nameIn, type Query, remainder, selectsAll, groupResource } from "../../kube/index.js";
-import { type Asker, isKubelet } from "../principal.js";
-import type { Catalog } from "../views/catalog.js";
-import { type Corrections, correct, mayCorrect } from "../consistency/monotonic-reads.js";
+import {
+  groupResource,
+  keyOf,
+  type Matcher,
+  matcherFor,
+  nameIn,
+  type Query,
+  type RawObject,
+  type Representation,
+  remainder,
+  selectsAll,
+} from "../../kube/index.js";
 import { wasShownTo } from "../consistency/departures.js";
+import { type LoadedView, loadViews } from "../consistency/loaded-view.js";
+import { type Corrections, correct, mayCorrect } from "../consistency/monotonic-reads.js";
+import { isKubelet, type Principal } from "../principal.js";
+import type { Catalog } from "../views/catalog.js";
 import { Objects } from "../views/objects.js";
 import type { View } from "../views/view.js";
-import { summon, type Witness } from "../consistency/loaded-view.js";
 
 /** A view that can answer a query: its own, or a wider one. */
-export interface Cover extends Witness {
+export interface Cover extends LoadedView {
   /** Picks the query's objects out of a wider view. */
   matcher: Matcher | undefined;
 }
 
 export interface Snapshot extends Cover {
   version: number;
-  items: readonly Item[];
+  items: readonly RawObject[];
   /** Newer objects are laid over it. */
   corrected: boolean;
 }
@@ -30,26 +41,35 @@ const NAMESPACED = new Set([
   "endpointslices.discovery.k8s.io",
 ]);
 
-export function coverOf({ view, objects }: Witness, query: Query): Cover | undefined {
-  const { spec, form } = view.record;
+export function coverOf({ view, objects }: LoadedView, query: Query): Cover | undefined {
+  const { spec, representation } = view.record;
   const rest = remainder(spec.query, query);
   if (!rest || spec.query.version !== query.version) return undefined;
   if (selectsAll(rest)) return { view, objects, matcher: undefined };
   if (rest.namespace || rest.fields.some(({ field }) => field === "metadata.namespace")) {
     if (!NAMESPACED.has(groupResource(query)) && !objects.sample()?.namespace) return undefined;
   }
-  const matcher = matcherFor(rest, form);
+  const matcher = matcherFor(rest, representation);
   return matcher && { view, objects, matcher };
 }
 
 /** The views that could answer, the client's preferred form and the query's own view first. */
-export async function coversOf(catalog: Catalog, identity: string, query: Query, forms: Form[]): Promise<Cover[]> {
+export async function coversOf(
+  catalog: Catalog,
+  identity: string,
+  query: Query,
+  representations: Representation[],
+): Promise<Cover[]> {
   const views = catalog
     .about(identity, query, nameIn(query))
-    .filter(({ record }) => !record.spec.single && forms.includes(record.form) && remainder(record.spec.query, query));
-  const rank = ({ view, matcher }: Cover): number => forms.indexOf(view.record.form) * 2 + (matcher ? 1 : 0);
-  return (await summon(views))
-    .flatMap((witness) => coverOf(witness, query) ?? [])
+    .filter(
+      ({ record }) =>
+        !record.spec.single && representations.includes(record.representation) && remainder(record.spec.query, query),
+    );
+  const rank = ({ view, matcher }: Cover): number =>
+    representations.indexOf(view.record.representation) * 2 + (matcher ? 1 : 0);
+  return (await loadViews(views))
+    .flatMap((loaded) => coverOf(loaded, query) ?? [])
     .sort((a, b) => rank(a) - rank(b) || b.view.record.checkpoint - a.view.record.checkpoint);
 }
 
@@ -70,38 +90,38 @@ export async function correctionsFor(
   const { view, objects, matcher } = cover;
   const others = catalog.about(view.record.spec.identity, query, nameIn(query));
   const consulted = others.filter((other) => mayCorrect(other, view) && consult(other));
-  const witnesses = await summon(consulted);
+  const loadedViews = await loadViews(consulted);
   const snapshot = snapshotOf(cover);
-  const get = (key: string): Item | undefined => {
+  const get = (key: string): RawObject | undefined => {
     const item = objects.get(key);
     return item && (!matcher || matcher(item)) ? item : undefined;
   };
-  const corrections = correct(view, query, { get, all: () => snapshot.items }, witnesses);
+  const corrections = correct(view, query, { get, all: () => snapshot.items }, loadedViews);
   corrections.conflicts.push(...consulted.filter((other) => other.isUnreadable));
   return { snapshot, ...corrections };
 }
 
 /** The best list that the identity holds for `query`. Nothing if none, or if this client has seen a newer one. */
-export async function recallList(
+export async function readCachedList(
   catalog: Catalog,
-  asker: Asker,
+  principal: Principal,
   query: Query,
-  forms: Form[],
+  representations: Representation[],
   fits: (view: View) => boolean = () => true,
 ): Promise<Snapshot | undefined> {
   let best: ({ snapshot: Snapshot } & Corrections) | undefined;
-  for (const cover of await coversOf(catalog, asker.identity, query, forms)) {
+  for (const cover of await coversOf(catalog, principal.identity, query, representations)) {
     if (!fits(cover.view)) continue;
     const found = await correctionsFor(catalog, cover, query);
     const { snapshot, changes, conflicts } = found;
     if (changes.size === 0 && conflicts.length === 0) return snapshot;
-    if (conflicts.some((view) => wasShownTo(view, asker.client))) continue;
+    if (conflicts.some((view) => wasShownTo(view, principal.client))) continue;
     if (!best || snapshot.version > best.snapshot.version) best = found;
   }
   if (!best || best.changes.size === 0) return best?.snapshot;
   const objects = new Objects(new Map(best.snapshot.items.map((item) => [keyOf(item), item])));
   objects.apply(best.changes);
   // What these views learn next binds this client too. Kubelet is spared that, as a reboot needs its lists.
-  if (!isKubelet(asker)) for (const view of best.sources) await view.use(asker);
+  if (!isKubelet(principal)) for (const view of best.sources) await view.use(principal);
   return { ...best.snapshot, items: objects.sorted(), corrected: true };
 }

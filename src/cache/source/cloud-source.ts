@@ -1,12 +1,31 @@
-import { Listeners } from "../../base/index.js";
+import { Emitter } from "../../base/index.js";
 import type { Cloud, CloudResponse } from "../../cloud/index.js";
-import { type ObjectAnswer, type WatchEvent, WireError, codecFor, acceptHeader, encodingOf, encodingOfContentType, type Form, JSON_TYPE, asObject, asString, parseObject, nameIn, type Query, queryPath, discoveryPath, groupResource, resourcePath } from "../../kube/index.js";
-import { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./responses.js";
-import { type Asker, NODE_IDENTITY } from "../principal.js";
+import {
+  acceptHeader,
+  asObject,
+  asString,
+  codecFor,
+  discoveryPath,
+  encodingOf,
+  encodingOfContentType,
+  groupResource,
+  JSON_TYPE,
+  nameIn,
+  type ObjectAnswer,
+  parseObject,
+  type Query,
+  queryPath,
+  type Representation,
+  resourcePath,
+  type WatchEvent,
+  WireError,
+} from "../../kube/index.js";
+import { NODE_IDENTITY, type Principal } from "../principal.js";
 import type { Objects } from "../views/objects.js";
-import { PagedLists } from "./paged-list.js";
-import { type Listing, type Source, PARTIAL_EVENT, Refusal } from "./source.js";
 import { type ViewSpec, type ViewState, viewKey } from "../views/view-record.js";
+import { PagedLists } from "./paged-list.js";
+import { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./responses.js";
+import { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError } from "./source.js";
 
 /**
  * How long one upstream watch lasts, before up to as much again of jitter. The server checks rights only when a
@@ -31,7 +50,7 @@ export interface Glance {
 
 /** Lists and watches the API server. */
 export class CloudSource implements Source {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   readonly lists = new PagedLists();
 
   constructor(
@@ -48,13 +67,13 @@ export class CloudSource implements Source {
   /** Always a plain list: it works on every server, and unlike a streamed one it travels compressed. */
   async list(
     spec: ViewSpec,
-    asker: Asker,
+    principal: Principal,
     onProgress: () => void,
     signal: AbortSignal,
     held?: Objects,
   ): Promise<Listing> {
     const { query, asked } = spec;
-    const meter = asker.allowance?.meter(signal);
+    const meter = principal.memoryBudget?.meter(signal);
     let [metered, items] = [0, 0];
     return this.lists.list({
       key: viewKey(spec),
@@ -68,8 +87,8 @@ export class CloudSource implements Source {
       },
       fetchPage: async (limit, token, onRead) => {
         const paging = { ...(limit > 0 && { limit: String(limit) }), ...(token && { continue: token }) };
-        const path = queryPath(query, { ...formParams(asked), ...paging });
-        const response = await this.get(query, "list", path, acceptHeader(asked, true), asker, signal);
+        const path = queryPath(query, { ...representationParams(asked), ...paging });
+        const response = await this.get(query, "list", path, acceptHeader(asked, true), principal, signal);
         let bytes = 0;
         const count = (more: number, itemsSoFar: number): void => {
           bytes += more;
@@ -84,25 +103,25 @@ export class CloudSource implements Source {
     });
   }
 
-  async glance(query: Query, asker: Asker, signal: AbortSignal): Promise<Glance> {
-    const form = "metadata-protobuf";
+  async glance(query: Query, principal: Principal, signal: AbortSignal): Promise<Glance> {
+    const representation = "metadata-protobuf";
     const path = queryPath(query, { limit: "1" });
-    const response = await this.get(query, "list", path, acceptHeader(form, true), asker, signal);
-    const { checkpoint, items } = await readListing(response, form);
+    const response = await this.get(query, "list", path, acceptHeader(representation, true), principal, signal);
+    const { checkpoint, items } = await readListing(response, representation);
     const flowUids = FLOW_HEADERS.flatMap((name) => response.headers[name] || []);
     return { version: checkpoint, uid: items[0]?.uid, flowUids };
   }
 
   /** The status that a ready server gives to this read. It transfers next to nothing. */
-  async statusOf(query: Query, verb: ReadVerb, asker: Asker, signal: AbortSignal): Promise<number> {
+  async statusOf(query: Query, verb: ReadVerb, principal: Principal, signal: AbortSignal): Promise<number> {
     const params: Record<string, string> = verb === "watch" ? { watch: "true", timeoutSeconds: "1" } : { limit: "1" };
     const path = verb === "get" ? resourcePath(query, query.namespace, nameIn(query)) : queryPath(query, params);
     const accept = acceptHeader("metadata-protobuf", verb === "list");
     try {
-      (await this.get(query, verb, path, accept, { ...asker, requireReady: true }, signal)).body.destroy();
+      (await this.get(query, verb, path, accept, { ...principal, requireReady: true }, signal)).body.destroy();
       return 200;
     } catch (error) {
-      if (error instanceof Refusal) return error.status;
+      if (error instanceof UpstreamStatusError) return error.status;
       throw error;
     }
   }
@@ -110,32 +129,36 @@ export class CloudSource implements Source {
   async watch(
     { query }: ViewSpec,
     from: ViewState,
-    asker: Asker,
+    principal: Principal,
     signal: AbortSignal,
   ): Promise<AsyncIterable<WatchEvent[]>> {
-    const seconds = asker.identity === NODE_IDENTITY ? WATCH_SECONDS.node : WATCH_SECONDS.caller;
+    const seconds = principal.identity === NODE_IDENTITY ? WATCH_SECONDS.node : WATCH_SECONDS.caller;
     const path = queryPath(query, {
       watch: "true",
       resourceVersion: String(from.checkpoint),
       allowWatchBookmarks: "true",
       timeoutSeconds: String(Math.round(seconds * (1 + Math.random()))),
-      ...formParams(from.form),
+      ...representationParams(from.representation),
     });
-    const response = await this.get(query, "watch", path, acceptHeader(from.form, false), asker, signal);
-    if (encodingOfContentType(response.headers["content-type"]) === encodingOf(from.form))
-      return events(response, from.form);
+    const response = await this.get(query, "watch", path, acceptHeader(from.representation, false), principal, signal);
+    if (encodingOfContentType(response.headers["content-type"]) === encodingOf(from.representation))
+      return events(response, from.representation);
     response.body.destroy();
     throw new WireError("the watch is in another encoding than its list");
   }
 
-  async object({ query, asked }: ViewSpec, asker: Asker, signal: AbortSignal): Promise<ObjectAnswer & { form: Form }> {
+  async object(
+    { query, asked }: ViewSpec,
+    principal: Principal,
+    signal: AbortSignal,
+  ): Promise<ObjectAnswer & { representation: Representation }> {
     const path = resourcePath(query, query.namespace, nameIn(query));
-    const response = await this.get(query, "get", path, acceptHeader(asked, false), asker, signal);
+    const response = await this.get(query, "get", path, acceptHeader(asked, false), principal, signal);
     return readObjectAnswer(response.headers, await readAll(plainBody(response)), asked);
   }
 
-  async itemKind({ query }: ViewSpec, asker: Asker, signal: AbortSignal): Promise<string | undefined> {
-    const response = await this.get(query, "get", discoveryPath(query), JSON_TYPE, asker, signal);
+  async itemKind({ query }: ViewSpec, principal: Principal, signal: AbortSignal): Promise<string | undefined> {
+    const response = await this.get(query, "get", discoveryPath(query), JSON_TYPE, principal, signal);
     const { resources } = parseObject(await readAll(plainBody(response)));
     const listed = Array.isArray(resources) ? resources.map(asObject) : [];
     return asString(listed.find(({ name }) => name === query.resource)?.kind) || undefined;
@@ -146,29 +169,29 @@ export class CloudSource implements Source {
     verb: string,
     path: string,
     accept: string,
-    asker: Asker,
+    principal: Principal,
     signal: AbortSignal,
   ): Promise<CloudResponse> {
     const response = await this.cloud.request({
-      speaker: asker.speaker,
+      credentialMode: principal.credentialMode,
       method: "GET",
       path,
-      headers: { ...asker.credentials, accept, "accept-encoding": "gzip", "user-agent": this.userAgent },
+      headers: { ...principal.credentials, accept, "accept-encoding": "gzip", "user-agent": this.userAgent },
       signal,
-      requireReady: asker.requireReady,
-      account: { client: asker.client, resource: groupResource(query), verb },
+      requireReady: principal.requireReady,
+      account: { client: principal.client, resource: groupResource(query), verb },
     });
     if (response.status !== 200) throw await refusalOf(response);
     return response;
   }
 }
 
-function formParams(form: Form): Record<string, string> {
-  return form === "table-objects" ? { includeObject: "Object" } : {};
+function representationParams(representation: Representation): Record<string, string> {
+  return representation === "table-objects" ? { includeObject: "Object" } : {};
 }
 
-async function* events(response: CloudResponse, form: Form): AsyncGenerator<WatchEvent[]> {
-  const read = codecFor(form).watchReader();
+async function* events(response: CloudResponse, representation: Representation): AsyncGenerator<WatchEvent[]> {
+  const read = codecFor(representation).watchReader();
   for await (const chunk of plainBody(response)) {
     const batch = read(chunk);
     yield batch.length > 0 ? batch : PARTIAL_EVENT;

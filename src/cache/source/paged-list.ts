@@ -3,10 +3,10 @@
  * read in pages. A page that is cut short is asked for again, smaller, and the pages before it are kept.
  */
 import { LRUCache } from "lru-cache";
-import { pause } from "../../base/index.js";
+import { sleep } from "../../base/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { type Item, WireError } from "../../kube/index.js";
-import { type Listing, Refusal } from "./source.js";
+import { type RawObject, WireError } from "../../kube/index.js";
+import { type Listing, UpstreamStatusError } from "./source.js";
 
 /** A view above twice this size is read in pages from the start, and in no more than `FIRST_PAGES` of them. */
 const PAGE_BYTES = 256 * 1024;
@@ -18,7 +18,7 @@ const MAX_CUTS = 3;
 /** The link's health is known after this pause. */
 const RETRY_MS = 100;
 /** The pause before a list that got nowhere is tried again. It doubles, as each attempt is paid for in link bytes. */
-const FUTILE_PAUSE_MS = { first: 2_000, longest: 5 * 60_000 };
+const FUTILE_PAUSE_MS = { first: 2_000, max: 5 * 60_000 };
 /** Unfinished lists. The server's continue tokens last for five to ten minutes. */
 const UNFINISHED = { max: 64, maxSize: 64 * 1024 * 1024, ttl: 10 * 60_000, ttlAutopurge: true };
 
@@ -69,9 +69,10 @@ export class PagedLists {
       return isResumed ? { ...listing, isResumed } : listing;
     } catch (error) {
       // The server has compacted the version of the first page.
-      const hasExpired = error instanceof Refusal && error.status === 410;
+      const hasExpired = error instanceof UpstreamStatusError && error.status === 410;
       if (hasExpired) markFutile(progress);
-      const mayGoOn = error instanceof LinkError || signal.aborted || (error instanceof Refusal && error.status >= 429);
+      const mayGoOn =
+        error instanceof LinkError || signal.aborted || (error instanceof UpstreamStatusError && error.status >= 429);
       if (!mayGoOn) Object.assign(progress, { read: undefined, bytes: 0 });
       if (progress.limit > 0) this.unfinished.set(key, progress, { size: progress.bytes + 1 });
       throw hasExpired
@@ -87,7 +88,7 @@ function firstLimit({ size }: PagedListRequest): number {
 }
 
 function markFutile(progress: Progress): void {
-  const pauseMs = Math.min(FUTILE_PAUSE_MS.longest, (progress.futile?.pauseMs ?? 0) * 2 || FUTILE_PAUSE_MS.first);
+  const pauseMs = Math.min(FUTILE_PAUSE_MS.max, (progress.futile?.pauseMs ?? 0) * 2 || FUTILE_PAUSE_MS.first);
   progress.futile = { pauseMs, until: performance.now() + pauseMs };
 }
 
@@ -113,7 +114,7 @@ async function readPages(request: PagedListRequest, progress: Progress): Promise
         progress.limit = smallerLimit(before, arrived.items, request);
       if (progress.limit === before) cuts++;
       if (cuts >= MAX_CUTS && arrived.bytes > 0) markFutile(progress);
-      if (cuts < MAX_CUTS) await pause(RETRY_MS, signal);
+      if (cuts < MAX_CUTS) await sleep(RETRY_MS, signal);
       if (cuts >= MAX_CUTS || signal.aborted || !request.isLinkUp()) throw error;
     }
   }
@@ -129,6 +130,10 @@ function joined(earlier: Page | undefined, page: Page): Page {
   if (!earlier) return page;
   if (earlier.checkpoint !== page.checkpoint) throw new WireError("the pages of a list are at different versions");
   if (earlier.continueToken === page.continueToken) throw new WireError("the pages of a list do not advance");
-  const items: Item[] = earlier.items.concat(page.items);
-  return { ...page, shell: { ...page.shell, itemKind: page.shell.itemKind ?? earlier.shell.itemKind }, items };
+  const items: RawObject[] = earlier.items.concat(page.items);
+  return {
+    ...page,
+    listEnvelope: { ...page.listEnvelope, itemKind: page.listEnvelope.itemKind ?? earlier.listEnvelope.itemKind },
+    items,
+  };
 }

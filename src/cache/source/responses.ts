@@ -1,18 +1,28 @@
 /** Reads the cloud's answers. */
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
-import { Listeners } from "../../base/index.js";
+import { Emitter } from "../../base/index.js";
 import type { CloudResponse, Headers } from "../../cloud/index.js";
-import { type Item, LARGEST_OBJECT_BYTES, type ObjectAnswer, WireError, codecFor, type Encoding, encodingOfContentType, type Form, formOfAnswer } from "../../kube/index.js";
+import {
+  codecFor,
+  type Encoding,
+  encodingOfContentType,
+  MAX_OBJECT_BYTES,
+  type ObjectAnswer,
+  type RawObject,
+  type Representation,
+  representationOfAnswer,
+  WireError,
+} from "../../kube/index.js";
 import { settle } from "../views/object-memory.js";
 import type { Objects } from "../views/objects.js";
-import { type Listing, Refusal } from "./source.js";
+import { type Listing, UpstreamStatusError } from "./source.js";
 
 /** Large pieces keep the cost of inflating a long list low. */
 const INFLATE_CHUNK_BYTES = 128 * 1024;
 
 /** A list that is being read has come to this many objects. */
-export const listGrew = new Listeners<[objects: number]>();
+export const listGrew = new Emitter<[objects: number]>();
 
 export function plainBody({ headers, body }: Pick<CloudResponse, "headers" | "body">): Readable {
   if (headers["content-encoding"] !== "gzip") return body;
@@ -25,16 +35,16 @@ export async function readAll(body: AsyncIterable<Buffer>, onProgress?: () => vo
   let bytes = 0;
   for await (const chunk of body) {
     bytes += chunk.length;
-    if (bytes > LARGEST_OBJECT_BYTES) throw new WireError(`an answer is over ${LARGEST_OBJECT_BYTES} bytes`);
+    if (bytes > MAX_OBJECT_BYTES) throw new WireError(`an answer is over ${MAX_OBJECT_BYTES} bytes`);
     chunks.push(chunk);
     onProgress?.();
   }
   return Buffer.concat(chunks, bytes);
 }
 
-export async function refusalOf(response: CloudResponse): Promise<Refusal> {
+export async function refusalOf(response: CloudResponse): Promise<UpstreamStatusError> {
   const { "content-encoding": _, ...headers } = response.headers;
-  return new Refusal(response.status, headers, await readAll(plainBody(response)));
+  return new UpstreamStatusError(response.status, headers, await readAll(plainBody(response)));
 }
 
 function encodingIn(headers: Headers): Encoding {
@@ -46,22 +56,28 @@ function encodingIn(headers: Headers): Encoding {
 /** `held` is what the hub has of the same query. */
 export async function readListing(
   response: Pick<CloudResponse, "headers" | "body">,
-  asked: Form,
+  asked: Representation,
   onProgress?: (bytes: number, itemsSoFar: number) => void,
   held?: Objects,
 ): Promise<Listing & { continueToken: string }> {
   try {
     const encoding = encodingIn(response.headers);
     const reader = codecFor(encoding).listReader();
-    const items: Item[] = [];
+    const items: RawObject[] = [];
     for await (const chunk of plainBody(response)) {
       for (const item of settle(reader.push(chunk), held)) items.push(item);
       listGrew.emit(items.length);
       onProgress?.(chunk.length, items.length);
     }
-    const { shell, position } = reader.end();
-    const form = formOfAnswer(encoding, shell, asked);
-    return { form, shell, items, checkpoint: position.version, continueToken: position.continueToken ?? "" };
+    const { listEnvelope, position } = reader.end();
+    const representation = representationOfAnswer(encoding, listEnvelope, asked);
+    return {
+      representation,
+      listEnvelope,
+      items,
+      checkpoint: position.version,
+      continueToken: position.continueToken ?? "",
+    };
   } finally {
     response.body.destroy();
   }
@@ -72,8 +88,15 @@ export function isVersioned({ checkpoint, items }: Listing): boolean {
   return checkpoint > 0 && items.every((item) => item.version > 0 && item.name !== "");
 }
 
-export function readObjectAnswer(headers: Headers, body: Buffer, asked: Form): ObjectAnswer & { form: Form } {
+export function readObjectAnswer(
+  headers: Headers,
+  body: Buffer,
+  asked: Representation,
+): ObjectAnswer & { representation: Representation } {
   const encoding = encodingIn(headers);
   const answer = codecFor(encoding).readObject(body);
-  return { form: answer.is === "object" ? formOfAnswer(encoding, answer.shell, asked) : encoding, ...answer };
+  return {
+    representation: answer.kind === "object" ? representationOfAnswer(encoding, answer.listEnvelope, asked) : encoding,
+    ...answer,
+  };
 }

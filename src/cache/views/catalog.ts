@@ -1,11 +1,11 @@
 import { LRUCache } from "lru-cache";
-import { Listeners, type Log } from "../../base/index.js";
+import { Emitter, type Log } from "../../base/index.js";
 import { nameIn, queryPath, type ResourceType } from "../../kube/index.js";
-import type { FailedKeys, Stores, Store } from "../../storage/index.js";
+import type { FailedKeys, Store, Stores } from "../../storage/index.js";
 import { isOutdatedBy, type Loss } from "../persistence/losses.js";
+import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "./objects.js";
 import { View, type ViewHome } from "./view.js";
-import type { Changes } from "../persistence/view-disk.js";
 import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 
 /** Dormant views stay in memory up to this size. A watched one is held by its mirror. */
@@ -25,9 +25,9 @@ export interface CacheTotals {
 
 /** Every view that the hub holds, indexed by identity, resource and name. */
 export class Catalog implements ViewHome {
-  readonly changed = new Listeners<[view: View, changes: Changes, undo: Changes]>();
+  readonly changed = new Emitter<[view: View, changes: Changes, undo: Changes]>();
   /** A view could not be read back, and was dropped. */
-  readonly lost = new Listeners<[ViewRecord]>();
+  readonly lost = new Emitter<[ViewRecord]>();
   private readonly views = new Map<string, View>();
   private readonly scopes = new Map<string, Map<string, Set<View>>>();
   private readonly hot = new LRUCache<View, Objects>({ maxSize: HOT_BYTES });
@@ -49,12 +49,12 @@ export class Catalog implements ViewHome {
   }
 
   /** Drops the views that would answer in the place of lost ones, and lists kubelet's to be fetched again. */
-  async mourn(losses: Loss[]): Promise<void> {
+  async invalidateLost(losses: Loss[]): Promise<void> {
     const gone = losses.filter(({ spec }) => !this.find(spec));
     const outdated = new Set(gone.flatMap((loss) => this.outdatedBy(loss)));
     await Promise.all([...outdated].map((view) => this.drop(view)));
     const wanted = [...gone, ...[...outdated].map(({ record }) => record)].filter(
-      ({ pinned, absence, spec }) => pinned && !absence && !this.find(spec),
+      ({ pinned, tombstone, spec }) => pinned && !tombstone && !this.find(spec),
     );
     this.failedKeys.want(
       wanted.map(({ spec }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
@@ -172,7 +172,7 @@ export class Catalog implements ViewHome {
   damaged(view: View, cause: string): void {
     const path = queryPath(view.record.spec.query);
     this.log.error({ view: path, cause }, "a view cannot be read back; it is unknown until it is fetched again");
-    void Promise.all([this.drop(view), this.mourn([view.record])]).then(() => this.lost.emit(view.record));
+    void Promise.all([this.drop(view), this.invalidateLost([view.record])]).then(() => this.lost.emit(view.record));
   }
 
   private outdatedBy(loss: Loss): View[] {
@@ -206,13 +206,13 @@ function scopeKey(identity: string, type: ResourceType): string {
 }
 
 function blankRecord(spec: ViewSpec): ViewRecord {
-  const versions = { checkpoint: 0, quietSince: 0, gapEnd: 0, correctedAt: 0 };
+  const versions = { checkpoint: 0, unchangedSinceVersion: 0, historyStartVersion: 0, correctedVersion: 0 };
   const use = { confirmedAt: 0, usedAt: 0, clients: [], pinned: false };
   const totals = { count: 0, bytes: 0, digest: 0 };
   return {
     spec,
-    form: spec.asked,
-    shell: { apiVersion: "", kind: "" },
+    representation: spec.asked,
+    listEnvelope: { apiVersion: "", kind: "" },
     generation: "",
     ...versions,
     ...use,

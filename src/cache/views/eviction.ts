@@ -1,17 +1,17 @@
-import { pause } from "../../base/index.js";
+import { sleep } from "../../base/index.js";
 import { NODE_IDENTITY } from "../principal.js";
 import type { Catalog } from "./catalog.js";
 import { useClock } from "./use-clock.js";
 import type { View } from "./view.js";
 
 /** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
-export const MOST_VIEWS = { each: 2_048, all: 20_000 };
+export const MAX_VIEWS = { each: 2_048, all: 20_000 };
 /** When the cache is full, an identity that has more than this part of it loses its views first. */
 const FAIR_SHARE = 1 / 4;
 /** Every pod that ever ran leaves one, and an old one has nothing left to correct. */
-const MOST_ABSENCES = 1_000;
+const MAX_TOMBSTONES = 1_000;
 /** What the disk refused is held in memory until it recovers. */
-const MOST_UNSAVED_BYTES = 64 * 1024 * 1024;
+const MAX_UNSAVED_BYTES = 64 * 1024 * 1024;
 
 const CHECK_MS = 1_000;
 /** Where nothing is kept, a listed view waits this long for the watch that usually follows. */
@@ -31,7 +31,7 @@ export async function keepWithinLimits(
     hasGrown = true;
   });
   const isWatched = (view: View): boolean => watched.has(view);
-  for (await pause(CHECK_MS, signal); !signal.aborted; await pause(CHECK_MS, signal)) {
+  for (await sleep(CHECK_MS, signal); !signal.aborted; await sleep(CHECK_MS, signal)) {
     if (!hasGrown && watched.size === watchedBefore && maxBytes !== undefined) continue;
     [hasGrown, watchedBefore] = [false, watched.size];
     const unwanted =
@@ -55,7 +55,7 @@ export async function keepCallersWithin(
   const unsubscribe = catalog.changed.add(({ record }, changes) => {
     hasGrown ||= changes.size > 0 && record.spec.identity !== NODE_IDENTITY;
   });
-  for (await pause(CHECK_MS, signal); !signal.aborted; await pause(CHECK_MS, signal)) {
+  for (await sleep(CHECK_MS, signal); !signal.aborted; await sleep(CHECK_MS, signal)) {
     if (!hasGrown) continue;
     hasGrown = false;
     const choice = new Choice(isWatched);
@@ -69,13 +69,13 @@ export async function keepCallersWithin(
 /** The views to drop so that the rest fit: the least recently used, and never kubelet's or a watched one. */
 export function chooseEvictions(views: View[], maxBytes: number, isWatched: (view: View) => boolean): View[] {
   const choice = new Choice(isWatched);
-  choice.trim(views, (view) => (view.record.absence ? 1 : 0), MOST_ABSENCES);
-  choice.trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MOST_UNSAVED_BYTES);
+  choice.trim(views, (view) => (view.record.tombstone ? 1 : 0), MAX_TOMBSTONES);
+  choice.trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MAX_UNSAVED_BYTES);
   const shares = [...byIdentity(views.filter((view) => !view.record.pinned)).values()];
-  for (const own of shares) choice.trim(own, one, MOST_VIEWS.each);
+  for (const own of shares) choice.trim(own, one, MAX_VIEWS.each);
   for (const [weigh, limit] of [
     [bytesOf, maxBytes],
-    [one, MOST_VIEWS.all],
+    [one, MAX_VIEWS.all],
   ] as const) {
     let left = choice.weightOf(views, weigh) - limit;
     if (left <= 0) continue;
@@ -118,7 +118,7 @@ class Choice {
     if (excess <= 0) return freed;
     for (const view of [...members].sort((a, b) => a.record.usedAt - b.record.usedAt)) {
       if (freed >= excess) break;
-      const isNeeded = (view.record.pinned && !view.record.absence) || this.isWatched(view);
+      const isNeeded = (view.record.pinned && !view.record.tombstone) || this.isWatched(view);
       if (isNeeded || this.evicted.has(view) || weigh(view) === 0) continue;
       this.evicted.add(view);
       freed += weigh(view);

@@ -1,12 +1,12 @@
 /** Where objects' bytes lie. An object that is part of a larger buffer keeps all of that alive. */
-import { type Item, keyOf } from "../../kube/index.js";
+import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Objects } from "./objects.js";
 
 /** Neighbours in a list share a buffer of about this size, since each buffer costs a few hundred bytes itself. */
 const SLAB_BYTES = 16 * 1024;
 
 /** For an object that will outlive those that it came with. */
-export function withOwnMemory(item: Item): Item {
+export function withOwnMemory(item: RawObject): RawObject {
   if (item.raw.buffer.byteLength < item.raw.length * 2) return item;
   const raw = Buffer.allocUnsafeSlow(item.raw.length);
   raw.set(item.raw);
@@ -17,7 +17,7 @@ export function withOwnMemory(item: Item): Item {
  * Frees objects that were just read from the network's buffers. Those that are `held` already give way to the held
  * ones, so that listing a view again does not hold it twice.
  */
-export function settle(items: readonly Item[], held: Objects | undefined): Item[] {
+export function settle(items: readonly RawObject[], held: Objects | undefined): RawObject[] {
   const slabs = new Slabs();
   const settled = items.map((item) => {
     const twin = held?.get(keyOf(item));
@@ -29,11 +29,11 @@ export function settle(items: readonly Item[], held: Objects | undefined): Item[
 
 /** Moves objects that no one else has yet into buffers with no byte to spare. */
 export class Slabs {
-  private waiting: Item[] = [];
+  private waiting: RawObject[] = [];
   private bytes = 0;
   private namespace = "";
 
-  add(item: Item): Item {
+  add(item: RawObject): RawObject {
     // Neighbours share this string too.
     if (item.namespace !== this.namespace) this.namespace = item.namespace;
     item.namespace = this.namespace;

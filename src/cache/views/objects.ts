@@ -1,18 +1,18 @@
-import { type Item, keyOf } from "../../kube/index.js";
+import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
 
 /** The last snapshot keeps the objects that were since replaced, so it is given up once this part of them is. */
-const MOST_OUTDATED = 1 / 16;
+const MAX_OUTDATED = 1 / 16;
 
 /** A view's objects in memory. */
 export class Objects {
-  private inOrder: readonly Item[] | undefined;
+  private inOrder: readonly RawObject[] | undefined;
   /** The keys that have changed since `inOrder` was made. */
   private readonly outdated = new Set<string>();
 
-  constructor(private readonly byKey = new Map<string, Item>()) {}
+  constructor(private readonly byKey = new Map<string, RawObject>()) {}
 
-  get(key: string): Item | undefined {
+  get(key: string): RawObject | undefined {
     return this.byKey.get(key);
   }
 
@@ -24,21 +24,21 @@ export class Objects {
   }
 
   /** Any one of them. */
-  sample(): Item | undefined {
+  sample(): RawObject | undefined {
     return this.byKey.values().next().value;
   }
 
   /** In the API server's order. The array never changes, so it is a snapshot. */
-  sorted(): readonly Item[] {
-    this.inOrder ??= [...this.byKey.keys()].sort().map((key) => this.byKey.get(key) as Item);
+  sorted(): readonly RawObject[] {
+    this.inOrder ??= [...this.byKey.keys()].sort().map((key) => this.byKey.get(key) as RawObject);
     if (this.outdated.size > 0) this.inOrder = this.mended(this.inOrder);
     return this.inOrder;
   }
 
   /** What turns these objects into `items`. Bytes are compared, since a Table's cells age at one version. */
-  changesTo(items: readonly Item[]): Changes {
+  changesTo(items: readonly RawObject[]): Changes {
     const changes: Changes = new Map();
-    const kept = new Set<Item>();
+    const kept = new Set<RawObject>();
     for (const item of items) {
       const key = keyOf(item);
       const held = this.byKey.get(key);
@@ -51,14 +51,14 @@ export class Objects {
   }
 
   /** The objects as they would be after `changes`. */
-  *after(changes: Changes): Generator<Item> {
+  *after(changes: Changes): Generator<RawObject> {
     for (const [key, item] of this.byKey) if (!changes.has(key)) yield item;
     for (const item of changes.values()) if (item) yield item;
   }
 
   /** Returns the changes that would undo it. */
   apply(changes: Changes): Changes {
-    if (this.outdated.size + changes.size > this.byKey.size * MOST_OUTDATED) {
+    if (this.outdated.size + changes.size > this.byKey.size * MAX_OUTDATED) {
       this.inOrder = undefined;
       this.outdated.clear();
     }
@@ -73,11 +73,11 @@ export class Objects {
   }
 
   /** The last snapshot with the changes since, which costs a copy and no sorting. */
-  private mended(old: readonly Item[]): Item[] {
-    const items: Item[] = [];
+  private mended(old: readonly RawObject[]): RawObject[] {
+    const items: RawObject[] = [];
     let next = 0;
     const copyUpTo = (end: number): void => {
-      while (next < end) items.push(old[next++] as Item);
+      while (next < end) items.push(old[next++] as RawObject);
     };
     for (const key of [...this.outdated].sort()) {
       copyUpTo(placeOf(key, old));
@@ -92,11 +92,11 @@ export class Objects {
 }
 
 /** The index of the first of the sorted `items` that is not before `key`. */
-function placeOf(key: string, items: readonly Item[]): number {
+function placeOf(key: string, items: readonly RawObject[]): number {
   let [low, high] = [0, items.length];
   while (low < high) {
     const middle = (low + high) >> 1;
-    if (keyOf(items[middle] as Item) < key) low = middle + 1;
+    if (keyOf(items[middle] as RawObject) < key) low = middle + 1;
     else high = middle;
   }
   return low;

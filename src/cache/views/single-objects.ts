@@ -1,12 +1,21 @@
-import { type Item, keyOf, type Shell, type Form, placeFits, nameIn, queryForName, type ResourceType } from "../../kube/index.js";
-import { type Asker, isKubelet } from "../principal.js";
-import type { Catalog } from "./catalog.js";
+import {
+  keyOf,
+  type ListEnvelope,
+  nameIn,
+  placeFits,
+  queryForName,
+  type RawObject,
+  type Representation,
+  type ResourceType,
+} from "../../kube/index.js";
 import { keepDeparted } from "../consistency/departures.js";
-import type { Listing } from "../source/source.js";
-import type { View } from "./view.js";
+import { loadViews, provesAbsence } from "../consistency/loaded-view.js";
 import type { Changes } from "../persistence/view-disk.js";
-import type { Absence, ViewSpec } from "./view-record.js";
-import { provesAbsence, summon } from "../consistency/loaded-view.js";
+import { isKubelet, type Principal } from "../principal.js";
+import type { Listing } from "../source/source.js";
+import type { Catalog } from "./catalog.js";
+import type { View } from "./view.js";
+import type { Tombstone, ViewSpec } from "./view-record.js";
 
 export interface Place extends ResourceType {
   namespace: string;
@@ -14,12 +23,12 @@ export interface Place extends ResourceType {
 }
 
 /** An absence has no form, so all of them are kept under this one. */
-const ABSENCE_FORM = "json";
+const TOMBSTONE_REPRESENTATION = "json";
 /** Up to this many changes are looked up one by one for less than it costs to go through a resource's views. */
 const FEW_CHANGES = 100;
 
 /** Keeps what GETs and writes show of single objects, for as long as no list shows the same. */
-export class Singles {
+export class SingleObjects {
   constructor(private readonly catalog: Catalog) {
     catalog.changed.add((view, changes, undo) => {
       if (view.record.spec.single) return;
@@ -35,51 +44,67 @@ export class Singles {
   }
 
   async noteObject(
-    asker: Asker,
+    principal: Principal,
     type: ResourceType,
-    form: Form,
-    shell: Shell,
-    item: Item,
+    representation: Representation,
+    listEnvelope: ListEnvelope,
+    item: RawObject,
     lazy = false,
   ): Promise<void> {
-    const listed = this.catalog.about(asker.identity, type, item.name).find((view) => {
+    const listed = this.catalog.about(principal.identity, type, item.name).find((view) => {
       const { spec, pinned } = view.record;
-      if (spec.single || view.record.form !== form || spec.query.version !== type.version) return false;
-      return (pinned || !isKubelet(asker)) && view.peek()?.get(keyOf(item))?.raw.equals(item.raw);
+      if (spec.single || view.record.representation !== representation || spec.query.version !== type.version)
+        return false;
+      return (pinned || !isKubelet(principal)) && view.peek()?.get(keyOf(item))?.raw.equals(item.raw);
     });
-    if (listed) return listed.use(asker);
+    if (listed) return listed.use(principal);
     const query = queryForName(type, item.namespace, item.name);
-    const view = await this.catalog.ensure({ identity: asker.identity, query, asked: form, single: true });
-    await view.replace(asker, { form, shell, checkpoint: item.version }, [item], lazy);
+    const view = await this.catalog.ensure({
+      identity: principal.identity,
+      query,
+      asked: representation,
+      single: true,
+    });
+    await view.replace(principal, { representation, listEnvelope, checkpoint: item.version }, [item], lazy);
   }
 
   /** Every version up to `upTo`, and every one with the absence's UID, is no longer the object's state. */
-  async noteAbsence(asker: Asker, place: Place, absence: Absence, upTo: number): Promise<void> {
+  async noteAbsence(principal: Principal, place: Place, tombstone: Tombstone, upTo: number): Promise<void> {
     const query = queryForName(place, place.namespace, place.name);
-    const view = await this.catalog.ensure({ identity: asker.identity, query, asked: ABSENCE_FORM, single: true });
+    const view = await this.catalog.ensure({
+      identity: principal.identity,
+      query,
+      asked: TOMBSTONE_REPRESENTATION,
+      single: true,
+    });
     const held = view.peek()?.get(keyOf(place));
-    const checkpoint = held && held.uid === absence.uid ? Math.max(upTo, held.version) : upTo;
+    const checkpoint = held && held.uid === tombstone.uid ? Math.max(upTo, held.version) : upTo;
     // A client may poll for a missing object. That must reach the disk only if the disk says otherwise.
-    const near = this.catalog.about(asker.identity, place, place.name);
-    const isHeld = (await summon(near)).some(({ objects }) => objects.get(keyOf(place)));
-    const isNews = absence.is !== view.record.absence?.is || isHeld || near.some((other) => other.isUnreadable);
-    const state = { form: ABSENCE_FORM, shell: { apiVersion: "", kind: "" }, checkpoint, absence } as const;
-    await view.replace(asker, state, [], !isNews);
-    const outdated = this.singlesAt(asker.identity, place).filter(
-      ({ record }) => absence.is === "gone" && !record.absence && record.checkpoint <= checkpoint,
+    const near = this.catalog.about(principal.identity, place, place.name);
+    const isHeld = (await loadViews(near)).some(({ objects }) => objects.get(keyOf(place)));
+    const isNews = tombstone.kind !== view.record.tombstone?.kind || isHeld || near.some((other) => other.isUnreadable);
+    const state = {
+      representation: TOMBSTONE_REPRESENTATION,
+      listEnvelope: { apiVersion: "", kind: "" },
+      checkpoint,
+      tombstone,
+    } as const;
+    await view.replace(principal, state, [], !isNews);
+    const outdated = this.singlesAt(principal.identity, place).filter(
+      ({ record }) => tombstone.kind === "gone" && !record.tombstone && record.checkpoint <= checkpoint,
     );
     await Promise.all(outdated.map((single) => this.catalog.drop(single)));
   }
 
   /** Keeps what the pages of an unfinished list showed beyond the identity's views. */
-  async notePages(asker: Asker, spec: ViewSpec, { items, ...state }: Listing): Promise<void> {
+  async notePages(principal: Principal, spec: ViewSpec, { items, ...state }: Listing): Promise<void> {
     const held = this.catalog
-      .about(asker.identity, spec.query)
+      .about(principal.identity, spec.query)
       .filter(({ record }) => !record.spec.single || nameIn(record.spec.query));
     const oldest = held.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
     const newer = items.filter((item) => item.version > oldest);
     if (newer.length === 0) return;
-    await (await this.catalog.ensure({ ...spec, single: true })).replace(asker, state, newer);
+    await (await this.catalog.ensure({ ...spec, single: true })).replace(principal, state, newer);
   }
 
   async forgetPages(spec: ViewSpec): Promise<void> {
@@ -96,7 +121,7 @@ export class Singles {
   }
 
   private dropSuperseded(list: View, changes: Changes, undo: Changes): void {
-    const { spec, form, pinned, checkpoint } = list.record;
+    const { spec, representation, pinned, checkpoint } = list.record;
     const { group, version, resource } = spec.query;
     // A whole list is looked through only if there is a single to find.
     const isFutile =
@@ -107,15 +132,16 @@ export class Singles {
       const [namespace = "", name = ""] = key.split("/");
       for (const single of this.singlesAt(spec.identity, { group, version, resource, namespace, name })) {
         const { record } = single;
-        if (record.absence || record.checkpoint > (item?.version ?? checkpoint)) continue;
+        if (record.tombstone || record.checkpoint > (item?.version ?? checkpoint)) continue;
         const isLastSeen = !item && !provesAbsence(list.record) && record.checkpoint > (undo.get(key)?.version ?? 0);
         // The object may only have left the selector, and an older list or 404 still needs correcting.
         const isOlder = ({ record: other }: View): boolean =>
-          (!other.spec.single || !!other.absence) && other.checkpoint < record.checkpoint;
+          (!other.spec.single || !!other.tombstone) && other.checkpoint < record.checkpoint;
         if (isLastSeen && this.catalog.about(spec.identity, spec.query, name).some(isOlder)) continue;
-        const sameForm = record.form === form && record.spec.query.version === spec.query.version;
+        const sameRepresentation =
+          record.representation === representation && record.spec.query.version === spec.query.version;
         const sameReaders = (pinned || !record.pinned) && record.clients.every((client) => list.wasGivenTo(client));
-        if (!item || (sameForm && sameReaders)) void this.catalog.drop(single);
+        if (!item || (sameRepresentation && sameReaders)) void this.catalog.drop(single);
       }
     }
   }

@@ -1,40 +1,47 @@
 /** How a view lies in the store. See docs/cache.md. */
 import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
-import { type Item, keyOf, type Shell, type Form, type Query, queryPath } from "../../kube/index.js";
+import {
+  keyOf,
+  type ListEnvelope,
+  type Query,
+  queryPath,
+  type RawObject,
+  type Representation,
+} from "../../kube/index.js";
 
 export interface ViewSpec {
   identity: string;
   query: Query;
   /** The form that was asked for, which the server may not have. */
-  asked: Form;
+  asked: Representation;
   /** Objects seen one by one, in a GET, a write or a page. It claims nothing about what it lacks. */
   single: boolean;
 }
 
 /** What a single view says in place of an object: that it is gone, or has changed in a way that we did not see. */
-export interface Absence {
-  is: "gone" | "changed";
+export interface Tombstone {
+  kind: "gone" | "changed";
   /** Of the object that was deleted, where the server said. */
   uid: string;
 }
 
 export interface ViewState {
-  form: Form;
-  shell: Shell;
+  representation: Representation;
+  listEnvelope: ListEnvelope;
   /** The resourceVersion at which the query had exactly these objects. */
   checkpoint: number;
-  absence?: Absence | undefined;
+  tombstone?: Tombstone | undefined;
 }
 
 export interface ViewRecord extends ViewState {
   spec: ViewSpec;
   /** No event lies between this version and the checkpoint, so a watch may resume from anywhere between. */
-  quietSince: number;
+  unchangedSinceVersion: number;
   /** The history before this version is lost. */
-  gapEnd: number;
+  historyStartVersion: number;
   /** The last checkpoint at which a client was given a list with newer objects laid over it. */
-  correctedAt: number;
+  correctedVersion: number;
   /** When the cloud last vouched for this state, and when a client last read it, in ms since 1970. */
   confirmedAt: number;
   usedAt: number;
@@ -89,18 +96,57 @@ export function isSpec(value: unknown): value is ViewSpec {
   }
 }
 
-/** Nothing unless it is a whole record: one that is not must cost its own view alone. */
+/** A record as format 1 spells it. Some fields have other names there than in the code. */
+export function encodeRecord(record: ViewRecord): Buffer {
+  const {
+    representation,
+    listEnvelope,
+    unchangedSinceVersion,
+    historyStartVersion,
+    correctedVersion,
+    tombstone,
+    ...rest
+  } = record;
+  const stored = {
+    ...rest,
+    form: representation,
+    shell: listEnvelope,
+    quietSince: unchangedSinceVersion,
+    gapEnd: historyStartVersion,
+    correctedAt: correctedVersion,
+    absence: tombstone && { is: tombstone.kind, uid: tombstone.uid },
+  };
+  return Buffer.from(JSON.stringify(stored));
+}
+
+/** The reverse of `encodeRecord`. Nothing unless it is a whole record: one that is not must cost its own view alone. */
 export function decodeRecord(value: Buffer): ViewRecord | undefined {
   try {
-    const record: ViewRecord = JSON.parse(value.toString());
-    const { checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, count, bytes, digest, shell } = record;
+    const { form, shell, quietSince, gapEnd, correctedAt, absence, ...rest } = JSON.parse(value.toString());
+    const record: ViewRecord = {
+      ...rest,
+      representation: form,
+      listEnvelope: shell,
+      unchangedSinceVersion: quietSince,
+      historyStartVersion: gapEnd,
+      correctedVersion: correctedAt,
+      ...(absence && { tombstone: { kind: absence.is, uid: absence.uid } }),
+    };
+    const { checkpoint, confirmedAt, usedAt, count, bytes, digest, listEnvelope } = record;
     const numbers = [checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, digest];
     const isWhole =
       isSpec(record.spec) &&
       numbers.every(Number.isFinite) &&
       [count, bytes].every((total) => Number.isSafeInteger(total) && total >= 0) &&
       Array.isArray(record.clients) &&
-      areAll("string", record.form, record.generation, shell.apiVersion, shell.kind, ...record.clients);
+      areAll(
+        "string",
+        record.representation,
+        record.generation,
+        listEnvelope.apiVersion,
+        listEnvelope.kind,
+        ...record.clients,
+      );
     return isWhole ? record : undefined;
   } catch {
     return undefined;
@@ -109,7 +155,7 @@ export function decodeRecord(value: Buffer): ViewRecord | undefined {
 
 const HEAD = { version: 0, bare: 8, uidLength: 9, bytes: 11 };
 
-export function encodeItem({ version, bare, uid, raw }: Item): Buffer {
+export function encodeItem({ version, bare, uid, raw }: RawObject): Buffer {
   const uidLength = Buffer.byteLength(uid);
   const value = Buffer.allocUnsafe(HEAD.bytes + uidLength + raw.length);
   value.writeDoubleBE(version, HEAD.version);
@@ -121,7 +167,7 @@ export function encodeItem({ version, bare, uid, raw }: Item): Buffer {
 }
 
 /** `key` is what `keyOf` gave. */
-export function decodeItem(key: string, value: Buffer): Item {
+export function decodeItem(key: string, value: Buffer): RawObject {
   const slash = key.indexOf("/");
   const rawStart = HEAD.bytes + value.readUInt16BE(HEAD.uidLength);
   if (slash < 0 || rawStart > value.length) throw new RangeError("an object's record is cut short");
@@ -138,7 +184,7 @@ export function decodeItem(key: string, value: Buffer): Item {
 export type Totals = Pick<ViewRecord, "count" | "bytes" | "digest">;
 
 /** Adds an object to a view's totals, or with `sign` -1 takes it out. Records' own checksums cover their bytes. */
-export function tally(totals: Totals, item: Item, sign: 1 | -1): void {
+export function tally(totals: Totals, item: RawObject, sign: 1 | -1): void {
   totals.count += sign;
   totals.bytes += sign * item.raw.length;
   totals.digest = (totals.digest + sign * crc32(`${keyOf(item)} ${item.version}`)) >>> 0;

@@ -1,12 +1,22 @@
-import { Listeners } from "../../base/index.js";
-import { type Item, keyOf, type WatchEvent, queryPath } from "../../kube/index.js";
-import { type Asker, isKubelet } from "../principal.js";
+import { Emitter } from "../../base/index.js";
+import { keyOf, queryPath, type RawObject, type WatchEvent } from "../../kube/index.js";
 import type { FailedKeys, Stores } from "../../storage/index.js";
+import {
+  type Changes,
+  eraseView,
+  MAX_BATCH_BYTES,
+  newGeneration,
+  type Placement,
+  readItems,
+  ViewDamage,
+  writeChanges,
+  writeWhole,
+} from "../persistence/view-disk.js";
+import { isKubelet, type Principal } from "../principal.js";
+import type { Listing } from "../source/source.js";
 import { withOwnMemory } from "./object-memory.js";
 import { Objects } from "./objects.js";
-import type { Listing } from "../source/source.js";
 import { useClock } from "./use-clock.js";
-import { type Changes, eraseView, LARGEST_BATCH_BYTES, newGeneration, type Placement, readItems, ViewDamage, writeChanges, writeWhole } from "../persistence/view-disk.js";
 import { tally, type ViewRecord } from "./view-record.js";
 
 /** What a view needs of the catalog that holds it. */
@@ -20,7 +30,7 @@ export interface ViewHome {
 }
 
 /** Only so many programs are named for a view. Past that, every program counts as one of its readers. */
-const MOST_CLIENTS = 16;
+const MAX_CLIENTS = 16;
 
 /**
  * One query's objects at one resourceVersion. Its changes run one at a time, and each reaches the disk before it
@@ -28,8 +38,8 @@ const MOST_CLIENTS = 16;
  */
 export class View {
   /** A list moved the checkpoint from `from` with no events. `undo` leads back to the objects at `from`. */
-  readonly jumped = new Listeners<[from: number, undo: Changes]>();
-  readonly dropped = new Listeners();
+  readonly jumped = new Emitter<[from: number, undo: Changes]>();
+  readonly dropped = new Emitter();
   isDropped = false;
   /** What of it the disk lacks: `record` and `objects` by choice, to spare the flash, and `failed` by a fault. */
   unwritten: "nothing" | "record" | "objects" | "failed" = "nothing";
@@ -74,30 +84,38 @@ export class View {
   }
 
   wasGivenTo(client: string): boolean {
-    return this.record.clients.includes(client) || this.record.clients.length >= MOST_CLIENTS;
+    return this.record.clients.includes(client) || this.record.clients.length >= MAX_CLIENTS;
   }
 
   /** Notes a reader. Only a new one costs a write. */
-  async use(asker: Asker): Promise<void> {
+  async use(principal: Principal): Promise<void> {
     this.record.usedAt = useClock();
-    if (this.wasGivenTo(asker.client) && (this.record.pinned || !isKubelet(asker))) return;
-    await this.change((objects) => this.commit(objects, this.usedBy(asker), new Map()));
+    if (this.wasGivenTo(principal.client) && (this.record.pinned || !isKubelet(principal))) return;
+    await this.change((objects) => this.commit(objects, this.usedBy(principal), new Map()));
   }
 
   amend(
-    fields: Partial<Pick<ViewRecord, "gapEnd" | "correctedAt" | "shell" | "confirmedAt" | "pinned">>,
+    fields: Partial<
+      Pick<ViewRecord, "historyStartVersion" | "correctedVersion" | "listEnvelope" | "confirmedAt" | "pinned">
+    >,
   ): Promise<void> {
     return this.change((objects) => this.commit(objects, fields, new Map()));
   }
 
   /** Takes a complete state, unless it already has a newer one. A `lazy` one waits in memory for `flush`. */
-  replace(asker: Asker, state: Omit<Listing, "items">, items: readonly Item[], lazy = false): Promise<void> {
+  replace(
+    principal: Principal,
+    state: Omit<Listing, "items">,
+    items: readonly RawObject[],
+    lazy = false,
+  ): Promise<void> {
     return this.inTurn(async () => {
       const held = await this.load();
       if (this.isDropped) return;
-      const { checkpoint: from, shell, quietSince, absence } = this.record;
+      const { checkpoint: from, listEnvelope, unchangedSinceVersion, tombstone } = this.record;
       // The second is a slow answer from before the deletion.
-      if (state.checkpoint < from || (state.checkpoint === from && absence?.is === "gone" && !state.absence)) return;
+      if (state.checkpoint < from || (state.checkpoint === from && tombstone?.kind === "gone" && !state.tombstone))
+        return;
       // A complete state needs nothing of one that cannot be read, and is then written whole.
       const objects = held ?? new Objects();
       if (!held) this.unwritten = "failed";
@@ -105,17 +123,17 @@ export class View {
       const sparse = changes.size < items.length || items.length === 1;
       if (sparse) for (const [key, item] of changes) if (item) changes.set(key, withOwnMemory(item));
       const fields = {
-        ...this.usedBy(asker),
+        ...this.usedBy(principal),
         ...state,
         ...(!held && { count: 0, bytes: 0, digest: 0 }),
-        absence: state.absence,
-        shell: { ...state.shell, itemKind: state.shell.itemKind ?? shell.itemKind },
-        quietSince: state.checkpoint === from ? quietSince : state.checkpoint,
+        tombstone: state.tombstone,
+        listEnvelope: { ...state.listEnvelope, itemKind: state.listEnvelope.itemKind ?? listEnvelope.itemKind },
+        unchangedSinceVersion: state.checkpoint === from ? unchangedSinceVersion : state.checkpoint,
         confirmedAt: state.confirmedAt || Date.now() || 1,
-        ...(state.checkpoint === from && { correctedAt: 0 }),
+        ...(state.checkpoint === from && { correctedVersion: 0 }),
       };
       const sameReaders = fields.clients === this.record.clients && fields.pinned === this.record.pinned;
-      const sameState = changes.size === 0 && state.checkpoint === from && state.absence?.is === absence?.is;
+      const sameState = changes.size === 0 && state.checkpoint === from && state.tombstone?.kind === tombstone?.kind;
       const deferred = (lazy || sameState) && sameReaders && this.isKnown && held !== undefined;
       await this.commit(objects, fields, changes, deferred, (undo) => {
         if (!held) this.inMemory = new WeakRef(objects);
@@ -125,10 +143,10 @@ export class View {
   }
 
   /** Applies the events that lie beyond the checkpoint, and returns what each of those replaced. */
-  async advance(events: readonly WatchEvent[]): Promise<Map<WatchEvent, Item | undefined>> {
-    const replaced = new Map<WatchEvent, Item | undefined>();
+  async advance(events: readonly WatchEvent[]): Promise<Map<WatchEvent, RawObject | undefined>> {
+    const replaced = new Map<WatchEvent, RawObject | undefined>();
     await this.change(async (objects) => {
-      let { checkpoint, quietSince, shell } = this.record;
+      let { checkpoint, unchangedSinceVersion, listEnvelope } = this.record;
       const changes: Changes = new Map();
       for (const event of events) {
         if (event.type === "BOOKMARK") checkpoint = Math.max(checkpoint, event.version);
@@ -137,10 +155,10 @@ export class View {
         event.item = withOwnMemory(event.item);
         replaced.set(event, changes.has(key) ? changes.get(key) : objects.get(key));
         changes.set(key, event.type === "DELETED" ? undefined : event.item);
-        checkpoint = quietSince = event.item.version;
-        if (!shell.itemKind) shell = { ...shell, itemKind: event.kind };
+        checkpoint = unchangedSinceVersion = event.item.version;
+        if (!listEnvelope.itemKind) listEnvelope = { ...listEnvelope, itemKind: event.kind };
       }
-      const fields = { checkpoint, quietSince, shell, confirmedAt: Date.now() || 1 };
+      const fields = { checkpoint, unchangedSinceVersion, listEnvelope, confirmedAt: Date.now() || 1 };
       await this.commit(objects, fields, changes, changes.size === 0);
     });
     return replaced;
@@ -174,11 +192,11 @@ export class View {
     return queryPath(this.record.spec.query);
   }
 
-  private usedBy(asker: Asker): Pick<ViewRecord, "clients" | "pinned" | "usedAt"> {
+  private usedBy(principal: Principal): Pick<ViewRecord, "clients" | "pinned" | "usedAt"> {
     const { clients, pinned } = this.record;
     return {
-      clients: this.wasGivenTo(asker.client) ? clients : [...clients, asker.client],
-      pinned: pinned || isKubelet(asker),
+      clients: this.wasGivenTo(principal.client) ? clients : [...clients, principal.client],
+      pinned: pinned || isKubelet(principal),
       usedAt: useClock(),
     };
   }
@@ -252,7 +270,7 @@ export class View {
     };
     const target = { key: this.key, onLateFailure };
     try {
-      if (inStep && this.placement?.store === store && changedBytes <= LARGEST_BATCH_BYTES) {
+      if (inStep && this.placement?.store === store && changedBytes <= MAX_BATCH_BYTES) {
         await writeChanges(store, target, record, changes);
       } else {
         record.generation = newGeneration();
@@ -266,7 +284,7 @@ export class View {
     } catch {
       record.generation = this.placement?.generation ?? "";
       // Where only the bookkeeping failed, the objects on disk are still those that clients were given.
-      if (changes.size === 0 && !record.absence && this.unwritten !== "failed" && this.placement) {
+      if (changes.size === 0 && !record.tombstone && this.unwritten !== "failed" && this.placement) {
         if (inStep) this.unwritten = "record";
         return;
       }

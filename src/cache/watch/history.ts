@@ -1,13 +1,13 @@
-import { type Change, type Item, keyOf, codecFor, type Form } from "../../kube/index.js";
-import type { Objects } from "../views/objects.js";
+import { type Change, codecFor, keyOf, type RawObject, type Representation } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
+import type { Objects } from "../views/objects.js";
 
 export interface ChangeEvent {
   type: Change;
-  item: Item;
+  item: RawObject;
   version: number;
   /** The object before the event, for watchers that see only part of the view. */
-  previous: Item | undefined | "unknown";
+  previous: RawObject | undefined | "unknown";
 }
 
 export type MirrorEvent = ChangeEvent | { type: "BOOKMARK"; version: number };
@@ -47,14 +47,19 @@ export class History {
  * The events that take a watcher from the objects at `from` to the present ones, when the real ones are lost.
  * Deletions come first and carry `from`, so that a client which resumes half-way cannot skip any.
  */
-export function difference(from: number, undo: Changes, objects: Objects, form: Form): ChangeEvent[] {
+export function difference(
+  from: number,
+  undo: Changes,
+  objects: Objects,
+  representation: Representation,
+): ChangeEvent[] {
   const deletions: ChangeEvent[] = [];
   const changes: ChangeEvent[] = [];
   for (const [key, before] of undo) {
     const now = objects.get(key);
     const same = before && now && before.uid === now.uid ? before : undefined;
     if (before && !same) {
-      const item = codecFor(form).withVersion({ ...before, version: from }, String(from));
+      const item = codecFor(representation).withVersion({ ...before, version: from }, String(from));
       deletions.push({ type: "DELETED", item, version: from, previous: before });
     }
     if (now && same?.version !== now.version) {

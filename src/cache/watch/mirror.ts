@@ -1,8 +1,8 @@
-import { type Item, keyOf, type WatchEvent, failure, type Status } from "../../kube/index.js";
-import { difference, History, type MirrorEvent } from "./history.js";
+import { failure, keyOf, type RawObject, type Status, type WatchEvent } from "../../kube/index.js";
+import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "../views/objects.js";
 import type { View } from "../views/view.js";
-import type { Changes } from "../persistence/view-disk.js";
+import { difference, History, type MirrorEvent } from "./history.js";
 
 export interface Watcher {
   /** Must not block: a slow reader queues or is dropped by its own side. */
@@ -33,7 +33,7 @@ export class Mirror {
     readonly view: View,
     readonly objects: Objects,
   ) {
-    this.history = new History(view.record.quietSince, view.record.checkpoint);
+    this.history = new History(view.record.unchangedSinceVersion, view.record.checkpoint);
     this.detach = view.jumped.add((from, undo) => {
       this.behind ??= { version: from, undo: new Map() };
       for (const [key, item] of undo) this.remember(key, item);
@@ -56,10 +56,10 @@ export class Mirror {
 
   /** Says `rewound` when the upstream watch must start again, from an earlier position. */
   join(watcher: Watcher, from: number, sourceIsUp: boolean, corrected = false): "joined" | "rewound" | "expired" {
-    const { gapEnd, correctedAt } = this.view.record;
+    const { historyStartVersion, correctedVersion } = this.view.record;
     const rewind = !this.remembers(from);
-    if (rewind && (!sourceIsUp || from < gapEnd || from <= this.expiredUpTo)) return "expired";
-    if (corrected || from <= correctedAt) {
+    if (rewind && (!sourceIsUp || from < historyStartVersion || from <= this.expiredUpTo)) return "expired";
+    if (corrected || from <= correctedVersion) {
       if (sourceIsUp) return "expired";
       this.corrected.add(watcher);
     } else if (rewind) this.history = new History(from, from);
@@ -133,12 +133,12 @@ export class Mirror {
     }
     if (!this.behind) await relist();
     // Another list may move the view while this is written.
-    while (this.view.isKnown && this.view.record.gapEnd < this.view.record.checkpoint)
-      await this.view.amend({ gapEnd: this.view.record.checkpoint });
+    while (this.view.isKnown && this.view.record.historyStartVersion < this.view.record.checkpoint)
+      await this.view.amend({ historyStartVersion: this.view.record.checkpoint });
     if (!this.behind || this.view.isDropped) return;
-    const { checkpoint, form } = this.view.record;
+    const { checkpoint, representation } = this.view.record;
     const { version: from, undo } = this.behind;
-    const bridge: MirrorEvent[] = difference(from, undo, this.objects, form);
+    const bridge: MirrorEvent[] = difference(from, undo, this.objects, representation);
     bridge.push({ type: "BOOKMARK", version: checkpoint });
     this.behind = undefined;
     this.history = new History(checkpoint, checkpoint);
@@ -150,12 +150,12 @@ export class Mirror {
     }
   }
 
-  private remember(key: string, before: Item | undefined): void {
+  private remember(key: string, before: RawObject | undefined): void {
     if (this.behind && !this.behind.undo.has(key)) this.behind.undo.set(key, before);
   }
 
   /** Follows an event that a list had overtaken, and returns the object before it. */
-  private catchUp(item: Item, deleted: boolean): Item | undefined | "unknown" {
+  private catchUp(item: RawObject, deleted: boolean): RawObject | undefined | "unknown" {
     if (!this.behind || item.version <= this.behind.version) return "unknown";
     const key = keyOf(item);
     const previous = this.behind.undo.has(key) ? this.behind.undo.get(key) : this.objects.get(key);

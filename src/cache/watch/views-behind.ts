@@ -23,7 +23,7 @@ export class ViewsBehind {
     this.problems.report({
       code: CODE,
       message: `${queryPath(first[0].record.spec.query)}${others} cannot be brought up to date: ${first[1]}`,
-      cure: "check the link and the API server's load; the hub keeps trying, and marks its answers with their age",
+      hint: "check the link and the API server's load; the hub keeps trying, and marks its answers with their age",
     });
   }
 }

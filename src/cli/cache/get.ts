@@ -1,6 +1,18 @@
 import { stringify } from "yaml";
-import { InputError, messageOf, age, safeJson, safeLines, safeText, size, table } from "../../base/index.js";
-import { hideSecret, hideToken, type HeldObject, newestObjects, readable, readableAnswer, type Selection, selectsRecord, selectsView, TOKENS, type Snapshot } from "../../cache/index.js";
+import { age, InputError, messageOf, safeJson, safeLines, safeText, size, table } from "../../base/index.js";
+import {
+  type HeldObject,
+  hideSecret,
+  hideToken,
+  newestObjects,
+  readable,
+  readableAnswer,
+  type Selection,
+  type Snapshot,
+  selectsRecord,
+  selectsView,
+  TOKENS,
+} from "../../cache/index.js";
 import { asObject, type JsonObject, queryPath } from "../../kube/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 

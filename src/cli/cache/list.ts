@@ -1,6 +1,6 @@
-import { selectsRecord, selectsView, type HeldRecord, type HeldView } from "../../cache/index.js";
-import { groupResource, formatFieldTerm, formatLabelTerm } from "../../kube/index.js";
 import { age, count, safeJson, size, table } from "../../base/index.js";
+import { type HeldRecord, type HeldView, selectsRecord, selectsView } from "../../cache/index.js";
+import { formatFieldTerm, formatLabelTerm, groupResource } from "../../kube/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 
 /** Enough of a caller's hash to tell callers apart. */
@@ -18,15 +18,15 @@ export function list(request: CacheRequest): Promise<number> {
 }
 
 export function listingOf(views: HeldView[], records: HeldRecord[]) {
-  const shelves = new Map<string, { name: string; records: number; bytes: number }>();
-  for (const { shelf: name, bytes } of records) {
-    const before = shelves.get(name) ?? { records: 0, bytes: 0 };
-    shelves.set(name, { name, records: before.records + 1, bytes: before.bytes + bytes });
+  const tables = new Map<string, { name: string; records: number; bytes: number }>();
+  for (const { table: name, bytes } of records) {
+    const before = tables.get(name) ?? { records: 0, bytes: 0 };
+    tables.set(name, { name, records: before.records + 1, bytes: before.bytes + bytes });
   }
   const place = (view: ReturnType<typeof factsOf>): string => `${view.resource} ${view.namespace} ${view.selector}`;
   return {
     views: views.map(factsOf).sort((a, b) => (place(a) < place(b) ? -1 : 1)),
-    shelves: [...shelves.values()],
+    shelves: [...tables.values()],
   };
 }
 
@@ -36,8 +36,8 @@ function factsOf({ store, record }: HeldView) {
     resource: groupResource(query),
     namespace: query.namespace,
     selector: [...query.labels.map(formatLabelTerm), ...query.fields.map(formatFieldTerm)].join(","),
-    read: record.absence?.is ?? (single ? "get" : "list"),
-    form: record.form,
+    read: record.tombstone?.kind ?? (single ? "get" : "list"),
+    form: record.representation,
     objects: record.count,
     bytes: record.bytes,
     resourceVersion: String(record.checkpoint),

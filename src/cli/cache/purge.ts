@@ -1,10 +1,10 @@
-import { codeOf, InputError, messageOf, count, safeJson, safeText } from "../../base/index.js";
-import { WrongKey, removeCopies, cacheLayout } from "../../storage/index.js";
+import { codeOf, count, InputError, messageOf, safeJson, safeText } from "../../base/index.js";
 import { isInUse, purgeStopped, removeStores, toPurge } from "../../cache/index.js";
 import { asObject } from "../../kube/index.js";
+import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.js";
+import { cacheLayout, removeCopies, WrongKey } from "../../storage/index.js";
 import { askHub } from "../ask-hub.js";
 import { describeListing, listingOf } from "./list.js";
-import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.js";
 import { type CacheRequest, prepareToChange, withSnapshot } from "./request.js";
 
 /** The hub rewrites its stores' files before it answers, and flash can be slow. */

@@ -1,4 +1,4 @@
-import { InputError, count, safeJson, safeText } from "../../base/index.js";
+import { count, InputError, safeJson, safeText } from "../../base/index.js";
 import { NO_KEY, rekeyCache } from "../../storage/index.js";
 import { type CacheRequest, prepareToChange } from "./request.js";
 

@@ -1,11 +1,19 @@
 /** What was typed after `edgehub cache`. */
 import { stat } from "node:fs/promises";
-import { InputError, flag, parseCommandLine, type Settings, nearestName, safeText } from "../../base/index.js";
-import { readKeyFile, type Keyring, cacheLayout } from "../../storage/index.js";
-import { kindOf, IMPORT_SHELF, type Selection, TOKENS, assertCacheIn, type Snapshot, takeSnapshot } from "../../cache/index.js";
+import { flag, InputError, nearestName, parseCommandLine, type Settings, safeText } from "../../base/index.js";
+import {
+  assertCacheIn,
+  IMPORT_TABLE,
+  kindOf,
+  type Selection,
+  type Snapshot,
+  TOKENS,
+  takeSnapshot,
+} from "../../cache/index.js";
 import { encryptionFlags } from "../../encryption/index.js";
 import { groupResource } from "../../kube/index.js";
 import { coreFlags } from "../../proxy/index.js";
+import { cacheLayout, type Keyring, readKeyFile } from "../../storage/index.js";
 
 const hubsFlags = {
   "disk-cache-path": coreFlags["disk-cache-path"],
@@ -97,7 +105,7 @@ function resolveResource(typed: string, { views, records }: Snapshot): string {
     const { query } = record.spec;
     const known = aliases.get(groupResource(query)) ?? [query.resource];
     const kind = kindOf(record).toLowerCase();
-    const isOwnKind = record.form === "json" || record.form === "protobuf";
+    const isOwnKind = record.representation === "json" || record.representation === "protobuf";
     aliases.set(groupResource(query), isOwnKind && !known.includes(kind) ? [...known, kind] : known);
   }
   if (aliases.has(wanted)) return wanted;
@@ -108,7 +116,7 @@ function resolveResource(typed: string, { views, records }: Snapshot): string {
       `give one of ${[only, ...others].map(safeText).join(", ")}`,
     );
   if (only) return only;
-  if (records.some(({ key }) => key.startsWith(`r/${IMPORT_SHELF}/${wanted}/`))) return wanted;
+  if (records.some(({ key }) => key.startsWith(`r/${IMPORT_TABLE}/${wanted}/`))) return wanted;
   const nearest = nearestName(wanted, [...aliases.keys(), ...[...aliases.values()].flat()]);
   throw new InputError(
     `the cache holds no ${safeText(wanted)}`,

@@ -1,7 +1,7 @@
 import { join } from "node:path";
-import { InputError, messageOf, count, safeJson, safeText } from "../../base/index.js";
-import { FailedKeysFile } from "../../storage/index.js";
+import { count, InputError, messageOf, safeJson, safeText } from "../../base/index.js";
 import { queryPath } from "../../kube/index.js";
+import { FailedKeysFile } from "../../storage/index.js";
 import { describeKey } from "./rekey.js";
 import { type CacheRequest, withSnapshot } from "./request.js";
 

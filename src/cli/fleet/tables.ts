@@ -1,7 +1,16 @@
 /** The collector's answers as text. Whatever a node wrote goes through `table` or `safeText`. */
-import type { GroupList, OutageList, PodList, WorkloadList, Group, NodeView, PodCounts } from "../../collector/index.js";
-import type { Pod, Problem } from "../../fleet-api/index.js";
+
 import { age, count, duration, safeText, size, table } from "../../base/index.js";
+import type {
+  Group,
+  GroupList,
+  NodeView,
+  OutageList,
+  PodCounts,
+  PodList,
+  WorkloadList,
+} from "../../collector/index.js";
+import type { Pod, Problem } from "../../fleet-api/index.js";
 
 const NONE = "-";
 

@@ -1,7 +1,15 @@
 /** What `edgehub fleet` can show or do. */
-import type { GroupList, NodeList, OutageList, PodList, WorkloadList, NodeView } from "../../collector/index.js";
+import type { GroupList, NodeList, NodeView, OutageList, PodList, WorkloadList } from "../../collector/index.js";
 import type { CollectorClient, Query } from "./client.js";
-import { groupsTable, nodesTable, nodeText, outagesTable, retiredText, workloadsTable, workloadText } from "./tables.js";
+import {
+  groupsTable,
+  nodesTable,
+  nodeText,
+  outagesTable,
+  retiredText,
+  workloadsTable,
+  workloadText,
+} from "./tables.js";
 
 export interface Question {
   client: CollectorClient;
@@ -21,8 +29,8 @@ export interface Topic {
 }
 
 /** A screenful. `edgehub fleet nodes` has them all. */
-const MOST_IN_OVERVIEW = 30;
-const MOST_PODS = 15_000;
+const MAX_IN_OVERVIEW = 30;
+const MAX_PODS = 15_000;
 
 function shown<Value>(
   get: (question: Question) => Promise<Value>,
@@ -43,7 +51,7 @@ function ofNode(method: string, suffix: string, text: (node: NodeView) => string
 
 async function overview({ client, selection }: Question) {
   const fieldSelector = [selection.fieldSelector, "attention=true"].filter(Boolean).join(",");
-  const worrying = { ...selection, fieldSelector, summary: "true", limit: String(MOST_IN_OVERVIEW) };
+  const worrying = { ...selection, fieldSelector, summary: "true", limit: String(MAX_IN_OVERVIEW) };
   return {
     pools: await client.call<GroupList>("GET", "v1/pools", selection),
     workloads: await client.call<WorkloadList>("GET", "v1/workloads", selection),
@@ -111,7 +119,7 @@ export const TOPICS = new Map<string, Topic>([
       help: "Its pods, those that hold it up first",
       argument: "NAME",
       answer: shown(({ client, selection, argument }) => {
-        const query = { ...selection, limit: String(MOST_PODS) };
+        const query = { ...selection, limit: String(MAX_PODS) };
         return client.call<PodList>("GET", `v1/workloads/${encodeURIComponent(argument)}`, query);
       }, workloadText),
     },

@@ -1,10 +1,10 @@
 /** `edgehub fleet --watch`. It outlasts the collector's restarts, and says when what it last printed may be old. */
-import { Listeners, Backoff, pause, safeText } from "../../base/index.js";
+import { Backoff, Emitter, safeText, sleep } from "../../base/index.js";
 import type { NodeList } from "../../collector/index.js";
 import { CollectorError } from "./client.js";
 import type { Question, Topic } from "./topics.js";
 
-const RETRY_MS = { first: 500, longest: 5_000 };
+const RETRY_MS = { first: 500, max: 5_000 };
 /** A large fleet changes all the time, and each redraw costs the collector a roll-up. */
 const REDRAW_GAP_MS = 1_000;
 const CLEAR_SCREEN = "\u001b[H\u001b[2J";
@@ -15,7 +15,7 @@ function printLine(value: unknown): void {
 
 /** Runs `follow` again whenever it fails for a passing reason, once it has called `begun`. */
 async function persistently(follow: (begun: () => void) => Promise<void>): Promise<never> {
-  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.longest);
+  const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   let state = "new" as "new" | "following" | "lost";
   const begun = (): void => {
     if (state === "lost") process.stderr.write("edgehub: the collector is back\n");
@@ -30,7 +30,7 @@ async function persistently(follow: (begun: () => void) => Promise<void>): Promi
       if (state !== "lost") process.stderr.write(`edgehub: ${safeText(error.message)}; trying again\n`);
       state = "lost";
     }
-    await pause(backoff.nextMs());
+    await sleep(backoff.nextMs());
   }
 }
 
@@ -68,7 +68,7 @@ export function printChanges(topic: Topic, question: Question): Promise<never> {
   const { client, json } = question;
   return persistently(async (begun) => {
     const { version } = await client.call<NodeList>("GET", "v1/nodes", { limit: "1", summary: "true" });
-    const [ended, stirred] = [new AbortController(), new Listeners()];
+    const [ended, stirred] = [new AbortController(), new Emitter()];
     let isDue = true;
     const listen = async (): Promise<void> => {
       // With no selectors: a node outside them can still bring a workload's new revision.
@@ -79,7 +79,7 @@ export function printChanges(topic: Topic, question: Question): Promise<never> {
       }
     };
     const redraw = async (): Promise<void> => {
-      for (let last = ""; !ended.signal.aborted; await pause(REDRAW_GAP_MS, ended.signal)) {
+      for (let last = ""; !ended.signal.aborted; await sleep(REDRAW_GAP_MS, ended.signal)) {
         if (!isDue) await stirred.next(ended.signal);
         if (ended.signal.aborted) return;
         isDue = false;

@@ -1,12 +1,12 @@
 /** The status in words: a line for each topic, and then what needs a person. */
-import { type Problem, age, count, duration, safeText, size, table } from "../../base/index.js";
+import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
 import { type CertificateFacts, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
 /** A topic's first line stands beside its name, and the others below that. */
 type Lines = (string | false | undefined)[];
 
 /** So that the status fits one screen. `--json` has the rest. */
-const MOST_LINES = { traffic: 5, other: 10 };
+const MAX_LINES = { traffic: 5, other: 10 };
 
 export function describeStatus(report: Report, now = Date.now()): string {
   const topics: [string, Lines][] = [
@@ -107,7 +107,7 @@ function traffic({ traffic }: Report): Lines {
     `${size(sent)} out`,
     resource && `most for ${resource}`,
   ]);
-  return atMost(MOST_LINES.traffic, table(rows).trimEnd().split("\n"));
+  return atMost(MAX_LINES.traffic, table(rows).trimEnd().split("\n"));
 }
 
 function overlay({ overlay, node: own }: Report): Lines {
@@ -115,7 +115,7 @@ function overlay({ overlay, node: own }: Report): Lines {
     const where = addresses.length > 0 ? ` at ${addresses.join(", ")}` : "";
     return `${namespace}/${name}${node === own ? "" : ` on ${node}`} is ${ready ? "ready" : "not ready"}${where}`;
   };
-  return atMost(MOST_LINES.other, (overlay?.pods ?? []).map(line));
+  return atMost(MAX_LINES.other, (overlay?.pods ?? []).map(line));
 }
 
 function containers({ runtime }: Report, now: number): Lines {
@@ -123,7 +123,7 @@ function containers({ runtime }: Report, now: number): Lines {
   if (runtime.state === "matches") return ["as the cached pods say"];
   if (runtime.state !== "differs") return [`unknown: ${runtime.detail}`];
   const differences = (runtime.differences ?? []).map(({ message, since }) => `${message} (for ${age(since, now)})`);
-  return ["differ from the cached pods", ...atMost(MOST_LINES.other, differences)];
+  return ["differ from the cached pods", ...atMost(MAX_LINES.other, differences)];
 }
 
 function collector({ collector }: Report, now: number): Lines {
@@ -134,15 +134,15 @@ function collector({ collector }: Report, now: number): Lines {
 }
 
 /** Those with the same cure share it. */
-function withCures(title: string, problems: (Problem & { pod?: string })[]): string {
+function withCures(title: string, problems: (PublicProblem & { pod?: string })[]): string {
   const groups = new Map<string, string[]>();
   for (const { code, pod, message, cure } of problems) {
     groups.set(cure, [...(groups.get(cure) ?? []), `[${code}] ${pod ? `pod ${pod}: ` : ""}${message}`]);
   }
-  const lines = [...groups].flatMap(([cure, all]) => [...atMost(MOST_LINES.other, all), `  cure: ${cure}`]);
+  const lines = [...groups].flatMap(([cure, all]) => [...atMost(MAX_LINES.other, all), `  cure: ${cure}`]);
   return lines.length === 0 ? "" : `${title}\n${lines.map((line) => `  ${safeText(line)}\n`).join("")}`;
 }
 
-function atMost(most: number, lines: string[]): string[] {
-  return lines.length <= most + 1 ? lines : [...lines.slice(0, most), `and ${lines.length - most} more; see --json`];
+function atMost(max: number, lines: string[]): string[] {
+  return lines.length <= max + 1 ? lines : [...lines.slice(0, max), `and ${lines.length - max} more; see --json`];
 }

@@ -1,5 +1,5 @@
 /** What `edgehub status` reads. The hub may be another release than the command, so most of it may be missing. */
-import type { Problem } from "../../base/index.js";
+import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
 
 export interface CertificateFacts {
@@ -29,11 +29,11 @@ export interface Report {
   };
   pool?: { name: string; role: string; leader?: string; members?: number };
   relay?: { peers?: string[] };
-  autonomy?: { enabled: boolean; ready: boolean; problems: (Problem & { pod?: string; blocking?: boolean })[] };
+  autonomy?: { enabled: boolean; ready: boolean; problems: (PublicProblem & { pod?: string; blocking?: boolean })[] };
   cache?: { views: number; objects: number; bytes: number };
   encryption?: { key: string | null };
   certificates?: Record<string, CertificateFacts>;
-  problems?: Problem[];
+  problems?: PublicProblem[];
   overlay?: { pods?: OverlaidPod[] };
   runtime?: { state: string; detail?: string; differences?: { message: string; since: string }[] };
   collector?: { address: string; state: string; since: string; through?: string; detail?: string };

@@ -1,13 +1,13 @@
 import { X509Certificate } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
-import { messageOf, Listeners, type Log, type Problem, type Problems, pause } from "../../base/index.js";
+import { Emitter, type Log, messageOf, type Problem, type Problems, sleep } from "../../base/index.js";
 import type { Credentials } from "../contract.js";
 import { type Kubeconfig, loadKubeconfig, textsOf } from "./kubeconfig.js";
 
 /** The node's credentials, which may be replaced at any time and may hold no certificate yet. */
 export interface NodeCredentials {
   current(): Credentials;
-  readonly changed: Listeners;
+  readonly changed: Emitter;
 }
 
 /** Polling sees swapped symbolic links and remounted folders, which file events miss. The files are tiny. */
@@ -29,14 +29,14 @@ export function validityProblem(cert: string, path: string, now: Date): Problem 
     return {
       code: EXPIRED,
       message: `${what} expired at ${new Date(validTo).toISOString()}`,
-      cure: `put a renewed certificate in ${path} or the file that it names; the hub takes it up without a restart`,
+      hint: `put a renewed certificate in ${path} or the file that it names; the hub takes it up without a restart`,
     };
   }
   if (now >= new Date(validFrom)) return undefined;
   return {
     code: NOT_YET_VALID,
     message: `${what} is not valid until ${new Date(validFrom).toISOString()}`,
-    cure: "check this machine's clock",
+    hint: "check this machine's clock",
   };
 }
 
@@ -46,7 +46,7 @@ export function kubeconfigCredentials(
   { problems, log, rereadMs = REREAD_MS }: { problems: Problems; log: Log; rereadMs?: number },
 ): NodeCredentials & { run(signal: AbortSignal): Promise<void> } {
   const { path } = kubeconfig;
-  const changed = new Listeners();
+  const changed = new Emitter();
   let good = kubeconfig;
   /** What the files held before and after they last loaded well. */
   let loadedTexts: unknown;
@@ -66,8 +66,8 @@ export function kubeconfigCredentials(
     try {
       good = keepingIdentity(before, await loadKubeconfig(path));
     } catch (error) {
-      const cure = "mend the file; until then the hub keeps the last good credentials";
-      problems.report({ code: UNREADABLE, message: messageOf(error), cure });
+      const hint = "mend the file; until then the hub keeps the last good credentials";
+      problems.report({ code: UNREADABLE, message: messageOf(error), hint });
       return;
     }
     if (isDeepStrictEqual(texts, await textsOf(good))) loadedTexts = texts;
@@ -85,7 +85,7 @@ export function kubeconfigCredentials(
     async run(signal) {
       while (!signal.aborted) {
         checkDates();
-        await pause(rereadMs, signal);
+        await sleep(rereadMs, signal);
         if (!signal.aborted) await reread();
       }
     },

@@ -1,7 +1,7 @@
 import { isIPv6 } from "node:net";
 import { join } from "node:path";
 import { isDeepStrictEqual } from "node:util";
-import { InputError, messageOf, Listeners, pause, readTextFile, type Runtime } from "../../base/index.js";
+import { Emitter, InputError, messageOf, type Runtime, readTextFile, sleep } from "../../base/index.js";
 import type { Access } from "../connect.js";
 import type { Credentials } from "../contract.js";
 import { certificatesIn } from "./pem.js";
@@ -17,7 +17,7 @@ export async function accessInCluster(runtime: Runtime, dir: string): Promise<Ac
   if (!host || !URL.canParse(server))
     throw new InputError("--kubeconfig is missing, and this is not a pod", "name a kubeconfig file");
   let current = await readAccount(dir);
-  const changed = new Listeners();
+  const changed = new Emitter();
   runtime.start("credentials", async (signal) => {
     while (!signal.aborted) {
       const before = current;
@@ -25,20 +25,20 @@ export async function accessInCluster(runtime: Runtime, dir: string): Promise<Ac
         current = await readAccount(dir);
         runtime.problems.clear(UNREADABLE);
       } catch (error) {
-        const cure = "mend the mount; until then the last good credentials are kept";
-        runtime.problems.report({ code: UNREADABLE, message: messageOf(error), cure });
+        const hint = "mend the mount; until then the last good credentials are kept";
+        runtime.problems.report({ code: UNREADABLE, message: messageOf(error), hint });
       }
       if (!isDeepStrictEqual(current, before)) changed.emit();
-      await pause(REREAD_MS, signal);
+      await sleep(REREAD_MS, signal);
     }
   });
   return { servers: [new URL(server)], credentials: { current: () => current, changed } };
 }
 
 async function readAccount(dir: string): Promise<Credentials> {
-  const cure = "mount the pod's service account, or give --kubeconfig";
+  const hint = "mount the pod's service account, or give --kubeconfig";
   const [caFile, tokenFile] = [join(dir, "ca.crt"), join(dir, "token")];
-  const token = (await readTextFile(tokenFile, "the token", cure)).trim();
-  if (!/^[\x21-\x7e]+$/.test(token)) throw new InputError(`${tokenFile} holds no token`, cure);
-  return { token, ca: certificatesIn({ text: await readTextFile(caFile, "the CA", cure), origin: caFile }) };
+  const token = (await readTextFile(tokenFile, "the token", hint)).trim();
+  if (!/^[\x21-\x7e]+$/.test(token)) throw new InputError(`${tokenFile} holds no token`, hint);
+  return { token, ca: certificatesIn({ text: await readTextFile(caFile, "the CA", hint), origin: caFile }) };
 }

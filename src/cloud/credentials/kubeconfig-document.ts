@@ -58,10 +58,10 @@ function choose(document: Section, kind: Kind, name: string | undefined, path: s
   if (entry && matches.length === 1) return isSection(entry[kind]) ? entry[kind] : {};
   const names = all.map((each) => textOf(each, "name", path)).join(", ");
   const field = kind === "context" ? "current-context" : `the context's ${kind}`;
-  const cure = names ? `set ${field} to one of: ${names}` : `add the ${kind}`;
-  if (name === undefined) throw new InputError(`kubeconfig ${path} does not say which ${kind} to use`, cure);
+  const hint = names ? `set ${field} to one of: ${names}` : `add the ${kind}`;
+  if (name === undefined) throw new InputError(`kubeconfig ${path} does not say which ${kind} to use`, hint);
   if (entry) throw new InputError(`kubeconfig ${path} has several ${kind}s named "${name}"`, "keep one");
-  throw new InputError(`kubeconfig ${path} has no ${kind} named "${name}"`, cure);
+  throw new InputError(`kubeconfig ${path} has no ${kind} named "${name}"`, hint);
 }
 
 /** The cluster and the user that a kubeconfig's text selects. */

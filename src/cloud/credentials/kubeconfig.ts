@@ -1,9 +1,9 @@
 import { dirname, resolve } from "node:path";
-import { InputError, decodeText, readTextFile } from "../../base/index.js";
+import { decodeText, InputError, readTextFile } from "../../base/index.js";
 import type { Credentials } from "../contract.js";
+import { parseProxyUrl } from "../transport/proxy-choice.js";
 import { currentSections, type Section, textOf } from "./kubeconfig-document.js";
 import { certificatesIn, keyPairIn, type Pem } from "./pem.js";
-import { parseProxyUrl } from "../transport/proxy-choice.js";
 
 export interface Kubeconfig {
   /** Absolute, with symbolic links left as they are, so that reading it again follows them anew. */
@@ -48,14 +48,14 @@ export function textsOf({ files }: Kubeconfig): Promise<(string | undefined)[]> 
 
 function serverOf(cluster: Section, path: string): URL {
   const text = textOf(cluster, "server", path);
-  const cure = "set it to an address such as https://10.0.0.1:6443";
-  if (text === undefined) throw new InputError(`the cluster in kubeconfig ${path} has no server`, cure);
+  const hint = "set it to an address such as https://10.0.0.1:6443";
+  if (text === undefined) throw new InputError(`the cluster in kubeconfig ${path} has no server`, hint);
   const address = text.includes("://") ? text : `https://${text}`;
   if (/^https?:\/\//i.test(address) && URL.canParse(address)) {
     const { origin, pathname } = new URL(address);
     return new URL(origin + pathname);
   }
-  throw new InputError(`server in kubeconfig ${path} is not an http or https address`, cure);
+  throw new InputError(`server in kubeconfig ${path} is not an http or https address`, hint);
 }
 
 function skipsVerification(cluster: Section, hasAuthority: boolean, path: string): boolean {

@@ -16,9 +16,9 @@ function blocks(text: string, label: string): string[] {
 /** The certificates alone, without a key or any remarks that share their file. */
 export function certificatesIn({ text, origin }: Pem): string {
   const found = blocks(text, "CERTIFICATE");
-  const cure = "give the whole certificate, in PEM form";
-  if (found.length === 0) throw new InputError(`${origin} holds no certificate`, cure);
-  const damaged = new InputError(`${origin} holds a damaged certificate`, cure);
+  const hint = "give the whole certificate, in PEM form";
+  if (found.length === 0) throw new InputError(`${origin} holds no certificate`, hint);
+  const damaged = new InputError(`${origin} holds a damaged certificate`, hint);
   if (found.length !== text.split("-----BEGIN CERTIFICATE-----").length - 1) throw damaged;
   try {
     return found.map((block) => new X509Certificate(block).toString()).join("");

@@ -1,8 +1,8 @@
-import { Listeners, allOrNone, Backoff, type Clock, systemClock } from "../../base/index.js";
-import type { Connection } from "../transport/connection.js";
+import { allOrNone, Backoff, type Clock, Emitter, systemClock } from "../../base/index.js";
 import { type CloudResponse, LinkError, type LinkFailure } from "../contract.js";
+import type { Connection } from "../transport/connection.js";
+import type { ConnectionPool } from "../transport/connection-pool.js";
 import { failureToConnect } from "../transport/handshake.js";
-import type { Pool } from "../transport/connection-pool.js";
 import { faultIn } from "./probe.js";
 import { ATTEMPT_MS, CONGESTED_MS, DEAD_MS, IDLE_MS, TICK_MS } from "./timings.js";
 
@@ -35,9 +35,9 @@ function stalled(): LinkError {
  */
 export class Health {
   verdict: Verdict = { state: "unknown" };
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   /** A tick has passed, or something else has happened that may end a wait. */
-  private readonly stirred = new Listeners();
+  private readonly stirred = new Emitter();
   /** Counts ticks, so that a frozen process does not take its own absence for the server's silence. */
   private now = 0;
   private heardAt = 0;
@@ -54,7 +54,7 @@ export class Health {
   private readonly costlyRetry = new Backoff(1_000, 7_000);
 
   constructor(
-    private readonly pool: Pool,
+    private readonly pool: ConnectionPool,
     private readonly sendProbe: SendProbe,
     private readonly clock: Clock = systemClock,
   ) {}
@@ -149,7 +149,7 @@ export class Health {
     return connections.some((each) => {
       if (Math.min(each.owingMs, sinceCheck) >= suspectMs) return !this.passedWithin(each.unansweredMs);
       if (Math.min(each.replyOwedMs / 2, sinceCheck) >= suspectMs) return !this.passedWithin(each.replyOwedMs);
-      return each.isHttp1 && each.exchanges.size > 0 && Math.min(each.silentMs, sinceCheck) >= IDLE_MS;
+      return each.isHttp1 && each.streams.size > 0 && Math.min(each.silentMs, sinceCheck) >= IDLE_MS;
     });
   }
 
@@ -267,7 +267,7 @@ export class Health {
    */
   private dropUnpingable(silentMs: number): void {
     for (const each of this.pool.connections) {
-      const onlyReads = [...each.exchanges].every(({ request }) => request.method === "GET");
+      const onlyReads = [...each.streams].every(({ request }) => request.method === "GET");
       if (each.isHttp1 && each.silentMs >= silentMs && onlyReads) each.drop("stalled", "the connection went silent");
     }
   }
@@ -317,7 +317,7 @@ function isLost({ outcome }: Probe): boolean {
  * because its watches still deliver and may be merely behind. A write is left to its client's timeout.
  */
 function failReads(connection: Connection): void {
-  for (const each of connection.exchanges) {
+  for (const each of connection.streams) {
     if (each.request.method === "GET" && !each.hasHeaders)
       each.fail(new LinkError("stalled", true, "the connection delivers events but no answers"));
   }

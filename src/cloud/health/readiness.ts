@@ -5,18 +5,18 @@ import { type CloudRequest, type CloudResponse, LinkError } from "../contract.js
  * on the same connection: a load balancer may give another connection to another server.
  */
 export async function assertReady(
-  { speaker, headers: { authorization }, signal, account }: CloudRequest,
+  { credentialMode, headers: { authorization }, signal, account }: CloudRequest,
   send: (request: CloudRequest) => Promise<CloudResponse>,
 ): Promise<void> {
-  let sender = { speaker, headers: authorization ? { authorization } : {} };
+  let sender = { credentialMode, headers: authorization ? { authorization } : {} };
   const statusOf = async (path: string): Promise<number> => {
     const response = await send({ ...sender, method: "GET", path, signal, account: { ...account, verb: "get" } });
     for await (const _ of response.body);
     return response.status;
   };
   let status = await statusOf("/readyz");
-  if (status === 401 && speaker === "caller") {
-    sender = { speaker: "node", headers: {} };
+  if (status === 401 && credentialMode === "caller") {
+    sender = { credentialMode: "node", headers: {} };
     status = await statusOf("/readyz");
   }
   // Some clusters hide /readyz. Discovery is allowed by a role too, so it shows that the roles have loaded.

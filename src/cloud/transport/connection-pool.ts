@@ -1,12 +1,12 @@
 import type { Socket } from "node:net";
-import { Connection, type Purpose } from "./connection.js";
-import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "../contract.js";
-import type { Outgoing } from "./upstream-stream.js";
-import type { Route } from "./handshake.js";
+import { type CloudResponse, type CredentialMode, type Credentials, LinkError, type LinkFailure } from "../contract.js";
 import { RoundTrip } from "../health/round-trip.js";
+import { Connection, type Purpose } from "./connection.js";
+import type { Route } from "./handshake.js";
+import type { Outgoing } from "./upstream-stream.js";
 
 /** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
-const MOST_CONNECTIONS = 900;
+const MAX_CONNECTIONS = 900;
 
 /** Of those, callers cannot use the last ones, so the node can always connect. */
 const KEPT_FOR_THE_NODE = 300;
@@ -27,7 +27,7 @@ const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 /** Of each speaker, this many overdue connection attempts go on. */
 const MAX_OVERDUE = 8;
 
-export interface PoolEvents {
+export interface ConnectionPoolEvents {
   onTrouble(error: LinkError): void;
   /** One measurement has raised the time limits by a lot. */
   onSlowdown(): void;
@@ -36,7 +36,7 @@ export interface PoolEvents {
 export type Freshness = "any" | "recent";
 
 /** The connections to one server. It opens another whenever those that it has are full. */
-export class Pool {
+export class ConnectionPool {
   readonly connections = new Set<Connection>();
   readonly roundTrip = new RoundTrip();
   private readonly closedBytes = { sent: 0, received: 0 };
@@ -46,15 +46,15 @@ export class Pool {
   constructor(
     private readonly route: Route,
     private readonly credentials: () => Credentials,
-    private readonly events: PoolEvents,
+    private readonly events: ConnectionPoolEvents,
   ) {
     this.lacksHttp2 = route.url.protocol === "http:";
   }
 
   async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
-    const isHeartbeat = request.speaker === "node" && HEARTBEAT_PATH.test(request.path);
+    const isHeartbeat = request.credentialMode === "node" && HEARTBEAT_PATH.test(request.path);
     const suits = (each: Connection): boolean =>
-      each.speaker === request.speaker &&
+      each.credentialMode === request.credentialMode &&
       !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
       !each.isOverdue &&
       each.purpose === "requests" &&
@@ -64,17 +64,17 @@ export class Pool {
       const ready = this.find((each) => suits(each) && this.isReady(each));
       if (ready) return ready.send(request);
       const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
-      const connection = shared ?? this.open(request.speaker, "requests");
+      const connection = shared ?? this.open(request.credentialMode, "requests");
       await this.untilOpen(connection, request.signal, true);
       // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
-      if (connection.hasRoom || connection.exchanges.size === 0) return connection.send(request);
+      if (connection.hasRoom || connection.streams.size === 0) return connection.send(request);
     }
   }
 
   /** The connection for a probe: one of the node's, so that the probe meets what its requests meet. */
   forProbe(fresh: boolean): Connection {
     const suits = (each: Connection): boolean =>
-      each.speaker === "node" && (!each.isHttp1 || each.purpose === "probes") && this.isReady(each);
+      each.credentialMode === "node" && (!each.isHttp1 || each.purpose === "probes") && this.isReady(each);
     return (fresh ? undefined : this.find(suits)) ?? this.open("node", fresh ? "probes" : "requests");
   }
 
@@ -89,32 +89,32 @@ export class Pool {
     }
   }
 
-  async openForUpgrade(speaker: Speaker): Promise<Socket> {
-    return this.open(speaker, "upgrade").opened;
+  async openForUpgrade(credentialMode: CredentialMode): Promise<Socket> {
+    return this.open(credentialMode, "upgrade").opened;
   }
 
   /** New requests of these speakers will use new connections. */
-  retire(speakers: Speaker[]): void {
+  retire(speakers: CredentialMode[]): void {
     for (const each of this.connections) {
-      if (speakers.includes(each.speaker) && each.purpose !== "upgrade") each.retiredMs ??= 0;
+      if (speakers.includes(each.credentialMode) && each.purpose !== "upgrade") each.retiredMs ??= 0;
     }
   }
 
   /** After each tick: notes which connections are busy, and closes those that have done their work. */
   sweep(): void {
     for (const each of this.connections) {
-      const isReceiving = each.silentMs === 0 && each.exchanges.size > 0;
+      const isReceiving = each.silentMs === 0 && each.streams.size > 0;
       this.busyTicks.set(each, isReceiving ? (this.busyTicks.get(each) ?? 0) + 1 : 0);
       if (each.unusedMs > UNUSED_MS) each.drop("reset", "the connection was not in use");
       if (each.retiredMs === undefined) continue;
-      const finished = [...each.exchanges].every(({ request, waiting }) => request.endless && !waiting);
+      const finished = [...each.streams].every(({ request, waiting }) => request.endless && !waiting);
       if (finished || each.retiredMs > RETIREMENT_MS) each.drop("reset", "the node's credentials were replaced");
     }
   }
 
   /** Fails the requests that wait for a connection to open. The attempt goes on, as it may be merely slow. */
   stopWaitingFor(connection: Connection, error: LinkError): void {
-    if (this.countOverdue(connection.speaker) < MAX_OVERDUE) connection.markOverdue(error);
+    if (this.countOverdue(connection.credentialMode) < MAX_OVERDUE) connection.markOverdue(error);
     else connection.drop(error.failure, error.message);
   }
 
@@ -134,8 +134,8 @@ export class Pool {
     return hasRoom && unansweredMs < suspectMs && replyOwedMs < 2 * suspectMs;
   }
 
-  private countOverdue(speaker: Speaker): number {
-    return [...this.connections].filter((each) => each.isOverdue && each.speaker === speaker).length;
+  private countOverdue(credentialMode: CredentialMode): number {
+    return [...this.connections].filter((each) => each.isOverdue && each.credentialMode === credentialMode).length;
   }
 
   /** The oldest that fits, so that spare connections fall out of use and close. */
@@ -144,15 +144,16 @@ export class Pool {
     return undefined;
   }
 
-  private open(speaker: Speaker, purpose: Purpose): Connection {
-    const most = speaker === "node" ? MOST_CONNECTIONS : MOST_CONNECTIONS - KEPT_FOR_THE_NODE;
-    if (this.connections.size >= most) {
-      throw new LinkError("unreachable", false, `${most} connections to the server are open already`);
+  private open(credentialMode: CredentialMode, purpose: Purpose): Connection {
+    const max = credentialMode === "node" ? MAX_CONNECTIONS : MAX_CONNECTIONS - KEPT_FOR_THE_NODE;
+    if (this.connections.size >= max) {
+      throw new LinkError("unreachable", false, `${max} connections to the server are open already`);
     }
     const all = this.credentials();
     if (all.lacking) throw new LinkError("tls", false, all.lacking);
-    const credentials = speaker === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
-    const connection = new Connection(speaker, purpose, this.route, credentials, {
+    const credentials =
+      credentialMode === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
+    const connection = new Connection(credentialMode, purpose, this.route, credentials, {
       onTrouble: this.events.onTrouble,
       onRoundTrip: (ms) => {
         if (this.roundTrip.atLeast(ms)) this.events.onSlowdown();

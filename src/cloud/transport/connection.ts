@@ -1,12 +1,12 @@
 import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
-import { Bag, Listeners } from "../../base/index.js";
-import { type CloudResponse, type Credentials, LinkError, type LinkFailure, type Speaker } from "../contract.js";
+import { Bag, Emitter } from "../../base/index.js";
+import { type CloudResponse, type CredentialMode, type Credentials, LinkError, type LinkFailure } from "../contract.js";
 import { addressOf, hasLostPeer } from "./dial.js";
-import { Exchange, type Outgoing, type Transport } from "./upstream-stream.js";
 import { failureToConnect, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
 import { openHttp2 } from "./http2.js";
+import { type Outgoing, type Transport, UpstreamStream } from "./upstream-stream.js";
 
 /** `probes` carries nothing else: for good over HTTP/1.1, else for one probe. `upgrade` is handed to its user once open. */
 export type Purpose = "requests" | "probes" | "upgrade";
@@ -25,9 +25,9 @@ export interface ConnectionEvents {
 export class Connection {
   /** Rejects with a `LinkError`. */
   readonly opened: Promise<Socket>;
-  readonly exchanges = new Bag<Exchange>();
+  readonly streams = new Bag<UpstreamStream>();
   /** Tells the requests that wait for it to open that they should wait no longer. */
-  readonly overdue = new Listeners<[LinkError]>();
+  readonly overdue = new Emitter<[LinkError]>();
   /** It was too slow to open. No request waits for it, but it joins the pool if it does open. */
   isOverdue = false;
   ageMs = 0;
@@ -58,7 +58,7 @@ export class Connection {
   private readonly closing = new AbortController();
 
   constructor(
-    readonly speaker: Speaker,
+    readonly credentialMode: CredentialMode,
     public purpose: Purpose,
     route: Route,
     credentials: Credentials,
@@ -83,7 +83,7 @@ export class Connection {
   }
 
   get hasRoom(): boolean {
-    return this.phase === "open" && this.retiredMs === undefined && this.exchanges.size < this.capacity;
+    return this.phase === "open" && this.retiredMs === undefined && this.streams.size < this.capacity;
   }
 
   get wireBytes(): { sent: number; received: number } {
@@ -103,16 +103,16 @@ export class Connection {
       if (this.isHttp1 && this.purpose === "probes") this.events.onRoundTrip(this.ageMs - sentAt);
       this.events.onResponseTime(this.ageMs - sentAt);
     };
-    const exchange = new Exchange(request, onAnswer, (error) => {
+    const upstream = new UpstreamStream(request, onAnswer, (error) => {
       leave();
       if (error instanceof LinkError && this.phase === "open") this.events.onTrouble(error);
     });
-    const leave = this.exchanges.add(exchange);
+    const leave = this.streams.add(upstream);
     this.askedAtBytes = this.tcp?.bytesRead ?? 0;
     this.unusedMs = 0;
     this.awaitsReply = true;
-    exchange.start(this.transport);
-    return exchange.response;
+    upstream.start(this.transport);
+    return upstream.response;
   }
 
   ping(): void {
@@ -125,7 +125,7 @@ export class Connection {
   /** Moves its clocks on, and says whether any byte has arrived since the last call. */
   tick(ms: number): boolean {
     this.ageMs += ms;
-    this.unusedMs = this.exchanges.size > 0 || this.opening || this.purpose === "upgrade" ? 0 : this.unusedMs + ms;
+    this.unusedMs = this.streams.size > 0 || this.opening || this.purpose === "upgrade" ? 0 : this.unusedMs + ms;
     if (this.retiredMs !== undefined) this.retiredMs += ms;
     const received = this.tcp?.bytesRead ?? 0;
     this.tickReplies(ms, received > this.heardBytes);
@@ -140,7 +140,7 @@ export class Connection {
     if (this.unansweredMs !== undefined) this.unansweredMs += ms;
     // This outlives its request, so that clients who give up quickly still reveal a black hole.
     const asked = this.askedAtBytes === received;
-    const owing = asked || this.unansweredMs !== undefined || [...this.exchanges].some((each) => each.waiting);
+    const owing = asked || this.unansweredMs !== undefined || [...this.streams].some((each) => each.waiting);
     this.owingMs = owing ? this.owingMs + ms : 0;
     if (owing && this.transport?.ping && this.tcp && hasLostPeer(this.tcp))
       this.lose(new LinkError("reset", true, "the connection was reset"));
@@ -158,7 +158,7 @@ export class Connection {
     if (this.phase === "closed") return;
     this.phase = "closed";
     this.events.onClosed(this);
-    for (const exchange of this.exchanges) exchange.fail(new LinkError(failure, true, detail));
+    for (const upstream of this.streams) upstream.fail(new LinkError(failure, true, detail));
     this.closing.abort(new LinkError(failure, false, detail));
     this.transport?.close();
     this.tcp?.destroy();
@@ -174,19 +174,19 @@ export class Connection {
     if (heard && this.bytesAreReplies()) this.noteReply();
     this.gotReply = this.repliedSinceTick;
     this.repliedSinceTick = false;
-    const owed = this.awaitsReply || [...this.exchanges].some((each) => each.waiting);
+    const owed = this.awaitsReply || [...this.streams].some((each) => each.waiting);
     this.replyOwedMs = owed && !this.gotReply ? this.replyOwedMs + ms : 0;
   }
 
   /** The bytes of a handshake, a download or an upload's acknowledgements count as replies. */
   private bytesAreReplies(): boolean {
-    return !this.transport || [...this.exchanges].some((each) => each.transferring);
+    return !this.transport || [...this.streams].some((each) => each.transferring);
   }
 
   private lose(error: LinkError): void {
     if (this.phase === "closed") return;
     // HTTP/1.1 and upgraded connections end all the time. An HTTP/2 one should not.
-    const unexpected = this.opening || this.exchanges.size > 0 || this.transport?.ping !== undefined;
+    const unexpected = this.opening || this.streams.size > 0 || this.transport?.ping !== undefined;
     this.drop(error.failure, error.message);
     if (unexpected) this.events.onTrouble(error);
   }

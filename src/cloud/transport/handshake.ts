@@ -3,8 +3,8 @@ import { isIP, type Socket } from "node:net";
 import { type ConnectionOptions, connect } from "node:tls";
 import { codeOf, messageOf } from "../../base/index.js";
 import { type Credentials, LinkError, type LinkFailure } from "../contract.js";
-import { addressOf, type Dial } from "./dial.js";
 import { checkServerName, proxyContext, trusting } from "../credentials/trust.js";
+import { addressOf, type Dial } from "./dial.js";
 import { tunnel } from "./tunnel.js";
 
 /** The way to one API server. */

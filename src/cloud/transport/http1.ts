@@ -3,7 +3,7 @@ import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import { codeOf } from "../../base/index.js";
 import { LinkError } from "../contract.js";
-import type { Exchange, Flow, Transport } from "./upstream-stream.js";
+import type { Flow, Transport, UpstreamStream } from "./upstream-stream.js";
 
 /** Longer than the pool keeps an unused connection, so that the pool decides. */
 const KEEP_ALIVE_MS = 120_000;
@@ -30,13 +30,13 @@ export async function openHttp1(socket: Socket, url: URL): Promise<Transport> {
   });
   return {
     capacity: () => (socket.writable ? 1 : 0),
-    send: (exchange) => send(client, exchange),
+    send: (upstream) => send(client, upstream),
     close: () => client.destroy(() => {}),
   };
 }
 
-function send(client: Dispatcher, exchange: Exchange): Flow {
-  const { method, path, headers, body } = exchange.request;
+function send(client: Dispatcher, upstream: UpstreamStream): Flow {
+  const { method, path, headers, body } = upstream.request;
   let running: Dispatcher.DispatchController | undefined;
   let cancelled = false;
   const cancel = (): void => {
@@ -44,7 +44,7 @@ function send(client: Dispatcher, exchange: Exchange): Flow {
     running?.abort(new Error("cancelled"));
   };
   // undici takes any async iterable, though its types name only streams.
-  const upload = body ? (exchange.upload() as unknown as Readable) : null;
+  const upload = body ? (upstream.upload() as unknown as Readable) : null;
   client.dispatch(
     { method, path, headers, body: upload },
     {
@@ -53,15 +53,15 @@ function send(client: Dispatcher, exchange: Exchange): Flow {
         if (cancelled) cancel();
       },
       onResponseStart(_controller, status, { connection: _, "keep-alive": __, "transfer-encoding": ___, ...answer }) {
-        if (status >= 200) exchange.onHeaders(status, answer);
+        if (status >= 200) upstream.onHeaders(status, answer);
       },
       onResponseData(controller, chunk) {
-        if (!exchange.onData(chunk)) controller.pause();
+        if (!upstream.onData(chunk)) controller.pause();
       },
-      onResponseEnd: () => exchange.onEnd(),
+      onResponseEnd: () => upstream.onEnd(),
       onResponseError(_controller, error) {
         const ours = BAD_REQUEST_CODES.includes(codeOf(error) ?? "");
-        exchange.fail(ours ? error : new LinkError("reset", running !== undefined, error.message));
+        upstream.fail(ours ? error : new LinkError("reset", running !== undefined, error.message));
       },
     },
   );

@@ -3,7 +3,7 @@ import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } f
 import type { Socket } from "node:net";
 import { Cancellation } from "../../base/index.js";
 import { type Headers, LinkError } from "../contract.js";
-import type { Exchange, Flow, Transport } from "./upstream-stream.js";
+import type { Flow, Transport, UpstreamStream } from "./upstream-stream.js";
 
 /** The most that one unread answer holds in memory, and the most that a download puts ahead of other answers. */
 const STREAM_WINDOW_BYTES = 512 * 1024;
@@ -12,7 +12,7 @@ const STREAM_WINDOW_BYTES = 512 * 1024;
 const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 
 /** Our own limit, for a server that names none or a huge one. */
-const MOST_STREAMS = 250;
+const MAX_STREAMS = 250;
 
 /** Node refuses streams past this. Its default of 10 is less than our streams' windows add up to. */
 const SESSION_MEMORY_MB = 256;
@@ -36,11 +36,11 @@ export async function openHttp2(
   // They bring the stream limit, and prove that the server took our side of the TLS handshake.
   await once(session, "remoteSettings", { signal });
   session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
-  const limit = Math.max(1, Math.min(MOST_STREAMS, session.remoteSettings.maxConcurrentStreams ?? MOST_STREAMS));
+  const limit = Math.max(1, Math.min(MAX_STREAMS, session.remoteSettings.maxConcurrentStreams ?? MAX_STREAMS));
   let pinging = false;
   return {
     capacity: () => (session.closed || session.destroyed ? 0 : limit),
-    send: (exchange) => send(session, url, exchange),
+    send: (upstream) => send(session, url, upstream),
     ping(onAnswer) {
       if (pinging || session.destroyed) return;
       pinging = true;
@@ -58,8 +58,8 @@ export async function openHttp2(
 
 function ignore(): void {}
 
-function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
-  const { method, path, headers, body } = exchange.request;
+function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): Flow {
+  const { method, path, headers, body } = upstream.request;
   // Unlike `stream.close`, a signal resets the stream without first ending the upload as if it were whole.
   const cancelled = new Cancellation();
   const stream = session.request(
@@ -71,23 +71,23 @@ function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
     const what = session.destroyed
       ? "the connection was lost"
       : `the request was reset (HTTP/2 code ${stream.rstCode})`;
-    exchange.fail(new LinkError("reset", !refused, what));
+    upstream.fail(new LinkError("reset", !refused, what));
   };
   let whole = false;
   stream.on("response", (received) => {
     const answer: Headers = {};
     for (const name in received) if (name !== ":status") answer[name] = received[name];
-    exchange.onHeaders(Number(received[":status"]), answer);
+    upstream.onHeaders(Number(received[":status"]), answer);
     // Not earlier: Node defers `response` but not `data`, so on a busy connection the first chunk can overtake it.
     stream.on("data", (chunk: Buffer) => {
-      if (!exchange.onData(chunk)) stream.pause();
+      if (!upstream.onData(chunk)) stream.pause();
     });
   });
   stream.on("end", () => {
     // Node also ends a stream that was reset or lost its connection.
     if (stream.rstCode || stream.destroyed) return;
     whole = true;
-    exchange.onEnd();
+    upstream.onEnd();
     if (!stream.writableEnded) cancelled.abort();
   });
   stream.on("error", ignore);
@@ -96,12 +96,12 @@ function send(session: ClientHttp2Session, url: URL, exchange: Exchange): Flow {
     // Node keeps a closed stream until the next full collection, and these would keep the whole request with it.
     for (const name of ["response", "data", "end", "close"]) stream.removeAllListeners(name);
   });
-  if (body) upload(stream, exchange).catch(broken);
+  if (body) upload(stream, upstream).catch(broken);
   return { resume: () => stream.resume(), cancel: () => cancelled.abort() };
 }
 
-async function upload(stream: ClientHttp2Stream, exchange: Exchange): Promise<void> {
-  for await (const slice of exchange.upload()) {
+async function upload(stream: ClientHttp2Stream, upstream: UpstreamStream): Promise<void> {
+  for await (const slice of upstream.upload()) {
     // A server may answer and close before it has read everything. That answer stands.
     if (!stream.writable) return;
     await new Promise((written) => stream.write(slice, written));

@@ -36,9 +36,9 @@ function covers(entry: string, { host, port }: Address): boolean {
 }
 
 function inNetwork(host: string, network: string, bits?: number): boolean {
-  const longest = isIP(network) === 6 ? 128 : 32;
-  if (!isIP(host) || !isIP(network) || (bits ?? 0) > longest) return false;
+  const max = isIP(network) === 6 ? 128 : 32;
+  if (!isIP(host) || !isIP(network) || (bits ?? 0) > max) return false;
   const list = new BlockList();
-  list.addSubnet(network, bits ?? longest, isIP(network) === 6 ? "ipv6" : "ipv4");
+  list.addSubnet(network, bits ?? max, isIP(network) === 6 ? "ipv6" : "ipv4");
   return list.check(host, isIP(host) === 6 ? "ipv6" : "ipv4");
 }

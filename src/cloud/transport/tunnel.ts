@@ -5,7 +5,7 @@ import { LinkError } from "../contract.js";
 import type { Address } from "./dial.js";
 
 /** A proxy's answer to CONNECT is a few short lines. */
-const LONGEST_ANSWER_BYTES = 16 * 1024;
+const MAX_ANSWER_BYTES = 16 * 1024;
 
 /** Asks the proxy at the other end of `socket` to join it to `target`. */
 export function tunnel(socket: Socket, proxy: URL, target: Address, signal: AbortSignal): Promise<void> {
@@ -40,7 +40,7 @@ async function httpConnect(socket: Socket, proxy: URL, { host, port }: Address, 
   if (status === "407") throw refusal(proxy, "wants a valid user name and password (407)");
   if (!status.startsWith("2")) throw refusal(proxy, `answered ${status} to CONNECT`);
   while (!/\n\r?\n/.test(answer.slice(-3))) {
-    if (answer.length > LONGEST_ANSWER_BYTES) throw refusal(proxy, "gave an endless answer to CONNECT");
+    if (answer.length > MAX_ANSWER_BYTES) throw refusal(proxy, "gave an endless answer to CONNECT");
     answer += (await take(1)).toString("latin1");
   }
 }

@@ -21,7 +21,7 @@ export interface Transport {
   /** How many requests it carries at once; 0 once it takes no more. */
   capacity(): number;
   /** Throws if the request is not valid HTTP. */
-  send(exchange: Exchange): Flow;
+  send(upstream: UpstreamStream): Flow;
   /** Makes the server send some bytes. HTTP/1.1 has no way to. While one ping is out, another is ignored. */
   ping?(onAnswer: () => void): void;
   close(): void;
@@ -37,7 +37,7 @@ const LARGE_UPLOAD_BYTES = 16 * 1024;
 const HEADER_ESTIMATE_BYTES = 100;
 
 /** One request and its answer, whatever carries them. It ends once: whole, failed or abandoned. */
-export class Exchange {
+export class UpstreamStream {
   readonly response: Promise<CloudResponse>;
   private resolve!: (response: CloudResponse) => void;
   private reject!: (error: unknown) => void;

@@ -1,8 +1,8 @@
 /** Both ends of the relay: this hub's way through its leader, and the port at which it carries its peers' traffic. */
 import type { Socket } from "node:net";
-import { type CloudClient, sideLink } from "../../cloud/index.js";
-import { readTextFile, COLLECTOR, parseRelayAddress } from "../../base/index.js";
+import { COLLECTOR, parseRelayAddress, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
+import { type CloudClient, sideLink } from "../../cloud/index.js";
 import type { Feature, Hub, HubBase } from "../../proxy/index.js";
 import type { Leader, Pool } from "../contract.js";
 import type { poolFlags } from "../flags.js";

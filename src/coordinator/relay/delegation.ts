@@ -1,5 +1,14 @@
 import { NODE_IDENTITY } from "../../cache/index.js";
-import { WireError, editable, METADATA, OBJECT, encodingOfContentType, isLeaseWrite, envelope, openEnvelope } from "../../kube/index.js";
+import {
+  editable,
+  encodingOfContentType,
+  envelope,
+  isLeaseWrite,
+  METADATA,
+  OBJECT,
+  openEnvelope,
+  WireError,
+} from "../../kube/index.js";
 import { type Hub, type Middleware, onWrite } from "../../proxy/index.js";
 
 const DELEGATED = "openyurt.io/delegate-heartbeat";
@@ -26,7 +35,7 @@ export function markLease(body: Buffer, contentType: string, relayed: boolean): 
 /** Marks the node's heartbeats while they travel through the pool's leader, and takes the mark off afterwards. */
 export function markRelayedLease({ nodeName, cloud }: Hub): Middleware {
   return onWrite(
-    (request, asker) => asker.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),
+    (request, principal) => principal.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),
     ({ body, contentType }, send) => send({ body: markLease(body, contentType, cloud.link.state === "relayed") }),
   );
 }

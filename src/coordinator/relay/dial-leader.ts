@@ -1,8 +1,17 @@
 import { once } from "node:events";
 import { connect } from "node:tls";
-import { LinkError, type NodeCredentials, type Dial, dialTcp, nodeNamedBy, checkServerName, trusting, tunnel } from "../../cloud/index.js";
-import type { Leader } from "../contract.js";
 import { parseRelayAddress } from "../../base/index.js";
+import {
+  checkServerName,
+  type Dial,
+  dialTcp,
+  LinkError,
+  type NodeCredentials,
+  nodeNamedBy,
+  trusting,
+  tunnel,
+} from "../../cloud/index.js";
+import type { Leader } from "../contract.js";
 
 /** Reaches an API server through the leader. The node's own TLS session runs inside, so the leader reads nothing. */
 export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial {

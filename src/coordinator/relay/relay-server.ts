@@ -3,11 +3,11 @@ import type { IncomingMessage } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { Socket } from "node:net";
 import type { SecureContextOptions, TLSSocket } from "node:tls";
-import { codeOf, messageOf, type Problems, pause, COLLECTOR } from "../../base/index.js";
-import { type Cloud, type Address, nodeNamedBy, trustClients } from "../../cloud/index.js";
+import { COLLECTOR, codeOf, messageOf, type Problems, sleep } from "../../base/index.js";
+import { type Address, type Cloud, nodeNamedBy, trustClients } from "../../cloud/index.js";
 import type { Pool } from "../contract.js";
 
-export interface RelayServerNeeds {
+export interface RelayServerOptions {
   address: Address;
   pool: Pool;
   ownLink: Pick<Cloud, "link" | "linkChanged"> & {
@@ -22,9 +22,9 @@ export interface RelayServerNeeds {
 }
 
 /** A hub needs two, and one more for each 100 watches and each exec. */
-const MOST_TUNNELS_A_NODE = 64;
+const MAX_TUNNELS_A_NODE = 64;
 /** Well under the usual limit of 1,024 open files, at two for each tunnel. */
-const MOST_CONNECTIONS = 384;
+const MAX_CONNECTIONS = 384;
 /** For the handshake and the request, each. The peer is on the same site. */
 const OPENING_LIMIT_MS = 10_000;
 /** The way to the server takes several round trips of a slow link if it leads through a proxy. */
@@ -43,7 +43,7 @@ export class RelayServer {
   private readonly sockets = new Set<Socket>();
   private closedBytes = 0;
 
-  constructor(private readonly needs: RelayServerNeeds) {}
+  constructor(private readonly options: RelayServerOptions) {}
 
   get peers(): string[] {
     return [...new Set([...this.tunnels.values()].map(({ node }) => node))].sort();
@@ -55,7 +55,7 @@ export class RelayServer {
   }
 
   async run(signal: AbortSignal): Promise<void> {
-    const { ownLink, problems } = this.needs;
+    const { ownLink, problems } = this.options;
     const unsubscribe = ownLink.linkChanged.add(() => {
       for (const socket of this.tunnels.keys()) socket.destroy();
     });
@@ -66,15 +66,15 @@ export class RelayServer {
         const tls = this.secureOptions();
         if (`${tls.cert}${tls.ca}` !== applied) trustClients(server, tls);
         applied = `${tls.cert}${tls.ca}`;
-        if (!server.listening) await once(server.listen(this.needs.address), "listening");
+        if (!server.listening) await once(server.listen(this.options.address), "listening");
         problems.clear(UNAVAILABLE);
       } catch (error) {
-        const cure = codeOf(error)
+        const hint = codeOf(error)
           ? "give --relay-address a free port on an address of this node"
           : "see the certificates in the status, or give --tls-cert-file and --relay-client-ca-file";
-        problems.report({ code: UNAVAILABLE, message: `this hub cannot relay its peers: ${messageOf(error)}`, cure });
+        problems.report({ code: UNAVAILABLE, message: `this hub cannot relay its peers: ${messageOf(error)}`, hint });
       }
-      await pause(UPKEEP_MS, signal);
+      await sleep(UPKEEP_MS, signal);
     }
     unsubscribe();
     server.close();
@@ -82,7 +82,7 @@ export class RelayServer {
   }
 
   private secureOptions(): SecureContextOptions & { ca: string } {
-    const { cert, key, ca } = this.needs.tls();
+    const { cert, key, ca } = this.options.tls();
     if (!cert || !key) throw new Error("it has no serving certificate yet");
     // With none, Node would trust every public authority to name nodes.
     if (!ca) throw new Error("it knows no authority to check their certificates against");
@@ -102,7 +102,7 @@ export class RelayServer {
       keepAliveInitialDelay: KEEP_ALIVE_MS,
       ...limits,
     });
-    server.maxConnections = MOST_CONNECTIONS;
+    server.maxConnections = MAX_CONNECTIONS;
     server.on("error", () => {});
     server.on("connection", (socket: Socket) => {
       this.sockets.add(socket);
@@ -115,15 +115,15 @@ export class RelayServer {
   }
 
   private refusalOf(node: string): string | undefined {
-    const { pool, ownLink } = this.needs;
+    const { pool, ownLink } = this.options;
     if (!pool.hasMember(node)) return STRANGER;
     if (pool.role !== "leader" || ownLink.link.state !== "online") return "503 Not the leader";
     const open = [...this.tunnels.values()].filter((tunnel) => tunnel.node === node).length;
-    return open < MOST_TUNNELS_A_NODE ? undefined : `429 Over ${MOST_TUNNELS_A_NODE} tunnels`;
+    return open < MAX_TUNNELS_A_NODE ? undefined : `429 Over ${MAX_TUNNELS_A_NODE} tunnels`;
   }
 
   private async open(target: string, signal: AbortSignal): Promise<Socket | undefined> {
-    const { ownLink, dialCollector } = this.needs;
+    const { ownLink, dialCollector } = this.options;
     const isCollector = target === `${COLLECTOR.host}:${COLLECTOR.port}`;
     return isCollector ? dialCollector()?.(signal) : ownLink.openTunnel(target, signal);
   }

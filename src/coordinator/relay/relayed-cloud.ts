@@ -1,10 +1,10 @@
-import { Listeners, type Log, type Problems, pause } from "../../base/index.js";
-import type { Cloud, CloudRequest, CloudResponse, Link, Speaker, UpgradeRoute } from "../../cloud/index.js";
+import { Emitter, type Log, type Problems, sleep } from "../../base/index.js";
+import type { Cloud, CloudRequest, CloudResponse, CredentialMode, Link, UpgradeRoute } from "../../cloud/index.js";
 import type { Leader, Pool } from "../contract.js";
 
 type RunnableCloud = Cloud & { run(signal: AbortSignal): Promise<void> };
 
-export interface RelayedCloudNeeds {
+export interface RelayedCloudOptions {
   ownLink: Cloud;
   pool: Pool;
   /** A new link to the cloud by way of `leader`. */
@@ -21,25 +21,25 @@ const UNUSABLE = "relay-unusable";
 
 /** The node's own link, or while that is down, the way through the pool's leader. */
 export class RelayedCloud implements Cloud {
-  readonly linkChanged = new Listeners<[Link]>();
+  readonly linkChanged = new Emitter<[Link]>();
   private announced: Link;
   private detour: { leader: Leader; cloud: Cloud } | undefined;
-  private readonly stirred = new Listeners();
+  private readonly stirred = new Emitter();
   private ownLinkUpAt = 0;
 
-  constructor(private readonly needs: RelayedCloudNeeds) {
-    this.announced = needs.ownLink.link;
-    needs.ownLink.linkChanged.add(() => {
+  constructor(private readonly options: RelayedCloudOptions) {
+    this.announced = options.ownLink.link;
+    options.ownLink.linkChanged.add(() => {
       this.ownLinkUpAt = performance.now();
       this.update();
     });
-    needs.pool.changed.add(() => this.stirred.emit());
+    options.pool.changed.add(() => this.stirred.emit());
   }
 
   /** The cause of an outage can change with no change of state, so it is read from the own link each time. */
   get link(): Link {
-    const { announced, needs } = this;
-    const own = needs.ownLink.link;
+    const { announced, options } = this;
+    const own = options.ownLink.link;
     return announced.state === "offline" && own.state === "offline" ? { ...own, since: announced.since } : announced;
   }
 
@@ -56,35 +56,35 @@ export class RelayedCloud implements Cloud {
     return this.way.request(request);
   }
 
-  upgradeRoute(speaker: Speaker): Promise<UpgradeRoute> {
-    return this.way.upgradeRoute(speaker);
+  upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute> {
+    return this.way.upgradeRoute(credentialMode);
   }
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      const leader = this.needs.ownLink.link.state === "offline" ? this.relayingLeader() : undefined;
+      const leader = this.options.ownLink.link.state === "offline" ? this.relayingLeader() : undefined;
       await (leader ? this.goThrough(leader, signal) : this.stirred.next(signal));
     }
   }
 
   private get way(): Cloud {
-    return this.link.state === "relayed" && this.detour ? this.detour.cloud : this.needs.ownLink;
+    return this.link.state === "relayed" && this.detour ? this.detour.cloud : this.options.ownLink;
   }
 
   private relayingLeader(): Leader | undefined {
-    const { role, leader } = this.needs.pool;
+    const { role, leader } = this.options.pool;
     return role === "follower" && leader?.relayAddress ? leader : undefined;
   }
 
   private async goThrough(leader: Leader, signal: AbortSignal): Promise<void> {
-    const cloud = this.needs.linkThrough(leader);
+    const cloud = this.options.linkThrough(leader);
     const life = new AbortController();
     this.detour = { leader, cloud };
     const unsubscribe = cloud.linkChanged.add(() => this.update());
     const running = cloud.run(life.signal);
     while (!signal.aborted && this.stillNeeds(leader, cloud)) {
       const timer =
-        this.needs.ownLink.link.state === "online"
+        this.options.ownLink.link.state === "online"
           ? setTimeout(() => this.stirred.emit(), this.msToSteady())
           : undefined;
       await this.stirred.next(signal);
@@ -93,7 +93,7 @@ export class RelayedCloud implements Cloud {
     unsubscribe();
     this.detour = undefined;
     this.update();
-    if (this.link.state === "online" && cloud.link.state === "online") await pause(DRAIN_MS, signal);
+    if (this.link.state === "online" && cloud.link.state === "online") await sleep(DRAIN_MS, signal);
     life.abort();
     await running;
   }
@@ -101,7 +101,7 @@ export class RelayedCloud implements Cloud {
   /** A way that works is kept while there is no leader, so that the loss of the pool's etcd cuts no one off. */
   private stillNeeds(leader: Leader, detour: Cloud): boolean {
     const works = detour.link.state === "online";
-    if (this.needs.ownLink.link.state === "online")
+    if (this.options.ownLink.link.state === "online")
       return works && this.link.state === "relayed" && this.msToSteady() > 0;
     const current = this.relayingLeader();
     return current ? current.node === leader.node && current.relayAddress === leader.relayAddress : works;
@@ -112,7 +112,7 @@ export class RelayedCloud implements Cloud {
   }
 
   private update(): void {
-    const { ownLink, log } = this.needs;
+    const { ownLink, log } = this.options;
     const { detour, link: before } = this;
     const isRelayed =
       detour?.cloud.link.state === "online" && (ownLink.link.state !== "online" || before.state === "relayed");
@@ -132,13 +132,13 @@ export class RelayedCloud implements Cloud {
   private reportDetour(): void {
     const { detour } = this;
     if (detour?.cloud.link.state !== "offline") {
-      this.needs.problems.clear(UNUSABLE);
+      this.options.problems.clear(UNUSABLE);
       return;
     }
-    this.needs.problems.report({
+    this.options.problems.report({
       code: UNUSABLE,
       message: `the cloud cannot be reached through the leader at ${detour.leader.relayAddress}: ${detour.cloud.link.detail}`,
-      cure: "check the leader's status and --relay-address, and that this node has a client certificate",
+      hint: "check the leader's status and --relay-address, and that this node has a client certificate",
     });
   }
 }

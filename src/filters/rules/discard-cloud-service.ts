@@ -1,4 +1,4 @@
-import { keyOf, readItem, METADATA, OBJECT, SERVICE_SPEC } from "../../kube/index.js";
+import { keyOf, METADATA, OBJECT, readItem, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const DISCARD_ANNOTATION = "svc.openyurt.io/discard";
@@ -11,9 +11,9 @@ export const discardCloudService: Filter = {
   resources: ["services"],
   verbs: ["list", "watch"],
   edgeOnly: true,
-  apply(item, form) {
+  apply(item, representation) {
     if (keyOf(item) === TUNNEL_SERVICE) return undefined;
-    const service = readItem(item, form);
+    const service = readItem(item, representation);
     const isDiscarded =
       service.message(OBJECT.spec).string(SERVICE_SPEC.type) === "LoadBalancer" &&
       service.message(OBJECT.metadata).stringMap(METADATA.annotations).get(DISCARD_ANNOTATION) === "true";

@@ -1,5 +1,5 @@
 import { isIPv6 } from "node:net";
-import { keyOf, editItem, SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/index.js";
+import { editItem, keyOf, SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** Pods that call `kubernetes.default.svc` or its cluster address are led to the hub by kube-proxy. */
@@ -9,9 +9,9 @@ export const forwardKubeService: Filter = {
   resources: ["endpointslices.discovery.k8s.io"],
   verbs: ["list", "watch"],
   edgeOnly: true,
-  apply(item, form, { hub }) {
+  apply(item, representation, { hub }) {
     if (!hub || keyOf(item) !== "default/kubernetes") return item;
-    return editItem(item, form, (slice) => {
+    return editItem(item, representation, (slice) => {
       if (slice.string(SLICE.addressType) !== (isIPv6(hub.ip) ? "IPv6" : "IPv4")) return slice;
       const endpoint = slice
         .blank()

@@ -1,4 +1,4 @@
-import { keyOf, editItem, CONFIG_MAP } from "../../kube/index.js";
+import { CONFIG_MAP, editItem, keyOf } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const CONFIG_KEY = "config.conf";
@@ -10,9 +10,9 @@ export const inClusterConfig: Filter = {
   clients: ["kubelet"],
   resources: ["configmaps"],
   verbs: ["get", "list", "watch"],
-  apply(item, form, { hub }) {
+  apply(item, representation, { hub }) {
     if (!hub || keyOf(item) !== "kube-system/kube-proxy") return item;
-    return editItem(item, form, (configMap) => {
+    return editItem(item, representation, (configMap) => {
       const config = configMap.stringMap(CONFIG_MAP.data).get(CONFIG_KEY);
       const edited = config?.replace(KUBECONFIG_LINE, "$1#$2");
       return edited === config ? configMap : configMap.setEntry(CONFIG_MAP.data, CONFIG_KEY, edited);

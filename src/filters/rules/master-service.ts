@@ -1,4 +1,4 @@
-import { keyOf, editItem, OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/index.js";
+import { editItem, keyOf, OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** Kubelet makes each pod's KUBERNETES_SERVICE_HOST and _PORT from this Service, so pods then call the hub. */
@@ -7,9 +7,9 @@ export const masterService: Filter = {
   clients: ["kubelet"],
   resources: ["services"],
   verbs: ["list", "watch"],
-  apply(item, form, { hub }) {
+  apply(item, representation, { hub }) {
     if (!hub || keyOf(item) !== "default/kubernetes") return item;
-    return editItem(item, form, (service) =>
+    return editItem(item, representation, (service) =>
       service.edit(OBJECT.spec, (spec) =>
         spec
           .set(SERVICE_SPEC.clusterIP, hub.ip)

@@ -1,4 +1,4 @@
-import { readItem, METADATA, OBJECT, SERVICE_SPEC } from "../../kube/index.js";
+import { METADATA, OBJECT, readItem, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 const LISTEN_ANNOTATION = "nodeport.openyurt.io/listen";
@@ -11,8 +11,8 @@ export const nodePortIsolation: Filter = {
   resources: ["services"],
   verbs: ["list", "watch"],
   needs: "pool",
-  apply(item, form, { pool }) {
-    const service = readItem(item, form);
+  apply(item, representation, { pool }) {
+    const service = readItem(item, representation);
     if (!pool || !TYPES_WITH_NODE_PORTS.includes(service.message(OBJECT.spec).string(SERVICE_SPEC.type))) return item;
     const pools = service.message(OBJECT.metadata).stringMap(METADATA.annotations).get(LISTEN_ANNOTATION);
     return pools === undefined || listensIn(pool, pools) ? item : undefined;

@@ -1,4 +1,4 @@
-import { type Editable, editItem, CONTAINER, ENV_VAR, OBJECT, POD_SPEC } from "../../kube/index.js";
+import { CONTAINER, type Editable, ENV_VAR, editItem, OBJECT, POD_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
 /** A container that sets the API's address itself would pass the hub by, as its own values outrank kubelet's. */
@@ -8,7 +8,7 @@ export const serviceEnvUpdater: Filter = {
   resources: ["pods"],
   verbs: ["get", "list", "watch", "patch"],
   edgeOnly: true,
-  apply(item, form, { hub }) {
+  apply(item, representation, { hub }) {
     if (!hub || !item.raw.includes("KUBERNETES_SERVICE_")) return item;
     const values = new Map([
       ["KUBERNETES_SERVICE_HOST", hub.ip],
@@ -18,7 +18,7 @@ export const serviceEnvUpdater: Filter = {
       const value = values.get(variable.string(ENV_VAR.name));
       return value ? variable.set(ENV_VAR.value, value).remove(ENV_VAR.valueFrom) : variable;
     };
-    return editItem(item, form, (pod) =>
+    return editItem(item, representation, (pod) =>
       pod.edit(OBJECT.spec, (spec) =>
         spec.editEach(POD_SPEC.containers, (container) => container.editEach(CONTAINER.env, update)),
       ),

@@ -1,4 +1,19 @@
-import { type Item, keyOf, type Editable, editItem, type Field, readItem, ENDPOINTS, METADATA, OBJECT, SLICE, SLICE_ENDPOINT, SUBSET, SUBSET_ADDRESS, type Form } from "../../kube/index.js";
+import {
+  type Editable,
+  ENDPOINTS,
+  editItem,
+  type Field,
+  keyOf,
+  METADATA,
+  OBJECT,
+  type RawObject,
+  type Representation,
+  readItem,
+  SLICE,
+  SLICE_ENDPOINT,
+  SUBSET,
+  SUBSET_ADDRESS,
+} from "../../kube/index.js";
 import type { Filter, Scope } from "../filter.js";
 
 const TOPOLOGY_ANNOTATION = "openyurt.io/topologyKeys";
@@ -9,8 +24,8 @@ const SCOPES = new Map<string | undefined, Scope>([
   ["kubernetes.io/zone", "pool"],
 ]);
 
-export function scopeOf(service: Item, form: Form): Scope | undefined {
-  const annotations = readItem(service, form).message(OBJECT.metadata).stringMap(METADATA.annotations);
+export function scopeOf(service: RawObject, representation: Representation): Scope | undefined {
+  const annotations = readItem(service, representation).message(OBJECT.metadata).stringMap(METADATA.annotations);
   return SCOPES.get(annotations.get(TOPOLOGY_ANNOTATION));
 }
 
@@ -21,14 +36,14 @@ export const serviceTopology: Filter = {
   resources: ["endpointslices.discovery.k8s.io", "endpoints"],
   verbs: ["list", "watch"],
   needs: "topology",
-  apply(item, form, { topology, nodeName }, resource) {
+  apply(item, representation, { topology, nodeName }, resource) {
     const isSlice = resource !== "endpoints";
-    const name = isSlice ? serviceOfSlice(item, form) : item.name;
+    const name = isSlice ? serviceOfSlice(item, representation) : item.name;
     const scope = topology?.scopes[keyOf({ namespace: item.namespace, name })];
     if (!scope) return item;
     const nodes = scope === "pool" ? topology.members : [nodeName];
     const isNear = (field: Field) => (endpoint: Editable) => nodes.includes(endpoint.string(field));
-    return editItem(item, form, (object) =>
+    return editItem(item, representation, (object) =>
       isSlice
         ? object.filter(SLICE.endpoints, isNear(SLICE_ENDPOINT.nodeName))
         : object.editEach(ENDPOINTS.subsets, (subset) => narrowSubset(subset, isNear(SUBSET_ADDRESS.nodeName))),
@@ -36,8 +51,8 @@ export const serviceTopology: Filter = {
   },
 };
 
-function serviceOfSlice(slice: Item, form: Form): string {
-  return readItem(slice, form).message(OBJECT.metadata).stringMap(METADATA.labels).get(SERVICE_LABEL) ?? "";
+function serviceOfSlice(slice: RawObject, representation: Representation): string {
+  return readItem(slice, representation).message(OBJECT.metadata).stringMap(METADATA.labels).get(SERVICE_LABEL) ?? "";
 }
 
 /** The API allows no subset without an address, so an emptied one goes. */

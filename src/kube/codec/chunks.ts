@@ -1,4 +1,4 @@
-import { LARGEST_OBJECT_BYTES, WireError } from "./codec.js";
+import { MAX_OBJECT_BYTES, WireError } from "./codec.js";
 
 /** The start of a value whose end has not arrived yet. */
 export class Chunks {
@@ -9,7 +9,7 @@ export class Chunks {
     if (part.length === 0) return;
     this.parts.push(part);
     this.length += part.length;
-    if (this.length > LARGEST_OBJECT_BYTES) throw new WireError(`an object is over ${LARGEST_OBJECT_BYTES} bytes`);
+    if (this.length > MAX_OBJECT_BYTES) throw new WireError(`an object is over ${MAX_OBJECT_BYTES} bytes`);
   }
 
   /** With no copy, if it came in one part. */

@@ -1,7 +1,7 @@
 import type { Status } from "../status.js";
 
 /** An object as opaque bytes, with the few facts that place it. */
-export interface Item {
+export interface RawObject {
   namespace: string;
   name: string;
   uid: string;
@@ -14,7 +14,7 @@ export interface Item {
 }
 
 /** All that an answer says around its objects. */
-export interface Shell {
+export interface ListEnvelope {
   apiVersion: string;
   /** Of the list, or of the object where the answer was one object. */
   kind: string;
@@ -35,7 +35,7 @@ export interface ListPosition {
 export type Change = "ADDED" | "MODIFIED" | "DELETED";
 
 export type WatchEvent =
-  | { type: Change; item: Item; kind: string }
+  | { type: Change; item: RawObject; kind: string }
   | { type: "BOOKMARK"; version: number }
   | { type: "ERROR"; code: number; message: string };
 
@@ -52,12 +52,13 @@ export type FieldPath = readonly (readonly [name: string, number: number])[];
 
 export interface ListReader {
   /** Returns the objects that this chunk completed. They may share its memory. */
-  push(chunk: Buffer): Item[];
+  push(chunk: Buffer): RawObject[];
   /** Throws unless the list was whole. */
-  end(): { shell: Shell; position: ListPosition };
+  end(): { listEnvelope: ListEnvelope; position: ListPosition };
 }
 
-export type ObjectAnswer = { is: "object"; item: Item; shell: Shell } | { is: "status"; name: string; uid: string };
+export type ObjectAnswer =
+  { kind: "object"; item: RawObject; listEnvelope: ListEnvelope } | { kind: "status"; name: string; uid: string };
 
 /** Reads and writes one form. Readers throw `WireError` on bytes that are not that form. */
 export interface Codec {
@@ -66,15 +67,15 @@ export interface Codec {
   listReader(): ListReader;
   watchReader(): (chunk: Buffer) => WatchEvent[];
   readObject(body: Buffer): ObjectAnswer;
-  writeList(shell: Shell, position: ListPosition, items: readonly Item[]): Buffer[];
-  writeObject(shell: Shell, item: Item): Buffer;
+  writeList(listEnvelope: ListEnvelope, position: ListPosition, items: readonly RawObject[]): Buffer[];
+  writeObject(listEnvelope: ListEnvelope, item: RawObject): Buffer;
   /** `first` is for Tables, which name their columns once in a watch. */
-  writeEvent(shell: Shell, type: Change, item: Item, first: boolean): Buffer;
-  writeBookmark(shell: Shell, version: number, endsInitialEvents: boolean): Buffer;
+  writeEvent(listEnvelope: ListEnvelope, type: Change, item: RawObject, first: boolean): Buffer;
+  writeBookmark(listEnvelope: ListEnvelope, version: number, endsInitialEvents: boolean): Buffer;
   writeError(status: Status): Buffer;
   writeStatus(status: Status): Buffer;
-  withVersion(item: Item, resourceVersion: string): Item;
-  metadata(item: Item): Metadata;
+  withVersion(item: RawObject, resourceVersion: string): RawObject;
+  metadata(item: RawObject): Metadata;
   /** Empty where the field is not set. */
   stringAt(raw: Buffer, path: FieldPath): string;
 }
@@ -82,7 +83,7 @@ export interface Codec {
 export class WireError extends Error {}
 
 /** etcd takes 1.5 MB an object, and JSON can be several times its protobuf. More than this is a broken stream. */
-export const LARGEST_OBJECT_BYTES = 32 * 1024 * 1024;
+export const MAX_OBJECT_BYTES = 32 * 1024 * 1024;
 
 export const INITIAL_EVENTS_END = "k8s.io/initial-events-end";
 

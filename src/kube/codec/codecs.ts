@@ -1,9 +1,9 @@
 import type { Codec } from "./codec.js";
-import { encodingOf, type Form, isTable } from "./representations.js";
 import { jsonCodec, tableCodec } from "./json-codec.js";
 import { protobufCodec } from "./protobuf-codec.js";
+import { encodingOf, isTable, type Representation } from "./representations.js";
 
-export function codecFor(form: Form): Codec {
-  if (isTable(form)) return tableCodec;
-  return encodingOf(form) === "protobuf" ? protobufCodec : jsonCodec;
+export function codecFor(representation: Representation): Codec {
+  if (isTable(representation)) return tableCodec;
+  return encodingOf(representation) === "protobuf" ? protobufCodec : jsonCodec;
 }

@@ -3,10 +3,10 @@
  * anew, so unknown fields and 64-bit integers survive.
  */
 import protobuf from "protobufjs/minimal.js";
-import type { Item } from "./codec.js";
-import { type Encoding, encodingOf, type Form, isTable } from "./representations.js";
+import type { RawObject } from "./codec.js";
 import { asObject, asString, children, member } from "./json-text.js";
 import { field as delimited, fieldsOf, integerField, valueAt, valuesIn } from "./protobuf-wire.js";
+import { type Encoding, encodingOf, isTable, type Representation } from "./representations.js";
 
 /** A field's JSON name and its protobuf number. */
 export type Field = readonly [name: string, number: number];
@@ -227,20 +227,24 @@ export function editable(raw: Buffer, encoding: Encoding): Editable {
 const ROW_OBJECT: Field = ["object", 0];
 
 /** False for the forms that carry an object's metadata alone. */
-export function isWhole(form: Form): boolean {
-  return form === "json" || form === "protobuf" || form === "table-objects";
+export function isWhole(representation: Representation): boolean {
+  return representation === "json" || representation === "protobuf" || representation === "table-objects";
 }
 
 /** The item's object. Unless `isWhole(form)`, every field but its metadata reads as not set. */
-export function readItem(item: Item, form: Form): Editable {
-  const message = editable(item.raw, encodingOf(form));
-  return isTable(form) ? message.message(ROW_OBJECT) : message;
+export function readItem(item: RawObject, representation: Representation): Editable {
+  const message = editable(item.raw, encodingOf(representation));
+  return isTable(representation) ? message.message(ROW_OBJECT) : message;
 }
 
 /** The same `item` if `change` made no difference, or if the form does not carry whole objects. */
-export function editItem(item: Item, form: Form, change: (object: Editable) => Editable): Item {
-  if (!isWhole(form)) return item;
-  const before = editable(item.raw, encodingOf(form));
-  const after = isTable(form) ? before.edit(ROW_OBJECT, change) : change(before);
+export function editItem(
+  item: RawObject,
+  representation: Representation,
+  change: (object: Editable) => Editable,
+): RawObject {
+  if (!isWhole(representation)) return item;
+  const before = editable(item.raw, encodingOf(representation));
+  const after = isTable(representation) ? before.edit(ROW_OBJECT, change) : change(before);
   return after === before ? item : { ...item, raw: after.raw };
 }

@@ -1,5 +1,5 @@
 /** How a watch's events are set apart in an HTTP body: JSON by a line break, protobuf by a length before each. */
-import { LARGEST_OBJECT_BYTES, WireError } from "./codec.js";
+import { MAX_OBJECT_BYTES, WireError } from "./codec.js";
 import type { Encoding } from "./representations.js";
 
 const LENGTH_BYTES = 4;
@@ -23,7 +23,7 @@ export function eventSplitter(encoding: Encoding): (chunk: Buffer) => Buffer[] {
       frames.push(rest.subarray(0, length));
       rest = rest.subarray(length);
     }
-    if (rest.length > LARGEST_OBJECT_BYTES) throw new WireError("a watch event is too large");
+    if (rest.length > MAX_OBJECT_BYTES) throw new WireError("a watch event is too large");
     return frames;
   };
 }

@@ -2,19 +2,18 @@ import { Chunks } from "./chunks.js";
 import {
   type Codec,
   INITIAL_EVENTS_END,
-  type Item,
   isChange,
   kindOfBareItems,
+  type ListEnvelope,
   type ListPosition,
   type ListReader,
   type Metadata,
   type ObjectAnswer,
   parseVersion,
-  type Shell,
+  type RawObject,
   type WatchEvent,
   WireError,
 } from "./codec.js";
-import { JSON_TYPE, META_API_VERSION } from "./representations.js";
 import {
   asObject,
   asString,
@@ -26,28 +25,29 @@ import {
   parseObject,
   replaceMember,
 } from "./json-text.js";
+import { JSON_TYPE, META_API_VERSION } from "./representations.js";
 
 const COMMA = Buffer.from(",");
 const EVENT_END = Buffer.from("}\n");
 /** How a Go type starts. A custom resource, whose keys are sorted, starts with `apiVersion`. */
 const GO_TYPE_PREFIX = /^\{"kind":"\w+","apiVersion":"[^"]+",/;
 /** A group name has at most 253 characters, and a kind and a version 63 each. */
-const LONGEST_TYPE_PREFIX = 512;
+const MAX_TYPE_PREFIX = 512;
 
-function itemOf(raw: Buffer, object: JsonObject, bare: boolean): Item {
+function itemOf(raw: Buffer, object: JsonObject, bare: boolean): RawObject {
   const { namespace, name, uid, resourceVersion } = asObject(object.metadata);
   const version = parseVersion(resourceVersion);
   return { namespace: asString(namespace), name: asString(name), uid: asString(uid), version, raw, bare };
 }
 
-function rowOf(raw: Buffer): Item {
+function rowOf(raw: Buffer): RawObject {
   return itemOf(onOneLine(raw), asObject(parseObject(raw).object), false);
 }
 
 function listReader(): ListReader {
   const splitter = new ListSplitter();
   let itemKind: string | undefined;
-  const read = (raw: Buffer): Item => {
+  const read = (raw: Buffer): RawObject => {
     if (splitter.arrayName === "rows") return rowOf(raw);
     const object = parseObject(raw);
     itemKind ??= asString(object.kind) || undefined;
@@ -59,12 +59,12 @@ function listReader(): ListReader {
       const list = splitter.end();
       const [kind, apiVersion, metadata] = [asString(list.kind), asString(list.apiVersion), asObject(list.metadata)];
       if (!kind || !("items" in list || "rows" in list)) throw new WireError("the answer is not a list");
-      const shell: Shell = { apiVersion, kind, itemKind };
-      if ("rows" in list) Object.assign(shell, { itemKind: kind, columns: list.columnDefinitions });
-      else if (Object.keys(list)[0] === "kind") shell.itemKind ??= kindOfBareItems(kind);
-      else shell.spellsContinue = "continue" in metadata;
+      const listEnvelope: ListEnvelope = { apiVersion, kind, itemKind };
+      if ("rows" in list) Object.assign(listEnvelope, { itemKind: kind, columns: list.columnDefinitions });
+      else if (Object.keys(list)[0] === "kind") listEnvelope.itemKind ??= kindOfBareItems(kind);
+      else listEnvelope.spellsContinue = "continue" in metadata;
       const position = { version: parseVersion(metadata.resourceVersion), continueToken: asString(metadata.continue) };
-      return { shell, position };
+      return { listEnvelope, position };
     },
   };
 }
@@ -73,20 +73,20 @@ function readObject(body: Buffer, object = parseObject(body)): ObjectAnswer {
   const [kind, apiVersion] = [asString(object.kind), asString(object.apiVersion)];
   if (kind === "Status" && apiVersion === "v1") {
     const { name, uid } = asObject(object.details);
-    return { is: "status", name: asString(name), uid: asString(uid) };
+    return { kind: "status", name: asString(name), uid: asString(uid) };
   }
-  const shell: Shell = { apiVersion, kind, itemKind: kind };
+  const listEnvelope: ListEnvelope = { apiVersion, kind, itemKind: kind };
   const raw = onOneLine(body);
   if (kind === "Table" && apiVersion === META_API_VERSION) {
     const rows = member(raw, "rows") ?? Buffer.alloc(0);
     const [row, another] = children(rows);
     if (!row || another) throw new WireError("a Table of one object must have one row");
     const item = rowOf(Buffer.from(rows.subarray(row.start, row.end)));
-    return { is: "object", item, shell: { ...shell, columns: object.columnDefinitions } };
+    return { kind: "object", item, listEnvelope: { ...listEnvelope, columns: object.columnDefinitions } };
   }
-  const prefix = apiVersion !== META_API_VERSION && GO_TYPE_PREFIX.exec(raw.toString("latin1", 0, LONGEST_TYPE_PREFIX));
+  const prefix = apiVersion !== META_API_VERSION && GO_TYPE_PREFIX.exec(raw.toString("latin1", 0, MAX_TYPE_PREFIX));
   const listed = prefix ? Buffer.concat([raw.subarray(0, 1), raw.subarray(prefix[0].length)]) : raw;
-  return { is: "object", item: itemOf(listed, object, Boolean(prefix)), shell };
+  return { kind: "object", item: itemOf(listed, object, Boolean(prefix)), listEnvelope };
 }
 
 function readEvent(line: Buffer): WatchEvent {
@@ -96,8 +96,8 @@ function readEvent(line: Buffer): WatchEvent {
   if (type === "BOOKMARK") return { type, version: parseVersion(asObject(object.metadata).resourceVersion) };
   const raw = member(line, "object");
   const answer = raw && readObject(raw, object);
-  if (!isChange(type) || answer?.is !== "object") throw new WireError("the line is not a watch event");
-  return { type, item: answer.item, kind: answer.shell.kind };
+  if (!isChange(type) || answer?.kind !== "object") throw new WireError("the line is not a watch event");
+  return { type, item: answer.item, kind: answer.listEnvelope.kind };
 }
 
 function watchReader(): (chunk: Buffer) => WatchEvent[] {
@@ -120,14 +120,25 @@ function opened(object: object): string {
   return JSON.stringify(object).slice(0, -1);
 }
 
-function listParts(shell: Shell, position: ListPosition, items: readonly Item[], arrayName: string): Buffer[] {
+function listParts(
+  listEnvelope: ListEnvelope,
+  position: ListPosition,
+  items: readonly RawObject[],
+  arrayName: string,
+): Buffer[] {
   const metadata = {
     resourceVersion: String(position.version),
-    continue: position.continueToken || (shell.spellsContinue ? "" : undefined),
+    continue: position.continueToken || (listEnvelope.spellsContinue ? "" : undefined),
     remainingItemCount: position.remaining,
   };
-  const head = opened({ kind: shell.kind, apiVersion: shell.apiVersion, metadata, columnDefinitions: shell.columns });
-  if (items.length === 0 && shell.kind === "PartialObjectMetadataList") return [Buffer.from(`${head},"items":null}\n`)];
+  const head = opened({
+    kind: listEnvelope.kind,
+    apiVersion: listEnvelope.apiVersion,
+    metadata,
+    columnDefinitions: listEnvelope.columns,
+  });
+  if (items.length === 0 && listEnvelope.kind === "PartialObjectMetadataList")
+    return [Buffer.from(`${head},"items":null}\n`)];
   const parts: Buffer[] = [Buffer.from(`${head},"${arrayName}":[`)];
   for (const item of items) {
     if (parts.length > 1) parts.push(COMMA);
@@ -137,9 +148,9 @@ function listParts(shell: Shell, position: ListPosition, items: readonly Item[],
   return parts;
 }
 
-function writeObject(shell: Shell, item: Item): Buffer {
+function writeObject(listEnvelope: ListEnvelope, item: RawObject): Buffer {
   if (!item.bare) return item.raw;
-  const type = opened({ kind: shell.itemKind, apiVersion: shell.apiVersion });
+  const type = opened({ kind: listEnvelope.itemKind, apiVersion: listEnvelope.apiVersion });
   return Buffer.concat([Buffer.from(`${type},`), item.raw.subarray(1)]);
 }
 
@@ -170,9 +181,9 @@ export const jsonCodec: Codec = {
   listReader,
   watchReader,
   readObject: (body) => readObject(body),
-  writeList: (shell, position, items) => listParts(shell, position, items, "items"),
+  writeList: (listEnvelope, position, items) => listParts(listEnvelope, position, items, "items"),
   writeObject,
-  writeEvent: (shell, type, item) => frame(type, writeObject(shell, item)),
+  writeEvent: (listEnvelope, type, item) => frame(type, writeObject(listEnvelope, item)),
   writeBookmark({ itemKind, apiVersion }, version, endsInitialEvents) {
     const annotations = endsInitialEvents ? { [INITIAL_EVENTS_END]: "true" } : undefined;
     const metadata = { resourceVersion: String(version), annotations };
@@ -185,18 +196,23 @@ export const jsonCodec: Codec = {
   stringAt: (raw, path) => asString(path.reduce<unknown>((value, [name]) => asObject(value)[name], parseObject(raw))),
 };
 
-function table(shell: Shell, version: number, rows: Item[], withColumns: boolean): Buffer {
-  const parts = listParts({ ...shell, columns: withColumns ? shell.columns : null }, { version }, rows, "rows");
+function table(listEnvelope: ListEnvelope, version: number, rows: RawObject[], withColumns: boolean): Buffer {
+  const parts = listParts(
+    { ...listEnvelope, columns: withColumns ? listEnvelope.columns : null },
+    { version },
+    rows,
+    "rows",
+  );
   return Buffer.concat(parts).subarray(0, -1);
 }
 
 /** A Table is JSON whose items are rows, and a single object is a Table of one row. */
 export const tableCodec: Codec = {
   ...jsonCodec,
-  writeList: (shell, position, items) => listParts(shell, position, items, "rows"),
-  writeObject: (shell, item) => table(shell, item.version, [item], true),
-  writeEvent: (shell, type, item, first) => frame(type, table(shell, item.version, [item], first)),
-  writeBookmark: (shell, version) => frame("BOOKMARK", table(shell, version, [], false)),
+  writeList: (listEnvelope, position, items) => listParts(listEnvelope, position, items, "rows"),
+  writeObject: (listEnvelope, item) => table(listEnvelope, item.version, [item], true),
+  writeEvent: (listEnvelope, type, item, first) => frame(type, table(listEnvelope, item.version, [item], first)),
+  writeBookmark: (listEnvelope, version) => frame("BOOKMARK", table(listEnvelope, version, [], false)),
   withVersion: versionSetter(["object", "metadata", "resourceVersion"]),
   metadata: (item) => metadataOf(parseObject(item.raw).object),
 };

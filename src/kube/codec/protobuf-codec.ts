@@ -1,16 +1,16 @@
+import type { Status } from "../status.js";
 import { Chunks } from "./chunks.js";
 import {
   type Codec,
   INITIAL_EVENTS_END,
-  type Item,
   isChange,
   kindOfBareItems,
   type ListReader,
   parseVersion,
+  type RawObject,
   type WatchEvent,
   WireError,
 } from "./codec.js";
-import { PROTOBUF_TYPE } from "./representations.js";
 import {
   checkDelimited,
   delimitedAt,
@@ -29,7 +29,7 @@ import {
   valuesIn,
   visitFields,
 } from "./protobuf-wire.js";
-import type { Status } from "../status.js";
+import { PROTOBUF_TYPE } from "./representations.js";
 
 /** Field numbers of `ObjectMeta`, which is field 1 of every object. */
 const META = {
@@ -45,9 +45,9 @@ const META = {
 };
 const FRAME_LENGTH_BYTES = 4;
 /** Five bytes of seven bits hold any length that Go would write. */
-const LONGEST_VARINT = 5;
+const MAX_VARINT = 5;
 
-function itemOf(raw: Buffer): Item {
+function itemOf(raw: Buffer): RawObject {
   const metadata = delimitedAt(raw, 1);
   const item = { namespace: "", name: "", uid: "", version: 0, raw, bare: false };
   visitFields(metadata, (number, start, end, tagStart) => {
@@ -82,7 +82,7 @@ function* readFieldHead(first: Buffer): Generator<number, [number, number, numbe
   const tag = first[0] ?? 0;
   if ((tag & 0x87) !== 2) throw new WireError("a protobuf list has a field of an unknown type");
   let length = 0;
-  for (let index = 0; index < LONGEST_VARINT; index++) {
+  for (let index = 0; index < MAX_VARINT; index++) {
     const byte = (yield 1)[0] ?? 0;
     length += (byte & 0x7f) * 2 ** (7 * index);
     if (byte < 0x80) return [tag >> 3, length, index + 2];
@@ -91,7 +91,7 @@ function* readFieldHead(first: Buffer): Generator<number, [number, number, numbe
 }
 
 function listReader(): ListReader {
-  let items: Item[] = [];
+  let items: RawObject[] = [];
   let typeMeta: Buffer | undefined;
   let listMeta: Buffer | undefined;
   let whole = false;
@@ -133,7 +133,7 @@ function listReader(): ListReader {
       const itemKind = type && kindOfBareItems(type.kind);
       if (!whole || !listMeta || !itemKind) throw new WireError("the answer is not a whole list");
       const [version, continueToken] = [delimitedAt(listMeta, 2).toString(), delimitedAt(listMeta, 3).toString()];
-      return { shell: { ...type, itemKind }, position: { version: parseVersion(version), continueToken } };
+      return { listEnvelope: { ...type, itemKind }, position: { version: parseVersion(version), continueToken } };
     },
   };
 }
@@ -197,11 +197,11 @@ export const protobufCodec: Codec = {
   readObject(body) {
     const { apiVersion, kind, raw } = openEnvelope(body);
     if (kind === "Status" && apiVersion === "v1") {
-      return { is: "status", name: valueAt(raw, 5, 1).toString(), uid: valueAt(raw, 5, 6).toString() };
+      return { kind: "status", name: valueAt(raw, 5, 1).toString(), uid: valueAt(raw, 5, 6).toString() };
     }
-    return { is: "object", item: itemOf(raw), shell: { apiVersion, kind, itemKind: kind } };
+    return { kind: "object", item: itemOf(raw), listEnvelope: { apiVersion, kind, itemKind: kind } };
   },
-  writeList(shell, { version, continueToken = "", remaining }, items) {
+  writeList(listEnvelope, { version, continueToken = "", remaining }, items) {
     const count = remaining === undefined ? [] : [integerField(4, remaining)];
     const parts = [field(1, field(1), field(2, String(version)), field(3, continueToken), ...count)];
     const heads = new Map<number, Buffer>();
@@ -209,14 +209,15 @@ export const protobufCodec: Codec = {
       if (!heads.has(raw.length)) heads.set(raw.length, fieldHead(2, raw.length));
       parts.push(heads.get(raw.length) as Buffer, raw);
     }
-    return envelope(shell.apiVersion, shell.kind, parts);
+    return envelope(listEnvelope.apiVersion, listEnvelope.kind, parts);
   },
-  writeObject: (shell, item) => Buffer.concat(envelope(shell.apiVersion, shell.itemKind ?? "", [item.raw])),
-  writeEvent: (shell, type, item) => frame(type, shell.apiVersion, shell.itemKind, [item.raw]),
-  writeBookmark(shell, version, endsInitialEvents) {
+  writeObject: (listEnvelope, item) =>
+    Buffer.concat(envelope(listEnvelope.apiVersion, listEnvelope.itemKind ?? "", [item.raw])),
+  writeEvent: (listEnvelope, type, item) => frame(type, listEnvelope.apiVersion, listEnvelope.itemKind, [item.raw]),
+  writeBookmark(listEnvelope, version, endsInitialEvents) {
     const mark = endsInitialEvents ? [field(META.annotations, field(1, INITIAL_EVENTS_END), field(2, "true"))] : [];
     const metadata = field(1, field(META.version, String(version)), ...mark);
-    return frame("BOOKMARK", shell.apiVersion, shell.itemKind, [metadata]);
+    return frame("BOOKMARK", listEnvelope.apiVersion, listEnvelope.itemKind, [metadata]);
   },
   writeError: (status) => frame("ERROR", "v1", "Status", statusFields(status)),
   writeStatus: (status) => Buffer.concat(envelope("v1", "Status", statusFields(status))),

@@ -3,23 +3,23 @@ import { Memo } from "../../base/index.js";
 export type Encoding = "json" | "protobuf";
 
 /** A representation in an encoding. `table` rows carry metadata, and `table-objects` rows whole objects. */
-export type Form = "json" | "protobuf" | "metadata-json" | "metadata-protobuf" | "table" | "table-objects";
+export type Representation = "json" | "protobuf" | "metadata-json" | "metadata-protobuf" | "table" | "table-objects";
 
 export const JSON_TYPE = "application/json";
 export const PROTOBUF_TYPE = "application/vnd.kubernetes.protobuf";
 export const META_API_VERSION = "meta.k8s.io/v1";
 
-export function encodingOf(form: Form): Encoding {
-  return form.endsWith("protobuf") ? "protobuf" : "json";
+export function encodingOf(representation: Representation): Encoding {
+  return representation.endsWith("protobuf") ? "protobuf" : "json";
 }
 
-export function isTable(form: Form): boolean {
-  return form.startsWith("table");
+export function isTable(representation: Representation): boolean {
+  return representation.startsWith("table");
 }
 
 /** A `Status` has no metadata or Table form, so the server sends it in the client's first plain one. */
-export function statusForm(forms: readonly Form[]): Form {
-  return forms.find((form) => form === encodingOf(form)) ?? "json";
+export function statusRepresentation(representations: readonly Representation[]): Representation {
+  return representations.find((representation) => representation === encodingOf(representation)) ?? "json";
 }
 
 export function encodingOfContentType(contentType: unknown): Encoding | undefined {
@@ -27,41 +27,45 @@ export function encodingOfContentType(contentType: unknown): Encoding | undefine
   return type === JSON_TYPE ? "json" : type === PROTOBUF_TYPE ? "protobuf" : undefined;
 }
 
-const accepted = new Memo<readonly Form[]>();
+const accepted = new Memo<readonly Representation[]>();
 
 /**
  * The forms that an `Accept` header allows, best first. Empty if the best is one that we do not keep, such as
  * YAML or CBOR, since the server would answer with that.
  */
-export function acceptedForms(
+export function acceptedRepresentations(
   accept: string | undefined,
   forList: boolean,
   includeObject: string | null,
-): readonly Form[] {
+): readonly Representation[] {
   // No header has a line break in it.
   return accepted.get(`${forList}\n${accept ?? ""}\n${includeObject ?? ""}`, () =>
     parseAccept(accept, forList, includeObject),
   );
 }
 
-function parseAccept(accept: string | undefined, forList: boolean, includeObject: string | null): Form[] {
+function parseAccept(accept: string | undefined, forList: boolean, includeObject: string | null): Representation[] {
   const ranges = (accept?.trim() || "*/*").split(",").map((range) => {
     const [type = "", ...rest] = range.split(";").map((part) => part.trim());
     const params = new Map(rest.map((param) => param.split("=", 2) as [string, string]));
     const quality = Number(params.get("q") ?? 1) || 0;
-    return { form: formOfRange(type, params, forList, includeObject), quality, wild: type.includes("*") };
+    return {
+      representation: representationOfRange(type, params, forList, includeObject),
+      quality,
+      wild: type.includes("*"),
+    };
   });
   ranges.sort((a, b) => b.quality - a.quality || Number(a.wild) - Number(b.wild));
-  if (!ranges[0]?.form) return [];
-  return [...new Set(ranges.flatMap(({ form }) => form ?? []))];
+  if (!ranges[0]?.representation) return [];
+  return [...new Set(ranges.flatMap(({ representation }) => representation ?? []))];
 }
 
-function formOfRange(
+function representationOfRange(
   type: string,
   params: Map<string, string>,
   forList: boolean,
   includeObject: string | null,
-): Form | undefined {
+): Representation | undefined {
   const encoding = type === "*/*" || type === "application/*" ? "json" : encodingOfContentType(type);
   if (!encoding || type !== type.toLowerCase()) return undefined;
   // Some clients accept the content type of a watch's answer, which changes nothing.
@@ -80,11 +84,11 @@ function metadataKind(forList: boolean): string {
   return forList ? "PartialObjectMetadataList" : "PartialObjectMetadata";
 }
 
-/** Asks for `form`, and for JSON where the server has no such form of the resource. */
-export function acceptHeader(form: Form, forList: boolean): string {
+/** Asks for `representation`, and for JSON where the server has no such form of the resource. */
+export function acceptHeader(representation: Representation, forList: boolean): string {
   const as = (type: string, kind: string): string => `${type};as=${kind};g=meta.k8s.io;v=v1,`;
   const metadataJson = as(JSON_TYPE, metadataKind(forList));
-  const preferred: Record<Form, string> = {
+  const preferred: Record<Representation, string> = {
     json: "",
     protobuf: `${PROTOBUF_TYPE},`,
     "metadata-json": metadataJson,
@@ -92,11 +96,15 @@ export function acceptHeader(form: Form, forList: boolean): string {
     table: as(JSON_TYPE, "Table"),
     "table-objects": as(JSON_TYPE, "Table"),
   };
-  return preferred[form] + JSON_TYPE;
+  return preferred[representation] + JSON_TYPE;
 }
 
 /** The form that the server chose, read from its answer. */
-export function formOfAnswer(encoding: Encoding, type: { apiVersion: string; kind: string }, asked: Form): Form {
+export function representationOfAnswer(
+  encoding: Encoding,
+  type: { apiVersion: string; kind: string },
+  asked: Representation,
+): Representation {
   if (!type.apiVersion.startsWith("meta.k8s.io/")) return encoding;
   if (type.kind === "Table") return asked === "table-objects" ? asked : "table";
   return `metadata-${encoding}`;

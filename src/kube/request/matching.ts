@@ -1,6 +1,6 @@
-import type { FieldPath, Item } from "../codec/codec.js";
+import type { FieldPath, RawObject } from "../codec/codec.js";
 import { codecFor } from "../codec/codecs.js";
-import type { Form } from "../codec/representations.js";
+import type { Representation } from "../codec/representations.js";
 import type { Query } from "./query.js";
 import { groupResource } from "./request.js";
 import { type FieldTerm, labelsMatch } from "./selectors.js";
@@ -23,20 +23,20 @@ const SELECTABLE_FIELDS = new Map<string, FieldPath>([
 ]);
 
 /** Terms and values. Each is tested against every object while all else waits, so a longer selector is the server's. */
-const MOST_SELECTOR_PARTS = 256;
+const MAX_SELECTOR_PARTS = 256;
 
-export type Matcher = (item: Item) => boolean;
+export type Matcher = (item: RawObject) => boolean;
 
-/** Tests objects in `form` against `query`; nothing where we cannot do that exactly. */
-export function matcherFor(query: Query, form: Form): Matcher | undefined {
+/** Tests objects in `representation` against `query`; nothing where we cannot do that exactly. */
+export function matcherFor(query: Query, representation: Representation): Matcher | undefined {
   const parts = query.labels.reduce((sum, { values }) => sum + 1 + values.length, query.fields.length);
-  if (parts > MOST_SELECTOR_PARTS) return undefined;
-  const codec = codecFor(form);
+  if (parts > MAX_SELECTOR_PARTS) return undefined;
+  const codec = codecFor(representation);
   const tests: Matcher[] = [];
   for (const { field, equal, value } of query.fields) {
     if (isPlaceField(field)) continue;
     const path = SELECTABLE_FIELDS.get(`${groupResource(query)} ${field}`);
-    if (!path || (form !== "json" && form !== "protobuf")) return undefined;
+    if (!path || (representation !== "json" && representation !== "protobuf")) return undefined;
     tests.push((item) => (codec.stringAt(item.raw, path) === value) === equal);
   }
   if (query.labels.length > 0) tests.push((item) => labelsMatch(query.labels, codec.metadata(item).labels));

@@ -1,5 +1,5 @@
 import { parseVersion } from "../codec/codec.js";
-import { acceptedForms, type Form, isTable } from "../codec/representations.js";
+import { acceptedRepresentations, isTable, type Representation } from "../codec/representations.js";
 import { type Query, queryForName } from "./query.js";
 import { flagOf, hasBadTimeout, type ResourceRequest } from "./request.js";
 import { parseFieldSelector, parseLabelSelector, SelectorError } from "./selectors.js";
@@ -11,7 +11,7 @@ export type Freshness =
 interface ReadBase {
   query: Query;
   /** Best first, and never empty. */
-  forms: [Form, ...Form[]];
+  representations: [Representation, ...Representation[]];
   freshness: Freshness;
 }
 
@@ -61,11 +61,11 @@ export function parseRead(request: ResourceRequest, accept: string | undefined):
     if (error instanceof SelectorError) return { verb: "malformed", reason: error.message };
     throw error;
   }
-  const [best, ...others] = acceptedForms(accept, verb === "list", params.get("includeObject"));
+  const [best, ...others] = acceptedRepresentations(accept, verb === "list", params.get("includeObject"));
   const freshness = freshnessOf(params.get("resourceVersion") ?? "");
   if (!best || !freshness || [...params.keys()].some((name) => !KNOWN_PARAMS.has(name))) return UNSUPPORTED;
   if (hasBadTimeout(params)) return UNSUPPORTED;
-  const base: ReadBase = { query, forms: [best, ...others], freshness };
+  const base: ReadBase = { query, representations: [best, ...others], freshness };
   if (verb === "get") return { verb, name: request.name, ...base };
   if (!["limit", "timeoutSeconds"].every((name) => /^\d{1,15}$/.test(params.get(name) ?? "0"))) return UNSUPPORTED;
   if (verb === "list") return parseList(base, params);
@@ -117,6 +117,6 @@ function parseWatch(base: ReadBase, params: URLSearchParams): ParsedRead {
   const bookmarks = flagOf(params, "allowWatchBookmarks");
   let start: WatchRead["start"] = explicitStart || base.freshness.need === "notOlderThan" ? "changes" : "state";
   if (flagOf(params, "sendInitialEvents")) start = bookmarks ? "streamed-list" : "state";
-  if (start === "streamed-list" && isTable(base.forms[0])) return UNSUPPORTED;
+  if (start === "streamed-list" && isTable(base.representations[0])) return UNSUPPORTED;
   return { verb: "watch", start, bookmarks, timeoutSeconds: Number(params.get("timeoutSeconds") ?? 0), ...base };
 }

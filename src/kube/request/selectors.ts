@@ -14,7 +14,7 @@ export class SelectorError extends Error {}
 
 const LABEL_NAME = /^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$/;
 const DNS_LABEL = /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/;
-const LONGEST_DNS_NAME = 253;
+const MAX_DNS_NAME = 253;
 const LABEL_TOKEN = /!=|==|[!=<>(),]|[^ \t\r\n!=<>(),]+/g;
 const INT64_MAX = 2n ** 63n - 1n;
 
@@ -63,7 +63,7 @@ function labelKey(key = ""): string {
   const slash = key.indexOf("/");
   const prefixFits =
     slash < 0 ||
-    (slash <= LONGEST_DNS_NAME &&
+    (slash <= MAX_DNS_NAME &&
       key
         .slice(0, slash)
         .split(".")

@@ -1,6 +1,6 @@
-import type { Encoding } from "../codec/representations.js";
 import { asObject, asString, parseObject } from "../codec/json-text.js";
 import { fieldsOf, MAGIC, openEnvelope, valueAt, valueIn, valuesIn } from "../codec/protobuf-wire.js";
+import type { Encoding } from "../codec/representations.js";
 
 /** What a service-account token is for. */
 export interface TokenPurpose {

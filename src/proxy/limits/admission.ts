@@ -1,13 +1,13 @@
 /** Lets an identified request in, or refuses it by the limits on its party. Kubelet has room that no one else can use. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import type { Asker } from "../../cache/index.js";
+import type { Principal } from "../../cache/index.js";
 import { failure, StatusError } from "../../kube/index.js";
 import { isUpgrade } from "../server/upgrade.js";
-import type { Holdings } from "./memory-budgets.js";
+import { FairQueue } from "./fair-queue.js";
 import { headersTooLarge, LIMITS } from "./limits.js";
-import { KUBELET, type Party, partyOf, Quota } from "./quota.js";
-import { Turns } from "./fair-queue.js";
+import type { MemoryBudgets } from "./memory-budgets.js";
+import { KUBELET, Quota, type QuotaKey, quotaKeyOf } from "./quota.js";
 import type { UnreadAnswers } from "./unread.js";
 
 /** A watch that is spelt otherwise counts as a request, whose limit is lower. */
@@ -17,60 +17,60 @@ const LOG_OR_PROXY = /\/(log|proxy)([/?]|$)/;
 const GONE = new StatusError(failure(503, "the client has gone"));
 
 export class Admission {
-  readonly turns = new Turns((party) => this.unread.checkRoom(party));
-  private readonly watches = new Quota("watches", LIMITS.watches, { unit: "open watches", cure: "close some" });
+  readonly fairQueue = new FairQueue((quotaKey) => this.unread.checkRoom(quotaKey));
+  private readonly watches = new Quota("watches", LIMITS.watches, { unit: "open watches", hint: "close some" });
   private readonly requests = new Quota("requests", LIMITS.requests, {
     unit: "requests under way",
-    cure: "send fewer at once",
+    hint: "send fewer at once",
   });
   private readonly connections = new Quota("connections", LIMITS.connections, {
     unit: "connections",
-    cure: "reuse or close some",
+    hint: "reuse or close some",
   });
   private readonly kubeletConnections = new Quota(
     "connections",
     { each: LIMITS.kubeletConnections, all: 0 },
-    { unit: "connections of kubelet", cure: "run fewer pods" },
+    { unit: "connections of kubelet", hint: "run fewer pods" },
   );
   /** A connection counts for whoever used it first. */
   private readonly counted = new WeakSet<Socket>();
 
   constructor(
-    private readonly holdings: Holdings,
+    private readonly budgets: MemoryBudgets,
     private readonly unread: UnreadAnswers,
   ) {}
 
   /** Throws a `LimitError`. */
-  admit(asker: Asker, message: IncomingMessage, response: ServerResponse): Asker {
+  admit(principal: Principal, message: IncomingMessage, response: ServerResponse): Principal {
     const { socket, url = "" } = message;
     // It may have closed already, and then nothing would give back what is taken here.
     if (socket.destroyed) throw GONE;
     if (message.rawHeaders.length > LIMITS.headerLines * 2) throw headersTooLarge();
-    const party = partyOf(asker);
-    if (!this.counted.has(socket)) this.countConnection(party, socket, response);
-    if (party === KUBELET) return asker;
+    const quotaKey = quotaKeyOf(principal);
+    if (!this.counted.has(socket)) this.countConnection(quotaKey, socket, response);
+    if (quotaKey === KUBELET) return principal;
 
     const isWatch = message.method === "GET" && WATCH.test(url);
     const quota = isWatch ? this.watches : this.requests;
-    quota.take(party);
-    const closed = this.unread.add(response, party, isWatch || isUpgrade(message) || LOG_OR_PROXY.test(url));
+    quota.take(quotaKey);
+    const closed = this.unread.add(response, quotaKey, isWatch || isUpgrade(message) || LOG_OR_PROXY.test(url));
     response.once("close", () => {
-      quota.giveBack(party);
+      quota.giveBack(quotaKey);
       closed();
     });
-    asker.allowance = this.holdings.allowanceOf(party);
-    return asker;
+    principal.memoryBudget = this.budgets.budgetOf(quotaKey);
+    return principal;
   }
 
-  private countConnection(party: Party, socket: Socket, response: ServerResponse): void {
-    const quota = party === KUBELET ? this.kubeletConnections : this.connections;
+  private countConnection(quotaKey: QuotaKey, socket: Socket, response: ServerResponse): void {
+    const quota = quotaKey === KUBELET ? this.kubeletConnections : this.connections;
     try {
-      quota.take(party);
+      quota.take(quotaKey);
     } catch (error) {
       response.shouldKeepAlive = false;
       throw error;
     }
     this.counted.add(socket);
-    socket.once("close", () => quota.giveBack(party));
+    socket.once("close", () => quota.giveBack(quotaKey));
   }
 }

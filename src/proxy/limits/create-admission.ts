@@ -1,10 +1,10 @@
 import { totalmem } from "node:os";
-import { pause, type Runtime } from "../../base/index.js";
+import { type Runtime, sleep } from "../../base/index.js";
 import { keepCallersWithin } from "../../cache/index.js";
 import type { Hub } from "../feature.js";
 import { Admission } from "./admission.js";
-import { Holdings } from "./memory-budgets.js";
 import { type LimitName, limitHit } from "./limits.js";
+import { MemoryBudgets } from "./memory-budgets.js";
 import { SWEEP_MS, UnreadAnswers } from "./unread.js";
 
 /** The rest is for the hub itself, the node's views, connections, and garbage that waits to be collected. */
@@ -34,17 +34,17 @@ export function createAdmission(hub: Hub, runtime: Runtime): Admission {
   const given = settings["max-caller-memory"];
   const memory = Math.min(totalmem(), process.constrainedMemory() || Infinity);
   const callerBytes = Math.floor(given === "auto" ? memory * CALLER_SHARE_OF_MEMORY : given);
-  const holdings = new Holdings(callerBytes);
-  for (const cache of new Set([hub.cache, hub.passing])) {
-    cache.catalog.changed.add((view, changes) => holdings.viewChanged(view, changes));
+  const budgets = new MemoryBudgets(callerBytes);
+  for (const cache of new Set([hub.cache, hub.ephemeralCache])) {
+    cache.catalog.changed.add((view, changes) => budgets.viewChanged(view, changes));
     runtime.start("callers' views", (signal) =>
-      keepCallersWithin(cache.catalog, callerBytes, (view) => cache.feedOf(view) !== undefined, signal),
+      keepCallersWithin(cache.catalog, callerBytes, (view) => cache.reflectorOf(view) !== undefined, signal),
     );
   }
 
   const unread = new UnreadAnswers(callerBytes);
   runtime.start("unread answers", async (signal) => {
-    for (; !signal.aborted; await pause(SWEEP_MS, signal)) unread.sweep();
+    for (; !signal.aborted; await sleep(SWEEP_MS, signal)) unread.sweep();
   });
-  return new Admission(holdings, unread);
+  return new Admission(budgets, unread);
 }

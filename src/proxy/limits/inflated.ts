@@ -1,9 +1,9 @@
-import type { Wire } from "../response.js";
+import type { BufferedResponse } from "../response.js";
 
 const GZIP_LENGTH_BYTES = 4;
 
 /** What reading a compressed answer will add in memory. Gzip states that in its last bytes. */
-export function inflatedBytes({ headers, chunks }: Pick<Wire, "headers" | "chunks">): number {
+export function inflatedBytes({ headers, chunks }: Pick<BufferedResponse, "headers" | "chunks">): number {
   if (headers["content-encoding"] !== "gzip") return 0;
   const tail = Buffer.concat(chunks.slice(-GZIP_LENGTH_BYTES).map((chunk) => chunk.subarray(-GZIP_LENGTH_BYTES)));
   return tail.length < GZIP_LENGTH_BYTES ? 0 : tail.readUInt32LE(tail.length - GZIP_LENGTH_BYTES);

@@ -1,5 +1,5 @@
 /** The limits on what clients send and hold. docs/limits.md states each, and a test holds it to this table. */
-import { Listeners } from "../../base/index.js";
+import { Emitter } from "../../base/index.js";
 import { failure, StatusError } from "../../kube/index.js";
 
 const KIB = 1024;
@@ -47,7 +47,7 @@ export type LimitName =
   | "memory";
 
 /** For the metrics and the log. Limits are met in every corner of a request, and a process has one hub. */
-export const limitHit = new Listeners<[LimitName]>();
+export const limitHit = new Emitter<[LimitName]>();
 
 /** Thrown past a limit. Its message names the limit and the cure. */
 export class LimitError extends StatusError {

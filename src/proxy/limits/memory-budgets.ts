@@ -1,7 +1,7 @@
 /** What each party makes the hub hold in memory: answers that are read whole, and watched views. */
-import type { Allowance, Meter, Feed, View, Changes } from "../../cache/index.js";
+import type { Changes, MemoryBudget, Meter, Reflector, View } from "../../cache/index.js";
 import { LIMITS, LimitError } from "./limits.js";
-import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
+import { bytesFor, NODE_PROGRAMS, Quota, type QuotaKey } from "./quota.js";
 
 /** Not counted, so that small requests cost nothing here, and work for a caller whose memory is spent. */
 const FREE_BYTES = 32 * 1024;
@@ -11,32 +11,32 @@ const OBJECT_OVERHEAD_BYTES = 400;
 const HISTORY_BYTES = 2 * 1024 * 1024;
 
 interface Mirrored {
-  party: Party;
-  feed: Feed;
+  quotaKey: QuotaKey;
+  reflector: Reflector;
   bytes: number;
   historyBytes: number;
 }
 
-export class Holdings {
+export class MemoryBudgets {
   private readonly memory: Quota;
   private readonly mirrors = new Quota("mirrors", LIMITS.mirrors, {
     unit: "watched views",
-    cure: "watch with fewer different selectors",
+    hint: "watch with fewer different selectors",
   });
   private readonly mirrored = new Map<View, Mirrored>();
 
   constructor(private readonly callerBytes: number) {
     this.memory = new Quota("memory", bytesFor(callerBytes), {
       unit: "bytes in memory",
-      cure: "read less at once, or raise --max-caller-memory",
+      hint: "read less at once, or raise --max-caller-memory",
     });
   }
 
   /** The node's programs fill the views that all share, so their bytes are not counted. */
-  allowanceOf(party: Party): Allowance {
+  budgetOf(quotaKey: QuotaKey): MemoryBudget {
     return {
-      meter: (until) => (party === NODE_PROGRAMS ? undefined : this.meter(party, until)),
-      keep: (feed) => this.keep(party, feed),
+      meter: (until) => (quotaKey === NODE_PROGRAMS ? undefined : this.meter(quotaKey, until)),
+      keep: (reflector) => this.keep(quotaKey, reflector),
     };
   }
 
@@ -48,11 +48,11 @@ export class Holdings {
     try {
       this.weigh(mirrored);
     } catch {
-      mirrored.feed.stop();
+      mirrored.reflector.stop();
     }
   }
 
-  private meter(party: Party, until: AbortSignal): Meter {
+  private meter(quotaKey: QuotaKey, until: AbortSignal): Meter {
     let [seen, counted] = [0, 0];
     const take = (bytes: number): void => {
       seen += bytes;
@@ -62,8 +62,8 @@ export class Holdings {
         const limit = `Edge Hub's limit of ${this.callerBytes} bytes in memory for one identity`;
         throw new LimitError("memory", 413, `the answer is over ${limit}; ask for pages, or raise --max-caller-memory`);
       }
-      this.memory.take(party, due);
-      if (counted === 0) until.addEventListener("abort", () => this.memory.giveBack(party, counted));
+      this.memory.take(quotaKey, due);
+      if (counted === 0) until.addEventListener("abort", () => this.memory.giveBack(quotaKey, counted));
       counted += due;
     };
     const tryTake = (bytes: number): boolean => {
@@ -77,33 +77,33 @@ export class Holdings {
     return { take, tryTake };
   }
 
-  private keep(party: Party, feed: Feed): void {
-    const { view } = feed.mirror;
-    if (feed.state.is === "ended") return;
-    const mirrored = { party, feed, bytes: 0, historyBytes: 0 };
+  private keep(quotaKey: QuotaKey, reflector: Reflector): void {
+    const { view } = reflector.mirror;
+    if (reflector.state.kind === "ended") return;
+    const mirrored = { quotaKey, reflector, bytes: 0, historyBytes: 0 };
     try {
-      this.mirrors.take(party);
+      this.mirrors.take(quotaKey);
       this.mirrored.set(view, mirrored);
-      feed.stateChanged.add(() => feed.state.is === "ended" && this.release(mirrored));
+      reflector.stateChanged.add(() => reflector.state.kind === "ended" && this.release(mirrored));
       this.weigh(mirrored);
     } catch (error) {
-      feed.stop();
+      reflector.stop();
       throw error;
     }
   }
 
   private weigh(mirrored: Mirrored): void {
-    if (mirrored.party === NODE_PROGRAMS) return;
-    const { bytes, count } = mirrored.feed.mirror.view.record;
+    if (mirrored.quotaKey === NODE_PROGRAMS) return;
+    const { bytes, count } = mirrored.reflector.mirror.view.record;
     const weight = bytes + count * OBJECT_OVERHEAD_BYTES + Math.min(mirrored.historyBytes, HISTORY_BYTES);
-    if (weight > mirrored.bytes) this.memory.take(mirrored.party, weight - mirrored.bytes);
-    else this.memory.giveBack(mirrored.party, mirrored.bytes - weight);
+    if (weight > mirrored.bytes) this.memory.take(mirrored.quotaKey, weight - mirrored.bytes);
+    else this.memory.giveBack(mirrored.quotaKey, mirrored.bytes - weight);
     mirrored.bytes = weight;
   }
 
-  private release({ party, feed, bytes }: Mirrored): void {
-    this.mirrored.delete(feed.mirror.view);
-    this.mirrors.giveBack(party);
-    this.memory.giveBack(party, bytes);
+  private release({ quotaKey, reflector, bytes }: Mirrored): void {
+    this.mirrored.delete(reflector.mirror.view);
+    this.mirrors.giveBack(quotaKey);
+    this.memory.giveBack(quotaKey, bytes);
   }
 }

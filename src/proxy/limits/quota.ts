@@ -1,17 +1,18 @@
-import { type Asker, isKubelet, NODE_IDENTITY } from "../../cache/index.js";
+import { isKubelet, NODE_IDENTITY, type Principal } from "../../cache/index.js";
 import { LimitError, type LimitName } from "./limits.js";
 
 /** Whose quota a request counts against: `KUBELET`, `NODE_PROGRAMS`, or one caller. */
-export type Party = string;
+export type QuotaKey = string;
 
-export const KUBELET: Party = "kubelet";
-export const NODE_PROGRAMS: Party = NODE_IDENTITY;
+export const KUBELET: QuotaKey = "kubelet";
+export const NODE_PROGRAMS: QuotaKey = NODE_IDENTITY;
 
-export function partyOf(asker: Asker): Party {
-  if (asker.speaker === "node") return isKubelet(asker) ? KUBELET : NODE_PROGRAMS;
+export function quotaKeyOf(principal: Principal): QuotaKey {
+  if (principal.credentialMode === "node") return isKubelet(principal) ? KUBELET : NODE_PROGRAMS;
   // Anyone can make up identities by impersonation headers, which the hub does not check.
-  for (const name in asker.credentials) if (name !== "authorization") return String(asker.credentials.authorization);
-  return asker.identity;
+  for (const name in principal.credentials)
+    if (name !== "authorization") return String(principal.credentials.authorization);
+  return principal.identity;
 }
 
 /** All callers may hold a third more bytes than one may, so that the greediest leaves room for the rest. */
@@ -19,53 +20,53 @@ export function bytesFor(each: number): { each: number; all: number } {
   return { each, all: Math.round((each * 4) / 3) };
 }
 
-function isCaller(party: Party): boolean {
-  return party !== KUBELET && party !== NODE_PROGRAMS;
+function isCaller(quotaKey: QuotaKey): boolean {
+  return quotaKey !== KUBELET && quotaKey !== NODE_PROGRAMS;
 }
 
 /** How much of one thing each party may hold, and all callers together. The node's own never count towards that. */
 export class Quota {
-  private readonly held = new Map<Party, number>();
+  private readonly held = new Map<QuotaKey, number>();
   private byCallers = 0;
 
   constructor(
     private readonly name: LimitName,
-    private readonly most: { each: number; all: number },
+    private readonly max: { each: number; all: number },
     /** What is counted, and what to do about it. */
-    private readonly words: { unit: string; cure: string },
+    private readonly words: { unit: string; hint: string },
   ) {}
 
   /** Throws a 429, and takes nothing, if it does not fit. */
-  take(party: Party, amount = 1): void {
-    this.checkRoom(party, amount);
-    if (isCaller(party)) this.byCallers += amount;
-    this.held.set(party, (this.held.get(party) ?? 0) + amount);
+  take(quotaKey: QuotaKey, amount = 1): void {
+    this.checkRoom(quotaKey, amount);
+    if (isCaller(quotaKey)) this.byCallers += amount;
+    this.held.set(quotaKey, (this.held.get(quotaKey) ?? 0) + amount);
   }
 
-  checkRoom(party: Party, amount: number): void {
-    const { each, all } = this.most;
-    if ((this.held.get(party) ?? 0) + amount > each) throw this.refusal(each, "one identity");
-    if (isCaller(party) && this.byCallers + amount > all) throw this.refusal(all, "all pods together");
+  checkRoom(quotaKey: QuotaKey, amount: number): void {
+    const { each, all } = this.max;
+    if ((this.held.get(quotaKey) ?? 0) + amount > each) throw this.refusal(each, "one identity");
+    if (isCaller(quotaKey) && this.byCallers + amount > all) throw this.refusal(all, "all pods together");
   }
 
-  tryTake(party: Party, amount: number): boolean {
+  tryTake(quotaKey: QuotaKey, amount: number): boolean {
     try {
-      this.take(party, amount);
+      this.take(quotaKey, amount);
       return true;
     } catch {
       return false;
     }
   }
 
-  giveBack(party: Party, amount = 1): void {
-    const own = (this.held.get(party) ?? 0) - amount;
-    if (own > 0) this.held.set(party, own);
-    else this.held.delete(party);
-    if (isCaller(party)) this.byCallers -= amount;
+  giveBack(quotaKey: QuotaKey, amount = 1): void {
+    const own = (this.held.get(quotaKey) ?? 0) - amount;
+    if (own > 0) this.held.set(quotaKey, own);
+    else this.held.delete(quotaKey);
+    if (isCaller(quotaKey)) this.byCallers -= amount;
   }
 
-  private refusal(most: number, whom: string): LimitError {
-    const { unit, cure } = this.words;
-    return new LimitError(this.name, 429, `Edge Hub's limit of ${most} ${unit} for ${whom} is reached; ${cure}`);
+  private refusal(max: number, whom: string): LimitError {
+    const { unit, hint } = this.words;
+    return new LimitError(this.name, 429, `Edge Hub's limit of ${max} ${unit} for ${whom} is reached; ${hint}`);
   }
 }

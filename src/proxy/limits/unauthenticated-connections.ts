@@ -11,7 +11,7 @@ function endsOf({ remoteAddress, remotePort, localAddress }: Socket): string {
  * One port's connections that count for no identity yet. Kubelet's next one looks like any other, so a full table
  * closes its oldest and never refuses the newest.
  */
-export class Strangers {
+export class UnauthenticatedConnections {
   private readonly silent = new Map<string, Socket>();
   private readonly asking = new Map<string, Socket>();
   private readonly known = new WeakSet<Socket>();

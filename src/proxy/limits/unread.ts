@@ -3,12 +3,12 @@ import type { Writable } from "node:stream";
 import { Bag } from "../../base/index.js";
 import { isUpgrade } from "../server/upgrade.js";
 import { LIMITS, limitHit } from "./limits.js";
-import { bytesFor, NODE_PROGRAMS, type Party, Quota } from "./quota.js";
+import { bytesFor, NODE_PROGRAMS, Quota, type QuotaKey } from "./quota.js";
 
 /** An answer is unread when nothing of it was taken from one sweep to the next. */
 export const SWEEP_MS = 2_000;
 /** A minute, which is what the API server gives any request that is not a stream. */
-const MOST_UNREAD_SWEEPS = 30;
+const MAX_UNREAD_SWEEPS = 30;
 /** Over TLS what waits is held twice, plain and encrypted. */
 const COPIES = 2;
 /** What piles up behind an answer that is piped from the cloud: an HTTP/2 window, and the buffers between. */
@@ -18,7 +18,7 @@ const HEADROOM = 1 / 4;
 
 interface Open {
   response: ServerResponse;
-  party: Party;
+  quotaKey: QuotaKey;
   isStream: boolean;
   written: number;
   unreadSweeps: number;
@@ -34,37 +34,46 @@ export class UnreadAnswers {
   private readonly waiting: Quota;
 
   constructor(private readonly callerBytes: number) {
-    this.waiting = new Quota("unread", bytesFor(callerBytes), { unit: "bytes of unread answers", cure: "read them" });
+    this.waiting = new Quota("unread", bytesFor(callerBytes), { unit: "bytes of unread answers", hint: "read them" });
   }
 
   /** Returns what to call when the response has closed. */
-  add(response: ServerResponse, party: Party, isStream: boolean): () => void {
-    const open = { response, party, isStream, written: -1, unreadSweeps: 0, bytes: 0, isPiped: false, isOver: false };
+  add(response: ServerResponse, quotaKey: QuotaKey, isStream: boolean): () => void {
+    const open = {
+      response,
+      quotaKey,
+      isStream,
+      written: -1,
+      unreadSweeps: 0,
+      bytes: 0,
+      isPiped: false,
+      isOver: false,
+    };
     const leave = this.open.add(open);
-    if (party !== NODE_PROGRAMS) this.weighWrites(open);
+    if (quotaKey !== NODE_PROGRAMS) this.weighWrites(open);
     return () => {
-      this.waiting.giveBack(party, open.bytes);
+      this.waiting.giveBack(quotaKey, open.bytes);
       open.isOver = true;
       leave();
     };
   }
 
   /** Throws a 429 near the limit, which is cheaper than an answer that is begun and closed, and says why. */
-  checkRoom(party: Party): void {
-    this.waiting.checkRoom(party, this.callerBytes * HEADROOM);
+  checkRoom(quotaKey: QuotaKey): void {
+    this.waiting.checkRoom(quotaKey, this.callerBytes * HEADROOM);
   }
 
   sweep(): void {
-    const counts = new Map<Party, number>();
+    const counts = new Map<QuotaKey, number>();
     for (const open of this.open) {
       const { response } = open;
       const written = response.writableLength > 0 ? (response.socket?.bytesWritten ?? -1) : -1;
       open.unreadSweeps = written >= 0 && written === open.written ? open.unreadSweeps + 1 : 0;
       open.written = written;
       if (open.unreadSweeps === 0) continue;
-      const count = (counts.get(open.party) ?? 0) + 1;
-      counts.set(open.party, count);
-      if (count <= LIMITS.unread && (open.isStream || open.unreadSweeps < MOST_UNREAD_SWEEPS)) continue;
+      const count = (counts.get(open.quotaKey) ?? 0) + 1;
+      counts.set(open.quotaKey, count);
+      if (count <= LIMITS.unread && (open.isStream || open.unreadSweeps < MAX_UNREAD_SWEEPS)) continue;
       limitHit.emit("unread");
       response.destroy();
     }
@@ -80,7 +89,7 @@ export class UnreadAnswers {
       if (queued < response.writableHighWaterMark || open.isOver) return true;
       const more = queued * COPIES + (open.isPiped ? PIPED_BYTES : 0) - open.bytes;
       if (more <= 0) return true;
-      if (!this.waiting.tryTake(open.party, more)) return false;
+      if (!this.waiting.tryTake(open.quotaKey, more)) return false;
       open.bytes += more;
       return true;
     };
@@ -95,7 +104,7 @@ export class UnreadAnswers {
       open.isPiped = true;
     });
     response.on("drain", () => {
-      if (!open.isOver) this.waiting.giveBack(open.party, open.bytes);
+      if (!open.isOver) this.waiting.giveBack(open.quotaKey, open.bytes);
       open.bytes = 0;
     });
   }

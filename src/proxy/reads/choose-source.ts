@@ -1,10 +1,10 @@
-import { isTable, type Freshness, type Read } from "../../kube/index.js";
+import { type Freshness, isTable, type Read } from "../../kube/index.js";
 
 /** Who can be reached: the cloud, the pool alone, or no one. */
 export type Reach = "cloud" | "pool" | "none";
 
 /** `live`: a mirror is being fed, and has reached `checkpoint`. */
-export type Held = { is: "live"; checkpoint: number } | { is: "not-live" };
+export type Held = { kind: "live"; checkpoint: number } | { kind: "not-live" };
 
 export type Choice =
   /** Send the client's own request to the cloud. */
@@ -24,9 +24,9 @@ export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
     freshness.need === "exact" || (read.verb === "list" && (read.limit > 0 || read.continueToken !== ""));
   if (reach === "cloud" && read.verb !== "watch" && (needsServer || freshness.need === "latest")) return "forward";
   const continues = read.verb === "list" && read.continueToken !== "";
-  const fits = held.is === "live" && !continues && satisfies(held.checkpoint, freshness, reach);
+  const fits = held.kind === "live" && !continues && satisfies(held.checkpoint, freshness, reach);
   // A Table's cells, such as the age, go out of date with no event.
-  if (fits && !isTable(read.forms[0])) return "mirror";
+  if (fits && !isTable(read.representations[0])) return "mirror";
   if (read.verb === "get") return reach === "cloud" ? "forward" : "recall";
   return "refresh";
 }

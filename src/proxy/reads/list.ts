@@ -1,15 +1,23 @@
 import { LRUCache } from "lru-cache";
-import { isVersioned, readListing, Refusal, viewKey, fromDisk, fromMirror, fromRefresh } from "../../cache/index.js";
+import {
+  fromDisk,
+  fromMirror,
+  fromRefresh,
+  isVersioned,
+  readListing,
+  UpstreamStatusError,
+  viewKey,
+} from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { queryPath, type ListRead } from "../../kube/index.js";
-import { type Answer, FROM_CLOUD } from "../response.js";
-import { chooseSource } from "./choose-source.js";
-import type { Documents } from "./response-cache.js";
+import { type ListRead, queryPath } from "../../kube/index.js";
 import type { Attempt } from "../context.js";
-import { CloudFault, withFallback } from "../stale-if-error.js";
 import { asResponse, consistentPath, forwardWhole, passOn, unlessWireError } from "../forward.js";
+import { FROM_CLOUD, type ProxyResponse } from "../response.js";
+import { CloudFault, staleIfError } from "../stale-if-error.js";
+import { chooseSource } from "./choose-source.js";
 import { isOwnToken, Pages } from "./pages.js";
-import { heldIn, type Reading, reachOf, unknown } from "./read-context.js";
+import { heldIn, type ReadContext, reachOf, unknown } from "./read-context.js";
+import type { ResponseCache } from "./response-cache.js";
 
 /** A list that has received bytes for this long is worth finishing, even if its client no longer waits. */
 const SLOW_MS = 3_000;
@@ -20,48 +28,48 @@ export class Lists {
   private readonly pages = new Pages();
   private readonly unfinished = new LRUCache<string, true>(UNFINISHED);
 
-  constructor(private readonly documents: Documents) {}
+  constructor(private readonly responseCache: ResponseCache) {}
 
-  async answer(reading: Reading<ListRead>): Promise<Answer> {
-    const { cache, spec, read } = reading;
-    if (isOwnToken(read.continueToken)) return this.pages.next(reading);
-    const choice = chooseSource(read, reachOf(reading), heldIn(cache, cache.catalog.find(spec)));
-    if (choice === "recall") return (await this.recall(reading)) ?? Promise.reject(unknown());
-    const live = choice === "mirror" && (await fromMirror(reading).catch(unlessWireError));
-    if (live) return this.pages.first(reading, live);
-    const fromCloud = async (attempt: Attempt): Promise<Answer> =>
-      (choice !== "forward" && (await this.refresh(reading, attempt))) || this.forwardOrPage(reading, attempt);
-    return withFallback(reading, fromCloud, () => this.recall(reading));
+  async answer(context: ReadContext<ListRead>): Promise<ProxyResponse> {
+    const { cache, spec, read } = context;
+    if (isOwnToken(read.continueToken)) return this.pages.next(context);
+    const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
+    if (choice === "recall") return (await this.readCached(context)) ?? Promise.reject(unknown());
+    const live = choice === "mirror" && (await fromMirror(context).catch(unlessWireError));
+    if (live) return this.pages.first(context, live);
+    const fromCloud = async (attempt: Attempt): Promise<ProxyResponse> =>
+      (choice !== "forward" && (await this.refresh(context, attempt))) || this.forwardOrPage(context, attempt);
+    return staleIfError(context, fromCloud, () => this.readCached(context));
   }
 
-  private async recall(reading: Reading<ListRead>): Promise<Answer | undefined> {
+  private async readCached(context: ReadContext<ListRead>): Promise<ProxyResponse | undefined> {
     // The rest of a list that the cloud began is at a version that only the cloud has.
-    if (reading.read.continueToken || !reading.cache.keeps) return undefined;
-    const served = await fromDisk(reading);
-    return served ? this.pages.first(reading, served) : this.documents.recall(reading);
+    if (context.read.continueToken || !context.cache.keeps) return undefined;
+    const served = await fromDisk(context);
+    return served ? this.pages.first(context, served) : this.responseCache.readCached(context);
   }
 
   /** Nothing if the hub's own list cannot answer, so that the client's request must be sent. */
-  private async refresh(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer | undefined> {
-    const { spec, read, asker } = reading;
+  private async refresh(context: ReadContext<ListRead>, attempt: Attempt): Promise<ProxyResponse | undefined> {
+    const { spec, read, principal } = context;
     const { freshness, continueToken } = read;
     // The list of a shared view is another request than the client's, and the cloud may refuse one and not the other.
-    const isShared = spec.identity !== asker.identity || queryPath(spec.query) !== queryPath(read.query);
+    const isShared = spec.identity !== principal.identity || queryPath(spec.query) !== queryPath(read.query);
     const unlessOurs = (error: unknown): undefined =>
-      isShared && error instanceof Refusal ? undefined : unlessWireError(error);
-    const served = continueToken ? undefined : await fromRefresh(reading, attempt).catch(unlessOurs);
+      isShared && error instanceof UpstreamStatusError ? undefined : unlessWireError(error);
+    const served = continueToken ? undefined : await fromRefresh(context, attempt).catch(unlessOurs);
     const fits =
       served &&
       (!("version" in freshness) ||
         (freshness.need === "exact" ? served.version === freshness.version : served.version >= freshness.version));
-    return fits ? this.pages.first(reading, served) : undefined;
+    return fits ? this.pages.first(context, served) : undefined;
   }
 
   /** A list that the link cuts short, or that outlasts its client, is fetched by the hub, in pages that are kept. */
-  private async forwardOrPage(reading: Reading<ListRead>, attempt: Attempt): Promise<Answer> {
-    const { cache, read } = reading;
-    if (!cache.keeps || read.continueToken || read.freshness.need === "exact") return this.forward(reading, attempt);
-    const own = { ...reading, spec: { ...reading.spec, query: read.query } };
+  private async forwardOrPage(context: ReadContext<ListRead>, attempt: Attempt): Promise<ProxyResponse> {
+    const { cache, read } = context;
+    if (!cache.keeps || read.continueToken || read.freshness.need === "exact") return this.forward(context, attempt);
+    const own = { ...context, spec: { ...context.spec, query: read.query } };
     const key = viewKey(own.spec);
     const paged = this.unfinished.has(key) && (await this.refresh(own, attempt));
     if (paged) return paged;
@@ -72,7 +80,7 @@ export class Lists {
       attempt.onProgress();
     };
     try {
-      return await this.forward(reading, { signal: attempt.signal, onProgress });
+      return await this.forward(context, { signal: attempt.signal, onProgress });
     } catch (error) {
       // The first call is for the headers.
       const wasCut = error instanceof LinkError && arrived.chunks > 1;
@@ -83,36 +91,51 @@ export class Lists {
   }
 
   /** With `path`, it asks for that in place of the client's. */
-  private async forward(reading: Reading<ListRead>, attempt: Attempt, path?: string): Promise<Answer> {
-    const { cloud, cache, read, owner, asker } = reading;
-    const spec = { ...reading.spec, query: read.query };
+  private async forward(context: ReadContext<ListRead>, attempt: Attempt, path?: string): Promise<ProxyResponse> {
+    const { cloud, cache, read, owner, principal } = context;
+    const spec = { ...context.spec, query: read.query };
     const before = read.freshness.need === "exact" || read.continueToken ? undefined : cache.catalog.find(spec);
-    const [floor, lastChange] = [before?.record.checkpoint, before?.record.quietSince ?? 0];
-    const forwarding = forwardWhole(cloud, reading, path ? { ...attempt, path } : attempt);
-    const wire = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
-    if (wire.status >= 500) throw new CloudFault(passOn(wire));
-    if (wire.status !== 200) {
-      await cache.refused({ spec: { ...spec, identity: asker.identity }, verb: "list", asker, status: wire.status });
-      await this.documents.refused(reading, wire);
-      return passOn(wire);
+    const [floor, lastChange] = [before?.record.checkpoint, before?.record.unchangedSinceVersion ?? 0];
+    const forwarding = forwardWhole(cloud, context, path ? { ...attempt, path } : attempt);
+    const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
+    if (buffered.status >= 500) throw new CloudFault(passOn(buffered));
+    if (buffered.status !== 200) {
+      await cache.refused({
+        spec: { ...spec, identity: principal.identity },
+        verb: "list",
+        principal,
+        status: buffered.status,
+      });
+      await this.responseCache.refused(context, buffered);
+      return passOn(buffered);
     }
     const held = await cache.catalog.find(spec)?.read();
-    const listed = await readListing(asResponse(wire), read.forms[0], attempt.onProgress, held).catch(unlessWireError);
-    if (!listed) return passOn(wire);
+    const listed = await readListing(asResponse(buffered), read.representations[0], attempt.onProgress, held).catch(
+      unlessWireError,
+    );
+    if (!listed) return passOn(buffered);
     const { continueToken, ...page } = listed;
     if (!isVersioned(page)) {
-      if (cache.keeps) await this.documents.keep(reading, wire);
-      return passOn(wire);
+      if (cache.keeps) await this.responseCache.keep(context, buffered);
+      return passOn(buffered);
     }
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
     // A server whose own cache lags must not take the client back in time.
     if (!isConsistent && !before?.isDropped && page.checkpoint < lastChange)
-      return this.forward(reading, attempt, consistentPath(reading));
-    const listing = cache.keeps ? this.pages.collect(reading, page, continueToken) : undefined;
+      return this.forward(context, attempt, consistentPath(context));
+    const listing = cache.keeps ? this.pages.collect(context, page, continueToken) : undefined;
     if (listing && continueToken) await cache.singles.notePages(owner, spec, listing);
     else if (listing)
       await cache.store(spec, owner, listing, isConsistent && !before?.isDropped ? floor : 0).catch(unlessWireError);
     const position = { version: page.checkpoint, continueToken };
-    return { is: "list", form: page.form, shell: page.shell, position, items: page.items, wire, ...FROM_CLOUD };
+    return {
+      kind: "list",
+      representation: page.representation,
+      listEnvelope: page.listEnvelope,
+      position,
+      items: page.items,
+      buffered,
+      ...FROM_CLOUD,
+    };
   }
 }

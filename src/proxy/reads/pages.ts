@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { type Listing, hashKey, type Served } from "../../cache/index.js";
-import { queryPath, selectsAll, type ListRead, failure, StatusError } from "../../kube/index.js";
-import type { Answer } from "../response.js";
-import type { Reading } from "./read-context.js";
+import { hashKey, type Listing, type Served } from "../../cache/index.js";
+import { failure, type ListRead, queryPath, StatusError, selectsAll } from "../../kube/index.js";
+import type { ProxyResponse } from "../response.js";
+import type { ReadContext } from "./read-context.js";
 
 /** As long as the API server's own tokens last. */
 const PAGING_MS = 5 * 60_000;
@@ -11,8 +11,8 @@ const PAGING_MS = 5 * 60_000;
 const BOUNDS = { max: 64, maxSize: 500_000, ttl: PAGING_MS, ttlAutopurge: true };
 const OWN_TOKEN = /^edgehub\.([0-9a-f-]{36})\.(\d{1,9})$/;
 
-function keyFor({ asker, read }: Reading<ListRead>, token: string): string {
-  return hashKey(asker.identity, queryPath(read.query), read.forms[0], token);
+function keyFor({ principal, read }: ReadContext<ListRead>, token: string): string {
+  return hashKey(principal.identity, queryPath(read.query), read.representations[0], token);
 }
 
 export function isOwnToken(token: string): boolean {
@@ -28,45 +28,48 @@ export class Pages {
   });
 
   /** The first page, with a token for the rest of this same snapshot. */
-  first(reading: Reading<ListRead>, served: Served): Answer {
-    const { limit } = reading.read;
+  first(context: ReadContext<ListRead>, served: Served): ProxyResponse {
+    const { limit } = context.read;
     const id = limit > 0 && served.items.length > limit ? randomUUID() : "";
-    if (id) this.outgoing.set(keyFor(reading, id), served, { size: served.items.length });
-    return page(reading.read, served, id, 0);
+    if (id) this.outgoing.set(keyFor(context, id), served, { size: served.items.length });
+    return page(context.read, served, id, 0);
   }
 
-  next(reading: Reading<ListRead>): Answer {
-    const [, id = "", offset] = OWN_TOKEN.exec(reading.read.continueToken) ?? [];
-    const served = this.outgoing.get(keyFor(reading, id));
-    if (served && !served.view.isDropped) return page(reading.read, served, id, Number(offset));
+  next(context: ReadContext<ListRead>): ProxyResponse {
+    const [, id = "", offset] = OWN_TOKEN.exec(context.read.continueToken) ?? [];
+    const served = this.outgoing.get(keyFor(context, id));
+    if (served && !served.view.isDropped) return page(context.read, served, id, Number(offset));
     throw new StatusError(failure(410, "the continue token has expired; start the list again without it"));
   }
 
   /** Joins a page from the cloud to those before it. Nothing if one of them did not pass through this hub. */
-  collect(reading: Reading<ListRead>, latest: Listing, nextToken: string): Listing | undefined {
-    const { continueToken } = reading.read;
+  collect(context: ReadContext<ListRead>, latest: Listing, nextToken: string): Listing | undefined {
+    const { continueToken } = context.read;
     let listing = latest;
     if (continueToken) {
-      const earlier = this.incoming.get(keyFor(reading, continueToken))?.listing;
-      this.incoming.delete(keyFor(reading, continueToken));
+      const earlier = this.incoming.get(keyFor(context, continueToken))?.listing;
+      this.incoming.delete(keyFor(context, continueToken));
       if (earlier?.checkpoint !== latest.checkpoint) return undefined;
-      const shell = { ...latest.shell, itemKind: latest.shell.itemKind ?? earlier.shell.itemKind };
-      listing = { ...latest, shell, items: earlier.items.concat(latest.items) };
+      const listEnvelope = {
+        ...latest.listEnvelope,
+        itemKind: latest.listEnvelope.itemKind ?? earlier.listEnvelope.itemKind,
+      };
+      listing = { ...latest, listEnvelope, items: earlier.items.concat(latest.items) };
     }
-    if (nextToken) this.awaitRest(reading, listing, nextToken);
+    if (nextToken) this.awaitRest(context, listing, nextToken);
     return listing;
   }
 
   /** A list that its reader has no memory for is passed on page by page, and not kept. */
-  private awaitRest(reading: Reading<ListRead>, listing: Listing, nextToken: string): void {
-    const [key, held] = [keyFor(reading, nextToken), new AbortController()];
+  private awaitRest(context: ReadContext<ListRead>, listing: Listing, nextToken: string): void {
+    const [key, held] = [keyFor(context, nextToken), new AbortController()];
     this.incoming.set(key, { listing, held }, { size: listing.items.length + 1 });
-    const meter = this.incoming.has(key) ? reading.asker.allowance?.meter(held.signal) : undefined;
+    const meter = this.incoming.has(key) ? context.principal.memoryBudget?.meter(held.signal) : undefined;
     if (meter && !meter.tryTake(listing.items.reduce((sum, { raw }) => sum + raw.length, 0))) this.incoming.delete(key);
   }
 }
 
-function page({ limit, query }: ListRead, served: Served, id: string, offset: number): Answer {
+function page({ limit, query }: ListRead, served: Served, id: string, offset: number): ProxyResponse {
   const { view, version, origin } = served;
   const end = limit > 0 ? offset + limit : served.items.length;
   const remaining = served.items.length - end;
@@ -76,5 +79,12 @@ function page({ limit, query }: ListRead, served: Served, id: string, offset: nu
     remaining: remaining > 0 && selectsAll({ ...query, namespace: "" }) ? remaining : undefined,
   };
   const items = id ? served.items.slice(offset, end) : served.items;
-  return { is: "list", form: view.record.form, shell: view.record.shell, position, items, ...origin };
+  return {
+    kind: "list",
+    representation: view.record.representation,
+    listEnvelope: view.record.listEnvelope,
+    position,
+    items,
+    ...origin,
+  };
 }

@@ -1,28 +1,28 @@
-import type { Asker, Cache, View, ViewSpec } from "../../cache/index.js";
-import { type Read, type ResourceRequest, failure, StatusError } from "../../kube/index.js";
+import type { Cache, Principal, View, ViewSpec } from "../../cache/index.js";
+import { failure, type Read, type ResourceRequest, StatusError } from "../../kube/index.js";
+import type { RequestContext } from "../context.js";
 import type { Origin } from "../response.js";
 import type { Held, Reach } from "./choose-source.js";
-import type { Exchange } from "../context.js";
 
 /** A get, list or watch, with all that was decided about it. */
-export interface Reading<R extends Read = Read> extends Exchange<ResourceRequest> {
+export interface ReadContext<R extends Read = Read> extends RequestContext<ResourceRequest> {
   read: R;
   /** Whose views serve it: the asker's own, or the node's where the resource is shared. */
-  owner: Asker;
+  owner: Principal;
   /** The view that is mirrored for it. Wider than the read's query where the resource is shared. */
   spec: ViewSpec;
   /** Aborts when the asker loses its right to a shared view. */
   revoked: AbortSignal | undefined;
 }
 
-export function reachOf({ cloud, cache, spec }: Reading): Reach {
+export function reachOf({ cloud, cache, spec }: ReadContext): Reach {
   return cloud.link.state === "offline" ? (cache.origin(spec) ?? "none") : "cloud";
 }
 
 export function heldIn(cache: Cache, view: View | undefined): Held {
-  if (!view || cache.feedOf(view)?.state.is !== "live") return { is: "not-live" };
-  const { checkpoint, correctedAt } = view.record;
-  return checkpoint > correctedAt ? { is: "live", checkpoint } : { is: "not-live" };
+  if (!view || cache.reflectorOf(view)?.state.kind !== "live") return { kind: "not-live" };
+  const { checkpoint, correctedVersion } = view.record;
+  return checkpoint > correctedVersion ? { kind: "live", checkpoint } : { kind: "not-live" };
 }
 
 export function recalledFrom(view: View): Origin {

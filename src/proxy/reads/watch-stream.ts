@@ -1,7 +1,15 @@
 import type { Writable } from "node:stream";
-import { type MirrorEvent, expired, type Watcher, type Cover, type View } from "../../cache/index.js";
-import type { Lens } from "../transformer.js";
-import { type Change, type Codec, type Item, keyOf, codecFor, type Form, type Status } from "../../kube/index.js";
+import { type Cover, expired, type MirrorEvent, type View, type Watcher } from "../../cache/index.js";
+import {
+  type Change,
+  type Codec,
+  codecFor,
+  keyOf,
+  type RawObject,
+  type Representation,
+  type Status,
+} from "../../kube/index.js";
+import type { Transformer } from "../transformer.js";
 import { type Projection, projectEvent } from "./projection.js";
 
 /** A reader this far behind is dropped. It resumes from its last event, and loses nothing. */
@@ -36,7 +44,7 @@ interface Batch {
 export class WatchStream implements Watcher {
   readonly contentType: string;
   private readonly codec: Codec;
-  private readonly form: Form;
+  private readonly representation: Representation;
   private readonly project: Projection | undefined;
   private readonly queue: Batch[] = [];
   private readonly backlog = { events: 0, bytes: 0 };
@@ -55,18 +63,18 @@ export class WatchStream implements Watcher {
     /** Up to which the client has everything, counting what is queued. */
     private version: number,
     private readonly bookmarks: boolean,
-    private readonly lens: Lens | undefined,
+    private readonly transformer: Transformer | undefined,
   ) {
     const { matcher, view } = cover;
-    this.form = view.record.form;
-    this.codec = codecFor(this.form);
+    this.representation = view.record.representation;
+    this.codec = codecFor(this.representation);
     this.contentType = this.codec.watchContentType;
-    const filtered: Projection = (item) => (lens ? lens.apply(item, this.form) : item);
-    if (matcher || lens) this.project = (item) => (!matcher || matcher(item) ? filtered(item) : undefined);
+    const filtered: Projection = (item) => (transformer ? transformer.apply(item, this.representation) : item);
+    if (matcher || transformer) this.project = (item) => (!matcher || matcher(item) ? filtered(item) : undefined);
   }
 
   /** An `ADDED` for each object, and for a streamed list the bookmark that closes them. */
-  sendState(items: readonly Item[], closingBookmark: boolean): void {
+  sendState(items: readonly RawObject[], closingBookmark: boolean): void {
     this.enqueue(
       this.frames(items, (item) => {
         const seen = this.project ? this.project(item) : item;
@@ -74,7 +82,7 @@ export class WatchStream implements Watcher {
       }),
     );
     if (closingBookmark)
-      this.enqueue([this.codec.writeBookmark(this.cover.view.record.shell, this.version, true)].values());
+      this.enqueue([this.codec.writeBookmark(this.cover.view.record.listEnvelope, this.version, true)].values());
   }
 
   send(events: readonly MirrorEvent[]): void {
@@ -93,8 +101,8 @@ export class WatchStream implements Watcher {
   }
 
   /** Sends objects again whenever the lens would now show them differently. */
-  followLens(): void {
-    const unsubscribe = this.lens?.subscribe?.((affects) => this.resend(affects));
+  followTransformer(): void {
+    const unsubscribe = this.transformer?.subscribe?.((affects) => this.resend(affects));
     if (unsubscribe) this.onClose(unsubscribe);
   }
 
@@ -141,12 +149,12 @@ export class WatchStream implements Watcher {
    * Informers ignore an update whose resourceVersion has not moved, and resume from the last one that they saw.
    * So these carry the version that the client is already at, in a spelling that it has not seen.
    */
-  private resend(affects: (item: Item, form: Form) => boolean): void {
+  private resend(affects: (item: RawObject, representation: Representation) => boolean): void {
     const { view, objects, matcher } = this.cover;
     const { version } = this;
     const items = objects
       .sorted()
-      .filter((item) => item.version <= version && affects(item, this.form) && (!matcher || matcher(item)));
+      .filter((item) => item.version <= version && affects(item, this.representation) && (!matcher || matcher(item)));
     if (items.length === 0) return;
     if (view.record.checkpoint < version) for (const item of items) this.unproven.set(keyOf(item), item.version);
     const last = resends.get(view);
@@ -154,7 +162,7 @@ export class WatchStream implements Watcher {
     resends.set(view, { version, count });
     if (this.spelt.version !== version) this.spelt = { version, zeros: new Map() };
     const { spelt } = this;
-    const frame = (item: Item): Buffer => {
+    const frame = (item: RawObject): Buffer => {
       let zeros = count === 0 && item.version < version ? 0 : 1 + (count % SPELLINGS);
       if (zeros === spelt.zeros.get(keyOf(item))) zeros = 1 + (zeros % SPELLINGS);
       spelt.zeros.set(keyOf(item), zeros);
@@ -186,21 +194,23 @@ export class WatchStream implements Watcher {
   }
 
   private frameOf(event: MirrorEvent): Buffer | undefined {
-    const { shell } = this.cover.view.record;
+    const { listEnvelope } = this.cover.view.record;
     if (event.type === "BOOKMARK") {
-      return this.bookmarks && shell.itemKind ? this.codec.writeBookmark(shell, event.version, false) : undefined;
+      return this.bookmarks && listEnvelope.itemKind
+        ? this.codec.writeBookmark(listEnvelope, event.version, false)
+        : undefined;
     }
     const seen = this.project ? projectEvent(event, this.project, this.codec) : event;
     if (!seen) return undefined;
-    const isOwn = seen.type !== event.type || seen.item !== event.item || (shell.columns && !this.sentFirst);
+    const isOwn = seen.type !== event.type || seen.item !== event.item || (listEnvelope.columns && !this.sentFirst);
     if (isOwn) return this.encode(seen.type, seen.item);
     return sharedFrames.get(event) ?? share(event, this.encode(event.type, event.item));
   }
 
-  private encode(type: Change, item: Item): Buffer {
+  private encode(type: Change, item: RawObject): Buffer {
     const first = !this.sentFirst;
     this.sentFirst = true;
-    return this.codec.writeEvent(this.cover.view.record.shell, type, item, first);
+    return this.codec.writeEvent(this.cover.view.record.listEnvelope, type, item, first);
   }
 
   private enqueue(frames: Batch["frames"], events = 0, bytes = 0): void {

@@ -5,19 +5,19 @@ import { Writable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import type { WebSocket } from "ws";
 import type { Headers } from "../../cloud/index.js";
-import { eventPayload, eventSplitter, type Encoding, encodingOfContentType } from "../../kube/index.js";
-import { type Answer, wholeAnswer } from "../response.js";
+import { type Encoding, encodingOfContentType, eventPayload, eventSplitter } from "../../kube/index.js";
+import { type ProxyResponse, wholeAnswer } from "../response.js";
 
 /** A watch's client has nothing to say. Its messages are ignored, and one above this ends the watch. */
 const MAX_CLIENT_MESSAGE_BYTES = 16 * 1024;
 const NORMAL_CLOSURE = 1000;
 
 /** Turns the answer to a watch into an upgrade. An error stays an ordinary HTTP response. */
-export function overWebSocket(answer: Answer, message: IncomingMessage): Answer {
-  if (answer.is !== "watch" && !(answer.is === "stream" && answer.status === 200)) return answer;
-  const contentType = answer.is === "watch" ? answer.stream.contentType : answer.headers["content-type"];
+export function overWebSocket(answer: ProxyResponse, message: IncomingMessage): ProxyResponse {
+  if (answer.kind !== "watch" && !(answer.kind === "stream" && answer.status === 200)) return answer;
+  const contentType = answer.kind === "watch" ? answer.stream.contentType : answer.headers["content-type"];
   const encoding = encodingOfContentType(contentType) ?? "json";
-  const close = (): void => (answer.is === "watch" ? answer.stream.close() : void answer.body.destroy());
+  const close = (): void => (answer.kind === "watch" ? answer.stream.close() : void answer.body.destroy());
   const refusal = handshakeRefusal(message);
   if (refusal) {
     close();
@@ -26,12 +26,12 @@ export function overWebSocket(answer: Answer, message: IncomingMessage): Answer 
   return {
     source: answer.source,
     asOf: answer.asOf,
-    is: "upgrade",
+    kind: "upgrade",
     async switchProtocols(headers) {
       const webSocket = await accept(message, headers);
       if (!webSocket) return close();
       const sink = messageSink(webSocket, message.socket, encoding);
-      if (answer.is === "watch") return answer.stream.pipeTo(sink);
+      if (answer.kind === "watch") return answer.stream.pipeTo(sink);
       message.socket.once("close", close);
       const split = eventSplitter(encoding);
       await pipeline(

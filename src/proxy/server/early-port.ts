@@ -3,7 +3,7 @@ import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 
 /** Kubelet opens about ten at its start. Past this, the oldest is closed. */
-export const MOST_EARLY = 256;
+export const MAX_EARLY = 256;
 
 export interface EarlyPort {
   /** `server` takes over the port, and the connections that have waited. Nothing of them has been read. */
@@ -19,7 +19,7 @@ export async function openEarly(host: string, port: number): Promise<EarlyPort |
   // The last two are as an HTTP server sets them.
   const holder = createServer({ pauseOnConnect: true, allowHalfOpen: true, noDelay: true }, (socket) => {
     acceptedAt.set(socket, performance.now());
-    if (waiting.push(socket) > MOST_EARLY) waiting.shift()?.destroy();
+    if (waiting.push(socket) > MAX_EARLY) waiting.shift()?.destroy();
   });
   try {
     await once(holder.listen(port, host), "listening");

@@ -4,22 +4,22 @@ import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
 import type { Headers } from "../../cloud/index.js";
 import { codecFor, lengthOf } from "../../kube/index.js";
-import type { Answer, Origin, Wire } from "../response.js";
+import type { BufferedResponse, Origin, ProxyResponse } from "../response.js";
 
 /** A list is thousands of small pieces. They go out in writes of this size. */
 const WRITE_BYTES = 256 * 1024;
 
-export async function encode(answer: Answer, message: IncomingMessage, response: ServerResponse): Promise<void> {
-  if (answer.is === "upgrade") {
+export async function encode(answer: ProxyResponse, message: IncomingMessage, response: ServerResponse): Promise<void> {
+  if (answer.kind === "upgrade") {
     response.statusCode = 101;
     return answer.switchProtocols(stamped({}, answer));
   }
-  if (answer.is === "stream") {
+  if (answer.kind === "stream") {
     response.writeHead(answer.status, stamped(answer.headers, answer));
     if (answer.headers["content-length"] === undefined) response.flushHeaders();
     return pipeline(answer.body, response);
   }
-  if (answer.is === "watch") {
+  if (answer.kind === "watch") {
     response.writeHead(
       200,
       stamped({ "content-type": answer.stream.contentType, "cache-control": "no-cache, private" }, answer),
@@ -27,36 +27,36 @@ export async function encode(answer: Answer, message: IncomingMessage, response:
     response.flushHeaders();
     return answer.stream.pipeTo(response);
   }
-  return sendWhole(answer.is === "whole" ? answer : wireOf(answer), answer, message, response);
+  return sendWhole(answer.kind === "whole" ? answer : wireOf(answer), answer, message, response);
 }
 
-function wireOf(answer: Extract<Answer, { is: "object" | "list" }>): Wire {
-  if (answer.wire && answer.wire.chunks.length > 0) return answer.wire;
-  const codec = codecFor(answer.form);
+function wireOf(answer: Extract<ProxyResponse, { kind: "object" | "list" }>): BufferedResponse {
+  if (answer.buffered && answer.buffered.chunks.length > 0) return answer.buffered;
+  const codec = codecFor(answer.representation);
   const chunks =
-    answer.is === "list"
-      ? codec.writeList(answer.shell, answer.position, answer.items)
-      : [codec.writeObject(answer.shell, answer.item)];
-  const headers: Headers = answer.wire
-    ? { ...answer.wire.headers, "content-type": codec.contentType, "content-encoding": undefined }
+    answer.kind === "list"
+      ? codec.writeList(answer.listEnvelope, answer.position, answer.items)
+      : [codec.writeObject(answer.listEnvelope, answer.item)];
+  const headers: Headers = answer.buffered
+    ? { ...answer.buffered.headers, "content-type": codec.contentType, "content-encoding": undefined }
     : { "cache-control": "no-cache, private", "content-type": codec.contentType };
-  return { status: answer.wire?.status ?? 200, headers, chunks };
+  return { status: answer.buffered?.status ?? 200, headers, chunks };
 }
 
 /** It compresses nothing: clients are on this machine, where that would cost both sides more than it saves. */
 function sendWhole(
-  wire: Wire,
+  buffered: BufferedResponse,
   origin: Origin,
   message: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> | undefined {
-  const { status, chunks } = wire;
-  if (wire.headers["content-encoding"] === "gzip" && !acceptsGzip(message)) {
-    const { "content-length": _, "content-encoding": __, ...rest } = wire.headers;
+  const { status, chunks } = buffered;
+  if (buffered.headers["content-encoding"] === "gzip" && !acceptsGzip(message)) {
+    const { "content-length": _, "content-encoding": __, ...rest } = buffered.headers;
     response.writeHead(status, stamped(rest, origin));
     return pipeline(Readable.from(chunks, { objectMode: false }), createGunzip({ chunkSize: WRITE_BYTES }), response);
   }
-  const [headers, length] = [stamped(wire.headers, origin), lengthOf(chunks)];
+  const [headers, length] = [stamped(buffered.headers, origin), lengthOf(chunks)];
   if (status === 304 || status === 204) delete headers["content-length"];
   else headers["content-length"] = String(length);
   response.writeHead(status, headers);

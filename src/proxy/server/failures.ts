@@ -1,11 +1,11 @@
 import { STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
-import { messageOf, type Log } from "../../base/index.js";
-import { Refusal } from "../../cache/index.js";
+import { type Log, messageOf } from "../../base/index.js";
+import { UpstreamStatusError } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { failure, type Status, StatusError } from "../../kube/index.js";
-import { type Answer, FROM_CLOUD, statusAnswer, wholeAnswer } from "../response.js";
 import { endToEnd } from "../context.js";
+import { FROM_CLOUD, type ProxyResponse, statusAnswer, wholeAnswer } from "../response.js";
 
 /** What the API server asks for when it is busy. client-go waits this long, and tries again by itself. */
 const RETRY_AFTER_SECONDS = 1;
@@ -13,9 +13,10 @@ const RETRY_AFTER_SECONDS = 1;
 const LINGER_MS = 1_000;
 
 /** The one place where a failure becomes an answer. */
-export function answerForFailure(error: unknown, log: Log): Answer {
+export function answerForFailure(error: unknown, log: Log): ProxyResponse {
   if (error instanceof StatusError) return answerForStatus(error.status);
-  if (error instanceof Refusal) return wholeAnswer(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
+  if (error instanceof UpstreamStatusError)
+    return wholeAnswer(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
   if (error instanceof LinkError) {
     const outcome = error.maybeSent ? "did not answer" : "cannot be reached";
     return statusAnswer(
@@ -26,15 +27,15 @@ export function answerForFailure(error: unknown, log: Log): Answer {
   return statusAnswer(failure(503, `Edge Hub could not answer: ${messageOf(error)}`));
 }
 
-export function answerForStatus(status: Status): Answer {
+export function answerForStatus(status: Status): ProxyResponse {
   const answer = statusAnswer(status);
-  if (status.code === 429 && answer.is === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
+  if (status.code === 429 && answer.kind === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
   return answer;
 }
 
 /** Answers on a socket that Node's HTTP server has let go of, and closes it. */
-export function answerAndClose(socket: Duplex, answer: Answer): void {
-  if (answer.is !== "whole") return void socket.destroy();
+export function answerAndClose(socket: Duplex, answer: ProxyResponse): void {
+  if (answer.kind !== "whole") return void socket.destroy();
   const body = Buffer.concat(answer.chunks);
   const { "content-type": type, "retry-after": retryAfter } = answer.headers;
   const lines = [

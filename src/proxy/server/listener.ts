@@ -1,12 +1,12 @@
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
-import { codeOf, InputError, messageOf, pause } from "../../base/index.js";
+import { codeOf, InputError, messageOf, sleep } from "../../base/index.js";
 import { failure } from "../../kube/index.js";
+import { headersTooLarge, LIMITS, limitHit } from "../limits/limits.js";
+import { UnauthenticatedConnections } from "../limits/unauthenticated-connections.js";
 import type { EarlyPort } from "./early-port.js";
 import { answerAndClose, answerForStatus } from "./failures.js";
-import { headersTooLarge, LIMITS, limitHit } from "../limits/limits.js";
-import { Strangers } from "../limits/unauthenticated-connections.js";
 import type { Stalls } from "./stalls.js";
 import { emitUpgradesAsRequests, responseOn } from "./upgrade.js";
 
@@ -35,15 +35,15 @@ export interface Listener {
 /** Longer than Go's 90 s, so that the client closes an idle connection first and never writes into a closed one. */
 const IDLE_CONNECTION_MS = 120_000;
 /** Enough for a write to get its answer, and well within what systemd and kubelet wait for a stop. */
-const DRAIN = { longestMs: 3_000, stepMs: 20 };
+const DRAIN = { maxMs: 3_000, stepMs: 20 };
 /** Each step of a request waits for its end, and a pipe adds several. Past 10, Node would warn of a leak each time. */
-const MOST_LISTENERS = 32;
+const MAX_LISTENERS = 32;
 
 export async function listen(
   server: Server,
   address: Address,
   handlers: Handlers,
-  strangers = new Strangers(),
+  strangers = new UnauthenticatedConnections(),
   stalls?: Stalls,
 ): Promise<Listener> {
   const sockets = new Set<Socket>();
@@ -58,7 +58,7 @@ export async function listen(
   });
   server.on("clientError", refuseUnreadable);
   server.on("request", (message: IncomingMessage, response: ServerResponse) => {
-    response.setMaxListeners(MOST_LISTENERS);
+    response.setMaxListeners(MAX_LISTENERS);
     const arrivedAt = address.early?.takeWaitingSince(message.socket) ?? stalls?.earliestArrival() ?? performance.now();
     const start = (): void => {
       strangers.asked(message.socket, response);
@@ -76,9 +76,9 @@ export async function listen(
   return {
     async close() {
       server.close();
-      for (let waited = 0; sockets.size > 0 && waited < DRAIN.longestMs; waited += DRAIN.stepMs) {
+      for (let waited = 0; sockets.size > 0 && waited < DRAIN.maxMs; waited += DRAIN.stepMs) {
         server.closeIdleConnections();
-        await pause(DRAIN.stepMs);
+        await sleep(DRAIN.stepMs);
       }
       for (const socket of sockets) socket.destroy();
     },

@@ -1,7 +1,7 @@
 import type { IncomingMessage } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Cancellation, parseDuration } from "../../base/index.js";
-import type { Asker } from "../../cache/index.js";
+import type { Principal } from "../../cache/index.js";
 import { type ApiRequest, failure, StatusError } from "../../kube/index.js";
 import { LIMITS } from "../limits/limits.js";
 
@@ -37,9 +37,9 @@ export class WriteSignal extends Cancellation {
   }
 
   /** Reads on to the client's FIN, if there is one behind the request. `willWait` says that the cloud is not ready. */
-  async checkClient(asker: Asker, willWait: boolean): Promise<void> {
+  async checkClient(principal: Principal, willWait: boolean): Promise<void> {
     const { message } = this;
-    const readsAhead = (willWait || performance.now() - this.arrivedAt > LONG_WAIT_MS) && this.bufferBody(asker);
+    const readsAhead = (willWait || performance.now() - this.arrivedAt > LONG_WAIT_MS) && this.bufferBody(principal);
     let buffered: number;
     do {
       buffered = message.readableLength;
@@ -49,10 +49,10 @@ export class WriteSignal extends Cancellation {
   }
 
   /** Node stops reading at a full buffer. Asking for more than the body has enlarges that buffer, and takes nothing. */
-  private bufferBody({ allowance }: Asker): boolean {
+  private bufferBody({ memoryBudget }: Principal): boolean {
     const { message } = this;
     const length = Number(message.headers["content-length"] ?? LIMITS.bodyBytes);
-    if (message.complete || length > LIMITS.bodyBytes || allowance?.meter(this)?.tryTake(length) === false)
+    if (message.complete || length > LIMITS.bodyBytes || memoryBudget?.meter(this)?.tryTake(length) === false)
       return false;
     message.read(length + 1);
     return true;

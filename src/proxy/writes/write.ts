@@ -1,24 +1,24 @@
 import { type Encoding, encodingOfContentType, type ResourceRequest } from "../../kube/index.js";
-import type { Exchange } from "../context.js";
+import type { RequestContext } from "../context.js";
 import { checkDeclaredLength, checkNesting, readBody } from "../limits/body.js";
 
 /** A write whose body has been read. */
-export interface Write extends Exchange<ResourceRequest> {
+export interface Write extends RequestContext<ResourceRequest> {
   body: Buffer;
   contentType: string;
 }
 
-export async function readWrite(exchange: Exchange<ResourceRequest>): Promise<Write> {
-  const { message, asker, signal } = exchange;
+export async function readWrite(context: RequestContext<ResourceRequest>): Promise<Write> {
+  const { message, principal, signal } = context;
   const contentType = message.headers["content-type"] ?? "";
-  if (exchange.body) return { ...exchange, body: exchange.body, contentType };
+  if (context.body) return { ...context, body: context.body, contentType };
   checkDeclaredLength(message);
-  const body = await readBody(message, asker.allowance?.meter(signal)?.take);
-  if (encodingOfBody(exchange) === "json") checkNesting(body);
-  return { ...exchange, body, contentType };
+  const body = await readBody(message, principal.memoryBudget?.meter(signal)?.take);
+  if (encodingOfBody(context) === "json") checkNesting(body);
+  return { ...context, body, contentType };
 }
 
-export function encodingOfBody({ message }: Exchange): Encoding | undefined {
+export function encodingOfBody({ message }: RequestContext): Encoding | undefined {
   const contentType = message.headers["content-type"] ?? "application/json";
   return contentType.includes("patch+json") ? "json" : encodingOfContentType(contentType);
 }

@@ -33,8 +33,8 @@ export class EncryptedStore implements Store {
     return this.locked ?? this.inner.problem;
   }
 
-  write(batch: Write[], isPatient?: boolean): Promise<void> {
-    return this.inner.write(this.encrypted(batch), isPatient);
+  write(batch: Write[], mayDelaySync?: boolean): Promise<void> {
+    return this.inner.write(this.encrypted(batch), mayDelaySync);
   }
 
   async get(key: string): Promise<Buffer | undefined> {
@@ -43,8 +43,8 @@ export class EncryptedStore implements Store {
   }
 
   scan(prefix: string, visit: Visit): Promise<void> {
-    return this.inner.scan(prefix, (key, stored, stamp) =>
-      visit(key, stored && this.keyring.decrypt(key, stored), stamp),
+    return this.inner.scan(prefix, (key, stored, sequenceNumber) =>
+      visit(key, stored && this.keyring.decrypt(key, stored), sequenceNumber),
     );
   }
 
@@ -56,7 +56,7 @@ export class EncryptedStore implements Store {
   async open(): Promise<Findings | undefined> {
     this.locked = await assertUnlocks(this.keyring, this.folder).then(
       () => undefined,
-      (error) => ({ code: "cache-key-wrong", message: messageOf(error), cure: "then restart the hub" }),
+      (error) => ({ code: "cache-key-wrong", message: messageOf(error), hint: "then restart the hub" }),
     );
     return this.locked ? undefined : this.inner.open();
   }

@@ -1,9 +1,9 @@
 /** `--cache-key-file`. No message quotes any of it. See docs/security.md. */
-import { InputError, decodeText, readSmallFile } from "../../base/index.js";
+import { decodeText, InputError, readSmallFile } from "../../base/index.js";
 import { KEY_BYTES, type Key, Keyring, NO_KEY } from "./keyring.js";
 
 /** A rotation needs two. More than this is some other file. */
-const MOST_KEYS = 16;
+const MAX_KEYS = 16;
 const MAKE_ONE = `make a key with \`head -c ${KEY_BYTES} /dev/urandom | base64\``;
 
 /** With no path, nothing is encrypted. */
@@ -21,8 +21,8 @@ export async function readKeyFile(path: string): Promise<Keyring> {
       throw new InputError(`line ${index + 1} of ${path} is not ${KEY_BYTES} or more bytes in base64 or hex`, MAKE_ONE);
     });
   if (keys.length === 0) throw new InputError(`${path} holds no key`, MAKE_ONE);
-  if (keys.length > MOST_KEYS)
-    throw new InputError(`${path} holds more than ${MOST_KEYS} keys`, "keep the new one, and the one that is in use");
+  if (keys.length > MAX_KEYS)
+    throw new InputError(`${path} holds more than ${MAX_KEYS} keys`, "keep the new one, and the one that is in use");
   return new Keyring(keys, path);
 }
 

@@ -14,7 +14,7 @@ const AT = { id: 1, salt: 5, nonce: 17, text: 29 };
 const TAG_BYTES = 16;
 const CIPHER = "aes-256-gcm";
 /** One for each start of the hub that left a record. One that drops out is derived again. */
-const MOST_SUBKEYS = 256;
+const MAX_SUBKEYS = 256;
 
 /** The ID of the key that a value is encrypted with. */
 export function keyIdOf(stored: Buffer): string {
@@ -38,7 +38,7 @@ export class Keyring {
   private readonly keys: Map<string, Key>;
   /** Each start writes under a key of its own, so that a fleet with one key file never runs short of nonces. */
   private readonly salt = randomBytes(AT.nonce - AT.salt);
-  private readonly subkeys = new LRUCache<string, Buffer>({ max: MOST_SUBKEYS });
+  private readonly subkeys = new LRUCache<string, Buffer>({ max: MAX_SUBKEYS });
 
   constructor(
     keys: Key[],

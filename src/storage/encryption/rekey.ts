@@ -4,10 +4,10 @@ import { rm } from "node:fs/promises";
 import { dirname } from "node:path";
 import { InputError, messageOf, syncPath } from "../../base/index.js";
 import { cacheLayout } from "../folder.js";
-import { assertUnused } from "../leveldb/database.js";
-import { surveyStore } from "../leveldb/verify.js";
-import { evidenceIn } from "../integrity/write-manifest.js";
 import { finishSalvage, salvage } from "../integrity/salvage.js";
+import { evidenceIn } from "../integrity/write-manifest.js";
+import { assertUnused } from "../leveldb/database.js";
+import { verifyStore } from "../leveldb/verify.js";
 import { type Keyring, keyIdOf, NO_KEY } from "./keyring.js";
 import { assertUnlocks, readLabel, writeLabel } from "./label.js";
 
@@ -29,10 +29,10 @@ export async function rekeyCache(cachePath: string, keyring: Keyring, limitMs = 
     return result;
   }
   for (const { folder } of stores) await assertUnlocks(keyring, existsSync(folder) ? folder : `${folder}.new`);
-  for (const { folder, receiptFile } of stores) {
+  for (const { folder, manifestFile } of stores) {
     try {
       await finishSalvage(folder);
-      if (!(await isUnder(keyring, folder))) result.records += await rewrite(folder, receiptFile, keyring, deadline);
+      if (!(await isUnder(keyring, folder))) result.records += await rewrite(folder, manifestFile, keyring, deadline);
       // Also after a kill just before this step.
       if (keyring.currentId !== NO_KEY && !(await isUnder(keyring, `${folder}.damaged`))) await removeCopies(folder);
     } catch (error) {
@@ -55,13 +55,13 @@ async function isUnder({ currentId }: Keyring, folder: string): Promise<boolean>
 }
 
 /** Into new files, since LevelDB keeps a value that was replaced for as long as it likes. */
-async function rewrite(folder: string, receiptFile: string, keyring: Keyring, deadline: number): Promise<number> {
+async function rewrite(folder: string, manifestFile: string, keyring: Keyring, deadline: number): Promise<number> {
   const label = (at: string): Promise<void> => writeLabel(at, [keyring.currentId]);
-  const survey = await surveyStore(folder);
-  if (survey.tables.length + survey.logs.length === 0) return label(folder).then(() => 0);
+  const verification = await verifyStore(folder);
+  if (verification.tables.length + verification.logs.length === 0) return label(folder).then(() => 0);
   await assertUnused(folder);
   let records = 0;
-  await salvage(folder, survey, await evidenceIn(receiptFile), {
+  await salvage(folder, verification, await evidenceIn(manifestFile), {
     recode(key, stored) {
       keyring.assertHas(keyIdOf(stored), folder);
       if (performance.now() > deadline) throw new Error(`${folder} is too large to be written anew during a start`);

@@ -1,16 +1,16 @@
 /** The list of failed keys on disk. See docs/cache.md. */
 import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { messageOf, makeFolder, syncFolder } from "../../base/index.js";
+import { makeFolder, messageOf, syncFolder } from "../../base/index.js";
+import { hashKey, isSpec } from "../../cache/index.js";
 import type { FailedKey, Holder } from "./failed-keys.js";
 import { bootId } from "./manifest-file.js";
-import { hashKey, isSpec } from "../../cache/index.js";
 
 /** The file takes this room in advance, so that it can still be written when the disk is full. */
 const FILE_BYTES = 512 * 1024;
 /** As many entries as the file holds, at the longest that we keep one. */
-export const MOST_KEYS = 1000;
-export const LONGEST_ENTRY = 500;
+export const MAX_KEYS = 1000;
+export const MAX_ENTRY = 500;
 const FORMAT_VERSION = 1;
 /** The version is said twice, so that one flipped bit cannot pass for a newer release. */
 const SECOND_LINE = `Edge Hub's failed keys, format ${FORMAT_VERSION}`;

@@ -1,7 +1,7 @@
-import { Listeners } from "../../base/index.js";
-import { FailedKeysFile, LONGEST_ENTRY, MOST_KEYS } from "./failed-keys-file.js";
-import type { Stores } from "../folder.js";
+import { Emitter } from "../../base/index.js";
 import type { ViewSpec } from "../../cache/index.js";
+import type { Stores } from "../folder.js";
+import { FailedKeysFile, MAX_ENTRY, MAX_KEYS } from "./failed-keys-file.js";
 
 /** A record whose copy on disk is older than what clients were given. */
 export interface FailedKey {
@@ -22,7 +22,7 @@ export type Holder = (typeof HOLDERS)[number];
  * that would take a client back in time.
  */
 export class FailedKeys {
-  readonly changed = new Listeners();
+  readonly changed = new Emitter();
   /** Set when more failed than can be named: the worst place in which an unnamed one has a copy. */
   private unnamedIn: Holder | undefined;
   private readonly entries = new Map<string, FailedKey>();
@@ -36,7 +36,7 @@ export class FailedKeys {
   ) {
     this.file = path === undefined ? undefined : new FailedKeysFile(path);
     for (const { keys, unnamedIn } of this.file?.read() ?? []) {
-      for (const entry of keys) if (this.entries.size < MOST_KEYS) this.entries.set(entry.key, entry);
+      for (const entry of keys) if (this.entries.size < MAX_KEYS) this.entries.set(entry.key, entry);
       if (unnamedIn) this.leaveUnnamed(unnamedIn);
     }
     if (this.file?.needsWriting) this.save();
@@ -99,7 +99,7 @@ export class FailedKeys {
   /** Says whether anything changed. */
   private enter(entry: FailedKey): boolean {
     if (this.entries.has(entry.key)) return false;
-    if (this.entries.size >= MOST_KEYS) {
+    if (this.entries.size >= MAX_KEYS) {
       // So that a flood of other failures cannot cast doubt on kubelet's views.
       const holder = this.holderOf(entry.key);
       const lesser = this.firstIn(HOLDERS.slice(0, rank(holder)));
@@ -107,7 +107,7 @@ export class FailedKeys {
       this.leaveUnnamed(this.holderOf(lesser));
       this.entries.delete(lesser);
     }
-    const fits = Buffer.byteLength(JSON.stringify(entry)) <= LONGEST_ENTRY;
+    const fits = Buffer.byteLength(JSON.stringify(entry)) <= MAX_ENTRY;
     this.entries.set(entry.key, fits ? entry : { key: entry.key, what: entry.what.slice(0, 100) });
     return true;
   }

@@ -7,8 +7,8 @@ const FORMAT_VERSION = 1;
 const SMALLEST_FILE_BYTES = 32 * 1024;
 
 /** That a record was written, or deleted, by the write with this stamp. */
-export interface Receipt {
-  stamp: number;
+export interface ManifestEntry {
+  sequenceNumber: number;
   isDeleted?: boolean;
   /** What its writer wants to know if the record is lost. One line of text. */
   note?: string | undefined;
@@ -16,10 +16,10 @@ export interface Receipt {
 
 export interface Evidence {
   /** The least that the store must have reached, for each key. */
-  receipts: Map<string, Receipt>;
+  receipts: Map<string, ManifestEntry>;
   /** A record up to this stamp that has no receipt was deleted. */
   completeThrough: number;
-  lastStamp: number;
+  lastSequenceNumber: number;
   /** False if the file is missing or damaged. Its receipts are true all the same, but there may have been more. */
   isWhole: boolean;
   /** The I/O error that kept the file from being read. */
@@ -42,22 +42,22 @@ function line(...fields: (string | number)[]): string {
   return `${checksum(text)}\t${text}\n`;
 }
 
-export function receiptLine(key: string, { stamp, isDeleted, note = "" }: Receipt): string {
-  return line(isDeleted ? "deleted" : "put", stamp, JSON.stringify(key), note);
+export function manifestLine(key: string, { sequenceNumber, isDeleted, note = "" }: ManifestEntry): string {
+  return line(isDeleted ? "deleted" : "put", sequenceNumber, JSON.stringify(key), note);
 }
 
-/** Says that every write up to `stamp` has reached the disk. */
-export function syncedLine(stamp: number): string {
-  return line("synced", stamp);
+/** Says that every write up to `sequenceNumber` has reached the disk. */
+export function syncedLine(sequenceNumber: number): string {
+  return line("synced", sequenceNumber);
 }
 
 /** A new file, padded with spaces so that a cut or zeroed end shows. Later lines are written from `usedBytes`. */
-export function receiptFile(
-  receipts: ReadonlyMap<string, Receipt>,
+export function manifestFile(
+  receipts: ReadonlyMap<string, ManifestEntry>,
   completeThrough: number,
   boot: string,
 ): { content: Buffer; usedBytes: number } {
-  const lines = [...receipts].map(([key, receipt]) => receiptLine(key, receipt)).join("");
+  const lines = [...receipts].map(([key, receipt]) => manifestLine(key, receipt)).join("");
   const size = SMALLEST_FILE_BYTES + 2 * Buffer.byteLength(lines);
   const content = Buffer.alloc(size, " ");
   const head = line("receipts", completeThrough, FORMAT_VERSION, size, receipts.size, boot);
@@ -86,14 +86,15 @@ export function readEvidence(file: Buffer, boot: string): Evidence {
     lines.length >= listed &&
     !lines.slice(0, firm).includes(undefined);
 
-  const receipts = new Map<string, Receipt>();
-  let lastStamp = hasHead ? Number(through) : 0;
+  const receipts = new Map<string, ManifestEntry>();
+  let lastSequenceNumber = hasHead ? Number(through) : 0;
   lines.forEach((fields, index) => {
     const [what, digits, key, note] = fields ?? [];
-    const stamp = Number(digits ?? 0);
-    lastStamp = Math.max(lastStamp, stamp);
-    const counts = what === "deleted" || (what === "put" && (index < listed || stamp <= syncedThrough));
-    if (counts && key) receipts.set(JSON.parse(key), { stamp, isDeleted: what === "deleted", note: note || undefined });
+    const sequenceNumber = Number(digits ?? 0);
+    lastSequenceNumber = Math.max(lastSequenceNumber, sequenceNumber);
+    const counts = what === "deleted" || (what === "put" && (index < listed || sequenceNumber <= syncedThrough));
+    if (counts && key)
+      receipts.set(JSON.parse(key), { sequenceNumber, isDeleted: what === "deleted", note: note || undefined });
   });
-  return { receipts, completeThrough: isWhole ? Number(through) : -1, lastStamp, isWhole };
+  return { receipts, completeThrough: isWhole ? Number(through) : -1, lastSequenceNumber, isWhole };
 }

@@ -5,10 +5,10 @@ import { join } from "node:path";
 import { renameSynced, syncPath } from "../../base/index.js";
 import { openDatabase } from "../leveldb/database.js";
 import { FileReader } from "../leveldb/reader.js";
-import { isLog, namesIn, type Survey } from "../leveldb/verify.js";
+import { isLog, namesIn, type Verification } from "../leveldb/verify.js";
+import { addChecksum, verifyChecksum } from "./checksum.js";
 import type { Evidence } from "./manifest-file.js";
-import { type Audit, audit, STAMP_KEY } from "./write-manifest.js";
-import { seal, unseal } from "./checksum.js";
+import { type Audit, audit, SEQUENCE_NUMBER_KEY } from "./write-manifest.js";
 
 /** Names the keys that a store's records are encrypted with. */
 export const LABEL_FILE = "KEYS";
@@ -22,15 +22,19 @@ export interface Recoding {
 }
 
 /** Reads the store from its files, and says which records are current. */
-export async function readFiles(folder: string, survey: Survey, evidence: Evidence): Promise<[FileReader, Audit]> {
+export async function readFiles(
+  folder: string,
+  verification: Verification,
+  evidence: Evidence,
+): Promise<[FileReader, Audit]> {
   const read = async (atDamage: "skip" | "stop"): Promise<[FileReader, Audit]> => {
-    const reader = await FileReader.open(folder, survey, atDamage);
-    const hasGaps = atDamage === "skip" || !survey.hasSoundTables;
-    return [reader, await audit(reader, evidence, survey, hasGaps)];
+    const reader = await FileReader.open(folder, verification, atDamage);
+    const hasGaps = atDamage === "skip" || !verification.hasHealthyTables;
+    return [reader, await audit(reader, evidence, verification, hasGaps)];
   };
   // A power cut may leave a hole in the unsynced end of a log. The views before it are whole, and those after are not.
   const [reader, found] = await read("stop");
-  if (found.lost.size === 0 || survey.damage.length === 0) return [reader, found];
+  if (found.lost.size === 0 || verification.damage.length === 0) return [reader, found];
   await reader.close();
   return read("skip");
 }
@@ -39,14 +43,19 @@ export async function readFiles(folder: string, survey: Survey, evidence: Eviden
  * Replaces a closed store, and keeps the old one beside it as `.damaged`. A kill at any moment leaves one or the
  * other, and a failure leaves the old one.
  */
-export async function salvage(folder: string, survey: Survey, evidence: Evidence, recoding?: Recoding): Promise<void> {
+export async function salvage(
+  folder: string,
+  verification: Verification,
+  evidence: Evidence,
+  recoding?: Recoding,
+): Promise<void> {
   const [fresh, aside] = [`${folder}.new`, `${folder}.damaged`];
   for (const old of [fresh, aside]) await rm(old, { recursive: true, force: true });
-  await assertRoom(folder, survey);
-  const [reader, { rejected }] = await readFiles(folder, survey, evidence);
+  await assertRoom(folder, verification);
+  const [reader, { rejected }] = await readFiles(folder, verification, evidence);
   try {
     // With its stamp, the copy would pass for a store in which what is missing was deleted.
-    await copy(reader, fresh, new Set([...rejected, STAMP_KEY]), recoding?.recode);
+    await copy(reader, fresh, new Set([...rejected, SEQUENCE_NUMBER_KEY]), recoding?.recode);
     if (recoding) await recoding.finish(fresh);
     else await copyFile(join(folder, LABEL_FILE), join(fresh, LABEL_FILE)).catch(() => {});
   } catch (error) {
@@ -87,9 +96,9 @@ async function copy(
   try {
     for await (const step of reader.under("")) {
       const batch = step.flatMap(([key, sealed]) => {
-        const record = leftOut.has(key) ? undefined : unseal(key, sealed);
+        const record = leftOut.has(key) ? undefined : verifyChecksum(key, sealed);
         const value = record && recode(key, record.value);
-        return value ? { type: "put" as const, key, value: seal(key, value, record.stamp) } : [];
+        return value ? { type: "put" as const, key, value: addChecksum(key, value, record.sequenceNumber) } : [];
       });
       await db.batch(batch);
     }
@@ -100,7 +109,7 @@ async function copy(
 }
 
 /** So that each try does not fill the disk for a moment, which others share. */
-async function assertRoom(folder: string, { tables, logs }: Survey): Promise<void> {
+async function assertRoom(folder: string, { tables, logs }: Verification): Promise<void> {
   let needed = 0;
   for (const name of [...tables, ...logs]) needed += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
   const { blocks, bfree, bsize } = await statfs(folder);

@@ -5,18 +5,26 @@
 import { type FileHandle, open, readFile } from "node:fs/promises";
 import { codeOf, messageOf, pageByPage, replaceFile } from "../../base/index.js";
 import type { Records } from "../leveldb/reader.js";
-import { isDamage, type Survey } from "../leveldb/verify.js";
-import { bootId, type Evidence, type Receipt, readEvidence, receiptFile, receiptLine, syncedLine } from "./manifest-file.js";
-import { unseal } from "./checksum.js";
+import { isDamage, type Verification } from "../leveldb/verify.js";
+import { verifyChecksum } from "./checksum.js";
+import {
+  bootId,
+  type Evidence,
+  type ManifestEntry,
+  manifestFile,
+  manifestLine,
+  readEvidence,
+  syncedLine,
+} from "./manifest-file.js";
 
 /** Objects need no receipts, as their view's record counts them. */
-const RECEIPTED_PREFIXES = ["r/", "v/"];
+const MANIFEST_PREFIXES = ["r/", "v/"];
 
 /** Every batch with a receipt writes it, so that its stamp tells how far the store has come. */
-export const STAMP_KEY = "stamp";
+export const SEQUENCE_NUMBER_KEY = "stamp";
 
-export function needsReceipt(key: string): boolean {
-  return RECEIPTED_PREFIXES.some((prefix) => key.startsWith(prefix));
+export function needsManifestEntry(key: string): boolean {
+  return MANIFEST_PREFIXES.some((prefix) => key.startsWith(prefix));
 }
 
 export async function evidenceIn(file: string): Promise<Evidence> {
@@ -31,12 +39,12 @@ export async function evidenceIn(file: string): Promise<Evidence> {
 
 /** A store's records, held against its receipts. */
 export interface Audit {
-  current: Map<string, Receipt>;
+  current: Map<string, ManifestEntry>;
   /** In the store, but not to be served. */
   rejected: string[];
   /** The records whose last state the store lacks, with their notes. */
   lost: Map<string, string | undefined>;
-  lastStamp: number;
+  lastSequenceNumber: number;
 }
 
 /**
@@ -46,38 +54,38 @@ export interface Audit {
 export async function audit(
   records: Records,
   evidence: Evidence,
-  { isSpotless, damage }: Survey,
+  { isSpotless, damage }: Verification,
   hasGaps = damage.length > 0,
 ): Promise<Audit> {
   const { receipts, completeThrough, isWhole } = evidence;
-  const reached = unseal(STAMP_KEY, await records.get(STAMP_KEY))?.stamp ?? 0;
-  const lastStamp = Math.max(evidence.lastStamp, reached);
-  const result: Audit = { current: new Map(), rejected: [], lost: new Map(), lastStamp };
-  for (const prefix of RECEIPTED_PREFIXES) {
+  const reached = verifyChecksum(SEQUENCE_NUMBER_KEY, await records.get(SEQUENCE_NUMBER_KEY))?.sequenceNumber ?? 0;
+  const lastSequenceNumber = Math.max(evidence.lastSequenceNumber, reached);
+  const result: Audit = { current: new Map(), rejected: [], lost: new Map(), lastSequenceNumber };
+  for (const prefix of MANIFEST_PREFIXES) {
     for await (const step of records.under(prefix)) {
       for (const [key, sealed] of step) {
-        const stamp = unseal(key, sealed)?.stamp ?? -1;
+        const sequenceNumber = verifyChecksum(key, sealed)?.sequenceNumber ?? -1;
         const receipt = receipts.get(key);
-        const isCurrent = receipt ? stamp >= receipt.stamp : stamp > completeThrough;
-        result.lastStamp = Math.max(result.lastStamp, stamp);
+        const isCurrent = receipt ? sequenceNumber >= receipt.sequenceNumber : sequenceNumber > completeThrough;
+        result.lastSequenceNumber = Math.max(result.lastSequenceNumber, sequenceNumber);
         if (!isCurrent || !(isWhole || isSpotless)) result.rejected.push(key);
-        else result.current.set(key, stamp === receipt?.stamp ? receipt : { stamp });
+        else result.current.set(key, sequenceNumber === receipt?.sequenceNumber ? receipt : { sequenceNumber });
       }
     }
   }
   const rejected = new Set(result.rejected);
-  for (const [key, { stamp, isDeleted, note }] of receipts) {
+  for (const [key, { sequenceNumber, isDeleted, note }] of receipts) {
     // A kill may come between a deletion and its receipt.
-    const wasDeleted = isDeleted || (!hasGaps && reached > stamp && !rejected.has(key));
+    const wasDeleted = isDeleted || (!hasGaps && reached > sequenceNumber && !rejected.has(key));
     if (!wasDeleted && !result.current.has(key)) result.lost.set(key, note);
   }
   return result;
 }
 
 /** Keeps one store's receipts. The file is never synced ahead of the store. */
-export class Receipts {
-  current = new Map<string, Receipt>();
-  private lastStamp = 0;
+export class WriteManifest {
+  current = new Map<string, ManifestEntry>();
+  private lastSequenceNumber = 0;
   /** The stamps of the writes that are under way, oldest first. */
   private readonly unsettled = new Set<number>();
   private handle: FileHandle | undefined;
@@ -98,42 +106,42 @@ export class Receipts {
   }
 
   /** The next `sync` begins a new file with these. */
-  adopt({ current, lastStamp }: Audit): void {
+  adopt({ current, lastSequenceNumber }: Audit): void {
     this.current = current;
-    this.lastStamp = Math.max(this.lastStamp, lastStamp);
+    this.lastSequenceNumber = Math.max(this.lastSequenceNumber, lastSequenceNumber);
   }
 
   /** Gives `write` its stamp, and notes the records once the store has them. */
   async issue(
     records: { key: string; value?: Buffer | undefined; note?: string | undefined }[],
-    write: (stamp: number) => Promise<void>,
+    write: (sequenceNumber: number) => Promise<void>,
   ): Promise<void> {
-    const stamp = ++this.lastStamp;
-    this.unsettled.add(stamp);
+    const sequenceNumber = ++this.lastSequenceNumber;
+    this.unsettled.add(sequenceNumber);
     let lines = "";
     try {
-      await write(stamp);
+      await write(sequenceNumber);
       for (const { key, value, note } of records) {
-        if (!needsReceipt(key)) continue;
-        lines += receiptLine(key, { stamp, isDeleted: !value, note });
-        if (value) this.current.set(key, { stamp, note });
+        if (!needsManifestEntry(key)) continue;
+        lines += manifestLine(key, { sequenceNumber, isDeleted: !value, note });
+        if (value) this.current.set(key, { sequenceNumber, note });
         else this.current.delete(key);
       }
     } finally {
-      this.unsettled.delete(stamp);
+      this.unsettled.delete(sequenceNumber);
     }
     this.since?.push(lines);
     if (lines) await this.append(lines);
   }
 
   async sync(syncStore: () => Promise<void>): Promise<void> {
-    const [oldest = this.lastStamp + 1] = this.unsettled;
+    const [oldest = this.lastSequenceNumber + 1] = this.unsettled;
     if (this.handle && this.room.usedBytes < this.room.size * 0.9) {
       await syncStore();
       await this.append(syncedLine(oldest - 1));
       return this.handle.datasync();
     }
-    const { content, usedBytes } = receiptFile(this.current, oldest - 1, this.boot);
+    const { content, usedBytes } = manifestFile(this.current, oldest - 1, this.boot);
     this.since = [];
     try {
       await syncStore();

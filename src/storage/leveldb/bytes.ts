@@ -68,12 +68,12 @@ export class Cursor {
 }
 
 /** Snappy makes at most 64 bytes out of three. */
-const MOST_EXPANSION = 22;
+const MAX_EXPANSION = 22;
 
 export function unsnappy(packed: Buffer): Buffer {
   const input = new Cursor(packed);
   const size = input.varint();
-  if (size > packed.length * MOST_EXPANSION) throw new RangeError("a block claims an impossible size");
+  if (size > packed.length * MAX_EXPANSION) throw new RangeError("a block claims an impossible size");
   const output = Buffer.allocUnsafe(size);
   let at = 0;
   while (!input.isDone) {

@@ -4,8 +4,8 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import type { Entry } from "./bytes.js";
 import { batchEntries, readLog } from "./log.js";
-import { isDamage, type Survey, surveyStore } from "./verify.js";
 import { blockEntries, readableBlocks, type Span, unlessDamaged } from "./table.js";
+import { isDamage, type Verification, verifyStore } from "./verify.js";
 
 /** A store's records as they lie, checksums and all. */
 export interface Records {
@@ -42,11 +42,15 @@ export class FileReader implements Records {
   private readonly descriptors: number[] = [];
   private readonly blocks = new LRUCache<Block, Entry[]>({ max: BLOCKS_HELD });
 
-  private constructor(readonly survey: Survey) {}
+  private constructor(readonly verification: Verification) {}
 
   /** Damage to a log is skipped, or with `atDamage` "stop", taken for the end of all logs. */
-  static async open(folder: string, survey?: Survey, atDamage: "skip" | "stop" = "skip"): Promise<FileReader> {
-    const reader = new FileReader(survey ?? (await surveyStore(folder)));
+  static async open(
+    folder: string,
+    verification?: Verification,
+    atDamage: "skip" | "stop" = "skip",
+  ): Promise<FileReader> {
+    const reader = new FileReader(verification ?? (await verifyStore(folder)));
     try {
       await reader.index(folder, atDamage);
       return reader;
@@ -82,7 +86,7 @@ export class FileReader implements Records {
   }
 
   private async index(folder: string, atDamage: "skip" | "stop"): Promise<void> {
-    for (const name of this.survey.tables) {
+    for (const name of this.verification.tables) {
       const [descriptor, file] = this.readWhole(join(folder, name));
       for (const [span, entries] of readableBlocks(file)) {
         const block = { ...span, descriptor };
@@ -90,7 +94,7 @@ export class FileReader implements Records {
       }
       await nextTurn();
     }
-    for (const name of this.survey.logs) {
+    for (const name of this.verification.logs) {
       const { records, damagedAfter, isTorn } = readLog(this.readWhole(join(folder, name))[1]);
       for (const record of atDamage === "stop" ? records.slice(0, damagedAfter) : records)
         for (const entry of unlessDamaged(() => batchEntries(record)) ?? []) this.enter(entry, entry.value);

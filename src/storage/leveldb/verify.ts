@@ -8,14 +8,14 @@ import { codeOf, messageOf } from "../../base/index.js";
 import { type Manifest, readLog, readManifest } from "./log.js";
 import { checkTable } from "./table.js";
 
-export interface Survey {
+export interface Verification {
   /** The files that hold the store's records, oldest first. None if it is yet to be made. */
   tables: string[];
   logs: string[];
   /** For people: each file that is missing or fails a checksum. */
   damage: string[];
   /** What damage there is lies within the logs. */
-  hasSoundTables: boolean;
+  hasHealthyTables: boolean;
   /** No damage, and its log has records and ends with a whole one. */
   isSpotless: boolean;
   /** Part of the damage is this I/O error, which may pass. */
@@ -58,24 +58,24 @@ const numberOf = (name: string): number => Number.parseInt(name, 10);
 const nameOf = (number: number, ending: string): string => `${String(number).padStart(6, "0")}.${ending}`;
 
 /** With `depth` "names", it sees only that no file is missing. */
-export async function surveyStore(folder: string, depth: "names" | "contents" = "contents"): Promise<Survey> {
+export async function verifyStore(folder: string, depth: "names" | "contents" = "contents"): Promise<Verification> {
   const names = await namesIn(folder);
-  const survey: Survey = {
+  const verification: Verification = {
     tables: names.filter(isTable),
     logs: names.filter(isLog),
     damage: [],
-    hasSoundTables: true,
+    hasHealthyTables: true,
     isSpotless: false,
   };
-  if (!names.includes("CURRENT") && survey.tables.length + survey.logs.length === 0) return survey;
+  if (!names.includes("CURRENT") && verification.tables.length + verification.logs.length === 0) return verification;
   const lectern = new Lectern();
   const check = async <Result>(name: string, read: (file: Buffer) => Result): Promise<Result | undefined> => {
     try {
       return read(await lectern.read(join(folder, name)));
     } catch (error) {
       if (!isDamage(error)) throw error;
-      if (codeOf(error) === "EIO") survey.readError ??= `${join(folder, name)}: ${messageOf(error)}`;
-      survey.damage.push(`${name}: ${codeOf(error) === "ENOENT" ? "it is missing" : messageOf(error)}`);
+      if (codeOf(error) === "EIO") verification.readError ??= `${join(folder, name)}: ${messageOf(error)}`;
+      verification.damage.push(`${name}: ${codeOf(error) === "ENOENT" ? "it is missing" : messageOf(error)}`);
       return undefined;
     }
   };
@@ -83,27 +83,27 @@ export async function surveyStore(folder: string, depth: "names" | "contents" = 
   const current = await check("CURRENT", manifestName);
   const manifest = current ? await check(current, readManifest) : undefined;
   const missing = manifest ? missingOf(manifest, names) : [];
-  survey.damage.push(...missing.map((name) => `${name}: it is missing`));
+  verification.damage.push(...missing.map((name) => `${name}: it is missing`));
   // Where files are missing, it may be the manifest that has lost its end.
   if (manifest && missing.length === 0) {
-    survey.tables = survey.tables.filter((name) => manifest.tables.has(numberOf(name)));
-    survey.logs = survey.logs.filter((name) => numberOf(name) >= manifest.firstLog);
+    verification.tables = verification.tables.filter((name) => manifest.tables.has(numberOf(name)));
+    verification.logs = verification.logs.filter((name) => numberOf(name) >= manifest.firstLog);
   }
-  if (depth === "names") return survey;
+  if (depth === "names") return verification;
 
-  for (const name of survey.tables) await check(name, checkTable);
-  survey.hasSoundTables = survey.damage.length === 0;
+  for (const name of verification.tables) await check(name, checkTable);
+  verification.hasHealthyTables = verification.damage.length === 0;
   let endsWhole = false;
   let torn: string | undefined;
-  for (const name of survey.logs) {
+  for (const name of verification.logs) {
     const log = await check(name, readLog);
-    if (log?.damagedAfter !== undefined) survey.damage.push(`${name}: a record fails its checksum`);
+    if (log?.damagedAfter !== undefined) verification.damage.push(`${name}: a record fails its checksum`);
     // An open that fails on a full disk leaves an empty log behind the last.
     if (!log || (log.records.length === 0 && !log.isTorn)) continue;
-    if (torn) survey.damage.push(`${torn}: it is cut short`);
+    if (torn) verification.damage.push(`${torn}: it is cut short`);
     [endsWhole, torn] = [!log.isTorn, log.isTorn ? name : undefined];
   }
-  return { ...survey, isSpotless: endsWhole && survey.damage.length === 0 };
+  return { ...verification, isSpotless: endsWhole && verification.damage.length === 0 };
 }
 
 function manifestName(current: Buffer): string {

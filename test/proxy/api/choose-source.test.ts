@@ -4,7 +4,7 @@ import { parseRequest } from "../../../src/kube/request/request.js";
 import { chooseSource } from "../../../src/proxy/reads/choose-source.js";
 import { ACCEPT } from "./accepts.js";
 
-const HELD = [{ is: "live", checkpoint: 10 }, { is: "not-live" }];
+const HELD = [{ kind: "live", checkpoint: 10 }, { kind: "not-live" }];
 
 // The columns: cloud and a mirror live at 10, cloud and no mirror, then the same with only the pool.
 test.each([
@@ -26,8 +26,8 @@ test.each([
   ["/a?resourceVersion=0", "table", "forward forward recall recall"],
   ["?watch=true", "json", "refresh refresh mirror refresh"],
   ["?watch=true&resourceVersion=0", "json", "mirror refresh mirror refresh"],
-])("services%s as %s: %s, and recall with no one in reach", (rest, form, expected) => {
-  const read = parseRead(parseRequest("GET", `/api/v1/namespaces/default/services${rest}`), ACCEPT[form]);
+])("services%s as %s: %s, and recall with no one in reach", (rest, representation, expected) => {
+  const read = parseRead(parseRequest("GET", `/api/v1/namespaces/default/services${rest}`), ACCEPT[representation]);
   const choices = ["cloud", "pool", "none"].flatMap((reach) => HELD.map((held) => chooseSource(read, reach, held)));
   expect(choices.join(" ")).toBe(`${expected} recall recall`);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { chooseEvictions, MOST_VIEWS } from "../../../src/cache/views/eviction.js";
+import { chooseEvictions, MAX_VIEWS } from "../../../src/cache/views/eviction.js";
 
 let clock = 0;
 /** Later ones were used more recently. */
@@ -14,7 +14,7 @@ test("a full cache takes from the identity that filled it, though others' views 
 });
 
 test("an identity with too many views loses its oldest dormant ones, and kubelet has no such limit", () => {
-  const [kubelet, greedy] = [views("node", MOST_VIEWS.each + 5, 1, true), views("greedy", MOST_VIEWS.each + 2, 1)];
+  const [kubelet, greedy] = [views("node", MAX_VIEWS.each + 5, 1, true), views("greedy", MAX_VIEWS.each + 2, 1)];
   expect(evicted([kubelet, views("node", 3, 1), greedy], 1e9, [greedy[0]])).toEqual(greedy.slice(1, 3));
 });
 

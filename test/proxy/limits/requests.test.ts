@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { MOST_VIEWS } from "../../../src/cache/views/eviction.js";
+import { MAX_VIEWS } from "../../../src/cache/views/eviction.js";
 import { LIMITS } from "../../../src/proxy/limits/limits.js";
 import { event, names } from "../../hub/kubelet-requests.js";
 import { useCloud } from "../../hub/setup.js";
@@ -193,7 +193,7 @@ test("a pod's downloads on a narrow link leave room for kubelet's requests to th
 test("docs/limits.md states every number", () => {
   const text = readFileSync(new URL("../../../docs/limits.md", import.meta.url), "utf8");
   const numbers = (value) => (typeof value === "number" ? [value] : Object.values(value).flatMap(numbers));
-  for (const [name, value] of Object.entries({ ...LIMITS, MOST_VIEWS })) {
+  for (const [name, value] of Object.entries({ ...LIMITS, MAX_VIEWS })) {
     for (const number of numbers(value)) {
       const [unit, size] = number >= MIB ? ["MiB", MIB] : ["KiB", 1024];
       const spelt = name.endsWith("Bytes") ? `${number / size} ${unit}` : number.toLocaleString("en");

@@ -13,7 +13,7 @@ const CODES = {
 } as const;
 
 /** Why a caller does not get what it asked for, in terms of both HTTP and gRPC. */
-export class Refusal extends Error {
+export class RequestError extends Error {
   readonly httpStatus: number;
   /** gRPC reads it under this name. */
   readonly code: status;
