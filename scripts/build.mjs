@@ -25,15 +25,16 @@ const outside = (isHub) => ({
   setup({ onResolve }) {
     // It finds the store's native code beside itself.
     onResolve({ filter: /^\.\/binding$/ }, () => ({ path: "classic-level/binding.js", external: true }));
-    onResolve({ filter: /./ }, ({ path, importer, resolveDir }) => {
+    onResolve({ filter: /./ }, ({ path, importer, resolveDir, kind }) => {
       if (!importer.startsWith(join(root, "src"))) return undefined;
       // Both of the hub's files need it.
       if (path === "yaml") return { path: "./yaml.js", external: true };
       if (!path.startsWith(".")) return BUNDLED.includes(path) ? undefined : { path, external: true };
-      // Only the hub's own file runs features. The others read no more than their flags.
-      if (path === "./feature.js" && !isHub) return { path, external: true };
       const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
-      return isOwnFile ? { path: `./${nameOf(path)}.js`, external: true } : undefined;
+      if (isOwnFile) return { path: `./${nameOf(path)}.js`, external: true };
+      // A feature's index.ts loads its code on demand. Only the hub runs that: other commands just read the flags.
+      const isFeatureCode = kind === "dynamic-import" && basename(importer) === "index.ts";
+      return isFeatureCode && !isHub ? { path, external: true } : undefined;
     });
   },
 });

@@ -1,7 +1,8 @@
 /** Says who a request is from, on either port. */
 import type { IncomingMessage } from "node:http";
-import { hashKey, NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
+import { NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
 import { failure, type ResourceType, StatusError } from "../kube/index.js";
+import { hashKey } from "../storage/index.js";
 import { clientName } from "./client-name.js";
 import { impersonationOf, takeToken } from "./credentials.js";
 import { RateLimiter } from "./rate-limiter.js";

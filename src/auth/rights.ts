@@ -1,7 +1,8 @@
 /** Access reviews, remembered for each identity. */
-import { hashKey, type Principal } from "../cache/index.js";
+
+import type { Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
-import type { RecordTable } from "../storage/index.js";
+import { hashKey, type RecordTable } from "../storage/index.js";
 import { type Ask, Decisions, type Grant } from "./decisions.js";
 import type { Attributes, SelfReviews } from "./self-reviews.js";
 

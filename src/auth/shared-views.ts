@@ -33,7 +33,7 @@ export interface SharedView {
 
 export interface SharingOptions {
   types: readonly ResourceType[];
-  cache: Pick<Cache, "catalog" | "reflectorOf">;
+  cache: Pick<Cache, "catalog" | "reflectorOf" | "drop">;
   rights: Rights;
   /** Apart from the callers', so that theirs cannot push them out. */
   nodeRights: Rights;
@@ -105,7 +105,7 @@ export class SharedViews {
       .filter((view) => !view.record.pinned && !selectsAll(view.record.spec.query) && !cache.reflectorOf(view));
     if (narrow.length <= MAX_NARROW_VIEWS) return;
     narrow.sort((a, b) => b.record.usedAt - a.record.usedAt);
-    await Promise.all(narrow.slice(MAX_NARROW_VIEWS).map((view) => cache.catalog.drop(view)));
+    await Promise.all(narrow.slice(MAX_NARROW_VIEWS).map((view) => cache.drop(view)));
   }
 
   private async nodeMay(query: Query, mayAsk: boolean, timeoutMs: number): Promise<boolean> {

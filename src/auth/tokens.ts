@@ -1,9 +1,9 @@
 /** Which user each bearer token stands for, in the cloud's own words. */
 import { LRUCache } from "lru-cache";
 import { waitAtMost } from "../base/index.js";
-import { hashKey, nodePrincipal } from "../cache/index.js";
+import { nodePrincipal } from "../cache/index.js";
 import { asObject, failure, type JsonObject, StatusError } from "../kube/index.js";
-import type { RecordTable } from "../storage/index.js";
+import { hashKey, type RecordTable } from "../storage/index.js";
 import { type AccountToken, readAccountToken } from "./account-tokens.js";
 import { type Claims, claimsOf } from "./credentials.js";
 import { type Ask, Decisions, type Grant } from "./decisions.js";

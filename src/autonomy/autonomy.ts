@@ -71,7 +71,7 @@ export class Autonomy {
     const cacheOf = (type: ResourceType): Cache => (options.isExcluded(type) ? ephemeralCache : cache);
     this.node = new OwnView(cacheOf(TYPES.Node), nodeQuery(nodeName), readNode);
     this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
-    this.disk = { catalog: cache.catalog, tokens: tokens.table };
+    this.disk = { cache, tokens: tokens.table };
     this.reporter = new Reporter({ ...options, isLive: () => this.node.isLive });
     this.gaps = new Prefetcher(
       (need, signal) => fetchDependency(options, need, signal),

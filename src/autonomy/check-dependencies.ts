@@ -1,10 +1,10 @@
 /** Looks up each need as kubelet's own request would be answered offline. */
 import {
-  type Catalog,
+  type Cache,
   coversOf,
   NODE_IDENTITY,
+  type ReadonlyCatalog,
   readCachedList,
-  readCachedObject,
   tokenKey,
   type View,
 } from "../cache/index.js";
@@ -26,7 +26,7 @@ export interface Finding {
 }
 
 export interface Disk {
-  catalog: Catalog;
+  cache: Cache;
   tokens: RecordTable;
 }
 
@@ -67,16 +67,16 @@ function indirectDependencies(need: Dependency, found: Found, node: VolumeHost):
   return resource === TYPES.PersistentVolume.resource ? dependenciesOfVolume(found.item, representation, node) : [];
 }
 
-async function lookUp({ catalog, tokens }: Disk, need: Dependency): Promise<Found> {
+async function lookUp({ cache, tokens }: Disk, need: Dependency): Promise<Found> {
   if (need.kind === "token") return (await tokens.has(tableKeyOf(need.token))) ? { kind: "held" } : UNKNOWN;
   const name = nameIn(need.query);
   if (name === undefined) {
-    const cover = (await coversOf(catalog, NODE_IDENTITY, need.query, KUBELET_REPRESENTATIONS)).find(({ view }) =>
+    const cover = (await coversOf(cache.catalog, NODE_IDENTITY, need.query, KUBELET_REPRESENTATIONS)).find(({ view }) =>
       isKept(view),
     );
     return cover ? { kind: "held", view: cover.view } : UNKNOWN;
   }
-  return need.kind === "list" ? asList(catalog, need.query) : asObject(catalog, need.query, name);
+  return need.kind === "list" ? asList(cache.catalog, need.query) : asObject(cache, need.query, name);
 }
 
 /** Any other view may be evicted. */
@@ -84,12 +84,12 @@ function isKept(view: View): boolean {
   return view.record.pinned;
 }
 
-async function asList(catalog: Catalog, query: Query): Promise<Found> {
+async function asList(catalog: ReadonlyCatalog, query: Query): Promise<Found> {
   const list = await readCachedList(catalog, KUBELET, query, KUBELET_REPRESENTATIONS, isKept);
   return list ? { kind: list.items.length > 0 ? "held" : "absent", view: list.view } : UNKNOWN;
 }
 
-async function asObject(catalog: Catalog, query: Query, name: string): Promise<Found> {
+async function asObject(cache: Cache, query: Query, name: string): Promise<Found> {
   const read = {
     verb: "get",
     query,
@@ -97,10 +97,10 @@ async function asObject(catalog: Catalog, query: Query, name: string): Promise<F
     representations: KUBELET_REPRESENTATIONS,
     freshness: { need: "latest" },
   } as const;
-  const recalled = await readCachedObject(catalog, KUBELET, read);
+  const recalled = await cache.get(KUBELET, read);
   if (!recalled) return UNKNOWN;
   if (recalled.kind === "gone") return { kind: "absent", view: recalled.view };
   // Someone else read it more lately, and this is the copy that kubelet would be given.
-  if (!isKept(recalled.view)) await recalled.view.amend({ pinned: true });
+  if (!isKept(recalled.view)) await cache.amend(recalled.view, { pinned: true });
   return { kind: "held", view: recalled.view, item: recalled.item };
 }

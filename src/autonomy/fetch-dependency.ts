@@ -31,7 +31,7 @@ async function fetchList(cache: Cache, query: Query): Promise<void> {
   // Older kubelets ask for all Services, older servers know no other question, and that view answers both.
   const spec = kubeletSpec(query.resource === TYPES.Service.resource ? everyOf(query) : query);
   const held = cache.catalog.find(spec);
-  if (held && !held.record.pinned && cache.reflectorOf(held)) await held.amend({ pinned: true });
+  if (held && !held.record.pinned && cache.reflectorOf(held)) await cache.amend(held, { pinned: true });
   else await cache.refresh(spec, KUBELET, false);
 }
 

@@ -36,10 +36,9 @@ export class Sweeper {
     for (const orphan of confirmed) {
       this.removed++;
       if (typeof orphan === "string") await this.tokens.delete(orphan);
-      else if (orphan.record.clients.every((client) => client === KUBELET.client))
-        await this.cache.catalog.drop(orphan);
+      else if (orphan.record.clients.every((client) => client === KUBELET.client)) await this.cache.drop(orphan);
       // Its other readers keep it, for as long as eviction lets them.
-      else await orphan.amend({ pinned: false });
+      else await this.cache.amend(orphan, { pinned: false });
     }
   }
 

@@ -1,3 +1,4 @@
+/** What any program needs: time, errors, flags, files, logs and metrics. */
 export { Announcer } from "./async/announcer.js";
 export { Cancellation } from "./async/cancellation.js";
 export { Emitter, type Unsubscribe } from "./async/emitter.js";
@@ -27,7 +28,7 @@ export { linkDurably, writeDurably } from "./fs/durable-file.js";
 export { decodeText, readSmallFile, readTextFile } from "./fs/text-file.js";
 export { Memo } from "./memo.js";
 export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt } from "./net/addresses.js";
-export { COLLECTOR, parseRelayAddress } from "./net/host-port.js";
+export { addressOf, COLLECTOR, type HostPort, parseHostPort } from "./net/host-port.js";
 export { packageFile } from "./package-file.js";
 export type { Log } from "./runtime/log.js";
 export { type Account, describeRole, Metrics } from "./runtime/metrics.js";

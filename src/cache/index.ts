@@ -1,8 +1,9 @@
-export { Cache } from "./cache.js";
+/** Views of what was read, and the watches that keep them current. Start at cache.ts. */
+export type { Cache } from "./cache.js";
 export { ClusterGuard, type ResetReason } from "./consistency/cluster-guard.js";
 export { type LoadedView, loadViews } from "./consistency/loaded-view.js";
-export { changesAnObject, forgetTouched, noteOutcome } from "./consistency/own-writes.js";
-export { isSameRefusal, Revocations } from "./consistency/revocations.js";
+export { changesAnObject } from "./consistency/own-writes.js";
+export { isSameRefusal } from "./consistency/revocations.js";
 export { hideSecret, hideToken } from "./inspect/hiding.js";
 export { type HeldObject, kindOf, newestObjects, readable, readableAnswer } from "./inspect/objects.js";
 export { isInUse, purgeRunning, purgeStopped, removeStores } from "./inspect/purge.js";
@@ -10,14 +11,15 @@ export { IMPORT_TABLE, type Selection, selectsRecord, selectsView, TOKENS, toPur
 export { assertCacheIn, type HeldRecord, type HeldView, type Snapshot, takeSnapshot } from "./inspect/snapshot.js";
 export { openCache } from "./open.js";
 export { CacheStorage } from "./persistence/cache-storage.js";
-export { isCallerKey, tableKey } from "./persistence/table-keys.js";
+export { tableKey } from "./persistence/table-keys.js";
 export { tokenKey } from "./persistence/token-key.js";
 export { TokenStore } from "./persistence/token-store.js";
 export type { Changes } from "./persistence/view-disk.js";
 export { isKubelet, type MemoryBudget, type Meter, NODE_IDENTITY, nodePrincipal, type Principal } from "./principal.js";
 export { type Cover, correctionsFor, coversOf, readCachedList, snapshotOf } from "./reads/cached-list.js";
-export { type CachedObject, readCachedObject } from "./reads/cached-object.js";
-export { coverFor, fromDisk, fromMirror, fromRefresh, type Served } from "./reads/list.js";
+export type { CachedObject } from "./reads/cached-object.js";
+export { type Attempt, coverFor, type Served, type ViewRead } from "./reads/list.js";
+export { FROM_CLOUD, fromPool, type Held, heldIn, type Origin, recalledFrom } from "./reads/origin.js";
 export { CloudSource } from "./source/cloud-source.js";
 export {
   isVersioned,
@@ -29,15 +31,13 @@ export {
   refusalOf,
 } from "./source/responses.js";
 export { type Listing, type Source, UpstreamStatusError } from "./source/source.js";
-export { type CacheTotals, Catalog } from "./views/catalog.js";
+export type { CacheTotals, ReadonlyCatalog } from "./views/catalog.js";
 export { keepCallersWithin } from "./views/eviction.js";
 export { Objects } from "./views/objects.js";
-export { View } from "./views/view.js";
+export type { View } from "./views/view.js";
 export {
   decodeItem,
   encodeItem,
-  hashKey,
-  isSpec,
   type Totals,
   tally,
   type ViewRecord,

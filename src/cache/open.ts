@@ -1,11 +1,12 @@
 import { type Runtime, USER_AGENT } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { Cache } from "./cache.js";
+import type { Cache } from "./cache.js";
 import { ClusterGuard } from "./consistency/cluster-guard.js";
 import { Revocations } from "./consistency/revocations.js";
 import { CacheStorage, type StorageFolders } from "./persistence/cache-storage.js";
 import { CloudSource } from "./source/cloud-source.js";
 import type { Source } from "./source/source.js";
+import { ViewManager } from "./view-manager.js";
 import { ViewsBehind } from "./watch/views-behind.js";
 export interface OpenCache {
   cache: Cache;
@@ -31,7 +32,7 @@ export async function openCache(runtime: Runtime, cloud: Cloud, options: CacheOp
   const guard = new ClusterGuard(cloudSource, storage, log);
   cloud.linkChanged.add(() => guard.doubt());
   guard.wasReset.add(() => cloudSource.lists.clear());
-  const cache = new Cache({
+  const cache = new ViewManager({
     storage,
     source: options.wrapSource?.(cloudSource, guard) ?? cloudSource,
     cloud: cloudSource,

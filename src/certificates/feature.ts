@@ -1,5 +1,5 @@
 import { defaultPodAddress, InputError, type Problem, reachableAt, type Task } from "../base/index.js";
-import { Informer, nodePrincipal } from "../cache/index.js";
+import { type Informer, nodePrincipal } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
 import type { Feature, Hub, Route } from "../proxy/index.js";
 import { BootstrapTokens } from "./bootstrap-tokens.js";
@@ -122,7 +122,7 @@ async function servingByRequest(hub: CertificateHub, identity: NodeIdentity, pod
   if (settings["node-ip"].length === 0) {
     // The very view that kubelet watches, so it costs the link nothing more.
     const query = queryForName({ group: "", version: "v1", resource: "nodes" }, "", nodeName);
-    const subscription = new Informer(hub.cache, nodePrincipal("edgehub"), query, "protobuf");
+    const subscription = hub.cache.subscribe(nodePrincipal("edgehub"), query, "protobuf");
     tasks["node addresses"] = (signal) => subscription.run(signal);
     node = subscription;
   }

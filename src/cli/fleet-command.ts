@@ -1,5 +1,6 @@
 /** `edgehub fleet`: the collector's view, at a terminal. */
 import {
+  addressOf,
   describeFlags,
   type Flag,
   flag,
@@ -12,7 +13,7 @@ import {
   safeText,
   table,
 } from "../base/index.js";
-import { addressOf, certificatesIn } from "../cloud/index.js";
+import { certificatesIn } from "../cloud/index.js";
 import { isLoopback } from "../collector/index.js";
 import { COLLECTOR_PORTS } from "../fleet-api/index.js";
 import { CollectorClient, CollectorError } from "./fleet/client.js";

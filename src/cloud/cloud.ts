@@ -1,5 +1,5 @@
 import type { Socket } from "node:net";
-import { allOrNone, type Clock, Emitter, type Log, messageOf, type Problems } from "../base/index.js";
+import { addressOf, allOrNone, type Clock, Emitter, type Log, messageOf, type Problems } from "../base/index.js";
 import {
   type Cloud,
   type CloudRequest,
@@ -12,7 +12,7 @@ import {
 import type { NodeCredentials } from "./credentials/credentials.js";
 import { type OnTraffic, Server } from "./server.js";
 import { type Freshness, sumBytes } from "./transport/connection-pool.js";
-import { addressOf, type Dial, dialTcp } from "./transport/dial.js";
+import { type Dial, dialTcp } from "./transport/dial.js";
 import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 
 export interface CloudSettings {

@@ -1,3 +1,4 @@
+/** The link to the API servers: connections, their health, and the node's credentials. */
 export { CloudClient } from "./cloud.js";
 export { type Access, accessByKubeconfig, connectCloud, sideLink } from "./connect.js";
 export {
@@ -19,7 +20,7 @@ export { nodeNamedBy } from "./credentials/peer.js";
 export { certificatesIn, keyPairIn, type Pem } from "./credentials/pem.js";
 export { checkServerName, trustClients, trusting } from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
-export { type Address, addressOf, type Dial, dialTcp } from "./transport/dial.js";
+export { type Dial, dialTcp } from "./transport/dial.js";
 export { handshake, passProxy, type Route } from "./transport/handshake.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";

@@ -2,14 +2,13 @@ import { Agent as HttpAgent } from "node:http";
 import { Agent as HttpsAgent } from "node:https";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
-import { type Clock, Emitter } from "../base/index.js";
+import { addressOf, type Clock, Emitter } from "../base/index.js";
 import type { CloudRequest, CloudResponse, CredentialMode, Credentials, UpgradeRoute } from "./contract.js";
 import { Health } from "./health/health.js";
 import { faultIn } from "./health/probe.js";
 import { assertReady } from "./health/readiness.js";
 import { PROBE_GAP_MS } from "./health/timings.js";
 import { ConnectionPool, type Freshness } from "./transport/connection-pool.js";
-import { addressOf } from "./transport/dial.js";
 import { passProxy, type Route } from "./transport/handshake.js";
 import type { Direction, Outgoing } from "./transport/upstream-stream.js";
 

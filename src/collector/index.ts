@@ -1,3 +1,4 @@
+/** `edgehub collector`: takes the hubs' reports, and serves the view of the fleet. */
 export { isLoopback } from "./access.js";
 export { collectorFlags } from "./flags.js";
 export type { FleetEvent, GroupList, NodeList, OutageList, PodList, WorkloadList } from "./fleet.js";

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { Emitter } from "../base/index.js";
-import { type Cache, Informer, nodePrincipal, type View } from "../cache/index.js";
+import { type Cache, type Informer, nodePrincipal, type View } from "../cache/index.js";
 import type { Query, RawObject } from "../kube/index.js";
 
 /** An object's place, and the few facts about it that decisions depend on. */
@@ -27,7 +27,7 @@ export class ObjectIndex<Facts> {
     private readonly kind: Kind<never, Facts>,
   ) {
     this.resource = kind.query.resource;
-    this.subscription = new Informer(cache, nodePrincipal("controller"), kind.query, kind.representation);
+    this.subscription = cache.subscribe(nodePrincipal("controller"), kind.query, kind.representation);
     // The catalog names each deleted key, where a subscription would have us compare everything.
     cache.catalog.changed.add((view, changes) => {
       if (view.record.spec.query !== kind.query) return;

@@ -1,5 +1,6 @@
 import { TLSSocket } from "node:tls";
-import { addressOf, type Credentials, handshake, type Route } from "../cloud/index.js";
+import { addressOf } from "../base/index.js";
+import { type Credentials, handshake, type Route } from "../cloud/index.js";
 import { canonicalAddresses } from "./addresses.js";
 
 /** A fleet that renews at once costs one handshake, and a changed certificate is soon known. */

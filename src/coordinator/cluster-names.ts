@@ -1,5 +1,5 @@
 import { Emitter } from "../base/index.js";
-import { type Catalog, type ClusterGuard, loadViews, NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
+import { type ClusterGuard, loadViews, NODE_IDENTITY, type ReadonlyCatalog, type ViewSpec } from "../cache/index.js";
 import { keyOf } from "../kube/index.js";
 import type { RecordTable } from "../storage/index.js";
 import type { Contents, Head } from "./replica.js";
@@ -21,7 +21,7 @@ export class ClusterNames {
 
   constructor(
     private readonly guard: ClusterGuard,
-    private readonly catalog: Catalog,
+    private readonly catalog: ReadonlyCatalog,
     private readonly table: RecordTable,
   ) {}
 

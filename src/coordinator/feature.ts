@@ -90,7 +90,7 @@ function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, clou
   const needs = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
   const leading = { ...needs, reader: new ReplicaReader(), uploads: new Uploads() };
   const follower = new Follower(needs);
-  source.join({ pooled, follower, catalog: cache.catalog });
+  source.join({ pooled, follower, cache });
   const members = (): number => (pool.session ? pool.roster.members.length : 0);
   metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);
   metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", members);

@@ -1,5 +1,5 @@
 import { authFlags } from "../auth/index.js";
-import { type Flag, flag, InputError, parseRelayAddress, type Settings } from "../base/index.js";
+import { type Flag, flag, InputError, parseHostPort, type Settings } from "../base/index.js";
 import type { coreFlags } from "../proxy/index.js";
 import { isSecret } from "./pooled.js";
 
@@ -15,7 +15,7 @@ const relayAddress: Flag<string> = {
   ...flag.text("HOST:PORT", "Where this hub, while it leads its pool, carries the traffic of peers that are cut off."),
   expects: "an address at which its peers reach this node, and a port, such as 192.168.1.10:10269",
   parse(text) {
-    const host = parseRelayAddress(text)?.host;
+    const host = parseHostPort(text)?.host;
     return text === "" || (host && host !== "0.0.0.0" && host !== "::") ? text : undefined;
   },
 };

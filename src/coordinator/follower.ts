@@ -158,7 +158,7 @@ export class Follower {
         // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
         const view = !hasCloud && this.standing(name, spec) === "ahead" && cache.catalog.find(spec);
         const objects = view && (await view.read());
-        if (view && objects) cache.follow({ view, objects }, nodePrincipal("edgehub"));
+        if (view && objects) cache.watch({ view, objects }, nodePrincipal("edgehub"));
       } catch (error) {
         if (error instanceof Damage) this.reject(name, error.line, error.message);
         log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud or the disk");

@@ -3,14 +3,16 @@
 import { defineFeature } from "../proxy/index.js";
 import type { PoolApi, Prepared } from "./feature.js";
 import { checkPoolSettings, poolFlags } from "./flags.js";
-import { markRelayedLease } from "./relay/delegation.js";
 
 export const coordinator = defineFeature<typeof poolFlags, PoolApi | undefined, Partial<Prepared>>({
   flags: poolFlags,
   checkSettings: checkPoolSettings,
   prepare: async (base) => (base.settings["enable-coordinator"] ? (await import("./feature.js")).prepare(base) : {}),
   // Outside a pool too, a Lease may still carry the mark from before.
-  create: async (hub, { create }) => ({ ...(await create?.(hub)), middleware: [markRelayedLease(hub)] }),
+  async create(hub, { create }) {
+    const { markRelayedLease } = await import("./relay/lease-mark.js");
+    return { ...(await create?.(hub)), middleware: [markRelayedLease(hub)] };
+  },
 });
 
 export type { PoolApi } from "./feature.js";

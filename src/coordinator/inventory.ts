@@ -1,6 +1,6 @@
 /** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
 import { Notifier, sleep } from "../base/index.js";
-import { type Catalog, coversOf, loadViews, NODE_IDENTITY, snapshotOf } from "../cache/index.js";
+import { coversOf, loadViews, NODE_IDENTITY, type ReadonlyCatalog, snapshotOf } from "../cache/index.js";
 import { type Editable, isWhole, keyOf, type RawObject, readItem } from "../kube/index.js";
 
 export interface NodeSummary {
@@ -35,7 +35,7 @@ const STATUS = ["status", 3] as const;
 
 /** Follows what kubelet keeps in the cache, and asks the cloud for nothing. */
 export async function keepInventory(
-  catalog: Catalog,
+  catalog: ReadonlyCatalog,
   nodeName: string,
   publish: (inventory: Inventory) => void,
   signal: AbortSignal,
@@ -56,7 +56,7 @@ export async function keepInventory(
   }
 }
 
-async function nodeIn(catalog: Catalog, name: string): Promise<NodeSummary | null> {
+async function nodeIn(catalog: ReadonlyCatalog, name: string): Promise<NodeSummary | null> {
   const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.representation));
   const held = (await loadViews(views)).flatMap(({ view, objects }) => {
     const item = objects.get(keyOf({ namespace: "", name }));
@@ -77,7 +77,7 @@ async function nodeIn(catalog: Catalog, name: string): Promise<NodeSummary | nul
   };
 }
 
-async function podsIn(catalog: Catalog, nodeName: string): Promise<PodSummary[] | null> {
+async function podsIn(catalog: ReadonlyCatalog, nodeName: string): Promise<PodSummary[] | null> {
   const fields = [{ field: "spec.nodeName", equal: true, value: nodeName }];
   const query = { ...PODS, namespace: "", labels: [], fields };
   const covers = await coversOf(catalog, NODE_IDENTITY, query, ["protobuf", "json"]);

@@ -1,6 +1,6 @@
 import { Emitter, Notifier, sleep } from "../base/index.js";
 import {
-  type Catalog,
+  type Cache,
   type CloudSource,
   type ClusterGuard,
   type Listing,
@@ -23,7 +23,7 @@ import { ReplicaReader } from "./replica-reader.js";
 export interface Joined {
   pooled: Pooled;
   follower: Follower;
-  catalog: Catalog;
+  cache: Pick<Cache, "catalog" | "amend">;
 }
 
 /** One pool-scoped view, as a reader asks for it. */
@@ -282,17 +282,18 @@ export class PoolSource implements Source {
 
   /** Reads the log each time that the head moves, so a slow disk holds nothing back in memory. */
   private async *watchReplica(ask: Ask, from: ViewState): AsyncGenerator<WatchEvent[]> {
-    const { follower, catalog, name, spec, signal } = ask;
+    const { follower, cache, name, spec, signal } = ask;
     const notifier = new Notifier(this.changed, this.pool.roster.changed);
     const endsAt = performance.now() + WATCH_MS * (1 + Math.random());
     const progress = follower.lag.of(name);
     let position = from.checkpoint;
     const start = follower.head(name);
-    if (start && (catalog.find(spec)?.record.checkpoint ?? 0) < start.changedAt) progress.resumesTo = start.changedAt;
+    if (start && (cache.catalog.find(spec)?.record.checkpoint ?? 0) < start.changedAt)
+      progress.resumesTo = start.changedAt;
     try {
       while (!signal.aborted && performance.now() < endsAt && this.origin(spec) === "pool") {
         const head = this.usableHead(ask);
-        const view = catalog.find(spec);
+        const view = cache.catalog.find(spec);
         this.noteProgress(ask, position);
         if (head && position < head.floor && this.cloud.origin()) return;
         if (head && position < head.checkpoint) {
@@ -305,7 +306,7 @@ export class PoolSource implements Source {
             if (events.includes(HISTORY_LOST)) return;
             position = events.reduce((max, event) => Math.max(max, versionOf(event)), position);
             this.noteProgress(ask, position);
-            if (!this.isVouched(spec)) await view?.amend({ confirmedAt });
+            if (view && !this.isVouched(spec)) await cache.amend(view, { confirmedAt });
           }
           if (position < head.checkpoint) await notifier.next(signal, LOOK_AGAIN_MS);
           continue;

@@ -83,7 +83,7 @@ export class Publisher {
     const objects = await view?.read();
     const loaded = view && objects ? { view, objects } : await cache.refresh(this.spec, PRINCIPAL, false);
     if (signal.aborted) return;
-    const reflector = cache.follow(loaded, PRINCIPAL);
+    const reflector = cache.watch(loaded, PRINCIPAL);
     const release = reflector.hold();
     try {
       const state = await reflector.past(["starting", "catching-up", "waiting"], signal);

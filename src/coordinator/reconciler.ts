@@ -79,17 +79,16 @@ export class Reconciler {
     const outdated = own && !isEqual ? [own, ...outranking] : outranking;
     const principal = nodePrincipal(outdated.some(({ record }) => record.pinned) ? "kubelet" : "edgehub");
     await guard.voidThrough(Math.max(0, ...outdated.map(({ record }) => record.checkpoint)));
-    await Promise.all(outdated.map((view) => catalog.drop(view)));
+    await Promise.all(outdated.map((view) => cache.drop(view)));
     if (outdated.length === 0) return;
-    await cache.store(spec, principal, {
+    await cache.recordList(spec, principal, {
       representation,
       listEnvelope,
       checkpoint,
       confirmedAt,
       items: [...contents.items.values()],
     });
-    // The cache fetches again those that kubelet had read.
-    for (const { record } of outranking) catalog.lost.emit(record);
+    for (const view of outranking) cache.refetch(view);
   }
 
   private awaitsOwnCopy({ record }: View): boolean {

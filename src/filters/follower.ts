@@ -1,5 +1,5 @@
 import { Emitter } from "../base/index.js";
-import { type Cache, Informer, NODE_IDENTITY, nodePrincipal, type UpstreamStatusError } from "../cache/index.js";
+import { type Cache, type Informer, NODE_IDENTITY, nodePrincipal, type UpstreamStatusError } from "../cache/index.js";
 import { type Query, queryPath, type RawObject, type Representation } from "../kube/index.js";
 
 export interface Followed {
@@ -46,7 +46,7 @@ export class OnDemandInformer {
     following?.stop.abort();
     this.following = query && {
       query,
-      subscription: new Informer(this.cache, nodePrincipal("edgehub"), query, this.representation),
+      subscription: this.cache.subscribe(nodePrincipal("edgehub"), query, this.representation),
       stop: new AbortController(),
     };
     this.wanted.emit();

@@ -1,7 +1,7 @@
 import { autonomy } from "../autonomy/index.js";
-import { publicProblem, readTextFile, VERSION } from "../base/index.js";
+import { addressOf, publicProblem, readTextFile, VERSION } from "../base/index.js";
 import type { Cache } from "../cache/index.js";
-import { addressOf, certificatesIn, dialTcp, passProxy, proxyFor } from "../cloud/index.js";
+import { certificatesIn, dialTcp, passProxy, proxyFor } from "../cloud/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
 import type { ResourceType } from "../kube/index.js";
 import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";

@@ -1,9 +1,9 @@
-import { type Flag, flag, parseRelayAddress } from "../base/index.js";
+import { type Flag, flag, parseHostPort } from "../base/index.js";
 
 const collectorAddress: Flag<string> = {
   ...flag.text("HOST:PORT", "The collector that this node reports to."),
   expects: "a host and a port, such as fleet.example.com:10272",
-  parse: (text) => (text === "" || parseRelayAddress(text) ? text : undefined),
+  parse: (text) => (text === "" || parseHostPort(text) ? text : undefined),
 };
 
 /** Gives the socket's path. */

@@ -1,3 +1,4 @@
+/** The gRPC messages that hubs and the collector share. */
 export { changesBetween, isEmpty, withChanges } from "./changes.js";
 export {
   type CloudState,

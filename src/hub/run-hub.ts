@@ -7,13 +7,13 @@ import { openCache, ViewsBehind } from "../cache/index.js";
 import { type CertificateSettings, nodeAccess } from "../certificates/index.js";
 import { type Cloud, connectCloud } from "../cloud/index.js";
 import {
-  type Address,
   type CoreLayers,
   createProxy,
   Exclusions,
   type Feature,
   type Hub,
   type HubBase,
+  type ListenAddress,
 } from "../proxy/index.js";
 import { compileForLargeCache } from "../v8-tuning/index.js";
 import { checkHubSettings, FEATURES, type HubSettings } from "./features.js";
@@ -24,7 +24,7 @@ export interface HubStart {
   settings: HubSettings;
   /** The flags of YurtHub's that have no meaning here, and why. */
   ignored: Map<string, string>;
-  plainPort: Address;
+  plainPort: ListenAddress;
 }
 
 /** Resolves when the hub has stopped. */

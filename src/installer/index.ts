@@ -1,3 +1,4 @@
+/** `edgehub install` and `edgehub uninstall`. */
 export { hubStatus } from "./checks.js";
 export { install } from "./install.js";
 export { addressesIn } from "./plan.js";

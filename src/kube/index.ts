@@ -1,3 +1,4 @@
+/** Kubernetes' wire format as pure functions: paths, selectors, JSON and protobuf. */
 export { Chunks } from "./codec/chunks.js";
 export {
   type Change,
@@ -10,6 +11,7 @@ export {
   type ObjectAnswer,
   parseVersion,
   type RawObject,
+  unlessWireError,
   type WatchEvent,
   WireError,
 } from "./codec/codec.js";
@@ -82,6 +84,7 @@ export {
   SUBSET,
   SUBSET_ADDRESS,
 } from "./schema/fields.js";
+export { loadSchema } from "./schema/load.js";
 export { readableObject } from "./schema/readable.js";
 export { encodingOfBytes, readTokenRequest, type TokenPurpose } from "./schema/token-request.js";
 export { failure, objectFailure, type Status, StatusError } from "./status.js";

@@ -1,4 +1,4 @@
-import { type Cache, Informer, NODE_IDENTITY, nodePrincipal, type View, type ViewSpec } from "../cache/index.js";
+import { type Cache, NODE_IDENTITY, nodePrincipal, type View, type ViewSpec } from "../cache/index.js";
 import type { Query, RawObject, Representation } from "../kube/index.js";
 
 /** What kubelet accepts, best first. */
@@ -47,7 +47,7 @@ export class OwnView<Facts> {
     // Kubelet's first list is served by a live mirror, so ours must not go live on what the last run left.
     if (held && !this.cache.reflectorOf(held) && this.cache.origin(spec))
       await this.cache.refresh(spec, AUTONOMY, false).catch(() => {});
-    await new Informer(this.cache, AUTONOMY, this.query, spec.asked).run(signal);
+    await this.cache.subscribe(AUTONOMY, this.query, spec.asked).run(signal);
   }
 
   private isFed(view: View): boolean {

@@ -1,8 +1,13 @@
-import type { Principal } from "../cache/index.js";
+import type { Attempt, Principal } from "../cache/index.js";
 import { LinkError } from "../cloud/index.js";
-import { acceptedRepresentations, codecFor, type Encoding, type ResourceRequest } from "../kube/index.js";
 import {
-  type Attempt,
+  acceptedRepresentations,
+  codecFor,
+  type Encoding,
+  type ResourceRequest,
+  unlessWireError,
+} from "../kube/index.js";
+import {
   type BufferedResponse,
   CloudFault,
   encodingOfBody,
@@ -13,7 +18,6 @@ import {
   type RequestContext,
   staleIfError,
   statusOf,
-  unlessWireError,
   type Write,
   wholeAnswer,
 } from "../proxy/index.js";

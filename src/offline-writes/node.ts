@@ -1,5 +1,5 @@
 /** The node's own Node and Lease. */
-import { NODE_IDENTITY, readCachedObject, readObjectAnswer } from "../cache/index.js";
+import { NODE_IDENTITY, readObjectAnswer } from "../cache/index.js";
 import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
 import { isRequestTo, statusAnswer } from "../proxy/index.js";
 import { type DecodableWrite, localAnswer, type OfflineWriteHandler } from "./handler.js";
@@ -28,7 +28,7 @@ export function registration(): OfflineWriteHandler {
         representations: ["protobuf", "json"],
         freshness: { need: "any" },
       } as const;
-      const held = await readCachedObject(write.cache.catalog, write.principal, {
+      const held = await write.cache.get(write.principal, {
         ...read,
         representations: [...read.representations],
       });

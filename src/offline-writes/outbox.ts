@@ -1,8 +1,8 @@
 import { Backoff, Emitter, type Log, sleep } from "../base/index.js";
-import { hashKey, readAll } from "../cache/index.js";
+import { readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { acceptHeader } from "../kube/index.js";
-import type { RecordTable, Store } from "../storage/index.js";
+import { hashKey, type RecordTable, type Store } from "../storage/index.js";
 
 /** An event as it was posted. On disk: one line of JSON with the rest, and then `body`. */
 export interface OutboxEntry {

@@ -1,4 +1,4 @@
-import { hashKey, isSameRefusal, NODE_IDENTITY, plainBody, readAll, tableKey } from "../cache/index.js";
+import { isSameRefusal, NODE_IDENTITY, plainBody, readAll, tableKey } from "../cache/index.js";
 import {
   asObject,
   type Encoding,
@@ -14,7 +14,7 @@ import {
   valueAt,
 } from "../kube/index.js";
 import { ask, type BufferedResponse } from "../proxy/index.js";
-import type { RecordTable, StoredRecord } from "../storage/index.js";
+import { hashKey, type RecordTable, type StoredRecord } from "../storage/index.js";
 import { type DecodableWrite, localAnswer, type OfflineWriteHandler } from "./handler.js";
 
 const REVIEWS = new Set(["tokenreviews.authentication.k8s.io", "subjectaccessreviews.authorization.k8s.io"]);

@@ -1,4 +1,4 @@
-import { NODE_IDENTITY, readCachedObject, type TokenStore, tableKey, tokenKey } from "../cache/index.js";
+import { NODE_IDENTITY, type TokenStore, tableKey, tokenKey } from "../cache/index.js";
 import {
   codecFor,
   encodingOfBytes,
@@ -25,7 +25,7 @@ async function isForLivePod({ cache, principal, request, encoding, body }: Decod
   if (principal.identity !== NODE_IDENTITY || kind !== "Pod") return false;
   const query = queryForName(PODS, request.namespace, name);
   const read: GetRead = { verb: "get", name, query, representations: ["protobuf", "json"], freshness: { need: "any" } };
-  const pod = await readCachedObject(cache.catalog, principal, read);
+  const pod = await cache.get(principal, read);
   return pod?.kind === "present" && (!uid || pod.item.uid === uid);
 }
 

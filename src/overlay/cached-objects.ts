@@ -6,7 +6,6 @@ import {
   NODE_IDENTITY,
   nodePrincipal,
   type Objects,
-  readCachedObject,
 } from "../cache/index.js";
 import {
   fieldsNumbered,
@@ -72,7 +71,7 @@ export class CachedObjects {
   async pod(namespace: string, name: string): Promise<PodState | undefined> {
     const query = queryForName(PODS, namespace, name);
     const read: GetRead = { verb: "get", name, query, representations: REPRESENTATIONS, freshness: { need: "any" } };
-    const recalled = await readCachedObject(this.cache.catalog, nodePrincipal("kubelet"), read);
+    const recalled = await this.cache.get(nodePrincipal("kubelet"), read);
     return recalled?.kind === "present" ? this.stateOf(recalled.item, recalled.view.record.representation) : undefined;
   }
 

@@ -1,6 +1,5 @@
 import { Emitter } from "../base/index.js";
-import { hashKey } from "../cache/index.js";
-import type { RecordTable } from "../storage/index.js";
+import { hashKey, type RecordTable } from "../storage/index.js";
 import { areSame } from "./addresses.js";
 import type { Survey } from "./cached-objects.js";
 import { agrees, verdictOn } from "./handover.js";

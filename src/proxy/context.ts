@@ -1,5 +1,5 @@
 import type { IncomingMessage } from "node:http";
-import type { Cache, Principal } from "../cache/index.js";
+import type { Attempt, Cache, Principal } from "../cache/index.js";
 import type { Cloud, Headers } from "../cloud/index.js";
 import { type ApiRequest, type ParsedRead, parseRead, type Query, type ResourceRequest } from "../kube/index.js";
 import { isUpgrade } from "./server/upgrade.js";
@@ -33,13 +33,6 @@ export interface Share {
   query?: Query | undefined;
   /** Aborts when the sender loses the permission. */
   revoked?: AbortSignal | undefined;
-}
-
-/** One try at getting an answer from the cloud. */
-export interface Attempt {
-  signal: AbortSignal;
-  /** Called as bytes arrive, so that a slow answer is not taken for a stalled one. */
-  onProgress(): void;
 }
 
 /** Equal reads share one request object, so each is parsed once for the `Accept` that it last came with. */

@@ -24,11 +24,10 @@ export class Exclusions {
   }
 
   /** Removes what an earlier run kept, before it was excluded. */
-  async purge({ catalog }: Cache): Promise<void> {
-    for (const view of catalog.all()) {
+  async purge(cache: Cache): Promise<void> {
+    for (const view of cache.catalog.all()) {
       const { spec, clients } = view.record;
-      if (this.hasResource(spec.query) || clients.every((client) => this.hasClient({ client })))
-        await catalog.drop(view);
+      if (this.hasResource(spec.query) || clients.every((client) => this.hasClient({ client }))) await cache.drop(view);
     }
   }
 }

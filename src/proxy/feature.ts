@@ -8,7 +8,7 @@ import type { WrapStore } from "../storage/index.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Exclusions } from "./exclusions.js";
 import type { Middleware } from "./middleware.js";
-import type { Address, Listener } from "./server/listener.js";
+import type { ListenAddress, Listener } from "./server/listener.js";
 import type { Route } from "./server/management.js";
 import type { TransformerFactory } from "./transformer.js";
 
@@ -33,7 +33,7 @@ export interface Feature<Api = undefined> {
 }
 
 /** Serves the Kubernetes API on `server`, to the clients that `authenticate` accepts. */
-export type ServeApi = (server: Server, address: Address, authenticate: Authenticate) => Promise<Listener>;
+export type ServeApi = (server: Server, address: ListenAddress, authenticate: Authenticate) => Promise<Listener>;
 
 /** Says who a request is from, or throws a `StatusError`. */
 export type Authenticate = (message: IncomingMessage) => Promise<Principal> | Principal;

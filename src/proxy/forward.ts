@@ -1,10 +1,10 @@
 import { Readable } from "node:stream";
-import { isSameRefusal, plainBody, readAll } from "../cache/index.js";
+import { FROM_CLOUD, isSameRefusal, plainBody, readAll } from "../cache/index.js";
 import type { Cloud, CloudResponse, Headers } from "../cloud/index.js";
-import { failure, groupResource, StatusError, WireError } from "../kube/index.js";
+import { failure, groupResource, StatusError } from "../kube/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
 import { inflatedBytes } from "./limits/inflated.js";
-import { type BufferedResponse, FROM_CLOUD, type ProxyResponse } from "./response.js";
+import type { BufferedResponse, ProxyResponse } from "./response.js";
 
 /** Far above any list that the API server can make in its own time limit; it stops a stream that never ends. */
 const MAX_WHOLE_ANSWER_BYTES = 1024 * 1024 * 1024;
@@ -126,10 +126,4 @@ export async function plainBytes(buffered: BufferedResponse): Promise<Buffer> {
 
 export function passOn(buffered: BufferedResponse): ProxyResponse {
   return { kind: "whole", ...FROM_CLOUD, ...buffered };
-}
-
-/** An answer that we cannot read is still the server's answer, and is passed on. */
-export function unlessWireError(error: unknown): undefined {
-  if (error instanceof WireError) return undefined;
-  throw error;
 }

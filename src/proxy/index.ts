@@ -1,4 +1,5 @@
-export { type Attempt, isForObjects, type RequestContext, readOf, type Share } from "./context.js";
+/** The API ports: the request pipeline, its limits, and the `Feature` interface. */
+export { isForObjects, type RequestContext, readOf, type Share } from "./context.js";
 export { coreFlags } from "./core-flags.js";
 export { Exclusions } from "./exclusions.js";
 export {
@@ -10,21 +11,12 @@ export {
   type Hub,
   type HubBase,
 } from "./feature.js";
-export { ask, asResponse, isRefusedAgain, plainBytes, unlessWireError } from "./forward.js";
+export { ask, isRefusedAgain, plainBytes } from "./forward.js";
 export { cloudStatusOf, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
-export { fromPool, heldIn, type ReadContext, recalledFrom } from "./reads/read-context.js";
-export {
-  type BufferedResponse,
-  FROM_CLOUD,
-  type Origin,
-  type ProxyResponse,
-  statusAnswer,
-  statusOf,
-  wholeAnswer,
-} from "./response.js";
+export { type BufferedResponse, type ProxyResponse, statusAnswer, statusOf, wholeAnswer } from "./response.js";
 export { openEarly } from "./server/early-port.js";
-export { type Address, type Listener, listen, listenError } from "./server/listener.js";
+export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
 export { CloudFault, staleIfError } from "./stale-if-error.js";
 export type { Transformer, TransformerFactory } from "./transformer.js";

@@ -1,4 +1,5 @@
 import type { Readable } from "node:stream";
+import type { Origin } from "../cache/index.js";
 import type { Headers } from "../cloud/index.js";
 import {
   codecFor,
@@ -9,14 +10,6 @@ import {
   type Status,
 } from "../kube/index.js";
 import type { WatchStream } from "./reads/watch-stream.js";
-
-export interface Origin {
-  source: "cloud" | "cache" | "pool";
-  /** Set when the answer may be out of date: when the cloud last vouched for it, in ms since 1970. */
-  asOf?: number | undefined;
-}
-
-export const FROM_CLOUD: Origin = { source: "cloud" };
 
 /** An answer as the cloud sent it, whole and perhaps compressed. */
 export interface BufferedResponse {

@@ -1,8 +1,8 @@
 import { Cancellation, parseDuration } from "../base/index.js";
-import { UpstreamStatusError } from "../cache/index.js";
+import { type Attempt, UpstreamStatusError } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { StatusError } from "../kube/index.js";
-import type { Attempt, RequestContext } from "./context.js";
+import type { RequestContext } from "./context.js";
 
 /** Under half of kubelet's 10 s request timeout, which leaves time to answer from disk. */
 export const STALL_LIMIT_MS = 4_500;

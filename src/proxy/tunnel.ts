@@ -1,8 +1,9 @@
 import type { ClientRequest, IncomingMessage } from "node:http";
 import { messageOf } from "../base/index.js";
+import { FROM_CLOUD } from "../cache/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
-import { FROM_CLOUD, type ProxyResponse } from "./response.js";
+import type { ProxyResponse } from "./response.js";
 
 /** Passes an upgrade on: exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
 export async function tunnel(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {

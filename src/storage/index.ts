@@ -1,3 +1,4 @@
+/** Checksummed records on disk, in LevelDB, with repair and encryption. */
 export { EncryptedStore } from "./encryption/encrypted-store.js";
 export { readKeyFile } from "./encryption/key-file.js";
 export { Keyring, keyIdOf, NO_KEY, WrongKey } from "./encryption/keyring.js";
@@ -8,6 +9,7 @@ export { verifyChecksum } from "./integrity/checksum.js";
 export { type FailedKey, FailedKeys, type Holder } from "./integrity/failed-keys.js";
 export { FailedKeysFile } from "./integrity/failed-keys-file.js";
 export { evidenceIn } from "./integrity/write-manifest.js";
+export { CALLER_PREFIX, hashKey, isCallerKey } from "./keys.js";
 export { assertUnused } from "./leveldb/database.js";
 export type { Records } from "./leveldb/reader.js";
 export { namesIn } from "./leveldb/verify.js";

@@ -1,6 +1,6 @@
-import { isCallerKey } from "../cache/index.js";
 import { checksumOf } from "./integrity/checksum.js";
 import type { FailedKeys } from "./integrity/failed-keys.js";
+import { isCallerKey } from "./keys.js";
 import type { Store } from "./store.js";
 
 export interface TableBounds {

@@ -49,7 +49,7 @@ async function importCache(hub: YurtHubHub): Promise<Feature> {
     rootDir: settings["root-dir"],
     kubeletRoot: settings["kubelet-root-dir"],
     imported,
-    catalog,
+    cache,
     knowsOwn: hub.storage.stores.essential.readable,
     tokens: hub.use(auth).issuedTokens.table,
     isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),

@@ -2,7 +2,7 @@
 
 import { PassThrough } from "node:stream";
 import { Emitter } from "../base/index.js";
-import { type Cache, expired, isKubelet, NODE_IDENTITY, UpstreamStatusError } from "../cache/index.js";
+import { type Cache, expired, isKubelet, NODE_IDENTITY, type Origin, UpstreamStatusError } from "../cache/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
 import {
   codecFor,
@@ -19,14 +19,7 @@ import {
   StatusError,
   type WatchRead,
 } from "../kube/index.js";
-import {
-  type Middleware,
-  type Origin,
-  type ProxyResponse,
-  type RequestContext,
-  statusAnswer,
-  statusOf,
-} from "../proxy/index.js";
+import { type Middleware, type ProxyResponse, type RequestContext, statusAnswer, statusOf } from "../proxy/index.js";
 import { IMPORT_VERSION, type Imported, shellOf } from "./imported.js";
 import { kindOf, NODES, queryOf, type Slot } from "./kinds.js";
 import { isUp, retireIfRefused } from "./replacement.js";

@@ -1,6 +1,5 @@
 /** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
-import { Bag, type Metrics } from "../base/index.js";
-import { addressOf } from "../cloud/index.js";
+import { addressOf, Bag, type Metrics } from "../base/index.js";
 import type { RequestContext } from "../proxy/index.js";
 
 export interface MetricSources {

@@ -1,5 +1,5 @@
 /** `GET /pods`: kubelet's own view, which costs the link nothing and is there offline. Its callers want JSON. */
-import { codecFor, encodingOfContentType, JSON_TYPE, queryPath } from "../kube/index.js";
+import { codecFor, encodingOfContentType, JSON_TYPE, loadSchema, queryPath } from "../kube/index.js";
 import type { Reply } from "../proxy/index.js";
 import { PODS, queryOf } from "./kinds.js";
 import type { NodeApi } from "./node-api.js";
@@ -18,7 +18,7 @@ export async function listPods(api: NodeApi, nodeName: string): Promise<Reply> {
 }
 
 async function toJson(list: Buffer): Promise<string> {
-  const { readableObject } = await import("../kube/schema/readable.js");
+  const { readableObject } = await loadSchema();
   const reader = codecFor("protobuf").listReader();
   const items = reader.push(list).map(({ raw }) => readableObject("v1", PODS.name, raw));
   const metadata = { resourceVersion: String(reader.end().position.version) };

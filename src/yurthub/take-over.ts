@@ -2,7 +2,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { type Log, messageOf, writeDurably } from "../base/index.js";
-import { type Catalog, NODE_IDENTITY } from "../cache/index.js";
+import { type Cache, NODE_IDENTITY } from "../cache/index.js";
 import type { ResourceType } from "../kube/index.js";
 import type { RecordTable } from "../storage/index.js";
 import type { Imported } from "./imported.js";
@@ -12,7 +12,7 @@ import { CLOCKS, type Glance, glanceAt, type Places, survey } from "./survey.js"
 
 export interface TakeOverOptions extends Places {
   imported: Imported;
-  catalog: Catalog;
+  cache: Pick<Cache, "catalog" | "drop">;
   /** Whether the hub's own store could be opened. If not, no one can tell which of the two caches is newer. */
   knowsOwn: boolean;
   tokens: RecordTable;
@@ -30,7 +30,7 @@ const ACCOUNTS = { group: "", version: "v1", resource: "serviceaccounts" };
 
 /** Resolves to whether this node has ever had a cache of YurtHub's. */
 export async function takeOver(options: TakeOverOptions): Promise<boolean> {
-  const { imported, catalog, log } = options;
+  const { imported, cache, log } = options;
   const markPath = join(options.rootDir, MARK_FILE);
   const [glance, marked] = [await glanceAt(options), await readMark(markPath), await imported.load()];
   if (glance?.ofOtherNode) {
@@ -38,7 +38,9 @@ export async function takeOver(options: TakeOverOptions): Promise<boolean> {
   } else if (glance && glance.newest > marked && !options.knowsOwn) {
     log.warn({}, "YurtHub's cache is not imported, as the hub's own cannot be opened; mend that and restart the hub");
   } else if (glance && glance.newest > marked) {
-    const own = CLOCKS.flatMap((kind) => catalog.about(NODE_IDENTITY, kind)).map(({ record }) => record.checkpoint);
+    const own = CLOCKS.flatMap((kind) => cache.catalog.about(NODE_IDENTITY, kind)).map(
+      ({ record }) => record.checkpoint,
+    );
     if (own.every((checkpoint) => checkpoint < glance.newest)) await copy(options, glance);
     else log.info({}, "YurtHub's cache is no newer than the hub's own, and is not imported");
     try {
@@ -65,9 +67,9 @@ async function readMark(path: string): Promise<number> {
 }
 
 async function copy(options: TakeOverOptions, { layout, writtenAt }: Glance): Promise<void> {
-  const { imported, catalog, log } = options;
+  const { imported, cache, log } = options;
   // They are from before YurtHub ran, and clients have seen newer since.
-  for (const view of catalog.all()) await catalog.drop(view);
+  for (const view of cache.catalog.all()) await cache.drop(view);
   await imported.clear();
   const gaps: string[] = [];
   let objects = 0;

@@ -14,7 +14,7 @@ import type { CacheStorage } from "../persistence/cache-storage.js";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../principal.js";
 import type { CloudSource, Glance } from "../source/cloud-source.js";
 import { UpstreamStatusError } from "../source/source.js";
-import type { View } from "../views/view.js";
+import type { MutableView } from "../views/view.js";
 import { viewKey } from "../views/view-record.js";
 
 /** Every cluster has this Service, and every node may read it. It gets a new UID only if someone deletes it. */
@@ -158,7 +158,7 @@ export class ClusterGuard {
     if (lease.status === "rejected") throw lease.reason;
   }
 
-  private async isAnotherCluster({ uid, flowUids }: Glance, held: { view: View }[]): Promise<boolean> {
+  private async isAnotherCluster({ uid, flowUids }: Glance, held: { view: MutableView }[]): Promise<boolean> {
     if (!this.cluster || [uid ?? "", ...flowUids].some((each) => this.isCluster(each))) return false;
     if (!uid) throw new Error("the Service default/kubernetes is missing");
     // The hub knows no other UIDs if the server has no priority and fairness, or if an older release wrote the cache.
@@ -217,7 +217,7 @@ export class ClusterGuard {
   }
 
   /** Lists kubelet's views among `dropped` to be fetched again, as it reads some of them only when a pod starts. */
-  private refetch(dropped: View[]): void {
+  private refetch(dropped: MutableView[]): void {
     const { catalog, failedKeys } = this.storage;
     const wanted = dropped.filter(({ record }) => record.pinned && !record.tombstone && !catalog.find(record.spec));
     failedKeys.want(
@@ -239,8 +239,8 @@ export class ClusterGuard {
     return now?.kind === "object" && now.item.version > 0 && now.item.version < checkpoint;
   }
 
-  private newestOfEachResource(): { view: View; checkpoint: number }[] {
-    const newest = new Map<string, { view: View; checkpoint: number }>();
+  private newestOfEachResource(): { view: MutableView; checkpoint: number }[] {
+    const newest = new Map<string, { view: MutableView; checkpoint: number }>();
     for (const view of this.storage.catalog.all()) {
       const { spec, checkpoint } = view.record;
       const resource = groupResource(spec.query);

@@ -1,7 +1,15 @@
 /** Keeps what a write's answer shows, so that its client reads its own write even if the link drops right after. */
+import { Readable } from "node:stream";
 import { Cancellation, sleep } from "../../base/index.js";
-import { codecFor, matcherFor, type RawObject, type Representation, type ResourceRequest } from "../../kube/index.js";
-import { asResponse, type BufferedResponse } from "../../proxy/index.js";
+import type { Headers } from "../../cloud/index.js";
+import {
+  codecFor,
+  matcherFor,
+  type RawObject,
+  type Representation,
+  type ResourceRequest,
+  unlessWireError,
+} from "../../kube/index.js";
 import type { Cache } from "../cache.js";
 import type { Principal } from "../principal.js";
 import { readListing, type readObjectAnswer } from "../source/responses.js";
@@ -15,13 +23,53 @@ const UNSEEN_CHANGE = new Set(["scale", "eviction", "binding"]);
 /** A write's event leaves the API server within milliseconds of its answer, and must then be synced. */
 const ECHO_MS = 100;
 
-export type Said = ReturnType<typeof readObjectAnswer>;
+type Said = ReturnType<typeof readObjectAnswer>;
 
 export function changesAnObject({ subresource, params }: ResourceRequest): boolean {
   return !params.has("dryRun") && (WHOLE_OBJECT.has(subresource) || UNSEEN_CHANGE.has(subresource));
 }
 
-export interface Outcome {
+/** A write that is about to be sent. */
+export interface PendingWrite {
+  request: ResourceRequest;
+  principal: Principal;
+  /** The node, where it holds this resource for everyone. */
+  sharedOwner: Principal | undefined;
+  /** Its object changes all the time and matters little, so it may wait in memory. */
+  lazy: boolean;
+}
+
+/** The cloud's answer to a write. */
+export interface WriteResult {
+  status: number;
+  /** Nothing if the answer was too large to read. `body` is not compressed, and `said` is what it holds. */
+  read?: { headers: Headers; body: Buffer; said: Said | undefined };
+}
+
+/** Notes the versions that are held now. The returned function takes the answer. */
+export function recordWrite(
+  cache: Cache,
+  { request, principal, sharedOwner, lazy }: PendingWrite,
+): (result: WriteResult) => Promise<void> {
+  const owners = sharedOwner && sharedOwner.identity !== principal.identity ? [principal, sharedOwner] : [principal];
+  const outcomes = (changesAnObject(request) ? owners : []).map((owner) => ({
+    cache,
+    owner,
+    request,
+    lazy,
+    highWater: cache.singles.highWater(owner.identity, request),
+  }));
+  return async ({ status, read }) => {
+    for (const outcome of outcomes) {
+      const isHeld = cache.catalog.about(outcome.owner.identity, request, request.name).length > 0;
+      if (!read) await (status < 300 && forgetTouched(outcome));
+      else if (isHeld || (cache.keeps && outcome.owner === principal))
+        await noteOutcome(outcome, status, read).catch(unlessWireError);
+    }
+  };
+}
+
+interface Outcome {
   cache: Cache;
   owner: Principal;
   request: ResourceRequest;
@@ -30,15 +78,15 @@ export interface Outcome {
   lazy: boolean;
 }
 
-export async function noteOutcome(outcome: Outcome, buffered: BufferedResponse, said: Said | undefined): Promise<void> {
+async function noteOutcome(outcome: Outcome, status: number, read: NonNullable<WriteResult["read"]>): Promise<void> {
+  const { said } = read;
   const { cache, owner, request, highWater } = outcome;
   const { verb, subresource, name } = request;
   const gone = (place: Place, uid: string): Promise<void> =>
     cache.singles.noteAbsence(owner, place, { kind: "gone", uid }, highWater);
-  if (buffered.status === 404 && said?.kind === "status" && name && said.name === name && !subresource)
-    return gone(request, "");
-  if (buffered.status >= 300) return;
-  if (verb === "deletecollection") return noteCollection(outcome, buffered);
+  if (status === 404 && said?.kind === "status" && name && said.name === name && !subresource) return gone(request, "");
+  if (status >= 300) return;
+  if (verb === "deletecollection") return noteCollection(outcome, read);
   if (!said) return;
   if (UNSEEN_CHANGE.has(subresource)) {
     const upTo = said.kind === "object" && said.item.version > 0 ? said.item.version - 1 : highWater;
@@ -74,19 +122,25 @@ async function echoOf(
 }
 
 /** For a write whose answer was not read. Watched views hear of it from the cloud, and a reboot needs kubelet's. */
-export async function forgetTouched({ cache, owner, request }: Outcome): Promise<void> {
+async function forgetTouched({ cache, owner, request }: Outcome): Promise<void> {
   const views = cache.catalog.about(owner.identity, request, request.name).filter((view) => {
     const { namespace } = view.record.spec.query;
     const isNear = !namespace || !request.namespace || namespace === request.namespace;
     return isNear && !view.record.pinned && !cache.reflectorOf(view);
   });
-  await Promise.all(views.map((view) => cache.catalog.drop(view)));
+  await Promise.all(views.map((view) => cache.drop(view)));
 }
 
 /** The answer lists the objects as they were before, so it cannot tell which of them linger on a finalizer. */
-async function noteCollection({ cache, owner, request }: Outcome, buffered: BufferedResponse): Promise<void> {
+async function noteCollection(
+  { cache, owner, request }: Outcome,
+  { headers, body }: NonNullable<WriteResult["read"]>,
+): Promise<void> {
   if (cache.catalog.about(owner.identity, request).length === 0) return;
-  const { representation, items } = await readListing(asResponse(buffered), "json");
+  const { representation, items } = await readListing(
+    { headers: { "content-type": headers["content-type"] }, body: Readable.from([body]) },
+    "json",
+  );
   for (const item of items) {
     const gone = request.resource !== "pods" && codecFor(representation).metadata(item).removable;
     const tombstone = gone ? ({ kind: "gone", uid: item.uid } as const) : ({ kind: "changed", uid: "" } as const);

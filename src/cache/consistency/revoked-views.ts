@@ -1,11 +1,11 @@
 import { keyOf, nameIn, type Query, remainder } from "../../kube/index.js";
 import { NODE_IDENTITY } from "../principal.js";
 import type { Catalog } from "../views/catalog.js";
-import type { View } from "../views/view.js";
+import type { MutableView } from "../views/view.js";
 import type { ViewSpec } from "../views/view-record.js";
 
 /** A 403 revokes every view that would answer the request, and a 404 means that the resource is no more. */
-export function voidedBy(catalog: Catalog, { identity, query, single }: ViewSpec, status: number): View[] {
+export function voidedBy(catalog: Catalog, { identity, query, single }: ViewSpec, status: number): MutableView[] {
   if (status !== 403 && (status !== 404 || single)) return [];
   return catalog.about(identity, query, status === 403 ? nameIn(query) : undefined).filter(({ record: { spec } }) => {
     if (status === 404) return spec.query.version === query.version && spec.query.namespace === query.namespace;

@@ -16,6 +16,7 @@ import {
   type WrapStore,
 } from "../../storage/index.js";
 import { Catalog } from "../views/catalog.js";
+import { isSpec } from "../views/view-record.js";
 import { loadStore } from "./loading.js";
 import type { Loss } from "./losses.js";
 import { collectGarbage, markedGenerations, type Placement } from "./view-disk.js";
@@ -210,7 +211,7 @@ export class CacheStorage {
       if (this.catalog.isSaved && this.tables.every(({ table }) => table.isSaved)) this.failedKeys.clearOverflow();
       // What an earlier run left is erased by now. Views that kubelet needs stay listed until they are fetched.
       for (const { key, refetch } of this.failedKeys.list()) {
-        const pending = refetch || this.catalog.holds(key) || this.tables.some(({ table }) => table.holds(key));
+        const pending = isSpec(refetch) || this.catalog.holds(key) || this.tables.some(({ table }) => table.holds(key));
         if (!pending) this.failedKeys.clear(key);
       }
     }

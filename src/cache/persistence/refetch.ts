@@ -1,7 +1,7 @@
 import { Backoff, sleep } from "../../base/index.js";
 import type { FailedKey } from "../../storage/index.js";
 import { UpstreamStatusError } from "../source/source.js";
-import type { ViewSpec } from "../views/view-record.js";
+import { isSpec, type ViewSpec } from "../views/view-record.js";
 import type { CacheStorage } from "./cache-storage.js";
 
 /** A reboot depends on these views, so they are asked for often. */
@@ -25,7 +25,7 @@ export async function refetchLost(
   const { failedKeys, catalog } = storage;
   const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   while (!signal.aborted) {
-    const lost = failedKeys.list().filter(({ key, refetch }) => refetch && !catalog.holds(key));
+    const lost = failedKeys.list().filter(({ key, refetch }) => isSpec(refetch) && !catalog.holds(key));
     if (lost.length === 0) {
       backoff.reset();
       await failedKeys.changed.next(signal);
@@ -33,7 +33,8 @@ export async function refetchLost(
       continue;
     }
     const refetchOne = async ({ key, refetch: spec }: FailedKey): Promise<void> => {
-      const fetching = spec && !signal.aborted && !catalog.holds(key) && fetch(spec);
+      if (!isSpec(spec)) return;
+      const fetching = !signal.aborted && !catalog.holds(key) && fetch(spec);
       if (!fetching) return;
       const forget = (): void => {
         if (!catalog.holds(key) && storage.isWritable) failedKeys.clear(key);

@@ -1,5 +1,5 @@
 import type { TokenPurpose } from "../../kube/index.js";
-import { hashKey } from "../views/view-record.js";
+import { hashKey } from "../../storage/index.js";
 
 /** Where a token lies on its shelf. The value is the cloud's whole `TokenRequest`, in JSON or protobuf. */
 export function tokenKey(

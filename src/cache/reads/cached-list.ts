@@ -14,9 +14,9 @@ import { wasShownTo } from "../consistency/departures.js";
 import { type LoadedView, loadViews } from "../consistency/loaded-view.js";
 import { type Corrections, correct, mayCorrect } from "../consistency/monotonic-reads.js";
 import { isKubelet, type Principal } from "../principal.js";
-import type { Catalog } from "../views/catalog.js";
+import type { ReadonlyCatalog } from "../views/catalog.js";
 import { Objects } from "../views/objects.js";
-import type { View } from "../views/view.js";
+import { mutable, type View } from "../views/view.js";
 
 /** A view that can answer a query: its own, or a wider one. */
 export interface Cover extends LoadedView {
@@ -55,7 +55,7 @@ export function coverOf({ view, objects }: LoadedView, query: Query): Cover | un
 
 /** The views that could answer, the client's preferred form and the query's own view first. */
 export async function coversOf(
-  catalog: Catalog,
+  catalog: ReadonlyCatalog,
   identity: string,
   query: Query,
   representations: Representation[],
@@ -82,7 +82,7 @@ export function snapshotOf(cover: Cover): Snapshot {
 
 /** What the identity's other views, those that `consult` picks, know beyond `cover`. */
 export async function correctionsFor(
-  catalog: Catalog,
+  catalog: ReadonlyCatalog,
   cover: Cover,
   query: Query,
   consult: (view: View) => boolean = () => true,
@@ -103,7 +103,7 @@ export async function correctionsFor(
 
 /** The best list that the identity holds for `query`. Nothing if none, or if this client has seen a newer one. */
 export async function readCachedList(
-  catalog: Catalog,
+  catalog: ReadonlyCatalog,
   principal: Principal,
   query: Query,
   representations: Representation[],
@@ -122,6 +122,6 @@ export async function readCachedList(
   const objects = new Objects(new Map(best.snapshot.items.map((item) => [keyOf(item), item])));
   objects.apply(best.changes);
   // What these views learn next binds this client too. Kubelet is spared that, as a reboot needs its lists.
-  if (!isKubelet(principal)) for (const view of best.sources) await view.use(principal);
+  if (!isKubelet(principal)) for (const view of best.sources) await mutable(view).use(principal);
   return { ...best.snapshot, items: objects.sorted(), corrected: true };
 }

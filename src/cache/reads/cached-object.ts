@@ -2,14 +2,14 @@ import { type GetRead, keyOf, placeFits, type RawObject } from "../../kube/index
 import { wasShownTo } from "../consistency/departures.js";
 import { loadViews, provesAbsence, verdictOn } from "../consistency/loaded-view.js";
 import type { Principal } from "../principal.js";
-import type { Catalog } from "../views/catalog.js";
+import type { ReadonlyCatalog } from "../views/catalog.js";
 import type { View } from "../views/view.js";
 
 export type CachedObject = { kind: "present"; view: View; item: RawObject } | { kind: "gone"; view: View };
 
 /** The identity's newest of an object, in a form that fits. Nothing if unknown, or if this client saw a newer one. */
 export async function readCachedObject(
-  catalog: Catalog,
+  catalog: ReadonlyCatalog,
   principal: Principal,
   read: GetRead,
 ): Promise<CachedObject | undefined> {

@@ -1,11 +1,11 @@
 import { LRUCache } from "lru-cache";
-import { Emitter, type Log } from "../../base/index.js";
+import { Emitter, type Log, type Unsubscribe } from "../../base/index.js";
 import { nameIn, queryPath, type ResourceType } from "../../kube/index.js";
 import type { FailedKeys, Store, Stores } from "../../storage/index.js";
 import { isOutdatedBy, type Loss } from "../persistence/losses.js";
 import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "./objects.js";
-import { View, type ViewHome } from "./view.js";
+import { MutableView, type View, type ViewHome } from "./view.js";
 import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 
 /** Dormant views stay in memory up to this size. A watched one is held by its mirror. */
@@ -23,16 +23,24 @@ export interface CacheTotals {
   bytes: number;
 }
 
+/** The catalog as code outside the cache sees it. */
+export interface ReadonlyCatalog {
+  find(spec: ViewSpec): View | undefined;
+  about(identity: string, type: ResourceType, name?: string): View[];
+  all(): View[];
+  readonly changed: { add(listener: (view: View, changes: Changes, undo: Changes) => void): Unsubscribe };
+}
+
 /** Every view that the hub holds, indexed by identity, resource and name. */
 export class Catalog implements ViewHome {
-  readonly changed = new Emitter<[view: View, changes: Changes, undo: Changes]>();
+  readonly changed = new Emitter<[view: MutableView, changes: Changes, undo: Changes]>();
   /** A view could not be read back, and was dropped. */
   readonly lost = new Emitter<[ViewRecord]>();
-  private readonly views = new Map<string, View>();
-  private readonly scopes = new Map<string, Map<string, Set<View>>>();
-  private readonly hot = new LRUCache<View, Objects>({ maxSize: HOT_BYTES });
+  private readonly views = new Map<string, MutableView>();
+  private readonly scopes = new Map<string, Map<string, Set<MutableView>>>();
+  private readonly hot = new LRUCache<MutableView, Objects>({ maxSize: HOT_BYTES });
   /** Dropped, but still on disk. */
-  private readonly unerased = new Set<View>();
+  private readonly unerased = new Set<MutableView>();
   private readonly erasures = new Map<string, Promise<void>>();
 
   constructor(
@@ -44,7 +52,7 @@ export class Catalog implements ViewHome {
   /** Takes in a view from the disk, without its objects. Says no if it already has a newer one. */
   adopt(key: string, record: ViewRecord, store: Store): boolean {
     if (this.views.has(key)) return false;
-    this.add(new View(key, record, { store, generation: record.generation }, this));
+    this.add(new MutableView(key, record, { store, generation: record.generation }, this));
     return true;
   }
 
@@ -74,7 +82,7 @@ export class Catalog implements ViewHome {
     }
   }
 
-  all(): View[] {
+  all(): MutableView[] {
     return [...this.views.values()].filter((view) => view.isKnown);
   }
 
@@ -88,16 +96,16 @@ export class Catalog implements ViewHome {
     return totals;
   }
 
-  find(spec: ViewSpec): View | undefined {
+  find(spec: ViewSpec): MutableView | undefined {
     const view = this.views.get(viewKey(spec));
     return view?.isKnown ? view : undefined;
   }
 
   /** An identity's views of a resource, in any API version. With `name`, only those that could hold that name. */
-  about(identity: string, type: ResourceType, name?: string): View[] {
+  about(identity: string, type: ResourceType, name?: string): MutableView[] {
     const scope = this.scopes.get(scopeKey(identity, type));
-    const views: View[] = [];
-    const take = (set: Set<View> | undefined): void => {
+    const views: MutableView[] = [];
+    const take = (set: Set<MutableView> | undefined): void => {
       if (set) for (const view of set) if (view.isKnown) views.push(view);
     };
     if (name) {
@@ -108,15 +116,15 @@ export class Catalog implements ViewHome {
   }
 
   /** The view for `spec`, made if need be. A new one is unknown until its first `replace`. */
-  async ensure(spec: ViewSpec): Promise<View> {
+  async ensure(spec: ViewSpec): Promise<MutableView> {
     const key = viewKey(spec);
     // A damaged view is found out here, and so is replaced by a new one.
     await this.views.get(key)?.read();
     while (this.erasures.has(key)) await this.erasures.get(key);
-    return this.views.get(key) ?? this.add(new View(key, blankRecord(spec), undefined, this));
+    return this.views.get(key) ?? this.add(new MutableView(key, blankRecord(spec), undefined, this));
   }
 
-  async drop(view: View): Promise<void> {
+  async drop(view: MutableView): Promise<void> {
     if (this.views.get(view.key) === view) this.remove(view);
     else if (!this.unerased.has(view)) return;
     const erasure = view.erase().then(
@@ -152,44 +160,44 @@ export class Catalog implements ViewHome {
     return this.views.has(key) || [...this.unerased].some((view) => view.key === key);
   }
 
-  async flush(isDue: (view: View) => boolean = () => true): Promise<void> {
+  async flush(isDue: (view: MutableView) => boolean = () => true): Promise<void> {
     const due = this.all().filter((view) => view.unwritten !== "nothing" && isDue(view));
     for (let at = 0; at < due.length; at += FLUSHED_AT_ONCE)
       await Promise.all(due.slice(at, at + FLUSHED_AT_ONCE).map((view) => view.flush()));
   }
 
-  warm(view: View, objects: Objects): void {
+  warm(view: MutableView, objects: Objects): void {
     const size = Math.min(HOT_BYTES, view.record.bytes + (view.record.count + 1) * OBJECT_OVERHEAD_BYTES);
     if (this.hot.get(view) && this.hot.info(view)?.size === size) return;
     this.hot.delete(view);
     this.hot.set(view, objects, { size });
   }
 
-  committed(view: View, changes: Changes, undo: Changes): void {
+  committed(view: MutableView, changes: Changes, undo: Changes): void {
     this.changed.emit(view, changes, undo);
   }
 
-  damaged(view: View, cause: string): void {
+  damaged(view: MutableView, cause: string): void {
     const path = queryPath(view.record.spec.query);
     this.log.error({ view: path, cause }, "a view cannot be read back; it is unknown until it is fetched again");
     void Promise.all([this.drop(view), this.invalidateLost([view.record])]).then(() => this.lost.emit(view.record));
   }
 
-  private outdatedBy(loss: Loss): View[] {
+  private outdatedBy(loss: Loss): MutableView[] {
     const { identity, query } = loss.spec;
     return this.about(identity, query, nameIn(query)).filter(({ record }) => isOutdatedBy(loss, record));
   }
 
-  private add(view: View): View {
+  private add(view: MutableView): MutableView {
     const { identity, query } = view.record.spec;
     const [key, name] = [scopeKey(identity, query), nameIn(query) ?? ANY_NAME];
-    const scope = this.scopes.get(key) ?? new Map<string, Set<View>>();
-    this.scopes.set(key, scope.set(name, (scope.get(name) ?? new Set<View>()).add(view)));
+    const scope = this.scopes.get(key) ?? new Map<string, Set<MutableView>>();
+    this.scopes.set(key, scope.set(name, (scope.get(name) ?? new Set<MutableView>()).add(view)));
     this.views.set(view.key, view);
     return view;
   }
 
-  private remove(view: View): void {
+  private remove(view: MutableView): void {
     const { identity, query } = view.record.spec;
     const [key, name] = [scopeKey(identity, query), nameIn(query) ?? ANY_NAME];
     const scope = this.scopes.get(key);

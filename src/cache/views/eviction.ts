@@ -1,8 +1,9 @@
 import { sleep } from "../../base/index.js";
+import type { Cache } from "../cache.js";
 import { NODE_IDENTITY } from "../principal.js";
 import type { Catalog } from "./catalog.js";
 import { useClock } from "./use-clock.js";
-import type { View } from "./view.js";
+import { mutable, type View } from "./view.js";
 
 /** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
 export const MAX_VIEWS = { each: 2_048, all: 20_000 };
@@ -39,18 +40,15 @@ export async function keepWithinLimits(
         ? catalog.all().filter((view) => useClock() - view.record.usedAt > UNWATCHED_MS)
         : chooseEvictions(catalog.all(), maxBytes, isWatched);
     // A view may gain a watcher while those before it are erased.
-    for (const view of unwanted) if (!isWatched(view)) await catalog.drop(view);
+    for (const view of unwanted) if (!isWatched(view)) await catalog.drop(mutable(view));
   }
   unsubscribe();
 }
 
 /** Keeps each caller's views within `maxBytes`, since it can have all of them read into memory at once. */
-export async function keepCallersWithin(
-  catalog: Catalog,
-  maxBytes: number,
-  isWatched: (view: View) => boolean,
-  signal: AbortSignal,
-): Promise<void> {
+export async function keepCallersWithin(cache: Cache, maxBytes: number, signal: AbortSignal): Promise<void> {
+  const { catalog } = cache;
+  const isWatched = (view: View): boolean => cache.reflectorOf(view) !== undefined;
   let hasGrown = true;
   const unsubscribe = catalog.changed.add(({ record }, changes) => {
     hasGrown ||= changes.size > 0 && record.spec.identity !== NODE_IDENTITY;
@@ -61,7 +59,7 @@ export async function keepCallersWithin(
     const choice = new Choice(isWatched);
     for (const [identity, own] of byIdentity(catalog.all()))
       if (identity !== NODE_IDENTITY) choice.trim(own, bytesOf, maxBytes);
-    for (const view of choice.evicted) if (!isWatched(view)) await catalog.drop(view);
+    for (const view of choice.evicted) if (!isWatched(view)) await cache.drop(view);
   }
   unsubscribe();
 }
@@ -70,7 +68,7 @@ export async function keepCallersWithin(
 export function chooseEvictions(views: View[], maxBytes: number, isWatched: (view: View) => boolean): View[] {
   const choice = new Choice(isWatched);
   choice.trim(views, (view) => (view.record.tombstone ? 1 : 0), MAX_TOMBSTONES);
-  choice.trim(views, (view) => (view.unwritten === "failed" ? view.record.bytes : 0), MAX_UNSAVED_BYTES);
+  choice.trim(views, (view) => (mutable(view).unwritten === "failed" ? view.record.bytes : 0), MAX_UNSAVED_BYTES);
   const shares = [...byIdentity(views.filter((view) => !view.record.pinned)).values()];
   for (const own of shares) choice.trim(own, one, MAX_VIEWS.each);
   for (const [weigh, limit] of [

@@ -14,7 +14,7 @@ import type { Changes } from "../persistence/view-disk.js";
 import { isKubelet, type Principal } from "../principal.js";
 import type { Listing } from "../source/source.js";
 import type { Catalog } from "./catalog.js";
-import type { View } from "./view.js";
+import type { MutableView } from "./view.js";
 import type { Tombstone, ViewSpec } from "./view-record.js";
 
 export interface Place extends ResourceType {
@@ -113,14 +113,14 @@ export class SingleObjects {
       await this.catalog.drop(pages);
   }
 
-  private singlesAt(identity: string, place: Place): View[] {
+  private singlesAt(identity: string, place: Place): MutableView[] {
     const views = this.catalog.about(identity, place, place.name);
     return views.filter(
       ({ record }) => record.spec.single && nameIn(record.spec.query) && placeFits(record.spec.query, place),
     );
   }
 
-  private dropSuperseded(list: View, changes: Changes, undo: Changes): void {
+  private dropSuperseded(list: MutableView, changes: Changes, undo: Changes): void {
     const { spec, representation, pinned, checkpoint } = list.record;
     const { group, version, resource } = spec.query;
     // A whole list is looked through only if there is a single to find.
@@ -135,7 +135,7 @@ export class SingleObjects {
         if (record.tombstone || record.checkpoint > (item?.version ?? checkpoint)) continue;
         const isLastSeen = !item && !provesAbsence(list.record) && record.checkpoint > (undo.get(key)?.version ?? 0);
         // The object may only have left the selector, and an older list or 404 still needs correcting.
-        const isOlder = ({ record: other }: View): boolean =>
+        const isOlder = ({ record: other }: MutableView): boolean =>
           (!other.spec.single || !!other.tombstone) && other.checkpoint < record.checkpoint;
         if (isLastSeen && this.catalog.about(spec.identity, spec.query, name).some(isOlder)) continue;
         const sameRepresentation =

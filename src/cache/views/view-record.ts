@@ -1,5 +1,4 @@
 /** How a view lies in the store. See docs/cache.md. */
-import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
 import {
   keyOf,
@@ -9,6 +8,7 @@ import {
   type RawObject,
   type Representation,
 } from "../../kube/index.js";
+import { hashKey } from "../../storage/index.js";
 
 export interface ViewSpec {
   identity: string;
@@ -58,11 +58,6 @@ export interface ViewRecord extends ViewState {
 export const VIEW_PREFIX = "v/";
 /** Marks a set of object records that no view refers to. */
 export const GARBAGE_PREFIX = "g/";
-
-/** Users' text goes into keys only through this, so that no name can reach another's records. */
-export function hashKey(...parts: unknown[]): string {
-  return hash("sha256", JSON.stringify(parts)).slice(0, 32);
-}
 
 export function viewKey({ identity, query, asked, single }: ViewSpec): string {
   return VIEW_PREFIX + hashKey(identity, queryPath(query), asked, single);

@@ -19,14 +19,27 @@ import { Objects } from "./objects.js";
 import { useClock } from "./use-clock.js";
 import { tally, type ViewRecord } from "./view-record.js";
 
+/** One query's objects at one resourceVersion, as code outside the cache sees it. */
+export interface View
+  extends Readonly<
+    Pick<MutableView, "key" | "isKnown" | "isDropped" | "isUnreadable" | "peek" | "read" | "wasGivenTo">
+  > {
+  readonly record: Readonly<ViewRecord>;
+}
+
+/** For the cache's own code. Every `View` is a `MutableView`. */
+export function mutable(view: View): MutableView {
+  return view as MutableView;
+}
+
 /** What a view needs of the catalog that holds it. */
 export interface ViewHome {
   stores: Stores;
   failedKeys: FailedKeys;
   /** Keeps the objects in memory for a while. */
-  warm(view: View, objects: Objects): void;
-  committed(view: View, changes: Changes, undo: Changes): void;
-  damaged(view: View, cause: string): void;
+  warm(view: MutableView, objects: Objects): void;
+  committed(view: MutableView, changes: Changes, undo: Changes): void;
+  damaged(view: MutableView, cause: string): void;
 }
 
 /** Only so many programs are named for a view. Past that, every program counts as one of its readers. */
@@ -36,7 +49,7 @@ const MAX_CLIENTS = 16;
  * One query's objects at one resourceVersion. Its changes run one at a time, and each reaches the disk before it
  * shows in memory, so no client is given what a kill would take back.
  */
-export class View {
+export class MutableView {
   /** A list moved the checkpoint from `from` with no events. `undo` leads back to the objects at `from`. */
   readonly jumped = new Emitter<[from: number, undo: Changes]>();
   readonly dropped = new Emitter();

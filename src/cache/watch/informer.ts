@@ -74,7 +74,7 @@ export class Informer {
     const view = this.cache.catalog.find(this.spec);
     const objects = await view?.read();
     if (view && objects) {
-      await view.use(this.principal);
+      await this.cache.noteReader(view, this.principal);
       return { view, objects };
     }
     try {
@@ -86,7 +86,7 @@ export class Informer {
   }
 
   private async hold(held: LoadedView, signal: AbortSignal): Promise<void> {
-    const reflector = this.cache.follow(held, this.principal);
+    const reflector = this.cache.watch(held, this.principal);
     const release = reflector.hold();
     const state = await reflector.past(["starting", "catching-up", "live", "waiting"], signal);
     release();

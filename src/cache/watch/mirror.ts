@@ -1,7 +1,7 @@
 import { failure, keyOf, type RawObject, type Status, type WatchEvent } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "../views/objects.js";
-import type { View } from "../views/view.js";
+import type { MutableView } from "../views/view.js";
 import { difference, History, type MirrorEvent } from "./history.js";
 
 export interface Watcher {
@@ -30,7 +30,7 @@ export class Mirror {
   readonly detach: () => void;
 
   constructor(
-    readonly view: View,
+    readonly view: MutableView,
     readonly objects: Objects,
   ) {
     this.history = new History(view.record.unchangedSinceVersion, view.record.checkpoint);

@@ -4,6 +4,7 @@ import { LinkError } from "../../cloud/index.js";
 import { failure, queryPath, StatusError, type WatchEvent } from "../../kube/index.js";
 import type { Principal } from "../principal.js";
 import { PARTIAL_EVENT, type Source, UpstreamStatusError } from "../source/source.js";
+import type { View } from "../views/view.js";
 import { expired, type Mirror, type Watcher } from "./mirror.js";
 
 export type ReflectorState =
@@ -63,7 +64,7 @@ export class Reflector {
   private lingering: NodeJS.Timeout | undefined;
 
   constructor(
-    readonly mirror: Mirror,
+    private readonly target: Mirror,
     /** The newest reader, whose credentials are the least likely to have expired. */
     private principal: Principal,
     private readonly options: ReflectorOptions,
@@ -72,22 +73,27 @@ export class Reflector {
     this.done = this.run();
   }
 
+  /** The view with its recent events, to look at. */
+  get mirror(): Pick<Mirror, "objects" | "watchers" | "remembers"> & { view: View } {
+    return this.target;
+  }
+
   /** Sends `watcher` every event after `from`, until it is ended or the returned function is called. */
   watch(watcher: Watcher, from: number, principal: Principal): () => void {
     this.principal = principal;
     this.principals.set(watcher, principal);
-    const sourceIsUp = this.options.source.origin(this.mirror.view.record.spec) !== undefined;
-    const { view } = this.mirror;
+    const sourceIsUp = this.options.source.origin(this.target.view.record.spec) !== undefined;
+    const { view } = this.target;
     // A client's list and its watch need not come from the same view.
     const corrected = from > view.record.correctedVersion && this.options.correctedElsewhere(from);
     // So that its next list is a new one, and not this view at the same version.
     if (corrected) void view.amend({ correctedVersion: from });
-    const outcome = this.life.signal.aborted ? "expired" : this.mirror.join(watcher, from, sourceIsUp, corrected);
+    const outcome = this.life.signal.aborted ? "expired" : this.target.join(watcher, from, sourceIsUp, corrected);
     if (outcome === "expired") watcher.end(expired(from));
     if (outcome === "rewound") this.attempt.abort();
     return () => {
       this.principals.delete(watcher);
-      this.mirror.leave(watcher);
+      this.target.leave(watcher);
       this.linger();
     };
   }
@@ -112,9 +118,9 @@ export class Reflector {
     this.life.abort();
     this.attempt.abort();
     clearTimeout(this.lingering);
-    this.mirror.detach();
+    this.target.detach();
     const code = refusal?.status === 401 || refusal?.status === 403 ? refusal.status : undefined;
-    this.mirror.end(() => true, code && failure(code, "the API server no longer allows this watch"));
+    this.target.end(() => true, code && failure(code, "the API server no longer allows this watch"));
     this.enter({ kind: "ended", refusal });
     this.noteProgress();
   }
@@ -122,7 +128,7 @@ export class Reflector {
   private linger(): void {
     clearTimeout(this.lingering);
     if (this.life.signal.aborted) return;
-    this.lingering = setTimeout(() => this.mirror.watchers + this.holders === 0 && this.stop(), LINGER_MS);
+    this.lingering = setTimeout(() => this.target.watchers + this.holders === 0 && this.stop(), LINGER_MS);
   }
 
   private enter(state: ReflectorState): void {
@@ -133,7 +139,7 @@ export class Reflector {
 
   private async run(): Promise<void> {
     const { source, log } = this.options;
-    const { spec } = this.mirror.view.record;
+    const { spec } = this.target.view.record;
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     let failed = false;
     // The first watcher joins meanwhile, and may want an earlier start.
@@ -173,12 +179,12 @@ export class Reflector {
   private noteFailure(error: unknown): void {
     const hasNews = this.verb === "list" || this.cutEvents > 0;
     // An outage is reported as one.
-    if (!this.options.source.origin(this.mirror.view.record.spec) || (error instanceof LinkError && !hasNews)) return;
+    if (!this.options.source.origin(this.target.view.record.spec) || (error instanceof LinkError && !hasNews)) return;
     this.failures ??= { count: 0, since: performance.now(), isBehind: false };
     const { failures } = this;
     if (++failures.count < BEHIND_AFTER.failures || performance.now() - failures.since < BEHIND_AFTER.ms) return;
     // An open watch cannot carry a warning. Its client lists again, and that answer does.
-    if (hasNews && !failures.isBehind) this.mirror.end(() => true);
+    if (hasNews && !failures.isBehind) this.target.end(() => true);
     failures.isBehind = true;
     this.options.onBehind(messageOf(error));
   }
@@ -195,7 +201,7 @@ export class Reflector {
       isDeepStrictEqual(principal?.credentials, rejected.credentials);
     const next = [...this.principals.values()].findLast((principal) => !isRejected(principal));
     if (!next) return false;
-    this.mirror.end((watcher) => isRejected(this.principals.get(watcher)), failure(401, "Unauthorized"));
+    this.target.end((watcher) => isRejected(this.principals.get(watcher)), failure(401, "Unauthorized"));
     for (const [watcher, principal] of this.principals) if (isRejected(principal)) this.principals.delete(watcher);
     this.principal = next;
     return true;
@@ -219,7 +225,7 @@ export class Reflector {
     }
     this.verb = "list";
     if (!this.failures?.isBehind) this.enter({ kind: "catching-up" });
-    await this.mirror.bridgeGap(() => this.options.relist(principal));
+    await this.target.bridgeGap(() => this.options.relist(principal));
     this.noteProgress();
   }
 
@@ -228,7 +234,7 @@ export class Reflector {
     principal: Principal,
     signal: AbortSignal,
   ): Promise<(WatchEvent & { type: "ERROR" }) | undefined> {
-    const { mirror, options } = this;
+    const { target: mirror, options } = this;
     const { spec, representation, listEnvelope } = mirror.view.record;
     const batches = await options.source.watch(
       spec,

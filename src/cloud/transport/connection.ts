@@ -1,8 +1,8 @@
 import type { Socket } from "node:net";
 import type { TLSSocket } from "node:tls";
-import { Bag, Emitter } from "../../base/index.js";
+import { addressOf, Bag, Emitter } from "../../base/index.js";
 import { type CloudResponse, type CredentialMode, type Credentials, LinkError, type LinkFailure } from "../contract.js";
-import { addressOf, hasLostPeer } from "./dial.js";
+import { hasLostPeer } from "./dial.js";
 import { failureToConnect, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
 import { openHttp2 } from "./http2.js";

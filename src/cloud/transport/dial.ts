@@ -2,28 +2,16 @@ import { ADDRCONFIG, type LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
 import { connect, type Socket } from "node:net";
 import { constants } from "node:os";
-import { systemClock } from "../../base/index.js";
-
-export interface Address {
-  /** A name or an IP address, without brackets. */
-  host: string;
-  port: number;
-}
+import { type HostPort, systemClock } from "../../base/index.js";
 
 /** Opens the TCP connection to a server or its proxy. It rejects when `signal` aborts. */
-export type Dial = (address: Address, signal: AbortSignal) => Promise<Socket>;
-
-const DEFAULT_PORTS: Record<string, number> = { "http:": 80, "https:": 443, "socks5:": 1080, "socks5h:": 1080 };
+export type Dial = (address: HostPort, signal: AbortSignal) => Promise<Socket>;
 
 /** After this long, a name's next address is tried too. A shorter wait would dial twice on every mobile link. */
 const ADDRESS_ATTEMPT_MS = 2_000;
 
 /** Lets the kernel find dead connections that have no ping of their own: HTTP/1.1 and upgraded ones. */
 const KEEP_ALIVE_MS = 30_000;
-
-export function addressOf(url: URL): Address {
-  return { host: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || DEFAULT_PORTS[url.protocol]) };
-}
 
 export const dialTcp: Dial = async ({ host, port }, signal) => {
   signal.throwIfAborted();

@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import { isIP, type Socket } from "node:net";
 import { type ConnectionOptions, connect } from "node:tls";
-import { codeOf, messageOf } from "../../base/index.js";
+import { addressOf, codeOf, messageOf } from "../../base/index.js";
 import { type Credentials, LinkError, type LinkFailure } from "../contract.js";
 import { checkServerName, proxyContext, trusting } from "../credentials/trust.js";
-import { addressOf, type Dial } from "./dial.js";
+import type { Dial } from "./dial.js";
 import { tunnel } from "./tunnel.js";
 
 /** The way to one API server. */

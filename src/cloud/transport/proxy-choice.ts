@@ -1,6 +1,5 @@
 import { BlockList, isIP } from "node:net";
-import { InputError } from "../../base/index.js";
-import { type Address, addressOf } from "./dial.js";
+import { addressOf, type HostPort, InputError } from "../../base/index.js";
 
 export type Environment = Record<string, string | undefined>;
 
@@ -23,7 +22,7 @@ export function proxyFor(server: URL, proxyUrl: URL | undefined, env: Environmen
   return parseProxyUrl(variable(name), name);
 }
 
-function covers(entry: string, { host, port }: Address): boolean {
+function covers(entry: string, { host, port }: HostPort): boolean {
   if (entry === "*") return true;
   const [, network, bits] = /^(.+)\/(\d+)$/.exec(entry) ?? [];
   if (network) return inNetwork(host, network, Number(bits));

@@ -1,14 +1,14 @@
 import { once } from "node:events";
 import { isIPv4, isIPv6, type Socket } from "node:net";
 import { unescape as percentDecoded } from "node:querystring";
+import type { HostPort } from "../../base/index.js";
 import { LinkError } from "../contract.js";
-import type { Address } from "./dial.js";
 
 /** A proxy's answer to CONNECT is a few short lines. */
 const MAX_ANSWER_BYTES = 16 * 1024;
 
 /** Asks the proxy at the other end of `socket` to join it to `target`. */
-export function tunnel(socket: Socket, proxy: URL, target: Address, signal: AbortSignal): Promise<void> {
+export function tunnel(socket: Socket, proxy: URL, target: HostPort, signal: AbortSignal): Promise<void> {
   const ask = proxy.protocol.startsWith("socks") ? socksConnect : httpConnect;
   return ask(socket, proxy, target, (count) => take(socket, count, signal));
 }
@@ -29,7 +29,7 @@ function refusal(proxy: URL, what: string): LinkError {
   return new LinkError("unreachable", false, `the proxy at ${proxy.host} ${what}`);
 }
 
-async function httpConnect(socket: Socket, proxy: URL, { host, port }: Address, take: Take): Promise<void> {
+async function httpConnect(socket: Socket, proxy: URL, { host, port }: HostPort, take: Take): Promise<void> {
   const authority = `${isIPv6(host) ? `[${host}]` : host}:${port}`;
   const login = Buffer.from(`${percentDecoded(proxy.username)}:${percentDecoded(proxy.password)}`).toString("base64");
   const authorization = proxy.username ? `Proxy-Authorization: Basic ${login}\r\n` : "";
@@ -53,7 +53,7 @@ function withLength(text: string): number[] {
 }
 
 /** RFC 1928, with the password of RFC 1929. The proxy resolves names. */
-async function socksConnect(socket: Socket, proxy: URL, { host, port }: Address, take: Take): Promise<void> {
+async function socksConnect(socket: Socket, proxy: URL, { host, port }: HostPort, take: Take): Promise<void> {
   const methods = proxy.username ? [SOCKS.open, SOCKS.password] : [SOCKS.open];
   socket.write(Buffer.from([SOCKS.version, methods.length, ...methods]));
   const [version, method = -1] = await take(2);

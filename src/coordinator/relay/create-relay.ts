@@ -1,6 +1,6 @@
 /** Both ends of the relay: this hub's way through its leader, and the port at which it carries its peers' traffic. */
 import type { Socket } from "node:net";
-import { COLLECTOR, parseRelayAddress, readTextFile } from "../../base/index.js";
+import { COLLECTOR, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
 import { type CloudClient, sideLink } from "../../cloud/index.js";
 import type { Feature, Hub, HubBase } from "../../proxy/index.js";
@@ -63,7 +63,7 @@ async function createServer(
   pool: Pool,
   dialCollector: () => DialCollector | undefined,
 ): Promise<RelayServer | undefined> {
-  const address = parseRelayAddress(settings["relay-address"]);
+  const address = parseHostPort(settings["relay-address"]);
   if (!address) return undefined;
   const { serving } = use(certificates);
   const caFile = settings["relay-client-ca-file"];

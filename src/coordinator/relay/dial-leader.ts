@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { connect } from "node:tls";
-import { parseRelayAddress } from "../../base/index.js";
+import { parseHostPort } from "../../base/index.js";
 import {
   checkServerName,
   type Dial,
@@ -16,7 +16,7 @@ import type { Leader } from "../contract.js";
 /** Reaches an API server through the leader. The node's own TLS session runs inside, so the leader reads nothing. */
 export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial {
   return async (server, signal) => {
-    const address = parseRelayAddress(leader.relayAddress);
+    const address = parseHostPort(leader.relayAddress);
     if (!address) throw new LinkError("unreachable", false, "the leader's relay address is not host:port");
     const { ca, cert, key } = credentials.current();
     const tcp = await dialTcp(address, signal);

@@ -3,12 +3,12 @@ import type { IncomingMessage } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { Socket } from "node:net";
 import type { SecureContextOptions, TLSSocket } from "node:tls";
-import { COLLECTOR, codeOf, messageOf, type Problems, sleep } from "../../base/index.js";
-import { type Address, type Cloud, nodeNamedBy, trustClients } from "../../cloud/index.js";
+import { COLLECTOR, codeOf, type HostPort, messageOf, type Problems, sleep } from "../../base/index.js";
+import { type Cloud, nodeNamedBy, trustClients } from "../../cloud/index.js";
 import type { Pool } from "../contract.js";
 
 export interface RelayServerOptions {
-  address: Address;
+  address: HostPort;
   pool: Pool;
   ownLink: Pick<Cloud, "link" | "linkChanged"> & {
     /** A connection to one of this hub's own API servers. `wanted` only chooses among them. */

@@ -105,3 +105,9 @@ export function kindOfBareItems(listKind: string): string | undefined {
 export function isChange(type: unknown): type is Change {
   return type === "ADDED" || type === "MODIFIED" || type === "DELETED";
 }
+
+/** An answer that we cannot read is still the server's answer, and is passed on. */
+export function unlessWireError(error: unknown): undefined {
+  if (error instanceof WireError) return undefined;
+  throw error;
+}

@@ -37,9 +37,7 @@ export function createAdmission(hub: Hub, runtime: Runtime): Admission {
   const budgets = new MemoryBudgets(callerBytes);
   for (const cache of new Set([hub.cache, hub.ephemeralCache])) {
     cache.catalog.changed.add((view, changes) => budgets.viewChanged(view, changes));
-    runtime.start("callers' views", (signal) =>
-      keepCallersWithin(cache.catalog, callerBytes, (view) => cache.reflectorOf(view) !== undefined, signal),
-    );
+    runtime.start("callers' views", (signal) => keepCallersWithin(cache, callerBytes, signal));
   }
 
   const unread = new UnreadAnswers(callerBytes);

@@ -1,10 +1,8 @@
+import type { Held } from "../../cache/index.js";
 import { type Freshness, isTable, type Read } from "../../kube/index.js";
 
 /** Who can be reached: the cloud, the pool alone, or no one. */
 export type Reach = "cloud" | "pool" | "none";
-
-/** `live`: a mirror is being fed, and has reached `checkpoint`. */
-export type Held = { kind: "live"; checkpoint: number } | { kind: "not-live" };
 
 export type Choice =
   /** Send the client's own request to the cloud. */

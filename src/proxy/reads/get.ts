@@ -1,10 +1,14 @@
 import {
+  type Attempt,
   type CachedObject,
-  hashKey,
+  FROM_CLOUD,
+  fromPool,
+  heldIn,
   NODE_IDENTITY,
+  type Origin,
   type Principal,
-  readCachedObject,
   readObjectAnswer,
+  recalledFrom,
   tableKey,
 } from "../../cache/index.js";
 import {
@@ -13,14 +17,14 @@ import {
   objectFailure,
   type ResourceRequest,
   statusRepresentation,
+  unlessWireError,
 } from "../../kube/index.js";
-import type { RecordTable } from "../../storage/index.js";
-import type { Attempt } from "../context.js";
-import { consistentPath, forwardWhole, isRefusedAgain, passOn, plainBytes, unlessWireError } from "../forward.js";
-import { type BufferedResponse, FROM_CLOUD, type Origin, type ProxyResponse, statusAnswer } from "../response.js";
+import { hashKey, type RecordTable } from "../../storage/index.js";
+import { consistentPath, forwardWhole, isRefusedAgain, passOn, plainBytes } from "../forward.js";
+import { type BufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
 import { CloudFault, staleIfError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
-import { fromPool, heldIn, type ReadContext, reachOf, recalledFrom, unknown } from "./read-context.js";
+import { type ReadContext, reachOf, unknown } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 export class Gets {
@@ -41,7 +45,7 @@ export class Gets {
     const recalled = mayMirror ? await this.find(context) : undefined;
     const choice = chooseSource(read, reach, heldIn(cache, recalled?.view));
     if (choice === "mirror" && recalled) {
-      await recalled.view.use(context.owner);
+      await context.cache.noteReader(recalled.view, context.owner);
       return answerOf(context, recalled, fromPool(cache, recalled.view) ?? { source: "cache" });
     }
     if (choice === "recall") return (await this.readCached(context)) ?? Promise.reject(unknown());
@@ -56,7 +60,7 @@ export class Gets {
     const { cache, owner, read, request } = context;
     if (await this.marks.has(refusedKey(context))) return undefined;
     if (request.subresource && !(await this.marks.has(subresourceKey(context)))) return undefined;
-    const recalled = await readCachedObject(cache.catalog, owner, read);
+    const recalled = await cache.get(owner, read);
     return recalled && answers(recalled, read) ? recalled : undefined;
   }
 
@@ -64,7 +68,7 @@ export class Gets {
     if (!context.cache.keeps) return undefined;
     const recalled = await this.find(context);
     if (!recalled) return this.responseCache.readCached(context);
-    await recalled.view.use(context.owner);
+    await context.cache.noteReader(recalled.view, context.owner);
     return answerOf(context, recalled, recalledFrom(recalled.view));
   }
 
@@ -81,7 +85,7 @@ export class Gets {
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
     if (!isConsistent && (buffered.status === 200 || buffered.status === 404)) {
       // A server whose own cache lags must not take the client back in time.
-      const held = await readCachedObject(cache.catalog, owner, read);
+      const held = await cache.get(owner, read);
       const version = said?.kind === "object" ? said.item.version : 0;
       const isOlder = held?.kind === "present" ? version < held.item.version : version > 0 && held !== undefined;
       if (isOlder) return this.forward(context, attempt, consistentPath(context));

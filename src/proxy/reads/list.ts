@@ -1,22 +1,21 @@
 import { LRUCache } from "lru-cache";
 import {
-  fromDisk,
-  fromMirror,
-  fromRefresh,
+  type Attempt,
+  FROM_CLOUD,
+  heldIn,
   isVersioned,
   readListing,
   UpstreamStatusError,
   viewKey,
 } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { type ListRead, queryPath } from "../../kube/index.js";
-import type { Attempt } from "../context.js";
-import { asResponse, consistentPath, forwardWhole, passOn, unlessWireError } from "../forward.js";
-import { FROM_CLOUD, type ProxyResponse } from "../response.js";
+import { type ListRead, queryPath, unlessWireError } from "../../kube/index.js";
+import { asResponse, consistentPath, forwardWhole, passOn } from "../forward.js";
+import type { ProxyResponse } from "../response.js";
 import { CloudFault, staleIfError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
 import { isOwnToken, Pages } from "./pages.js";
-import { heldIn, type ReadContext, reachOf, unknown } from "./read-context.js";
+import { type ReadContext, reachOf, unknown } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 /** A list that has received bytes for this long is worth finishing, even if its client no longer waits. */
@@ -35,7 +34,7 @@ export class Lists {
     if (isOwnToken(read.continueToken)) return this.pages.next(context);
     const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
     if (choice === "recall") return (await this.readCached(context)) ?? Promise.reject(unknown());
-    const live = choice === "mirror" && (await fromMirror(context).catch(unlessWireError));
+    const live = choice === "mirror" && (await context.cache.listLive(context).catch(unlessWireError));
     if (live) return this.pages.first(context, live);
     const fromCloud = async (attempt: Attempt): Promise<ProxyResponse> =>
       (choice !== "forward" && (await this.refresh(context, attempt))) || this.forwardOrPage(context, attempt);
@@ -45,7 +44,7 @@ export class Lists {
   private async readCached(context: ReadContext<ListRead>): Promise<ProxyResponse | undefined> {
     // The rest of a list that the cloud began is at a version that only the cloud has.
     if (context.read.continueToken || !context.cache.keeps) return undefined;
-    const served = await fromDisk(context);
+    const served = await context.cache.listCached(context);
     return served ? this.pages.first(context, served) : this.responseCache.readCached(context);
   }
 
@@ -57,7 +56,7 @@ export class Lists {
     const isShared = spec.identity !== principal.identity || queryPath(spec.query) !== queryPath(read.query);
     const unlessOurs = (error: unknown): undefined =>
       isShared && error instanceof UpstreamStatusError ? undefined : unlessWireError(error);
-    const served = continueToken ? undefined : await fromRefresh(context, attempt).catch(unlessOurs);
+    const served = continueToken ? undefined : await context.cache.listFresh(context, attempt).catch(unlessOurs);
     const fits =
       served &&
       (!("version" in freshness) ||
@@ -126,7 +125,9 @@ export class Lists {
     const listing = cache.keeps ? this.pages.collect(context, page, continueToken) : undefined;
     if (listing && continueToken) await cache.singles.notePages(owner, spec, listing);
     else if (listing)
-      await cache.store(spec, owner, listing, isConsistent && !before?.isDropped ? floor : 0).catch(unlessWireError);
+      await cache
+        .recordList(spec, owner, listing, isConsistent && !before?.isDropped ? floor : 0)
+        .catch(unlessWireError);
     const position = { version: page.checkpoint, continueToken };
     return {
       kind: "list",

@@ -1,7 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import { hashKey, type Listing, type Served } from "../../cache/index.js";
+import type { Listing, Served } from "../../cache/index.js";
 import { failure, type ListRead, queryPath, StatusError, selectsAll } from "../../kube/index.js";
+import { hashKey } from "../../storage/index.js";
 import type { ProxyResponse } from "../response.js";
 import type { ReadContext } from "./read-context.js";
 

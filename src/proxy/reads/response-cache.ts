@@ -1,6 +1,6 @@
-import { hashKey, isCallerKey, type Revocations, tableKey } from "../../cache/index.js";
+import { type Cache, tableKey } from "../../cache/index.js";
 import type { Cloud, Headers } from "../../cloud/index.js";
-import type { RecordTable } from "../../storage/index.js";
+import { hashKey, isCallerKey, type RecordTable } from "../../storage/index.js";
 import type { RequestContext } from "../context.js";
 import { forwardWhole, isRefusedAgain, passOn } from "../forward.js";
 import type { BufferedResponse, ProxyResponse } from "../response.js";
@@ -14,7 +14,7 @@ export class ResponseCache {
   constructor(
     private readonly cloud: Cloud,
     private readonly table: RecordTable,
-    private readonly revocations: Revocations,
+    private readonly revocations: Cache["revocations"],
   ) {}
 
   async answer(context: RequestContext): Promise<ProxyResponse> {

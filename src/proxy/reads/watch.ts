@@ -4,20 +4,22 @@ import {
   coverFor,
   coversOf,
   expired,
-  fromDisk,
-  fromMirror,
-  fromRefresh,
+  FROM_CLOUD,
+  fromPool,
+  heldIn,
   type LoadedView,
+  type Origin,
   type Reflector,
+  recalledFrom,
   snapshotOf,
   UpstreamStatusError,
 } from "../../cache/index.js";
 import { failure, type RawObject, type WatchRead, WireError } from "../../kube/index.js";
 import { forward } from "../forward.js";
-import { FROM_CLOUD, type Origin, type ProxyResponse } from "../response.js";
+import type { ProxyResponse } from "../response.js";
 import { STALL_LIMIT_MS, staleIfError, stallLimitOn } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
-import { fromPool, heldIn, type ReadContext, reachOf, recalledFrom, unknown } from "./read-context.js";
+import { type ReadContext, reachOf, unknown } from "./read-context.js";
 import { WatchStream } from "./watch-stream.js";
 
 /** As on the API server, a watch with no timeout lasts this long, and up to as much again. */
@@ -44,14 +46,14 @@ async function findStart(context: ReadContext<WatchRead>): Promise<Start> {
   if (read.start === "changes" && read.freshness.need === "notOlderThan")
     return resumeAt(context, read.freshness.version);
   const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
-  if (choice === "recall") return (await fromDisk(context)) ?? Promise.reject(unknown());
-  const live = choice === "mirror" && (await fromMirror(context));
+  if (choice === "recall") return (await context.cache.listCached(context)) ?? Promise.reject(unknown());
+  const live = choice === "mirror" && (await context.cache.listLive(context));
   return (
     live ||
     staleIfError(
       context,
-      (attempt) => fromRefresh(context, attempt),
-      () => fromDisk(context),
+      (attempt) => context.cache.listFresh(context, attempt),
+      () => context.cache.listCached(context),
     )
   );
 }
@@ -104,15 +106,15 @@ function holdTheSame(a: Cover, b: Cover): boolean {
 async function serve(context: ReadContext<WatchRead>, start: Start): Promise<ProxyResponse> {
   const { cache, owner, read, signal, revoked } = context;
   const { view, version } = start;
-  await view.use(owner);
+  await cache.noteReader(view, owner);
   if (read.bookmarks) await cache.learnItemKind(view, owner, AbortSignal.timeout(stallLimitOn(context.cloud)));
   if (read.start === "streamed-list" && !view.record.listEnvelope.itemKind) throw unknown();
   signal.throwIfAborted();
 
   const stream = new WatchStream(start, version, read.bookmarks, context.transformer);
-  const reflector = cache.follow(start, owner);
+  const reflector = cache.watch(start, owner);
   const isFromTheFuture = "version" in read.freshness && read.freshness.version > version;
-  const isVoid = cache.isVoid(version, reflector.mirror);
+  const isVoid = cache.isVoid(version, reflector);
   if (isFromTheFuture || isVoid) stream.end(expired(version));
   if (read.start !== "changes") stream.sendState(start.items ?? [], read.start === "streamed-list");
   // Joining would rewind the mirror, which would then vouch for that version.

@@ -2,9 +2,10 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
+import type { Origin } from "../../cache/index.js";
 import type { Headers } from "../../cloud/index.js";
 import { codecFor, lengthOf } from "../../kube/index.js";
-import type { BufferedResponse, Origin, ProxyResponse } from "../response.js";
+import type { BufferedResponse, ProxyResponse } from "../response.js";
 
 /** A list is thousands of small pieces. They go out in writes of this size. */
 const WRITE_BYTES = 256 * 1024;

@@ -1,11 +1,11 @@
 import { STATUS_CODES } from "node:http";
 import type { Duplex } from "node:stream";
 import { type Log, messageOf } from "../../base/index.js";
-import { UpstreamStatusError } from "../../cache/index.js";
+import { FROM_CLOUD, UpstreamStatusError } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { failure, type Status, StatusError } from "../../kube/index.js";
 import { endToEnd } from "../context.js";
-import { FROM_CLOUD, type ProxyResponse, statusAnswer, wholeAnswer } from "../response.js";
+import { type ProxyResponse, statusAnswer, wholeAnswer } from "../response.js";
 
 /** What the API server asks for when it is busy. client-go waits this long, and tries again by itself. */
 const RETRY_AFTER_SECONDS = 1;

@@ -17,7 +17,7 @@ export interface Handlers {
   takesUpgrades?: boolean;
 }
 
-export interface Address {
+export interface ListenAddress {
   host: string;
   port: number;
   /** The flags that set them, for the error that says how to change them. */
@@ -41,7 +41,7 @@ const MAX_LISTENERS = 32;
 
 export async function listen(
   server: Server,
-  address: Address,
+  address: ListenAddress,
   handlers: Handlers,
   strangers = new UnauthenticatedConnections(),
   stalls?: Stalls,
@@ -117,7 +117,7 @@ function refuseUnreadable(error: Error, socket: Duplex): void {
   answerAndClose(socket, answerForStatus(status));
 }
 
-export function listenError(error: unknown, { host, port, hostFlag, portFlag }: Address): InputError {
+export function listenError(error: unknown, { host, port, hostFlag, portFlag }: ListenAddress): InputError {
   const code = codeOf(error);
   if (code === "EADDRINUSE") {
     return new InputError(

@@ -1,11 +1,12 @@
 import { Readable } from "node:stream";
-import { plainBody } from "../../cache/index.js";
+import { FROM_CLOUD, plainBody } from "../../cache/index.js";
 import type { Cloud } from "../../cloud/index.js";
+import { unlessWireError } from "../../kube/index.js";
 import { endToEnd, type RequestContext } from "../context.js";
-import { ask, type Overrides, passOn, plainBytes, unlessWireError } from "../forward.js";
+import { ask, type Overrides, passOn, plainBytes } from "../forward.js";
 import { inflatedBytes } from "../limits/inflated.js";
 import { LIMITS } from "../limits/limits.js";
-import { type BufferedResponse, FROM_CLOUD, type ProxyResponse } from "../response.js";
+import type { BufferedResponse, ProxyResponse } from "../response.js";
 
 export type WriteAnswer =
   | { kind: "read"; status: number; buffered: BufferedResponse; plain: Buffer }

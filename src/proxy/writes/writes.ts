@@ -1,9 +1,9 @@
-import { changesAnObject, forgetTouched, noteOutcome, type Principal, readObjectAnswer } from "../../cache/index.js";
-import type { ResourceRequest } from "../../kube/index.js";
+import { changesAnObject, FROM_CLOUD, readObjectAnswer } from "../../cache/index.js";
+import { type ResourceRequest, unlessWireError } from "../../kube/index.js";
 import type { RequestContext } from "../context.js";
-import { forward, passOn, unlessWireError } from "../forward.js";
+import { forward, passOn } from "../forward.js";
 import { checkDeclaredLength } from "../limits/body.js";
-import { FROM_CLOUD, type ProxyResponse } from "../response.js";
+import type { ProxyResponse } from "../response.js";
 import { sendWrite } from "./send-write.js";
 
 /** Sends a write to the cloud, and keeps what its answer shows. `lazy` objects change all the time and matter little. */
@@ -12,29 +12,17 @@ export async function answerWrite(context: RequestContext<ResourceRequest>, lazy
   // What a pod, Service or node is sent through the API server is no object, and may be of any size.
   if (!request.subresource.startsWith("proxy")) checkDeclaredLength(message);
   if (!body && !changesAnObject(request)) return forward(cloud, context);
-  const owners = share && share.owner.identity !== principal.identity ? [principal, share.owner] : [principal];
-  const outcomes = owners.map((owner) => ({
-    cache,
-    owner,
-    request,
-    lazy,
-    highWater: cache.singles.highWater(owner.identity, request),
-  }));
+  const record = cache.recordWrite({ request, principal, sharedOwner: share?.owner, lazy });
   const sending = sendWrite(cloud, context, { ...attempt, body });
   const reply = await (cache.keeps ? cache.whenVerified(sending) : sending);
   if (reply.kind === "unread") {
-    if (changesAnObject(request) && reply.status < 300) await Promise.all(outcomes.map(forgetTouched));
+    await record({ status: reply.status });
     return reply.answer;
   }
   const { buffered, plain } = reply;
   const asked = request.params.get("includeObject") === "Object" ? "table-objects" : "json";
   const said = await (async () => readObjectAnswer(buffered.headers, plain, asked))().catch(unlessWireError);
-  const isWatched = (owner: Principal): boolean =>
-    cache.catalog.about(owner.identity, request, request.name).length > 0;
-  for (const outcome of changesAnObject(request) ? outcomes : []) {
-    if ((cache.keeps && outcome.owner === principal) || isWatched(outcome.owner))
-      await noteOutcome(outcome, buffered, said).catch(unlessWireError);
-  }
+  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, said } });
   const isWholeObject =
     said?.kind === "object" &&
     buffered.status < 300 &&

@@ -2,7 +2,7 @@
 import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { makeFolder, messageOf, syncFolder } from "../../base/index.js";
-import { hashKey, isSpec } from "../../cache/index.js";
+import { hashKey } from "../keys.js";
 import type { FailedKey, Holder } from "./failed-keys.js";
 import { bootId } from "./manifest-file.js";
 
@@ -29,7 +29,7 @@ export function parseFailedList(text: string): FailedList | "newer" | undefined 
     return {
       keys: (keys as Partial<FailedKey>[]).flatMap((entry) =>
         typeof entry?.key === "string" && entry.key !== ""
-          ? { key: entry.key, what: String(entry.what), refetch: isSpec(entry.refetch) ? entry.refetch : undefined }
+          ? { key: entry.key, what: String(entry.what), refetch: entry.refetch }
           : [],
       ),
       unnamedIn: overflowed !== true ? undefined : ["none", "bulk"].includes(unnamedIn) ? unnamedIn : "essential",

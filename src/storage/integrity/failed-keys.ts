@@ -1,5 +1,4 @@
 import { Emitter } from "../../base/index.js";
-import type { ViewSpec } from "../../cache/index.js";
 import type { Stores } from "../folder.js";
 import { FailedKeysFile, MAX_ENTRY, MAX_KEYS } from "./failed-keys-file.js";
 
@@ -10,7 +9,7 @@ export interface FailedKey {
   /** For people: a view's path, or the kind of record. */
   what: string;
   /** Lets a view that kubelet needs be fetched again after a restart. */
-  refetch?: ViewSpec | undefined;
+  refetch?: unknown;
 }
 
 /** Where a key's outdated copy may lie, from the least harm in not naming it to the most. */
