@@ -2,9 +2,11 @@
 export { Announcer } from "./async/announcer.js";
 export { Cancellation } from "./async/cancellation.js";
 export { Emitter, type Unsubscribe } from "./async/emitter.js";
+export { Mutex } from "./async/mutex.js";
 export { Notifier } from "./async/notifier.js";
 export { race } from "./async/race.js";
 export { SingleFlight } from "./async/single-flight.js";
+export { sleepUntil } from "./async/sleep-until.js";
 export { waitAtMost } from "./async/task-group.js";
 export { allOrNone, Backoff, type Clock, sleep, systemClock, withinTime } from "./async/time.js";
 export { Bag } from "./bag.js";
@@ -23,8 +25,16 @@ export {
 } from "./config/flags.js";
 export { nearestName } from "./config/nearest-name.js";
 export { codeOf, InputError, messageOf } from "./errors.js";
-export { makeFolder, pageByPage, renameSynced, replaceFile, syncFolder, syncPath, writeSynced } from "./fs/durable.js";
-export { linkDurably, writeDurably } from "./fs/durable-file.js";
+export {
+  makeFolder,
+  pageByPage,
+  renameSynced,
+  replaceFile,
+  replaceLink,
+  syncFolder,
+  syncPath,
+  writeSynced,
+} from "./fs/durable.js";
 export { decodeText, readSmallFile, readTextFile } from "./fs/text-file.js";
 export { Memo } from "./memo.js";
 export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt } from "./net/addresses.js";

@@ -1,4 +1,4 @@
-import { Emitter, InputError, writeDurably } from "../base/index.js";
+import { Emitter, InputError, replaceFile } from "../base/index.js";
 import { type Kubeconfig, loadKubeconfig } from "../cloud/index.js";
 
 export const TOKEN_FORMAT = "give it as `kubeadm token create` prints it: 6 letters or digits, a dot, and 16 more";
@@ -74,6 +74,6 @@ export class BootstrapTokens {
     // It may also be --bootstrap-file, and then its CA must stay.
     const ca = (await loadBootstrapFile(postedFile).catch(() => undefined))?.ca;
     const cluster = { server, "certificate-authority-data": ca && Buffer.from(ca).toString("base64") };
-    await writeDurably(postedFile, kubeconfigText(cluster, { token }));
+    await replaceFile(postedFile, kubeconfigText(cluster, { token }));
   }
 }

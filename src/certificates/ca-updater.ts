@@ -1,10 +1,9 @@
-import { Backoff, type Log, messageOf, writeDurably } from "../base/index.js";
+import { Backoff, type Log, messageOf, replaceFile, sleepUntil } from "../base/index.js";
 import { type Cloud, certificatesIn } from "../cloud/index.js";
 import { Api, ApiRefusal } from "./api.js";
 import { newestStartIn, splitBundle } from "./ca-bundle.js";
 import { publishedCa, type Visit, verifiesServer } from "./discovery.js";
 import type { NodeIdentity } from "./node-identity.js";
-import { sleepUntil } from "./waking.js";
 
 /** The controller manager publishes the bundle that pods trust in every namespace. */
 const ROOT_CA = "/api/v1/namespaces/kube-public/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt";
@@ -95,7 +94,7 @@ export class CaUpdater {
     const { own } = this.identity;
     const distinct = [...new Set(authorities)];
     if (distinct.join("") === own.ca) return distinct;
-    await writeDurably(own.caPath, distinct.join(""));
+    await replaceFile(own.caPath, distinct.join(""));
     await this.identity.read();
     this.log.info({ path: own.caPath, certificates: distinct.length }, "took up the cluster's new CA bundle");
     return distinct;

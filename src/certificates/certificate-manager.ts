@@ -1,6 +1,5 @@
-import { Backoff, type Emitter, messageOf, type Problem, type Problems, sleep } from "../base/index.js";
+import { Backoff, type Emitter, messageOf, type Problem, type Problems, sleep, sleepUntil } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
-import { sleepUntil } from "./waking.js";
 
 export interface Attempt {
   signal: AbortSignal;

@@ -1,4 +1,4 @@
-import { type Emitter, type Problem, writeDurably } from "../base/index.js";
+import { type Emitter, type Problem, replaceFile } from "../base/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
 import { type Bootstrap, type BootstrapTokens, idOf } from "./bootstrap-tokens.js";
 import { type Attempt, type Job, type Planner, Setback } from "./certificate-manager.js";
@@ -109,7 +109,7 @@ export class ClientCertificate implements Planner {
     const { token } = bootstrap;
     const { own } = identity;
     const ca = await this.trustedCa(bootstrap, attempt.signal);
-    if (ca !== own.ca) await writeDurably(own.caPath, ca);
+    if (ca !== own.ca) await replaceFile(own.caPath, ca);
     await own.read();
     await writeJoinedKubeconfig(kubeconfig.path, kubeconfig.route, own.caPath, own.pair.path);
     try {

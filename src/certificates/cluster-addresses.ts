@@ -1,11 +1,10 @@
 import { isIP } from "node:net";
-import { Backoff, canonicalIp, Emitter, isWildcard, messageOf } from "../base/index.js";
+import { Backoff, canonicalIp, Emitter, isWildcard, messageOf, sleepUntil } from "../base/index.js";
 import type { Informer } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { fieldsNumbered, OBJECT, readItem } from "../kube/index.js";
 import { Api } from "./api.js";
 import type { ServingAddresses } from "./serving-certificate.js";
-import { sleepUntil } from "./waking.js";
 
 const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
 const NODE_STATUS = fieldsNumbered({ addresses: 5 });

@@ -11,4 +11,3 @@ export { kubeconfigText } from "./bootstrap-tokens.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
 export { expiryOf, HeldPair, hasExpired, type KeyPair } from "./key-pair.js";
 export { nodeAccess } from "./node-access.js";
-export { sleepUntil } from "./waking.js";

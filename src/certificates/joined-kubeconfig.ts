@@ -1,6 +1,6 @@
 /** The kubeconfig that a join leaves behind: for tools that speak as the node, and for a start with no bootstrap file. */
 import { readFile } from "node:fs/promises";
-import { writeDurably } from "../base/index.js";
+import { replaceFile } from "../base/index.js";
 import { currentSections, type Kubeconfig, textOf } from "../cloud/index.js";
 import { kubeconfigText } from "./bootstrap-tokens.js";
 
@@ -18,7 +18,7 @@ export function writeJoinedKubeconfig(
     "proxy-url": route.proxyUrl?.href,
     "certificate-authority": caPath,
   };
-  return writeDurably(path, kubeconfigText(cluster, { "client-certificate": pairPath, "client-key": pairPath }));
+  return replaceFile(path, kubeconfigText(cluster, { "client-certificate": pairPath, "client-key": pairPath }));
 }
 
 /** Leaves the files that it names unread, since the hub must start when they are damaged. */

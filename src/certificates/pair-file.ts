@@ -1,6 +1,6 @@
 import { lstat, readdir, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { linkDurably, messageOf, readTextFile, writeDurably } from "../base/index.js";
+import { messageOf, readTextFile, replaceFile, replaceLink } from "../base/index.js";
 import { keyPairIn } from "../cloud/index.js";
 import { type CaBundle, rotationTime } from "./ca-bundle.js";
 import { HeldPair, type KeyPair, renewalTime } from "./key-pair.js";
@@ -50,8 +50,8 @@ export class PairFile {
     const folder = dirname(this.path);
     const prefix = basename(this.path).replace(/current\.pem$/, "");
     const dated = `${prefix}${new Date().toISOString().slice(0, 19).replace(/[T:]/g, "-")}.pem`;
-    await writeDurably(join(folder, dated), cert + key);
-    await linkDurably(this.path, dated);
+    await replaceFile(join(folder, dated), cert + key);
+    await replaceLink(this.path, dated);
     await this.read();
     for (const name of await readdir(folder)) {
       const isOlder = name !== dated && name.startsWith(prefix) && /^[\d-]+\.pem$/.test(name.slice(prefix.length));

@@ -3,7 +3,7 @@ import { createHash } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
-import { packageFile, writeDurably } from "../base/index.js";
+import { packageFile, replaceFile } from "../base/index.js";
 import type { CertificateSpec } from "./certificate-spec.js";
 
 const VERSION = 1;
@@ -45,7 +45,7 @@ export async function makePending(path: string, spec: CertificateSpec, purpose: 
   const node = spec.commonName.replace("system:node:", "").slice(0, MAX_NODE_NAME);
   const stem = `edgehub-${node.replace(/[^\w.-]/g, "-")}-${spec.kind}`;
   const pending = { version: VERSION, purpose, stem, name: nameOf(stem, request, key), request, key } as const;
-  await writeDurably(path, JSON.stringify(pending));
+  await replaceFile(path, JSON.stringify(pending));
   return pending;
 }
 

@@ -11,8 +11,9 @@ import {
   type Problems,
   reachableAt,
   sleep,
+  sleepUntil,
 } from "../base/index.js";
-import { expiryOf, type HeldPair, hasExpired, type KeyPair, sleepUntil } from "../certificates/index.js";
+import { expiryOf, type HeldPair, hasExpired, type KeyPair } from "../certificates/index.js";
 import type { PodInterface } from "./interface.js";
 
 export interface TlsPortOptions {

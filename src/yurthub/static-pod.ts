@@ -1,6 +1,6 @@
 import { readFile, rename } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, writeDurably } from "../base/index.js";
+import { messageOf, replaceFile } from "../base/index.js";
 import { asObject } from "../kube/index.js";
 import { RouteError } from "../proxy/index.js";
 
@@ -29,10 +29,10 @@ async function replace(folders: ManifestFolders, key: string, text: string, podN
   if (!(await describes(old, podName))) throw new RouteError(422, `${path} is not the manifest of ${podName}`);
   // A repeated request must not replace the backup.
   if (old === text) return;
-  await writeDurably(join(folders.backupDir, `${key}.yaml`), old);
+  await replaceFile(join(folders.backupDir, `${key}.yaml`), old);
   // Kubelet runs every file in its folder whose name does not start with a dot.
   const draft = join(folders.manifestDir, `.${key}.upgrade`);
-  await writeDurably(draft, text);
+  await replaceFile(draft, text);
   await rename(draft, path);
 }
 

@@ -1,7 +1,7 @@
 /** Imports YurtHub's cache at a start, if it is newer than all that this hub has known. */
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { type Log, messageOf, writeDurably } from "../base/index.js";
+import { type Log, messageOf, replaceFile } from "../base/index.js";
 import { type Cache, NODE_IDENTITY } from "../cache/index.js";
 import type { ResourceType } from "../kube/index.js";
 import type { RecordTable } from "../storage/index.js";
@@ -44,7 +44,7 @@ export async function takeOver(options: TakeOverOptions): Promise<boolean> {
     if (own.every((checkpoint) => checkpoint < glance.newest)) await copy(options, glance);
     else log.info({}, "YurtHub's cache is no newer than the hub's own, and is not imported");
     try {
-      await writeDurably(markPath, `${JSON.stringify({ version: MARK_VERSION, newest: glance.newest })}\n`);
+      await replaceFile(markPath, `${JSON.stringify({ version: MARK_VERSION, newest: glance.newest })}\n`);
     } catch (error) {
       // With no mark, a later start could not tell that this copy is old.
       await imported.clear();

@@ -1,6 +1,6 @@
 /** A file's name is part of its folder, and survives a power cut only once that folder is synced. */
 import { closeSync, fsyncSync, mkdirSync, openSync } from "node:fs";
-import { open, rename, writeFile } from "node:fs/promises";
+import { mkdir, open, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
 
 const PAGE_BYTES = 4096;
@@ -46,8 +46,21 @@ export async function renameSynced(from: string, to: string): Promise<void> {
   await syncPath(dirname(to));
 }
 
-/** After a power cut the file is the old one or the new one, whole. */
-export async function replaceFile(file: string, content: string | Buffer | Iterable<Buffer>): Promise<void> {
-  await writeSynced(`${file}.new`, content);
-  await renameSynced(`${file}.new`, file);
+/** After a power cut the file is the old one or the new one, whole. Only its owner may read it. */
+export function replaceFile(file: string, content: string | Buffer | Iterable<Buffer>): Promise<void> {
+  return replace(file, (draft) => writeSynced(draft, content));
+}
+
+/** As `replaceFile`, for a symbolic link. */
+export function replaceLink(path: string, target: string): Promise<void> {
+  return replace(path, (draft) => symlink(target, draft));
+}
+
+async function replace(path: string, make: (draft: string) => Promise<void>): Promise<void> {
+  const draft = `${path}.new`;
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  // An old draft may have another mode, or be a link to somewhere else.
+  await rm(draft, { force: true });
+  await make(draft);
+  await renameSynced(draft, path);
 }

@@ -1,4 +1,4 @@
-import { Emitter } from "../../base/index.js";
+import { Emitter, Mutex } from "../../base/index.js";
 import { keyOf, queryPath, type RawObject, type WatchEvent } from "../../kube/index.js";
 import type { FailedKeys, Stores } from "../../storage/index.js";
 import {
@@ -61,7 +61,7 @@ export class MutableView {
   /** Holds objects that exist nowhere else. */
   private onlyCopy: Objects | undefined;
   private savedCheckpoint: number;
-  private queue: Promise<unknown> = Promise.resolve();
+  private readonly mutex = new Mutex();
 
   constructor(
     readonly key: string,
@@ -86,7 +86,7 @@ export class MutableView {
 
   /** The objects, which stay in step with `record`. Nothing if they cannot be read now. */
   async read(): Promise<Objects | undefined> {
-    const objects = this.peek() ?? (await this.inTurn(() => this.load()));
+    const objects = this.peek() ?? (await this.mutex.run(() => this.load()));
     if (objects) this.home.warm(this, objects);
     return objects;
   }
@@ -122,7 +122,7 @@ export class MutableView {
     items: readonly RawObject[],
     lazy = false,
   ): Promise<void> {
-    return this.inTurn(async () => {
+    return this.mutex.run(async () => {
       const held = await this.load();
       if (this.isDropped) return;
       const { checkpoint: from, listEnvelope, unchangedSinceVersion, tombstone } = this.record;
@@ -193,7 +193,7 @@ export class MutableView {
       this.isDropped = true;
       this.dropped.emit();
     }
-    await this.inTurn(async () => {
+    await this.mutex.run(async () => {
       this.onlyCopy = undefined;
       const onLateFailure = (): void => this.home.failedKeys.add({ key: this.key, what: this.path });
       if (this.placement) await eraseView(this.key, this.placement, onLateFailure);
@@ -214,17 +214,8 @@ export class MutableView {
     };
   }
 
-  private inTurn<Result>(step: () => Promise<Result>): Promise<Result> {
-    const result = this.queue.then(step);
-    this.queue = result.then(
-      () => {},
-      () => {},
-    );
-    return result;
-  }
-
   private change(step: (objects: Objects) => Promise<void>): Promise<void> {
-    return this.inTurn(async () => {
+    return this.mutex.run(async () => {
       const objects = await this.load();
       if (objects) await step(objects);
     });

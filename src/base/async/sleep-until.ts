@@ -1,4 +1,5 @@
-import { type Emitter, sleep } from "../base/index.js";
+import type { Emitter } from "./emitter.js";
+import { sleep } from "./time.js";
 
 /** Resolves after `ms`, at the first of `events`, or when `signal` aborts. */
 export async function sleepUntil(ms: number, events: Pick<Emitter, "next">[], signal: AbortSignal): Promise<void> {
