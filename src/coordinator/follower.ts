@@ -70,7 +70,7 @@ export class Follower {
 
   head(name: string): Head | undefined {
     const { session, roster } = this.options.pool;
-    return session && roster.value<Head>(roster.keys.head(name));
+    return session && roster.head(name);
   }
 
   want(name: string, spec: ViewSpec): void {

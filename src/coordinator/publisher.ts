@@ -13,7 +13,7 @@ import type { ClusterNames } from "./cluster-names.js";
 import type { Term } from "./election.js";
 import { EtcdError } from "./etcd.js";
 import { LATE_MS } from "./lag.js";
-import { contradicts, Damage, type Head, ReplicaKeys } from "./replica.js";
+import { contradicts, Damage, ReplicaKeys } from "./replica.js";
 import type { ReplicaReader } from "./replica-reader.js";
 import { ReplicaWriter, type Stamp, type Uploads } from "./replica-writer.js";
 import type { RestoreEpoch } from "./restore-epoch.js";
@@ -105,7 +105,7 @@ export class Publisher {
       if (!(error instanceof Damage)) throw error;
       log.warn({ view: this.name, cause: error.message }, "writing the pool's copy again");
     });
-    const before = found?.head ?? this.term.roster.value<Head>(this.keys.head);
+    const before = found?.head ?? this.term.roster.head(this.name);
     const { version } = await cloud.glance(this.spec.query, PRINCIPAL, signal);
     if (version > 0 && version < view.record.checkpoint) guard.doubt();
     await Promise.all([guard.verify(), cache.learnItemKind(view, PRINCIPAL, signal)]);

@@ -94,7 +94,7 @@ export class Reconciler {
   private awaitsOwnCopy({ record }: View): boolean {
     const { pool, pooled, epoch } = this.options;
     const name = pooled.nameOf(record.spec);
-    const head = name && pool.roster.value<Head>(pool.roster.keys.head(name));
+    const head = name && pool.roster.head(name);
     return Boolean(name && head && epoch.isNews(name, head));
   }
 

@@ -2,6 +2,7 @@ import { Emitter } from "../base/index.js";
 import type { Leader } from "./contract.js";
 import type { Entry } from "./etcd.js";
 import { type Keys, unsealJson } from "./layout.js";
+import { fromStoredHead, type Head } from "./replica.js";
 
 /** What a running hub says of itself. It goes with the hub's lease. */
 export interface Member {
@@ -66,6 +67,10 @@ export class Roster {
   values<Value>(prefix: string): Value[] {
     const found = [...this.entries.values()].filter(({ key, parsed }) => parsed && key.startsWith(prefix));
     return found.sort((a, b) => (a.key < b.key ? -1 : 1)).map(({ parsed }) => parsed as Value);
+  }
+
+  head(view: string): Head | undefined {
+    return fromStoredHead(this.value(this.keys.head(view)));
   }
 
   /** A key with no lease would never go, so it cannot be a leader's. */

@@ -65,9 +65,13 @@ const item = (name, version, bytes = 10) => ({
   raw: Buffer.alloc(bytes, `${version}`),
   bare: true,
 });
-const stamp = (checkpoint) => ({ checkpoint, shell: { apiVersion: "v1", kind: "ThingList" }, confirmedAt: 1 });
+const stamp = (checkpoint) => ({ checkpoint, listEnvelope: { apiVersion: "v1", kind: "ThingList" }, confirmedAt: 1 });
 const start = (term, keys, items) =>
-  ReplicaWriter.create({ term, keys, uploads }, { cluster: "c", restored: "", form: "json", ...stamp(1) }, items);
+  ReplicaWriter.create(
+    { term, keys, uploads },
+    { cluster: "c", restored: "", representation: "json", ...stamp(1) },
+    items,
+  );
 const change = (writer, version, bytes = 10) =>
   writer.append([{ type: "MODIFIED", item: item("a", version, bytes) }], stamp(version));
 
