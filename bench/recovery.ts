@@ -4,12 +4,13 @@ import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { nodePrincipal } from "../src/cache/principal.js";
 import { verifyStore } from "../src/storage/leveldb/verify.js";
-import { SHELL, TYPE } from "../test/cache/world.js";
+import { TYPE } from "../test/cache/world.js";
 import { Stocked } from "../test/faults/stocked.js";
 import { endpointSlice, scratchDir } from "../test/lab/index.js";
 
 const principal = nodePrincipal("kube-proxy");
 const query = { ...TYPE, namespace: "", labels: [], fields: [] };
+const listEnvelope = { apiVersion: "v1", kind: "ConfigMapList", itemKind: "ConfigMap" };
 const spec = { identity: principal.identity, query, asked: "json", single: false } as const;
 
 function slice(index: number) {
@@ -42,7 +43,7 @@ for (const count of [5_000, 50_000]) {
   const original = await Stocked.open();
   const items = Array.from({ length: count }, (_, index) => slice(index));
   const view = await original.storage.catalog.ensure(spec);
-  await view.replace(principal, { form: "json", shell: SHELL, checkpoint: count }, items);
+  await view.replace(principal, { representation: "json", listEnvelope, checkpoint: count }, items);
   await original.close();
   const costs = { "the check alone": await cpuMs(() => verifyStore(join(original.folder, "edgehub/bulk.db"))) };
   for (const [state, bringAbout] of Object.entries(STATES)) {

@@ -5,7 +5,7 @@ import { age, chip, count, meter, nothing, quiet, size } from "./parts.js";
 import { link } from "./place.js";
 import { timeline } from "./timeline.js";
 
-/** @typedef {import("../src/collector/record.js").NodeView} NodeView */
+/** @typedef {import("../src/fleet-api/responses.js").NodeView} NodeView */
 /** @typedef {import("./dom.js").Child} Child */
 
 /**

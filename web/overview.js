@@ -7,8 +7,8 @@ import { timeline } from "./timeline.js";
 import { rolloutBar, rolloutLegend } from "./workload.js";
 
 /** @typedef {import("./place.js").Place} Place */
-/** @typedef {import("../src/collector/fleet.js").GroupList} GroupList */
-/** @typedef {import("../src/collector/fleet.js").NodeList} NodeList */
+/** @typedef {import("../src/fleet-api/responses.js").GroupList} GroupList */
+/** @typedef {import("../src/fleet-api/responses.js").NodeList} NodeList */
 /** @typedef {GroupList["all"]} Group */
 
 const USUAL = { groups: 18, workloads: 8, nodes: 25 };
@@ -96,7 +96,7 @@ function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unkn
 
 /** @param {Place} place */
 async function workloads(place) {
-  /** @type {import("../src/collector/fleet.js").WorkloadList} */
+  /** @type {import("../src/fleet-api/responses.js").WorkloadList} */
   const { items } = await call("workloads", selectionOf(place));
   const rows = items
     .toSorted((a, b) => a.ready / a.pods - b.ready / b.pods)

@@ -3,7 +3,7 @@ import { el, section, set } from "./dom.js";
 import { chip, duration, more, nothing, toneOf } from "./parts.js";
 import { link, nodeLink } from "./place.js";
 
-/** @typedef {import("../src/collector/fleet.js").OutageList} OutageList */
+/** @typedef {import("../src/fleet-api/responses.js").OutageList} OutageList */
 /** @typedef {OutageList["items"][number]} Outage */
 
 const RANGES = new Map([

@@ -4,7 +4,7 @@ import { el, section, table } from "./dom.js";
 import { bar, chip, count, figure, filters, more, quiet } from "./parts.js";
 import { link, nodeLink, selectionOf } from "./place.js";
 
-/** @typedef {import("../src/collector/fleet.js").PodList} PodList */
+/** @typedef {import("../src/fleet-api/responses.js").PodList} PodList */
 
 const PODS = { usual: 50, most: 1_000 };
 

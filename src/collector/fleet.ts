@@ -1,55 +1,26 @@
 /** What readers can ask, whether over gRPC or HTTP. All is answered from the store, but for `ask`. */
 import { Emitter } from "../base/index.js";
-import type { RequestKind } from "../fleet-api/index.js";
-import { type Group, groupOf, groupsOf } from "./groups.js";
+import type {
+  FleetEvent,
+  GroupList,
+  NodeList,
+  NodeView,
+  OutageList,
+  PodList,
+  RequestKind,
+  WorkloadList,
+} from "../fleet-api/index.js";
+import { groupOf, groupsOf } from "./groups.js";
 import type { Intake } from "./intake.js";
-import { type Outage, outagesOf } from "./outages.js";
-import { byName, type NodeRecord, type NodeView } from "./record.js";
+import { outagesOf } from "./outages.js";
+import { byName, type NodeRecord } from "./record.js";
 import { RequestError } from "./request-error.js";
 import { matcherOf, type Selection } from "./selection.js";
 import type { FleetStore } from "./store.js";
-import { type PlacedPod, podsOf, type Workload, workloadsOf } from "./workloads.js";
+import { podsOf, workloadsOf } from "./workloads.js";
 
 export type ListRequest = Selection & { limit: number; continue: string; summary: boolean };
 export type WatchRequest = Selection & { version: string; summary: boolean };
-
-export interface NodeList {
-  version: string;
-  items: NodeView[];
-  continue: string;
-  total: number;
-}
-
-export interface GroupList {
-  version: string;
-  items: Group[];
-  all: Group;
-}
-
-export interface WorkloadList {
-  version: string;
-  items: Workload[];
-}
-
-export interface PodList {
-  version: string;
-  items: PlacedPod[];
-  total: number;
-  workload: Workload;
-}
-
-export interface OutageList {
-  version: string;
-  now: string;
-  items: Outage[];
-  total: number;
-}
-
-export interface FleetEvent {
-  type: "ADDED" | "MODIFIED" | "DELETED" | "BOOKMARK";
-  version: string;
-  node?: NodeView;
-}
 
 /** A page is encoded in one go, during which no report is taken. This many nodes take some 30 ms. */
 const MAX_PAGE = 500;

@@ -1,18 +1,7 @@
 /** Sums over nodes. What a silent node last said is never counted as healthy. */
-import { byName, type NodeRecord, type PodCounts, podCountsOf, rebootOf, runtimeOf, stateOf } from "./record.js";
 
-export interface Group {
-  name: string;
-  nodes: number;
-  online: number;
-  relayed: number;
-  offline: number;
-  unknown: number;
-  rebootReady: number;
-  rebootAtRisk: number;
-  differing: number;
-  pods: PodCounts;
-}
+import type { Group } from "../fleet-api/index.js";
+import { byName, type NodeRecord, podCountsOf, rebootOf, runtimeOf, stateOf } from "./record.js";
 
 export function groupOf(name: string, records: NodeRecord[]): Group {
   const group: Group = {

@@ -8,9 +8,9 @@ import {
   type ServerWritableStream,
 } from "@grpc/grpc-js";
 import { nodeNamedBy } from "../cloud/index.js";
-import { fleetService, MAX, methodOf, type Reply, reportingService } from "../fleet-api/index.js";
+import { type FleetEvent, fleetService, MAX, methodOf, type Reply, reportingService } from "../fleet-api/index.js";
 import { admitCertificate, type Groups, type Role } from "./access.js";
-import type { Fleet, FleetEvent, WatchRequest } from "./fleet.js";
+import type { Fleet, WatchRequest } from "./fleet.js";
 import type { Intake } from "./intake.js";
 import { RequestError } from "./request-error.js";
 

@@ -1,13 +1,5 @@
+import type { Outage } from "../fleet-api/index.js";
 import type { NodeRecord } from "./record.js";
-
-export interface Outage {
-  node: string;
-  pool: string;
-  state: "offline" | "relayed" | "unknown";
-  cause: string;
-  from: string;
-  until: string;
-}
 
 interface Span {
   record: NodeRecord;

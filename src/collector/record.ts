@@ -1,4 +1,4 @@
-import { hasEnded, type NodeState, type Pod, type Status } from "../fleet-api/index.js";
+import { hasEnded, type NodeState, type NodeView, type Pod, type PodCounts, type Status } from "../fleet-api/index.js";
 
 /** What the collector holds of one node. It never changes: a change makes another. */
 export interface NodeRecord extends NodeState {
@@ -11,24 +11,6 @@ export interface NodeRecord extends NodeState {
   presence: "reporting" | "awaited" | "silent";
   /** Past ones, oldest first. */
   silences: { from: number; until: number }[];
-}
-
-export interface PodCounts {
-  total: number;
-  ready: number;
-  unknown: number;
-}
-
-/** `Node` of proto/fleet.proto. */
-export interface NodeView {
-  name: string;
-  version: string;
-  state: "online" | "relayed" | "offline" | "unknown";
-  lastSeen: string;
-  reboot: "ready" | "at-risk" | "off" | "unknown";
-  podCounts: PodCounts;
-  status: Omit<Status, "history"> & Partial<Pick<Status, "history">>;
-  pods?: Pod[];
 }
 
 export function stateOf({ presence, status }: NodeRecord): NodeView["state"] {

@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { Emitter } from "../base/index.js";
-import { type NodeRecord, type NodeView, podCountsOf, rebootOf, stateOf } from "./record.js";
+import type { NodeView } from "../fleet-api/index.js";
+import { type NodeRecord, podCountsOf, rebootOf, stateOf } from "./record.js";
 import { RequestError } from "./request-error.js";
 
 export interface Change {

@@ -1,28 +1,10 @@
 /** How far each workload's rollout has got. */
-import { hasEnded, type Pod } from "../fleet-api/index.js";
-import { byName, countPod, knowsItsPods, type NodeRecord, type PodCounts } from "./record.js";
+import { hasEnded, type PlacedPod, type Pod, type PodCounts, type Workload } from "../fleet-api/index.js";
+import { byName, countPod, knowsItsPods, type NodeRecord } from "./record.js";
 import { RequestError } from "./request-error.js";
 
-export interface Workload {
-  name: string;
-  revision: string;
-  pods: number;
-  delivered: number;
-  ready: number;
-  unknown: number;
-  summary: string;
-  revisions: { name: string; pods: PodCounts }[];
-}
-
 /** Worst first. */
-const STANDINGS = ["not-ready", "old", "unknown", "ready"] as const;
-
-export interface PlacedPod {
-  node: string;
-  pool: string;
-  standing: (typeof STANDINGS)[number];
-  pod: Pod;
-}
+const STANDINGS: PlacedPod["standing"][] = ["not-ready", "old", "unknown", "ready"];
 
 interface Revision {
   name: string;

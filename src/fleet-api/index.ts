@@ -19,4 +19,18 @@ export {
   SILENCE_MS,
   type Status,
 } from "./messages.js";
+export type {
+  FleetEvent,
+  Group,
+  GroupList,
+  NodeList,
+  NodeView,
+  Outage,
+  OutageList,
+  PlacedPod,
+  PodCounts,
+  PodList,
+  Workload,
+  WorkloadList,
+} from "./responses.js";
 export { fleetService, methodOf, protoPath, reportingService, runtimeService } from "./services.js";

@@ -5,7 +5,7 @@ import { createInterface } from "node:readline";
 import { text as textOf } from "node:stream/consumers";
 import { codeOf, messageOf } from "../../base/index.js";
 import { trusting } from "../../cloud/index.js";
-import type { FleetEvent, NodeList } from "../../collector/index.js";
+import type { FleetEvent, NodeList } from "../../fleet-api/index.js";
 
 export type Query = Record<string, string>;
 

@@ -6,11 +6,12 @@ import type {
   GroupList,
   NodeView,
   OutageList,
+  Pod,
   PodCounts,
   PodList,
+  Problem,
   WorkloadList,
-} from "../../collector/index.js";
-import type { Pod, Problem } from "../../fleet-api/index.js";
+} from "../../fleet-api/index.js";
 
 const NONE = "-";
 

@@ -1,5 +1,5 @@
 /** What `edgehub fleet` can show or do. */
-import type { GroupList, NodeList, NodeView, OutageList, PodList, WorkloadList } from "../../collector/index.js";
+import type { GroupList, NodeList, NodeView, OutageList, PodList, WorkloadList } from "../../fleet-api/index.js";
 import type { CollectorClient, Query } from "./client.js";
 import {
   groupsTable,

@@ -1,6 +1,6 @@
 /** `edgehub fleet --watch`. It outlasts the collector's restarts, and says when what it last printed may be old. */
 import { Backoff, Emitter, safeText, sleep } from "../../base/index.js";
-import type { NodeList } from "../../collector/index.js";
+import type { NodeList } from "../../fleet-api/index.js";
 import { CollectorError } from "./client.js";
 import type { Question, Topic } from "./topics.js";
 
