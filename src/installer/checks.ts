@@ -2,7 +2,7 @@
 import { get, type IncomingMessage, STATUS_CODES } from "node:http";
 import { connect } from "node:net";
 import { buffer } from "node:stream/consumers";
-import { messageOf, type Problem, sleep, USER_AGENT } from "../base/index.js";
+import { messageOf, type PublicProblem, sleep, USER_AGENT } from "../base/index.js";
 import type { HubAddresses } from "./plan.js";
 
 const POLL_MS = 500;
@@ -26,7 +26,7 @@ export interface Patience {
 export interface HubStatus {
   node: string;
   cloud: { state: string; cause?: string };
-  problems: Problem[];
+  problems: PublicProblem[];
 }
 
 export function isListening(url: string): Promise<boolean> {

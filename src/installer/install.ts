@@ -121,6 +121,6 @@ async function conclusion({ dryRun, systemd, files }: Workplace, plan: Plan): Pr
   const problems = (await hubStatus(plan).catch(() => undefined))?.problems ?? [];
   return [
     `Kubelet on ${plan.nodeName} goes through the hub. See how it does with: edgehub status`,
-    ...problems.map(({ message, hint }) => `to do: ${message}; ${hint}`),
+    ...problems.map(({ message, cure }) => `to do: ${message}; ${cure}`),
   ].join("\n");
 }
