@@ -9,14 +9,14 @@ export function isBootstrapToken(text: unknown): text is string {
   return typeof text === "string" && /^[a-z0-9]{6}\.[a-z0-9]{16}$/.test(text);
 }
 
-/** The public half. */
-export function idOf(token: string): string {
+/** Returns the token's ID, which is not secret. */
+export function tokenIdOf(token: string): string {
   return token.slice(0, 6);
 }
 
 export interface Bootstrap {
   token: string;
-  /** The CA that came with it. */
+  /** The CA from a bootstrap kubeconfig, if there is one. */
   ca?: string | undefined;
 }
 
@@ -27,7 +27,7 @@ export async function loadBootstrapFile(path: string): Promise<Kubeconfig & Boot
   return { ...file, token, ca };
 }
 
-/** A kubeconfig with one cluster and one user. JSON is YAML too. */
+/** Formats a kubeconfig with one cluster and one user. The text is JSON, which is also valid YAML. */
 export function kubeconfigText(cluster: object, user: object): string {
   const name = "edgehub";
   const config = {
@@ -41,12 +41,12 @@ export function kubeconfigText(cluster: object, user: object): string {
   return `${JSON.stringify(config, null, 2)}\n`;
 }
 
-/** The tokens that the hub may join with: the one posted last, the file's, and the flag's. */
+/** The bootstrap tokens for a join: the last one posted to `/v1/token`, the bootstrap file's, and `--join-token`. */
 export class BootstrapTokens {
   readonly posted = new Emitter();
-  /** In the order in which to try them. */
+  /** The tokens in the order in which they are tried. */
   candidates: Bootstrap[] = [];
-  /** Rises with each post, so that posting the same token again is a new try. */
+  /** Counts the posts, so that posting the same token again starts a new attempt. */
   posts = 0;
   private lastWrite: Promise<unknown> = Promise.resolve();
 
@@ -71,7 +71,7 @@ export class BootstrapTokens {
 
   private async write(token: string): Promise<void> {
     const { postedFile, server } = this.sources;
-    // It may also be --bootstrap-file, and then its CA must stay.
+    // This file may also be --bootstrap-file, so its CA must be kept.
     const ca = (await loadBootstrapFile(postedFile).catch(() => undefined))?.ca;
     const cluster = { server, "certificate-authority-data": ca && Buffer.from(ca).toString("base64") };
     await replaceFile(postedFile, kubeconfigText(cluster, { token }));

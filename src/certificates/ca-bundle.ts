@@ -1,4 +1,4 @@
-/** Questions about a bundle of CA certificates. During a rotation it holds the old CA and the new one. */
+/** Inspects a bundle of CA certificates. During a CA rotation the bundle holds both the old CA and the new one. */
 import { X509Certificate } from "node:crypto";
 
 /** The CA bundle in use. `changedAt` is when this process saw it replaced, in ms since 1970, or 0. */
@@ -7,10 +7,10 @@ export interface CaBundle {
   changedAt: number;
 }
 
-/** The shortest time between two requests that a rotation causes. */
+/** The minimum time between two signing requests during a CA rotation. */
 const MIN_RENEWAL_GAP_MS = 10_000;
 
-/** Each certificate's PEM text. */
+/** Splits a bundle into the PEM text of each certificate. */
 export function splitBundle(bundle: string): string[] {
   return bundle.split(/(?=-----BEGIN )/).filter(Boolean);
 }
@@ -39,10 +39,11 @@ export function isSignedBy(chain: string, bundle: string): boolean {
 }
 
 /**
- * When to ask for a certificate from the CA that replaces this one's issuer. It is infinite if the bundle has no such
- * CA. The cluster may still sign with the old CA, or keep several for good, so each wait is longer than the last.
+ * Returns when to request a certificate from the CA that succeeds this chain's issuer, or infinity if the bundle has no
+ * successor. The cluster may still sign with the old CA, or keep several CAs permanently, so each wait is longer than
+ * the last.
  */
-export function rotationTime(chain: string, arrivedAt: number, { ca, changedAt }: CaBundle): number {
+export function rotationTime(chain: string, receivedAt: number, { ca, changedAt }: CaBundle): number {
   const authorities = parse(ca ?? "");
   const issuers = issuersOf(chain, authorities);
   const successors = authorities.filter(
@@ -52,6 +53,6 @@ export function rotationTime(chain: string, arrivedAt: number, { ca, changedAt }
   );
   if (successors.length === 0) return Number.POSITIVE_INFINITY;
   const rotatingSince = Math.max(changedAt, ...successors.map(startOf));
-  if (arrivedAt < rotatingSince) return rotatingSince;
-  return arrivedAt + Math.max(MIN_RENEWAL_GAP_MS, (arrivedAt - rotatingSince) / 2);
+  if (receivedAt < rotatingSince) return rotatingSince;
+  return receivedAt + Math.max(MIN_RENEWAL_GAP_MS, (receivedAt - rotatingSince) / 2);
 }

@@ -1,54 +1,55 @@
 import { Backoff, type Emitter, messageOf, type Problem, type Problems, sleep, sleepUntil } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
 
-export interface Attempt {
+export interface JobContext {
   signal: AbortSignal;
-  /** Says what is being waited for. */
+  /** Reports what the job is waiting for. */
   report(problem: Problem): void;
 }
 
-/** One way to get a certificate. It is given up as soon as the plan has another `id`. */
+/** One way to get a certificate, such as a join or a renewal. It is aborted when the planner returns another `id`. */
 export interface Job {
   id: string;
-  run(attempt: Attempt): Promise<void>;
+  run(context: JobContext): Promise<void>;
 }
 
-/** A failure that can be put to the operator as it is. */
-export class Setback extends Error {
+/** An error that carries the problem to show to the operator. */
+export class ProblemError extends Error {
   constructor(readonly problem: Problem) {
     super(problem.message);
   }
 }
 
+/** Decides when one certificate must be requested, and how. */
 export interface Planner {
   kind: "client" | "serving";
-  /** Reads the files again. */
+  /** Reads the certificate's files again. */
   refresh(): Promise<void>;
-  /** What to do now, if anything. */
+  /** Returns the job that should be running now, if any. */
   plan(): Job | undefined;
-  /** What to report while no job has anything to say. */
+  /** Returns the problem to report while no job reports one. */
   idleProblem(): Problem | undefined;
   renewAt(): number;
-  /** After these the plan may differ. */
+  /** The events after which the plan may change. */
   events: Pick<Emitter, "next">[];
 }
 
-/** Polling sees swapped symbolic links, which file events miss, and a clock that is set. The files are tiny. */
-const REREAD_MS = 3_000;
-/** A dead link costs nothing to try. */
+/** The files are polled, because file events miss swapped symbolic links and clock changes. The files are tiny. */
+const POLL_MS = 3_000;
+/** Retries are frequent while the link is down, because they cost nothing. */
 const LINK_RETRY_MS = { first: 1_000, max: 15_000 };
-/** A refusal lasts until someone acts, and each try may cost TLS handshakes. */
+/** A rejection lasts until someone fixes it, and each retry may cost TLS handshakes. */
 const REFUSAL_RETRY_MS = { first: 2_000, max: 600_000 };
-/** Between certificates, where a new one never satisfies, as with a wrong clock. */
+/** The backoff between successful jobs. It matters when a new certificate is due at once, as with a wrong clock. */
 const REISSUE_MS = { first: 10_000, max: 3_600_000 };
 
-/** Keeps one certificate current, by running the job that its planner names. */
+/** Keeps one certificate up to date, by running the job that its planner returns. */
 export class CertificateManager {
   private running: { id: string; stop: AbortController; done: Promise<void> } | undefined;
   private jobProblem: Problem | undefined;
-  private shownCode: string | undefined;
+  private reportedCode: string | undefined;
   private readonly reissue = new Backoff(REISSUE_MS.first, REISSUE_MS.max);
-  private restUntil = 0;
+  private cooldownUntil = 0;
 
   constructor(
     private readonly planner: Planner,
@@ -62,12 +63,12 @@ export class CertificateManager {
         await planner.refresh();
         while (this.running && this.running.id !== planner.plan()?.id) await this.endJob();
         const job = planner.plan();
-        const rests = performance.now() < this.restUntil;
-        if (!job && !rests) this.reissue.reset();
-        if (job && !rests && !this.running) this.startJob(job);
-        this.show();
+        const isCoolingDown = performance.now() < this.cooldownUntil;
+        if (!job && !isCoolingDown) this.reissue.reset();
+        if (job && !isCoolingDown && !this.running) this.startJob(job);
+        this.reportProblem();
         const dueInMs = planner.renewAt() - Date.now();
-        await sleepUntil(dueInMs > 0 ? Math.min(dueInMs, REREAD_MS) : REREAD_MS, planner.events, signal);
+        await sleepUntil(dueInMs > 0 ? Math.min(dueInMs, POLL_MS) : POLL_MS, planner.events, signal);
       }
     } finally {
       await this.endJob();
@@ -76,7 +77,7 @@ export class CertificateManager {
 
   private startJob(job: Job): void {
     const stop = new AbortController();
-    this.running = { id: job.id, stop, done: this.persist(job, stop.signal) };
+    this.running = { id: job.id, stop, done: this.runWithRetries(job, stop.signal) };
   }
 
   private async endJob(): Promise<void> {
@@ -85,19 +86,19 @@ export class CertificateManager {
     this.running = this.jobProblem = undefined;
   }
 
-  private async persist(job: Job, signal: AbortSignal): Promise<void> {
+  private async runWithRetries(job: Job, signal: AbortSignal): Promise<void> {
     const linkRetry = new Backoff(LINK_RETRY_MS.first, LINK_RETRY_MS.max);
     const refusalRetry = new Backoff(REFUSAL_RETRY_MS.first, REFUSAL_RETRY_MS.max);
     const report = (problem: Problem): void => {
       this.jobProblem = problem;
-      this.show();
+      this.reportProblem();
     };
     while (!signal.aborted) {
       try {
         await job.run({ signal, report });
-        this.restUntil = performance.now() + this.reissue.nextMs();
+        this.cooldownUntil = performance.now() + this.reissue.nextMs();
         this.running = this.jobProblem = undefined;
-        return this.show();
+        return this.reportProblem();
       } catch (error) {
         if (signal.aborted) return;
         report(this.problemOf(error));
@@ -108,20 +109,20 @@ export class CertificateManager {
   }
 
   private problemOf(error: unknown): Problem {
-    if (error instanceof Setback) return error.problem;
+    if (error instanceof ProblemError) return error.problem;
     const { kind } = this.planner;
     return {
       code: `${kind}-certificate-failed`,
       message: `cannot get a ${kind} certificate: ${messageOf(error)}`,
       hint: `check ${error instanceof LinkError ? "the link and --server-addr" : "the API server, and that --root-dir can be written"}; the hub keeps trying`,
-      // The link's own line names the outage.
+      // The link already logs the outage.
       waiting: error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized",
     };
   }
 
-  private show(): void {
+  private reportProblem(): void {
     const problem = this.jobProblem ?? this.planner.idleProblem();
-    this.problems.replace(this.shownCode, problem);
-    this.shownCode = problem?.code;
+    this.problems.replace(this.reportedCode, problem);
+    this.reportedCode = problem?.code;
   }
 }

@@ -1,4 +1,7 @@
-/** What a certificate is asked to say, and of which signer. */
+/**
+ * What to put in a certificate signing request. A pending request stores a hash of this object's JSON, so the names and
+ * the order of its fields must not change.
+ */
 export interface CertificateSpec {
   kind: "client" | "serving";
   signerName: string;
@@ -9,7 +12,10 @@ export interface CertificateSpec {
   ips: string[];
 }
 
-/** A stock cluster approves kubelet's own form by itself. More groups need YurtHub's form, and an approver. */
+/**
+ * A stock cluster approves a request like kubelet's automatically. With extra groups the request is like YurtHub's, and
+ * needs an approver.
+ */
 export function clientSpec(nodeName: string, extraGroups: string[]): CertificateSpec {
   const node = { kind: "client" as const, commonName: `system:node:${nodeName}`, dnsNames: [], ips: [] };
   if (extraGroups.every((group) => group === "system:nodes")) {

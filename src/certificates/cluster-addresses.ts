@@ -3,19 +3,22 @@ import { Backoff, canonicalIp, Emitter, isWildcard, messageOf, sleepUntil } from
 import type { Informer } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { fieldsNumbered, OBJECT, readItem } from "../kube/index.js";
-import { Api } from "./api.js";
+import { ApiClient } from "./api-client.js";
 import type { ServingAddresses } from "./serving-certificate.js";
 
 const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
 const NODE_STATUS = fieldsNumbered({ addresses: 5 });
 const NODE_ADDRESS = fieldsNumbered({ type: 1, address: 2 });
 
-/** A refusal lasts until someone acts. The link's return cuts the wait short. */
+/** An error from the server lasts until someone fixes it, so the backoff is long. A link change ends the wait. */
 const RETRY_MS = { first: 2_000, max: 600_000 };
-/** Kubelet registers within seconds of a join. Waiting for that saves a request that lacks the Node's addresses. */
-const REGISTRATION_MS = 10_000;
+/**
+ * How long to wait for the Node. Kubelet registers within seconds of a join, and waiting avoids a signing request that
+ * lacks the Node's addresses.
+ */
+const REGISTRATION_WAIT_MS = 10_000;
 
-/** The addresses at which the hub may be called: its own, the `kubernetes` Service's, and the Node's. */
+/** The addresses that the serving certificate must name: the hub's own, the `kubernetes` Service's, and the Node's. */
 export class ClusterAddresses implements ServingAddresses {
   readonly changed = new Emitter();
   private service: { ips: string[]; readAt: number } | undefined;
@@ -25,26 +28,28 @@ export class ClusterAddresses implements ServingAddresses {
   constructor(
     private readonly cloud: Cloud,
     private readonly own: string[],
-    /** Absent where the node's addresses are among `own`. */
+    /** Undefined if `--node-ip` put the node's addresses in `own`. */
     private readonly node: Pick<Informer, "state" | "refusal" | "changed"> | undefined,
   ) {
     node?.changed.add(() => this.changed.emit());
   }
 
+  /** Returns undefined until all the addresses are known. */
   current(): string[] | undefined {
     const nodeIps = this.nodeIps();
     if (!this.service || !nodeIps) return undefined;
     return [...this.own, ...this.service.ips, ...nodeIps].filter((ip) => isIP(ip) && !isWildcard(ip)).map(canonicalIp);
   }
 
-  awaited(): string | undefined {
+  /** Describes the addresses that are not known yet. */
+  waitingFor(): string | undefined {
     if (!this.service) return `the address of the Service default/kubernetes${this.failure}`;
     return this.nodeIps() ? undefined : "its Node's addresses";
   }
 
-  /** Reads the Service's address, which never changes, once. */
+  /** Reads the Service's address once, because it never changes. */
   async run(signal: AbortSignal): Promise<void> {
-    const api = new Api(this.cloud, "services", signal);
+    const api = new ApiClient(this.cloud, "services", signal);
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     while (!signal.aborted) {
       try {
@@ -63,9 +68,9 @@ export class ClusterAddresses implements ServingAddresses {
     const { state } = this.node;
     const [item] = state?.items() ?? [];
     if (!state || !item) {
-      // A Node that is slow to arrive, or is being made again, has not lost its addresses.
+      // The last known addresses stay valid while the Node is still loading or is being recreated.
       const isAbsent = state !== undefined || this.node.refusal !== undefined;
-      const hasWaited = this.service && performance.now() - this.service.readAt > REGISTRATION_MS;
+      const hasWaited = this.service && performance.now() - this.service.readAt > REGISTRATION_WAIT_MS;
       return this.lastNodeIps ?? (isAbsent && hasWaited ? [] : undefined);
     }
     const ips = readItem(item, state.representation)

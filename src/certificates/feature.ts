@@ -11,28 +11,28 @@ import { ClusterAddresses } from "./cluster-addresses.js";
 import type { certificateFlags } from "./flags.js";
 import type { Issuance } from "./issuance.js";
 import { retiredIssuerCheck } from "./issuer-check.js";
-import { expiryOf, type HeldPair, validityOf } from "./key-pair.js";
+import { expiryOf, type KeyPairHolder, validityOf } from "./key-pair.js";
+import { KeyPairFile } from "./key-pair-file.js";
 import { layoutOf } from "./node-access.js";
 import { NodeIdentity } from "./node-identity.js";
-import { PairFile } from "./pair-file.js";
 import { ServingCertificate } from "./serving-certificate.js";
 import { ServingFiles } from "./serving-files.js";
+import { temporaryLinks } from "./temporary-link.js";
 import { receiveToken } from "./token-route.js";
-import { visitOf } from "./visit.js";
 
 type CertificateHub = Hub<typeof certificateFlags>;
 
 export interface CertificatesApi {
   /** The address at which pods reach the hub, which the serving certificate names. */
   podIp: string;
-  serving: HeldPair;
-  /** How a person gets the hub a new serving certificate. */
+  serving: KeyPairHolder;
+  /** Tells the operator how to get the hub a new serving certificate. */
   renewalHint: string;
   hasRetiredIssuer: ReturnType<typeof retiredIssuerCheck>;
 }
 
 interface Serving {
-  held: HeldPair;
+  holder: KeyPairHolder;
   renewalHint: string;
   issuance?: Issuance;
   tasks: Record<string, Task>;
@@ -43,11 +43,11 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
   const identity = access.credentials;
   if (!(identity instanceof NodeIdentity)) throw new TypeError("the hub's access must come from nodeAccess");
   const podIp = settings["dummy-if-ip"] || defaultPodAddress(settings["bind-address"]);
-  const serving = (await servingByFiles(hub)) ?? (await servingByRequest(hub, identity, podIp));
+  const serving = (await servingFromFiles(hub)) ?? (await servingFromCsr(hub, identity, podIp));
   const { certificate, tokens } = clientCertificate(hub, identity);
   const [manager, updater] = [
     new CertificateManager(certificate, problems),
-    new CaUpdater(cloud, identity, visitOf(hub), log),
+    new CaUpdater(cloud, identity, temporaryLinks(hub), log),
   ];
   const postToken: Route = (message) => receiveToken(tokens, message);
   return {
@@ -60,7 +60,7 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
     },
     api: {
       podIp,
-      serving: serving.held,
+      serving: serving.holder,
       renewalHint: serving.renewalHint,
       hasRetiredIssuer: retiredIssuerCheck(() => identity.current(), serving.issuance !== undefined),
     },
@@ -81,25 +81,25 @@ function clientCertificate(
     server: route.server.href,
   });
 
-  let shown: Problem | undefined;
+  let reported: Problem | undefined;
   const certificate = new ClientCertificate({
     cloud,
-    visit: visitOf(hub),
+    withLink: temporaryLinks(hub),
     identity,
     tokens,
     spec: clientSpec(hub.nodeName, settings["hub-cert-organizations"]),
     pins: settings["discovery-token-ca-cert-hash"],
-    trustsToken: settings["discovery-token-unsafe-skip-ca-verification"],
+    skipCaVerification: settings["discovery-token-unsafe-skip-ca-verification"],
     kubeconfig: { path: layout.kubeconfig, route },
     report(problem) {
-      hub.problems.replace(shown?.code, problem);
-      shown = problem;
+      hub.problems.replace(reported?.code, problem);
+      reported = problem;
     },
   });
   return { certificate, tokens };
 }
 
-async function servingByFiles({ settings, problems }: CertificateHub): Promise<Serving | undefined> {
+async function servingFromFiles({ settings, problems }: CertificateHub): Promise<Serving | undefined> {
   const [certFile, keyFile] = [settings["tls-cert-file"], settings["tls-private-key-file"]];
   if (!certFile && !keyFile) return undefined;
   if (!certFile || !keyFile)
@@ -108,23 +108,23 @@ async function servingByFiles({ settings, problems }: CertificateHub): Promise<S
   await files.read();
   return {
     tasks: { "serving certificate": (signal) => files.run(problems, signal) },
-    held: files.held,
-    renewalHint: `put a new one in ${certFile}; the hub takes it up without a restart`,
+    holder: files.holder,
+    renewalHint: `put a new one in ${certFile}; the hub loads it without a restart`,
   };
 }
 
-async function servingByRequest(hub: CertificateHub, identity: NodeIdentity, podIp: string): Promise<Serving> {
+async function servingFromCsr(hub: CertificateHub, identity: NodeIdentity, podIp: string): Promise<Serving> {
   const { settings, problems, cloud, nodeName } = hub;
   const tasks: Record<string, Task> = {};
-  const file = new PairFile(layoutOf(settings).serving, () => identity.bundle());
+  const file = new KeyPairFile(layoutOf(settings).serving, () => identity.bundle());
   await file.read();
   let node: Informer | undefined;
   if (settings["node-ip"].length === 0) {
-    // The very view that kubelet watches, so it costs the link nothing more.
+    // Kubelet watches the same view, so this adds no traffic on the link.
     const query = queryForName({ group: "", version: "v1", resource: "nodes" }, "", nodeName);
-    const subscription = hub.cache.subscribe(nodePrincipal("edgehub"), query, "protobuf");
-    tasks["node addresses"] = (signal) => subscription.run(signal);
-    node = subscription;
+    const informer = hub.cache.subscribe(nodePrincipal("edgehub"), query, "protobuf");
+    tasks["node addresses"] = (signal) => informer.run(signal);
+    node = informer;
   }
   const own = [podIp, "127.0.0.1", reachableAt(settings["bind-proxy-address"]), ...settings["node-ip"]];
   const addresses = new ClusterAddresses(cloud, own, node);
@@ -133,17 +133,17 @@ async function servingByRequest(hub: CertificateHub, identity: NodeIdentity, pod
   tasks["service address"] = (signal) => addresses.run(signal);
   tasks["serving certificate"] = (signal) => manager.run(signal);
   const renewalHint = "the hub asks for a new one while it is online; see that its request is approved";
-  return { held: file.held, renewalHint, issuance: certificate.issuance, tasks };
+  return { holder: file.holder, renewalHint, issuance: certificate.issuance, tasks };
 }
 
 /** Registers the metric, and returns the status section. */
 function describeCertificates({ metrics, access }: Hub, client: Issuance, serving: Serving): () => object {
-  const both = (): [string, string | undefined, Issuance | undefined][] => [
+  const certificatesInUse = (): [string, string | undefined, Issuance | undefined][] => [
     ["client", access.credentials.current().cert, client],
-    ["serving", serving.held.current()?.cert, serving.issuance],
+    ["serving", serving.holder.current()?.cert, serving.issuance],
   ];
   const describe = (cert: string | undefined, issuance: Issuance | undefined): object => {
-    const renews = cert && issuance?.file.held.current()?.cert === cert;
+    const renews = cert && issuance?.file.holder.current()?.cert === cert;
     return {
       expires: cert ? expiryOf(cert) : null,
       renews: renews ? new Date(issuance.file.renewAt).toISOString() : null,
@@ -153,8 +153,9 @@ function describeCertificates({ metrics, access }: Hub, client: Issuance, servin
   metrics.gauge(
     "edgehub_certificate_expiry_timestamp_seconds",
     "When the certificate in use expires.",
-    () => both().flatMap(([kind, cert]) => (cert ? [[{ kind }, validityOf(cert).to / 1000]] : [])),
+    () => certificatesInUse().flatMap(([kind, cert]) => (cert ? [[{ kind }, validityOf(cert).to / 1000]] : [])),
     ["kind"],
   );
-  return () => Object.fromEntries(both().map(([kind, cert, issuance]) => [kind, describe(cert, issuance)]));
+  return () =>
+    Object.fromEntries(certificatesInUse().map(([kind, cert, issuance]) => [kind, describe(cert, issuance)]));
 }

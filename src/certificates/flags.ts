@@ -24,7 +24,7 @@ export const certificateFlags = {
     "token",
     "kubeletcertificate",
   ),
-  // Checked later, since a flag's error would quote the token.
+  // The token is validated later, because a flag's parse error would print it.
   "join-token": flag.text("TOKEN", "A bootstrap token. Other users can read a command line: prefer --bootstrap-file."),
   "bootstrap-file": flag.text("FILE", "A kubeconfig that holds a bootstrap token."),
   "discovery-token-ca-cert-hash": flag.list("HASH", "The hash of the cluster's CA, as for kubeadm join.", caHash),

@@ -9,5 +9,5 @@ export const certificates = defineFeature({
 
 export { kubeconfigText } from "./bootstrap-tokens.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
-export { expiryOf, HeldPair, hasExpired, type KeyPair } from "./key-pair.js";
+export { expiryOf, hasExpired, type KeyPair, KeyPairHolder } from "./key-pair.js";
 export { nodeAccess } from "./node-access.js";

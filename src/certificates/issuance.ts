@@ -1,17 +1,17 @@
 import { rm } from "node:fs/promises";
 import { Backoff, type Problem, sleep } from "../base/index.js";
 import { type Cloud, keyPairIn } from "../cloud/index.js";
-import { Api, ApiRefusal } from "./api.js";
-import { type Attempt, Setback } from "./certificate-manager.js";
+import { ApiClient, ApiStatusError } from "./api-client.js";
+import { type JobContext, ProblemError } from "./certificate-manager.js";
 import type { CertificateSpec } from "./certificate-spec.js";
-import type { PairFile } from "./pair-file.js";
-import { makePending, type PendingRequest, purposeOf, readPending } from "./pending-request.js";
+import type { KeyPairFile } from "./key-pair-file.js";
+import { createPending, type PendingRequest, purposeOf, readPending } from "./pending-request.js";
 
 const RESOURCE = "certificatesigningrequests.certificates.k8s.io";
 const COLLECTION = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
-/** Each new watch costs the link a list of one object. */
+/** The watch is long, because each new one costs a list of one object. */
 const WATCH_SECONDS = 3_600;
-/** For a server or proxy that ends every watch at once. */
+/** The backoff between watches, in case a server or proxy ends every watch at once. */
 const REWATCH_MS = { first: 1_000, max: 300_000 };
 
 interface SigningRequest {
@@ -19,13 +19,13 @@ interface SigningRequest {
   status?: { certificate?: string; conditions?: { type: string; status: string; reason?: string; message?: string }[] };
 }
 
-/** Gets one file its certificates, through CertificateSigningRequests. */
+/** Obtains the certificates for one file through CertificateSigningRequests. */
 export class Issuance {
-  /** The name of the request that is waited for. */
+  /** The name of the CertificateSigningRequest that is pending. */
   pendingName: string | undefined;
   private readonly pendingPath: string;
 
-  constructor(readonly file: PairFile) {
+  constructor(readonly file: KeyPairFile) {
     this.pendingPath = file.path.replace(/current\.pem$/, "pending.json");
   }
 
@@ -34,19 +34,19 @@ export class Issuance {
     cloud: Pick<Cloud, "request">,
     spec: CertificateSpec,
     requester: string,
-    attempt: Attempt,
+    context: JobContext,
   ): Promise<void> {
-    const api = new Api(cloud, RESOURCE, attempt.signal);
+    const api = new ApiClient(cloud, RESOURCE, context.signal);
     try {
       const pending = await this.prepare(api, spec, purposeOf(spec, requester));
       this.pendingName = pending.name;
-      const text = await awaitCertificate(api, spec, pending, attempt);
+      const text = await awaitCertificate(api, spec, pending, context);
       const origin = `the answer to ${pending.name}`;
       await this.file.install(keyPairIn({ text, origin }, { text: pending.key, origin: this.pendingPath }));
       await rm(this.pendingPath, { force: true });
     } catch (error) {
-      if (!(error instanceof ApiRefusal) || error.status !== 403) throw error;
-      throw new Setback({
+      if (!(error instanceof ApiStatusError) || error.status !== 403) throw error;
+      throw new ProblemError({
         code: `${spec.kind}-certificate-forbidden`,
         message: `the hub may not ask for a ${spec.kind} certificate: ${error.message}`,
         hint: "apply deploy/bootstrap-rbac.yaml, and give a token the group that it names",
@@ -56,13 +56,14 @@ export class Issuance {
     }
   }
 
-  private async prepare(api: Api, spec: CertificateSpec, purpose: string): Promise<PendingRequest> {
-    const kept = await readPending(this.pendingPath);
-    // A power cut can leave behind the request that the present certificate answered.
-    if (kept?.purpose === purpose && kept.key !== this.file.held.current()?.key) return kept;
-    // The kept request may be approved any moment, so it gives way only to credentials that the server accepts.
-    if (kept) await api.get(pathOf(kept.name));
-    return makePending(this.pendingPath, spec, purpose);
+  /** Returns the stored request if it is still the right one, and otherwise creates a new one. */
+  private async prepare(api: ApiClient, spec: CertificateSpec, purpose: string): Promise<PendingRequest> {
+    const stored = await readPending(this.pendingPath);
+    // After a power cut, the stored request may be the one that produced the current certificate.
+    if (stored?.purpose === purpose && stored.key !== this.file.holder.current()?.key) return stored;
+    // The stored request may be approved at any moment, so it is replaced only if the server accepts our credentials.
+    if (stored) await api.get(pathOf(stored.name));
+    return createPending(this.pendingPath, spec, purpose);
   }
 }
 
@@ -71,24 +72,24 @@ function pathOf(name: string): string {
 }
 
 async function awaitCertificate(
-  api: Api,
+  api: ApiClient,
   spec: CertificateSpec,
   pending: PendingRequest,
-  attempt: Attempt,
+  context: JobContext,
 ): Promise<string> {
   const rewatch = new Backoff(REWATCH_MS.first, REWATCH_MS.max);
   for (;;) {
     for await (const { status } of statesOf(api, spec, pending)) {
       if (status?.certificate) return Buffer.from(status.certificate, "base64").toString();
-      attempt.report(problemOf(spec.kind, pending.name, status));
+      context.report(problemOf(spec.kind, pending.name, status));
     }
-    await sleep(rewatch.nextMs(), attempt.signal);
+    await sleep(rewatch.nextMs(), context.signal);
   }
 }
 
-/** Creates the request if the cluster lacks it, and follows it until it is deleted or the watch ends. */
+/** Creates the request if the cluster lacks it, and yields its states until it is deleted or the watch ends. */
 async function* statesOf(
-  api: Api,
+  api: ApiClient,
   spec: CertificateSpec,
   { name, request }: PendingRequest,
 ): AsyncGenerator<SigningRequest> {
@@ -117,9 +118,10 @@ async function* statesOf(
 }
 
 function problemOf(kind: CertificateSpec["kind"], name: string, status: SigningRequest["status"]): Problem {
-  const holds = (type: string) => status?.conditions?.find((each) => each.type === type && each.status === "True");
+  const trueCondition = (type: string) =>
+    status?.conditions?.find((each) => each.type === type && each.status === "True");
   const what = `the request for a ${kind} certificate, ${name},`;
-  const refusal = holds("Denied") ?? holds("Failed");
+  const refusal = trueCondition("Denied") ?? trueCondition("Failed");
   if (refusal) {
     const outcome = refusal.type === "Denied" ? "was denied" : "could not be signed";
     return {
@@ -129,7 +131,7 @@ function problemOf(kind: CertificateSpec["kind"], name: string, status: SigningR
     };
   }
   const code = `${kind}-certificate-pending`;
-  if (holds("Approved")) {
+  if (trueCondition("Approved")) {
     const hint = "check that kube-controller-manager runs with --cluster-signing-cert-file";
     return { code, message: `${what} is approved and not yet signed`, hint, waiting: true };
   }

@@ -1,12 +1,12 @@
 import { isSignedBy } from "./ca-bundle.js";
 
 /**
- * Returns a check of whether the cluster has given up a certificate's CA. A certificate that the bundle never
- * verified proves nothing, since pods may trust other authorities than the node does.
+ * Returns a function that tells whether the cluster has stopped trusting a certificate's CA. A certificate that the
+ * bundle never verified does not count, because pods may trust other CAs than the node does.
  */
 export function retiredIssuerCheck(
   credentials: () => { ca?: string | undefined; cert?: string | undefined },
-  /** The certificate came from the cluster's signer, which also signs the nodes' certificates. */
+  /** Whether the certificate came from the cluster's signer, which also signs the nodes' certificates. */
   fromSigner: boolean,
 ): (cert: string) => boolean {
   let last: { cert: string; ca: string; wasTrusted: boolean; isRetired: boolean } | undefined;

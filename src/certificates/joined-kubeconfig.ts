@@ -1,4 +1,7 @@
-/** The kubeconfig that a join leaves behind: for tools that speak as the node, and for a start with no bootstrap file. */
+/**
+ * The kubeconfig that a join writes. Tools use it to authenticate as the node, and the hub reads the server's address
+ * from it when there is no bootstrap file.
+ */
 import { readFile } from "node:fs/promises";
 import { replaceFile } from "../base/index.js";
 import { currentSections, type Kubeconfig, textOf } from "../cloud/index.js";
@@ -21,7 +24,9 @@ export function writeJoinedKubeconfig(
   return replaceFile(path, kubeconfigText(cluster, { "client-certificate": pairPath, "client-key": pairPath }));
 }
 
-/** Leaves the files that it names unread, since the hub must start when they are damaged. */
+/**
+ * Does not read the certificate files that the kubeconfig names, because the hub must start even if they are damaged.
+ */
 export async function readJoinedRoute(path: string): Promise<JoinedRoute | undefined> {
   try {
     const { cluster } = currentSections(await readFile(path, "utf8"), path);

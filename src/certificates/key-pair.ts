@@ -7,8 +7,8 @@ export interface KeyPair {
   key: string;
 }
 
-/** The pair in use, which may be replaced at any time. */
-export class HeldPair {
+/** Holds the key pair in use, which may be replaced at any time. */
+export class KeyPairHolder {
   readonly changed = new Emitter();
 
   constructor(private pair?: KeyPair) {}
@@ -24,7 +24,7 @@ export class HeldPair {
   }
 }
 
-/** In milliseconds since 1970. */
+/** Returns the validity period, in ms since 1970. */
 export function validityOf(cert: string): { from: number; to: number } {
   const { validFrom, validTo } = new X509Certificate(cert);
   return { from: Date.parse(validFrom), to: Date.parse(validTo) };
@@ -39,12 +39,12 @@ export function expiryOf(cert: string): string {
 }
 
 /**
- * Between 70 and 90% of the lifetime, at a point that the certificate itself fixes, so that nodes differ and restarts
- * do not. Signers backdate by minutes, so the lifetime is counted from when the certificate arrived.
+ * Returns a time between 70 and 90% of the lifetime. It is derived from the certificate's hash, so it differs between
+ * nodes and is stable across restarts. Signers backdate by minutes, so the lifetime counts from `receivedAt`.
  */
-export function renewalTime(cert: string, arrivedAt: number): number {
+export function renewalTime(cert: string, receivedAt: number): number {
   const { from, to } = validityOf(cert);
-  const start = arrivedAt > from && arrivedAt < to ? arrivedAt : from;
-  const draw = createHash("sha256").update(cert).digest().readUInt16BE() / 2 ** 16;
-  return start + (to - start) * (0.7 + 0.2 * draw);
+  const start = receivedAt > from && receivedAt < to ? receivedAt : from;
+  const fraction = createHash("sha256").update(cert).digest().readUInt16BE() / 2 ** 16;
+  return start + (to - start) * (0.7 + 0.2 * fraction);
 }

@@ -6,7 +6,7 @@ import type { CertificateSettings } from "./flags.js";
 import { type JoinedRoute, readJoinedRoute } from "./joined-kubeconfig.js";
 import { CredentialFiles, NodeIdentity } from "./node-identity.js";
 
-/** YurtHub's layout, so that either program can take over the other's folder. */
+/** The files are where YurtHub keeps them, so that either program can take over the other's folder. */
 export function layoutOf(settings: Pick<CertificateSettings, "root-dir">) {
   const root = resolve(settings["root-dir"]);
   return {
@@ -18,7 +18,7 @@ export function layoutOf(settings: Pick<CertificateSettings, "root-dir">) {
   };
 }
 
-/** The node's own way to the cloud. It reads files only, so it works offline. */
+/** Works out the API servers and the node's credentials. It only reads files, so it works offline. */
 export async function nodeAccess(runtime: Runtime, settings: CertificateSettings): Promise<Access> {
   if (settings["join-token"] && !isBootstrapToken(settings["join-token"]))
     throw new InputError("--join-token is not a bootstrap token", TOKEN_FORMAT);
@@ -30,16 +30,16 @@ export async function nodeAccess(runtime: Runtime, settings: CertificateSettings
     await credentials.read();
     return { ...access, credentials };
   }
-  const reusesKubelets = settings["bootstrap-mode"] === "kubeletcertificate";
+  const usesKubeletCertificate = settings["bootstrap-mode"] === "kubeletcertificate";
   const kubelet = new CredentialFiles(settings["kubelet-ca-file"], settings["kubelet-cert-file"]);
-  const credentials = new NodeIdentity(own, reusesKubelets ? { kubelet } : undefined);
+  const credentials = new NodeIdentity(own, usesKubeletCertificate ? { kubelet } : undefined);
   await credentials.read();
   const file = await bootstrapFileOf(settings, own.ca !== undefined);
   const route = file ?? (await readJoinedRoute(layout.kubeconfig));
   const servers = serversOf(settings, route);
   const pinned = settings["discovery-token-ca-cert-hash"].length > 0;
   const canTrust = pinned || settings["discovery-token-unsafe-skip-ca-verification"] || own.ca || file?.credentials.ca;
-  if (!reusesKubelets && !canTrust) {
+  if (!usesKubeletCertificate && !canTrust) {
     throw new InputError(
       "there is no --kubeconfig, and no --discovery-token-ca-cert-hash to join with",
       "give a kubeconfig, or the hash that `kubeadm token create --print-join-command` prints",
@@ -48,7 +48,7 @@ export async function nodeAccess(runtime: Runtime, settings: CertificateSettings
   return { servers, credentials, tlsServerName: route?.tlsServerName, proxyUrl: route?.proxyUrl };
 }
 
-/** Operators delete the file once the node has joined, so only a first start insists on it. */
+/** Operators delete the file once the node has joined, so it is required only until then. */
 async function bootstrapFileOf(settings: CertificateSettings, hasJoined: boolean): Promise<Kubeconfig | undefined> {
   if (!settings["bootstrap-file"]) return undefined;
   try {

@@ -4,11 +4,11 @@ import { type Credentials, certificatesIn, type NodeCredentials, validityProblem
 import { NEW_TOKEN_HINT } from "./bootstrap-tokens.js";
 import type { CaBundle } from "./ca-bundle.js";
 import { hasExpired } from "./key-pair.js";
-import { PairFile } from "./pair-file.js";
+import { KeyPairFile } from "./key-pair-file.js";
 
-/** A CA and a client certificate on disk. The last good ones stay while a file is bad. */
+/** A CA and a client certificate on disk. While a file is invalid, its last valid content stays in use. */
 export class CredentialFiles {
-  readonly pair: PairFile;
+  readonly pair: KeyPairFile;
   ca: string | undefined;
   private caText = "";
   private caChangedAt = 0;
@@ -17,7 +17,7 @@ export class CredentialFiles {
     readonly caPath: string,
     pairPath: string,
   ) {
-    this.pair = new PairFile(pairPath, () => ({ ca: this.ca, changedAt: this.caChangedAt }));
+    this.pair = new KeyPairFile(pairPath, () => ({ ca: this.ca, changedAt: this.caChangedAt }));
   }
 
   async read(): Promise<void> {
@@ -29,54 +29,57 @@ export class CredentialFiles {
       if (this.caText) this.caChangedAt = Date.now();
       this.caText = text;
     } catch {
-      // `current` names a CA that was never read.
+      // The last valid CA stays. If there was none, `current` reports it.
     }
   }
 
   current(): Credentials {
     const { ca } = this;
-    const pair = this.pair.held.current();
-    if (!pair) return { ca, lacking: this.pair.fault ?? `the node has no client certificate in ${this.pair.path}` };
+    const pair = this.pair.holder.current();
+    if (!pair) return { ca, lacking: this.pair.readError ?? `the node has no client certificate in ${this.pair.path}` };
     return ca ? { ca, ...pair } : { lacking: `${this.caPath} does not hold the cluster's CA` };
   }
 }
 
-/** Credentials that someone else keeps: a kubeconfig's, or kubelet's files. */
-export type Given = { kubeconfig: NodeCredentials } | { kubelet: CredentialFiles };
+/** Credentials that the hub does not manage: those in a kubeconfig, or kubelet's files. */
+export type ExternalCredentials = { kubeconfig: NodeCredentials } | { kubelet: CredentialFiles };
 
-/** The node's credentials: those given, unless they are missing or expired and the hub has a certificate of its own. */
+/**
+ * The node's credentials. The external ones are used, unless they are missing or expired and the hub has its own
+ * certificate.
+ */
 export class NodeIdentity implements NodeCredentials {
   readonly changed = new Emitter();
-  /** Whether it falls to the hub to get the node a certificate, and to renew it. */
-  reliesOnOwn = false;
-  private chosen: Credentials = {};
+  /** Whether the hub must obtain and renew the node's certificate. */
+  managesCertificate = false;
+  private active: Credentials = {};
   private caChangedAt = 0;
 
   constructor(
     readonly own: CredentialFiles,
-    private readonly given: Given | undefined,
+    private readonly external: ExternalCredentials | undefined,
   ) {
-    own.pair.held.changed.add(() => this.choose());
-    if (given && "kubeconfig" in given) given.kubeconfig.changed.add(() => this.choose());
+    own.pair.holder.changed.add(() => this.choose());
+    if (external && "kubeconfig" in external) external.kubeconfig.changed.add(() => this.choose());
   }
 
   current(): Credentials {
-    return this.chosen;
+    return this.active;
   }
 
   bundle(): CaBundle {
-    return { ca: this.chosen.ca, changedAt: this.caChangedAt };
+    return { ca: this.active.ca, changedAt: this.caChangedAt };
   }
 
-  /** Where an operator puts another CA. */
+  /** Tells the operator where to put a new CA. */
   get caLocation(): string {
-    if (this.reliesOnOwn && this.own.current().cert) return this.own.caPath;
-    return this.given && "kubeconfig" in this.given ? "the kubeconfig" : (this.kubelet ?? this.own).caPath;
+    if (this.managesCertificate && this.own.current().cert) return this.own.caPath;
+    return this.external && "kubeconfig" in this.external ? "the kubeconfig" : (this.kubelet ?? this.own).caPath;
   }
 
-  /** What the given credentials trust, which a join need not discover. */
-  givenTrust(): Credentials | undefined {
-    const { ca, insecureSkipTlsVerify } = this.givenCredentials() ?? {};
+  /** Returns the CA of the external credentials, so that a join need not discover it. */
+  externalCa(): Credentials | undefined {
+    const { ca, insecureSkipTlsVerify } = this.externalCredentials() ?? {};
     return ca && !insecureSkipTlsVerify ? { ca } : undefined;
   }
 
@@ -86,35 +89,36 @@ export class NodeIdentity implements NodeCredentials {
     this.choose();
   }
 
-  /** A kubeconfig's problems are reported by its own reader. */
+  /** Returns nothing for a kubeconfig, whose reader reports its own problems. */
   problem(): Problem | undefined {
-    if (this.given && "kubeconfig" in this.given) return undefined;
-    const { cert, lacking } = this.chosen;
-    const { path, fault } = (this.kubelet ?? this.own).pair;
+    if (this.external && "kubeconfig" in this.external) return undefined;
+    const { cert, lacking } = this.active;
+    const { path, readError } = (this.kubelet ?? this.own).pair;
     const hint = `${NEW_TOKEN_HINT}, or put a certificate and its key in ${path}; the cache is kept`;
     if (!cert) return { code: "certificate-missing", message: lacking ?? "", hint };
     const dates = validityProblem(cert, path, new Date());
     if (dates) return hasExpired(cert) ? { ...dates, hint } : dates;
-    if (!fault) return undefined;
-    return { code: "credentials-unreadable", message: fault, hint: "mend the file before the hub next starts" };
+    if (!readError) return undefined;
+    return { code: "credentials-unreadable", message: readError, hint: "fix the file before the hub next starts" };
   }
 
   private get kubelet(): CredentialFiles | undefined {
-    return this.given && "kubelet" in this.given ? this.given.kubelet : undefined;
+    return this.external && "kubelet" in this.external ? this.external.kubelet : undefined;
   }
 
-  private givenCredentials(): Credentials | undefined {
-    return this.given && ("kubelet" in this.given ? this.given.kubelet : this.given.kubeconfig).current();
+  private externalCredentials(): Credentials | undefined {
+    return this.external && ("kubelet" in this.external ? this.external.kubelet : this.external.kubeconfig).current();
   }
 
   private choose(): void {
-    const given = this.givenCredentials();
+    const external = this.externalCredentials();
     const own = this.own.current();
-    this.reliesOnOwn = !given || Boolean(given.lacking) || (given.cert !== undefined && hasExpired(given.cert));
-    const next = !given || (this.reliesOnOwn && own.cert) ? own : given;
-    if (isDeepStrictEqual(next, this.chosen)) return;
-    if (this.chosen.ca && next.ca !== this.chosen.ca) this.caChangedAt = Date.now();
-    this.chosen = next;
+    this.managesCertificate =
+      !external || Boolean(external.lacking) || (external.cert !== undefined && hasExpired(external.cert));
+    const next = !external || (this.managesCertificate && own.cert) ? own : external;
+    if (isDeepStrictEqual(next, this.active)) return;
+    if (this.active.ca && next.ca !== this.active.ca) this.caChangedAt = Date.now();
+    this.active = next;
     this.changed.emit();
   }
 }

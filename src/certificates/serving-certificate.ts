@@ -4,17 +4,17 @@ import type { Cloud } from "../cloud/index.js";
 import type { Job, Planner } from "./certificate-manager.js";
 import { servingSpec } from "./certificate-spec.js";
 import { Issuance } from "./issuance.js";
-import type { PairFile } from "./pair-file.js";
+import type { KeyPairFile } from "./key-pair-file.js";
 
 export interface ServingAddresses {
   /** Nothing until they are all known. */
   current(): string[] | undefined;
   /** What is not known yet. */
-  awaited(): string | undefined;
+  waitingFor(): string | undefined;
   readonly changed: Pick<Emitter, "next">;
 }
 
-/** Asks for a serving certificate when there is none, when it is due, and when it lacks one of the addresses. */
+/** Requests a serving certificate when there is none, when renewal is due, or when it lacks one of the addresses. */
 export class ServingCertificate implements Planner {
   readonly kind = "serving";
   readonly events: Pick<Emitter, "next">[];
@@ -22,11 +22,11 @@ export class ServingCertificate implements Planner {
 
   constructor(
     private readonly cloud: Cloud,
-    private readonly file: PairFile,
+    private readonly file: KeyPairFile,
     private readonly nodeName: string,
     private readonly addresses: ServingAddresses,
   ) {
-    this.events = [cloud.linkChanged, addresses.changed, file.held.changed];
+    this.events = [cloud.linkChanged, addresses.changed, file.holder.changed];
     this.issuance = new Issuance(file);
   }
 
@@ -39,11 +39,11 @@ export class ServingCertificate implements Planner {
   }
 
   idleProblem(): Problem | undefined {
-    if (this.file.held.current()) return undefined;
-    const awaited = this.cloud.link.state === "offline" ? "the cloud" : this.addresses.awaited();
+    if (this.file.holder.current()) return undefined;
+    const waitingFor = this.cloud.link.state === "offline" ? "the cloud" : this.addresses.waitingFor();
     return {
       code: "serving-certificate-missing",
-      message: `pods cannot use the hub: it has no serving certificate${awaited ? `, and waits for ${awaited}` : ""}`,
+      message: `pods cannot use the hub: it has no serving certificate${waitingFor ? `, and waits for ${waitingFor}` : ""}`,
       hint: "the hub asks for one when it can; or give --tls-cert-file and --tls-private-key-file",
       waiting: true,
     };
@@ -51,13 +51,13 @@ export class ServingCertificate implements Planner {
 
   plan(): Job | undefined {
     const ips = this.addresses.current();
-    if (!ips || this.cloud.link.state === "offline" || this.suffices(ips)) return undefined;
+    if (!ips || this.cloud.link.state === "offline" || this.isUpToDate(ips)) return undefined;
     const spec = servingSpec(this.nodeName, ips);
-    return { id: spec.ips.join(), run: (attempt) => this.issuance.obtain(this.cloud, spec, "node", attempt) };
+    return { id: spec.ips.join(), run: (context) => this.issuance.obtain(this.cloud, spec, "node", context) };
   }
 
-  private suffices(ips: string[]): boolean {
-    const pair = this.file.held.current();
+  private isUpToDate(ips: string[]): boolean {
+    const pair = this.file.holder.current();
     if (!pair || Date.now() >= this.renewAt()) return false;
     const certificate = new X509Certificate(pair.cert);
     return ips.every((ip) => certificate.checkIP(ip));

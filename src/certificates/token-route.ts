@@ -1,16 +1,16 @@
 import type { IncomingMessage } from "node:http";
 import { decodeText } from "../base/index.js";
-import { type BootstrapTokens, idOf, isBootstrapToken, TOKEN_FORMAT } from "./bootstrap-tokens.js";
+import { type BootstrapTokens, isBootstrapToken, TOKEN_FORMAT, tokenIdOf } from "./bootstrap-tokens.js";
 
-/** The body is about 40 bytes. */
+/** A valid body is about 40 bytes. */
 const MAX_BODY_BYTES = 4_096;
 
-/** `POST /v1/token`: keeps a bootstrap token for when the node has no certificate that works. */
+/** `POST /v1/token`: stores a bootstrap token, for use when the node has no working certificate. */
 export async function receiveToken(
   tokens: Pick<BootstrapTokens, "post">,
   message: IncomingMessage,
 ): Promise<{ status: number; body: string }> {
-  // A browser names the origin of every POST and PUT, also after DNS rebinding. No other client does.
+  // Browsers send Origin with every POST and PUT, even after DNS rebinding. No other client does.
   if (message.headers.origin !== undefined || message.headers["sec-fetch-site"] !== undefined)
     return { status: 403, body: "a web page may not set the token; use curl on the node\n" };
   let body = Buffer.alloc(0);
@@ -26,7 +26,7 @@ export async function receiveToken(
   if (token === undefined) return { status: 400, body: 'the body names no token; send {"jointoken":"TOKEN"}\n' };
   if (!isBootstrapToken(token)) return { status: 400, body: `jointoken is not a bootstrap token; ${TOKEN_FORMAT}\n` };
   await tokens.post(token);
-  return { status: 200, body: `kept the token ${idOf(token)}; see /v1/status for the outcome\n` };
+  return { status: 200, body: `kept the token ${tokenIdOf(token)}; see /v1/status for the outcome\n` };
 }
 
 function tokenIn(body: Buffer): string | undefined {

@@ -1,4 +1,4 @@
-/** The hub's configuration file on the node: what is there, with the install's flags laid over it. */
+/** The hub's configuration file on the node, with the install's flags merged into it. */
 import { resolve } from "node:path";
 import { Document, parseDocument } from "yaml";
 import {
@@ -27,7 +27,7 @@ export class HubConfig {
     for (const [name, { text, origin }] of given) {
       const known = flagNamed(table, name);
       if (!known) continue;
-      // The service does not start in the folder that this command runs in.
+      // Paths are made absolute, because the service has another working directory than this command.
       const parts = known.repeatable ? text.split(",") : [text];
       const absolute = parts.map((part) => (isPath(known) && /^[^/]/.test(part) ? resolve(part) : part));
       this.flags.set(name, { text: absolute.join(","), origin });
@@ -46,15 +46,15 @@ export class HubConfig {
     return Object.entries(this.table).flatMap(([name, known]) => (isPath(known) && this.get(name)?.split(",")) || []);
   }
 
-  /** The file's own text, to the byte, unless a setting differs. Its comments stay in any case. */
+  /** Returns the file's exact text if no setting changed. Otherwise it edits the text, keeping the comments. */
   text(): string {
     const changed = [...this.flags].filter(([name, { text }]) => this.inFile.get(name)?.text !== text);
     if (changed.length === 0 && this.fileText !== undefined) return this.fileText;
     const parsed: Document = parseDocument(this.fileText ?? "");
-    const keepsForm =
+    const editsInPlace =
       this.inFile.size > 0 && parsed.errors.length === 0 && !/\u00a0|^\s*\/\//m.test(this.fileText ?? "");
-    const document = keepsForm ? parsed : Object.assign(new Document({}), { commentBefore: HEADING });
-    for (const [name, { text }] of keepsForm ? changed : this.flags) {
+    const document = editsInPlace ? parsed : Object.assign(new Document({}), { commentBefore: HEADING });
+    for (const [name, { text }] of editsInPlace ? changed : this.flags) {
       document.set(name, document.createNode(yamlValue(text, flagNamed(this.table, name))));
     }
     return document.toString({ lineWidth: 0 });

@@ -1,4 +1,4 @@
-/** deploy/edgehub.service, fitted to a node. */
+/** Adapts deploy/edgehub.service to a node. */
 
 import { existsSync, readFileSync, realpathSync, statSync } from "node:fs";
 import { dirname, join } from "node:path";
@@ -6,21 +6,21 @@ import { fileURLToPath } from "node:url";
 import { HUB_CONFIG_FILE, packageFile, VERSION } from "../base/index.js";
 import { quoted } from "./unit-file.js";
 
-/** Before it, systemd may drop the message of a systemd-notify that has already ended, and so kill a sound hub. */
-export const OLDEST_SYSTEMD_WITH_WATCHDOG = 246;
+/** An older systemd may drop the message of a systemd-notify that has already exited, and then kill a healthy hub. */
+export const MIN_SYSTEMD_FOR_WATCHDOG = 246;
 
 const IN_HOME = /^\/(home|root)\//;
 const IN_TMP = /^(\/var)?\/tmp\//;
 
-/** This very program, by the paths that the node has for it. */
+/** The running program, with its paths as the node sees them. */
 export interface Program {
   command: string[];
-  /** The archive's own `edgehub`. npm has put its one on the PATH already. */
+  /** The `edgehub` launcher of the release archive. An npm install has none, because npm puts its own on the PATH. */
   launcher: string | undefined;
-  /** Differs once the package has been replaced, even by the same version. */
+  /** This changes whenever the package is replaced, even by the same version. */
   build: string;
-  /** It lies where a clean-up or a removed account would take it along. */
-  isAstray: boolean;
+  /** The program is in a home or temporary folder, where a cleanup or the removal of an account would delete it. */
+  isInUnsafeFolder: boolean;
 }
 
 export function thisProgram(root: string): Program {
@@ -32,7 +32,7 @@ export function thisProgram(root: string): Program {
     command,
     launcher: existsSync(launcher) ? onNode(launcher) : undefined,
     build: `${VERSION} ${statSync(main).ctime.toISOString()}`,
-    isAstray: command.some((path) => IN_HOME.test(path) || IN_TMP.test(path)),
+    isInUnsafeFolder: command.some((path) => IN_HOME.test(path) || IN_TMP.test(path)),
   };
 }
 
@@ -42,7 +42,7 @@ export interface UnitOptions {
   written: string[];
   /** The other paths in its settings. */
   read: string[];
-  /** It may import YurtHub's cache, and with it tokens that belong to the pods' users. */
+  /** The hub may import YurtHub's cache, and then reads token files that belong to the pods' users. */
   readsPodTokens: boolean;
   hasWatchdog: boolean;
 }

@@ -1,66 +1,82 @@
-/** Starts the hub, proves it, and only then points kubelet at it. A failure takes back all that this run did. */
+/**
+ * Starts the hub, checks it, and only then points kubelet at it.
+ *
+ * - The install record is written before any other file, so an interrupted install can be finished or undone.
+ * - A failure rolls back what this run changed, and keeps what earlier installs did.
+ *
+ * For example, a first install with the cloud unreachable writes the record and the hub's files, and starts the hub.
+ * The check fails, so the hub is stopped and the files are removed. Kubelet is never restarted.
+ */
 import { type GivenFlags, HUB_CONFIG_FILE, InputError, messageOf } from "../base/index.js";
 import { awaitHeartbeat, awaitHub, hubStatus, isListening } from "./checks.js";
 import { thisProgram } from "./hub-unit.js";
 import { fileEntry } from "./node-files.js";
 import { HUB_UNIT, KUBELET_UNIT, PATHS } from "./paths.js";
 import { addressesIn, type Plan, planInstall } from "./plan.js";
-import { extended, type Footprint, footprintOf, type InstallRecord, readRecord, writeRecord } from "./record.js";
-import { control, revert, step, write } from "./steps.js";
-import type { Workplace } from "./workplace.js";
+import {
+  capturePriorState,
+  type InstallRecord,
+  mergeRecord,
+  type PriorState,
+  readRecord,
+  writeRecord,
+} from "./record.js";
+import { controlUnit, revert, runStep, writeEntry } from "./steps.js";
+import type { Workplace } from "./target-node.js";
 
-export async function install(node: Workplace, given: GivenFlags, limitMs: number): Promise<void> {
+export async function install(node: Workplace, given: GivenFlags, timeoutMs: number): Promise<void> {
   const { files, systemd, dryRun, signal, say } = node;
   const earlier = readRecord(files);
   const program = thisProgram(files.root);
   const plan = planInstall(files, given, program, (await systemd?.version()) ?? Number.NaN);
   for (const warning of plan.warnings) say(`warning: ${warning}`);
 
-  const hubRuns = (await systemd?.isRunning(HUB_UNIT)) ?? false;
-  if (systemd && !hubRuns) await checkPortsAreFree(plan);
+  const hubIsRunning = (await systemd?.isRunning(HUB_UNIT)) ?? false;
+  if (systemd && !hubIsRunning) await checkPortsAreFree(plan);
   const proven = { build: program.build, config: plan.config };
-  const isUnsettled = systemd !== undefined && !earlier?.settled;
-  const isStale = !hubRuns || earlier?.proven?.build !== proven.build || earlier.proven.config !== proven.config;
-  const restartsHub = plan.forHub.length > 0 || isUnsettled || (systemd !== undefined && isStale);
-  const restartsKubelet = plan.forKubelet.length > 0 || isUnsettled;
+  const isUnfinished = systemd !== undefined && !earlier?.settled;
+  const isStale = !hubIsRunning || earlier?.proven?.build !== proven.build || earlier.proven.config !== proven.config;
+  const restartsHub = plan.forHub.length > 0 || isUnfinished || (systemd !== undefined && isStale);
+  const restartsKubelet = plan.forKubelet.length > 0 || isUnfinished;
   if (!restartsHub && !restartsKubelet) return say(`Edge Hub is installed on ${plan.nodeName}. Nothing had to change.`);
 
-  // A node that depends on a hub already may change it offline, but no change may cost it the link.
-  const mustBeOnline = !plan.kubeletUsesPort || (hubRuns && (await wasOnline(earlier, plan)));
+  // A node that already depends on a hub may be reconfigured offline, but a change must not break a working link.
+  const mustBeOnline = !plan.kubeletUsesPort || (hubIsRunning && (await wasOnline(earlier, plan)));
   const paths = [...plan.forHub, ...plan.forKubelet].map(({ path }) => path);
-  const footprint = footprintOf(files, paths, plan.data, hubRuns);
-  const record = extended(earlier, footprint);
-  const patience = { limitMs, signal };
-  let atFault = HUB_UNIT;
+  const prior = capturePriorState(files, paths, plan.data, hubIsRunning);
+  const record = mergeRecord(earlier, prior);
+  const wait = { timeoutMs, signal };
+  let failedUnit = HUB_UNIT;
   try {
     if (!dryRun) writeRecord(files, record);
-    for (const { path, entry } of plan.forHub) await write(node, path, entry);
-    if (restartsHub) await control(node, "restart", HUB_UNIT);
-    if (systemd) await step(node, "check that the hub serves this node", () => awaitHub(plan, mustBeOnline, patience));
+    for (const { path, entry } of plan.forHub) await writeEntry(node, path, entry);
+    if (restartsHub) await controlUnit(node, "restart", HUB_UNIT);
+    if (systemd) await runStep(node, "check that the hub serves this node", () => awaitHub(plan, mustBeOnline, wait));
     if (restartsKubelet) {
       signal.throwIfAborted();
-      atFault = KUBELET_UNIT;
-      for (const { path, entry } of plan.forKubelet) await write(node, path, entry);
-      await control(node, "restart", KUBELET_UNIT);
-      if (systemd) await step(node, "check that kubelet renews its Lease", () => awaitHeartbeat(plan, patience));
+      failedUnit = KUBELET_UNIT;
+      for (const { path, entry } of plan.forKubelet) await writeEntry(node, path, entry);
+      await controlUnit(node, "restart", KUBELET_UNIT);
+      if (systemd) await runStep(node, "check that kubelet renews its Lease", () => awaitHeartbeat(plan, wait));
     }
     if (systemd && !dryRun) writeRecord(files, { ...record, proven, settled: true });
   } catch (error) {
     const cause = messageOf(error);
     const isOverwritten = earlier?.proven && earlier.proven.build !== program.build && !paths.includes(PATHS.unit);
-    const wayBack = "the program was replaced in place, so put the earlier release back and run its edgehub install";
-    await rollBack(node, footprint, earlier, atFault).catch((second) => {
+    const downgradeHint =
+      "the program was replaced in place, so put the earlier release back and run its edgehub install";
+    await rollBack(node, prior, earlier, failedUnit).catch((second) => {
       const hint = files.exists(PATHS.record)
-        ? "mend that, and run edgehub install or uninstall"
+        ? "fix that, and run edgehub install or uninstall"
         : "nothing was changed";
       throw new InputError(
-        `${cause}; and taking it back failed too: ${messageOf(second)}`,
-        isOverwritten ? wayBack : hint,
+        `${cause}; and the rollback failed too: ${messageOf(second)}`,
+        isOverwritten ? downgradeHint : hint,
       );
     });
     throw new InputError(
       cause,
-      isOverwritten ? wayBack : earlier ? "the node runs as it did before" : "the node is as it was",
+      isOverwritten ? downgradeHint : earlier ? "the node runs as it did before" : "the node is as it was",
     );
   }
   say(await conclusion(node, plan));
@@ -86,30 +102,34 @@ async function wasOnline(earlier: InstallRecord | undefined, plan: Plan): Promis
 
 async function rollBack(
   node: Workplace,
-  footprint: Footprint,
+  prior: PriorState,
   earlier: InstallRecord | undefined,
-  atFault: string,
+  failedUnit: string,
 ): Promise<void> {
   const { systemd, say } = node;
-  if (systemd && !node.signal.aborted) say(await systemd.describe(atFault));
-  say("The install failed, and is taken back:");
-  const setAside = earlier && withdrawEdits(node, footprint, earlier);
-  const hubWasRunning = footprint.hubWasRunning || earlier?.proven !== undefined;
-  const options = { restartsKubelet: atFault === KUBELET_UNIT, record: setAside ?? earlier };
-  await revert(node, { ...footprint, hubWasRunning }, options);
+  if (systemd && !node.signal.aborted) say(await systemd.describe(failedUnit));
+  say("The install failed, and is rolled back:");
+  const updatedRecord = earlier && rejectEditedConfig(node, prior, earlier);
+  const hubWasRunning = prior.hubWasRunning || earlier?.proven !== undefined;
+  const options = { restartsKubelet: failedUnit === KUBELET_UNIT, record: updatedRecord ?? earlier };
+  await revert(node, { ...prior, hubWasRunning }, options);
 }
 
-/** A file that was edited since it last worked would fail again, so the hub gets that one back. */
-function withdrawEdits(node: Workplace, footprint: Footprint, earlier: InstallRecord): InstallRecord | undefined {
+/**
+ * If the configuration was edited since it last worked, it would fail again. This saves the edited file under another
+ * name, and makes the rollback restore the last working one.
+ */
+function rejectEditedConfig(node: Workplace, prior: PriorState, earlier: InstallRecord): InstallRecord | undefined {
   const { files } = node;
-  const there = footprint.before[HUB_CONFIG_FILE];
-  const edited = there?.kind === "file" ? Buffer.from(there.base64, "base64").toString() : files.text(HUB_CONFIG_FILE);
+  const existing = prior.before[HUB_CONFIG_FILE];
+  const edited =
+    existing?.kind === "file" ? Buffer.from(existing.base64, "base64").toString() : files.text(HUB_CONFIG_FILE);
   if (!earlier.proven || edited === undefined || edited === earlier.proven.config) return undefined;
-  const record = extended(earlier, footprintOf(files, [HUB_CONFIG_FILE, PATHS.rejectedConfig], [], true));
+  const record = mergeRecord(earlier, capturePriorState(files, [HUB_CONFIG_FILE, PATHS.rejectedConfig], [], true));
   writeRecord(files, record);
   files.put(PATHS.rejectedConfig, fileEntry(edited, 0o600));
   const now = files.entry(HUB_CONFIG_FILE);
-  footprint.before[HUB_CONFIG_FILE] = fileEntry(earlier.proven.config, now.kind === "file" ? now.mode : 0o600);
+  prior.before[HUB_CONFIG_FILE] = fileEntry(earlier.proven.config, now.kind === "file" ? now.mode : 0o600);
   node.say(`keep the edited settings in ${PATHS.rejectedConfig}`);
   return { ...record, settled: earlier.settled };
 }

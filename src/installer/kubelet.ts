@@ -1,4 +1,4 @@
-/** How this node starts kubelet, and what makes it go through the hub. No file of kubelet's or kubeadm's is changed. */
+/** Finds how kubelet is started, and builds the drop-in that points it at the hub. Kubeadm's files are not changed. */
 import { X509Certificate } from "node:crypto";
 import { dirname, join, resolve } from "node:path";
 import { InputError } from "../base/index.js";
@@ -20,51 +20,53 @@ export interface NodeKubeconfig {
 }
 
 export class Kubelet {
-  /** As it would start with no hub installed. */
-  private readonly own: ServiceCommand;
+  /** Kubelet's command without the hub's drop-in. */
+  private readonly original: ServiceCommand;
 
   constructor(private readonly files: NodeFiles) {
-    const own = commandOf(files, KUBELET_UNIT, { [PATHS.dropIn]: "" });
-    if (!own) {
+    const original = commandOf(files, KUBELET_UNIT, { [PATHS.dropIn]: "" });
+    if (!original) {
       throw new InputError(
         `there is no ${KUBELET_UNIT} under ${files.root}`,
         "join the node with kubeadm first, or run the hub by hand as docs/install.md says",
       );
     }
-    this.own = own;
+    this.original = original;
   }
 
-  /** The file with kubelet's credentials. One that leads to another hub has none, so kubeadm's is tried next. */
+  /** Finds the kubeconfig with kubelet's credentials. One that points at another hub has none, so kubeadm's is next. */
   credentials(): NodeKubeconfig | undefined {
-    return [flagValue(this.own, "kubeconfig"), KUBEADM_KUBECONFIG]
+    return [flagValue(this.original, "kubeconfig"), KUBEADM_KUBECONFIG]
       .map((path) => readKubeconfig(this.files, path))
       .find((found) => found?.hasCredentials);
   }
 
-  /** Where kubelet's files send it now. */
+  /** Returns the server that kubelet is configured to use now. */
   server(): string | undefined {
-    const command = commandOf(this.files, KUBELET_UNIT) ?? this.own;
+    const command = commandOf(this.files, KUBELET_UNIT) ?? this.original;
     return readKubeconfig(this.files, flagValue(command, "kubeconfig"))?.server;
   }
 
   hostnameOverride(): string | undefined {
-    return flagValue(this.own, "hostname-override")?.toLowerCase();
+    return flagValue(this.original, "hostname-override")?.toLowerCase();
   }
 
-  /** Where kubelet puts each renewed certificate, if it renews them. */
+  /** Returns the path of kubelet's rotated certificate, if rotation is on. */
   renewedCertificate(): string | undefined {
-    const config = this.files.text(flagValue(this.own, "config") ?? "/var/lib/kubelet/config.yaml") ?? "";
-    const byFlag = this.own.words.some((word) => /^--rotate-certificates(=true)?$/.test(word));
+    const config = this.files.text(flagValue(this.original, "config") ?? "/var/lib/kubelet/config.yaml") ?? "";
+    const byFlag = this.original.words.some((word) => /^--rotate-certificates(=true)?$/.test(word));
     if (!byFlag && !/^[^#\n]*\brotateCertificates"?\s*:\s*true\b/m.test(config)) return undefined;
-    return join(flagValue(this.own, "cert-dir") ?? "/var/lib/kubelet/pki", "kubelet-client-current.pem");
+    return join(flagValue(this.original, "cert-dir") ?? "/var/lib/kubelet/pki", "kubelet-client-current.pem");
   }
 
-  /** What kubelet needs to reach the cloud, the hub needs now. */
+  /** Returns kubelet's proxy variables, which the hub now needs to reach the cloud. */
   proxyVariables(): [string, string][] {
-    return [...this.own.environment].filter(([name, value]) => /^(https?|no)_proxy$/i.test(name) && value);
+    return [...this.original.environment].filter(([name, value]) => /^(https?|no)_proxy$/i.test(name) && value);
   }
 
-  /** Sets kubeadm's variable where that is enough, so that kubelet's package may still change the command. */
+  /**
+   * Prefers setting kubeadm's variable to replacing ExecStart, so that kubelet's package can still change the command.
+   */
   dropIn(): string {
     const head = `# Written by edgehub install, and removed by edgehub uninstall.
 [Unit]
@@ -77,11 +79,11 @@ After=${HUB_UNIT}
     const flags = `--kubeconfig=${PATHS.kubeletKubeconfig} --bootstrap-kubeconfig=`;
     const candidates = [
       `${head}Environment="KUBELET_KUBECONFIG_ARGS=${flags}"\n`,
-      `${head}ExecStart=\nExecStart=${this.own.execStart} ${flags}\n`,
+      `${head}ExecStart=\nExecStart=${this.original.execStart} ${flags}\n`,
     ];
-    const isWrapped = this.own.words.includes("-c");
+    const isWrapped = this.original.words.includes("-c");
     const working = candidates.find((text) => {
-      const command = commandOf(this.files, KUBELET_UNIT, { [PATHS.dropIn]: text }) ?? this.own;
+      const command = commandOf(this.files, KUBELET_UNIT, { [PATHS.dropIn]: text }) ?? this.original;
       return (
         flagValue(command, "kubeconfig") === PATHS.kubeletKubeconfig && !flagValue(command, "bootstrap-kubeconfig")
       );
@@ -125,7 +127,7 @@ function nodeNameIn(certificate: string): string | undefined {
   }
 }
 
-/** The last one counts, as it does for kubelet. */
+/** The last occurrence of a flag wins, as in kubelet. */
 function flagValue({ words }: ServiceCommand, name: string): string | undefined {
   const at = words.findLastIndex((word) => word === `--${name}` || word.startsWith(`--${name}=`));
   return words[at] === `--${name}` ? words[at + 1] : words[at]?.slice(`--${name}=`.length);

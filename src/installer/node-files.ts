@@ -2,18 +2,18 @@ import * as fs from "node:fs";
 import { dirname, join } from "node:path";
 import { codeOf, decodeText, InputError } from "../base/index.js";
 
-/** Linux's own limit on the links in one path. */
+/** Linux's limit on the symbolic links in one path. */
 const MAX_LINKS = 40;
 const FOLDER_MODE = 0o755;
-/** Ends the name of a file that is being written. A power cut may leave one. */
-const DRAFT = ".edgehub-new";
+/** The suffix of a file that is being written. A power cut may leave one behind. */
+const TEMP_SUFFIX = ".edgehub-new";
 
-/** What only an entry that was found on the node has. */
+/** The owner and modification time, which only an entry that was read from the node has. */
 interface Found {
   found?: { uid: number; gid: number; mtimeMs: number };
 }
 
-/** All that is needed to put a path back as it was. */
+/** Everything that is needed to restore a path. The install record stores it as JSON. */
 export type Entry =
   | { kind: "absent" }
   | ({ kind: "link"; target: string } & Found)
@@ -23,101 +23,101 @@ export function fileEntry(text: string, mode = 0o644): Entry {
   return { kind: "file", base64: Buffer.from(text).toString("base64"), mode };
 }
 
-/** A node's files, by the paths that the node itself uses. No link leads out of `root`. */
+/** Accesses a node's files by the paths that the node itself uses. Symbolic links are resolved inside `root`. */
 export class NodeFiles {
   constructor(readonly root: string) {}
 
   text(path: string): string | undefined {
-    return unlessMissing(() => decodeText(fs.readFileSync(this.locate(path))));
+    return unlessMissing(() => decodeText(fs.readFileSync(this.resolve(path))));
   }
 
   list(folder: string): string[] {
-    return unlessMissing(() => fs.readdirSync(this.locate(folder))) ?? [];
+    return unlessMissing(() => fs.readdirSync(this.resolve(folder))) ?? [];
   }
 
   exists(path: string): boolean {
-    return fs.existsSync(this.locate(path));
+    return fs.existsSync(this.resolve(path));
   }
 
-  /** The folders that would have to be made to hold `path`, the outermost first. */
+  /** Returns the missing parent folders of `path`, outermost first. */
   missingFolders(path: string): string[] {
     const folder = dirname(path);
     return folder === path || this.exists(folder) ? [] : [...this.missingFolders(folder), folder];
   }
 
   entry(path: string): Entry {
-    const place = this.place(path);
-    const stats = unlessMissing(() => fs.lstatSync(place));
+    const hostPath = this.resolveParent(path);
+    const stats = unlessMissing(() => fs.lstatSync(hostPath));
     if (!stats) return { kind: "absent" };
     const found = { uid: stats.uid, gid: stats.gid, mtimeMs: stats.mtimeMs };
-    if (stats.isSymbolicLink()) return { kind: "link", target: fs.readlinkSync(place), found };
+    if (stats.isSymbolicLink()) return { kind: "link", target: fs.readlinkSync(hostPath), found };
     if (!stats.isFile()) throw new InputError(`${path} is neither a file nor a link`, "move it out of the way");
-    return { kind: "file", base64: fs.readFileSync(place, "base64"), mode: stats.mode & 0o7777, found };
+    return { kind: "file", base64: fs.readFileSync(hostPath, "base64"), mode: stats.mode & 0o7777, found };
   }
 
-  /** After a power cut the path holds the old entry or the new one, whole. */
+  /** Writes atomically: after a power cut, the path holds either the old entry or the new one. */
   put(path: string, entry: Entry): void {
-    const place = this.place(path);
+    const hostPath = this.resolveParent(path);
     if (entry.kind === "absent") {
-      unlessMissing(() => fs.unlinkSync(place + DRAFT));
+      unlessMissing(() => fs.unlinkSync(hostPath + TEMP_SUFFIX));
       if (this.entry(path).kind === "absent") return;
-      fs.unlinkSync(place);
+      fs.unlinkSync(hostPath);
     } else {
       for (const folder of this.missingFolders(path)) {
-        fs.mkdirSync(this.locate(folder));
-        fs.chmodSync(this.locate(folder), FOLDER_MODE);
+        fs.mkdirSync(this.resolve(folder));
+        fs.chmodSync(this.resolve(folder), FOLDER_MODE);
       }
-      replace(place, entry);
+      replace(hostPath, entry);
     }
-    sync(dirname(place));
+    sync(dirname(hostPath));
   }
 
   removeTree(path: string): void {
-    unlessMissing(() => fs.rmSync(this.place(path), { recursive: true }));
+    unlessMissing(() => fs.rmSync(this.resolveParent(path), { recursive: true }));
   }
 
   removeIfEmpty(folder: string): void {
-    if (this.list(folder).length === 0) unlessMissing(() => fs.rmdirSync(this.place(folder)));
+    if (this.list(folder).length === 0) unlessMissing(() => fs.rmdirSync(this.resolveParent(folder)));
   }
 
-  /** Where the entry itself is, even if it is a link. */
-  private place(path: string): string {
-    return join(this.locate(dirname(path)), path.slice(dirname(path).length));
+  /** Like `resolve`, but does not follow a link in the last component. */
+  private resolveParent(path: string): string {
+    return join(this.resolve(dirname(path)), path.slice(dirname(path).length));
   }
 
-  private locate(path: string): string {
-    let reached = "/";
-    const ahead = path.split("/");
-    for (let links = 0; ahead.length > 0; ) {
-      const next = join(reached, ahead.shift() ?? "");
+  private resolve(path: string): string {
+    let resolved = "/";
+    const remaining = path.split("/");
+    for (let links = 0; remaining.length > 0; ) {
+      const next = join(resolved, remaining.shift() ?? "");
       const here = join(this.root, next);
       if (next === "/" || !unlessMissing(() => fs.lstatSync(here))?.isSymbolicLink()) {
-        reached = next;
+        resolved = next;
         continue;
       }
-      if (++links > MAX_LINKS) throw new InputError(`the links in ${path} form a loop`, "mend them");
+      if (++links > MAX_LINKS) throw new InputError(`the links in ${path} form a loop`, "fix them");
       const target = fs.readlinkSync(here);
-      if (target.startsWith("/")) reached = "/";
-      ahead.unshift(...target.split("/"));
+      if (target.startsWith("/")) resolved = "/";
+      remaining.unshift(...target.split("/"));
     }
-    return join(this.root, reached);
+    return join(this.root, resolved);
   }
 }
 
-function replace(place: string, entry: Exclude<Entry, { kind: "absent" }>): void {
-  const draft = place + DRAFT;
-  fs.rmSync(draft, { force: true });
+function replace(hostPath: string, entry: Exclude<Entry, { kind: "absent" }>): void {
+  const tempFile = hostPath + TEMP_SUFFIX;
+  fs.rmSync(tempFile, { force: true });
   try {
-    if (entry.kind === "link") fs.symlinkSync(entry.target, draft);
-    else fs.writeFileSync(draft, entry.base64, { encoding: "base64", mode: 0o600, flush: true });
+    if (entry.kind === "link") fs.symlinkSync(entry.target, tempFile);
+    else fs.writeFileSync(tempFile, entry.base64, { encoding: "base64", mode: 0o600, flush: true });
     if (entry.found) {
-      fs.lchownSync(draft, entry.found.uid, entry.found.gid);
-      fs.lutimesSync(draft, new Date(), entry.found.mtimeMs / 1000);
+      fs.lchownSync(tempFile, entry.found.uid, entry.found.gid);
+      fs.lutimesSync(tempFile, new Date(), entry.found.mtimeMs / 1000);
     }
-    if (entry.kind === "file") fs.chmodSync(draft, entry.mode);
-    fs.renameSync(draft, place);
+    if (entry.kind === "file") fs.chmodSync(tempFile, entry.mode);
+    fs.renameSync(tempFile, hostPath);
   } finally {
-    fs.rmSync(draft, { force: true });
+    fs.rmSync(tempFile, { force: true });
   }
 }
 

@@ -1,9 +1,9 @@
-/** What `edgehub install` may write, beside the hub's configuration file. */
+/** The paths that `edgehub install` may write, besides the hub's configuration file. */
 export const PATHS = {
   unit: "/etc/systemd/system/edgehub.service",
   enabled: "/etc/systemd/system/multi-user.target.wants/edgehub.service",
   environment: "/etc/edgehub/environment",
-  /** The hub's credentials, where kubelet's own file does not follow the renewals. */
+  /** The hub's kubeconfig, written if kubelet's own does not point at the rotated certificate. */
   nodeKubeconfig: "/etc/edgehub/node.conf",
   kubeletKubeconfig: "/etc/edgehub/kubelet.conf",
   /** Drop-ins apply in the order of their names, and this one must come after `override.conf`. */

@@ -1,11 +1,11 @@
-/** What an install would write on a node. Making the plan changes nothing. */
+/** Computes what an install would write on a node, without changing anything. */
 import { isIPv6 } from "node:net";
 import { join, resolve } from "node:path";
 import { type GivenFlags, HUB_CONFIG_FILE, InputError, isWildcard, settingsOf } from "../base/index.js";
 import { kubeconfigText } from "../certificates/index.js";
 import { checkHubSettings, hubFlags } from "../hub/index.js";
 import { HubConfig } from "./hub-config.js";
-import { hubUnit, OLDEST_SYSTEMD_WITH_WATCHDOG, type Program } from "./hub-unit.js";
+import { hubUnit, MIN_SYSTEMD_FOR_WATCHDOG, type Program } from "./hub-unit.js";
 import { Kubelet, readKubeconfig } from "./kubelet.js";
 import { type Entry, fileEntry, type NodeFiles } from "./node-files.js";
 import { PATHS } from "./paths.js";
@@ -22,13 +22,13 @@ export interface HubAddresses {
 }
 
 export interface Plan extends HubAddresses {
-  /** Only what differs from the node, in the order in which it is written. */
+  /** The files that differ from those on the node, in the order in which they are written. */
   forHub: Change[];
   forKubelet: Change[];
   config: string;
-  /** What the hub fills once it runs. */
+  /** The folders that the running hub writes its data to. */
   data: string[];
-  /** Kubelet depends on a hub at this address already: ours, or YurtHub. */
+  /** Whether kubelet already uses a hub at this address, either ours or YurtHub. */
   kubeletUsesPort: boolean;
   warnings: string[];
 }
@@ -46,11 +46,11 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
   checkHubSettings(settings);
   const addresses = addressesOf(config.flags);
 
-  const hasWatchdog = !(systemdVersion < OLDEST_SYSTEMD_WITH_WATCHDOG);
+  const hasWatchdog = !(systemdVersion < MIN_SYSTEMD_FOR_WATCHDOG);
   if (!hasWatchdog) warnings.push(`systemd ${systemdVersion} is too old for the watchdog, so the unit has none`);
-  if (program.isAstray)
+  if (program.isInUnsafeFolder)
     warnings.push(
-      `the node will depend on ${program.command.join(" and ")}; a home or temporary folder is no safe place`,
+      `the node will depend on ${program.command.join(" and ")}; a home or temporary folder is not a safe place`,
     );
   const proxies = kubelet.proxyVariables().map(([name, value]) => `${name}=${JSON.stringify(value)}\n`);
   if (proxies.length > 0 && !files.exists(PATHS.environment))
@@ -58,7 +58,7 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
   if (program.launcher) extras.push({ path: PATHS.command, entry: { kind: "link", target: program.launcher } });
 
   const [rootDir, cacheDir] = [resolve(settings["root-dir"]), resolve(settings["disk-cache-path"])];
-  // Whoever writes a static pod's manifest is root on the node, so the hub may only if the folder is named.
+  // Writing a static pod's manifest gives root on the node, so the hub may do it only if the operator names the folder.
   const manifests = config.get("pod-manifest-path");
   const unit = hubUnit({
     command: program.command,
@@ -88,7 +88,7 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
   };
 }
 
-/** Where a hub answered with this configuration file. */
+/** Returns the addresses of a hub that runs with this configuration file. */
 export function addressesIn(configText: string): HubAddresses {
   return addressesOf(new HubConfig(hubFlags, configText, new Map()).flags);
 }
@@ -104,7 +104,7 @@ function addressesOf(flags: GivenFlags): HubAddresses {
   };
 }
 
-/** Kubelet goes on renewing its certificate, through the hub. So the hub must read the file that kubelet renews. */
+/** Kubelet keeps rotating its certificate, through the hub. So the hub must read the file that kubelet rotates. */
 function chooseCredentials(files: NodeFiles, kubelet: Kubelet, config: HubConfig, warnings: string[]): Change[] {
   const named = config.get("kubeconfig");
   if (named && named !== PATHS.nodeKubeconfig) {
@@ -122,9 +122,9 @@ function chooseCredentials(files: NodeFiles, kubelet: Kubelet, config: HubConfig
   const renewed = kubelet.renewedCertificate();
   if (!renewed)
     warnings.push(`kubelet does not renew its certificate; replace the one in ${own.path} before it expires`);
-  const lagsBehind = renewed !== undefined && own.certificateFile !== renewed && files.exists(renewed);
-  config.set("kubeconfig", lagsBehind ? PATHS.nodeKubeconfig : own.path);
-  if (!lagsBehind) return [];
+  const hasStaleCertificate = renewed !== undefined && own.certificateFile !== renewed && files.exists(renewed);
+  config.set("kubeconfig", hasStaleCertificate ? PATHS.nodeKubeconfig : own.path);
+  if (!hasStaleCertificate) return [];
   const text = kubeconfigText(own.cluster, { "client-certificate": renewed, "client-key": renewed });
   return [{ path: PATHS.nodeKubeconfig, entry: fileEntry(text, 0o600) }];
 }
@@ -140,8 +140,8 @@ function chooseNodeName(files: NodeFiles, kubelet: Kubelet, config: HubConfig): 
 
 function configChange(files: NodeFiles, config: HubConfig): Change[] {
   if (config.text() === files.text(HUB_CONFIG_FILE)) return [];
-  const there = files.entry(HUB_CONFIG_FILE);
-  const mode = config.get("join-token") ? 0o600 : there.kind === "file" ? there.mode : 0o644;
+  const existing = files.entry(HUB_CONFIG_FILE);
+  const mode = config.get("join-token") ? 0o600 : existing.kind === "file" ? existing.mode : 0o644;
   return [{ path: HUB_CONFIG_FILE, entry: fileEntry(config.text(), mode) }];
 }
 

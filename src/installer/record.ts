@@ -1,28 +1,36 @@
-/** What the node held before the install. It is written before anything else, so that any half of an install can be undone. */
+/**
+ * The install record holds the node's state from before the install. It is written first, so that a partial install can
+ * be undone. The fields below are stored as JSON, so their names must not change.
+ */
 import { InputError } from "../base/index.js";
 import { type Entry, fileEntry, type NodeFiles } from "./node-files.js";
 import { PATHS } from "./paths.js";
 
 const FORMAT = 1;
 
-export interface Footprint {
+export interface PriorState {
   /** What each path held before it was written. */
   before: Record<string, Entry>;
-  /** Folders that were missing. They go again if they are empty. */
+  /** The folders that were missing. A revert removes them if they are empty. */
   folders: string[];
-  /** Folders that were missing, and that the hub fills. They go with all that is in them. */
+  /** The hub's data folders that were missing. A revert removes them with their contents. */
   data: string[];
   hubWasRunning: boolean;
 }
 
-export interface InstallRecord extends Footprint {
-  /** What last passed the checks. */
+export interface InstallRecord extends PriorState {
+  /** The build and the configuration that last passed the checks. */
   proven?: { build: string; config: string } | undefined;
-  /** The services run what the files say. */
+  /** Whether the services have been restarted with the current files, and have passed the checks. */
   settled: boolean;
 }
 
-export function footprintOf(files: NodeFiles, paths: string[], data: string[], hubWasRunning: boolean): Footprint {
+export function capturePriorState(
+  files: NodeFiles,
+  paths: string[],
+  data: string[],
+  hubWasRunning: boolean,
+): PriorState {
   return {
     before: Object.fromEntries(paths.map((path) => [path, files.entry(path)])),
     folders: [...new Set([PATHS.record, ...paths, ...data].flatMap((path) => files.missingFolders(path)))],
@@ -31,8 +39,8 @@ export function footprintOf(files: NodeFiles, paths: string[], data: string[], h
   };
 }
 
-/** The first install's view of a path is the one that counts. */
-export function extended(earlier: InstallRecord | undefined, run: Footprint): InstallRecord {
+/** Adds this run's changes to the record. For each path, the state from before the first install is kept. */
+export function mergeRecord(earlier: InstallRecord | undefined, run: PriorState): InstallRecord {
   return {
     before: { ...run.before, ...earlier?.before },
     folders: [...new Set([...(earlier?.folders ?? []), ...run.folders])],
@@ -55,7 +63,7 @@ export function readRecord(files: NodeFiles): InstallRecord | undefined {
   try {
     record = JSON.parse(text);
   } catch {
-    // Named below.
+    // The damage is reported below.
   }
   if (record && record.format > FORMAT)
     throw new InputError(`a newer release wrote ${PATHS.record}`, "run that release's edgehub; nothing was changed");

@@ -1,8 +1,8 @@
 import { spawn } from "node:child_process";
 import { codeOf } from "../base/index.js";
 
-/** Longer than the hub's unit and kubelet's may take to stop and start. */
-const COMMAND_LIMIT_MS = 300_000;
+/** This is longer than the hub or kubelet may take to stop and start. */
+const COMMAND_TIMEOUT_MS = 300_000;
 
 /** The node's service manager. */
 export class Systemd {
@@ -22,18 +22,18 @@ export class Systemd {
     return output;
   }
 
-  /** The unit's state and the end of its log. */
+  /** Returns the unit's state and the end of its log. */
   async describe(unit: string): Promise<string> {
     return (await this.attempt(["status", "--no-pager", "--full", "--lines=10", unit])).output;
   }
 
   private attempt(args: string[]): Promise<{ ok: boolean; output: string }> {
     return new Promise((resolve) => {
-      // In a session of its own, so that a terminal's hang-up does not end it halfway.
+      // The child is detached, so that a terminal hangup does not kill it halfway.
       const child = spawn(this.systemctl, args, {
         detached: true,
         stdio: ["ignore", "pipe", "pipe"],
-        timeout: COMMAND_LIMIT_MS,
+        timeout: COMMAND_TIMEOUT_MS,
       });
       let output = "";
       for (const stream of [child.stdout, child.stderr])

@@ -1,34 +1,34 @@
-/** As much of systemd's unit files as is needed to tell what command a service runs. */
+/** Parses enough of systemd's unit files to tell what command a service runs. */
 import type { NodeFiles } from "./node-files.js";
 
-/** The first has the last word. */
+/** Earlier folders take precedence. */
 const UNIT_FOLDERS = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"].map((base) => `${base}/systemd/system`);
 
 export interface ServiceCommand {
-  /** As the unit has it, with its variables. */
+  /** The line as written, with its variables not expanded. */
   execStart: string;
   words: string[];
   environment: Map<string, string>;
 }
 
-/** `pretend` gives texts for drop-ins, in place of what is on disk. Nothing if there is no such service. */
+/** Returns undefined if there is no such service. `overrides` replaces the text of drop-ins, by path. */
 export function commandOf(
   files: NodeFiles,
   unit: string,
-  pretend: Record<string, string> = {},
+  overrides: Record<string, string> = {},
 ): ServiceCommand | undefined {
   const main = UNIT_FOLDERS.map((folder) => files.text(`${folder}/${unit}`)).find((text) => text !== undefined);
   if (!main) return undefined;
   const found = UNIT_FOLDERS.toReversed().flatMap((folder) =>
     files.list(`${folder}/${unit}.d`).map((name) => `${folder}/${unit}.d/${name}`),
   );
-  const byName = new Map([...found, ...Object.keys(pretend)].map((path) => [path.split("/").at(-1) ?? "", path]));
+  const byName = new Map([...found, ...Object.keys(overrides)].map((path) => [path.split("/").at(-1) ?? "", path]));
   const dropIns = [...byName]
     .filter(([name]) => name.endsWith(".conf"))
     .sort(([a], [b]) => (a < b ? -1 : 1))
-    .map(([, path]) => pretend[path] ?? files.text(path) ?? "");
+    .map(([, path]) => overrides[path] ?? files.text(path) ?? "");
   const lines = [main, ...dropIns].flatMap(assignmentsIn);
-  // An empty value takes back all that came before it.
+  // An empty value resets the list.
   const valuesOf = (key: string): string[] => {
     const values = lines.filter(([name]) => name === key).map(([, value]) => value);
     return values.slice(values.lastIndexOf("") + 1);
@@ -50,7 +50,7 @@ export function commandOf(
   return { execStart, words, environment };
 }
 
-/** One word of a unit's line. In a command, `$` must be doubled too. */
+/** Quotes one word for a unit file. In a command, the caller must also double each `$`. */
 export function quoted(word: string): string {
   const plain = word.replaceAll("%", "%%");
   return /^[\w@%+=:,./-]+$/.test(word) ? plain : JSON.stringify(plain);

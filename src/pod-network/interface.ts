@@ -3,12 +3,12 @@ import { createSocket } from "node:dgram";
 import { isIPv4 } from "node:net";
 import { codeOf, messageOf } from "../base/index.js";
 
-/** A bridge with no ports holds an address as well as a dummy does, and nearly every node's kernel has bridges. */
+/** The types to try, in order. An empty bridge holds an address as well as a dummy, and nearly every kernel has it. */
 const LINK_TYPES = ["dummy", "bridge", "ifb"];
-/** Given at creation, so that the hub knows its own interface after a crash, and never removes another's. */
+/** This MAC address marks the interface, so that the hub recognises it after a crash and never removes another. */
 const OWN_MAC = "02:65:64:67:65:01";
 /** `ip` takes milliseconds, unless the kernel's network lock is stuck. */
-const COMMAND_LIMIT_MS = 5_000;
+const COMMAND_TIMEOUT_MS = 5_000;
 
 /** The interface that holds the address at which pods reach the hub. */
 export class PodInterface {
@@ -17,7 +17,10 @@ export class PodInterface {
     readonly address: string,
   ) {}
 
-  /** Starts no program, so it can be asked often. Node's list of interfaces leaves out a bridge with no ports. */
+  /**
+   * Tests the address by binding to it. That starts no process, so it can be called often. `os.networkInterfaces` would
+   * omit a bridge with no ports.
+   */
   hasAddress(): Promise<boolean> {
     const socket = createSocket(isIPv4(this.address) ? "udp4" : "udp6");
     return new Promise<boolean>((resolve) => {
@@ -45,24 +48,24 @@ export class PodInterface {
   }
 
   private async create(): Promise<void> {
-    const refusals = new Set<string>();
+    const errors = new Set<string>();
     for (const type of LINK_TYPES) {
       try {
         await ip("link", "add", "name", this.name, "address", OWN_MAC, "type", type);
         return;
       } catch (error) {
-        refusals.add(messageOf(error));
+        errors.add(messageOf(error));
       }
     }
-    throw new Error([...refusals].join("; "));
+    throw new Error([...errors].join("; "));
   }
 }
 
 function ip(...args: string[]): Promise<string> {
-  // A service's PATH often lacks the folders that hold it.
+  // A service's PATH often lacks the sbin folders.
   const env = { PATH: `${process.env.PATH ?? "/usr/bin:/bin"}:/usr/sbin:/sbin`, LC_ALL: "C" };
   return new Promise((resolve, reject) => {
-    execFile("ip", args, { env, timeout: COMMAND_LIMIT_MS }, (error, stdout, stderr) => {
+    execFile("ip", args, { env, timeout: COMMAND_TIMEOUT_MS }, (error, stdout, stderr) => {
       if (!error) return resolve(stdout);
       const reason = codeOf(error) === "ENOENT" ? "the program ip is not installed" : stderr.trim() || error.message;
       reject(new Error(reason));

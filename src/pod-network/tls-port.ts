@@ -13,37 +13,37 @@ import {
   sleep,
   sleepUntil,
 } from "../base/index.js";
-import { expiryOf, type HeldPair, hasExpired, type KeyPair } from "../certificates/index.js";
+import { expiryOf, hasExpired, type KeyPair, type KeyPairHolder } from "../certificates/index.js";
 import type { PodInterface } from "./interface.js";
 
 export interface TlsPortOptions {
   host: string;
   port: number;
-  serving: HeldPair;
-  /** How a person gets the hub a new serving certificate. */
+  serving: KeyPairHolder;
+  /** Tells the operator how to get the hub a new serving certificate. */
   renewalHint: string;
-  /** Whether the cluster has given up the CA that signed this certificate. */
+  /** Whether the cluster has stopped trusting the CA that signed this certificate. */
   hasRetiredIssuer(cert: string): boolean;
   podInterface: PodInterface | undefined;
 }
 
 type Listen = (server: Server, host: string) => Promise<unknown>;
 
-/** How soon a removed interface or an expired certificate is noticed. A check starts no program. */
+/** How often to check for a removed interface or an expired certificate. A check starts no process. */
 const CHECK_MS = 2_000;
-/** For what a check cannot see, such as an interface that was set down. */
+/** How often to configure the interface again, for what a check cannot detect, such as an interface that is down. */
 const ENSURE_MS = 60_000;
-/** A missing right lasts until someone restarts the hub, and each attempt starts several programs. */
+/** A missing capability lasts until the hub is restarted, and each attempt starts several processes. */
 const RETRY_MS = { first: 1_000, max: 60_000 };
-/** The longest that making the interface may delay kubelet's port. After that it goes on in the background. */
-const START_LIMIT_MS = 1_500;
+/** How long creating the interface may delay kubelet's port. After that it continues in the background. */
+const MAX_START_DELAY_MS = 1_500;
 
 const NO_INTERFACE = "pod-interface-unavailable";
 const EXPIRED = "serving-certificate-expired";
 const UNTRUSTED = "serving-certificate-untrusted";
 const WRONG_ADDRESS = "serving-certificate-wrong-address";
 
-/** The pods' port: at the proxy address, and at the link-local address once there is a certificate to serve with. */
+/** The pods' port. It listens at the proxy address, and also at the link-local address once there is a certificate. */
 export class TlsPort {
   readonly changed = new Emitter();
   private readonly servers: Server[] = [];
@@ -54,7 +54,7 @@ export class TlsPort {
   private listensAtIp: boolean;
   private interfaceState: "untried" | "up" | Problem = "untried";
   private listen: Listen | undefined;
-  private serves = false;
+  private isServing = false;
   private stopped = false;
   private checking: Promise<void> = Promise.resolve();
 
@@ -64,16 +64,16 @@ export class TlsPort {
     this.listensAtIp = canonicalIp(host) === this.ip || (isWildcard(host) && (!isIPv4(host) || isIPv4(this.ip)));
   }
 
-  /** Nothing while a pod that went there would fail. */
+  /** Returns undefined while a pod could not use the port. */
   address(): { ip: string; port: number } | undefined {
-    return this.serves ? { ip: this.ip, port: this.options.port } : undefined;
+    return this.isServing ? { ip: this.ip, port: this.options.port } : undefined;
   }
 
   certificate(): KeyPair | undefined {
     return this.options.serving.current();
   }
 
-  /** Takes the port even with no certificate, so that one in use is found at once. Handshakes fail until there is one. */
+  /** Listens even without a certificate, so that a port conflict shows at once. Handshakes fail until there is one. */
   async open(listen: Listen): Promise<void> {
     this.listen = listen;
     await this.listenAt(this.options.host);
@@ -81,7 +81,7 @@ export class TlsPort {
       for (const server of this.servers) server.setSecureContext({ ...this.certificate() });
       this.changed.emit();
     });
-    await Promise.race([this.check(), sleep(START_LIMIT_MS)]);
+    await Promise.race([this.check(), sleep(MAX_START_DELAY_MS)]);
   }
 
   async run(problems: Problems, signal: AbortSignal): Promise<void> {
@@ -107,10 +107,10 @@ export class TlsPort {
     const checked = this.checking.then(async () => {
       const { podInterface } = this.options;
       if (this.stopped || !this.certificate()) return;
-      if (podInterface) await this.keepInterface(podInterface);
-      const serves = this.faults().length === 0;
-      if (serves === this.serves) return;
-      this.serves = serves;
+      if (podInterface) await this.ensureInterface(podInterface);
+      const isServing = this.faults().length === 0;
+      if (isServing === this.isServing) return;
+      this.isServing = isServing;
       this.changed.emit();
     });
     // The caller hears of a failure. The next check must run all the same.
@@ -118,7 +118,7 @@ export class TlsPort {
     return checked;
   }
 
-  private async keepInterface(podInterface: PodInterface): Promise<void> {
+  private async ensureInterface(podInterface: PodInterface): Promise<void> {
     if (performance.now() < this.retryAt) return;
     try {
       if (performance.now() >= this.ensureAt || !(await podInterface.hasAddress())) {

@@ -6,23 +6,24 @@ import { codeOf } from "../base/index.js";
 import { apiVersionOf, codecFor, keyOf, MAX_OBJECT_BYTES, type RawObject } from "../kube/index.js";
 import type { Kind } from "./kinds.js";
 
-/** `current` names a folder `pods.v1.core`, and `legacy` names it `pods`. */
+/** The `current` layout names a folder `pods.v1.core`, and the `legacy` layout names it `pods`. */
 export type Layout = "current" | "legacy";
 export const LAYOUTS: Layout[] = ["current", "legacy"];
 
+/** The objects of one kind that YurtHub cached for one component, such as kubelet. */
 export interface Collection {
-  /** By `namespace/name`. */
+  /** The key is `namespace/name`. */
   items: Map<string, RawObject>;
-  /** Paths within the cache that stand for objects of which no good copy is left. */
+  /** The paths, relative to the cache, of objects that have no readable file. */
   unreadable: string[];
-  /** The highest resourceVersion, and the latest time of writing in ms since 1970. */
+  /** The highest resourceVersion, and the latest modification time in ms since 1970. */
   newest: number;
   writtenAt: number;
 }
 
-/** What YurtHub moves aside while it writes. No object's name has an underscore. */
-const ASIDE = /^tmp_/;
-/** Names become parts of keys in our store. */
+/** YurtHub renames the old file or folder with this prefix while it writes. No object's name has an underscore. */
+const BACKUP_PREFIX = /^tmp_/;
+/** Names are validated, because they become parts of keys in our store. */
 const SAFE_NAME = /^[\w.:-]{1,253}$/;
 
 export function folderName({ group, version, resource }: Kind, layout: Layout): string {
@@ -34,8 +35,8 @@ export async function hasComponent(cachePath: string, component: string): Promis
 }
 
 /**
- * Nothing if YurtHub never stored this kind for `component`. A crash can leave a folder and its `tmp_` twin, and
- * either may be the partial one, so both are read and the newer copy of each object counts.
+ * Returns undefined if YurtHub never stored this kind for `component`. A crash can leave both a folder and its `tmp_`
+ * backup, and either may be incomplete. So both are read, and the newer version of each object wins.
  */
 export async function readCollection(
   cachePath: string,
@@ -46,16 +47,16 @@ export async function readCollection(
   const collection: Collection = { items: new Map(), unreadable: [], newest: 0, writtenAt: 0 };
   const failed = new Map<string, string>();
 
-  const takeFile = (path: string, place: { namespace: string; name: string }): void => {
+  const addFile = (path: string, expected: { namespace: string; name: string }): void => {
     const read = readObject(join(cachePath, path), kind);
-    if (!read || keyOf(read.item) !== keyOf(place) || !SAFE_NAME.test(place.namespace + place.name))
-      return void failed.set(keyOf(place), path);
+    if (!read || keyOf(read.item) !== keyOf(expected) || !SAFE_NAME.test(expected.namespace + expected.name))
+      return void failed.set(keyOf(expected), path);
     const { item, writtenAt } = read;
     if (item.version > (collection.items.get(keyOf(item))?.version ?? 0)) collection.items.set(keyOf(item), item);
     collection.newest = Math.max(collection.newest, item.version);
     collection.writtenAt = Math.max(collection.writtenAt, writtenAt);
   };
-  const takeFolder = async (path: string, namespace: string): Promise<boolean> => {
+  const addFolder = async (path: string, namespace: string): Promise<boolean> => {
     let entries: Dirent[] = [];
     try {
       entries = await readdir(join(cachePath, path), { withFileTypes: true });
@@ -64,22 +65,25 @@ export async function readCollection(
       failed.set(path, path);
     }
     for (const entry of entries) {
-      const [inner, name] = [join(path, entry.name), entry.name.replace(ASIDE, "")];
+      const [inner, name] = [join(path, entry.name), entry.name.replace(BACKUP_PREFIX, "")];
       const wantsFolder = kind.namespaced && !namespace;
-      if (wantsFolder && entry.isDirectory()) await takeFolder(inner, name);
-      else if (!wantsFolder && entry.isFile()) takeFile(inner, { namespace, name });
+      if (wantsFolder && entry.isDirectory()) await addFolder(inner, name);
+      else if (!wantsFolder && entry.isFile()) addFile(inner, { namespace, name });
       else failed.set(inner, inner);
     }
     return true;
   };
 
   const name = folderName(kind, layout);
-  const found = [await takeFolder(join(component, `tmp_${name}`), ""), await takeFolder(join(component, name), "")];
+  const found = [await addFolder(join(component, `tmp_${name}`), ""), await addFolder(join(component, name), "")];
   collection.unreadable = [...failed].flatMap(([key, path]) => (collection.items.has(key) ? [] : path));
   return found.includes(true) ? collection : undefined;
 }
 
-/** Synchronous, which is much cheaper for thousands of small files. Kubelet's port waits, and nothing else runs yet. */
+/**
+ * Reads synchronously, which is much cheaper for thousands of small files. Kubelet's port is waiting for the import,
+ * and nothing else runs yet.
+ */
 function readObject(path: string, kind: Kind): { item: RawObject; writtenAt: number } | undefined {
   try {
     const { size, mtimeMs } = statSync(path);
@@ -93,7 +97,7 @@ function readObject(path: string, kind: Kind): { item: RawObject; writtenAt: num
   }
 }
 
-/** The cache paths whose last write or delete failed, from the journal in YurtHub's root folder. */
+/** Returns the cache paths whose last write or delete failed, from the journal in YurtHub's root folder. */
 export async function readErrorKeys(rootDir: string): Promise<string[]> {
   const keys = new Set<string>();
   const journal = await readFile(join(rootDir, "autonomy", "aof"), "utf8").catch(() => "");
@@ -103,7 +107,7 @@ export async function readErrorKeys(rootDir: string): Promise<string[]> {
       if (Operator === "del") keys.delete(Key);
       else if (typeof Key === "string") keys.add(Key);
     } catch {
-      // The last line may be torn.
+      // The last line may be incomplete.
     }
   }
   return [...keys];

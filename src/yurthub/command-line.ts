@@ -1,24 +1,23 @@
-/** Turns YurtHub's command line into ours, before our own flags are parsed. docs/yurthub.md lists the same flags. */
+/** Translates YurtHub's command line into ours before it is parsed. The manual lists the same flags. */
 import { InputError } from "../base/index.js";
 
 export interface Translated {
   args: string[];
-  /** Why each flag that was left out has no meaning here. */
+  /** Each flag that was ignored, with the reason. */
   ignored: Map<string, string>;
 }
 
-/** As Go's flags do, a switch takes a value only after `=`. */
-const MEANINGLESS: { reason: string; valued?: string[]; switches?: string[] }[] = [
+/** YurtHub's flags that have no meaning here. As in Go, a switch takes a value only after `=`. */
+const IGNORED_GROUPS: { reason: string; withValue?: string[]; switches?: string[] }[] = [
   {
     reason: "logs are JSON lines on stderr; see --log-level",
-    valued: "v vmodule log-backtrace-at log-dir log-file log-file-max-size log-flush-frequency stderrthreshold".split(
-      " ",
-    ),
+    withValue:
+      "v vmodule log-backtrace-at log-dir log-file log-file-max-size log-flush-frequency stderrthreshold".split(" "),
     switches: "add-dir-header alsologtostderr logtostderr one-output skip-headers skip-log-headers".split(" "),
   },
   {
     reason: "the link is judged by its traffic, and kubelet renews its own Lease",
-    valued: [
+    withValue: [
       "heartbeat-interval-seconds",
       "heartbeat-timeout-seconds",
       "heartbeat-failed-retry",
@@ -26,15 +25,15 @@ const MEANINGLESS: { reason: string; valued?: string[]; switches?: string[] }[] 
       "kubelet-health-grace-period",
     ],
   },
-  { reason: "a watch with no timeout lasts 30 to 60 minutes", valued: ["min-request-timeout"] },
-  { reason: "the cache is bounded by --max-cache-size", valued: ["gc-frequency"] },
+  { reason: "a watch with no timeout lasts 30 to 60 minutes", withValue: ["min-request-timeout"] },
+  { reason: "the cache is bounded by --max-cache-size", withValue: ["gc-frequency"] },
   {
     reason: "a pool's members are found by their Nodes' label",
     switches: ["enable-node-pool", "enable-pool-service-topology"],
   },
   {
     reason: "a pool shares its views and elects its leader in etcd",
-    valued: [
+    withValue: [
       "multiplexer-port",
       "coordinator-server-addr",
       "leader-elect-lease-duration",
@@ -49,22 +48,22 @@ const MEANINGLESS: { reason: string; valued?: string[]; switches?: string[] }[] 
   { reason: "there is no /debug/pprof", switches: ["profiling"] },
   {
     reason: "it has no effect in YurtHub 1.7 either",
-    valued: ["max-requests-in-flight"],
+    withValue: ["max-requests-in-flight"],
     switches: ["enable-iptables"],
   },
-  { reason: "it is for local mode alone", valued: ["host-control-plane-address"] },
+  { reason: "it is for local mode alone", withValue: ["host-control-plane-address"] },
 ];
 
-const FOREIGN = new Map(
-  MEANINGLESS.flatMap(({ reason, valued = [], switches = [] }) =>
-    [...valued, ...switches].map((name) => [name, { reason, takesValue: valued.includes(name) }] as const),
+const IGNORED = new Map(
+  IGNORED_GROUPS.flatMap(({ reason, withValue = [], switches = [] }) =>
+    [...withValue, ...switches].map((name) => [name, { reason, takesValue: withValue.includes(name) }] as const),
   ),
 );
-export const FOREIGN_FLAGS = [...FOREIGN.keys()];
+export const IGNORED_FLAGS = [...IGNORED.keys()];
 
 const THROUGH_HUB = "access-server-through-hub";
-/** These send pods to the hub instead of the cloud. */
-const STEERING_FILTERS = "masterservice,serviceenvupdater,forwardkubesvctraffic";
+/** These filters send pods to the hub instead of the cloud. */
+const REDIRECT_FILTERS = "masterservice,serviceenvupdater,forwardkubesvctraffic";
 const FILTERS_OFF = "disabled-resource-filters";
 const ABSENT_FILTER = "hostnetworkpropagation";
 const POOL_ADDRESS = "coordinator-storage-addr";
@@ -72,7 +71,7 @@ const POOL_ADDRESS = "coordinator-storage-addr";
 const POOL_SERVICE = "https://yurt-coordinator-etcd:2379";
 const TENANT_GROUP = "openyurt:tenant:";
 
-/** A flag that `isOurs` is never left out, so giving one of these a meaning takes no change here. */
+/** A flag for which `isOurs` is true is never ignored, so the hub can adopt one of YurtHub's without a change here. */
 export function translate(given: readonly string[], isOurs: (name: string) => boolean): Translated {
   const translated: Translated = { args: [], ignored: new Map() };
   const { args, ignored } = translated;
@@ -85,13 +84,13 @@ export function translate(given: readonly string[], isOurs: (name: string) => bo
         throw new InputError(`--${name} has no value`, `write --${name}=VALUE`);
       return value;
     };
-    const foreign = isOurs(name) ? undefined : FOREIGN.get(name);
+    const unsupported = isOurs(name) ? undefined : IGNORED.get(name);
     if (name === "working-mode" && (inline ?? given[index + 1]) === "local") throw localMode();
-    if (foreign) {
-      if (foreign.takesValue) takeValue();
-      ignored.set(`--${name}`, foreign.reason);
+    if (unsupported) {
+      if (unsupported.takesValue) takeValue();
+      ignored.set(`--${name}`, unsupported.reason);
     } else if (name === THROUGH_HUB) {
-      if (!isTrue(name, inline)) args.push(`--${FILTERS_OFF}=${STEERING_FILTERS}`);
+      if (!isTrue(name, inline)) args.push(`--${FILTERS_OFF}=${REDIRECT_FILTERS}`);
     } else if (name === FILTERS_OFF) {
       const filters = takeValue().split(",");
       const known = filters.filter((filter) => filter.trim() !== ABSENT_FILTER);
@@ -100,14 +99,14 @@ export function translate(given: readonly string[], isOurs: (name: string) => bo
     } else if (name === POOL_ADDRESS && inline === POOL_SERVICE) {
       ignored.set(`--${name}`, "that is a Service of OpenYurt's own coordinator; give the address of the pool's etcd");
     } else if (name === "namespace" && inline) {
-      // Some of OpenYurt's manifests quote it where no shell takes the quotes off.
+      // Some of OpenYurt's manifests quote the value, and no shell removes the quotes.
       args.push(`--${name}=${inline.replace(/^"(.*)"$/, "$1")}`);
     } else args.push(arg);
   }
   return translated;
 }
 
-/** Without its token swap, a tenant's pods would speak with the rights of kube-system's accounts. */
+/** Tenant mode is refused. Without YurtHub's token swap, a tenant's pods would have the rights of kube-system. */
 export function refuseTenantMode(organizations: readonly string[]): void {
   const tenant = organizations.find((group) => group.startsWith(TENANT_GROUP));
   if (!tenant) return;

@@ -5,14 +5,14 @@ import { NODE_IDENTITY, type View } from "../cache/index.js";
 import { coordinator } from "../coordinator/index.js";
 import type { Feature, Hub, Middleware, Route } from "../proxy/index.js";
 import type { yurtHubFlags } from "./flags.js";
-import { IMPORT_BOUNDS, Imported } from "./imported.js";
-import { LastResort } from "./last-resort.js";
-import { addYurtHubMetrics } from "./metric-names.js";
+import { importIfNewer, MARKER_FILE } from "./import.js";
+import { ImportFallback } from "./import-fallback.js";
+import { IMPORT_BOUNDS, ImportedCache } from "./imported-cache.js";
+import { addYurtHubMetrics } from "./metrics.js";
 import { NodeApi } from "./node-api.js";
 import { requestImagePull, upgradePod } from "./ota.js";
 import { listPods } from "./pod-list.js";
-import { replaceImport } from "./replacement.js";
-import { MARK_FILE, takeOver } from "./take-over.js";
+import { refetchImport } from "./refetch.js";
 
 type YurtHubHub = Hub<typeof yurtHubFlags>;
 
@@ -21,7 +21,7 @@ const INCOMPLETE = "yurthub-import-incomplete";
 const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
 
 export async function create(hub: YurtHubHub): Promise<Feature> {
-  // YurtHub's operators send this for a stack dump. Unheard, it would open Node's debugger to every local user.
+  // Operators send YurtHub this signal for a stack dump. Without a handler, Node opens its debugger to all local users.
   process.on("SIGUSR1", () => hub.log.info({}, "SIGUSR1 does nothing; see edgehub status"));
   const sources = { link: hub.ownLink, pool: hub.use(coordinator)?.pool, failedKeys: hub.storage.failedKeys };
   const count = addYurtHubMetrics(hub.metrics, sources);
@@ -29,44 +29,44 @@ export async function create(hub: YurtHubHub): Promise<Feature> {
     count(context);
     return next(context);
   };
-  const imported = hub.cache.keeps ? await importCache(hub) : {};
+  const imported = hub.cache.keeps ? await setUpImport(hub) : {};
   return { ...imported, middleware: [countRequest, ...(imported.middleware ?? [])], routes: routesOf(hub) };
 }
 
 /** Imports YurtHub's cache if there is one, and answers from it until the cloud has replaced it. */
-async function importCache(hub: YurtHubHub): Promise<Feature> {
+async function setUpImport(hub: YurtHubHub): Promise<Feature> {
   const { settings, nodeName, log, problems, cache, cloud, exclusions } = hub;
   const { catalog } = cache;
-  const imported = new Imported(hub.storage.table("yurthub-v1", "essential", IMPORT_BOUNDS));
+  const imported = new ImportedCache(hub.storage.table("yurthub-v1", "essential", IMPORT_BOUNDS));
   hub.metrics.gauge(
     "edgehub_imported_entries",
     "Lists and objects from YurtHub's cache that the cloud has yet to replace.",
     () => imported.size,
   );
-  const hadYurtHub = await takeOver({
+  const hadYurtHub = await importIfNewer({
     nodeName,
     cachePath: settings["disk-cache-path"],
     rootDir: settings["root-dir"],
     kubeletRoot: settings["kubelet-root-dir"],
     imported,
     cache,
-    knowsOwn: hub.storage.stores.essential.readable,
+    isOwnCacheReadable: hub.storage.stores.essential.readable,
     tokens: hub.use(auth).issuedTokens.table,
     isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
     log,
   });
   if (!hadYurtHub) return {};
-  const lastResort = new LastResort({ nodeName, imported, cloud, cache });
-  const feature: Feature = { middleware: [lastResort.middleware], stop: () => lastResort.endWatches() };
+  const fallback = new ImportFallback({ nodeName, imported, cloud, cache });
+  const feature: Feature = { middleware: [fallback.middleware], stop: () => fallback.endWatches() };
 
-  const supersede = ({ record: { spec } }: View): void => {
-    if (spec.identity === NODE_IDENTITY) void imported.retireWithin(spec.query);
+  const removeSuperseded = ({ record: { spec } }: View): void => {
+    if (spec.identity === NODE_IDENTITY) void imported.removeCoveredBy(spec.query);
   };
   const { summary } = imported;
   if (!summary) return feature;
   let isInUse = true;
-  catalog.all().forEach(supersede);
-  const unsubscribe = catalog.changed.add(supersede);
+  catalog.all().forEach(removeSuperseded);
+  const unsubscribe = catalog.changed.add(removeSuperseded);
   problems.report({
     code: IN_USE,
     message: "kubelet is answered from YurtHub's cache, and pods such as kube-proxy get nothing until the link is up",
@@ -77,11 +77,11 @@ async function importCache(hub: YurtHubHub): Promise<Feature> {
     problems.report({
       code: INCOMPLETE,
       message: `YurtHub's cache lacks what a reboot may need: ${summary.gaps.join("; ")}`,
-      hint: `do not reboot before the cloud is back; or mend it, delete ${join(settings["root-dir"], MARK_FILE)} and restart the hub`,
+      hint: `do not reboot before the cloud is back; or fix it, delete ${join(settings["root-dir"], MARKER_FILE)} and restart the hub`,
     });
   }
-  const replace: Task = async (signal) => {
-    await replaceImport({ nodeName, imported, cache, cloud }, signal);
+  const refetch: Task = async (signal) => {
+    await refetchImport({ nodeName, imported, cache, cloud }, signal);
     if (signal.aborted) return;
     unsubscribe();
     isInUse = false;
@@ -90,7 +90,7 @@ async function importCache(hub: YurtHubHub): Promise<Feature> {
   };
   const status = (): object | undefined =>
     isInUse ? { entries: imported.size, asOf: new Date(summary.asOf), gaps: summary.gaps } : undefined;
-  return { ...feature, status: { import: status }, tasks: { import: replace } };
+  return { ...feature, status: { import: status }, tasks: { import: refetch } };
 }
 
 function routesOf({ nodeName, settings, use }: YurtHubHub): Record<string, Route> {

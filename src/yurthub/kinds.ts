@@ -1,4 +1,4 @@
-/** What kubelet needs to run pods, which is all that is imported. */
+/** The kinds that are imported, which are those that kubelet needs to run pods. */
 import { type Query, queryForName, type ResourceType } from "../kube/index.js";
 
 export interface Kind extends ResourceType {
@@ -18,7 +18,7 @@ export const NODES = kind("Node", "nodes", "cluster", "list-by-name");
 export const LEASES = kind("Lease", "leases/coordination.k8s.io", "namespaced", "get");
 export const SERVICES = kind("Service", "services", "namespaced", "list");
 
-/** The most needed first. */
+/** The most important kinds come first. */
 export const KINDS = [
   PODS,
   NODES,
@@ -39,15 +39,15 @@ export function kindOf({ group, resource }: ResourceType): Kind | undefined {
   return KINDS.find((each) => each.resource === resource && each.group === group);
 }
 
-/** A whole list, or one object. A list has neither namespace nor name. */
-export interface Slot {
+/** Identifies an imported entry, which is a whole list or one object. For a list, the namespace and name are empty. */
+export interface EntryRef {
   kind: Kind;
   namespace: string;
   name: string;
 }
 
-/** The objects that a slot claims to hold all of. */
-export function queryOf({ kind, namespace, name }: Slot, nodeName: string): Query {
+/** Returns the query for which the entry claims to be the complete result. */
+export function queryOf({ kind, namespace, name }: EntryRef, nodeName: string): Query {
   if (name) return queryForName(kind, namespace, name);
   const fields = kind === PODS ? [{ field: "spec.nodeName", equal: true, value: nodeName }] : [];
   return { group: kind.group, version: kind.version, resource: kind.resource, namespace: "", labels: [], fields };

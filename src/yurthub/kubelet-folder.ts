@@ -1,22 +1,22 @@
-/** What kubelet's own folder knows and YurtHub's cache does not: which pods the node has, and their real tokens. */
+/** Reads from kubelet's folder what YurtHub's cache cannot tell: which pods the node has, and their real tokens. */
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { NODE_IDENTITY, tokenKey } from "../cache/index.js";
 import { asObject, asString, type JsonObject, keyOf, parseObject, type RawObject } from "../kube/index.js";
 import type { RecordTable } from "../storage/index.js";
 
-/** The API server's form. A static pod's UID is a hash with no dashes. */
+/** Matches a UID that the API server assigned. A static pod's UID is a hash with no dashes. */
 const API_UID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
-/** On a mirror pod: the UID under which kubelet runs it. */
+/** This annotation of a mirror pod holds the UID under which kubelet runs the static pod. */
 const STATIC_UID = "kubernetes.io/config.mirror";
-/** Kubelet's own default. */
+/** Kubelet's default lifetime for a projected token. */
 const TOKEN_SECONDS = 3_600;
 
 const listIn = (value: unknown): JsonObject[] => (Array.isArray(value) ? value.map(asObject) : []);
 
 /**
- * Folders of pods that kubelet has and `pods` lacks. Given that list, kubelet would delete them with their data.
- * Nothing if its folder cannot be read.
+ * Returns the folders of pods that kubelet has and `pods` lacks. Given such a list, kubelet would delete those pods and
+ * their data. Returns undefined if kubelet's folder cannot be read.
  */
 export async function unlistedPodFolders(
   kubeletRoot: string,
@@ -29,13 +29,13 @@ export async function unlistedPodFolders(
   return uids?.filter((uid) => API_UID.test(uid) && !listed.has(uid)).map((uid) => join(kubeletRoot, "pods", uid));
 }
 
-/** Keeps the tokens that are mounted in the pods now. Resolves to the pods that lack one. */
-export async function keepMountedTokens(
+/** Stores the tokens that are mounted in the pods now. Resolves to the pods that lack a token. */
+export async function importMountedTokens(
   kubeletRoot: string,
   pods: readonly RawObject[],
   tokens: RecordTable,
 ): Promise<string[]> {
-  const lacking = new Set<string>();
+  const podsWithoutToken = new Set<string>();
   for (const pod of pods) {
     const { spec, status } = parseObject(pod.raw);
     if (["Succeeded", "Failed"].includes(asString(asObject(status).phase))) continue;
@@ -47,18 +47,18 @@ export async function keepMountedTokens(
       const folder = join(kubeletRoot, "pods", pod.uid, "volumes", "kubernetes.io~projected", asString(volume));
       const token = (await readFile(join(folder, asString(path)), "utf8").catch(() => "")).trim();
       const expires = expiryIfBound(token, pod);
-      const answer = expires && {
+      const tokenRequest = expires && {
         kind: "TokenRequest",
         apiVersion: "authentication.k8s.io/v1",
         metadata: { name: account, namespace: pod.namespace },
         spec: { audiences, expirationSeconds, boundObjectRef: { apiVersion: "v1", ...boundTo } },
         status: { token, expirationTimestamp: expires },
       };
-      if (answer) await tokens.put(key, Buffer.from(JSON.stringify(answer)));
-      else if (!(await tokens.has(key))) lacking.add(keyOf(pod));
+      if (tokenRequest) await tokens.put(key, Buffer.from(JSON.stringify(tokenRequest)));
+      else if (!(await tokens.has(key))) podsWithoutToken.add(keyOf(pod));
     }
   }
-  return [...lacking];
+  return [...podsWithoutToken];
 }
 
 function projectionsIn(spec: JsonObject): JsonObject[] {
@@ -69,13 +69,13 @@ function projectionsIn(spec: JsonObject): JsonObject[] {
   );
 }
 
-/** Nothing unless the token names this very pod. Those that YurtHub makes up offline name none. */
+/** Returns the expiry only if the token is bound to this pod. The fake tokens that YurtHub issues offline are not. */
 function expiryIfBound(token: string, { uid }: RawObject): string | undefined {
   try {
     const claims = parseObject(Buffer.from(token.split(".")[1] ?? "", "base64url"));
     const { pod, warnafter } = asObject(claims["kubernetes.io"]);
     if (asObject(pod).uid !== uid) return undefined;
-    // The server stretches some tokens to a year, and tells kubelet the shorter time.
+    // The API server extends some tokens to a year, but tells kubelet the shorter time, which is `warnafter`.
     return new Date(Number(warnafter ?? claims.exp) * 1000).toISOString().replace(".000Z", "Z");
   } catch {
     return undefined;

@@ -4,8 +4,8 @@ import { readAll } from "../cache/index.js";
 import { asString, JSON_TYPE, type JsonObject, PROTOBUF_TYPE, parseObject } from "../kube/index.js";
 import { RouteError } from "../proxy/index.js";
 
-/** Longer than the hub waits for the cloud. */
-const ANSWER_LIMIT_MS = 60_000;
+/** This is longer than the hub's own timeout for the cloud. */
+const RESPONSE_TIMEOUT_MS = 60_000;
 const CLIENT = "edgehub-ota";
 
 type Received = { response: IncomingMessage; body: Buffer };
@@ -13,17 +13,17 @@ type Received = { response: IncomingMessage; body: Buffer };
 export class NodeApi {
   constructor(private readonly plainPort: { host: string; port: number }) {}
 
-  /** Whatever the hub answers, from the cloud or the cache, in the form that kubelet prefers. */
-  asKubeletWould(path: string): Promise<Received> {
+  /** Returns the hub's response, from the cloud or the cache, in the encoding that kubelet prefers. */
+  getAsKubelet(path: string): Promise<Received> {
     return this.send("GET", path, "", `${PROTOBUF_TYPE},${JSON_TYPE}`);
   }
 
-  /** Only the cloud's own answer will do. */
-  latest(path: string): Promise<JsonObject> {
+  /** Fails unless the response comes from the cloud. */
+  getFromCloud(path: string): Promise<JsonObject> {
     return this.fromCloud("GET", path);
   }
 
-  change(method: "DELETE" | "PATCH", path: string, object: object): Promise<JsonObject> {
+  write(method: "DELETE" | "PATCH", path: string, object: object): Promise<JsonObject> {
     return this.fromCloud(method, path, JSON.stringify(object));
   }
 
@@ -32,9 +32,9 @@ export class NodeApi {
     const { statusCode = 503, headers } = response;
     if (headers["x-edgehub-source"] !== "cloud")
       throw new RouteError(503, "the cloud cannot be reached, and an upgrade needs it; try again later");
-    const answer = parseObject(body);
-    if (statusCode >= 300) throw new RouteError(statusCode, asString(answer.message));
-    return answer;
+    const object = parseObject(body);
+    if (statusCode >= 300) throw new RouteError(statusCode, asString(object.message));
+    return object;
   }
 
   private async send(method: string, path: string, payload = "", accept = JSON_TYPE): Promise<Received> {
@@ -50,7 +50,7 @@ export class NodeApi {
       path,
       headers,
       agent: false,
-      signal: AbortSignal.timeout(ANSWER_LIMIT_MS),
+      signal: AbortSignal.timeout(RESPONSE_TIMEOUT_MS),
     };
     const response = await new Promise<IncomingMessage>((resolve, reject) => {
       request(options, resolve).on("error", reject).end(payload);

@@ -1,4 +1,4 @@
-/** OpenYurt's over-the-air routes, by which a person at the site chooses when a pod is upgraded. */
+/** OpenYurt's over-the-air (OTA) routes, which let a person at the site choose when a pod is upgraded. */
 import { asObject, asString, type JsonObject, resourcePath } from "../kube/index.js";
 import { type Reply, RouteError } from "../proxy/index.js";
 import { PODS } from "./kinds.js";
@@ -12,7 +12,7 @@ export interface OtaOptions extends ManifestFolders {
 
 const NEEDS_UPGRADE = "PodNeedUpgrade";
 const IMAGE_READY = "PodImageReady";
-/** Both conditions name a revision so, in their message. */
+/** In both conditions, the message is this prefix followed by the revision. */
 const REVISION = "controllerrevision: ";
 const CONFIG_MAPS = { group: "", version: "v1", resource: "configmaps" };
 
@@ -25,22 +25,25 @@ interface UpgradablePod {
 }
 
 export async function upgradePod(options: OtaOptions, namespace: string, name: string): Promise<Reply> {
-  const { path, uid, ownerKind, revision, imageReady } = await upgradable(options, namespace, name);
+  const { path, uid, ownerKind, revision, imageReady } = await getUpgradablePod(options, namespace, name);
   if (imageReady && (imageReady.status !== "True" || revisionIn(imageReady) !== revision))
     throw new RouteError(
       403,
       `the new image is not pulled yet; wait for the condition ${IMAGE_READY}, or post imagepull`,
     );
-  if (ownerKind === "DaemonSet") await options.api.change("DELETE", path, { preconditions: { uid } });
+  if (ownerKind === "DaemonSet") await options.api.write("DELETE", path, { preconditions: { uid } });
   else if (ownerKind === "Node") await upgradeStaticPod(options, namespace, name);
   else
-    throw new RouteError(400, `only a DaemonSet's pod or a static pod is upgraded so, and its owner is ${ownerKind}`);
+    throw new RouteError(
+      400,
+      `only a DaemonSet's pod or a static pod can be upgraded this way, and its owner is ${ownerKind}`,
+    );
   return { body: `Start updating pod ${namespace}/${name}\n` };
 }
 
 /** OpenYurt's controller sees the condition, pulls the image and sets it to `True`. */
 export async function requestImagePull(options: OtaOptions, namespace: string, name: string): Promise<Reply> {
-  const { path, uid, revision, imageReady } = await upgradable(options, namespace, name);
+  const { path, uid, revision, imageReady } = await getUpgradablePod(options, namespace, name);
   const condition = {
     type: IMAGE_READY,
     status: "False",
@@ -48,13 +51,17 @@ export async function requestImagePull(options: OtaOptions, namespace: string, n
     message: REVISION + revision,
     ...(imageReady?.status !== "False" && { lastTransitionTime: new Date().toISOString() }),
   };
-  await options.api.change("PATCH", `${path}/status`, { metadata: { uid }, status: { conditions: [condition] } });
+  await options.api.write("PATCH", `${path}/status`, { metadata: { uid }, status: { conditions: [condition] } });
   return { body: `Image pre-pull requested for pod ${namespace}/${name}\n` };
 }
 
-async function upgradable({ api, nodeName }: OtaOptions, namespace: string, name: string): Promise<UpgradablePod> {
+async function getUpgradablePod(
+  { api, nodeName }: OtaOptions,
+  namespace: string,
+  name: string,
+): Promise<UpgradablePod> {
   const path = resourcePath(PODS, namespace, name);
-  const pod = await api.latest(path);
+  const pod = await api.getFromCloud(path);
   const { uid, deletionTimestamp, ownerReferences } = asObject(pod.metadata);
   const { conditions } = asObject(pod.status);
   const condition = (type: string): JsonObject | undefined =>
@@ -84,7 +91,7 @@ async function upgradeStaticPod(options: OtaOptions, namespace: string, mirrorNa
   if (!mirrorName.endsWith(suffix)) throw new RouteError(400, `a static pod's name ends in ${suffix}`);
   const name = mirrorName.slice(0, -suffix.length);
   const source = `yurt-static-set-${name}`;
-  const configMap = await options.api.latest(resourcePath(CONFIG_MAPS, namespace, source)).catch((error) => {
+  const configMap = await options.api.getFromCloud(resourcePath(CONFIG_MAPS, namespace, source)).catch((error) => {
     const isMissing = error instanceof RouteError && error.status === 404;
     throw isMissing ? new RouteError(403, `the ConfigMap ${source}, with the new manifest, does not exist`) : error;
   });

@@ -1,16 +1,18 @@
-/** `GET /pods`: kubelet's own view, which costs the link nothing and is there offline. Its callers want JSON. */
+/** `GET /pods`: returns kubelet's own view as JSON. Sharing that view costs no traffic, and works offline. */
 import { codecFor, encodingOfContentType, JSON_TYPE, loadSchema, queryPath } from "../kube/index.js";
 import type { Reply } from "../proxy/index.js";
 import { PODS, queryOf } from "./kinds.js";
 import type { NodeApi } from "./node-api.js";
 
-const PASSED_ON = ["warning", "x-edgehub-source"];
+const FORWARDED_HEADERS = ["warning", "x-edgehub-source"];
 
 export async function listPods(api: NodeApi, nodeName: string): Promise<Reply> {
   const path = queryPath(queryOf({ kind: PODS, namespace: "", name: "" }, nodeName));
-  const { response, body } = await api.asKubeletWould(`${path}&resourceVersion=0`);
+  const { response, body } = await api.getAsKubelet(`${path}&resourceVersion=0`);
   const { statusCode: status = 503, headers: given } = response;
-  const headers = Object.fromEntries(PASSED_ON.flatMap((name) => (given[name] ? [[name, String(given[name])]] : [])));
+  const headers = Object.fromEntries(
+    FORWARDED_HEADERS.flatMap((name) => (given[name] ? [[name, String(given[name])]] : [])),
+  );
   const isProtobuf = encodingOfContentType(given["content-type"]) === "protobuf";
   if (!isProtobuf) return { status, headers, contentType: JSON_TYPE, body };
   if (status !== 200) return { status, headers, body: "the cloud refuses this node the list of its pods\n" };
@@ -25,7 +27,7 @@ async function toJson(list: Buffer): Promise<string> {
   return JSON.stringify({ kind: "PodList", apiVersion: "v1", metadata, items }, asPlainJson);
 }
 
-/** A field that is newer than our schema has only a number, which no caller could use. */
+/** Drops fields that are newer than our schema. They have only a field number, which no caller could use. */
 function asPlainJson(key: string, value: unknown): unknown {
   if (key.startsWith("#")) return undefined;
   return typeof value === "bigint" ? Number(value) : value;

@@ -9,10 +9,10 @@ export interface ManifestFolders {
   backupDir: string;
 }
 
-/** Two upgrades of one pod would share their draft. */
+/** Upgrades run one at a time, because two upgrades of one pod would share a temporary file. */
 let turn: Promise<unknown> = Promise.resolve();
 
-/** Replaces `KEY.yaml` whole, if it and `text` both describe the pod `podName`. The old one is kept. */
+/** Atomically replaces `KEY.yaml`, if both it and `text` describe the pod `podName`. The old file is backed up. */
 export function replaceManifest(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
   const replaced = turn.then(() => replace(folders, key, text, podName));
   turn = replaced.catch(() => {});
@@ -20,23 +20,23 @@ export function replaceManifest(folders: ManifestFolders, key: string, text: str
 }
 
 async function replace(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
-  if (!/^\w[\w.-]*$/.test(key)) throw new RouteError(422, `${JSON.stringify(key)} is no name for a manifest`);
-  if (!(await describes(text, podName))) throw new RouteError(422, `the new manifest is not a Pod named ${podName}`);
+  if (!/^\w[\w.-]*$/.test(key)) throw new RouteError(422, `${JSON.stringify(key)} is not a valid name for a manifest`);
+  if (!(await describesPod(text, podName))) throw new RouteError(422, `the new manifest is not a Pod named ${podName}`);
   const path = join(folders.manifestDir, `${key}.yaml`);
   const old = await readFile(path, "utf8").catch((error) => {
     throw new RouteError(500, `${messageOf(error)}; check --pod-manifest-path`);
   });
-  if (!(await describes(old, podName))) throw new RouteError(422, `${path} is not the manifest of ${podName}`);
+  if (!(await describesPod(old, podName))) throw new RouteError(422, `${path} is not the manifest of ${podName}`);
   // A repeated request must not replace the backup.
   if (old === text) return;
   await replaceFile(join(folders.backupDir, `${key}.yaml`), old);
   // Kubelet runs every file in its folder whose name does not start with a dot.
-  const draft = join(folders.manifestDir, `.${key}.upgrade`);
-  await replaceFile(draft, text);
-  await rename(draft, path);
+  const tempFile = join(folders.manifestDir, `.${key}.upgrade`);
+  await replaceFile(tempFile, text);
+  await rename(tempFile, path);
 }
 
-async function describes(manifest: string, podName: string): Promise<boolean> {
+async function describesPod(manifest: string, podName: string): Promise<boolean> {
   const { parse } = await import("yaml");
   try {
     const { kind, metadata, spec } = asObject(parse(manifest));

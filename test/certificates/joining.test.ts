@@ -41,7 +41,7 @@ describe("the client certificate", () => {
     expect(hub.logs).not.toContain(token.slice(7));
   });
 
-  test("an expired, unknown or mistyped token is named, and a posted one mends it", async (context) => {
+  test("an expired, unknown or mistyped token is named, and a posted one fixes it", async (context) => {
     const [expired, good] = [await bootstrapToken(cloud.cp, -1000), await bootstrapToken(cloud.cp)];
     const { hub } = await cloud.edge(context, "bad-token", cloud.joinFlags(expired));
     const rejection = async (text) =>
@@ -108,7 +108,7 @@ describe("the client certificate", () => {
     await hub.waitForLink("online");
   });
 
-  test("F05: kubelet's certificate is reused, and its replacement is taken up", async (context) => {
+  test("F05: kubelet's certificate is reused, and its replacement is loaded", async (context) => {
     const file = join(scratchDir("kubelet"), "kubelet-client-current.pem");
     const issue = async (lifetimeMs) => {
       const { cert, key } = await cloud.cp.nodeTarget("reuse", cloud.cp.url, lifetimeMs);
@@ -124,7 +124,7 @@ describe("the client certificate", () => {
     expect(await requestsOf(cloud.cp, "reuse", "client")).toEqual([]);
   });
 
-  test("F05: a posted token stands in for a kubeconfig that has expired", async (context) => {
+  test("F05: a posted token replaces a kubeconfig that has expired", async (context) => {
     const { hub, link, kubeconfig, nodePath } = await cloud.edge(context, "stand-in", [], true);
     writeKubeconfig(await cloud.cp.nodeTarget("stand-in", link.url, -1000), kubeconfig);
     await hub.waitForLink("offline");
@@ -182,7 +182,7 @@ describe("the serving certificate", () => {
     expect(addressesIn(await until(() => servedCertificate(hub, cloud.cp.ca.cert)))).toContain("192.0.2.9");
   });
 
-  test("F05: files that are replaced are taken up, and bad ones are named while the last good stay", async (context) => {
+  test("F05: files that are replaced are loaded, and bad ones are named while the last good stay", async (context) => {
     const { ca } = cloud.cp;
     const dir = scratchDir("serving");
     const [certFile, keyFile] = [join(dir, "tls.crt"), join(dir, "tls.key")];
@@ -219,7 +219,7 @@ test.for([
   [["--bootstrap-file=/no/such/file"], "/no/such/file"],
   [["--dummy-if-ip=169.254.31.1"], "169.254.0.0/16"],
   [["--dummy-if-name=sixteen-letters-x"], "at most 15"],
-] as const)("%s gives one line with the cause and the cure", async ([args, words]) => {
+] as const)("%s gives one line with the cause and a hint", async ([args, words]) => {
   const { code, stderr } = await runEdgehub(
     hubFlags({ kubeconfig: "", nodeName: "n", args: [...args] }, await newHubPlace()),
   );

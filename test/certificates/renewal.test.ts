@@ -40,7 +40,7 @@ test.concurrent("F05: a node joins with a token and a CA hash, and renews under 
   expect(kept).toHaveLength(1);
 });
 
-test.concurrent("F05: a certificate that expired in an outage is named, the cache is served, and a token mends it", async (context) => {
+test.concurrent("F05: a certificate that expired in an outage is named, the cache is served, and a token fixes it", async (context) => {
   const token = await bootstrapToken(cloud.cp);
   const { hub, link } = await cloud.edge(context, "expires", cloud.joinFlags(token));
   await hub.waitForLink("online");

@@ -109,7 +109,7 @@ async function approveServing(nodeName: string, ca: CertificateAuthority) {
   await until(() => servedCertificate(sites[nodeName].hub, ca.cert), "a serving certificate from that CA");
 }
 
-test("once both CAs are trusted, a hub takes up the bundle and gets certificates from the new CA", async () => {
+test("once both CAs are trusted, a hub loads the bundle and gets certificates from the new CA", async () => {
   const { given, joined } = sites;
   await writeServerFiles([oldCa, newCa], newCa, oldCa);
   await restartControlPlane();
@@ -132,7 +132,7 @@ test("once the old CA is removed, the hubs are online, trust only the new one, a
 }, 120_000);
 
 test.for(["given-away", "joined-away"])(
-  "%s, which missed the rotation, names the problem, keeps its cache, and can be mended",
+  "%s, which missed the rotation, names the problem, keeps its cache, and can be fixed",
   { timeout: 120_000 },
   async (name) => {
     const { hub, link } = sites[name];

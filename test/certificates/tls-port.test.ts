@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { Problems } from "../../src/base/runtime/problems.js";
-import { HeldPair } from "../../src/certificates/key-pair.js";
+import { KeyPairHolder } from "../../src/certificates/key-pair.js";
 import { TlsPort } from "../../src/pod-network/tls-port.js";
 import { during, recordingLog } from "../cloud/rig.js";
 import { createCa, until } from "../lab/index.js";
@@ -8,9 +8,9 @@ import { createCa, until } from "../lab/index.js";
 test("after one check of the pods' port has failed, the next still notices an expired certificate", async (context) => {
   const ca = await createCa();
   const issue = (lifetimeMs?: number) => ca.issue({ commonName: "hub", hosts: ["127.0.0.1"], lifetimeMs });
-  const serving = new HeldPair(await issue());
+  const serving = new KeyPairHolder(await issue());
   const port = new TlsPort({
-    ...{ host: "127.0.0.1", port: 0, serving, renewalCure: "", podInterface: undefined },
+    ...{ host: "127.0.0.1", port: 0, serving, renewalHint: "", podInterface: undefined },
     hasRetiredIssuer: () => false,
     listen: async () => {},
   });

@@ -148,7 +148,7 @@ test("an absolute link in the root folder leads to that root's own path", async 
   expect([readdirSync(outside), root.has(`${outside}/config.yaml`)]).toEqual([[], true]);
 });
 
-test("a step that fails takes back the ones before it", async () => {
+test("a step that fails rolls back the ones before it", async () => {
   const root = kubeadmRoot(joined);
   root.write("/etc/systemd/system/multi-user.target.wants", "not a folder");
   const before = root.snapshot();

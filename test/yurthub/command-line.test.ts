@@ -1,7 +1,7 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
-import { FOREIGN_FLAGS, translate } from "../../src/yurthub/command-line.js";
+import { IGNORED_FLAGS, translate } from "../../src/yurthub/command-line.js";
 import { servedCertificate } from "../certificates/setup.js";
 import { useCloud } from "../hub/setup.js";
 import { HubClient } from "../lab/hub.js";
@@ -121,5 +121,5 @@ test("a flag that is left out takes its value along, and no more", () => {
 
 test("the manual names every flag that is ignored", () => {
   const manual = readFileSync(new URL("../../docs/yurthub.md", import.meta.url), "utf8");
-  expect(FOREIGN_FLAGS.filter((name) => !manual.includes(`\`--${name}\``))).toEqual([]);
+  expect(IGNORED_FLAGS.filter((name) => !manual.includes(`\`--${name}\``))).toEqual([]);
 });

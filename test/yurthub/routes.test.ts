@@ -100,7 +100,7 @@ describe("over-the-air upgrades", () => {
     for (const made of [due, ...refused.map(([each]) => each)]) expect(await cloud.cp.admin.get(made)).toEqual(made);
   });
 
-  test("a static pod's manifest is replaced only by a sound one, and the old one is kept", async () => {
+  test("a static pod's manifest is replaced only by a valid one, and the old one is kept", async () => {
     const manifests = scratchDir("manifests");
     const site = await cloud.mightySite({ args: [`--pod-manifest-path=${manifests}`] });
     const { nodeName, hub } = site;

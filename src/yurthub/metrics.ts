@@ -1,4 +1,4 @@
-/** YurtHub's metrics, where ours can mean the same, so that dashboards and alerts outlive the switch. */
+/** Exports those of YurtHub's metrics that can mean the same here, so that dashboards and alerts keep working. */
 import { addressOf, Bag, type Metrics } from "../base/index.js";
 import type { RequestContext } from "../proxy/index.js";
 
@@ -13,7 +13,7 @@ type Labels = Record<string, string>;
 const REQUEST_LABELS = ["verb", "resource", "subresources", "client"];
 const ROLES = { leader: 1, follower: 2, pending: 3 };
 
-/** The result counts a request as in flight until it ends. */
+/** Returns a function that counts a request as in flight until it ends. */
 export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (context: RequestContext) => void {
   const { link, failedKeys, pool } = sources;
   const inFlight = new Bag<RequestContext>();
@@ -43,7 +43,7 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (co
   metrics.gauge(
     "node_yurthub_in_flight_requests_collector",
     "Requests that have not ended, by kind and client.",
-    () => summed([...inFlight].map((context) => [labelsOf(context), 1])),
+    () => sumByLabels([...inFlight].map((context) => [labelsOf(context), 1])),
     REQUEST_LABELS,
   );
   metrics.counter(
@@ -89,7 +89,7 @@ function hostAndPort(url: string): string {
   return `${parsed.hostname}:${addressOf(parsed).port}`;
 }
 
-function summed(samples: [Labels, number][]): [Labels, number][] {
+function sumByLabels(samples: [Labels, number][]): [Labels, number][] {
   const sums = new Map<string, [Labels, number]>();
   for (const [labels, value] of samples) {
     const key = JSON.stringify(labels);

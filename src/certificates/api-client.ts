@@ -4,8 +4,8 @@ import { readAll } from "../cache/index.js";
 import type { Cloud, CloudResponse } from "../cloud/index.js";
 import { Chunks } from "../kube/index.js";
 
-/** The server answered, and not with success. */
-export class ApiRefusal extends Error {
+/** The API server answered with an error status. */
+export class ApiStatusError extends Error {
   constructor(
     readonly status: number,
     message: string,
@@ -14,25 +14,25 @@ export class ApiRefusal extends Error {
   }
 }
 
-/** Enough of a refusal's text to say why. It may come from a server that is not yet trusted. */
-const MAX_MESSAGE = 400;
-/** A stalled link fails sooner by itself. This is for a server that falls silent before or within its answer. */
-const ANSWER_LIMIT_MS = 60_000;
+/** Error messages are truncated, because they may come from a server that is not yet trusted. */
+const MAX_MESSAGE_LENGTH = 400;
+/** The timeout for a server that goes silent before or during its response. A stalled link fails sooner. */
+const RESPONSE_TIMEOUT_MS = 60_000;
 const NEWLINE = 0x0a;
 
-/** The hub's own JSON calls for one resource. */
-export class Api {
+/** A small JSON client for the hub's own requests. `resource` labels their traffic in the metrics. */
+export class ApiClient {
   constructor(
     private readonly cloud: Pick<Cloud, "request">,
     private readonly resource: string,
     private readonly signal: AbortSignal,
   ) {}
 
-  get<Answer>(path: string): Promise<Answer> {
+  get<Body>(path: string): Promise<Body> {
     return this.call("get", path);
   }
 
-  create<Answer>(path: string, object: object): Promise<Answer> {
+  create<Body>(path: string, object: object): Promise<Body> {
     return this.call("create", path, Buffer.from(JSON.stringify(object)));
   }
 
@@ -49,13 +49,15 @@ export class Api {
     }
   }
 
-  private async call<Answer>(verb: string, path: string, body?: Buffer): Promise<Answer> {
-    const response = await withinTime(ANSWER_LIMIT_MS, this.signal, (signal) => this.send(verb, path, signal, body));
-    const silence = setTimeout(() => response.body.destroy(new Error("the answer has stalled")), ANSWER_LIMIT_MS);
+  private async call<Body>(verb: string, path: string, body?: Buffer): Promise<Body> {
+    const response = await withinTime(RESPONSE_TIMEOUT_MS, this.signal, (signal) =>
+      this.send(verb, path, signal, body),
+    );
+    const idleTimer = setTimeout(() => response.body.destroy(new Error("the answer has stalled")), RESPONSE_TIMEOUT_MS);
     try {
-      return JSON.parse(String(await readAll(addAbortSignal(this.signal, response.body), () => silence.refresh())));
+      return JSON.parse(String(await readAll(addAbortSignal(this.signal, response.body), () => idleTimer.refresh())));
     } finally {
-      clearTimeout(silence);
+      clearTimeout(idleTimer);
     }
   }
 
@@ -70,12 +72,12 @@ export class Api {
       account: { client: "edgehub", resource: this.resource, verb },
     });
     if (response.status < 300) return response;
-    const reason = reasonIn(String(await readAll(response.body))).slice(0, MAX_MESSAGE);
-    throw new ApiRefusal(response.status, `the server answers ${response.status}: ${reason}`);
+    const reason = errorMessageIn(String(await readAll(response.body))).slice(0, MAX_MESSAGE_LENGTH);
+    throw new ApiStatusError(response.status, `the server answers ${response.status}: ${reason}`);
   }
 }
 
-function reasonIn(text: string): string {
+function errorMessageIn(text: string): string {
   try {
     return String(JSON.parse(text).message);
   } catch {

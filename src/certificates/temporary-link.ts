@@ -1,18 +1,18 @@
 import { Emitter, sleep } from "../base/index.js";
 import { ATTEMPT_MS, type Cloud, type CloudRequest, LinkError, sideLink, TICK_MS } from "../cloud/index.js";
 import type { Hub } from "../proxy/index.js";
-import type { Visit } from "./discovery.js";
+import type { WithLink } from "./discovery.js";
 
-/** Opens a link under other credentials than the node's, for as long as `work` runs. */
-export function visitOf({ access, metrics }: Hub): Visit {
-  // The first stall is reported at once. Later links allow for a slow one.
+/** Returns a function that opens a temporary link to the cloud, with other credentials than the node's. */
+export function temporaryLinks({ access, metrics }: Hub): WithLink {
+  // The first stall is reported at once. Later attempts wait longer, in case the link is only slow.
   let hasStalled = false;
   return async (credentials, work) => {
     const cloud = sideLink(access, metrics, { credentials: { current: () => credentials, changed: new Emitter() } });
-    const over = new AbortController();
-    const running = cloud.run(over.signal);
+    const done = new AbortController();
+    const running = cloud.run(done.signal);
     const request = async (request: CloudRequest) => {
-      if (hasStalled) await outwaitStall(cloud, request.signal);
+      if (hasStalled) await waitWhileStalled(cloud, request.signal);
       return cloud.request(request);
     };
     try {
@@ -21,15 +21,17 @@ export function visitOf({ access, metrics }: Hub): Visit {
       hasStalled ||= error instanceof LinkError && error.failure === "stalled";
       throw error;
     } finally {
-      over.abort();
+      done.abort();
       await running;
     }
   };
 }
 
-/** Waits while the server is silent, as a slow link's first answer comes after the link's first verdict. */
-async function outwaitStall(cloud: Cloud, signal: AbortSignal | undefined): Promise<void> {
-  // The wait ends before the request's own limit of a minute, so that the error names the link.
+/**
+ * Waits while the link is connecting or stalled. A slow link is marked as stalled before its first response arrives.
+ */
+async function waitWhileStalled(cloud: Cloud, signal: AbortSignal | undefined): Promise<void> {
+  // The wait ends before the request's own timeout of a minute, so that the error is a link error.
   for (let waitedMs = 0; waitedMs < 0.75 * ATTEMPT_MS && !signal?.aborted; waitedMs += TICK_MS) {
     const { link } = cloud;
     if (link.state === "offline" ? link.cause !== "stalled" : link.state !== "connecting") return;

@@ -3,16 +3,18 @@ import { basename, dirname, join } from "node:path";
 import { messageOf, readTextFile, replaceFile, replaceLink } from "../base/index.js";
 import { keyPairIn } from "../cloud/index.js";
 import { type CaBundle, rotationTime } from "./ca-bundle.js";
-import { HeldPair, type KeyPair, renewalTime } from "./key-pair.js";
+import { type KeyPair, KeyPairHolder, renewalTime } from "./key-pair.js";
 
-/** A certificate and its key in one file, as kubelet and YurtHub keep them: `NAME-current.pem` links to a dated file. */
-export class PairFile {
-  readonly held = new HeldPair();
-  /** What is wrong with the file, if there is one. The last good pair stays in use. */
-  fault: string | undefined;
-  private arrivedAt = 0;
+/**
+ * A certificate and its key in one file, as kubelet and YurtHub store them: `NAME-current.pem` links to a dated file.
+ */
+export class KeyPairFile {
+  readonly holder = new KeyPairHolder();
+  /** Why the file is unusable, if it exists. The last valid pair stays in use. */
+  readError: string | undefined;
+  private receivedAt = 0;
   private schedule: (CaBundle & { renewAt: number }) | undefined;
-  private accepted = "";
+  private loadedText = "";
   private lastRead: Promise<void> = Promise.resolve();
 
   constructor(
@@ -20,27 +22,27 @@ export class PairFile {
     private readonly bundle: () => CaBundle,
   ) {}
 
-  /** At once while there is no certificate, and early when its CA is being replaced. */
+  /** When to renew. That is at once if there is no certificate, and earlier than usual during a CA rotation. */
   get renewAt(): number {
-    const cert = this.held.current()?.cert;
+    const cert = this.holder.current()?.cert;
     if (!cert) return 0;
     const bundle = this.bundle();
     if (!this.schedule || this.schedule.ca !== bundle.ca) {
-      const renewAt = Math.min(renewalTime(cert, this.arrivedAt), rotationTime(cert, this.arrivedAt, bundle));
+      const renewAt = Math.min(renewalTime(cert, this.receivedAt), rotationTime(cert, this.receivedAt, bundle));
       this.schedule = { ...bundle, renewAt };
     }
     return this.schedule.renewAt;
   }
 
-  /** One at a time, so that a slow read cannot bring back an older pair. */
+  /** Reads run one at a time, so that a slow read cannot restore an older pair. */
   read(): Promise<void> {
     this.lastRead = this.lastRead.then(async () => {
       try {
-        await this.takeUp();
-        this.fault = undefined;
+        await this.load();
+        this.readError = undefined;
       } catch (error) {
         const exists = await lstat(this.path).catch(() => undefined);
-        this.fault = exists && messageOf(error);
+        this.readError = exists && messageOf(error);
       }
     });
     return this.lastRead;
@@ -59,14 +61,14 @@ export class PairFile {
     }
   }
 
-  private async takeUp(): Promise<void> {
+  private async load(): Promise<void> {
     const text = await readTextFile(this.path, "the certificate", "restore it");
-    if (text === this.accepted) return;
+    if (text === this.loadedText) return;
     const pem = { text, origin: this.path };
     const pair = keyPairIn(pem, pem);
-    this.arrivedAt = (await stat(this.path)).mtimeMs;
+    this.receivedAt = (await stat(this.path)).mtimeMs;
     this.schedule = undefined;
-    this.accepted = text;
-    this.held.replace(pair);
+    this.loadedText = text;
+    this.holder.replace(pair);
   }
 }

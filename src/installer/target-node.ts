@@ -15,7 +15,7 @@ export const workplaceFlags = {
 
 export interface Workplace {
   files: NodeFiles;
-  /** Missing for a root folder that is not running, such as an image. */
+  /** Undefined for a root folder that is not a running system, such as an image. */
   systemd: Systemd | undefined;
   dryRun: boolean;
   /** Aborts on Ctrl-C and SIGTERM. */
@@ -34,7 +34,7 @@ export async function workOn(
   if (root === "/") checkThisMachine(settings.systemctl);
   if (!dryRun) await lock(root);
 
-  // A session that drops, as links to the edge do, must not leave the work half done.
+  // A dropped SSH connection, which is common at the edge, must not leave the work half done.
   process.on("SIGHUP", () => {});
   for (const stream of [process.stdout, process.stderr]) stream.on("error", () => {});
   const interruption = new AbortController();
@@ -51,7 +51,7 @@ export async function workOn(
     });
   } catch (error) {
     if (error instanceof InputError || error instanceof TypeError) throw error;
-    throw new InputError(messageOf(error), "mend that, and run the command again");
+    throw new InputError(messageOf(error), "fix that, and run the command again");
   }
   return 0;
 }
@@ -63,7 +63,7 @@ function checkThisMachine(systemctl: string): void {
     throw new InputError("systemd does not run this machine", "use the static pod, as docs/install.md says");
 }
 
-/** A socket with no file, which goes with this process however it ends. Only Linux has them. */
+/** Locks with an abstract socket, which is released however this process ends. Only Linux has them. */
 async function lock(root: string): Promise<void> {
   if (process.platform !== "linux") return;
   const name = `\0edgehub-install-${createHash("sha256").update(root).digest("hex")}`;
