@@ -14,11 +14,11 @@ export interface OpenCache {
 }
 
 export interface CacheOptions {
-  /** With none, views live in memory while they are watched. */
+  /** Without it, views stay in memory and only while they are watched. */
   disk?: (StorageFolders & { maxBytes: number }) | undefined;
-  /** Lets the pool stand before the cloud. */
+  /** Lets the pool serve views in place of the cloud. */
   wrapSource?(source: CloudSource, guard: ClusterGuard): Source;
-  /** Two caches of one process share this, as they report through one problem. */
+  /** Two caches in one process share this, because they report under one problem code. */
   behind?: ViewsBehind;
 }
 

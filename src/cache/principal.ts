@@ -5,14 +5,14 @@ export const NODE_IDENTITY = "node";
 
 /** Who a request is from. */
 export interface Principal {
-  /** Keys the cache: what one identity read, no other is served. */
+  /** Partitions the cache: what one identity read is never served to another. */
   identity: string;
   credentialMode: CredentialMode;
   /** The caller's own `authorization` and impersonation headers. */
   credentials: Record<string, string | string[]>;
   /** The program, from its User-Agent. It labels metrics and selects filters, and grants nothing. */
   client: string;
-  /** What it may make the hub hold. Kubelet and the hub's own parts have no such limit. */
+  /** Limits the memory that its requests use. Kubelet and the hub's own components have no limit. */
   memoryBudget?: MemoryBudget | undefined;
   /** Its requests go only to a server that has finished starting. See `CloudRequest`. */
   requireReady?: boolean | undefined;
@@ -21,7 +21,7 @@ export interface Principal {
 export interface MemoryBudget {
   /** Counts bytes that stay in memory until `until` aborts. */
   meter(until: AbortSignal): Meter | undefined;
-  /** Counts a new feed until it ends. One too many is stopped, and this throws a 429. */
+  /** Counts a new upstream watch until it ends. Over the limit, it stops the watch and throws a 429. */
   keep(reflector: Reflector): void;
 }
 
@@ -36,7 +36,7 @@ export function nodePrincipal(client: string): Principal {
   return { identity: NODE_IDENTITY, credentialMode: "node", credentials: {}, client };
 }
 
-/** What kubelet reads is what a reboot depends on. */
+/** Kubelet's reads get special care, because an offline reboot depends on them. */
 export function isKubelet({ identity, client }: Principal): boolean {
   return identity === NODE_IDENTITY && client === "kubelet";
 }

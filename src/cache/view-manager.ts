@@ -6,7 +6,7 @@ import type { ClusterGuard } from "./consistency/cluster-guard.js";
 import type { LoadedView } from "./consistency/loaded-view.js";
 import { type PendingWrite, recordWrite, type WriteResult } from "./consistency/own-writes.js";
 import { isSameRefusal, type Revocations } from "./consistency/revocations.js";
-import { voidedBy } from "./consistency/revoked-views.js";
+import { viewsRevokedBy } from "./consistency/revoked-views.js";
 import type { CacheStorage } from "./persistence/cache-storage.js";
 import { refetchLost } from "./persistence/refetch.js";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "./principal.js";
@@ -24,7 +24,7 @@ import { Mirror } from "./watch/mirror.js";
 import { Reflector } from "./watch/reflector.js";
 import type { ViewsBehind } from "./watch/views-behind.js";
 
-export interface CacheOptions {
+export interface ViewManagerOptions {
   storage: CacheStorage;
   source: Source;
   guard: ClusterGuard;
@@ -35,12 +35,12 @@ export interface CacheOptions {
   log: Log;
 }
 
-/** A shared list that has moved no byte for this long is given up, so that the next reader starts a new one. */
-const LIST_SILENCE_MS = 20_000;
-/** How long the check of the cluster may hold up an answer that has arrived, and a watch that is to resume. */
+/** A shared list is aborted after this long without a byte, so that the next reader starts a new one. */
+const LIST_IDLE_TIMEOUT_MS = 20_000;
+/** How long the cluster guard may delay a response that has arrived, and a watch that is about to resume. */
 const CHECK_WAIT_MS = { answer: 1_000, watch: 10_000 };
 
-/** Fills views from the source, keeps the watched ones current, and forgets what it must. */
+/** Implements `Cache`: it fills views from the source, runs their reflectors, and drops revoked views. */
 export class ViewManager implements Cache {
   readonly catalog: Catalog;
   readonly singles: SingleObjects;
@@ -48,9 +48,9 @@ export class ViewManager implements Cache {
   isUsedByPods: (query: Query) => Promise<boolean> = async () => false;
   private readonly reflectors = new Map<View, Reflector>();
   private readonly lists = new SingleFlight<LoadedView>();
-  private readonly life = new AbortController();
+  private readonly lifetime = new AbortController();
 
-  constructor(private readonly options: CacheOptions) {
+  constructor(private readonly options: ViewManagerOptions) {
     const { catalog, failedKeys } = options.storage;
     this.catalog = catalog;
     this.revocations = options.revocations;
@@ -85,8 +85,8 @@ export class ViewManager implements Cache {
   }
 
   /**
-   * Whether `version` may belong to a cluster that was since replaced or restored. The new one may have passed it, so
-   * only the versions that this mirror has itself been through count as the new one's.
+   * Whether `version` may belong to a cluster that was since replaced or restored. The new cluster may have reused that
+   * number, so only the versions within this mirror's history count as the new cluster's.
    */
   isVoid(version: number, { mirror }: Reflector): boolean {
     const isOurs = mirror.remembers(version) && version <= mirror.view.record.checkpoint;
@@ -152,9 +152,9 @@ export class ViewManager implements Cache {
     onProgress: () => void = () => {},
   ): Promise<LoadedView> {
     const fetch = async (progress: () => void): Promise<LoadedView> => {
-      const silence = new AbortController();
-      const timer = setTimeout(() => silence.abort(), LIST_SILENCE_MS);
-      const moved = (): void => {
+      const idle = new AbortController();
+      const timer = setTimeout(() => idle.abort(), LIST_IDLE_TIMEOUT_MS);
+      const onBytes = (): void => {
         timer.refresh();
         progress();
       };
@@ -164,7 +164,7 @@ export class ViewManager implements Cache {
         const origin = this.origin(spec);
         const before = this.catalog.find(spec);
         const floor = origin === "cloud" ? before?.record.checkpoint : 0;
-        const listing = this.options.source.list(spec, principal, moved, silence.signal, await before?.read());
+        const listing = this.options.source.list(spec, principal, onBytes, idle.signal, await before?.read());
         const { isResumed: wasResumed, ...listed } = await (origin === "cloud" ? this.whenVerified(listing) : listing);
         isResumed = wasResumed;
         stored = await this.recordList(spec, principal, listed, before?.isDropped || isResumed ? 0 : floor);
@@ -174,7 +174,7 @@ export class ViewManager implements Cache {
         throw error;
       } finally {
         clearTimeout(timer);
-        silence.abort();
+        idle.abort();
       }
       return isResumed && latest ? fetch(progress) : stored;
     };
@@ -203,15 +203,15 @@ export class ViewManager implements Cache {
     return { view, objects };
   }
 
-  /** Drops the views that a refusal revokes, if it proves true. Their watchers are given `refusal`. */
+  /** Drops the views that a refusal revokes, once it is confirmed. Their watchers are ended with `refusal`. */
   async refused(read: RefusedRead, refusal?: UpstreamStatusError): Promise<void> {
     const { spec, status } = read;
-    if (voidedBy(this.catalog, spec, status).length === 0) return;
+    if (viewsRevokedBy(this.catalog, spec, status).length === 0) return;
     await this.confirmRefusal("views", read, () => this.revoke(spec, status, refusal));
   }
 
   async revoke(spec: ViewSpec, status: number, refusal?: UpstreamStatusError): Promise<void> {
-    const views = voidedBy(this.catalog, spec, status);
+    const views = viewsRevokedBy(this.catalog, spec, status);
     for (const view of views) this.reflectors.get(view)?.stop(refusal);
     await Promise.all(views.map((view) => this.catalog.drop(view)));
   }
@@ -254,21 +254,21 @@ export class ViewManager implements Cache {
       relist: (by) => this.refresh(spec, by, false),
       verify: async (afterFailure) => {
         if (source.origin(spec) !== "cloud") return;
-        if (afterFailure) guard.doubtUnlessFresh();
+        if (afterFailure) guard.markUnverifiedUnlessFresh();
         let failure: unknown;
         const checking = guard.verify().catch((error) => {
           failure = error;
         });
         await waitAtMost(CHECK_WAIT_MS.watch, checking);
-        // The watch would meet the same link.
+        // The watch would fail on the same link.
         if (failure instanceof LinkError) throw failure;
       },
       currentVersion: async (by, signal) => {
         if (source.origin(spec) !== "cloud") return 0;
-        const glancing = withinTime(LIST_SILENCE_MS, signal, (limit) =>
+        const probing = withinTime(LIST_IDLE_TIMEOUT_MS, signal, (limit) =>
           this.options.cloud.glance(spec.query, by, limit),
         );
-        return (await glancing.catch(() => undefined))?.version ?? 0;
+        return (await probing.catch(() => undefined))?.version ?? 0;
       },
       onBehind: (cause) => this.options.behind.set(view, cause),
       correctedElsewhere: (version) =>
@@ -282,7 +282,7 @@ export class ViewManager implements Cache {
       unsubscribe();
       this.reflectors.delete(view);
     });
-    if (view.isDropped || this.life.signal.aborted) reflector.stop();
+    if (view.isDropped || this.lifetime.signal.aborted) reflector.stop();
     principal.memoryBudget?.keep(reflector);
     return reflector;
   }
@@ -311,7 +311,7 @@ export class ViewManager implements Cache {
       (each) => refetchLost(storage, each, (spec) => fetch(spec, each), confirm),
       (each) => this.revocations.run(each),
     ]);
-    this.life.abort();
+    this.lifetime.abort();
     const reflectors = [...this.reflectors.values()];
     for (const reflector of reflectors) reflector.stop();
     await Promise.all(reflectors.map((reflector) => reflector.done));

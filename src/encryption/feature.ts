@@ -13,7 +13,7 @@ type Prepared = CoreLayers & {
   rekeyed?: Awaited<ReturnType<typeof rekeyCache>>;
 };
 
-/** Brings the cache under the first key, before it is opened. */
+/** Re-encrypts the cache with the first key, before the cache is opened. */
 export async function prepare({ settings }: HubBase<typeof encryptionFlags>): Promise<Prepared> {
   if (settings["working-mode"] !== "edge") return { key: null };
   const keyring = await readKeyFile(settings["cache-key-file"]);
@@ -29,7 +29,7 @@ export async function create(hub: Hub<typeof encryptionFlags>, { key, rekeyed }:
   const cachePath = settings["disk-cache-path"];
   const { records = 0, fault } = rekeyed ?? {};
   const plainCopy = key && (await yurtHubSecretsIn(cachePath));
-  // A task, so that a start which fails on bad input logs nothing but its cause.
+  // This runs as a task, so that a start which fails on bad input logs nothing but its cause.
   const report = async (): Promise<void> => {
     if (records > 0) log.info({ key, records }, key ? "encrypted the cache with a new key" : "decrypted the cache");
     if (fault && settings["cache-key-file"]) {
@@ -50,7 +50,7 @@ export async function create(hub: Hub<typeof encryptionFlags>, { key, rekeyed }:
   return { status: { encryption: () => ({ key }) }, tasks: { encryption: report } };
 }
 
-/** YurtHub's files are never written to, so they can only be pointed out. */
+/** The hub never changes YurtHub's files, so it can only report them. */
 async function yurtHubSecretsIn(cachePath: string): Promise<string | undefined> {
   const namesIn = (folder: string): Promise<string[]> => readdir(folder).catch(() => []);
   for (const component of await namesIn(cachePath)) {

@@ -11,34 +11,34 @@ import { type Findings, type Store, StoreFault, type Visit, type Write } from ".
 import { type Opened, openToRead, openToWrite, ReadErrors } from "./store-opening.js";
 import { WriteQueue } from "./write-queue.js";
 
-/** Opening reads every file and writes megabytes. A disk on which it keeps failing must not be worn out by that. */
+/** Opening reads every file and writes megabytes, so retries back off to avoid wearing out a failing disk. */
 const REOPEN_MS = { first: 500, max: 5 * 60_000 };
 
-export interface StorePlace {
+export interface DiskStoreOptions {
   folder: string;
   manifestFile: string;
-  /** A write of a view or a shelf waits for its sync. That wears flash where changes are many. */
+  /** Whether a write of a view or table record waits for its fsync. That wears flash if changes are frequent. */
   syncsAtOnce: boolean;
-  /** Throws if the folder is not ours to read. */
+  /** Throws if a newer release wrote the cache. */
   assertOurs(): Promise<void>;
   /** Throws if it cannot be written now. */
   prepare(): Promise<void>;
 }
 
-/** A LevelDB that is checked before it is opened, mended if need be, and read from its files if it cannot be opened. */
+/** A LevelDB that is verified and repaired before it is opened. If it cannot be opened, its files are read directly. */
 export class DiskStore implements Store {
   fault: string | undefined = "it is not open yet";
   problem: Problem | undefined;
   private records: Records | undefined;
-  /** Nothing once a write has failed: LevelDB may then misplace later ones in its log, until it is opened again. */
+  /** Undefined after a failed write, because LevelDB may misplace later writes in its log until it is reopened. */
   private db: Database | undefined;
-  private readonly receipts: WriteManifest;
+  private readonly manifest: WriteManifest;
   private readonly deferred = new Map<string, Buffer | undefined>();
   /** Reads, writes and syncs that are under way, which must end before the store is closed. */
-  private readonly busy = new Set<Promise<unknown>>();
-  /** Whole writes, with the wait for their sync. */
+  private readonly inFlight = new Set<Promise<unknown>>();
+  /** The writes in progress, including their wait for the fsync. */
   private readonly writes = new Set<Promise<void>>();
-  private switching: Promise<unknown> | undefined;
+  private reopening: Promise<unknown> | undefined;
   private readonly groupCommit = new GroupCommit(() => this.syncIfOpen());
   private readonly queue = new WriteQueue(
     (batch) => this.commit(batch),
@@ -48,15 +48,15 @@ export class DiskStore implements Store {
   private readonly readErrors = new ReadErrors();
   /** A read has failed since the files were last checked. */
   private isSuspect = false;
-  /** The names of its files when the folder was last synced, and last inspected. */
+  /** The store's file names when the folder was last synced, and when it was last inspected. */
   private readonly names = { synced: "", inspected: "" };
-  private readonly reopenings = new Backoff(REOPEN_MS.first, REOPEN_MS.max);
+  private readonly reopenBackoff = new Backoff(REOPEN_MS.first, REOPEN_MS.max);
   private reopensAfter = 0;
   /** Damage that was seen while it was open. */
-  private noticed: string[] = [];
+  private detectedDamage: string[] = [];
 
-  constructor(private readonly place: StorePlace) {
-    this.receipts = new WriteManifest(place.manifestFile);
+  constructor(private readonly options: DiskStoreOptions) {
+    this.manifest = new WriteManifest(options.manifestFile);
   }
 
   get readable(): boolean {
@@ -76,7 +76,7 @@ export class DiskStore implements Store {
   private async writeAndSync(batch: Write[], mayDelaySync: boolean): Promise<void> {
     if (!this.writable) throw new Error(this.fault);
     const isWritten = await this.queue.write(batch);
-    if (!isWritten || !this.place.syncsAtOnce || !batch.some(({ key }) => needsManifestEntry(key))) return;
+    if (!isWritten || !this.options.syncsAtOnce || !batch.some(({ key }) => needsManifestEntry(key))) return;
     if (mayDelaySync) await this.groupCommit.withNext();
     else await this.groupCommit.now();
     if (!this.writable) throw new Error(this.fault);
@@ -84,12 +84,12 @@ export class DiskStore implements Store {
 
   private async commit(batch: Write[]): Promise<void> {
     await this.change((db) =>
-      this.receipts.issue(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber))),
+      this.manifest.record(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber))),
     );
     this.groupCommit.soon();
   }
 
-  /** Each writer holds its own records and writes them again, but for those that it has deleted. */
+  /** Each writer keeps its records and retries them. Deletions have no such owner, so they are deferred here. */
   private failLate(batch: Write[]): void {
     this.defer(batch.filter(({ key, value }) => !value && needsManifestEntry(key)));
     for (const { onLateFailure } of batch) onLateFailure?.();
@@ -107,8 +107,8 @@ export class DiskStore implements Store {
     return this.read(async (records) => {
       const queued = this.queue.under(prefix);
       for await (const step of records.under(prefix)) {
-        for (const [key, sealed] of step) {
-          const record = verifyChecksum(key, sealed);
+        for (const [key, checksummed] of step) {
+          const record = verifyChecksum(key, checksummed);
           if (!this.isHidden(key) && !queued.has(key)) visit(key, record?.value, record?.sequenceNumber ?? 0);
         }
       }
@@ -117,7 +117,7 @@ export class DiskStore implements Store {
   }
 
   clear(prefix: string): Promise<void> {
-    // It follows the writes that made these objects garbage, and does not hold up later ones.
+    // It runs after the writes that made these objects garbage, and does not block later writes.
     const turn = Promise.all([this.clearing, this.queue.settled]);
     const cleared = turn.then(() => this.change((db) => db.clear(rangeOf(prefix))));
     this.clearing = cleared.catch(() => {});
@@ -134,33 +134,33 @@ export class DiskStore implements Store {
   }
 
   mayHold(key: string): boolean {
-    return !this.readable || this.receipts.current.has(key) || this.queue.find(key) !== undefined;
+    return !this.readable || this.manifest.current.has(key) || this.queue.find(key) !== undefined;
   }
 
   annotate(key: string, note: () => string): void {
-    const receipt = this.receipts.current.get(key);
-    if (receipt) receipt.note ??= note();
+    const entry = this.manifest.current.get(key);
+    if (entry) entry.note ??= note();
   }
 
   async open(): Promise<Findings | undefined> {
-    const { place } = this;
+    const { options } = this;
     if (performance.now() < this.reopensAfter) return undefined;
     try {
-      await place.assertOurs();
-      const obstacle = await place.prepare().catch((error: unknown) => error);
-      // What is open stays open, and so stays readable.
-      if (obstacle && this.readable) throw obstacle;
-      if (performance.now() - this.reopensAfter > REOPEN_MS.max) this.reopenings.reset();
-      this.reopensAfter = performance.now() + this.reopenings.nextMs();
-      const switching = this.reopen(obstacle);
-      this.switching = switching.catch(() => {});
-      return await switching;
+      await options.assertOurs();
+      const prepareError = await options.prepare().catch((error: unknown) => error);
+      // An open store stays open, so that it stays readable.
+      if (prepareError && this.readable) throw prepareError;
+      if (performance.now() - this.reopensAfter > REOPEN_MS.max) this.reopenBackoff.reset();
+      this.reopensAfter = performance.now() + this.reopenBackoff.nextMs();
+      const reopening = this.reopen(prepareError);
+      this.reopening = reopening.catch(() => {});
+      return await reopening;
     } catch (error) {
       this.fail(error);
       if (error instanceof InputError) throw error;
       return undefined;
     } finally {
-      this.switching = undefined;
+      this.reopening = undefined;
     }
   }
 
@@ -173,7 +173,7 @@ export class DiskStore implements Store {
     if (!db || this.writable) return;
     try {
       const batch = [...this.deferred].map(([key, value]) => ({ key, value }));
-      await this.receipts.issue(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber)));
+      await this.manifest.record(batch, (sequenceNumber) => db.batch(operationsOf(batch, sequenceNumber)));
       await this.sync();
       this.deferred.clear();
       this.fault = this.problem = undefined;
@@ -184,24 +184,24 @@ export class DiskStore implements Store {
 
   async inspect(asked: "names" | "contents"): Promise<void> {
     const depth = this.isSuspect ? "contents" : asked;
-    const { folder } = this.place;
+    const { folder } = this.options;
     const listing = async (): Promise<string> => (await namesIn(folder)).join();
     const names = this.writable && (await listing());
     if (names === false || (depth === "names" && names !== "" && names === this.names.inspected)) return;
     const { damage, logs, readError } = await verifyStore(folder, depth);
-    // A compaction came between, so what was seen may be no more than its work in progress.
+    // A compaction ran meanwhile, so what looked like damage may be its unfinished work.
     if (names !== (await listing())) return;
     this.names.inspected = names;
     this.isSuspect = false;
-    // The reopening finds out whether an I/O error lasts.
+    // Reopening finds out whether the I/O error persists.
     if (readError) return this.fail(readError);
-    this.noticed = logs.length + damage.length > 0 ? damage : ["its files are gone"];
-    if (this.noticed.length > 0) this.fail(`${folder} is damaged (${this.noticed[0]})`);
+    this.detectedDamage = logs.length + damage.length > 0 ? damage : ["its files are gone"];
+    if (this.detectedDamage.length > 0) this.fail(`${folder} is damaged (${this.detectedDamage[0]})`);
   }
 
   async close(): Promise<void> {
-    await this.switching;
-    // A write that the closing cut short would count as failed, and its record would be dropped at the next start.
+    await this.reopening;
+    // A write that closing interrupted would count as failed, and its record would be dropped at the next start.
     while (this.writes.size > 0) await Promise.allSettled(this.writes).then(() => nextTurn());
     await this.queue.settled;
     await this.groupCommit.finish();
@@ -209,36 +209,36 @@ export class DiskStore implements Store {
     await this.release();
   }
 
-  private async reopen(obstacle: unknown): Promise<Findings | undefined> {
-    const { folder } = this.place;
+  private async reopen(prepareError: unknown): Promise<Findings | undefined> {
+    const { folder } = this.options;
     await this.queue.settled;
     await this.release();
-    const evidence = await this.receipts.evidence();
+    const contents = await this.manifest.load();
     let opened: Opened | undefined;
     try {
-      if (obstacle) throw obstacle;
-      opened = await openToWrite(folder, evidence, this.readErrors);
+      if (prepareError) throw prepareError;
+      opened = await openToWrite(folder, contents, this.readErrors);
     } catch (error) {
       if (error instanceof InputError) throw error;
       this.fail(error);
-      opened = await openToRead(folder, evidence, this.readErrors).catch(() => undefined);
+      opened = await openToRead(folder, contents, this.readErrors).catch(() => undefined);
     }
     if (!opened) return undefined;
     const { rejected, lost } = opened.audit;
     [this.records, this.db, this.names.synced] = [opened.records, opened.db, ""];
-    this.receipts.adopt(opened.audit);
+    this.manifest.adopt(opened.audit);
     this.defer(rejected.map((key) => ({ key })));
-    const damage = [...new Set([...this.noticed.splice(0), ...opened.damage])];
-    if (!evidence.isWhole && rejected.length > 0) damage.push("its receipts are damaged too");
+    const damage = [...new Set([...this.detectedDamage.splice(0), ...opened.damage])];
+    if (!contents.isWhole && rejected.length > 0) damage.push("its write manifest is damaged too");
     return damage.length + lost.size > 0 ? { damage, lost } : undefined;
   }
 
   private async release(): Promise<void> {
-    while (this.busy.size > 0) await Promise.allSettled(this.busy);
+    while (this.inFlight.size > 0) await Promise.allSettled(this.inFlight);
     const { records } = this;
     this.records = this.db = undefined;
     await records?.close();
-    await this.receipts.close();
+    await this.manifest.close();
   }
 
   private isHidden(key: string): boolean {
@@ -246,7 +246,7 @@ export class DiskStore implements Store {
   }
 
   private async read<Result>(use: (records: Records) => Promise<Result>): Promise<Result> {
-    if (this.switching) await this.switching;
+    if (this.reopening) await this.reopening;
     if (!this.records) throw new Error(this.fault);
     return this.track(use(this.records)).catch((error) => {
       if (messageOf(error).includes("Corruption")) this.fail(error);
@@ -264,8 +264,8 @@ export class DiskStore implements Store {
   }
 
   private track<Result>(work: Promise<Result>): Promise<Result> {
-    this.busy.add(work);
-    return work.finally(() => this.busy.delete(work));
+    this.inFlight.add(work);
+    return work.finally(() => this.inFlight.delete(work));
   }
 
   private fail(cause: unknown): void {
@@ -274,25 +274,26 @@ export class DiskStore implements Store {
     this.db = undefined;
   }
 
-  /** Also after a failed write, for those before it. A failure stays in `fault`, where the repair loop finds it. */
+  /** It also runs after a failed write, to save the earlier ones. An error goes to `fault`, for the repair loop. */
   private async syncIfOpen(): Promise<void> {
-    if (this.switching || !this.receipts.isOpen) return;
+    if (this.reopening || !this.manifest.isOpen) return;
     await this.track(this.sync()).catch((error) => this.writable && this.fail(error));
   }
 
   private sync(): Promise<void> {
-    return this.receipts.sync(async () => {
-      this.names.synced = await syncLogs(this.place.folder, this.names.synced);
+    return this.manifest.sync(async () => {
+      this.names.synced = await syncLogs(this.options.folder, this.names.synced);
     });
   }
 }
 
 function operationsOf(batch: Write[], sequenceNumber: number) {
-  // Beside each step of a large view, the stamp would make LevelDB's tables overlap, and so be rewritten.
-  const isStamped = batch.length === 0 || batch.some(({ key }) => needsManifestEntry(key));
-  return (isStamped ? [...batch, { key: SEQUENCE_NUMBER_KEY, value: Buffer.alloc(0) }] : batch).map(({ key, value }) =>
-    value
-      ? { type: "put" as const, key, value: addChecksum(key, value, sequenceNumber) }
-      : { type: "del" as const, key },
+  // In each step of a large view, this key would make LevelDB's tables overlap, and so be rewritten.
+  const needsSequenceNumber = batch.length === 0 || batch.some(({ key }) => needsManifestEntry(key));
+  return (needsSequenceNumber ? [...batch, { key: SEQUENCE_NUMBER_KEY, value: Buffer.alloc(0) }] : batch).map(
+    ({ key, value }) =>
+      value
+        ? { type: "put" as const, key, value: addChecksum(key, value, sequenceNumber) }
+        : { type: "del" as const, key },
   );
 }

@@ -1,3 +1,4 @@
+/** The layout of the cache folder, and the two stores in it. */
 import { readFile, rm } from "node:fs/promises";
 import { join } from "node:path";
 import { makeFolder, replaceFile, writeSynced } from "../base/index.js";
@@ -6,16 +7,16 @@ import { type Store, StoreFault } from "./store.js";
 
 /** Raise it, with a migration, when an older release could misread what we write. See docs/cache.md. */
 export const FORMAT_VERSION = 1;
-/** Said twice, so that one flipped bit cannot pass for a newer release. */
+/** The version is written twice, so that one flipped bit cannot look like a newer release. */
 const FORMAT_TEXT = { number: `${FORMAT_VERSION}\n`, words: `Edge Hub's cache, format ${FORMAT_VERSION}\n` };
 
-/** Two stores, so that damage to the large one cannot take along what a reboot depends on. */
+/** There are two stores, so that damage to the large one cannot destroy what a reboot depends on. */
 export interface Stores {
   essential: Store;
   bulk: Store;
 }
 
-/** Stands before the store in `folder`. `assertOurs` writes nothing, and throws if a newer release wrote the cache. */
+/** Wraps the store in `folder`, as encryption does. */
 export type WrapStore = (store: Store, folder: string, assertOurs: () => Promise<void>) => Store;
 
 /** Opening a store writes out its log, which is at most about this long. */
@@ -50,7 +51,7 @@ export function diskStores(cachePath: string, wrap: WrapStore = (store) => store
       makeFolder(parent);
       const text = FORMAT_TEXT.number + FORMAT_TEXT.words;
       if ((await formatIn(parent)) !== text) await replaceFile(join(parent, "format"), text);
-      if (reopening) await proveRoom(`${folder}.probe`);
+      if (reopening) await assertFreeSpace(`${folder}.probe`);
     };
     const syncsAtOnce = name === "essential";
     return wrap(new DiskStore({ folder, manifestFile, syncsAtOnce, assertOurs, prepare }), folder, assertOurs);
@@ -77,7 +78,7 @@ function assertKnownFormat(text: string, cachePath: string): void {
   });
 }
 
-async function proveRoom(file: string): Promise<void> {
+async function assertFreeSpace(file: string): Promise<void> {
   try {
     await writeSynced(file, Buffer.alloc(ROOM_TO_REOPEN_BYTES));
   } finally {

@@ -1,18 +1,18 @@
-/** Half of the second that we promise, which leaves the other half for the sync itself. */
+/** Writes are promised to be on disk within a second. This leaves half of that for the fsync itself. */
 const SYNC_DELAY_MS = 500;
-/** Flash that is busy with an image pull can take many seconds over a sync, and kubelet gives up after ten. */
+/** Flash that is busy with an image pull can take many seconds to sync, and kubelet times out after ten. */
 const WAIT_LIMIT_MS = 2_000;
 
-/** Runs a store's syncs one at a time, each for all the writes before it. `sync` never rejects. */
+/** Runs a store's syncs one at a time, so that all earlier writes share each one. `sync` must never reject. */
 export class GroupCommit {
   private timer: NodeJS.Timeout | undefined;
   private last: Promise<void> = Promise.resolve();
-  /** The one that has not begun yet. */
+  /** The sync that is queued and has not begun. */
   private next: Promise<void> | undefined;
   private runningSince = Infinity;
   /** The last sync took too long, so no one waits for the next. */
   private isSlow = false;
-  private readonly patient: (() => void)[] = [];
+  private readonly delayedWriters: (() => void)[] = [];
 
   constructor(private readonly sync: () => Promise<void>) {}
 
@@ -20,7 +20,7 @@ export class GroupCommit {
     this.timer ??= setTimeout(() => void this.enqueue(), SYNC_DELAY_MS);
   }
 
-  /** Resolves when the writes so far are on the disk, or the disk has kept a sync waiting for too long. */
+  /** Resolves when the writes so far are on disk, or when the sync has taken too long. */
   now(): Promise<void> {
     const waitedMs = this.isSlow ? WAIT_LIMIT_MS : Math.max(0, performance.now() - this.runningSince);
     return new Promise((resolve) => {
@@ -32,10 +32,10 @@ export class GroupCommit {
     });
   }
 
-  /** As `now`, but the sync begins when someone else wants one, or else `soon`. */
+  /** Like `now`, but waits to share the next sync, which begins within `SYNC_DELAY_MS`. */
   async withNext(): Promise<void> {
     this.soon();
-    await new Promise<void>((join) => this.patient.push(() => join(this.now())));
+    await new Promise<void>((join) => this.delayedWriters.push(() => join(this.now())));
   }
 
   finish(): Promise<void> {
@@ -52,7 +52,7 @@ export class GroupCommit {
       this.runningSince = Infinity;
     });
     this.last = this.next;
-    for (const join of this.patient.splice(0)) join();
+    for (const join of this.delayedWriters.splice(0)) join();
     return this.next;
   }
 }

@@ -1,12 +1,11 @@
 import { hash } from "node:crypto";
 
-/** Users' text goes into keys only through this, so that no name can reach another's records. */
+/** User input enters a key only through this hash, so that no name can reach another identity's records. */
 export function hashKey(...parts: unknown[]): string {
   return hash("sha256", JSON.stringify(parts)).slice(0, 32);
 }
 
-/** The node and its callers share shelves. Callers' records are marked, so that they cannot push the node's out. */
-
+/** The node and its callers share tables. This marks callers' records, so that they cannot evict the node's. */
 export const CALLER_PREFIX = "guest-";
 
 export function isCallerKey(key: string): boolean {

@@ -1,7 +1,7 @@
 import { Emitter, sleep } from "../base/index.js";
 import type { RecordTable } from "./record-table.js";
 
-/** One JSON value that outlasts a restart. Its layout's version is in the shelf's name. */
+/** One JSON value that survives a restart. The version of its layout is part of the table's name. */
 export class PersistedValue<Value> {
   private readonly changed = new Emitter();
   private unsaved: Value | undefined;

@@ -20,7 +20,7 @@ interface Entry {
   savedAt: number;
 }
 
-/** The records that wait behind one write, and then share the next one's sync. */
+/** The records that queue up behind one write, and are then written and synced together. */
 interface Batch {
   keys: Set<string>;
   bytes: number;
@@ -29,25 +29,25 @@ interface Batch {
 }
 
 const TIME_BYTES = 8;
-/** The tokens of a full node, which kubelet asks for all at once. */
+/** Enough for the tokens of a full node, which kubelet requests all at once. */
 const BATCH_BYTES = 256 * 1024;
 
 /**
- * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. The least recently
- * used go first. Keys must be safe text, such as `hashKey` gives. A change of layout takes a new shelf name.
+ * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. It evicts the least
+ * recently used. Keys must be safe text, such as `hashKey` gives. A new value layout needs a new table name.
  */
 export class RecordTable {
   /** Oldest first. */
   private readonly index = new Map<string, Entry>();
-  /** What the disk refused: a value to write, or nothing to delete. */
+  /** Changes that are not on disk yet: a value to write, or undefined to delete. */
   private readonly unsaved = new Map<string, Buffer | undefined>();
   readonly prefix: string;
   private bytes = 0;
-  /** The part of the index that is callers'. */
+  /** The callers' share of the index. */
   private readonly callerRecords = { keys: new Set<string>(), bytes: 0 };
-  /** Writes take turns, since LevelDB could reorder two of one key. */
+  /** Writes run one at a time, because LevelDB could reorder two writes of one key. */
   private writing: Promise<unknown> = Promise.resolve();
-  private gathering: Batch | undefined;
+  private openBatch: Batch | undefined;
   private indexed: Promise<void> | undefined;
 
   constructor(
@@ -63,11 +63,11 @@ export class RecordTable {
     await this.ready();
     const entry = this.index.get(key);
     if (!entry) return undefined;
-    this.enter(key, entry);
+    this.addToIndex(key, entry);
     const stored = this.unsaved.get(key) ?? (await this.store.get(this.prefix + key).catch(() => null));
-    // A record that only cannot be read now stays in the index, or `delete` would leave it on the disk.
+    // After a read error the record stays in the index. Otherwise `delete` would leave it on the disk.
     if (stored === null) return undefined;
-    if (!stored && this.index.get(key) === entry) this.leave(key);
+    if (!stored && this.index.get(key) === entry) this.removeFromIndex(key);
     return stored && { value: stored.subarray(TIME_BYTES), savedAt: entry.savedAt };
   }
 
@@ -91,7 +91,7 @@ export class RecordTable {
   /** Whether `put` would keep this many more bytes and evict nothing. */
   async hasRoom(bytes: number): Promise<boolean> {
     await this.ready();
-    // With no index, a caller that numbers its records would write over those on the disk.
+    // Without the index, a caller that numbers its records would overwrite those on the disk.
     return (
       this.indexed !== undefined && this.index.size < this.bounds.entries && this.bytes + bytes <= this.bounds.bytes
     );
@@ -106,19 +106,19 @@ export class RecordTable {
     }
     const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: Date.now() };
     const old = this.index.get(key);
-    this.enter(key, entry);
+    this.addToIndex(key, entry);
     if (old?.checksum === entry.checksum && old.bytes === entry.bytes) return !this.unsaved.has(key);
     const stored = Buffer.concat([Buffer.alloc(TIME_BYTES), value]);
     stored.writeDoubleBE(entry.savedAt);
     const saved = await this.save(key, stored, mayDelaySync);
-    for (let spare = this.spare(); spare !== undefined; spare = this.spare()) await this.delete(spare);
+    for (let victim = this.nextToEvict(); victim !== undefined; victim = this.nextToEvict()) await this.delete(victim);
     return saved;
   }
 
   async delete(key: string): Promise<void> {
     await this.ready();
     const isUnindexed = !this.indexed && this.store.readable && this.store.mayHold(this.prefix + key);
-    if (this.leave(key) || isUnindexed) await this.save(key, undefined);
+    if (this.removeFromIndex(key) || isUnindexed) await this.save(key, undefined);
   }
 
   async clear(): Promise<void> {
@@ -137,23 +137,23 @@ export class RecordTable {
     for (const key of [...this.unsaved.keys()]) if (this.unsaved.has(key)) await this.save(key, this.unsaved.get(key));
   }
 
-  /** After damage: forgets what the disk has lost, so that putting the same value again writes it. */
+  /** After damage, this forgets the lost records, so that a `put` of the same value writes it again. */
   async recheck(): Promise<void> {
     for (const key of [...this.index.keys()]) await this.get(key);
   }
 
   private save(key: string, stored: Buffer | undefined, mayDelaySync = false): Promise<boolean> {
     this.unsaved.set(key, stored);
-    if (!this.gathering || this.gathering.bytes >= BATCH_BYTES) this.gathering = this.nextBatch();
-    this.gathering.keys.add(key);
-    this.gathering.mayDelaySync &&= mayDelaySync;
-    this.gathering.bytes += key.length + (stored?.length ?? 0);
-    return this.gathering.saved;
+    if (!this.openBatch || this.openBatch.bytes >= BATCH_BYTES) this.openBatch = this.nextBatch();
+    this.openBatch.keys.add(key);
+    this.openBatch.mayDelaySync &&= mayDelaySync;
+    this.openBatch.bytes += key.length + (stored?.length ?? 0);
+    return this.openBatch.saved;
   }
 
   private nextBatch(): Batch {
     const saved = this.writing.then(() => {
-      if (this.gathering === batch) this.gathering = undefined;
+      if (this.openBatch === batch) this.openBatch = undefined;
       return this.write(batch);
     });
     const batch: Batch = { keys: new Set(), bytes: 0, mayDelaySync: true, saved };
@@ -178,7 +178,7 @@ export class RecordTable {
     } catch {
       for (const { key, value } of records) {
         this.noteFailure(key);
-        // Past this the list of failed keys has overflowed, which distrusts the disk as a whole.
+        // Past this size the list of failed keys has overflowed, so the whole store is distrusted anyway.
         if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
       }
       return false;
@@ -190,7 +190,7 @@ export class RecordTable {
     return true;
   }
 
-  /** Takes back a record that the disk refused late, unless the key has changed since. */
+  /** Marks a record as unsaved after its queued write failed, unless the key has changed since. */
   private keepUnsaved(key: string, stored: Buffer | undefined): void {
     const checksum = stored && checksumOf(key, stored.subarray(TIME_BYTES));
     if (this.index.get(key)?.checksum === checksum) this.unsaved.set(key, stored);
@@ -201,16 +201,16 @@ export class RecordTable {
     this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
   }
 
-  /** What must go, if the shelf is over its bounds: a caller's record while those fill half of it, else the oldest. */
-  private spare(): string | undefined {
+  /** The key to evict if the table is over its bounds: a caller's while callers fill half of it, or else the oldest. */
+  private nextToEvict(): string | undefined {
     const { bounds, callerRecords } = this;
     if (this.index.size <= bounds.entries && this.bytes <= bounds.bytes) return undefined;
     const isCrowded = callerRecords.keys.size * 2 > bounds.entries || callerRecords.bytes * 2 > bounds.bytes;
     return (isCrowded ? callerRecords.keys : this.index).keys().next().value;
   }
 
-  private enter(key: string, entry: Entry): void {
-    this.leave(key);
+  private addToIndex(key: string, entry: Entry): void {
+    this.removeFromIndex(key);
     this.index.set(key, entry);
     this.bytes += entry.bytes;
     if (!isCallerKey(key)) return;
@@ -218,7 +218,7 @@ export class RecordTable {
     this.callerRecords.bytes += entry.bytes;
   }
 
-  private leave(key: string): boolean {
+  private removeFromIndex(key: string): boolean {
     const bytes = this.index.get(key)?.bytes ?? 0;
     this.bytes -= bytes;
     if (this.callerRecords.keys.delete(key)) this.callerRecords.bytes -= bytes;
@@ -240,9 +240,9 @@ export class RecordTable {
       const entry = { bytes: value.length, checksum: checksumOf(key, value), savedAt: stored.readDoubleBE() };
       found.push({ key, entry, sequenceNumber });
     });
-    // In the order of writing, which a clock that has gone back cannot upset.
+    // Sequence numbers give the order of writing, even if the clock has gone back.
     for (const { key, entry } of found.sort((a, b) => a.sequenceNumber - b.sequenceNumber)) {
-      if (!this.index.has(key) && !this.unsaved.has(key)) this.enter(key, entry);
+      if (!this.index.has(key) && !this.unsaved.has(key)) this.addToIndex(key, entry);
     }
   }
 }

@@ -1,6 +1,6 @@
 /** The two ways to open a store, each of which checks it first. */
 import { messageOf } from "../base/index.js";
-import type { Evidence } from "./integrity/manifest-file.js";
+import type { ManifestContents } from "./integrity/manifest-file.js";
 import { finishSalvage, readFiles, salvage } from "./integrity/salvage.js";
 import { type Audit, audit } from "./integrity/write-manifest.js";
 import { assertUnused, type Database, openDatabase, recordsOf } from "./leveldb/database.js";
@@ -9,30 +9,30 @@ import { verifyStore } from "./leveldb/verify.js";
 
 export interface Opened {
   records: Records;
-  /** Nothing if it can only be read. */
+  /** Undefined if the store is read-only. */
   db?: Database;
   audit: Audit;
   damage: string[];
 }
 
-/** A bad sector fails for good. A loose cable or a controller's reset fails for some seconds, and loses nothing. */
-const LASTING_ERROR_MS = 15_000;
+/** A bad sector fails permanently. A loose cable or a controller reset fails for some seconds, and loses nothing. */
+const PERSISTENT_ERROR_MS = 15_000;
 
-/** Tells I/O errors that last, which are damage, from those that may pass. */
+/** Distinguishes persistent I/O errors, which are damage, from transient ones. */
 export class ReadErrors {
   private since: number | undefined;
 
-  /** Throws while `error` may still pass, so that the store is tried again and nothing is given up. */
+  /** Throws while `error` may still be transient, so that opening is retried and no record is discarded. */
   check(error: string | undefined): void {
     this.since = error === undefined ? undefined : (this.since ?? performance.now());
-    if (this.since !== undefined && performance.now() - this.since < LASTING_ERROR_MS) throw new Error(error);
+    if (this.since !== undefined && performance.now() - this.since < PERSISTENT_ERROR_MS) throw new Error(error);
   }
 }
 
-export async function openToWrite(folder: string, evidence: Evidence, errors: ReadErrors): Promise<Opened> {
+export async function openToWrite(folder: string, manifest: ManifestContents, errors: ReadErrors): Promise<Opened> {
   await finishSalvage(folder);
   const verification = await verifyStore(folder);
-  errors.check(verification.readError ?? evidence.readError);
+  errors.check(verification.readError ?? manifest.readError);
   let db: Database | undefined;
   if (verification.damage.length === 0) {
     db = await openDatabase(folder).catch((error) => {
@@ -44,25 +44,29 @@ export async function openToWrite(folder: string, evidence: Evidence, errors: Re
   if (!db) {
     // The files of a store that is being written can look damaged.
     await assertUnused(folder);
-    await salvage(folder, verification, evidence);
+    await salvage(folder, verification, manifest);
     db = await openDatabase(folder);
   }
   try {
-    // Opening has emptied the log, and with no receipts only a spotless store is trusted at the next start.
-    if (verification.isSpotless && !evidence.isWhole) await db.del("opened");
+    // Opening has emptied the log. Without a manifest, the next start trusts the store only if its log has a record.
+    if (verification.isClean && !manifest.isWhole) await db.del("opened");
     const records = recordsOf(db);
-    return { db, records, audit: await audit(records, evidence, verification), damage: verification.damage };
+    return { db, records, audit: await audit(records, manifest, verification), damage: verification.damage };
   } catch (error) {
     await db.close();
     throw error;
   }
 }
 
-/** Nothing if there is no store. */
-export async function openToRead(folder: string, evidence: Evidence, errors?: ReadErrors): Promise<Opened | undefined> {
+/** Returns undefined if there is no store. */
+export async function openToRead(
+  folder: string,
+  manifest: ManifestContents,
+  errors?: ReadErrors,
+): Promise<Opened | undefined> {
   const verification = await verifyStore(folder);
-  errors?.check(verification.readError ?? evidence.readError);
+  errors?.check(verification.readError ?? manifest.readError);
   if (verification.tables.length + verification.logs.length === 0) return undefined;
-  const [records, found] = await readFiles(folder, verification, evidence);
+  const [records, found] = await readFiles(folder, verification, manifest);
   return { records, audit: found, damage: verification.damage };
 }

@@ -4,7 +4,7 @@ import type { Problem } from "../base/index.js";
 export interface Write {
   key: string;
   value?: Buffer | undefined;
-  /** Comes back in `Findings` if the record is ever lost. */
+  /** It is returned in `Findings` if the record is ever lost. */
   note?: string | undefined;
   /** Called if a slow disk refuses the record after `write` has resolved. */
   onLateFailure?: (() => void) | undefined;
@@ -12,13 +12,13 @@ export interface Write {
 
 /** What was wrong with a store when it was opened. */
 export interface Findings {
-  /** For people. Empty if only the receipts tell of a loss. */
+  /** Describes the damage. It is empty if only the write manifest shows a loss. */
   damage: string[];
   /** The keys whose last state is gone, with their notes. No earlier state of them is served. */
   lost: Map<string, string | undefined>;
 }
 
-/** A fault with a name and a cure of its own. */
+/** A fault with its own problem code and hint. */
 export class StoreFault extends Error {
   constructor(readonly problem: Problem) {
     super(problem.message);
@@ -33,35 +33,35 @@ export interface Store {
   readonly writable: boolean;
   /** Why it is not writable. */
   readonly fault: string | undefined;
-  /** The fault's own name and cure, where it is not that of a disk which cannot be written. */
+  /** Set if the fault has its own problem code. Otherwise it is reported as an unwritable disk. */
   readonly problem?: Problem | undefined;
   /**
-   * All or nothing. It has reached the operating system when this resolves, and the disk by then or within a second.
+   * Writes atomically. The batch has reached the operating system when this resolves, and the disk within a second.
    * On a slow disk it resolves earlier, and the records wait in memory, in order.
-   * A patient write waits a moment for another to share its sync, as each sync rewrites two pages of flash.
+   * With `mayDelaySync` it waits briefly to share another write's fsync, as each one rewrites two pages of flash.
    */
   write(batch: Write[], mayDelaySync?: boolean): Promise<void>;
-  /** Nothing if the record is missing or damaged. Throws if it cannot be read now. */
+  /** Undefined if the record is missing or damaged. Throws if it cannot be read now. */
   get(key: string): Promise<Buffer | undefined>;
-  /** Visits the records under `prefix`. A damaged one has no value. A later write has a higher stamp. */
+  /** Visits the records under `prefix`. A damaged one has no value. A later write has a higher sequence number. */
   scan(prefix: string, visit: Visit): Promise<void>;
-  /** For objects only: it leaves no receipts. */
+  /** Deletes the records under `prefix`. It is for objects only, because it bypasses the write manifest. */
   clear(prefix: string): Promise<void>;
-  /** Waits for `work`, which uses this store, unless the disk is slow. Then it goes on alone, and may fail unheard. */
+  /** Waits for `work`, which uses this store. On a slow disk it returns early, and a later failure is ignored. */
   unlessSlow(work: Promise<void>): Promise<void>;
   /** Rewrites its files, so that no deleted value is left in them. */
   compact(): Promise<void>;
-  /** Whether the disk may have some state of this view or shelf record. */
+  /** Whether the disk may have some state of this view or table record. */
   mayHold(key: string): boolean;
-  /** Gives a record the note that it lacks if its receipt was lost. */
+  /** Restores a record's note if its manifest entry was lost. */
   annotate(key: string, note: () => string): void;
 
-  /** Makes it readable if it can be, on a full or read-only disk too. Throws only if another hub has it. */
+  /** Opens it for reading if possible, even on a full or read-only disk. Throws only if another hub has it open. */
   open(): Promise<Findings | undefined>;
-  /** While it is not writable: `acceptWrites` writes these first of all. Deleted records are unseen from now on. */
+  /** Queues a batch that `acceptWrites` writes before anything else. Records that it deletes are hidden at once. */
   defer(batch: Write[]): void;
   acceptWrites(): Promise<void>;
-  /** Looks for missing files, or for any damage. What it finds becomes the fault. */
+  /** Looks for missing files, or with "contents" for any damage. What it finds becomes the `fault`. */
   inspect(depth: "names" | "contents"): Promise<void>;
   close(): Promise<void>;
 }

@@ -2,19 +2,19 @@ import type { Write } from "./store.js";
 
 /** A writer waits this long, and then the disk counts as slow until a batch takes less than `quickMs`. */
 const SLOW = { afterMs: 1_000, quickMs: 250 };
-/** On a slow disk a writer waits after all once this much is queued. Small writes have room of their own. */
-const ROOM_BYTES = { large: 8 * 1024 * 1024, small: 4 * 1024 * 1024 };
+/** On a slow disk a writer still waits once this much is queued. Small writes have a separate limit. */
+const MAX_QUEUED_BYTES = { large: 8 * 1024 * 1024, small: 4 * 1024 * 1024 };
 const SMALL_WRITE_BYTES = 64 * 1024;
 /** Roughly what a queued record costs beyond its key and value. */
 const RECORD_OVERHEAD_BYTES = 200;
 
-type Size = keyof typeof ROOM_BYTES;
+type Size = keyof typeof MAX_QUEUED_BYTES;
 
 /** Writes that go to the disk as one, with the last state of each key. */
 interface Batch {
   writes: Map<string, { write: Write; size: Size }>;
   bytes: Record<Size, number>;
-  /** Some of its writers have gone on without waiting. */
+  /** Some of its writers have returned without waiting for it. */
   isAcknowledged: boolean;
   written: Promise<void>;
 }
@@ -28,14 +28,14 @@ export class WriteQueue {
   private readonly batches = new Set<Batch>();
   /** The one that new writes join. */
   private open: Batch | undefined;
-  /** Resolves when the writes so far have ended, in either way. */
+  /** Resolves when the writes so far have succeeded or failed. */
   settled: Promise<void> = Promise.resolve();
   private isSlow = false;
 
-  /** `lost` gets a batch that failed after its writers had gone on. */
+  /** `onLateFailure` gets a batch that failed after its writers had returned. */
   constructor(
     private readonly commit: (writes: Write[]) => Promise<void>,
-    private readonly lost: (writes: Write[]) => void,
+    private readonly onLateFailure: (writes: Write[]) => void,
   ) {}
 
   /** Resolves to true once the records are written, or to false if they still wait for a slow disk. */
@@ -50,7 +50,7 @@ export class WriteQueue {
       batch.writes.set(write.key, { write, size });
     }
     const queuedBytes = [...this.batches].reduce((sum, { bytes }) => sum + bytes[size], 0);
-    if (queuedBytes > ROOM_BYTES[size]) return batch.written.then(() => true);
+    if (queuedBytes > MAX_QUEUED_BYTES[size]) return batch.written.then(() => true);
     if (await this.unlessSlow(batch.written)) return true;
     this.isSlow = batch.isAcknowledged = true;
     return false;
@@ -87,7 +87,7 @@ export class WriteQueue {
         await this.commit(writes);
         if (performance.now() - startedAt < SLOW.quickMs) this.isSlow = false;
       } catch (error) {
-        if (batch.isAcknowledged) this.lost(writes);
+        if (batch.isAcknowledged) this.onLateFailure(writes);
         throw error;
       } finally {
         this.batches.delete(batch);

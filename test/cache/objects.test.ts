@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { settle } from "../../src/cache/views/object-memory.js";
+import { repack } from "../../src/cache/views/object-memory.js";
 import { Objects } from "../../src/cache/views/objects.js";
 import { keyOf } from "../../src/kube/codec/codec.js";
 
@@ -35,9 +35,9 @@ test("a second list shares the objects that are held, and keeps nothing of the n
   const [same, old] = [itemOf(1, 1), itemOf(2, 1)];
   const chunk = Buffer.from("1 at 12 at 23 at 2");
   const read = [1, 2, 2].map((version, at) => itemOf(at + 1, version, chunk.subarray(at * 6, at * 6 + 6)));
-  const settled = settle(read, new Objects(keyed([same, old])));
+  const packed = repack(read, new Objects(keyed([same, old])));
   chunk.fill(0);
-  expect(settled[0]).toBe(same);
-  expect(settled.map(({ raw }) => String(raw))).toEqual(["1 at 1", "2 at 2", "3 at 2"]);
-  expect(settled[1].raw.buffer.byteLength).toBe(12);
+  expect(packed[0]).toBe(same);
+  expect(packed.map(({ raw }) => String(raw))).toEqual(["1 at 1", "2 at 2", "3 at 2"]);
+  expect(packed[1].raw.buffer.byteLength).toBe(12);
 });

@@ -35,7 +35,7 @@ test("a shared write is bounded, and when it fails each of its records is told s
   expect(table.isSaved).toBe(true);
 });
 
-test("a patient record shares the sync of the next write, and with none is synced by itself", async () => {
+test("a record that may wait shares the sync of the next write, and with none is synced by itself", async () => {
   const sync = vi.fn(async () => {});
   const groupCommit = new GroupCommit(sync);
   const patient = groupCommit.withNext();

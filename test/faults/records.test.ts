@@ -5,7 +5,7 @@ import { beforeAll, expect, test } from "vitest";
 import { decodeItem, encodeItem, viewKey } from "../../src/cache/views/view-record.js";
 import { addChecksum, verifyChecksum } from "../../src/storage/integrity/checksum.js";
 import { parseFailedList } from "../../src/storage/integrity/failed-keys-file.js";
-import { manifestFile, readEvidence } from "../../src/storage/integrity/manifest-file.js";
+import { formatWriteManifest, parseWriteManifest } from "../../src/storage/integrity/manifest-file.js";
 import { crc32c, masked, unsnappy, viewOf } from "../../src/storage/leveldb/bytes.js";
 import { openDatabase } from "../../src/storage/leveldb/database.js";
 import { batchEntries, readLog, readManifest } from "../../src/storage/leveldb/log.js";
@@ -44,12 +44,12 @@ test("a record reads back as it was written, and not at all once changed, cut or
   const stamps = fc.integer({ min: 0, max: 2 ** 48 - 1 });
   fc.assert(
     fc.property(fc.string(), bytes(), stamps, edits, (key, value, sequenceNumber, changes) => {
-      const sealed = addChecksum(key, value, sequenceNumber);
-      expect(verifyChecksum(key, sealed)).toEqual({ value, sequenceNumber });
-      expect(verifyChecksum(`${key}x`, sealed)).toBeUndefined();
-      expect(verifyChecksum(key, sealed.subarray(0, changes[0][0] % sealed.length))).toBeUndefined();
-      const changed = edited(sealed, changes);
-      if (!changed.equals(sealed)) expect(verifyChecksum(key, changed)).toBeUndefined();
+      const checksummed = addChecksum(key, value, sequenceNumber);
+      expect(verifyChecksum(key, checksummed)).toEqual({ value, sequenceNumber });
+      expect(verifyChecksum(`${key}x`, checksummed)).toBeUndefined();
+      expect(verifyChecksum(key, checksummed.subarray(0, changes[0][0] % checksummed.length))).toBeUndefined();
+      const changed = edited(checksummed, changes);
+      if (!changed.equals(checksummed)) expect(verifyChecksum(key, changed)).toBeUndefined();
     }),
     runs(500),
   );
@@ -108,7 +108,7 @@ test(
 );
 
 test(
-  "changed receipts never name what was not written, and never pass for whole with one missing",
+  "a changed write manifest never names what was not written, and never passes for whole with an entry missing",
   () => {
     const keys = fc.uniqueArray(fc.string({ unit: "grapheme" }), { minLength: 1 });
     fc.assert(
@@ -116,13 +116,13 @@ test(
         const written = new Map(
           names.map((name, index) => [name, { sequenceNumber: index + 1, isDeleted: false, note: "{}" }]),
         );
-        const { content, usedBytes } = manifestFile(written, names.length, "boot");
-        expect(readEvidence(content, "boot")).toMatchObject({ receipts: written, isWhole: true });
+        const { content, usedBytes } = formatWriteManifest(written, names.length, "boot");
+        expect(parseWriteManifest(content, "boot")).toMatchObject({ entries: written, isWhole: true });
         edited(content.subarray(0, usedBytes), changes).copy(content);
         for (const boot of ["boot", "next"]) {
-          const { receipts, isWhole } = readEvidence(content, boot);
-          for (const [key, receipt] of receipts) expect(receipt).toEqual(written.get(key));
-          if (isWhole) expect(receipts.size).toBe(written.size);
+          const { entries, isWhole } = parseWriteManifest(content, boot);
+          for (const [key, entry] of entries) expect(entry).toEqual(written.get(key));
+          if (isWhole) expect(entries.size).toBe(written.size);
         }
       }),
       runs(300),
@@ -176,8 +176,8 @@ test(
         const folder = original.copy();
         const db = await openDatabase(join(folder, "edgehub/essential.db"));
         const views = await db.iterator({ gte: "v/", lt: "v0" }).all();
-        const [key, sealed] = views[which % views.length];
-        const { value: text, sequenceNumber } = verifyChecksum(key, sealed);
+        const [key, checksummed] = views[which % views.length];
+        const { value: text, sequenceNumber } = verifyChecksum(key, checksummed);
         const record = JSON.parse(text.toString());
         const [name, places] = [record.spec.query.namespace, placesIn(record)];
         const [holder, field] = typeof where === "string" ? [record, where] : places[where % places.length];

@@ -13,7 +13,7 @@ import { crc32 } from "node:zlib";
 import { beforeAll, expect, onTestFinished, test, vi } from "vitest";
 import { DiskStore } from "../../src/storage/disk-store.js";
 import { bootId } from "../../src/storage/integrity/manifest-file.js";
-import { evidenceIn } from "../../src/storage/integrity/write-manifest.js";
+import { loadWriteManifest } from "../../src/storage/integrity/write-manifest.js";
 import { scratchDir, until } from "../lab/index.js";
 import { long, seeded } from "./campaign.js";
 import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./harms.js";
@@ -33,7 +33,7 @@ const logOf = (folder, store) =>
     folder,
     filesWithData(folder).findLast((name) => name.match(`${store}.db/.*log$`)),
   );
-const receiptsOf = (folder, store) => join(folder, `edgehub/${store}.receipts`);
+const manifestOf = (folder, store) => join(folder, `edgehub/${store}.receipts`);
 
 /** Checks that what is served is the last state, and returns the names that are not served. */
 function lostFrom(found: Contents, what: string): string[] {
@@ -127,18 +127,18 @@ test("a kill between the two renames of a salvage loses nothing", async () => {
 test("a kill between a deletion and its receipt is not taken for damage", async () => {
   const running = await Stocked.open(original.copy());
   await running.change("essential-view-0", random);
-  const receipts = readFileSync(receiptsOf(running.folder, "essential"));
+  const manifest = readFileSync(manifestOf(running.folder, "essential"));
   await running.remove("essential-view-0");
   await running.close();
-  writeFileSync(receiptsOf(running.folder, "essential"), receipts);
+  writeFileSync(manifestOf(running.folder, "essential"), manifest);
   const restarted = await Stocked.open(running.folder);
   onTestFinished(() => restarted.close());
   expect([restarted.codes, restarted.willRefetch("essential-view-0")]).toEqual([[], false]);
 });
 
-/** As the receipts look to the next boot. */
-function afterReboot(receipts: Buffer): string {
-  return receipts.toString().replace(/^\w+\t(.*)/, (_, head) => {
+/** As the write manifest looks to the next boot. */
+function afterReboot(manifest: Buffer): string {
+  return manifest.toString().replace(/^\w+\t(.*)/, (_, head) => {
     const other = head.replace(bootId(), "0".repeat(bootId().length));
     return `${crc32(other).toString(16).padStart(8, "0")}\t${other}`;
   });
@@ -149,7 +149,7 @@ test(
   async () => {
     const running = await Stocked.open(original.copy());
     const inBulk = NAMES.filter((name) => name.startsWith("bulk"));
-    const [manifestFile, log] = [receiptsOf(running.folder, "bulk"), logOf(running.folder, "bulk")];
+    const [manifestFile, log] = [manifestOf(running.folder, "bulk"), logOf(running.folder, "bulk")];
     const [synced, syncedBytes] = [readFileSync(manifestFile), statSync(log).size];
     const moments = [await running.contents()];
     for (let step = 0; step < 12; step++) {
@@ -169,10 +169,10 @@ test(
       const how = random.pick(["cut", "zeroed", "holed"]);
       if (how === "cut") truncateSync(torn, at);
       else writeFileSync(torn, content.fill(0, at, how === "holed" ? Math.min(at + 4096, content.length) : undefined));
-      const receipts = Buffer.from(synced);
+      const manifest = Buffer.from(synced);
       const extra = ahead.join("\n");
-      receipts.write(extra.slice(0, random.below(extra.length)), synced.toString().trimEnd().length + 1);
-      writeFileSync(receiptsOf(folder, "bulk"), afterReboot(receipts));
+      manifest.write(extra.slice(0, random.below(extra.length)), synced.toString().trimEnd().length + 1);
+      writeFileSync(manifestOf(folder, "bulk"), afterReboot(manifest));
       const booted = await Stocked.open(folder);
       expect(moments, `${how} at ${at}`).toContainEqual(await booted.contents());
       await booted.close();
@@ -261,18 +261,18 @@ test("a store that keeps failing to open is tried ever less often, and at least 
 });
 
 test(
-  "F24: under endless changes the files level off, and their receipts stay whole",
+  "F24: under endless changes the files level off, and their write manifest stays whole",
   async () => {
     const running = await Stocked.open(original.copy());
     const views = NAMES.filter((name) => name.startsWith("bulk-view"));
     const folder = join(running.folder, "edgehub");
     const sizeOf = (name) => statSync(join(folder, name)).size;
-    // About 16 MB of objects and 1 MB of receipts.
+    // About 16 MB of objects and 1 MB of manifest entries.
     for (let step = 0; step < 300; step++) await Promise.all(views.map((name) => running.change(name, random)));
     const before = await running.contents();
     await running.close();
     expect(filesWithData(folder).reduce((sum, name) => sum + sizeOf(name), 0)).toBeLessThan(4 << 20);
-    expect(await evidenceIn(receiptsOf(running.folder, "bulk"))).toMatchObject({ isWhole: true });
+    expect(await loadWriteManifest(manifestOf(running.folder, "bulk"))).toMatchObject({ isWhole: true });
     const restarted = await Stocked.open(running.folder);
     expect([await restarted.contents(), restarted.codes]).toEqual([before, []]);
     await restarted.close();

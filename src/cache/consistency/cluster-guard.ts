@@ -12,21 +12,21 @@ import { groupResource, nameIn, type Query, queryForName, queryPath, WireError }
 import type { RecordTable } from "../../storage/index.js";
 import type { CacheStorage } from "../persistence/cache-storage.js";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../principal.js";
-import type { CloudSource, Glance } from "../source/cloud-source.js";
+import type { CloudSource, ListProbe } from "../source/cloud-source.js";
 import { UpstreamStatusError } from "../source/source.js";
 import type { MutableView } from "../views/view.js";
 import { viewKey } from "../views/view-record.js";
 
-/** Every cluster has this Service, and every node may read it. It gets a new UID only if someone deletes it. */
-const LANDMARK = queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes");
+/** Every cluster has this Service, and every node may read it. Its UID changes only if someone deletes it. */
+const KUBERNETES_SERVICE = queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes");
 const LEASES = { group: "coordination.k8s.io", version: "v1", resource: "leases" };
 /** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
-const REQUEST_LIMIT_MS = 30_000;
-/** No cluster is restored in less time than this. */
+const REQUEST_TIMEOUT_MS = 30_000;
+/** A check this recent is still valid, because no cluster is restored so quickly. */
 const FRESH_MS = 1_000;
 /** The pause after a check that the server refused, as when it is overloaded. */
 const RETRY_MS = { first: 1_000, max: 30_000 };
-/** Each check gives three. Older ones help only to recognise the name by which a pool's peer knows the cluster. */
+/** Each check yields three UIDs. Older ones serve only to recognise the name by which a pool peer knows the cluster. */
 const MAX_UIDS = 16;
 /** How many cached objects are looked for in the cloud, one for each resource, before it counts as another cluster. */
 const MAX_SAMPLES = 8;
@@ -38,29 +38,29 @@ export type ResetReason = "another-cluster" | "restored";
 export class ClusterGuard {
   /** Versions up to this one may be from before a reset. Each reset raises it. */
   voidUpTo = 0;
-  /** Names the cluster that the cache is from, by its Service's newest UID. Empty until the cloud has been asked. */
+  /** The name of the cached cluster: the newest UID of its `kubernetes` Service. Empty until the first check. */
   cluster = "";
   readonly wasReset = new Emitter<[ResetReason]>();
   /** UIDs that this cluster has had, oldest first. */
   private uids: string[] = [];
-  private readonly known: RecordTable;
-  private askedAt = 0;
-  private checked: Promise<void> | undefined;
+  private readonly table: RecordTable;
+  private checkedAt = 0;
+  private currentCheck: Promise<void> | undefined;
   private readonly backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
-  private passed: Promise<void> | undefined;
-  private retrying: NodeJS.Timeout | undefined;
+  private passedCheck: Promise<void> | undefined;
+  private retryTimer: NodeJS.Timeout | undefined;
 
   constructor(
     private readonly cloud: Pick<CloudSource, "glance" | "object" | "origin">,
     private readonly storage: CacheStorage,
     private readonly log: Log,
   ) {
-    this.known = storage.table("cluster", "essential", { entries: 3, bytes: 4096 }, false);
+    this.table = storage.table("cluster", "essential", { entries: 3, bytes: 4096 }, false);
   }
 
-  /** Whether the last check has ended well, and nothing has put it in doubt since. */
+  /** Whether the last check passed and is still valid. */
   get isVerified(): boolean {
-    return this.checked !== undefined && this.checked === this.passed;
+    return this.currentCheck !== undefined && this.currentCheck === this.passedCheck;
   }
 
   /** Whether `name` is or was a name of the cluster that the cache is from. */
@@ -68,23 +68,23 @@ export class ClusterGuard {
     return name === this.cluster || this.uids.includes(name);
   }
 
-  /** The next `verify` asks the cloud again. */
+  /** Makes the next `verify` ask the cloud again. */
   doubt(): void {
-    this.checked = undefined;
+    this.currentCheck = undefined;
   }
 
-  /** As `doubt`, for the many watches that one broken connection ends together. */
-  doubtUnlessFresh(): void {
-    if (performance.now() - this.askedAt > FRESH_MS) this.doubt();
+  /** Skips that after a very recent check, because one broken connection ends many watches at once. */
+  markUnverifiedUnlessFresh(): void {
+    if (performance.now() - this.checkedAt > FRESH_MS) this.doubt();
   }
 
   /** Rejects if the cloud could not be asked. The check is then repeated in the background. */
   verify(): Promise<void> {
-    if (this.checked) return this.checked;
-    this.askedAt = performance.now();
+    if (this.currentCheck) return this.currentCheck;
+    this.checkedAt = performance.now();
     const checking: Promise<void> = this.check().then(
       () => {
-        this.passed = checking;
+        this.passedCheck = checking;
         this.backoff.reset();
       },
       (error) => {
@@ -92,29 +92,31 @@ export class ClusterGuard {
         throw error;
       },
     );
-    this.checked = checking;
+    this.currentCheck = checking;
     return checking;
   }
 
-  /** For a client's request, which the check must never fail nor hold up for long. */
+  /** A `verify` for a client's request: it never rejects, and waits at most `ms`. */
   tryVerify(ms: number): Promise<void> {
     return waitAtMost(ms, this.verify());
   }
 
-  /** A consistent list of `query` was older than `checkpoint`. Asks again, and erases what the answer disproves. */
+  /**
+   * Call it when a consistent list was older than `checkpoint`. It asks again, and erases if the cloud has gone back.
+   */
   async checkVersion(query: Query, principal: Principal, checkpoint: number): Promise<void> {
-    await this.compareVersion(query, principal, checkpoint, await this.glance(LANDMARK));
+    await this.compareVersion(query, principal, checkpoint, await this.glance(KUBERNETES_SERVICE));
   }
 
   async voidThrough(version: number): Promise<void> {
     if (version <= this.voidUpTo) return;
     this.voidUpTo = version;
-    await this.known.put("void", Buffer.from(String(version)));
+    await this.table.put("void", Buffer.from(String(version)));
   }
 
-  /** Reads from disk what it knew before a restart. */
+  /** Loads the guard's stored state. */
   async recall(): Promise<void> {
-    const read = async (key: string): Promise<string | undefined> => (await this.known.get(key))?.value.toString();
+    const read = async (key: string): Promise<string | undefined> => (await this.table.get(key))?.value.toString();
     const [voidUpTo, cluster, uids] = [await read("void"), await read("uid"), await read("uids-v1")];
     this.voidUpTo ||= Number(voidUpTo ?? 0);
     this.cluster ||= cluster ?? "";
@@ -122,43 +124,43 @@ export class ClusterGuard {
   }
 
   private retryLater(failed: Promise<void>, error: unknown): void {
-    if (this.checked !== failed) return;
-    // A failure of the link cost the server nothing, so the next request may try again at once.
-    const standing = error instanceof LinkError && error.failure !== "unhealthy" ? undefined : failed;
-    this.checked = standing;
+    if (this.currentCheck !== failed) return;
+    // A link failure put no load on the server, so the next request may try again at once.
+    const reused = error instanceof LinkError && error.failure !== "unhealthy" ? undefined : failed;
+    this.currentCheck = reused;
     const retry = (): void => {
-      if (this.checked === standing) this.doubt();
+      if (this.currentCheck === reused) this.doubt();
       if (this.cloud.origin()) this.verify().catch(() => {});
     };
-    clearTimeout(this.retrying);
-    this.retrying = setTimeout(retry, this.backoff.nextMs()).unref();
+    clearTimeout(this.retryTimer);
+    this.retryTimer = setTimeout(retry, this.backoff.nextMs()).unref();
   }
 
   private async check(): Promise<void> {
     await this.recall();
-    // Taken before asking, so that a view which moves on meanwhile is not mistaken for one from the future.
+    // The checkpoints are read first, so that a view which advances meanwhile does not seem newer than the cloud.
     const held = this.newestOfEachResource();
-    const glancing = this.glance(LANDMARK);
-    // Either answer may come when the other is refused.
-    const [glanced, lease] = await Promise.allSettled([glancing, this.isLeaseOlder()]);
-    const landmark = glanced.status === "fulfilled" ? glanced.value : undefined;
-    if (landmark && (await this.isAnotherCluster(landmark, held))) {
+    const probing = this.glance(KUBERNETES_SERVICE);
+    // One request may succeed when the other is refused.
+    const [probed, lease] = await Promise.allSettled([probing, this.isLeaseOlder()]);
+    const service = probed.status === "fulfilled" ? probed.value : undefined;
+    if (service && (await this.isAnotherCluster(service, held))) {
       await this.reset("another-cluster", "the cloud is another cluster");
       [this.cluster, this.uids] = ["", []];
     } else if (lease.status === "fulfilled" && lease.value) {
       await this.reset("restored", "the node's Lease has gone back, so the cloud was restored from a backup");
     } else {
-      await glancing;
+      await probing;
       for (const { view, checkpoint } of held) {
-        if (!view.isDropped && checkpoint > (landmark?.version ?? 0))
-          await this.compareVersion(view.record.spec.query, PRINCIPAL, checkpoint, landmark);
+        if (!view.isDropped && checkpoint > (service?.version ?? 0))
+          await this.compareVersion(view.record.spec.query, PRINCIPAL, checkpoint, service);
       }
     }
-    if (landmark) await this.remember(landmark);
+    if (service) await this.saveUids(service);
     if (lease.status === "rejected") throw lease.reason;
   }
 
-  private async isAnotherCluster({ uid, flowUids }: Glance, held: { view: MutableView }[]): Promise<boolean> {
+  private async isAnotherCluster({ uid, flowUids }: ListProbe, held: { view: MutableView }[]): Promise<boolean> {
     if (!this.cluster || [uid ?? "", ...flowUids].some((each) => this.isCluster(each))) return false;
     if (!uid) throw new Error("the Service default/kubernetes is missing");
     // The hub knows no other UIDs if the server has no priority and fairness, or if an older release wrote the cache.
@@ -168,7 +170,7 @@ export class ClusterGuard {
       if (!item) continue;
       const { spec } = view.record;
       const query = queryForName(spec.query, item.namespace, item.name);
-      const now = await this.ask((principal, signal) =>
+      const now = await this.tryRequest((principal, signal) =>
         this.cloud.object({ ...spec, query, asked: "metadata-protobuf" }, principal, signal),
       );
       if (now?.kind === "object" && now.item.uid === item.uid) return false;
@@ -176,23 +178,28 @@ export class ClusterGuard {
     return true;
   }
 
-  private async remember({ uid, flowUids }: Glance): Promise<void> {
+  private async saveUids({ uid, flowUids }: ListProbe): Promise<void> {
     if (!uid) return;
     const newest = [uid, ...flowUids];
     const earlier = new Set([...this.uids, this.cluster].filter(Boolean));
     this.uids = [...[...earlier].filter((each) => !newest.includes(each)), ...newest].slice(-MAX_UIDS);
     this.cluster = uid;
     await Promise.all([
-      this.known.put("uid", Buffer.from(uid)),
-      this.known.put("uids-v1", Buffer.from(this.uids.join(" "))),
+      this.table.put("uid", Buffer.from(uid)),
+      this.table.put("uids-v1", Buffer.from(this.uids.join(" "))),
     ]);
   }
 
-  /** `before` is an earlier look at the landmark. */
-  private async compareVersion(query: Query, principal: Principal, checkpoint: number, before?: Glance): Promise<void> {
+  /** `before` is an earlier probe of the `kubernetes` Service. */
+  private async compareVersion(
+    query: Query,
+    principal: Principal,
+    checkpoint: number,
+    before?: ListProbe,
+  ): Promise<void> {
     const own = await this.glance(query, principal);
     if (!own || own.version === 0 || own.version >= checkpoint) return;
-    const after = before && (await this.glance(LANDMARK));
+    const after = before && (await this.glance(KUBERNETES_SERVICE));
     const sharesCounter = !before || !after || (before.version <= own.version && own.version <= after.version);
     if (sharesCounter)
       return this.reset(
@@ -216,18 +223,17 @@ export class ClusterGuard {
     this.wasReset.emit(reason);
   }
 
-  /** Lists kubelet's views among `dropped` to be fetched again, as it reads some of them only when a pod starts. */
   private refetch(dropped: MutableView[]): void {
     const { catalog, failedKeys } = this.storage;
     const wanted = dropped.filter(({ record }) => record.pinned && !record.tombstone && !catalog.find(record.spec));
-    failedKeys.want(
+    failedKeys.addLost(
       wanted.map(({ record: { spec } }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
     );
   }
 
   /**
-   * A restored cloud soon passes its old resourceVersion, and then looks sound. But only the node renews its Lease,
-   * so that stays as the backup had it until kubelet has read it again, which waits for this check.
+   * A restored cloud soon passes its old resourceVersion, and then looks normal. But only this node renews its Lease,
+   * so the Lease stays as the backup had it until kubelet reads it again, and that read waits for this check.
    */
   private async isLeaseOlder(): Promise<boolean> {
     const held = this.storage.catalog
@@ -235,7 +241,7 @@ export class ClusterGuard {
       .find(({ record: { spec, pinned, count } }) => pinned && spec.single && count === 1 && nameIn(spec.query));
     if (!held) return false;
     const { spec, checkpoint } = held.record;
-    const now = await this.ask((principal, signal) => this.cloud.object(spec, principal, signal));
+    const now = await this.tryRequest((principal, signal) => this.cloud.object(spec, principal, signal));
     return now?.kind === "object" && now.item.version > 0 && now.item.version < checkpoint;
   }
 
@@ -250,25 +256,26 @@ export class ClusterGuard {
     return [...newest.values()];
   }
 
-  private glance(query: Query, principal = PRINCIPAL): Promise<Glance | undefined> {
-    const glancing = this.ask((by, signal) => this.cloud.glance(query, by, signal), principal);
+  private glance(query: Query, principal = PRINCIPAL): Promise<ListProbe | undefined> {
+    const probing = this.tryRequest((by, signal) => this.cloud.glance(query, by, signal), principal);
     // A broken aggregated API may fail for weeks, and must not keep the check from ending.
-    return glancing.catch((error) => {
-      if (query === LANDMARK || !(error instanceof UpstreamStatusError) || error.status === 429) throw error;
+    return probing.catch((error) => {
+      if (query === KUBERNETES_SERVICE || !(error instanceof UpstreamStatusError) || error.status === 429) throw error;
       return undefined;
     });
   }
 
-  /** Gives nothing if the cloud will not tell, and throws if it may tell later. */
-  private async ask<Result>(
+  /** Returns undefined if the cloud refuses for good, and throws if a retry may succeed. */
+  private async tryRequest<Result>(
     request: (principal: Principal, signal: AbortSignal) => Promise<Result>,
     principal = PRINCIPAL,
   ): Promise<Result | undefined> {
     try {
-      return await request(principal, AbortSignal.timeout(REQUEST_LIMIT_MS));
+      return await request(principal, AbortSignal.timeout(REQUEST_TIMEOUT_MS));
     } catch (error) {
       const status = error instanceof UpstreamStatusError ? error.status : undefined;
-      if (status === 403 && !principal.requireReady) return this.ask(request, { ...principal, requireReady: true });
+      if (status === 403 && !principal.requireReady)
+        return this.tryRequest(request, { ...principal, requireReady: true });
       if (error instanceof WireError || (status && status < 429)) return undefined;
       throw error;
     }

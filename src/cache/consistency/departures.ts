@@ -5,25 +5,25 @@ import type { Catalog } from "../views/catalog.js";
 import type { View } from "../views/view.js";
 import { provesAbsence } from "./loaded-view.js";
 
-/** The views that are made here name their list's readers after this. No User-Agent gives a name with a slash. */
-const KEPT_FOR = "departed/";
-/** For one identity and resource. An offline list may have to read them all. */
-const MAX_KEPT = 200;
+/** Prefixes the list's client names in the views that are made here. No User-Agent gives a name with a slash. */
+const READER_PREFIX = "departed/";
+/** The limit for one identity and resource. An offline list may have to read all of these views. */
+const MAX_DEPARTED_VIEWS = 200;
 
-/** Whether the client has seen what this view holds, in it or in the list that the object has left. */
+/** Whether the client has seen this view's object, either here or in the list that the object has left. */
 export function wasShownTo(view: View, client: string): boolean {
-  return view.wasGivenTo(client) || view.wasGivenTo(KEPT_FOR + client);
+  return view.wasGivenTo(client) || view.wasGivenTo(READER_PREFIX + client);
 }
 
 /**
- * When an object leaves a selector, that view forgets it, and an older view would bring back an earlier state than
- * clients were given. So its last state is kept as a single, while there is such a view.
+ * When an object leaves a selector, that list forgets it, and an older view could then serve an earlier state than
+ * clients were given. So its last state is kept in a single-object view for as long as such an older view exists.
  */
 export async function keepDeparted(catalog: Catalog, list: View, changes: Changes, undo: Changes): Promise<void> {
   const { spec, representation, listEnvelope } = list.record;
   const departed: RawObject[] = [];
   for (const [key, before] of undo) if (before && !changes.get(key)) departed.push(before);
-  // With no matcher, the list could not say that the kept state is over.
+  // Without a matcher, the list could not show that the kept state is outdated.
   if (departed.length === 0 || provesAbsence(list.record) || !matcherFor(spec.query, representation)) return;
 
   const views = catalog.about(spec.identity, spec.query);
@@ -31,18 +31,18 @@ export async function keepDeparted(catalog: Catalog, list: View, changes: Change
   const matters = (version: number, place: Pick<RawObject, "namespace" | "name">): boolean =>
     others.some(({ record }) => record.checkpoint < version && placeFits(record.spec.query, place));
   const readers = list.record.clients.map((client) => ({
-    ...nodePrincipal(KEPT_FOR + client),
+    ...nodePrincipal(READER_PREFIX + client),
     identity: spec.identity,
   }));
-  const wanted = departed.filter((item) => matters(item.version, item)).slice(-MAX_KEPT);
+  const wanted = departed.filter((item) => matters(item.version, item)).slice(-MAX_DEPARTED_VIEWS);
 
   const oldest = others.reduce((lowest, { record }) => Math.min(lowest, record.checkpoint), Infinity);
-  const spent = views
-    .filter((view) => view.record.clients.every((client) => client.startsWith(KEPT_FOR)))
+  const obsolete = views
+    .filter((view) => view.record.clients.every((client) => client.startsWith(READER_PREFIX)))
     .sort((a, b) => b.record.checkpoint - a.record.checkpoint)
-    .filter(({ record }, rank) => record.checkpoint <= oldest || rank + wanted.length >= MAX_KEPT);
+    .filter(({ record }, rank) => record.checkpoint <= oldest || rank + wanted.length >= MAX_DEPARTED_VIEWS);
   await Promise.all([
-    ...spent.map((view) => catalog.drop(view)),
+    ...obsolete.map((view) => catalog.drop(view)),
     ...wanted.map(async (item) => {
       const query = queryForName(spec.query, item.namespace, item.name);
       const single = await catalog.ensure({ identity: spec.identity, query, asked: representation, single: true });

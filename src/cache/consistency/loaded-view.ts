@@ -1,4 +1,4 @@
-/** What one view knows about an object that another view holds. Versions alone decide, never clocks. */
+/** What a view proves about an object that it lacks. Only resourceVersions decide this, never clocks. */
 import { matcherFor, type RawObject, type Representation, selectsByPlace } from "../../kube/index.js";
 import type { Objects } from "../views/objects.js";
 import type { View } from "../views/view.js";
@@ -9,7 +9,7 @@ export interface LoadedView {
   objects: Objects;
 }
 
-/** Those of `views` that can be read. */
+/** Loads the views' objects, and leaves out the views that cannot be read. */
 export async function loadViews(views: View[]): Promise<LoadedView[]> {
   const loadedViews: LoadedView[] = [];
   for (const view of views) {
@@ -19,13 +19,13 @@ export async function loadViews(views: View[]): Promise<LoadedView[]> {
   return loadedViews.filter(({ view }) => view.isKnown);
 }
 
-/** Whether what this view lacks, within its namespace and name, does not exist. */
+/** Whether an object that is missing from this view, and fits its namespace and name, does not exist. */
 export function provesAbsence({ spec, tombstone }: ViewRecord): boolean {
   return spec.single ? tombstone?.kind === "gone" : selectsByPlace(spec.query);
 }
 
-/** What a view that has room for `item`, but lacks it, says of that version of it. */
-export function verdictOn(
+/** For a view that could hold `item` but lacks it: whether that proves this version of it to be gone or changed. */
+export function impliedTombstone(
   item: RawObject,
   representation: Representation,
   record: ViewRecord,

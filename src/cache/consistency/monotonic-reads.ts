@@ -1,6 +1,20 @@
 /**
- * A view is true of its checkpoint, but its reader may since have been given newer objects: by a write, a GET or
- * another list. These are laid over the list, so that the reader never goes back in time.
+ * Monotonic reads: a client is never given an older state of an object than it has already seen.
+ *
+ * A view is exact at its checkpoint, but its client may since have seen newer objects through a write, a GET or
+ * another list. Those are in other views of the same identity. This module overlays them on a list, as corrections.
+ *
+ * Invariants:
+ * 1. Only resourceVersions and UIDs decide which state is newer, never clocks.
+ * 2. Corrections change the response alone. The stored view stays exactly what the server listed.
+ * 3. An object is removed only if another view proves that it is deleted, or no longer matches the query.
+ * 4. A newer state that cannot be overlaid is a conflict. The caller must not serve the list to a client that has
+ *    seen the conflicting view.
+ *
+ * Example: a client lists ConfigMaps as JSON at version 10, and gets A and B. It updates A (12) and deletes B (13),
+ * which leaves a single-object view of A and a tombstone for B. Then the link drops, and it lists again. The
+ * corrections replace A with version 12 and remove B. Had the update been answered in protobuf, A could not be put
+ * into a JSON list. That is a conflict, and this client gets a 503 instead of the old A.
  */
 import {
   keyOf,
@@ -14,11 +28,11 @@ import {
 } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
 import type { View } from "../views/view.js";
-import { type LoadedView, verdictOn } from "./loaded-view.js";
+import { impliedTombstone, type LoadedView } from "./loaded-view.js";
 
 export interface Corrections {
   changes: Changes;
-  /** Views that know of a newer state which cannot be put into this list, as it is in another form or unseen. */
+  /** Views that know of a newer state which this list cannot show: it is in another representation, or was not seen. */
   conflicts: View[];
   /** The views that the changes come from. */
   sources: Set<View>;
@@ -30,25 +44,25 @@ export function mayCorrect(other: View, base: View): boolean {
   return other !== base && (checkpoint > base.record.checkpoint || tombstone !== undefined);
 }
 
-/** What the other views say of one name. */
+/** What the other views know about one object. */
 interface Evidence {
-  /** States from beyond the list's checkpoint. */
+  /** States that are newer than the list's checkpoint. */
   newer: { item: RawObject; view: View }[];
-  /** Views that have room for it, and lack it. */
+  /** Views that could hold the object, and lack it. */
   lacking: View[];
 }
 
-interface Held {
+interface ListedObjects {
   get(key: string): RawObject | undefined;
   all(): Iterable<RawObject>;
 }
 
 /** `held` gives the objects of `base` that are in `query`. */
-export function correct(base: View, query: Query, held: Held, loadedViews: LoadedView[]): Corrections {
+export function findCorrections(base: View, query: Query, held: ListedObjects, loadedViews: LoadedView[]): Corrections {
   const result: Corrections = { changes: new Map(), conflicts: [], sources: new Set() };
-  for (const [key, evidence] of gather(base.record.checkpoint, query, held, loadedViews)) {
+  for (const [key, evidence] of collectEvidence(base.record.checkpoint, query, held, loadedViews)) {
     const listed = held.get(key);
-    const { item, source, conflicts } = weigh(base.record.representation, query, listed, evidence);
+    const { item, source, conflicts } = newestState(base.record.representation, query, listed, evidence);
     result.conflicts.push(...conflicts);
     if (!source || item === listed) continue;
     result.changes.set(key, item);
@@ -57,9 +71,14 @@ export function correct(base: View, query: Query, held: Held, loadedViews: Loade
   return result;
 }
 
-function gather(checkpoint: number, query: Query, held: Held, loadedViews: LoadedView[]): Map<string, Evidence> {
+function collectEvidence(
+  checkpoint: number,
+  query: Query,
+  held: ListedObjects,
+  loadedViews: LoadedView[],
+): Map<string, Evidence> {
   const evidence = new Map<string, Evidence>();
-  const on = (key: string): Evidence => {
+  const evidenceFor = (key: string): Evidence => {
     const found = evidence.get(key) ?? { newer: [], lacking: [] };
     evidence.set(key, found);
     return found;
@@ -68,23 +87,23 @@ function gather(checkpoint: number, query: Query, held: Held, loadedViews: Loade
   for (const { view, objects } of loadedViews) {
     for (const item of objects.sorted()) {
       if (item.version <= checkpoint || !placeFits(query, item)) continue;
-      on(keyOf(item)).newer.push({ item, view });
+      evidenceFor(keyOf(item)).newer.push({ item, view });
       if (!held.get(keyOf(item))) unlisted.set(keyOf(item), item);
     }
   }
   for (const { view, objects } of loadedViews) {
     const other = view.record.spec.query;
     const name = nameIn(other);
-    // Most witnesses are about one object, and there may be a thousand of them.
+    // Most views hold one object, and there may be a thousand of them, so they must not each scan the list.
     const only = name !== undefined && other.namespace ? keyOf({ ...other, name }) : undefined;
     for (const item of only ? [held.get(only) ?? unlisted.get(only)] : [...held.all(), ...unlisted.values()])
-      if (item && placeFits(other, item) && !objects.get(keyOf(item))) on(keyOf(item)).lacking.push(view);
+      if (item && placeFits(other, item) && !objects.get(keyOf(item))) evidenceFor(keyOf(item)).lacking.push(view);
   }
   return evidence;
 }
 
-/** The newest state of one name that a list in `representation` can show, and the view that it comes from. */
-function weigh(
+/** The newest state of one object that a list in `representation` can show, and the view that it comes from. */
+function newestState(
   representation: Representation,
   query: Query,
   listed: RawObject | undefined,
@@ -100,18 +119,19 @@ function weigh(
   const conflicts = newer
     .filter(({ item }) => item.version > (usable?.item.version ?? 0))
     .filter(
-      ({ item, view }) => !lacking.some(({ record }) => verdictOn(item, view.record.representation, record) === "gone"),
+      ({ item, view }) =>
+        !lacking.some(({ record }) => impliedTombstone(item, view.record.representation, record) === "gone"),
     )
     .map(({ view }) => view);
   const item = usable ? (isIn(usable.item, usable.view) ? usable.item : undefined) : listed;
   if (!item) return { item, source: usable?.view, conflicts };
 
-  const doubting = lacking.filter(({ record }) => verdictOn(item, representation, record));
-  const remover = doubting.find(
+  const contradicting = lacking.filter(({ record }) => impliedTombstone(item, representation, record));
+  const remover = contradicting.find(
     ({ record }) =>
-      verdictOn(item, representation, record) === "gone" ||
+      impliedTombstone(item, representation, record) === "gone" ||
       (!record.spec.single && remainder(record.spec.query, query)),
   );
   if (remover) return { item: undefined, source: remover, conflicts };
-  return { item, source: usable?.view, conflicts: [...conflicts, ...doubting] };
+  return { item, source: usable?.view, conflicts: [...conflicts, ...contradicting] };
 }

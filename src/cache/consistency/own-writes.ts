@@ -1,4 +1,4 @@
-/** Keeps what a write's answer shows, so that its client reads its own write even if the link drops right after. */
+/** Read-your-writes: stores what a write's response shows, so that its client sees it even if the link then drops. */
 import { Readable } from "node:stream";
 import { Cancellation, sleep } from "../../base/index.js";
 import type { Headers } from "../../cloud/index.js";
@@ -15,15 +15,15 @@ import type { Principal } from "../principal.js";
 import { readListing, type readObjectAnswer } from "../source/responses.js";
 import type { Place } from "../views/single-objects.js";
 
-/** Their answer is the whole object. */
+/** These subresources respond with the whole object. */
 const WHOLE_OBJECT = new Set(["", "status", "ephemeralcontainers", "resize", "finalize", "approval"]);
-/** They change the object, and answer with something else. */
+/** These subresources change the object, but respond with something else. */
 const UNSEEN_CHANGE = new Set(["scale", "eviction", "binding"]);
 
-/** A write's event leaves the API server within milliseconds of its answer, and must then be synced. */
-const ECHO_MS = 100;
+/** A write's watch event leaves the API server within milliseconds of the response, and must then be synced to disk. */
+const WATCH_EVENT_WAIT_MS = 100;
 
-type Said = ReturnType<typeof readObjectAnswer>;
+type ParsedBody = ReturnType<typeof readObjectAnswer>;
 
 export function changesAnObject({ subresource, params }: ResourceRequest): boolean {
   return !params.has("dryRun") && (WHOLE_OBJECT.has(subresource) || UNSEEN_CHANGE.has(subresource));
@@ -33,20 +33,20 @@ export function changesAnObject({ subresource, params }: ResourceRequest): boole
 export interface PendingWrite {
   request: ResourceRequest;
   principal: Principal;
-  /** The node, where it holds this resource for everyone. */
+  /** The node's principal, if all clients share the node's view of this resource. */
   sharedOwner: Principal | undefined;
-  /** Its object changes all the time and matters little, so it may wait in memory. */
+  /** The object changes often and matters little, so its disk write may be deferred. */
   lazy: boolean;
 }
 
-/** The cloud's answer to a write. */
+/** The cloud's response to a write. */
 export interface WriteResult {
   status: number;
-  /** Nothing if the answer was too large to read. `body` is not compressed, and `said` is what it holds. */
-  read?: { headers: Headers; body: Buffer; said: Said | undefined };
+  /** Undefined if the response was too large to read. `body` is decompressed. */
+  read?: { headers: Headers; body: Buffer; said: ParsedBody | undefined };
 }
 
-/** Notes the versions that are held now. The returned function takes the answer. */
+/** Notes the versions that are cached before the write. The returned function stores the write's result. */
 export function recordWrite(
   cache: Cache,
   { request, principal, sharedOwner, lazy }: PendingWrite,
@@ -61,9 +61,9 @@ export function recordWrite(
   }));
   return async ({ status, read }) => {
     for (const outcome of outcomes) {
-      const isHeld = cache.catalog.about(outcome.owner.identity, request, request.name).length > 0;
-      if (!read) await (status < 300 && forgetTouched(outcome));
-      else if (isHeld || (cache.keeps && outcome.owner === principal))
+      const isCached = cache.catalog.about(outcome.owner.identity, request, request.name).length > 0;
+      if (!read) await (status < 300 && dropAffectedViews(outcome));
+      else if (isCached || (cache.keeps && outcome.owner === principal))
         await noteOutcome(outcome, status, read).catch(unlessWireError);
     }
   };
@@ -73,7 +73,7 @@ interface Outcome {
   cache: Cache;
   owner: Principal;
   request: ResourceRequest;
-  /** The newest version that was held before the write was sent. */
+  /** The newest version that was cached before the write was sent. */
   highWater: number;
   lazy: boolean;
 }
@@ -96,14 +96,17 @@ async function noteOutcome(outcome: Outcome, status: number, read: NonNullable<W
   const { representation, listEnvelope, item } = said;
   if (item.version === 0) return;
   if (isRemoved(request, representation, item)) return gone(placeOf(request, item), item.uid);
-  // Events are many and read by no one here, unless someone does.
+  // Events are numerous, so they are stored only if this identity has read some.
   if (request.resource === "events" && cache.catalog.about(owner.identity, request, item.name).length === 0) return;
-  await echoOf(outcome, representation, item);
+  await waitForWatchEvent(outcome, representation, item);
   await cache.singles.noteObject(owner, request, representation, listEnvelope, item, outcome.lazy);
 }
 
-/** Waits for a live watch to bring the same state. Keeping it apart, only to erase it then, costs three times the flash. */
-async function echoOf(
+/**
+ * Waits briefly for a live watch to deliver the same state. Storing the object separately, only to erase it a moment
+ * later, would triple the writes to flash.
+ */
+async function waitForWatchEvent(
   { cache, owner, request }: Outcome,
   representation: Representation,
   item: RawObject,
@@ -115,23 +118,25 @@ async function echoOf(
     return isAwaited && isAlike && cache.origin(spec) === "cloud" && matcherFor(spec.query, representation)?.(item);
   });
   if (!list) return;
-  const heard = new Cancellation();
-  const unsubscribe = cache.catalog.changed.add(() => list.record.checkpoint >= item.version && heard.abort());
-  await sleep(ECHO_MS, heard);
+  const arrived = new Cancellation();
+  const unsubscribe = cache.catalog.changed.add(() => list.record.checkpoint >= item.version && arrived.abort());
+  await sleep(WATCH_EVENT_WAIT_MS, arrived);
   unsubscribe();
 }
 
-/** For a write whose answer was not read. Watched views hear of it from the cloud, and a reboot needs kubelet's. */
-async function forgetTouched({ cache, owner, request }: Outcome): Promise<void> {
+/**
+ * For a response that was not read. Watched views stay, as the cloud updates them, and pinned ones stay for a reboot.
+ */
+async function dropAffectedViews({ cache, owner, request }: Outcome): Promise<void> {
   const views = cache.catalog.about(owner.identity, request, request.name).filter((view) => {
     const { namespace } = view.record.spec.query;
-    const isNear = !namespace || !request.namespace || namespace === request.namespace;
-    return isNear && !view.record.pinned && !cache.reflectorOf(view);
+    const mayOverlap = !namespace || !request.namespace || namespace === request.namespace;
+    return mayOverlap && !view.record.pinned && !cache.reflectorOf(view);
   });
   await Promise.all(views.map((view) => cache.drop(view)));
 }
 
-/** The answer lists the objects as they were before, so it cannot tell which of them linger on a finalizer. */
+/** A deletecollection returns the objects as they were before, so it does not show which ones wait on a finalizer. */
 async function noteCollection(
   { cache, owner, request }: Outcome,
   { headers, body }: NonNullable<WriteResult["read"]>,
@@ -150,7 +155,7 @@ async function noteCollection(
 
 function isRemoved({ verb, resource }: ResourceRequest, representation: Representation, item: RawObject): boolean {
   const { removable, terminating } = codecFor(representation).metadata(item);
-  // A namespace lingers on the finalizers in its spec.
+  // A namespace remains until the finalizers in its spec are done.
   return removable && resource !== "namespaces" && (terminating || verb === "delete");
 }
 

@@ -1,20 +1,20 @@
 /**
- * Decides whether a 403 or 404 may erase what the hub holds. One refusal is no proof: an API server refuses rightful
- * callers while it starts, and learns of a node's right to a pod's Secret a moment after the pod is bound.
+ * Decides whether a 403 or 404 may erase cached data. One refusal is no proof: an API server refuses authorized
+ * callers while it starts, and learns of a node's access to a pod's Secret a moment after the pod is bound.
  *
- * So the request is repeated, to a server that has just said that it is ready. What a reboot needs must in addition
- * be refused for `LASTING_MS` without a break. Until then the data stays.
+ * So the request is repeated, to a server that has just reported ready. Data that a reboot needs must also be
+ * refused for `MIN_REFUSED_MS` without a break. Until then the data stays.
  */
 import { Backoff, Emitter, sleep, waitAtMost, withinTime } from "../../base/index.js";
 import type { Cloud } from "../../cloud/index.js";
 
 /** With the pause between two attempts, a real revocation still takes effect within a minute. */
-const LASTING_MS = 30_000;
+const MIN_REFUSED_MS = 30_000;
 const RETRY_MS = { first: 200, max: 10_000 };
 /** The refused client waits this long for the verdict, so that an outage just after its refusal finds the data gone. */
 const CLIENT_WAIT_MS = 1_000;
 /** The API server's own limit for a request. */
-const ATTEMPT_LIMIT_MS = 60_000;
+const ATTEMPT_TIMEOUT_MS = 60_000;
 /** Kubelet's views and tokens on the largest node. Callers may use half. */
 const MAX_PENDING = 8_192;
 
@@ -23,22 +23,22 @@ export interface Revocation {
   key: string;
   /** Whether it concerns a pod's or a user's data, and not the node's. */
   isCallers: boolean;
-  /** Repeats the request with `requireReady`. It rejects if there is no verdict. */
+  /** Repeats the request with `requireReady`. It rejects if the response is inconclusive. */
   isRefusedAgain(signal: AbortSignal): Promise<boolean>;
   /** Whether a reboot needs the data. */
   isNeeded?(): Promise<boolean>;
   erase(): Promise<unknown>;
 }
 
-/** What the status of a repeated request says of the `first` refusal. Throws if it says nothing. */
+/** Whether the status of a repeated request confirms the `first` refusal. Throws if it is inconclusive. */
 export function isSameRefusal(first: number, status: number): boolean {
   if (status === 429 || status >= 500) throw new Error(`the API server answered ${status}`);
-  // A caller whose token has ended can never be asked about again, so its last refusal stands.
+  // A request with an expired token can never be repeated, so its last refusal stands.
   return status === first || status === 401;
 }
 
 export class Revocations {
-  /** For each key, what its client waits for. */
+  /** For each key, the promise that the refused client waits for. */
   private readonly pending = new Map<string, Promise<void>>();
   private readonly queued: ((signal: AbortSignal) => Promise<void>)[] = [];
   private readonly added = new Emitter();
@@ -82,11 +82,11 @@ export class Revocations {
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     let refusedSince = Infinity;
     while (!signal.aborted) {
-      const isRefused = await withinTime(ATTEMPT_LIMIT_MS, signal, revocation.isRefusedAgain).catch(() => undefined);
+      const isRefused = await withinTime(ATTEMPT_TIMEOUT_MS, signal, revocation.isRefusedAgain).catch(() => undefined);
       if (isRefused === false) return;
       refusedSince = isRefused ? Math.min(refusedSince, performance.now()) : Infinity;
       if (!isRefused) answerClient();
-      else if (performance.now() - refusedSince >= LASTING_MS || !(await revocation.isNeeded?.()))
+      else if (performance.now() - refusedSince >= MIN_REFUSED_MS || !(await revocation.isNeeded?.()))
         return void (await revocation.erase());
       if (this.cloud.link.state === "offline") await this.cloud.linkChanged.next(signal);
       else await sleep(backoff.nextMs(), signal);

@@ -4,13 +4,13 @@ import type { Catalog } from "../views/catalog.js";
 import type { MutableView } from "../views/view.js";
 import type { ViewSpec } from "../views/view-record.js";
 
-/** A 403 revokes every view that would answer the request, and a 404 means that the resource is no more. */
-export function voidedBy(catalog: Catalog, { identity, query, single }: ViewSpec, status: number): MutableView[] {
+/** A 403 revokes every view that would answer the request. A 404 on a list means that the resource no longer exists. */
+export function viewsRevokedBy(catalog: Catalog, { identity, query, single }: ViewSpec, status: number): MutableView[] {
   if (status !== 403 && (status !== 404 || single)) return [];
   return catalog.about(identity, query, status === 403 ? nameIn(query) : undefined).filter(({ record: { spec } }) => {
     if (status === 404) return spec.query.version === query.version && spec.query.namespace === query.namespace;
     if (single) return sameObject(spec.query, query);
-    return !spec.single && rightsCover(spec.query, query, identity);
+    return !spec.single && permissionCovers(spec.query, query, identity);
   });
 }
 
@@ -20,10 +20,10 @@ function sameObject(a: Query, b: Query): boolean {
 }
 
 /**
- * Whether the right to list `held` would include the right to list `refused`. Roles go by namespace and name alone,
- * but a node's rights also go by selector: it may list its own pods, and not all of them.
+ * Whether permission to list `held` would include permission to list `refused`. RBAC goes by namespace and name alone,
+ * but a node's permissions also go by selector: it may list its own pods, but not all pods.
  */
-function rightsCover(held: Query, refused: Query, identity: string): boolean {
+function permissionCovers(held: Query, refused: Query, identity: string): boolean {
   if (identity === NODE_IDENTITY) return remainder(held, refused) !== undefined;
   const name = nameIn(held);
   return (!held.namespace || held.namespace === refused.namespace) && (name === undefined || name === nameIn(refused));

@@ -1,4 +1,4 @@
-/** What a person who looks at the cache is not shown unless they ask. */
+/** Redacts Secrets and tokens for `edgehub cache`, unless the user asks to see them. */
 import { asObject, type JsonObject } from "../../kube/index.js";
 
 const HIDDEN = "<hidden>";
@@ -9,7 +9,7 @@ function hideValues(value: unknown): unknown {
   return Object.fromEntries(Object.keys(value).map((key) => [key, HIDDEN]));
 }
 
-/** Annotations too: kubectl and other tools keep a copy of the data there. */
+/** Annotations are hidden too, because kubectl and other tools keep a copy of the data there. */
 export function hideSecret(secret: JsonObject): JsonObject {
   const fields = Object.entries(secret).map(([key, value]) => [
     key,

@@ -13,7 +13,7 @@ import {
   type Representation,
   readableObject,
 } from "../../kube/index.js";
-import { verdictOn } from "../consistency/loaded-view.js";
+import { impliedTombstone } from "../consistency/loaded-view.js";
 import type { ViewRecord } from "../views/view-record.js";
 import type { Selection } from "./selection.js";
 import type { HeldView } from "./snapshot.js";
@@ -23,7 +23,7 @@ export interface HeldObject {
   record: ViewRecord;
 }
 
-/** Of two views with the same version of an object, the one that tells more. */
+/** Of two views with the same version of an object, the one whose representation comes first here is used. */
 const BY_DETAIL: Representation[] = [
   "json",
   "table-objects",
@@ -58,7 +58,7 @@ export async function newestObjects(
       ({ record, keys }) =>
         !keys.has(keyOf(item)) &&
         placeFits(record.spec.query, item) &&
-        verdictOn(item, representation, record) === "gone",
+        impliedTombstone(item, representation, record) === "gone",
     );
   return [...newest]
     .sort(([a], [b]) => (a < b ? -1 : 1))
@@ -81,7 +81,7 @@ export function readable({ item, record }: HeldObject): JsonObject {
     : { apiVersion: listEnvelope.apiVersion, kind: kindOf(record), ...object };
 }
 
-/** For an answer that was kept whole, in JSON or protobuf. */
+/** Decodes a response that was stored whole, in JSON or protobuf. */
 export function readableAnswer(body: Buffer): JsonObject {
   if (body.toString("latin1", 0, 1) === "{") return parseExactly(body);
   const { apiVersion, kind, raw } = openEnvelope(body);

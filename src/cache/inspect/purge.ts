@@ -26,7 +26,7 @@ export async function isInUse(cachePath: string): Promise<boolean> {
   }
 }
 
-/** Inside the hub. Watches on those views end, and their clients list again. */
+/** Purges from inside a running hub. Watches on those views end, and their clients list again. */
 export async function purgeRunning(storage: CacheStorage, keys: Set<string>): Promise<void> {
   const { catalog, stores } = storage;
   await Promise.all(catalog.all().map((view) => keys.has(view.key) && catalog.drop(view)));
@@ -40,7 +40,7 @@ export async function purgeStopped(cachePath: string, keyring: Keyring, keys: Se
   );
   try {
     for (const store of stores) {
-      // Only the hub knows what else a loss outdates, and opening the store for writing would hide the loss from it.
+      // Only the hub can drop the views that a loss outdates, and writing to the store would hide the loss from it.
       if ((await store.open())?.lost.size) throw new Error("it has lost records");
     }
     for (const store of stores) {
@@ -65,7 +65,7 @@ async function purgeStore(store: Store, keys: Set<string>): Promise<void> {
   await store.compact();
 }
 
-/** For a stopped hub's cache that cannot be read. */
+/** Deletes a stopped hub's stores, for a cache that cannot be read. */
 export async function removeStores(cachePath: string): Promise<void> {
   for (const { folder, manifestFile } of cacheLayout(cachePath).stores) {
     await removeCopies(folder);

@@ -15,9 +15,9 @@ export interface Selection {
 
 /** As `--no-cache-resources` names them. */
 export const TOKENS = "serviceaccounts/token";
-/** They hold what the hub owes the cloud and what keeps its history straight, and nothing that a client has read. */
+/** These tables hold undelivered writes and the hub's own state, and nothing that a client has read. */
 const NEVER_PURGED = ["outbox", "cluster", "pool", "link-history-1"];
-/** Its keys are RESOURCE/NAMESPACE/NAME. */
+/** The table of objects imported from YurtHub. Its keys are RESOURCE/NAMESPACE/NAME. */
 export const IMPORT_TABLE = "yurthub-v1";
 
 const overlaps = (wanted: string, held: string | undefined): boolean => !wanted || !held || wanted === held;
@@ -46,7 +46,7 @@ export function selectsRecord({ resource, namespace, name, client }: Selection, 
   );
 }
 
-/** With the selected views go the older ones that would answer in their place. */
+/** What a purge removes: the selection, and the older views that would answer in its place. */
 export function toPurge(snapshot: Snapshot, selection: Selection): { views: HeldView[]; records: HeldRecord[] } {
   const scopeOf = ({ spec }: ViewRecord): string => `${spec.identity} ${groupResource(spec.query)}`;
   const selected = new Map<string, ViewRecord[]>();

@@ -1,13 +1,13 @@
-/** The cache as its files stand. It takes no lock and writes nothing, so a hub may be running or not. */
+/** Reads the cache from its files. It takes no lock and writes nothing, so it works while a hub is running. */
 import { existsSync } from "node:fs";
 import { InputError, messageOf } from "../../base/index.js";
 import { queryPath, type RawObject } from "../../kube/index.js";
 import {
   assertUnlocks,
   cacheLayout,
-  evidenceIn,
   type Keyring,
   keyIdOf,
+  loadWriteManifest,
   namesIn,
   openToRead,
   type Records,
@@ -16,7 +16,7 @@ import {
   type Visit,
   verifyChecksum,
 } from "../../storage/index.js";
-import { lossIn } from "../persistence/losses.js";
+import { parseLoss } from "../persistence/losses.js";
 import { readItems } from "../persistence/view-disk.js";
 import { decodeRecord, VIEW_PREFIX, type ViewRecord } from "../views/view-record.js";
 
@@ -24,7 +24,7 @@ export interface HeldView {
   key: string;
   store: keyof Stores;
   record: ViewRecord;
-  /** Throws unless they are those that the record counted. */
+  /** Throws unless the objects match the record's totals. */
   items(): Promise<Map<string, RawObject>>;
 }
 
@@ -39,20 +39,19 @@ export interface HeldRecord {
 export interface Snapshot {
   views: HeldView[];
   records: HeldRecord[];
-  /** The IDs of the keys that its records are under. */
+  /** The IDs of the encryption keys that its records use. */
   keys: Set<string>;
-  /** For people: what is damaged or lost. */
+  /** Describes what is damaged or lost. */
   damage: string[];
   close(): Promise<void>;
 }
 
 export const TABLE_PREFIX = "r/";
-/** Before a shelf's value stands the time at which it was saved. */
 const TIME_BYTES = 8;
-/** A running hub may be caught in the middle of a write or a compaction. Damage is what all readings show. */
-const READINGS = 4;
+/** A running hub may be in the middle of a write or a compaction, so damage counts only if every attempt sees it. */
+const MAX_ATTEMPTS = 4;
 
-/** Throws unless this release may read and change what lies there. */
+/** Throws unless there is a cache that this release can read and change. */
 export async function assertCacheIn(cachePath: string): Promise<void> {
   const { parent, assertOurs } = cacheLayout(cachePath);
   const names = await namesIn(parent).catch((error) => {
@@ -66,15 +65,15 @@ export async function assertCacheIn(cachePath: string): Promise<void> {
 
 export async function takeSnapshot(cachePath: string, keyring: Keyring): Promise<Snapshot> {
   await assertCacheIn(cachePath);
-  let lasting: string[] | undefined;
-  for (let reading = 1; ; reading++) {
+  let persistent: string[] | undefined;
+  for (let attempt = 1; ; attempt++) {
     const snapshot = await readOnce(cachePath, keyring).catch((error) => {
       if (error instanceof InputError) throw error;
-      throw new InputError(`cannot read the cache: ${messageOf(error)}`, "check its disk, and this user's rights");
+      throw new InputError(`cannot read the cache: ${messageOf(error)}`, "check its disk, and this user's permissions");
     });
-    const before: string[] | undefined = lasting;
-    lasting = snapshot.damage.filter((text) => before?.includes(text) ?? true);
-    if (snapshot.damage.length === 0 || reading === READINGS) return { ...snapshot, damage: lasting };
+    const before: string[] | undefined = persistent;
+    persistent = snapshot.damage.filter((text) => before?.includes(text) ?? true);
+    if (snapshot.damage.length === 0 || attempt === MAX_ATTEMPTS) return { ...snapshot, damage: persistent };
     await snapshot.close();
   }
 }
@@ -87,24 +86,24 @@ async function readOnce(cachePath: string, keyring: Keyring): Promise<Snapshot> 
     const folder = existsSync(usual) ? usual : `${usual}.new`;
     const note = (text: string): number => snapshot.damage.push(`${store}: ${text}`);
     await assertUnlocks(keyring, folder);
-    // Receipts first, as the store is written first.
-    const evidence = await evidenceIn(manifestFile);
-    const files = await openToRead(folder, evidence);
+    // The manifest is read first because it is written last, so it cannot be ahead of the store.
+    const manifest = await loadWriteManifest(manifestFile);
+    const files = await openToRead(folder, manifest);
     if (!files) {
-      if (evidence.receipts.size > 0) note("its files are gone");
+      if (manifest.entries.size > 0) note("its files are gone");
       continue;
     }
     const { records, audit, damage } = files;
     opened.push(records);
     damage.forEach(note);
-    if (!evidence.isWhole) note("its receipts are missing or damaged");
-    for (const [key, said] of audit.lost) {
-      const loss = lossIn(said);
+    if (!manifest.isWhole) note("its write manifest is missing or damaged");
+    for (const [key, lostNote] of audit.lost) {
+      const loss = parseLoss(lostNote);
       note(`the last state of ${loss ? queryPath(loss.spec.query) : key} is lost`);
     }
 
-    const plain = (key: string, sealed: Buffer | undefined): Buffer | undefined => {
-      const stored = verifyChecksum(key, sealed)?.value;
+    const plain = (key: string, checksummed: Buffer | undefined): Buffer | undefined => {
+      const stored = verifyChecksum(key, checksummed)?.value;
       if (!stored) return undefined;
       keyring.assertHas(keyIdOf(stored), folder);
       snapshot.keys.add(keyIdOf(stored));
@@ -112,7 +111,7 @@ async function readOnce(cachePath: string, keyring: Keyring): Promise<Snapshot> 
     };
     const scan = async (prefix: string, visit: Visit): Promise<void> => {
       for await (const step of records.under(prefix))
-        for (const [key, sealed] of step) visit(key, plain(key, sealed), 0);
+        for (const [key, checksummed] of step) visit(key, plain(key, checksummed), 0);
     };
     await scan(VIEW_PREFIX, (key, value) => {
       if (!audit.current.has(key)) return;

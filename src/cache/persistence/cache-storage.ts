@@ -6,10 +6,10 @@ import {
   diskStores,
   FailedKeys,
   type Findings,
-  type Holder,
   noStore,
   RecordTable,
   STORE_NAMES,
+  type StaleCopyStore,
   type Store,
   type Stores,
   type TableBounds,
@@ -27,45 +27,46 @@ export interface StorageFolders {
   wrapStore?: WrapStore;
 }
 
-/** Checkpoints that only bookmarks moved, and the Lease, wait this long: flash wears out, and they matter little. */
+/** Lease updates, and checkpoints that only bookmarks moved, are written this rarely to reduce flash wear. */
 const LAZY_WRITE_MS = 10 * 60_000;
-/** Kubelet watches hundreds of small views. Their checkpoints wait this many turns, as one list replaces them. */
-const SMALL_VIEWS = { bytes: 32 * 1024, turns: 36 };
-/** How soon a fault is looked at, and the longest wait between repairs. */
+/** Kubelet watches hundreds of small views. Their checkpoints wait this many flushes, as listing one again is cheap. */
+const SMALL_VIEWS = { bytes: 32 * 1024, flushes: 36 };
+/** The backoff between repair attempts. */
 const REPAIR_MS = { first: 500, max: 8_000 };
-/** Flash rots unread. What is found while the link is up is fetched again before a reboot needs it. */
+/** Flash decays even when unused. A scrub finds damage while the link is up, before a reboot needs the data. */
 const SCRUB_MS = 6 * 3_600_000;
-/** Damage is mended at once, but a disk that loses data should be seen by someone. */
-const DAMAGE_SHOWN_MS = 24 * 3_600_000;
+/** Damage is repaired at once, but stays reported this long, so that an operator notices the failing disk. */
+const DAMAGE_REPORTED_MS = 24 * 3_600_000;
 const UNWRITABLE = "cache-unwritable";
 const DAMAGED = "cache-damaged";
 
-/** The disk under views and shelves: opens it, reports its faults, and repairs them with no restart. */
+/** Owns the stores under the views and tables: it opens them, reports their faults, and repairs them while running. */
 export class CacheStorage {
   readonly catalog: Catalog;
   readonly failedKeys: FailedKeys;
   readonly stores: Stores;
   private readonly tables: { table: RecordTable; ofCluster: boolean }[] = [];
   private readonly loaded = new Set<Store>();
-  /** Those in which the last run could not name all that it failed to write. */
+  /** The stores in which the last run had more failed writes than it could list. None of their records is served. */
   private readonly distrusted: (keyof Stores)[];
-  /** Opened again after damage, and still to be filled from memory. */
-  private readonly mended = new Set<Store>();
+  /** The stores that were reopened after damage, and must still be rewritten from memory. */
+  private readonly needRewrite = new Set<Store>();
   private garbage: Placement[] = [];
-  private shownCode: string | undefined;
+  private reportedCode: string | undefined;
   /** An earlier run may have left damaged files too. */
   private damagedAt = performance.now();
 
-  /** With no folders nothing is kept. */
+  /** Without `folders`, nothing is stored. */
   constructor(
     readonly folders: StorageFolders | undefined,
     private readonly problems: Problems,
     private readonly log: Log,
   ) {
     this.stores = folders ? diskStores(folders.cachePath, folders.wrapStore) : { essential: noStore, bulk: noStore };
-    const holderOf = (key: string): Holder => STORE_NAMES.find((name) => this.stores[name].mayHold(key)) ?? "none";
-    this.failedKeys = new FailedKeys(folders && join(folders.rootDir, "failed-keys.json"), holderOf);
-    this.distrusted = STORE_NAMES.filter((name) => this.failedKeys.doubts(name));
+    const staleCopyStoreOf = (key: string): StaleCopyStore =>
+      STORE_NAMES.find((name) => this.stores[name].mayHold(key)) ?? "none";
+    this.failedKeys = new FailedKeys(folders && join(folders.rootDir, "failed-keys.json"), staleCopyStoreOf);
+    this.distrusted = STORE_NAMES.filter((name) => this.failedKeys.mayHaveUnlisted(name));
     this.catalog = new Catalog(this.stores, this.failedKeys, log);
   }
 
@@ -89,10 +90,12 @@ export class CacheStorage {
   /** Whether all that clients were given is on disk. */
   get isHealthy(): boolean {
     const { overflowed } = this.failedKeys;
-    return this.fault === undefined && this.mended.size === 0 && !overflowed && this.failedKeys.list().length === 0;
+    return (
+      this.fault === undefined && this.needRewrite.size === 0 && !overflowed && this.failedKeys.list().length === 0
+    );
   }
 
-  /** Deletes a record by its key in the store, also from a shelf that this run does not use. */
+  /** Deletes a record by its key in the store, even from a table that this run does not use. */
   async deleteRecord(key: string): Promise<void> {
     const table = this.tables.find(({ table }) => key.startsWith(table.prefix))?.table;
     if (table) return table.delete(key.slice(table.prefix.length));
@@ -111,7 +114,7 @@ export class CacheStorage {
     const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.max);
     let flushedAt = performance.now();
     let scrubbedAt = flushedAt;
-    let turn = 0;
+    let flushCount = 0;
     while (!signal.aborted) {
       if (this.isHealthy) backoff.reset();
       await sleep(this.isHealthy ? REPAIR_MS.max / 4 : backoff.nextMs(), signal);
@@ -119,16 +122,16 @@ export class CacheStorage {
       if (scrubs) scrubbedAt = performance.now();
       for (const name of STORE_NAMES) await this.stores[name].inspect(scrubs ? "contents" : "names").catch(() => {});
       if (!this.isHealthy) await this.repair();
-      if (performance.now() - this.damagedAt > DAMAGE_SHOWN_MS && this.isWritable) {
+      if (performance.now() - this.damagedAt > DAMAGE_REPORTED_MS && this.isWritable) {
         this.damagedAt = Infinity;
         await this.removeDamagedCopies();
         this.problems.clear(DAMAGED);
       }
       if (performance.now() - flushedAt < LAZY_WRITE_MS) continue;
       flushedAt = performance.now();
-      const takesAll = ++turn % SMALL_VIEWS.turns === 0;
+      const flushesAll = ++flushCount % SMALL_VIEWS.flushes === 0;
       await this.catalog.flush(
-        ({ unwritten, record }) => takesAll || unwritten !== "record" || record.bytes >= SMALL_VIEWS.bytes,
+        ({ unwritten, record }) => flushesAll || unwritten !== "record" || record.bytes >= SMALL_VIEWS.bytes,
       );
     }
     unsubscribe();
@@ -145,18 +148,18 @@ export class CacheStorage {
 
   /** Neither store is written until both are loaded, since what one has lost may outdate views in the other. */
   private async reopenStores(): Promise<void> {
-    const ailing = STORE_NAMES.filter((name) => !this.stores[name].writable || !this.loaded.has(this.stores[name]));
+    const unhealthy = STORE_NAMES.filter((name) => !this.stores[name].writable || !this.loaded.has(this.stores[name]));
     const losses: Loss[] = [];
-    for (const name of ailing) {
+    for (const name of unhealthy) {
       const store = this.stores[name];
       const findings = await store.open();
       if (findings) this.reportDamage(name, findings);
-      if (findings && this.loaded.has(store)) this.mended.add(store);
+      if (findings && this.loaded.has(store)) this.needRewrite.add(store);
       if (this.loaded.has(store)) await this.findGarbage(store).catch(() => {});
       else if (store.readable) losses.push(...(await this.load(name, findings)));
     }
     await this.catalog.invalidateLost(losses);
-    const stores = ailing.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
+    const stores = unhealthy.map((name) => this.stores[name]).filter((store) => this.loaded.has(store));
     await Promise.all(stores.map((store) => store.acceptWrites()));
     for (const place of this.garbage) if (place.store.writable) await collectGarbage(place).catch(() => {});
     this.garbage = this.garbage.filter(({ store }) => !store.writable);
@@ -182,9 +185,11 @@ export class CacheStorage {
     }
   }
 
-  /** A view that filled the disk halfway has left its objects, and each try would leave more. */
+  /**
+   * A write that filled the disk halfway through a view has left its objects behind, and each retry would leave more.
+   */
   private async findGarbage(store: Store): Promise<void> {
-    // While it is written, a marked generation may be one that is still growing.
+    // In a writable store, a marked generation may be one that is still being written.
     if (store.writable) return;
     const marked = await markedGenerations(store);
     for (const { record } of this.catalog.all()) marked.delete(record.generation);
@@ -192,7 +197,7 @@ export class CacheStorage {
     for (const generation of marked) this.garbage.push({ store, generation });
   }
 
-  /** They may hold Secrets that were deleted since, and take as much room as the store. */
+  /** The copies may hold Secrets that were deleted since, and take as much space as the store. */
   private async removeDamagedCopies(): Promise<void> {
     for (const { folder } of this.folders ? cacheLayout(this.folders.cachePath).stores : [])
       await rm(`${folder}.damaged`, { recursive: true, force: true }).catch(() => {});
@@ -200,16 +205,16 @@ export class CacheStorage {
 
   private async repair(): Promise<void> {
     await this.reopenStores().catch(() => {});
-    for (const store of this.mended) {
+    for (const store of this.needRewrite) {
       await this.catalog.rewrite(store);
       for (const { table } of this.tables) await table.recheck();
-      if (store.writable) this.mended.delete(store);
+      if (store.writable) this.needRewrite.delete(store);
     }
     await this.catalog.repair();
     for (const { table } of this.tables) await table.repair();
     if (this.fault === undefined && Object.values(this.stores).every((store) => this.loaded.has(store))) {
       if (this.catalog.isSaved && this.tables.every(({ table }) => table.isSaved)) this.failedKeys.clearOverflow();
-      // What an earlier run left is erased by now. Views that kubelet needs stay listed until they are fetched.
+      // Stale records of an earlier run are erased by now. Pinned views stay listed until they are fetched.
       for (const { key, refetch } of this.failedKeys.list()) {
         const pending = isSpec(refetch) || this.catalog.holds(key) || this.tables.some(({ table }) => table.holds(key));
         if (!pending) this.failedKeys.clear(key);
@@ -228,15 +233,15 @@ export class CacheStorage {
     this.problems.report({
       code: DAMAGED,
       message: `the cache's ${store} store was damaged (${cause}); what was lost is unknown until it is read again`,
-      hint: `the hub mends it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
+      hint: `the hub repairs it by itself; if this comes back, replace the disk of ${this.folders?.cachePath}`,
     });
   }
 
   private report(): void {
     const faulty = STORE_NAMES.map((name) => this.stores[name]).find((store) => !store.writable);
     const problem = faulty && (faulty.problem ?? this.unwritable(faulty));
-    if (this.shownCode && this.shownCode !== problem?.code) this.problems.clear(this.shownCode);
-    this.shownCode = problem?.code;
+    if (this.reportedCode && this.reportedCode !== problem?.code) this.problems.clear(this.reportedCode);
+    this.reportedCode = problem?.code;
     if (problem) this.problems.report(problem);
   }
 
@@ -244,7 +249,7 @@ export class CacheStorage {
     return {
       code: UNWRITABLE,
       message: `the cache in ${this.folders?.cachePath} cannot be written: ${fault}`,
-      hint: "free its disk, mend its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
+      hint: "free its disk, fix its permissions or choose another --disk-cache-path; the hub goes on proxying and retries by itself",
     };
   }
 }

@@ -1,10 +1,10 @@
 /** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
 
 import type { Findings, Store } from "../../storage/index.js";
+import { raiseAccessTime } from "../views/access-time.js";
 import type { Catalog } from "../views/catalog.js";
-import { raiseUseClock } from "../views/use-clock.js";
 import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
-import { type Loss, lossIn, noteOf } from "./losses.js";
+import { encodeLoss, type Loss, parseLoss } from "./losses.js";
 import { garbageMark, markedGenerations } from "./view-disk.js";
 
 const TABLE_PREFIX = "r/";
@@ -22,7 +22,7 @@ export async function loadStore(
   outdated: Set<string> | true,
   findings: Findings | undefined,
 ): Promise<Loaded> {
-  const losses = [...(findings?.lost.values() ?? [])].flatMap((note) => lossIn(note) ?? []);
+  const losses = [...(findings?.lost.values() ?? [])].flatMap((note) => parseLoss(note) ?? []);
   const unwanted = outdated === true ? [] : [...outdated].filter((key) => store.mayHold(key));
   const garbage = await markedGenerations(store);
   const records: [string, ViewRecord][] = [];
@@ -30,7 +30,7 @@ export async function loadStore(
   if (outdated === true) await store.scan(TABLE_PREFIX, (key) => unwanted.push(key));
   await store.scan(VIEW_PREFIX, (key, value) => {
     const record = value && decodeRecord(value);
-    // Under a key that its query does not give, a view could never be replaced.
+    // A view under a key that does not match its query could never be replaced.
     const isHealthy = record && viewKey(record.spec) === key;
     if (isHealthy) records.push([key, record]);
     else unwanted.push(key);
@@ -42,8 +42,8 @@ export async function loadStore(
     const isOutdated = outdated === true || outdated.has(key);
     if (!isOutdated && catalog.adopt(key, record, store)) {
       garbage.delete(record.generation);
-      store.annotate(key, () => noteOf(record));
-      raiseUseClock(record.usedAt);
+      store.annotate(key, () => encodeLoss(record));
+      raiseAccessTime(record.usedAt);
       continue;
     }
     unwanted.push(key);

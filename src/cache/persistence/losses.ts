@@ -1,20 +1,20 @@
-/** What follows when a view is lost: an older one must not answer in its place. */
+/** When a view is lost, an older view must not answer in its place. This module decides which views those are. */
 import { nameIn, remainder } from "../../kube/index.js";
 import { isSpec, type ViewRecord } from "../views/view-record.js";
 
 /** All that must be known of a view once its record is gone. */
 export type Loss = Pick<ViewRecord, "spec" | "pinned" | "unchangedSinceVersion"> & { tombstone?: unknown };
 
-/** The note in the write manifest, with format 1's names. */
-export function noteOf({ spec, pinned, unchangedSinceVersion, tombstone }: ViewRecord): string {
+/** Encodes a view's `Loss` as its note in the write manifest, with format 1's field names. */
+export function encodeLoss({ spec, pinned, unchangedSinceVersion, tombstone }: ViewRecord): string {
   return JSON.stringify({ spec, pinned, quietSince: unchangedSinceVersion, absence: tombstone?.kind });
 }
 
-export function lossIn(note: string | undefined): Loss | undefined {
+export function parseLoss(note: string | undefined): Loss | undefined {
   try {
     const { spec, pinned, quietSince, absence } = JSON.parse(note ?? "");
-    const isWhole = isSpec(spec) && Number.isFinite(quietSince);
-    return isWhole ? { spec, pinned, unchangedSinceVersion: quietSince, tombstone: absence } : undefined;
+    const isValid = isSpec(spec) && Number.isFinite(quietSince);
+    return isValid ? { spec, pinned, unchangedSinceVersion: quietSince, tombstone: absence } : undefined;
   } catch {
     return undefined;
   }
@@ -29,7 +29,7 @@ export function isOutdatedBy(loss: Loss, other: ViewRecord): boolean {
   )
     return false;
   if (lost.namespace && held.namespace && lost.namespace !== held.namespace) return false;
-  // Kubelet never read a view that is not pinned, and one object is not worth the list that a reboot needs.
+  // Kubelet never read an unpinned view, and the loss of one object must not cost a list that a reboot needs.
   if (other.pinned && (!loss.pinned || (loss.spec.single && nameIn(held) === undefined))) return false;
   return loss.spec.single || other.spec.single || Boolean(remainder(held, lost) ?? remainder(lost, held));
 }

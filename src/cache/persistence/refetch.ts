@@ -4,17 +4,17 @@ import { UpstreamStatusError } from "../source/source.js";
 import { isSpec, type ViewSpec } from "../views/view-record.js";
 import type { CacheStorage } from "./cache-storage.js";
 
-/** A reboot depends on these views, so they are asked for often. */
+/** A reboot depends on these views, so the backoff is short. */
 const RETRY_MS = { first: 1_000, max: 16_000 };
 
 /** A node that has lost its cache must leave room on the link for kubelet. */
-const AT_ONCE = 4;
+const CONCURRENCY = 4;
 /** Kubelet's watches have just ended, and it is about to list most of these views itself. */
 const HEAD_START_MS = 1_000;
 
 /**
- * Fetches kubelet's views that were damaged, reset, or could not be written before a restart. `fetch` returns nothing
- * while there is no one to ask. `confirm` calls its last argument if a refusal proves true.
+ * Fetches the pinned views that were damaged, reset, or not written before a restart. `fetch` returns undefined while
+ * no source is reachable. `confirm` calls `giveUp` if the refusal is confirmed.
  */
 export async function refetchLost(
   storage: CacheStorage,
@@ -48,7 +48,8 @@ export async function refetchLost(
         else forget();
       }
     };
-    for (let at = 0; at < lost.length; at += AT_ONCE) await Promise.all(lost.slice(at, at + AT_ONCE).map(refetchOne));
+    for (let at = 0; at < lost.length; at += CONCURRENCY)
+      await Promise.all(lost.slice(at, at + CONCURRENCY).map(refetchOne));
     await sleep(backoff.nextMs(), signal);
   }
 }

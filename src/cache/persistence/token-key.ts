@@ -1,7 +1,7 @@
 import type { TokenPurpose } from "../../kube/index.js";
 import { hashKey } from "../../storage/index.js";
 
-/** Where a token lies on its shelf. The value is the cloud's whole `TokenRequest`, in JSON or protobuf. */
+/** A token's key in the `TokenStore`. */
 export function tokenKey(
   identity: string,
   namespace: string,

@@ -13,9 +13,9 @@ export class TokenStore {
     private readonly onIssued: (answer: Buffer, purpose: TokenPurpose) => Promise<void>,
   ) {}
 
-  /** Resolves when the token would be handed out and accepted after an offline reboot. */
+  /** Resolves once the token would be served and accepted after an offline reboot. */
   async keep(key: string, purpose: TokenPurpose, answer: Buffer): Promise<void> {
-    // No pod waits for a renewal, so it can share the sync of the caller's record.
+    // No pod waits for a renewal, so it can share the fsync of the record that `onIssued` writes.
     const isRenewal = ((await this.table.savedAt(key)) ?? 0) > performance.timeOrigin;
     await Promise.all([
       this.table.put(key, answer, isRenewal),

@@ -1,3 +1,4 @@
+/** Reads, writes and erases one view's records in a store. */
 import { randomBytes } from "node:crypto";
 import { messageOf } from "../../base/index.js";
 import { keyOf, type RawObject } from "../../kube/index.js";
@@ -12,32 +13,32 @@ import {
   tally,
   type ViewRecord,
 } from "../views/view-record.js";
-import { noteOf } from "./losses.js";
+import { encodeLoss } from "./losses.js";
 
 /** A batch is held in memory about three times while it is written, so a larger change goes in steps. */
 export const MAX_BATCH_BYTES = 1024 * 1024;
-/** The steps of a whole view are smaller still, so that their copies die young and are freed at once. */
+/** A large view is written in even smaller steps, so that their buffers are freed by a minor garbage collection. */
 const STEP_BYTES = 128 * 1024;
 const MARK = Buffer.alloc(0);
 
-/** Where a view's records lie. */
+/** Where a view's records are stored. */
 export interface Placement {
   store: Store;
   generation: string;
 }
 
-/** An object's new state by its key; nothing if it is gone. */
+/** The new state of objects, by key. Undefined means deleted. */
 export type Changes = Map<string, RawObject | undefined>;
 
 export function newGeneration(): string {
   return randomBytes(9).toString("base64url");
 }
 
-/** A view's key, and what to do if a slow disk refuses its record later. */
+/** A view's key, and the callback for a queued write of its record that fails later. */
 export type Target = Pick<Write, "key" | "onLateFailure">;
 
 function recordWrite(target: Target, record: ViewRecord): Write {
-  return { ...target, value: encodeRecord(record), note: noteOf(record) };
+  return { ...target, value: encodeRecord(record), note: encodeLoss(record) };
 }
 
 /** The changes and the record that describes their result go into one batch. */
@@ -47,7 +48,7 @@ export function writeChanges(store: Store, target: Target, record: ViewRecord, c
   return store.write([...objects, recordWrite(target, record)]);
 }
 
-/** Writes a whole new generation, and only then makes it the view: a kill at any moment leaves the old or the new. */
+/** Writes a new generation and then switches the record to it, so a crash leaves either the old view or the new. */
 export async function writeWhole(
   store: Store,
   target: Target,
@@ -58,7 +59,7 @@ export async function writeWhole(
   const [prefix, garbageKey] = [objectPrefix(record.generation), GARBAGE_PREFIX + record.generation];
   let batch: Write[] = [];
   let bytes = 0;
-  // Once only: in every step it would make LevelDB rewrite all the steps before.
+  // The mark is written once. In every step it would make LevelDB rewrite all earlier steps.
   let mark = [garbageMark(record.generation)];
   for (const item of items) {
     batch.push({ key: prefix + keyOf(item), value: encodeItem(item) });
@@ -68,11 +69,11 @@ export async function writeWhole(
     [batch, bytes, mark] = [[], 0, []];
   }
   batch.push(recordWrite(target, record), { key: garbageKey });
-  if (old?.store === store) batch.push(lastingMark(old));
-  const isTried = store.writable;
+  if (old?.store === store) batch.push(retriedGarbageMark(old));
+  const wasWritable = store.writable;
   await store.write(batch).catch((error) => {
-    // It may be there all the same, if only its sync failed.
-    if (isTried) store.defer([garbageMark(record.generation)]);
+    // The objects may be stored anyway, if only the fsync failed.
+    if (wasWritable) store.defer([garbageMark(record.generation)]);
     throw error;
   });
   if (!old) return;
@@ -80,13 +81,13 @@ export async function writeWhole(
   await (old.store === store ? collectGarbage(old) : eraseView(target.key, old)).catch(() => {});
 }
 
-/** Objects that are so marked are removed at the next start, if not before. */
+/** Marked objects are removed at the next start, if not before. */
 export function garbageMark(generation: string): Write {
   return { key: GARBAGE_PREFIX + generation, value: MARK };
 }
 
-/** For a generation that its view has left. No one else would mark it after a late failure. */
-function lastingMark({ store, generation }: Placement): Write {
+/** Marks a view's old generation, and marks it again after a late failure, since nothing else would. */
+function retriedGarbageMark({ store, generation }: Placement): Write {
   return { ...garbageMark(generation), onLateFailure: () => store.defer([garbageMark(generation)]) };
 }
 
@@ -97,7 +98,7 @@ export async function markedGenerations(store: Store): Promise<Set<string>> {
 }
 
 export async function eraseView(key: string, place: Placement, onLateFailure?: () => void): Promise<void> {
-  await place.store.write([{ key, onLateFailure }, lastingMark(place)]);
+  await place.store.write([{ key, onLateFailure }, retriedGarbageMark(place)]);
   await collectGarbage(place);
 }
 
@@ -106,10 +107,10 @@ export function collectGarbage({ store, generation }: Placement): Promise<void> 
   return store.unlessSlow(cleared.then(() => store.write([{ key: GARBAGE_PREFIX + generation }])));
 }
 
-/** The objects were read, and are not what was written. Any other failure of a read may pass. */
+/** The objects were read, and are not what was written. Any other read error may be transient. */
 export class ViewDamage extends Error {}
 
-/** Throws unless the objects are exactly those that the record counted: LevelDB skips damage in silence. */
+/** Throws unless the objects are exactly those that the record counted, because LevelDB skips damage silently. */
 export async function readItems(store: Pick<Store, "scan">, record: ViewRecord): Promise<Map<string, RawObject>> {
   const items = new Map<string, RawObject>();
   const totals = { count: 0, bytes: 0, digest: 0 };

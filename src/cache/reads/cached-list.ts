@@ -1,3 +1,4 @@
+/** Builds a list from stored views alone: it finds a view that covers the query, and overlays newer objects. */
 import {
   groupResource,
   keyOf,
@@ -12,13 +13,13 @@ import {
 } from "../../kube/index.js";
 import { wasShownTo } from "../consistency/departures.js";
 import { type LoadedView, loadViews } from "../consistency/loaded-view.js";
-import { type Corrections, correct, mayCorrect } from "../consistency/monotonic-reads.js";
+import { type Corrections, findCorrections, mayCorrect } from "../consistency/monotonic-reads.js";
 import { isKubelet, type Principal } from "../principal.js";
 import type { ReadonlyCatalog } from "../views/catalog.js";
 import { Objects } from "../views/objects.js";
 import { mutable, type View } from "../views/view.js";
 
-/** A view that can answer a query: its own, or a wider one. */
+/** A view that can answer a query: the query's own view, or a wider one. */
 export interface Cover extends LoadedView {
   /** Picks the query's objects out of a wider view. */
   matcher: Matcher | undefined;
@@ -27,11 +28,11 @@ export interface Cover extends LoadedView {
 export interface Snapshot extends Cover {
   version: number;
   items: readonly RawObject[];
-  /** Newer objects are laid over it. */
+  /** Whether newer objects are overlaid on it. */
   corrected: boolean;
 }
 
-/** For other resources only an object's own namespace proves that the resource has namespaces. */
+/** These resources are known to be namespaced. For any other, only an object with a namespace proves it. */
 const NAMESPACED = new Set([
   "pods",
   "services",
@@ -53,7 +54,7 @@ export function coverOf({ view, objects }: LoadedView, query: Query): Cover | un
   return matcher && { view, objects, matcher };
 }
 
-/** The views that could answer, the client's preferred form and the query's own view first. */
+/** The views that could answer, ordered by the client's preferred representation, and then exact before wider. */
 export async function coversOf(
   catalog: ReadonlyCatalog,
   identity: string,
@@ -80,7 +81,7 @@ export function snapshotOf(cover: Cover): Snapshot {
   return { view, objects, matcher, version: view.record.checkpoint, items, corrected: false };
 }
 
-/** What the identity's other views, those that `consult` picks, know beyond `cover`. */
+/** The corrections to `cover` from those of the identity's other views that `consult` selects. */
 export async function correctionsFor(
   catalog: ReadonlyCatalog,
   cover: Cover,
@@ -96,12 +97,12 @@ export async function correctionsFor(
     const item = objects.get(key);
     return item && (!matcher || matcher(item)) ? item : undefined;
   };
-  const corrections = correct(view, query, { get, all: () => snapshot.items }, loadedViews);
+  const corrections = findCorrections(view, query, { get, all: () => snapshot.items }, loadedViews);
   corrections.conflicts.push(...consulted.filter((other) => other.isUnreadable));
   return { snapshot, ...corrections };
 }
 
-/** The best list that the identity holds for `query`. Nothing if none, or if this client has seen a newer one. */
+/** The identity's best list for `query`. Undefined if there is none, or if this client has seen a newer state. */
 export async function readCachedList(
   catalog: ReadonlyCatalog,
   principal: Principal,
@@ -121,7 +122,8 @@ export async function readCachedList(
   if (!best || best.changes.size === 0) return best?.snapshot;
   const objects = new Objects(new Map(best.snapshot.items.map((item) => [keyOf(item), item])));
   objects.apply(best.changes);
-  // What these views learn next binds this client too. Kubelet is spared that, as a reboot needs its lists.
+  // The client becomes a reader of these views, so their later changes can block its list. Kubelet is exempt, because a
+  // reboot needs its lists.
   if (!isKubelet(principal)) for (const view of best.sources) await mutable(view).use(principal);
   return { ...best.snapshot, items: objects.sorted(), corrected: true };
 }

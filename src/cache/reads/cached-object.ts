@@ -1,13 +1,13 @@
 import { type GetRead, keyOf, placeFits, type RawObject } from "../../kube/index.js";
 import { wasShownTo } from "../consistency/departures.js";
-import { loadViews, provesAbsence, verdictOn } from "../consistency/loaded-view.js";
+import { impliedTombstone, loadViews, provesAbsence } from "../consistency/loaded-view.js";
 import type { Principal } from "../principal.js";
 import type { ReadonlyCatalog } from "../views/catalog.js";
 import type { View } from "../views/view.js";
 
 export type CachedObject = { kind: "present"; view: View; item: RawObject } | { kind: "gone"; view: View };
 
-/** The identity's newest of an object, in a form that fits. Nothing if unknown, or if this client saw a newer one. */
+/** The identity's newest state of an object. Undefined if it is unknown, or if this client has seen a newer one. */
 export async function readCachedObject(
   catalog: ReadonlyCatalog,
   principal: Principal,
@@ -35,7 +35,9 @@ export async function readCachedObject(
   );
   const [newest] = holders;
   const proof = lacking.find(({ record }) =>
-    newest ? verdictOn(newest.item, newest.view.record.representation, record) === "gone" : provesAbsence(record),
+    newest
+      ? impliedTombstone(newest.item, newest.view.record.representation, record) === "gone"
+      : provesAbsence(record),
   );
   if (proof) {
     const changedSince = lacking.some(
@@ -45,11 +47,11 @@ export async function readCachedObject(
   }
   const best = holders.find(({ view }) => rank(view) >= 0);
   if (!best) return undefined;
-  const knowBetter = [
+  const newerViews = [
     ...holders.filter(({ item }) => item.version > best.item.version).map(({ view }) => view),
-    ...lacking.filter(({ record }) => verdictOn(best.item, best.view.record.representation, record)),
+    ...lacking.filter(({ record }) => impliedTombstone(best.item, best.view.record.representation, record)),
   ];
-  // What another program read in another form must not take away what this one read.
-  const outdated = knowBetter.some((view) => wasShownTo(view, principal.client));
+  // A newer state that another client read in another representation must not block this client.
+  const outdated = newerViews.some((view) => wasShownTo(view, principal.client));
   return outdated ? undefined : { kind: "present", ...best };
 }

@@ -27,24 +27,24 @@ export interface Attempt {
 
 export type Served = Snapshot & { origin: Origin };
 
-/** Listing a smaller view again costs the link less than the wait for a resumed watch is worth. */
+/** A smaller view is listed again, because the bytes saved are not worth the wait for a resumed watch. */
 const RESUME_ABOVE_BYTES = 32 * 1024;
 
-/** Throws where the server has the resource in no form that the client takes, which is the server's to say. */
+/** Throws if the view is in no representation that the client accepts. The server must then answer the request. */
 export function coverFor({ read }: ViewRead, loaded: LoadedView): Cover {
   const cover = read.representations.includes(loaded.view.record.representation) && coverOf(loaded, read.query);
   if (!cover) throw new WireError("the view cannot answer this request");
   return cover;
 }
 
-/** From the live mirror, unless the client has already been given something that it has yet to receive. */
+/** Lists from the live mirror, unless the client has already seen a state that the mirror has not received. */
 export async function fromMirror(cache: Cache, context: ViewRead): Promise<Served | undefined> {
   const { spec } = context;
   const view = cache.catalog.find(spec);
   const objects = view?.peek();
   if (!view || !objects || heldIn(cache, view).kind !== "live") return undefined;
-  const snapshot = await unlessOvertaken(cache, context, coverFor(context, { view, objects }));
-  return snapshot && given(context, snapshot, fromPool(cache, view) ?? { source: "cache" });
+  const snapshot = await snapshotIfNewest(cache, context, coverFor(context, { view, objects }));
+  return snapshot && recordRead(context, snapshot, fromPool(cache, view) ?? { source: "cache" });
 }
 
 export async function fromRefresh(cache: Cache, context: ViewRead, attempt: Attempt): Promise<Served> {
@@ -58,13 +58,13 @@ export async function fromRefresh(cache: Cache, context: ViewRead, attempt: Atte
   const latest = freshness.need !== "any" || cache.catalog.find(spec) !== undefined;
   const loaded = await cache.refresh(spec, owner, latest, attempt.onProgress);
   const cover = coverFor(context, loaded);
-  if (source === "cloud" || cache.origin(spec) === "cloud") return given(context, snapshotOf(cover), FROM_CLOUD);
-  const snapshot = await unlessOvertaken(cache, context, cover);
+  if (source === "cloud" || cache.origin(spec) === "cloud") return recordRead(context, snapshotOf(cover), FROM_CLOUD);
+  const snapshot = await snapshotIfNewest(cache, context, cover);
   if (!snapshot) throw new WireError("the pool has yet to receive what the client was already given");
-  return given(context, snapshot, fromPool(cache, cover.view) ?? { ...recalledFrom(cover.view), source });
+  return recordRead(context, snapshot, fromPool(cache, cover.view) ?? { ...recalledFrom(cover.view), source });
 }
 
-async function unlessOvertaken(cache: Cache, { read }: ViewRead, cover: Cover): Promise<Snapshot | undefined> {
+async function snapshotIfNewest(cache: Cache, { read }: ViewRead, cover: Cover): Promise<Snapshot | undefined> {
   const isDormant = (other: View): boolean => heldIn(cache, other).kind !== "live";
   const { snapshot, changes, conflicts } = await correctionsFor(cache.catalog, cover, read.query, isDormant);
   return changes.size > 0 || conflicts.length > 0 ? undefined : snapshot;
@@ -94,15 +94,15 @@ export async function fromDisk(cache: Cache, context: ViewRead): Promise<Served 
   const snapshot = await readCachedList(cache.catalog, owner, read.query, read.representations, fits);
   if (!snapshot) return undefined;
   if (freshness.need === "exact") {
-    return given(context, { ...snapshotOf(snapshot), version: freshness.version }, recalledFrom(snapshot.view));
+    return recordRead(context, { ...snapshotOf(snapshot), version: freshness.version }, recalledFrom(snapshot.view));
   }
   const { view, corrected, version } = snapshot;
   if (corrected && view.record.correctedVersion < version) await mutable(view).amend({ correctedVersion: version });
-  return given(context, snapshot, recalledFrom(view));
+  return recordRead(context, snapshot, recalledFrom(view));
 }
 
-/** The disk must know the version and the reader before the client does. */
-async function given({ owner }: ViewRead, snapshot: Snapshot, origin: Origin): Promise<Served> {
+/** Stores the version and the reader before the client gets the list. */
+async function recordRead({ owner }: ViewRead, snapshot: Snapshot, origin: Origin): Promise<Served> {
   await mutable(snapshot.view).use(owner);
   await mutable(snapshot.view).saveCheckpoint();
   return { origin, ...snapshot };

@@ -4,13 +4,13 @@ import type { View } from "../views/view.js";
 
 export interface Origin {
   source: "cloud" | "cache" | "pool";
-  /** Set when the answer may be out of date: when the cloud last vouched for it, in ms since 1970. */
+  /** Set when the answer may be stale: when the cloud last confirmed it, in ms since 1970. */
   asOf?: number | undefined;
 }
 
 export const FROM_CLOUD: Origin = { source: "cloud" };
 
-/** `live`: a mirror is being fed, and has reached `checkpoint`. */
+/** A view is `live` when its reflector has caught up, to `checkpoint`. */
 export type Held = { kind: "live"; checkpoint: number } | { kind: "not-live" };
 
 export function heldIn(cache: Cache, view: View | undefined): Held {
@@ -19,11 +19,12 @@ export function heldIn(cache: Cache, view: View | undefined): Held {
   return checkpoint > correctedVersion ? { kind: "live", checkpoint } : { kind: "not-live" };
 }
 
+/** The origin of an answer from a stored view that may be stale. */
 export function recalledFrom(view: View): Origin {
   return { source: "cache", asOf: view.record.confirmedAt };
 }
 
-/** For a view that the pool feeds, whose age is unknown unless a leader vouches for it. */
+/** The origin of a view that comes from the pool. It may be stale unless a leader keeps the replica current. */
 export function fromPool(cache: Cache, { record }: View): Origin | undefined {
   if (cache.origin(record.spec) !== "pool") return undefined;
   return { source: "pool", asOf: cache.isVouched(record.spec) ? undefined : record.confirmedAt };

@@ -28,8 +28,8 @@ import { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswe
 import { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError } from "./source.js";
 
 /**
- * How long one upstream watch lasts, before up to as much again of jitter. The server checks rights only when a
- * watch starts, so callers' watches are short: a right that is taken away stops working within a minute.
+ * The duration of one upstream watch, plus up to as much again of jitter. The server authorizes a watch only when it
+ * starts, so callers' watches are short: a revoked permission stops working within a minute.
  */
 const WATCH_SECONDS = { node: 900, caller: 25 };
 
@@ -38,13 +38,13 @@ const FLOW_HEADERS = ["x-kubernetes-pf-flowschema-uid", "x-kubernetes-pf-priorit
 
 export type ReadVerb = "get" | "list" | "watch";
 
-/** The start of a consistent list. */
-export interface Glance {
-  /** The version at which the cloud is now. */
+/** The result of a consistent list with `limit=1`. */
+export interface ListProbe {
+  /** The cloud's current resourceVersion. */
   version: number;
-  /** Of the first object. */
+  /** The UID of the first object. */
   uid: string | undefined;
-  /** These are made with the cluster, so they tell it apart from others. */
+  /** The UIDs in `FLOW_HEADERS`. Those objects are created with the cluster, so they identify it. */
   flowUids: string[];
 }
 
@@ -64,7 +64,7 @@ export class CloudSource implements Source {
     return this.cloud.link.state === "offline" ? undefined : "cloud";
   }
 
-  /** Always a plain list: it works on every server, and unlike a streamed one it travels compressed. */
+  /** Always sends a plain list. That works on every server, and unlike a streaming list it is compressed. */
   async list(
     spec: ViewSpec,
     principal: Principal,
@@ -103,7 +103,7 @@ export class CloudSource implements Source {
     });
   }
 
-  async glance(query: Query, principal: Principal, signal: AbortSignal): Promise<Glance> {
+  async glance(query: Query, principal: Principal, signal: AbortSignal): Promise<ListProbe> {
     const representation = "metadata-protobuf";
     const path = queryPath(query, { limit: "1" });
     const response = await this.get(query, "list", path, acceptHeader(representation, true), principal, signal);
@@ -112,7 +112,7 @@ export class CloudSource implements Source {
     return { version: checkpoint, uid: items[0]?.uid, flowUids };
   }
 
-  /** The status that a ready server gives to this read. It transfers next to nothing. */
+  /** The status with which a ready server answers this read. It transfers almost nothing. */
   async statusOf(query: Query, verb: ReadVerb, principal: Principal, signal: AbortSignal): Promise<number> {
     const params: Record<string, string> = verb === "watch" ? { watch: "true", timeoutSeconds: "1" } : { limit: "1" };
     const path = verb === "get" ? resourcePath(query, query.namespace, nameIn(query)) : queryPath(query, params);

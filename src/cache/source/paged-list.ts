@@ -13,12 +13,12 @@ const PAGE_BYTES = 256 * 1024;
 const FIRST_PAGES = 8;
 /** client-go's page size, for objects of unknown size. */
 const DEFAULT_LIMIT = 500;
-/** A list ends after this many cuts in a row of a page that cannot be made smaller, or that gave no byte. */
+/** A list fails after this many interruptions in a row of a page that cannot shrink, or that delivered no byte. */
 const MAX_CUTS = 3;
 /** The link's health is known after this pause. */
 const RETRY_MS = 100;
-/** The pause before a list that got nowhere is tried again. It doubles, as each attempt is paid for in link bytes. */
-const FUTILE_PAUSE_MS = { first: 2_000, max: 5 * 60_000 };
+/** The pause after a list that made no progress. It doubles, because each attempt uses bandwidth. */
+const PAUSE_MS = { first: 2_000, max: 5 * 60_000 };
 /** Unfinished lists. The server's continue tokens last for five to ten minutes. */
 const UNFINISHED = { max: 64, maxSize: 64 * 1024 * 1024, ttl: 10 * 60_000, ttlAutopurge: true };
 
@@ -28,12 +28,12 @@ export interface Page extends Listing {
 
 export interface PagedListRequest {
   key: string;
-  /** What the hub holds of the view now. */
+  /** The size of the cached view, if there is one. */
   size: { count: number; bytes: number } | undefined;
   signal: AbortSignal;
-  /** `onRead` hears how much of the page has arrived so far, uncompressed. */
+  /** `onRead` is called with how much of the page has arrived so far, uncompressed. */
   fetchPage(limit: number, continueToken: string, onRead: (bytes: number, items: number) => void): Promise<Page>;
-  /** Hears how many bytes the list holds in memory. */
+  /** Called with the number of bytes that the list holds in memory. */
   onProgress(bytes: number): void;
   isLinkUp(): boolean;
 }
@@ -44,14 +44,14 @@ interface Progress {
   bytes: number;
   /** Objects in a page; 0 for the whole list. */
   limit: number;
-  /** The pause after the last list that got nowhere, and when it ends on the monotonic clock. */
-  futile: { pauseMs: number; until: number } | undefined;
+  /** The pause after the last list that made no progress, and when it ends on the monotonic clock. */
+  pause: { pauseMs: number; until: number } | undefined;
 }
 
 export class PagedLists {
   private readonly unfinished = new LRUCache<string, Progress>(UNFINISHED);
 
-  /** For when the cache is reset: the pages are from another history. */
+  /** Call it when the cache is reset, because the pages are from the old cluster. */
   clear(): void {
     this.unfinished.clear();
   }
@@ -59,9 +59,9 @@ export class PagedLists {
   async list(request: PagedListRequest): Promise<Listing> {
     const { key, signal } = request;
     const earlier = this.unfinished.get(key);
-    if (earlier?.futile && performance.now() < earlier.futile.until)
+    if (earlier?.pause && performance.now() < earlier.pause.until)
       throw new LinkError("reset", false, "the link cuts this list short each time");
-    const progress: Progress = earlier ?? { read: undefined, bytes: 0, limit: firstLimit(request), futile: undefined };
+    const progress: Progress = earlier ?? { read: undefined, bytes: 0, limit: firstLimit(request), pause: undefined };
     this.unfinished.delete(key);
     const isResumed = progress.read !== undefined;
     try {
@@ -70,10 +70,10 @@ export class PagedLists {
     } catch (error) {
       // The server has compacted the version of the first page.
       const hasExpired = error instanceof UpstreamStatusError && error.status === 410;
-      if (hasExpired) markFutile(progress);
-      const mayGoOn =
+      if (hasExpired) extendPause(progress);
+      const isResumable =
         error instanceof LinkError || signal.aborted || (error instanceof UpstreamStatusError && error.status >= 429);
-      if (!mayGoOn) Object.assign(progress, { read: undefined, bytes: 0 });
+      if (!isResumable) Object.assign(progress, { read: undefined, bytes: 0 });
       if (progress.limit > 0) this.unfinished.set(key, progress, { size: progress.bytes + 1 });
       throw hasExpired
         ? new LinkError("stalled", false, "the list took longer than the server keeps its pages")
@@ -87,9 +87,9 @@ function firstLimit({ size }: PagedListRequest): number {
   return Math.ceil(size.count / Math.min(FIRST_PAGES, size.bytes / PAGE_BYTES));
 }
 
-function markFutile(progress: Progress): void {
-  const pauseMs = Math.min(FUTILE_PAUSE_MS.max, (progress.futile?.pauseMs ?? 0) * 2 || FUTILE_PAUSE_MS.first);
-  progress.futile = { pauseMs, until: performance.now() + pauseMs };
+function extendPause(progress: Progress): void {
+  const pauseMs = Math.min(PAUSE_MS.max, (progress.pause?.pauseMs ?? 0) * 2 || PAUSE_MS.first);
+  progress.pause = { pauseMs, until: performance.now() + pauseMs };
 }
 
 async function readPages(request: PagedListRequest, progress: Progress): Promise<Page> {
@@ -113,14 +113,14 @@ async function readPages(request: PagedListRequest, progress: Progress): Promise
       if (signal.aborted || (arrived.bytes > 0 && (before === 0 || ++cutsOfPage > 1)))
         progress.limit = smallerLimit(before, arrived.items, request);
       if (progress.limit === before) cuts++;
-      if (cuts >= MAX_CUTS && arrived.bytes > 0) markFutile(progress);
+      if (cuts >= MAX_CUTS && arrived.bytes > 0) extendPause(progress);
       if (cuts < MAX_CUTS) await sleep(RETRY_MS, signal);
       if (cuts >= MAX_CUTS || signal.aborted || !request.isLinkUp()) throw error;
     }
   }
 }
 
-/** A page of about a sixth of what got through, so that each later cut wastes little. */
+/** A page of about a sixth of what got through, so that each later interruption wastes little. */
 function smallerLimit(limit: number, arrivedItems: number, { size }: PagedListRequest): number {
   if (arrivedItems > 0) return Math.ceil(arrivedItems / 6);
   return Math.ceil((limit || Math.min(size?.count || DEFAULT_LIMIT, DEFAULT_LIMIT)) / 8);

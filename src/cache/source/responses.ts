@@ -1,4 +1,4 @@
-/** Reads the cloud's answers. */
+/** Decodes the API server's responses. */
 import { pipeline, type Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import { Emitter } from "../../base/index.js";
@@ -14,14 +14,14 @@ import {
   representationOfAnswer,
   WireError,
 } from "../../kube/index.js";
-import { settle } from "../views/object-memory.js";
+import { repack } from "../views/object-memory.js";
 import type { Objects } from "../views/objects.js";
 import { type Listing, UpstreamStatusError } from "./source.js";
 
 /** Large pieces keep the cost of inflating a long list low. */
 const INFLATE_CHUNK_BYTES = 128 * 1024;
 
-/** A list that is being read has come to this many objects. */
+/** Emits the number of objects so far while any list is being read, so that a large list is noticed early. */
 export const listGrew = new Emitter<[objects: number]>();
 
 export function plainBody({ headers, body }: Pick<CloudResponse, "headers" | "body">): Readable {
@@ -53,7 +53,7 @@ function encodingIn(headers: Headers): Encoding {
   return encoding;
 }
 
-/** `held` is what the hub has of the same query. */
+/** `held` has the cached objects of the same query, which are reused if they are unchanged. */
 export async function readListing(
   response: Pick<CloudResponse, "headers" | "body">,
   asked: Representation,
@@ -65,7 +65,7 @@ export async function readListing(
     const reader = codecFor(encoding).listReader();
     const items: RawObject[] = [];
     for await (const chunk of plainBody(response)) {
-      for (const item of settle(reader.push(chunk), held)) items.push(item);
+      for (const item of repack(reader.push(chunk), held)) items.push(item);
       listGrew.emit(items.length);
       onProgress?.(chunk.length, items.length);
     }
@@ -83,7 +83,7 @@ export async function readListing(
   }
 }
 
-/** Whether a list can be a view. Aggregated APIs may give no versions, and then only whole answers can be kept. */
+/** Whether a list can be a view. An aggregated API may give no versions, and then only whole responses are cached. */
 export function isVersioned({ checkpoint, items }: Listing): boolean {
   return checkpoint > 0 && items.every((item) => item.version > 0 && item.name !== "");
 }

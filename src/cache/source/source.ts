@@ -7,16 +7,16 @@ import type { ViewSpec, ViewState } from "../views/view-record.js";
 
 export interface Listing extends ViewState {
   items: RawObject[];
-  /** When the cloud last vouched for it, if not just now. */
+  /** When the cloud last confirmed it, if that was not just now. */
   confirmedAt?: number | undefined;
-  /** An earlier request began it, so it may be older than what the cloud had when this one was made. */
+  /** An earlier request fetched its first pages, so it may be older than the cloud was when this request began. */
   isResumed?: boolean | undefined;
 }
 
-/** A watch yields this very array when it has received only a part of an event. */
+/** A watch yields this exact array when it has received only part of an event. */
 export const PARTIAL_EVENT: WatchEvent[] = [];
 
-/** The server answered, with something other than what was asked for. */
+/** The API server answered with an unexpected status. */
 export class UpstreamStatusError extends Error {
   constructor(
     readonly status: number,
@@ -28,15 +28,15 @@ export class UpstreamStatusError extends Error {
   }
 }
 
-/** Where mirrors get their state and their events. Its methods throw a `LinkError`, a `UpstreamStatusError` or a `WireError`. */
+/** Where views get their lists and events. Methods throw `LinkError`, `UpstreamStatusError` or `WireError`. */
 export interface Source {
-  /** Who would answer for this view now; nothing if no one can be reached. */
+  /** Where this view would be fetched from now. Undefined if no source is reachable. */
   origin(spec: ViewSpec): "cloud" | "pool" | undefined;
-  /** Whether a leader keeps the pool's copy of this view current. */
+  /** Whether a leader keeps the pool's replica of this view current. */
   isVouched?(spec: ViewSpec): boolean;
-  /** An origin may have changed. */
+  /** Emits when the result of `origin` may have changed. */
   readonly changed: Emitter;
-  /** The whole view, as new as the origin has it. It may share the objects that are `held` and unchanged. */
+  /** Lists the whole view. It may reuse the objects in `held` that are unchanged. */
   list(
     spec: ViewSpec,
     principal: Principal,

@@ -5,16 +5,16 @@ import type { FailedKeys, Store, Stores } from "../../storage/index.js";
 import { isOutdatedBy, type Loss } from "../persistence/losses.js";
 import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "./objects.js";
-import { MutableView, type View, type ViewHome } from "./view.js";
+import { MutableView, type View, type ViewOwner } from "./view.js";
 import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 
 /** Dormant views stay in memory up to this size. A watched one is held by its mirror. */
 const HOT_BYTES = 16 * 1024 * 1024;
 /** Roughly what an object costs in memory beyond its bytes. */
 const OBJECT_OVERHEAD_BYTES = 400;
-/** These share their syncs, each of which rewrites two pages of flash. */
+/** Views that are flushed together share an fsync, and each fsync rewrites two pages of flash. */
 const FLUSHED_AT_ONCE = 32;
-/** Stands for the name of views that are not limited to one. No object has it. */
+/** The index key for views that are not limited to one name. No object has this name. */
 const ANY_NAME = "";
 
 export interface CacheTotals {
@@ -32,7 +32,7 @@ export interface ReadonlyCatalog {
 }
 
 /** Every view that the hub holds, indexed by identity, resource and name. */
-export class Catalog implements ViewHome {
+export class Catalog implements ViewOwner {
   readonly changed = new Emitter<[view: MutableView, changes: Changes, undo: Changes]>();
   /** A view could not be read back, and was dropped. */
   readonly lost = new Emitter<[ViewRecord]>();
@@ -49,14 +49,16 @@ export class Catalog implements ViewHome {
     private readonly log: Log,
   ) {}
 
-  /** Takes in a view from the disk, without its objects. Says no if it already has a newer one. */
+  /** Registers a stored view without loading its objects. Returns false if a newer view has this key. */
   adopt(key: string, record: ViewRecord, store: Store): boolean {
     if (this.views.has(key)) return false;
     this.add(new MutableView(key, record, { store, generation: record.generation }, this));
     return true;
   }
 
-  /** Drops the views that would answer in the place of lost ones, and lists kubelet's to be fetched again. */
+  /**
+   * Drops the older views that would answer in place of lost ones, and schedules the pinned ones to be fetched again.
+   */
   async invalidateLost(losses: Loss[]): Promise<void> {
     const gone = losses.filter(({ spec }) => !this.find(spec));
     const outdated = new Set(gone.flatMap((loss) => this.outdatedBy(loss)));
@@ -64,17 +66,17 @@ export class Catalog implements ViewHome {
     const wanted = [...gone, ...[...outdated].map(({ record }) => record)].filter(
       ({ pinned, tombstone, spec }) => pinned && !tombstone && !this.find(spec),
     );
-    this.failedKeys.want(
+    this.failedKeys.addLost(
       wanted.map(({ spec }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
     );
   }
 
-  /** After damage to a store in use: writes its views anew from memory or from what is left, or drops them. */
+  /** After damage to an open store, rewrites its views from memory or from what is left, or else drops them. */
   async rewrite(store: Store): Promise<void> {
     for (const view of this.all()) {
       if (store !== (view.record.pinned ? this.stores.essential : this.stores.bulk)) continue;
       const { generation } = view.record;
-      // A small change may come between, and only mark it as written.
+      // A small concurrent change may mark the view as written without making a new generation.
       while (store.writable && view.record.generation === generation && (await view.read())) {
         view.unwritten = "failed";
         await view.flush();
@@ -115,10 +117,10 @@ export class Catalog implements ViewHome {
     return views;
   }
 
-  /** The view for `spec`, made if need be. A new one is unknown until its first `replace`. */
+  /** Returns the view for `spec`, and creates it if needed. A new view is unknown until its first `replace`. */
   async ensure(spec: ViewSpec): Promise<MutableView> {
     const key = viewKey(spec);
-    // A damaged view is found out here, and so is replaced by a new one.
+    // This read detects and drops a damaged view, so that a new one replaces it.
     await this.views.get(key)?.read();
     while (this.erasures.has(key)) await this.erasures.get(key);
     return this.views.get(key) ?? this.add(new MutableView(key, blankRecord(spec), undefined, this));
@@ -142,11 +144,11 @@ export class Catalog implements ViewHome {
     if (this.erasures.get(view.key) === erasure) this.erasures.delete(view.key);
   }
 
-  /** Tries again what a fault kept from the disk. */
+  /** Retries the writes and erasures that failed. */
   async repair(): Promise<void> {
     for (const view of [...this.unerased]) {
       await this.drop(view);
-      // That erased the record which a successor under the same key may have written.
+      // That also erased the record of any newer view with the same key, so write it again.
       await this.views.get(view.key)?.amend({});
     }
     for (const view of this.all()) if (view.unwritten === "failed") await view.flush();

@@ -1,21 +1,21 @@
 import { sleep } from "../../base/index.js";
 import type { Cache } from "../cache.js";
 import { NODE_IDENTITY } from "../principal.js";
+import { accessTime } from "./access-time.js";
 import type { Catalog } from "./catalog.js";
-import { useClock } from "./use-clock.js";
 import { mutable, type View } from "./view.js";
 
-/** Each view's record stays in memory, at a few kilobytes. `each` is for one identity, and leaves out kubelet's. */
+/** Each view's record takes a few kilobytes of memory. `each` is per identity, and does not count pinned views. */
 export const MAX_VIEWS = { each: 2_048, all: 20_000 };
 /** When the cache is full, an identity that has more than this part of it loses its views first. */
 const FAIR_SHARE = 1 / 4;
-/** Every pod that ever ran leaves one, and an old one has nothing left to correct. */
+/** Every pod that ever ran leaves a tombstone, and an old one has no list left to correct. */
 const MAX_TOMBSTONES = 1_000;
-/** What the disk refused is held in memory until it recovers. */
+/** Views that could not be written stay in memory, up to this size, until the disk recovers. */
 const MAX_UNSAVED_BYTES = 64 * 1024 * 1024;
 
 const CHECK_MS = 1_000;
-/** Where nothing is kept, a listed view waits this long for the watch that usually follows. */
+/** In a cache with no disk, a listed view waits this long for the watch that usually follows. */
 const UNWATCHED_MS = 16_000;
 
 /** Drops views until `signal` aborts. With no `maxBytes`, only the watched ones stay. */
@@ -37,7 +37,7 @@ export async function keepWithinLimits(
     [hasGrown, watchedBefore] = [false, watched.size];
     const unwanted =
       maxBytes === undefined
-        ? catalog.all().filter((view) => useClock() - view.record.usedAt > UNWATCHED_MS)
+        ? catalog.all().filter((view) => accessTime() - view.record.usedAt > UNWATCHED_MS)
         : chooseEvictions(catalog.all(), maxBytes, isWatched);
     // A view may gain a watcher while those before it are erased.
     for (const view of unwanted) if (!isWatched(view)) await catalog.drop(mutable(view));
@@ -45,7 +45,7 @@ export async function keepWithinLimits(
   unsubscribe();
 }
 
-/** Keeps each caller's views within `maxBytes`, since it can have all of them read into memory at once. */
+/** Keeps each caller's views within `maxBytes`, because a caller can have all of them loaded into memory at once. */
 export async function keepCallersWithin(cache: Cache, maxBytes: number, signal: AbortSignal): Promise<void> {
   const { catalog } = cache;
   const isWatched = (view: View): boolean => cache.reflectorOf(view) !== undefined;
@@ -56,32 +56,32 @@ export async function keepCallersWithin(cache: Cache, maxBytes: number, signal: 
   for (await sleep(CHECK_MS, signal); !signal.aborted; await sleep(CHECK_MS, signal)) {
     if (!hasGrown) continue;
     hasGrown = false;
-    const choice = new Choice(isWatched);
+    const plan = new EvictionPlan(isWatched);
     for (const [identity, own] of byIdentity(catalog.all()))
-      if (identity !== NODE_IDENTITY) choice.trim(own, bytesOf, maxBytes);
-    for (const view of choice.evicted) if (!isWatched(view)) await cache.drop(view);
+      if (identity !== NODE_IDENTITY) plan.trim(own, bytesOf, maxBytes);
+    for (const view of plan.evicted) if (!isWatched(view)) await cache.drop(view);
   }
   unsubscribe();
 }
 
-/** The views to drop so that the rest fit: the least recently used, and never kubelet's or a watched one. */
+/** The views to drop so that the rest fit: the least recently used, and never a pinned or watched one. */
 export function chooseEvictions(views: View[], maxBytes: number, isWatched: (view: View) => boolean): View[] {
-  const choice = new Choice(isWatched);
-  choice.trim(views, (view) => (view.record.tombstone ? 1 : 0), MAX_TOMBSTONES);
-  choice.trim(views, (view) => (mutable(view).unwritten === "failed" ? view.record.bytes : 0), MAX_UNSAVED_BYTES);
+  const plan = new EvictionPlan(isWatched);
+  plan.trim(views, (view) => (view.record.tombstone ? 1 : 0), MAX_TOMBSTONES);
+  plan.trim(views, (view) => (mutable(view).unwritten === "failed" ? view.record.bytes : 0), MAX_UNSAVED_BYTES);
   const shares = [...byIdentity(views.filter((view) => !view.record.pinned)).values()];
-  for (const own of shares) choice.trim(own, one, MAX_VIEWS.each);
+  for (const own of shares) plan.trim(own, one, MAX_VIEWS.each);
   for (const [weigh, limit] of [
     [bytesOf, maxBytes],
     [one, MAX_VIEWS.all],
   ] as const) {
-    let left = choice.weightOf(views, weigh) - limit;
+    let left = plan.weightOf(views, weigh) - limit;
     if (left <= 0) continue;
     for (const own of shares)
-      left -= choice.trim(own, weigh, Math.max(limit * FAIR_SHARE, choice.weightOf(own, weigh) - left));
-    choice.trim(views, weigh, limit);
+      left -= plan.trim(own, weigh, Math.max(limit * FAIR_SHARE, plan.weightOf(own, weigh) - left));
+    plan.trim(views, weigh, limit);
   }
-  return [...choice.evicted];
+  return [...plan.evicted];
 }
 
 type Weigh = (view: View) => number;
@@ -99,8 +99,8 @@ function byIdentity(views: View[]): Map<string, View[]> {
   return groups;
 }
 
-/** The views that have been chosen to go. */
-class Choice {
+/** Collects the views to evict. */
+class EvictionPlan {
   readonly evicted = new Set<View>();
 
   constructor(private readonly isWatched: (view: View) => boolean) {}

@@ -1,11 +1,11 @@
-/** Where objects' bytes lie. An object that is part of a larger buffer keeps all of that alive. */
+/** Packs objects' bytes into buffers. This matters because a slice of a larger buffer keeps all of it alive. */
 import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Objects } from "./objects.js";
 
 /** Neighbours in a list share a buffer of about this size, since each buffer costs a few hundred bytes itself. */
 const SLAB_BYTES = 16 * 1024;
 
-/** For an object that will outlive those that it came with. */
+/** Copies an object out of a shared buffer, for one that will outlive its neighbours. */
 export function withOwnMemory(item: RawObject): RawObject {
   if (item.raw.buffer.byteLength < item.raw.length * 2) return item;
   const raw = Buffer.allocUnsafeSlow(item.raw.length);
@@ -14,20 +14,20 @@ export function withOwnMemory(item: RawObject): RawObject {
 }
 
 /**
- * Frees objects that were just read from the network's buffers. Those that are `held` already give way to the held
- * ones, so that listing a view again does not hold it twice.
+ * Copies newly read objects out of the network buffers. An object that is unchanged in `held` is reused, so that
+ * listing a view again does not double its memory.
  */
-export function settle(items: readonly RawObject[], held: Objects | undefined): RawObject[] {
+export function repack(items: readonly RawObject[], held: Objects | undefined): RawObject[] {
   const slabs = new Slabs();
-  const settled = items.map((item) => {
-    const twin = held?.get(keyOf(item));
-    return twin?.raw.equals(item.raw) ? twin : slabs.add(item);
+  const packed = items.map((item) => {
+    const existing = held?.get(keyOf(item));
+    return existing?.raw.equals(item.raw) ? existing : slabs.add(item);
   });
   slabs.finish();
-  return settled;
+  return packed;
 }
 
-/** Moves objects that no one else has yet into buffers with no byte to spare. */
+/** Packs objects into exactly sized buffers. It changes them in place, so no one else may hold them yet. */
 export class Slabs {
   private waiting: RawObject[] = [];
   private bytes = 0;

@@ -1,8 +1,8 @@
 import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
 
-/** The last snapshot keeps the objects that were since replaced, so it is given up once this part of them is. */
-const MAX_OUTDATED = 1 / 16;
+/** The sorted snapshot keeps replaced objects alive, so it is discarded once this fraction of it is outdated. */
+const MAX_OUTDATED_FRACTION = 1 / 16;
 
 /** A view's objects in memory. */
 export class Objects {
@@ -16,14 +16,13 @@ export class Objects {
     return this.byKey.get(key);
   }
 
-  /** How many there are, and their bytes. */
   size(): { count: number; bytes: number } {
     let bytes = 0;
     for (const { raw } of this.byKey.values()) bytes += raw.length;
     return { count: this.byKey.size, bytes };
   }
 
-  /** Any one of them. */
+  /** Returns an arbitrary object. */
   sample(): RawObject | undefined {
     return this.byKey.values().next().value;
   }
@@ -31,11 +30,14 @@ export class Objects {
   /** In the API server's order. The array never changes, so it is a snapshot. */
   sorted(): readonly RawObject[] {
     this.inOrder ??= [...this.byKey.keys()].sort().map((key) => this.byKey.get(key) as RawObject);
-    if (this.outdated.size > 0) this.inOrder = this.mended(this.inOrder);
+    if (this.outdated.size > 0) this.inOrder = this.merged(this.inOrder);
     return this.inOrder;
   }
 
-  /** What turns these objects into `items`. Bytes are compared, since a Table's cells age at one version. */
+  /**
+   * The changes that turn these objects into `items`. It compares bytes, as a Table's age cells change within a
+   * version.
+   */
   changesTo(items: readonly RawObject[]): Changes {
     const changes: Changes = new Map();
     const kept = new Set<RawObject>();
@@ -58,7 +60,7 @@ export class Objects {
 
   /** Returns the changes that would undo it. */
   apply(changes: Changes): Changes {
-    if (this.outdated.size + changes.size > this.byKey.size * MAX_OUTDATED) {
+    if (this.outdated.size + changes.size > this.byKey.size * MAX_OUTDATED_FRACTION) {
       this.inOrder = undefined;
       this.outdated.clear();
     }
@@ -72,15 +74,15 @@ export class Objects {
     return undo;
   }
 
-  /** The last snapshot with the changes since, which costs a copy and no sorting. */
-  private mended(old: readonly RawObject[]): RawObject[] {
+  /** Merges the changes into the last snapshot, which avoids sorting it again. */
+  private merged(old: readonly RawObject[]): RawObject[] {
     const items: RawObject[] = [];
     let next = 0;
     const copyUpTo = (end: number): void => {
       while (next < end) items.push(old[next++] as RawObject);
     };
     for (const key of [...this.outdated].sort()) {
-      copyUpTo(placeOf(key, old));
+      copyUpTo(lowerBound(key, old));
       const [before, now] = [old[next], this.byKey.get(key)];
       if (before && keyOf(before) === key) next++;
       if (now) items.push(now);
@@ -92,7 +94,7 @@ export class Objects {
 }
 
 /** The index of the first of the sorted `items` that is not before `key`. */
-function placeOf(key: string, items: readonly RawObject[]): number {
+function lowerBound(key: string, items: readonly RawObject[]): number {
   let [low, high] = [0, items.length];
   while (low < high) {
     const middle = (low + high) >> 1;

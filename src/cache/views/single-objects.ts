@@ -22,12 +22,12 @@ export interface Place extends ResourceType {
   name: string;
 }
 
-/** An absence has no form, so all of them are kept under this one. */
+/** A tombstone has no representation, so all tombstones are stored under this one. */
 const TOMBSTONE_REPRESENTATION = "json";
-/** Up to this many changes are looked up one by one for less than it costs to go through a resource's views. */
+/** Up to this many changes, looking each one up is cheaper than scanning all views of the resource. */
 const FEW_CHANGES = 100;
 
-/** Keeps what GETs and writes show of single objects, for as long as no list shows the same. */
+/** Stores the objects that GETs and writes return in single-object views, until a list shows the same state. */
 export class SingleObjects {
   constructor(private readonly catalog: Catalog) {
     catalog.changed.add((view, changes, undo) => {
@@ -37,7 +37,7 @@ export class SingleObjects {
     });
   }
 
-  /** The newest version of this resource that the identity has seen near `place`. The cloud is at least there. */
+  /** The newest checkpoint of the identity's views that could hold this name. The cloud has reached at least that. */
   highWater(identity: string, place: Place): number {
     const views = this.catalog.about(identity, place, place.name);
     return views.reduce((highest, { record }) => Math.max(highest, record.checkpoint), 0);
@@ -68,7 +68,7 @@ export class SingleObjects {
     await view.replace(principal, { representation, listEnvelope, checkpoint: item.version }, [item], lazy);
   }
 
-  /** Every version up to `upTo`, and every one with the absence's UID, is no longer the object's state. */
+  /** Stores a tombstone. It outdates every version up to `upTo`, and every version with the tombstone's UID. */
   async noteAbsence(principal: Principal, place: Place, tombstone: Tombstone, upTo: number): Promise<void> {
     const query = queryForName(place, place.namespace, place.name);
     const view = await this.catalog.ensure({
@@ -79,24 +79,25 @@ export class SingleObjects {
     });
     const held = view.peek()?.get(keyOf(place));
     const checkpoint = held && held.uid === tombstone.uid ? Math.max(upTo, held.version) : upTo;
-    // A client may poll for a missing object. That must reach the disk only if the disk says otherwise.
+    // A client may poll for a missing object. The tombstone is written at once only if it changes what is stored.
     const near = this.catalog.about(principal.identity, place, place.name);
     const isHeld = (await loadViews(near)).some(({ objects }) => objects.get(keyOf(place)));
-    const isNews = tombstone.kind !== view.record.tombstone?.kind || isHeld || near.some((other) => other.isUnreadable);
+    const hasChanged =
+      tombstone.kind !== view.record.tombstone?.kind || isHeld || near.some((other) => other.isUnreadable);
     const state = {
       representation: TOMBSTONE_REPRESENTATION,
       listEnvelope: { apiVersion: "", kind: "" },
       checkpoint,
       tombstone,
     } as const;
-    await view.replace(principal, state, [], !isNews);
+    await view.replace(principal, state, [], !hasChanged);
     const outdated = this.singlesAt(principal.identity, place).filter(
       ({ record }) => tombstone.kind === "gone" && !record.tombstone && record.checkpoint <= checkpoint,
     );
     await Promise.all(outdated.map((single) => this.catalog.drop(single)));
   }
 
-  /** Keeps what the pages of an unfinished list showed beyond the identity's views. */
+  /** Stores the objects from an unfinished list's pages that are newer than the identity's views. */
   async notePages(principal: Principal, spec: ViewSpec, { items, ...state }: Listing): Promise<void> {
     const held = this.catalog
       .about(principal.identity, spec.query)
@@ -123,11 +124,11 @@ export class SingleObjects {
   private dropSuperseded(list: MutableView, changes: Changes, undo: Changes): void {
     const { spec, representation, pinned, checkpoint } = list.record;
     const { group, version, resource } = spec.query;
-    // A whole list is looked through only if there is a single to find.
-    const isFutile =
+    // A large list is scanned only if there is a single-object view to find.
+    const hasNoSingles =
       changes.size > FEW_CHANGES &&
       !this.catalog.about(spec.identity, spec.query).some(({ record }) => record.spec.single);
-    if (isFutile) return;
+    if (hasNoSingles) return;
     for (const [key, item] of changes) {
       const [namespace = "", name = ""] = key.split("/");
       for (const single of this.singlesAt(spec.identity, { group, version, resource, namespace, name })) {

@@ -1,4 +1,4 @@
-/** How a view lies in the store. See docs/cache.md. */
+/** A view's description, and how it and its objects are encoded in the store. See docs/cache.md. */
 import { crc32 } from "node:zlib";
 import {
   keyOf,
@@ -13,16 +13,16 @@ import { hashKey } from "../../storage/index.js";
 export interface ViewSpec {
   identity: string;
   query: Query;
-  /** The form that was asked for, which the server may not have. */
+  /** The representation that was requested, which the server may not support. */
   asked: Representation;
-  /** Objects seen one by one, in a GET, a write or a page. It claims nothing about what it lacks. */
+  /** True for objects seen one by one, in a GET, a write or a page. Such a view proves nothing about what it lacks. */
   single: boolean;
 }
 
-/** What a single view says in place of an object: that it is gone, or has changed in a way that we did not see. */
+/** Replaces the object in a single-object view: it was deleted, or it changed and the hub did not see the new state. */
 export interface Tombstone {
   kind: "gone" | "changed";
-  /** Of the object that was deleted, where the server said. */
+  /** The deleted object's UID, or empty if the server did not give it. */
   uid: string;
 }
 
@@ -36,19 +36,19 @@ export interface ViewState {
 
 export interface ViewRecord extends ViewState {
   spec: ViewSpec;
-  /** No event lies between this version and the checkpoint, so a watch may resume from anywhere between. */
+  /** There is no event between this version and the checkpoint, so a watch may resume from any version between them. */
   unchangedSinceVersion: number;
   /** The history before this version is lost. */
   historyStartVersion: number;
-  /** The last checkpoint at which a client was given a list with newer objects laid over it. */
+  /** The last checkpoint at which a client was given a corrected list. See monotonic-reads.ts. */
   correctedVersion: number;
-  /** When the cloud last vouched for this state, and when a client last read it, in ms since 1970. */
+  /** When the cloud last confirmed this state, and when a client last read it, in ms since 1970. */
   confirmedAt: number;
   usedAt: number;
   clients: string[];
-  /** Kubelet reads it, so it is never evicted and lies in the essential store. */
+  /** Kubelet reads it, so it is never evicted and is kept in the essential store. */
   pinned: boolean;
-  /** Names the set of object records, so that a large view can be rewritten beside its old self. */
+  /** Names the set of object records, so that a large view can be rewritten while the old set stays valid. */
   generation: string;
   count: number;
   bytes: number;
@@ -91,7 +91,7 @@ export function isSpec(value: unknown): value is ViewSpec {
   }
 }
 
-/** A record as format 1 spells it. Some fields have other names there than in the code. */
+/** Encodes a record in format 1, which has other names for some fields than the code has. */
 export function encodeRecord(record: ViewRecord): Buffer {
   const {
     representation,
@@ -114,7 +114,7 @@ export function encodeRecord(record: ViewRecord): Buffer {
   return Buffer.from(JSON.stringify(stored));
 }
 
-/** The reverse of `encodeRecord`. Nothing unless it is a whole record: one that is not must cost its own view alone. */
+/** The reverse of `encodeRecord`. It returns undefined for an invalid record, which must affect no other view. */
 export function decodeRecord(value: Buffer): ViewRecord | undefined {
   try {
     const { form, shell, quietSince, gapEnd, correctedAt, absence, ...rest } = JSON.parse(value.toString());
@@ -129,7 +129,7 @@ export function decodeRecord(value: Buffer): ViewRecord | undefined {
     };
     const { checkpoint, confirmedAt, usedAt, count, bytes, digest, listEnvelope } = record;
     const numbers = [checkpoint, quietSince, gapEnd, correctedAt, confirmedAt, usedAt, digest];
-    const isWhole =
+    const isValid =
       isSpec(record.spec) &&
       numbers.every(Number.isFinite) &&
       [count, bytes].every((total) => Number.isSafeInteger(total) && total >= 0) &&
@@ -142,7 +142,7 @@ export function decodeRecord(value: Buffer): ViewRecord | undefined {
         listEnvelope.kind,
         ...record.clients,
       );
-    return isWhole ? record : undefined;
+    return isValid ? record : undefined;
   } catch {
     return undefined;
   }
@@ -178,7 +178,9 @@ export function decodeItem(key: string, value: Buffer): RawObject {
 
 export type Totals = Pick<ViewRecord, "count" | "bytes" | "digest">;
 
-/** Adds an object to a view's totals, or with `sign` -1 takes it out. Records' own checksums cover their bytes. */
+/**
+ * Adds an object to a view's totals, or subtracts it. The digest omits its bytes, which the record's checksum covers.
+ */
 export function tally(totals: Totals, item: RawObject, sign: 1 | -1): void {
   totals.count += sign;
   totals.bytes += sign * item.raw.length;

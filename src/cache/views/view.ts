@@ -14,9 +14,9 @@ import {
 } from "../persistence/view-disk.js";
 import { isKubelet, type Principal } from "../principal.js";
 import type { Listing } from "../source/source.js";
+import { accessTime } from "./access-time.js";
 import { withOwnMemory } from "./object-memory.js";
 import { Objects } from "./objects.js";
-import { useClock } from "./use-clock.js";
 import { tally, type ViewRecord } from "./view-record.js";
 
 /** One query's objects at one resourceVersion, as code outside the cache sees it. */
@@ -33,7 +33,7 @@ export function mutable(view: View): MutableView {
 }
 
 /** What a view needs of the catalog that holds it. */
-export interface ViewHome {
+export interface ViewOwner {
   stores: Stores;
   failedKeys: FailedKeys;
   /** Keeps the objects in memory for a while. */
@@ -42,23 +42,25 @@ export interface ViewHome {
   damaged(view: MutableView, cause: string): void;
 }
 
-/** Only so many programs are named for a view. Past that, every program counts as one of its readers. */
+/** A view records at most this many client names. Past that, every client counts as one of its readers. */
 const MAX_CLIENTS = 16;
 
 /**
- * One query's objects at one resourceVersion. Its changes run one at a time, and each reaches the disk before it
- * shows in memory, so no client is given what a kill would take back.
+ * One query's objects at one resourceVersion. Its changes run one at a time, and each is written to disk before it
+ * shows in memory, so a crash cannot take back what a client was given.
  */
 export class MutableView {
-  /** A list moved the checkpoint from `from` with no events. `undo` leads back to the objects at `from`. */
+  /** Emits when a list moves the checkpoint without events. Applying `undo` gives the objects at `from`. */
   readonly jumped = new Emitter<[from: number, undo: Changes]>();
   readonly dropped = new Emitter();
   isDropped = false;
-  /** What of it the disk lacks: `record` and `objects` by choice, to spare the flash, and `failed` by a fault. */
+  /**
+   * What the disk lacks. `record` and `objects` are deferred to reduce flash wear, and `failed` follows a write error.
+   */
   unwritten: "nothing" | "record" | "objects" | "failed" = "nothing";
   /** Weak, so that whoever still uses the objects shares them with the next reader. */
   private inMemory: WeakRef<Objects> | undefined;
-  /** Holds objects that exist nowhere else. */
+  /** A strong reference, while the disk does not have these objects. */
   private onlyCopy: Objects | undefined;
   private savedCheckpoint: number;
   private readonly mutex = new Mutex();
@@ -67,7 +69,7 @@ export class MutableView {
     readonly key: string,
     public record: ViewRecord,
     private placement: Placement | undefined,
-    private readonly home: ViewHome,
+    private readonly owner: ViewOwner,
   ) {
     this.savedCheckpoint = record.checkpoint;
     if (placement) return;
@@ -75,7 +77,7 @@ export class MutableView {
     this.inMemory = new WeakRef(this.onlyCopy);
   }
 
-  /** False until its first state is in. */
+  /** False until its first state is stored. */
   get isKnown(): boolean {
     return !this.isDropped && this.record.confirmedAt > 0;
   }
@@ -84,14 +86,14 @@ export class MutableView {
     return this.isDropped ? undefined : (this.onlyCopy ?? this.inMemory?.deref());
   }
 
-  /** The objects, which stay in step with `record`. Nothing if they cannot be read now. */
+  /** Loads the objects, which then stay in step with `record`. Undefined if they cannot be read now. */
   async read(): Promise<Objects | undefined> {
     const objects = this.peek() ?? (await this.mutex.run(() => this.load()));
-    if (objects) this.home.warm(this, objects);
+    if (objects) this.owner.warm(this, objects);
     return objects;
   }
 
-  /** After a `read`: its objects are on a disk that does not give them now. They may be newer than any others. */
+  /** True after a `read` that the disk failed. The unread objects may be newer than those of any other view. */
   get isUnreadable(): boolean {
     return this.isKnown && !this.peek();
   }
@@ -100,9 +102,9 @@ export class MutableView {
     return this.record.clients.includes(client) || this.record.clients.length >= MAX_CLIENTS;
   }
 
-  /** Notes a reader. Only a new one costs a write. */
+  /** Records a reader. Only a new reader causes a write. */
   async use(principal: Principal): Promise<void> {
-    this.record.usedAt = useClock();
+    this.record.usedAt = accessTime();
     if (this.wasGivenTo(principal.client) && (this.record.pinned || !isKubelet(principal))) return;
     await this.change((objects) => this.commit(objects, this.usedBy(principal), new Map()));
   }
@@ -115,7 +117,7 @@ export class MutableView {
     return this.change((objects) => this.commit(objects, fields, new Map()));
   }
 
-  /** Takes a complete state, unless it already has a newer one. A `lazy` one waits in memory for `flush`. */
+  /** Replaces the objects, unless the view already has a newer state. A `lazy` change stays in memory until `flush`. */
   replace(
     principal: Principal,
     state: Omit<Listing, "items">,
@@ -126,10 +128,10 @@ export class MutableView {
       const held = await this.load();
       if (this.isDropped) return;
       const { checkpoint: from, listEnvelope, unchangedSinceVersion, tombstone } = this.record;
-      // The second is a slow answer from before the deletion.
+      // The second case is a slow response from before the deletion.
       if (state.checkpoint < from || (state.checkpoint === from && tombstone?.kind === "gone" && !state.tombstone))
         return;
-      // A complete state needs nothing of one that cannot be read, and is then written whole.
+      // A complete state does not need the unreadable old one. It is then written in full.
       const objects = held ?? new Objects();
       if (!held) this.unwritten = "failed";
       const changes = objects.changesTo(items);
@@ -155,7 +157,7 @@ export class MutableView {
     });
   }
 
-  /** Applies the events that lie beyond the checkpoint, and returns what each of those replaced. */
+  /** Applies the events that are newer than the checkpoint, and returns the object that each one replaced. */
   async advance(events: readonly WatchEvent[]): Promise<Map<WatchEvent, RawObject | undefined>> {
     const replaced = new Map<WatchEvent, RawObject | undefined>();
     await this.change(async (objects) => {
@@ -177,7 +179,7 @@ export class MutableView {
     return replaced;
   }
 
-  /** Before a list is given out, so that a restart cannot take its version back. */
+  /** Call it before a list is served, so that the view's version cannot go back after a restart. */
   async saveCheckpoint(): Promise<void> {
     if (this.savedCheckpoint < this.record.checkpoint) await this.flush();
   }
@@ -187,7 +189,7 @@ export class MutableView {
     if (this.unwritten !== "nothing") await this.change((objects) => this.commit(objects, {}, new Map()));
   }
 
-  /** Forgets it at once, and resolves when the disk has too. Throws if the disk still has it. */
+  /** Drops the view at once, and resolves when it is erased from disk. Throws if the disk still has it. */
   async erase(): Promise<void> {
     if (!this.isDropped) {
       this.isDropped = true;
@@ -195,7 +197,7 @@ export class MutableView {
     }
     await this.mutex.run(async () => {
       this.onlyCopy = undefined;
-      const onLateFailure = (): void => this.home.failedKeys.add({ key: this.key, what: this.path });
+      const onLateFailure = (): void => this.owner.failedKeys.add({ key: this.key, what: this.path });
       if (this.placement) await eraseView(this.key, this.placement, onLateFailure);
       this.placement = undefined;
     });
@@ -210,7 +212,7 @@ export class MutableView {
     return {
       clients: this.wasGivenTo(principal.client) ? clients : [...clients, principal.client],
       pinned: pinned || isKubelet(principal),
-      usedAt: useClock(),
+      usedAt: accessTime(),
     };
   }
 
@@ -229,7 +231,7 @@ export class MutableView {
       this.inMemory = new WeakRef(objects);
       return this.peek();
     } catch (error) {
-      if (error instanceof ViewDamage) this.home.damaged(this, error.message);
+      if (error instanceof ViewDamage) this.owner.damaged(this, error.message);
       return undefined;
     }
   }
@@ -255,12 +257,12 @@ export class MutableView {
     this.record = record;
     const undo = objects.apply(changes);
     onApplied?.(undo);
-    this.home.warm(this, objects);
-    this.home.committed(this, changes, undo);
+    this.owner.warm(this, objects);
+    this.owner.committed(this, changes, undo);
   }
 
   private async write(objects: Objects, record: ViewRecord, changes: Changes): Promise<void> {
-    const { stores, failedKeys } = this.home;
+    const { stores, failedKeys } = this.owner;
     const store = record.pinned ? stores.essential : stores.bulk;
     let changedBytes = 0;
     for (const item of changes.values()) changedBytes += item?.raw.length ?? 0;
@@ -298,6 +300,6 @@ export class MutableView {
 
   private noteFailure({ spec, pinned }: ViewRecord): void {
     this.unwritten = "failed";
-    this.home.failedKeys.add({ key: this.key, what: this.path, refetch: pinned ? spec : undefined });
+    this.owner.failedKeys.add({ key: this.key, what: this.path, refetch: pinned ? spec : undefined });
   }
 }

@@ -6,16 +6,16 @@ export interface ChangeEvent {
   type: Change;
   item: RawObject;
   version: number;
-  /** The object before the event, for watchers that see only part of the view. */
+  /** The object before the event. A watcher with a narrower selector needs it to see objects enter and leave. */
   previous: RawObject | undefined | "unknown";
 }
 
 export type MirrorEvent = ChangeEvent | { type: "BOOKMARK"; version: number };
 
-/** Enough for a client that reconnects. One from further back is served by rewinding the upstream watch. */
-const WINDOW = { events: 1000, bytes: 2 * 1024 * 1024 };
+/** This covers a client that reconnects. An older resourceVersion is served by rewinding the upstream watch. */
+const MAX_HISTORY = { events: 1000, bytes: 2 * 1024 * 1024 };
 
-/** Every event after `floor`, up to `head`. */
+/** A bounded window of a view's events. It has every event after `floor`, up to and including `head`. */
 export class History {
   private readonly events = new Set<ChangeEvent>();
   private bytes = 0;
@@ -31,7 +31,7 @@ export class History {
     this.events.add(event);
     this.bytes += event.item.raw.length;
     for (const oldest of this.events) {
-      if (this.events.size <= WINDOW.events && this.bytes <= WINDOW.bytes) break;
+      if (this.events.size <= MAX_HISTORY.events && this.bytes <= MAX_HISTORY.bytes) break;
       this.events.delete(oldest);
       this.bytes -= oldest.item.raw.length;
       this.floor = oldest.version;
@@ -44,8 +44,8 @@ export class History {
 }
 
 /**
- * The events that take a watcher from the objects at `from` to the present ones, when the real ones are lost.
- * Deletions come first and carry `from`, so that a client which resumes half-way cannot skip any.
+ * Synthesizes the events that take a watcher from the objects at `from` to the current ones, when the real events are
+ * lost. Deletions come first and carry `from`, so that a client which resumes halfway cannot skip any.
  */
 export function difference(
   from: number,

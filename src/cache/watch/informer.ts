@@ -6,18 +6,18 @@ import type { Principal } from "../principal.js";
 import { UpstreamStatusError } from "../source/source.js";
 import type { ViewSpec } from "../views/view-record.js";
 
-/** A refusal usually lasts until someone mends the RBAC, so asking again must cost the link little. */
+/** A refusal usually lasts until someone fixes the RBAC rules, so retries must be rare. */
 const RETRY_MS = { first: 500, max: 120_000 };
 
-/** Keeps one view current for a part of the hub, online and from disk, sharing the watch with its other readers. */
+/** Keeps one view current for a component of the hub, online and offline. It shares the view's reflector. */
 export class Informer {
-  /** The objects changed, or became known or unknown. Carries the changed objects where they are known. */
+  /** Emits when the objects change, or become known or unknown. It carries the changed objects if none was deleted. */
   readonly changed = new Emitter<[changed: RawObject[] | undefined]>();
   /** The server's last refusal, until it answers again. */
   refusal: UpstreamStatusError | undefined;
-  /** False until the first attempt to read the view has ended, one way or the other. */
+  /** False until the first attempt to read the view has succeeded or failed. */
   tried = false;
-  private held: LoadedView | undefined;
+  private loaded: LoadedView | undefined;
   private readonly spec: ViewSpec;
 
   constructor(
@@ -29,7 +29,7 @@ export class Informer {
     this.spec = { identity: principal.identity, query, asked, single: false };
   }
 
-  /** Nothing while unknown, which is not the same as empty. */
+  /** Undefined while the view is unknown, which is not the same as empty. */
   get state():
     | {
         representation: Representation;
@@ -38,8 +38,8 @@ export class Informer {
         get: (key: string) => RawObject | undefined;
       }
     | undefined {
-    if (!this.held?.view.isKnown) return undefined;
-    const { view, objects } = this.held;
+    if (!this.loaded?.view.isKnown) return undefined;
+    const { view, objects } = this.loaded;
     return {
       representation: view.record.representation,
       version: view.record.checkpoint,
@@ -51,26 +51,26 @@ export class Informer {
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     const unsubscribe = this.cache.catalog.changed.add((view, changes) => {
-      if (view !== this.held?.view || changes.size === 0) return;
+      if (view !== this.loaded?.view || changes.size === 0) return;
       const items = [...changes.values()];
       this.changed.emit(items.every((item) => item !== undefined) ? items : undefined);
     });
     while (!signal.aborted) {
-      this.held = await this.obtain();
+      this.loaded = await this.load();
       this.tried = true;
       this.changed.emit(undefined);
-      if (this.held) {
+      if (this.loaded) {
         this.refusal = undefined;
-        await this.hold(this.held, signal);
+        await this.hold(this.loaded, signal);
         if (!this.refusal) backoff.reset();
       }
-      if (this.cache.origin(this.spec) || this.held) await sleep(backoff.nextMs(), signal);
+      if (this.cache.origin(this.spec) || this.loaded) await sleep(backoff.nextMs(), signal);
       else await this.cache.originChanged.next(signal);
     }
     unsubscribe();
   }
 
-  private async obtain(): Promise<LoadedView | undefined> {
+  private async load(): Promise<LoadedView | undefined> {
     const view = this.cache.catalog.find(this.spec);
     const objects = await view?.read();
     if (view && objects) {
@@ -85,8 +85,8 @@ export class Informer {
     }
   }
 
-  private async hold(held: LoadedView, signal: AbortSignal): Promise<void> {
-    const reflector = this.cache.watch(held, this.principal);
+  private async hold(loaded: LoadedView, signal: AbortSignal): Promise<void> {
+    const reflector = this.cache.watch(loaded, this.principal);
     const release = reflector.hold();
     const state = await reflector.past(["starting", "catching-up", "live", "waiting"], signal);
     release();

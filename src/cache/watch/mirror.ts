@@ -1,3 +1,25 @@
+/**
+ * A mirror serves many client watches from one view and one upstream watch, which reflector.ts runs.
+ *
+ * It tracks three resourceVersions:
+ * - The view's checkpoint is the version of the stored objects. A list moves it at once, without any events.
+ * - `position` is the last version in the event history. The upstream watch always resumes from here, so watchers
+ *   still get the events that a list skipped.
+ * - A watcher's cursor is the version up to which it has every event.
+ *
+ * Invariants:
+ * 1. An event is stored in the view before any watcher receives it.
+ * 2. A watcher receives every change after its cursor, once and in order, or it is ended. It never has a silent gap.
+ * 3. While a list has put the view ahead of the history, `behind.undo` restores the objects at `behind.version`.
+ *
+ * Example: the view holds pods A and B at version 10, and kubelet watches from 10. The link drops. Kubelet's watch
+ * stays open and silent. In the cloud, B is deleted (11) and C is created (12). When the link returns, the reflector
+ * watches from `position`, which is 10.
+ * - If the server still has those events, `receive` stores them, and kubelet gets DELETED B and ADDED C.
+ * - If the server has compacted them, it answers 410, and `bridgeGap` lists again. The view jumps to A and C at 20,
+ *   and `undo` records that B existed and C did not. From that difference kubelet gets DELETED B, ADDED C and a
+ *   BOOKMARK at 20. A watcher with a cursor between 10 and 20 gets 410, because the difference does not apply to it.
+ */
 import { failure, keyOf, type RawObject, type Status, type WatchEvent } from "../../kube/index.js";
 import type { Changes } from "../persistence/view-disk.js";
 import type { Objects } from "../views/objects.js";
@@ -5,7 +27,7 @@ import type { MutableView } from "../views/view.js";
 import { difference, History, type MirrorEvent } from "./history.js";
 
 export interface Watcher {
-  /** Must not block: a slow reader queues or is dropped by its own side. */
+  /** It must not block. The watcher itself queues events for a slow client, or drops that client. */
   send(events: readonly MirrorEvent[]): void;
   end(status: Status): void;
 }
@@ -14,17 +36,15 @@ export function expired(version: number): Status {
   return failure(410, `too old resource version: ${version}`);
 }
 
-/**
- * A view with its history and its watchers. The view's state may run ahead of the history, since a list moves it
- * at once; the upstream watch follows `position`, so that watchers still get every event in between.
- */
 export class Mirror {
   private history: History;
-  /** Each watcher, with the version up to which it has everything. */
+  /** Each watcher's cursor. */
   private readonly cursors = new Map<Watcher, number>();
-  /** While the state is ahead: the version that the history has reached, and the way back to the objects there. */
+  /** Set while the view is ahead of the history. Applying `undo` to the view gives the objects at `version`. */
   private behind: { version: number; undo: Changes } | undefined;
-  /** They were given objects from beyond the checkpoint, which the real events would take back in time. */
+  /**
+   * Watchers whose list had newer objects overlaid (see monotonic-reads.ts). Real events would take them back in time.
+   */
   private readonly corrected = new Set<Watcher>();
   private expiredUpTo = 0;
   readonly detach: () => void;
@@ -36,7 +56,7 @@ export class Mirror {
     this.history = new History(view.record.unchangedSinceVersion, view.record.checkpoint);
     this.detach = view.jumped.add((from, undo) => {
       this.behind ??= { version: from, undo: new Map() };
-      for (const [key, item] of undo) this.remember(key, item);
+      for (const [key, item] of undo) this.addToUndo(key, item);
     });
   }
 
@@ -49,12 +69,12 @@ export class Mirror {
     return this.cursors.size;
   }
 
-  /** Whether a watch from `version` can be served with no help from the source. */
+  /** Whether a watch from `version` can be served from the history alone. */
   remembers(version: number): boolean {
     return version >= this.history.floor;
   }
 
-  /** Says `rewound` when the upstream watch must start again, from an earlier position. */
+  /** Adds a watcher. On `rewound`, the caller must restart the upstream watch, because `position` has moved back. */
   join(watcher: Watcher, from: number, sourceIsUp: boolean, corrected = false): "joined" | "rewound" | "expired" {
     const { historyStartVersion, correctedVersion } = this.view.record;
     const rewind = !this.remembers(from);
@@ -73,12 +93,12 @@ export class Mirror {
     this.corrected.delete(watcher);
   }
 
-  /** The source is back, so watchers of a corrected list can have a true one. */
-  reattached(): void {
+  /** Call it when the source is back. It ends the watchers of a corrected list, so that they list again. */
+  sourceResumed(): void {
     this.end((watcher) => this.corrected.has(watcher));
   }
 
-  /** Ends the watchers that `test` picks, with 410 unless told otherwise. */
+  /** Ends the watchers that `test` selects, with 410 unless `status` is given. */
   end(test: (watcher: Watcher, cursor: number) => boolean, status?: Status): void {
     for (const [watcher, cursor] of [...this.cursors]) {
       if (!test(watcher, cursor)) continue;
@@ -87,12 +107,12 @@ export class Mirror {
     }
   }
 
-  /** Stores the events, then hands them out. `signal` aborts when the position they follow was given up. */
+  /** Stores the events, then sends them to the watchers. `signal` aborts if their upstream watch was abandoned. */
   async receive(events: readonly WatchEvent[], signal: AbortSignal): Promise<void> {
     const replaced = await this.view.advance(events);
     if (signal.aborted || this.view.isDropped) {
-      // The state has moved all the same, and the way back must know.
-      for (const [event, before] of replaced) if ("item" in event) this.remember(keyOf(event.item), before);
+      // The events have changed the view anyway, so `undo` must include them.
+      for (const [event, before] of replaced) if ("item" in event) this.addToUndo(keyOf(event.item), before);
       return;
     }
     const fresh: MirrorEvent[] = [];
@@ -112,20 +132,20 @@ export class Mirror {
     const { head } = this.history;
     if (head >= this.view.record.checkpoint) this.behind = undefined;
     for (const [watcher, cursor] of this.cursors) {
-      const isNews = (event: MirrorEvent): boolean =>
+      const isUnseen = (event: MirrorEvent): boolean =>
         event.version > cursor || (event.type === "BOOKMARK" && event.version === cursor);
       this.cursors.set(watcher, Math.max(cursor, head));
-      watcher.send(fresh.every(isNews) ? fresh : fresh.filter(isNews));
+      watcher.send(fresh.every(isUnseen) ? fresh : fresh.filter(isUnseen));
     }
   }
 
-  /** The source has no history from `position`. `relist` brings the view up to date. */
+  /** Recovers when the source has no events from `position`. `relist` brings the view up to date. */
   async bridgeGap(relist: () => Promise<unknown>): Promise<void> {
     const lost = this.position;
     this.expiredUpTo = Math.max(this.expiredUpTo, lost);
     const known = this.behind?.version ?? this.view.record.checkpoint;
     if (lost < known) {
-      // A rewind went too far back. Those who asked for it must list again, and the rest carry on.
+      // A rewind went too far back. The watchers that needed it must list again, and the rest continue.
       this.end((_, cursor) => cursor <= lost);
       const next = [...this.cursors.values()].reduce((a, b) => Math.min(a, b), known);
       this.history = new History(next, next);
@@ -150,11 +170,11 @@ export class Mirror {
     }
   }
 
-  private remember(key: string, before: RawObject | undefined): void {
+  private addToUndo(key: string, before: RawObject | undefined): void {
     if (this.behind && !this.behind.undo.has(key)) this.behind.undo.set(key, before);
   }
 
-  /** Follows an event that a list had overtaken, and returns the object before it. */
+  /** Applies to `undo` an event that a list had already overtaken, and returns the object before that event. */
   private catchUp(item: RawObject, deleted: boolean): RawObject | undefined | "unknown" {
     if (!this.behind || item.version <= this.behind.version) return "unknown";
     const key = keyOf(item);

@@ -4,8 +4,8 @@ import { type Keyring, NO_KEY } from "./keyring.js";
 import { assertUnlocks, readLabel, writeLabel } from "./label.js";
 
 /**
- * Encrypts every value, since credentials also lie in pods' variables, ConfigMaps and custom resources. It stands
- * before a plain store too, so that an encrypted value is never taken for data.
+ * Encrypts every value, because credentials also appear in pods' variables, ConfigMaps and custom resources. It wraps
+ * an unencrypted store too, so that an encrypted value is never mistaken for data.
  */
 export class EncryptedStore implements Store {
   private locked: Problem | undefined;
@@ -52,7 +52,7 @@ export class EncryptedStore implements Store {
     this.inner.defer(this.encrypted(batch));
   }
 
-  /** The key was checked at the start, but a disk may be mounted or mended later. */
+  /** The key was checked at the start, but a disk may be mounted or repaired later. */
   async open(): Promise<Findings | undefined> {
     this.locked = await assertUnlocks(this.keyring, this.folder).then(
       () => undefined,
@@ -61,7 +61,7 @@ export class EncryptedStore implements Store {
     return this.locked ? undefined : this.inner.open();
   }
 
-  /** The label names a key before anything is written with it. */
+  /** The label must list a key before anything is written with that key. */
   async acceptWrites(): Promise<void> {
     const { currentId } = this.keyring;
     if (this.locked) return;

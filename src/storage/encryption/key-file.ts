@@ -1,8 +1,8 @@
-/** `--cache-key-file`. No message quotes any of it. See docs/security.md. */
+/** Parses `--cache-key-file`. No error message quotes its contents. See docs/security.md. */
 import { decodeText, InputError, readSmallFile } from "../../base/index.js";
 import { KEY_BYTES, type Key, Keyring, NO_KEY } from "./keyring.js";
 
-/** A rotation needs two. More than this is some other file. */
+/** A rotation needs two keys. A file with more than this is probably the wrong file. */
 const MAX_KEYS = 16;
 const MAKE_ONE = `make a key with \`head -c ${KEY_BYTES} /dev/urandom | base64\``;
 
@@ -10,7 +10,7 @@ const MAKE_ONE = `make a key with \`head -c ${KEY_BYTES} /dev/urandom | base64\`
 export async function readKeyFile(path: string): Promise<Keyring> {
   if (!path) return new Keyring([NO_KEY]);
   const bytes = await readSmallFile(path, "the cache's key file", `put it back, or for a new cache ${MAKE_ONE}`);
-  // No line that spells a key is this short.
+  // This is a raw key: no key in base64 or hex is this short.
   if (bytes.length === KEY_BYTES) return new Keyring([bytes], path);
   const keys = decodeText(bytes)
     .split("\n")

@@ -4,21 +4,24 @@ import { LRUCache } from "lru-cache";
 import { InputError } from "../../base/index.js";
 
 export const KEY_BYTES = 32;
-/** Stands where a key would, for values that are not encrypted. */
+/** The key ID of values that are not encrypted. */
 export const NO_KEY = "none";
 export type Key = Buffer | typeof NO_KEY;
 
-/** Also the format's version. No plain value starts so: those are JSON, or start with a number that is not negative. */
+/**
+ * The first byte of an encrypted value, and the format's version. A plain value is JSON or starts with a non-negative
+ * number, so it never starts with this byte.
+ */
 const MARK = 0xe1;
-const AT = { id: 1, salt: 5, nonce: 17, text: 29 };
+const OFFSET = { id: 1, salt: 5, nonce: 17, text: 29 };
 const TAG_BYTES = 16;
 const CIPHER = "aes-256-gcm";
-/** One for each start of the hub that left a record. One that drops out is derived again. */
+/** There is one subkey for each run of the hub that left a record. An evicted one is derived again. */
 const MAX_SUBKEYS = 256;
 
 /** The ID of the key that a value is encrypted with. */
 export function keyIdOf(stored: Buffer): string {
-  return stored[0] === MARK ? stored.toString("hex", AT.id, AT.salt) : NO_KEY;
+  return stored[0] === MARK ? stored.toString("hex", OFFSET.id, OFFSET.salt) : NO_KEY;
 }
 
 function derive(key: Buffer, salt: Buffer, purpose: string, bytes: number): Buffer {
@@ -26,7 +29,7 @@ function derive(key: Buffer, salt: Buffer, purpose: string, bytes: number): Buff
 }
 
 function idOf(key: Key): string {
-  return key === NO_KEY ? NO_KEY : derive(key, Buffer.alloc(0), "key id", AT.salt - AT.id).toString("hex");
+  return key === NO_KEY ? NO_KEY : derive(key, Buffer.alloc(0), "key id", OFFSET.salt - OFFSET.id).toString("hex");
 }
 
 /** The cache is encrypted with a key that was not given. */
@@ -36,8 +39,8 @@ export class WrongKey extends InputError {}
 export class Keyring {
   readonly currentId: string;
   private readonly keys: Map<string, Key>;
-  /** Each start writes under a key of its own, so that a fleet with one key file never runs short of nonces. */
-  private readonly salt = randomBytes(AT.nonce - AT.salt);
+  /** Each run encrypts with its own subkey, so that a fleet with one key file never exhausts the nonces. */
+  private readonly salt = randomBytes(OFFSET.nonce - OFFSET.salt);
   private readonly subkeys = new LRUCache<string, Buffer>({ max: MAX_SUBKEYS });
 
   constructor(
@@ -64,20 +67,20 @@ export class Keyring {
   /** `place` is the record's key in the store. The value decrypts nowhere else. */
   encrypt(place: string, value: Buffer): Buffer {
     if (this.currentId === NO_KEY || value.length === 0) return value;
-    const nonce = randomBytes(AT.text - AT.nonce);
+    const nonce = randomBytes(OFFSET.text - OFFSET.nonce);
     const head = Buffer.concat([Buffer.of(MARK), Buffer.from(this.currentId, "hex"), this.salt, nonce]);
     const cipher = createCipheriv(CIPHER, this.subkeyFor(head), nonce).setAAD(Buffer.from(place));
     return Buffer.concat([head, cipher.update(value), cipher.final(), cipher.getAuthTag()]);
   }
 
-  /** A plain value stays as it is. Nothing if the key is unknown, or the value is not what was written there. */
+  /** Returns a plain value unchanged, and undefined if the key is unknown or authentication fails. */
   decrypt(place: string, stored: Buffer): Buffer | undefined {
     if (stored[0] !== MARK) return stored;
-    if (stored.length < AT.text + TAG_BYTES) return undefined;
+    if (stored.length < OFFSET.text + TAG_BYTES) return undefined;
     try {
-      const decipher = createDecipheriv(CIPHER, this.subkeyFor(stored), stored.subarray(AT.nonce, AT.text));
+      const decipher = createDecipheriv(CIPHER, this.subkeyFor(stored), stored.subarray(OFFSET.nonce, OFFSET.text));
       decipher.setAAD(Buffer.from(place)).setAuthTag(stored.subarray(-TAG_BYTES));
-      const value = decipher.update(stored.subarray(AT.text, -TAG_BYTES));
+      const value = decipher.update(stored.subarray(OFFSET.text, -TAG_BYTES));
       decipher.final();
       return value;
     } catch {
@@ -86,12 +89,12 @@ export class Keyring {
   }
 
   private subkeyFor(head: Buffer): Buffer {
-    const name = head.toString("latin1", AT.id, AT.nonce);
+    const name = head.toString("latin1", OFFSET.id, OFFSET.nonce);
     const known = this.subkeys.get(name);
     if (known) return known;
     const key = this.keys.get(keyIdOf(head));
     if (!Buffer.isBuffer(key)) throw new Error("the key is unknown");
-    const subkey = derive(key, head.subarray(AT.salt, AT.nonce), "records", KEY_BYTES);
+    const subkey = derive(key, head.subarray(OFFSET.salt, OFFSET.nonce), "records", KEY_BYTES);
     this.subkeys.set(name, subkey);
     return subkey;
   }

@@ -16,19 +16,19 @@ export function checksumOf(key: string, value: Buffer): number {
 }
 
 export function addChecksum(key: string, value: Buffer, sequenceNumber: number): Buffer {
-  const sealed = Buffer.allocUnsafe(HEAD_BYTES + value.length);
-  sealed.writeUIntBE(sequenceNumber, CHECKSUM_BYTES, SEQUENCE_NUMBER_BYTES);
-  value.copy(sealed, HEAD_BYTES);
-  sealed.writeUInt32BE(checksumOf(key, sealed.subarray(CHECKSUM_BYTES)));
-  return sealed;
+  const checksummed = Buffer.allocUnsafe(HEAD_BYTES + value.length);
+  checksummed.writeUIntBE(sequenceNumber, CHECKSUM_BYTES, SEQUENCE_NUMBER_BYTES);
+  value.copy(checksummed, HEAD_BYTES);
+  checksummed.writeUInt32BE(checksumOf(key, checksummed.subarray(CHECKSUM_BYTES)));
+  return checksummed;
 }
 
-/** Nothing if the record is missing or damaged. */
-export function verifyChecksum(key: string, sealed: Buffer | undefined): CheckedValue | undefined {
-  if (!sealed || sealed.length < HEAD_BYTES) return undefined;
-  if (sealed.readUInt32BE() !== checksumOf(key, sealed.subarray(CHECKSUM_BYTES))) return undefined;
+/** Returns undefined if the record is missing or damaged. */
+export function verifyChecksum(key: string, checksummed: Buffer | undefined): CheckedValue | undefined {
+  if (!checksummed || checksummed.length < HEAD_BYTES) return undefined;
+  if (checksummed.readUInt32BE() !== checksumOf(key, checksummed.subarray(CHECKSUM_BYTES))) return undefined;
   return {
-    value: sealed.subarray(HEAD_BYTES),
-    sequenceNumber: sealed.readUIntBE(CHECKSUM_BYTES, SEQUENCE_NUMBER_BYTES),
+    value: checksummed.subarray(HEAD_BYTES),
+    sequenceNumber: checksummed.readUIntBE(CHECKSUM_BYTES, SEQUENCE_NUMBER_BYTES),
   };
 }

@@ -3,24 +3,24 @@ import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync,
 import { dirname, resolve } from "node:path";
 import { makeFolder, messageOf, syncFolder } from "../../base/index.js";
 import { hashKey } from "../keys.js";
-import type { FailedKey, Holder } from "./failed-keys.js";
+import type { FailedKey, StaleCopyStore } from "./failed-keys.js";
 import { bootId } from "./manifest-file.js";
 
-/** The file takes this room in advance, so that it can still be written when the disk is full. */
+/** The file is preallocated, so that it can still be written when the disk is full. */
 const FILE_BYTES = 512 * 1024;
-/** As many entries as the file holds, at the longest that we keep one. */
+/** The file has room for `MAX_KEYS` entries of `MAX_ENTRY_BYTES` each. */
 export const MAX_KEYS = 1000;
-export const MAX_ENTRY = 500;
+export const MAX_ENTRY_BYTES = 500;
 const FORMAT_VERSION = 1;
-/** The version is said twice, so that one flipped bit cannot pass for a newer release. */
+/** The version is written twice, so that one flipped bit cannot look like a newer release. */
 const SECOND_LINE = `Edge Hub's failed keys, format ${FORMAT_VERSION}`;
 
 export interface FailedList {
   keys: FailedKey[];
-  unnamedIn: Holder | undefined;
+  unnamedIn: StaleCopyStore | undefined;
 }
 
-/** Of a damaged list, the entries that still make sense. */
+/** Parses the file. From a damaged list it returns the entries that are still valid. */
 export function parseFailedList(text: string): FailedList | "newer" | undefined {
   const [first = "", second] = text.split("\n", 2);
   try {
@@ -41,22 +41,24 @@ export function parseFailedList(text: string): FailedList | "newer" | undefined 
 
 export class FailedKeysFile {
   fault: string | undefined;
-  /** It is missing, damaged, or behind its stand-in. */
+  /** The file is missing, damaged, or older than the fallback file. */
   needsWriting = false;
   private isNewer = false;
-  /** In memory that outlives the hub but not a boot, for when the disk is read-only. It holds no object's data. */
-  private readonly standIn: string;
+  /**
+   * Used when the disk is read-only. It is in tmpfs, so it survives a restart but not a reboot. It holds no objects.
+   */
+  private readonly fallback: string;
 
   constructor(private readonly path: string) {
-    this.standIn = `/dev/shm/edgehub-failed-keys-${hashKey(resolve(path), bootId())}`;
+    this.fallback = `/dev/shm/edgehub-failed-keys-${hashKey(resolve(path), bootId())}`;
   }
 
   read(): FailedList[] {
     const own = parseFailedList(attempt(() => readFileSync(this.path, "utf8")) ?? "");
-    const standIn = parseFailedList(attempt(() => this.useStandIn(0, (file) => readFileSync(file, "utf8"))) ?? "");
+    const fallback = parseFailedList(attempt(() => this.useFallback(0, (file) => readFileSync(file, "utf8"))) ?? "");
     this.isNewer = own === "newer";
-    this.needsWriting = !own || standIn !== undefined;
-    return [own, standIn].filter((list) => typeof list === "object");
+    this.needsWriting = !own || fallback !== undefined;
+    return [own, fallback].filter((list) => typeof list === "object");
   }
 
   write({ keys, unnamedIn }: FailedList): void {
@@ -70,8 +72,8 @@ export class FailedKeysFile {
       this.fault = messageOf(error);
     }
     if (this.fault && (keys.length > 0 || overflowed))
-      attempt(() => this.useStandIn(constants.O_CREAT, (file) => writeSync(file, text, 0)));
-    else attempt(() => rmSync(this.standIn, { force: true }));
+      attempt(() => this.useFallback(constants.O_CREAT, (file) => writeSync(file, text, 0)));
+    else attempt(() => rmSync(this.fallback, { force: true }));
   }
 
   private overwrite(text: string): void {
@@ -88,9 +90,9 @@ export class FailedKeysFile {
     }
   }
 
-  /** Anyone may make files in that folder, so only one of our own is read or written. */
-  private useStandIn<Result>(flags: number, use: (file: number) => Result): Result | undefined {
-    const file = openSync(this.standIn, flags | constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o600);
+  /** Anyone may create files in that folder, so only a file that we own is read or written. */
+  private useFallback<Result>(flags: number, use: (file: number) => Result): Result | undefined {
+    const file = openSync(this.fallback, flags | constants.O_RDWR | constants.O_NOFOLLOW | constants.O_NONBLOCK, 0o600);
     try {
       const stat = fstatSync(file);
       return stat.isFile() && stat.nlink === 1 && stat.uid === process.geteuid?.() ? use(file) : undefined;

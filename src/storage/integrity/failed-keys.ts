@@ -1,42 +1,42 @@
 import { Emitter } from "../../base/index.js";
 import type { Stores } from "../folder.js";
-import { FailedKeysFile, MAX_ENTRY, MAX_KEYS } from "./failed-keys-file.js";
+import { FailedKeysFile, MAX_ENTRY_BYTES, MAX_KEYS } from "./failed-keys-file.js";
 
 /** A record whose copy on disk is older than what clients were given. */
 export interface FailedKey {
   /** Its key in the store. */
   key: string;
-  /** For people: a view's path, or the kind of record. */
+  /** A view's path, or the kind of record, for messages. */
   what: string;
-  /** Lets a view that kubelet needs be fetched again after a restart. */
+  /** A pinned view's spec, so that it can be fetched again after a restart. */
   refetch?: unknown;
 }
 
-/** Where a key's outdated copy may lie, from the least harm in not naming it to the most. */
-export const HOLDERS = ["none", "bulk", "essential"] as const;
-export type Holder = (typeof HOLDERS)[number];
+/** The stores that may hold a stale copy of a key, least severe first. */
+export const STALE_COPY_STORES = ["none", "bulk", "essential"] as const;
+export type StaleCopyStore = (typeof STALE_COPY_STORES)[number];
 
 /**
- * What could not be written, kept apart from the store. After a restart these records are not served, since
- * that would take a client back in time.
+ * The records that could not be written, listed in a file outside the store. After a restart their stale copies are not
+ * served, because that would take a client back in time.
  */
 export class FailedKeys {
   readonly changed = new Emitter();
-  /** Set when more failed than can be named: the worst place in which an unnamed one has a copy. */
-  private unnamedIn: Holder | undefined;
+  /** Set when more keys failed than the list holds: the most severe store in which an unlisted key has a stale copy. */
+  private unnamedIn: StaleCopyStore | undefined;
   private readonly entries = new Map<string, FailedKey>();
-  private readonly wanted = new Set<string>();
+  private readonly lostViews = new Set<string>();
   private readonly file: FailedKeysFile | undefined;
 
-  /** With no file the list lives in memory alone. */
+  /** Without `path`, the list is kept in memory only. */
   constructor(
     path: string | undefined,
-    private readonly holderOf: (key: string) => Holder,
+    private readonly staleCopyStoreOf: (key: string) => StaleCopyStore,
   ) {
     this.file = path === undefined ? undefined : new FailedKeysFile(path);
     for (const { keys, unnamedIn } of this.file?.read() ?? []) {
       for (const entry of keys) if (this.entries.size < MAX_KEYS) this.entries.set(entry.key, entry);
-      if (unnamedIn) this.leaveUnnamed(unnamedIn);
+      if (unnamedIn) this.markUnlisted(unnamedIn);
     }
     if (this.file?.needsWriting) this.save();
   }
@@ -50,8 +50,8 @@ export class FailedKeys {
     return this.file?.fault;
   }
 
-  /** Whether any record in that store might be an outdated one that the list does not name. */
-  doubts(store: keyof Stores): boolean {
+  /** Whether that store may hold stale records that are not listed. */
+  mayHaveUnlisted(store: keyof Stores): boolean {
     return rank(this.unnamedIn) >= rank(store);
   }
 
@@ -60,26 +60,26 @@ export class FailedKeys {
   }
 
   add(entry: FailedKey): void {
-    if (this.enter(entry)) this.save();
+    if (this.insert(entry)) this.save();
   }
 
-  /** Lists views that are lost, until they are fetched again. */
-  want(entries: FailedKey[]): void {
+  /** Lists lost views. They stay listed until they are fetched again, even once they are erased. */
+  addLost(entries: FailedKey[]): void {
     for (const entry of entries) {
       this.entries.delete(entry.key);
-      this.enter(entry);
-      if (this.entries.has(entry.key)) this.wanted.add(entry.key);
+      this.insert(entry);
+      if (this.entries.has(entry.key)) this.lostViews.add(entry.key);
     }
     if (entries.length > 0) this.save();
   }
 
-  /** The disk has no copy any more. */
+  /** Call it when the disk no longer has a copy of the key. */
   erased(key: string): void {
-    if (!this.wanted.has(key)) this.clear(key);
+    if (!this.lostViews.has(key)) this.clear(key);
   }
 
   clear(key: string): void {
-    this.wanted.delete(key);
+    this.lostViews.delete(key);
     if (this.entries.delete(key)) this.save();
   }
 
@@ -89,40 +89,41 @@ export class FailedKeys {
     this.save();
   }
 
-  /** Synchronous, since it must be on disk before a client sees the state that is not. Faults are rare. */
+  /** It is synchronous, because the list must be on disk before a client sees the unsaved state. Faults are rare. */
   save(): void {
     this.file?.write({ keys: this.list(), unnamedIn: this.unnamedIn });
     this.changed.emit();
   }
 
-  /** Says whether anything changed. */
-  private enter(entry: FailedKey): boolean {
+  /** Returns whether anything changed. */
+  private insert(entry: FailedKey): boolean {
     if (this.entries.has(entry.key)) return false;
     if (this.entries.size >= MAX_KEYS) {
-      // So that a flood of other failures cannot cast doubt on kubelet's views.
-      const holder = this.holderOf(entry.key);
-      const lesser = this.firstIn(HOLDERS.slice(0, rank(holder)));
-      if (!lesser) return this.leaveUnnamed(holder);
-      this.leaveUnnamed(this.holderOf(lesser));
-      this.entries.delete(lesser);
+      // A less severe key makes room, so that a flood of other failures cannot invalidate kubelet's views.
+      const store = this.staleCopyStoreOf(entry.key);
+      const lessSevere = this.firstIn(STALE_COPY_STORES.slice(0, rank(store)));
+      if (!lessSevere) return this.markUnlisted(store);
+      this.markUnlisted(this.staleCopyStoreOf(lessSevere));
+      this.entries.delete(lessSevere);
     }
-    const fits = Buffer.byteLength(JSON.stringify(entry)) <= MAX_ENTRY;
+    const fits = Buffer.byteLength(JSON.stringify(entry)) <= MAX_ENTRY_BYTES;
     this.entries.set(entry.key, fits ? entry : { key: entry.key, what: entry.what.slice(0, 100) });
     return true;
   }
 
-  private firstIn(holders: Holder[]): string | undefined {
-    for (const holder of holders) for (const key of this.entries.keys()) if (this.holderOf(key) === holder) return key;
+  private firstIn(stores: StaleCopyStore[]): string | undefined {
+    for (const store of stores)
+      for (const key of this.entries.keys()) if (this.staleCopyStoreOf(key) === store) return key;
     return undefined;
   }
 
-  private leaveUnnamed(holder: Holder): boolean {
-    const isWorse = rank(holder) > rank(this.unnamedIn);
-    if (isWorse) this.unnamedIn = holder;
+  private markUnlisted(store: StaleCopyStore): boolean {
+    const isWorse = rank(store) > rank(this.unnamedIn);
+    if (isWorse) this.unnamedIn = store;
     return isWorse;
   }
 }
 
-function rank(holder: Holder | undefined): number {
-  return holder ? HOLDERS.indexOf(holder) : -1;
+function rank(store: StaleCopyStore | undefined): number {
+  return store ? STALE_COPY_STORES.indexOf(store) : -1;
 }

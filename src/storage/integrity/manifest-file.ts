@@ -1,12 +1,12 @@
-/** The text of a store's receipts. See docs/cache.md. */
+/** The file format of the write manifest. See write-manifest.ts and docs/cache.md. */
 import { readFileSync } from "node:fs";
 import { crc32 } from "node:zlib";
 
 const FORMAT_VERSION = 1;
 /** Room for a hundred writes or so, which then change no file's size. */
-const SMALLEST_FILE_BYTES = 32 * 1024;
+const MIN_FILE_BYTES = 32 * 1024;
 
-/** That a record was written, or deleted, by the write with this stamp. */
+/** Says that a record was written, or deleted, by the write with this sequence number. */
 export interface ManifestEntry {
   sequenceNumber: number;
   isDeleted?: boolean;
@@ -14,19 +14,19 @@ export interface ManifestEntry {
   note?: string | undefined;
 }
 
-export interface Evidence {
-  /** The least that the store must have reached, for each key. */
-  receipts: Map<string, ManifestEntry>;
-  /** A record up to this stamp that has no receipt was deleted. */
+export interface ManifestContents {
+  /** For each key, the oldest write that the store may serve. */
+  entries: Map<string, ManifestEntry>;
+  /** A record with a sequence number up to this one, and no entry, was deleted. */
   completeThrough: number;
   lastSequenceNumber: number;
-  /** False if the file is missing or damaged. Its receipts are true all the same, but there may have been more. */
+  /** False if the file is missing or damaged. Its entries are still true, but some may be missing. */
   isWhole: boolean;
   /** The I/O error that kept the file from being read. */
   readError?: string;
 }
 
-/** Unsynced writes outlive a kill, but not the kernel. Empty where the system does not tell. */
+/** Identifies this boot, or is empty if that is unknown. Unsynced writes survive a killed process, but not a reboot. */
 export function bootId(): string {
   try {
     return readFileSync("/proc/sys/kernel/random/boot_id", "utf8").trim();
@@ -51,16 +51,16 @@ export function syncedLine(sequenceNumber: number): string {
   return line("synced", sequenceNumber);
 }
 
-/** A new file, padded with spaces so that a cut or zeroed end shows. Later lines are written from `usedBytes`. */
-export function manifestFile(
-  receipts: ReadonlyMap<string, ManifestEntry>,
+/** A new file, padded with spaces so that truncation or zeroing is detected. Later lines start at `usedBytes`. */
+export function formatWriteManifest(
+  entries: ReadonlyMap<string, ManifestEntry>,
   completeThrough: number,
   boot: string,
 ): { content: Buffer; usedBytes: number } {
-  const lines = [...receipts].map(([key, receipt]) => manifestLine(key, receipt)).join("");
-  const size = SMALLEST_FILE_BYTES + 2 * Buffer.byteLength(lines);
+  const lines = [...entries].map(([key, entry]) => manifestLine(key, entry)).join("");
+  const size = MIN_FILE_BYTES + 2 * Buffer.byteLength(lines);
   const content = Buffer.alloc(size, " ");
-  const head = line("receipts", completeThrough, FORMAT_VERSION, size, receipts.size, boot);
+  const head = line("receipts", completeThrough, FORMAT_VERSION, size, entries.size, boot);
   return { content, usedBytes: content.write(head + lines) };
 }
 
@@ -68,25 +68,25 @@ function fieldsOf(text: string): string[] | undefined {
   return text.slice(0, 9) === `${checksum(text.slice(9))}\t` ? text.slice(9).split("\t") : undefined;
 }
 
-export function readEvidence(file: Buffer, boot: string): Evidence {
+export function parseWriteManifest(file: Buffer, boot: string): ManifestContents {
   const [head, ...lines] = file.toString().replace(/\n *$/, "").split("\n").map(fieldsOf);
   const [verb, through, version, size, count, writtenIn] = head ?? [];
   const hasHead = verb === "receipts" && Number(version) === FORMAT_VERSION;
   const listed = hasHead ? Number(count) : 0;
   const lastSync = lines.findLastIndex((fields) => fields?.[0] === "synced");
   const isSameBoot = boot !== "" && writtenIn === boot;
-  // A power cut may tear what follows the last sync, and take those writes from the store.
-  const firm = isSameBoot ? lines.length : Math.max(listed, lastSync + 1);
+  // A power cut may tear the lines after the last sync, and drop those writes from the store.
+  const durableLines = isSameBoot ? lines.length : Math.max(listed, lastSync + 1);
   const syncedThrough = isSameBoot ? Infinity : Number(lines[lastSync]?.[1] ?? 0);
   const isWhole =
     hasHead &&
     file.length >= Number(size) &&
-    // As wiped disks and erased flash read. No text has either.
+    // Wiped disks and erased flash read as these bytes, and no text contains them.
     ![0x00, 0xff].some((byte) => file.subarray(0, Number(size)).includes(byte)) &&
     lines.length >= listed &&
-    !lines.slice(0, firm).includes(undefined);
+    !lines.slice(0, durableLines).includes(undefined);
 
-  const receipts = new Map<string, ManifestEntry>();
+  const entries = new Map<string, ManifestEntry>();
   let lastSequenceNumber = hasHead ? Number(through) : 0;
   lines.forEach((fields, index) => {
     const [what, digits, key, note] = fields ?? [];
@@ -94,7 +94,7 @@ export function readEvidence(file: Buffer, boot: string): Evidence {
     lastSequenceNumber = Math.max(lastSequenceNumber, sequenceNumber);
     const counts = what === "deleted" || (what === "put" && (index < listed || sequenceNumber <= syncedThrough));
     if (counts && key)
-      receipts.set(JSON.parse(key), { sequenceNumber, isDeleted: what === "deleted", note: note || undefined });
+      entries.set(JSON.parse(key), { sequenceNumber, isDeleted: what === "deleted", note: note || undefined });
   });
-  return { receipts, completeThrough: isWhole ? Number(through) : -1, lastSequenceNumber, isWhole };
+  return { entries, completeThrough: isWhole ? Number(through) : -1, lastSequenceNumber, isWhole };
 }

@@ -1,4 +1,4 @@
-/** Makes a sound store out of what is intact in a damaged one. LevelDB's own repair checks no checksums. */
+/** Builds a healthy store from the intact records of a damaged one. LevelDB's own repair verifies no checksums. */
 import { existsSync } from "node:fs";
 import { copyFile, rm, stat, statfs } from "node:fs/promises";
 import { join } from "node:path";
@@ -7,15 +7,15 @@ import { openDatabase } from "../leveldb/database.js";
 import { FileReader } from "../leveldb/reader.js";
 import { isLog, namesIn, type Verification } from "../leveldb/verify.js";
 import { addChecksum, verifyChecksum } from "./checksum.js";
-import type { Evidence } from "./manifest-file.js";
+import type { ManifestContents } from "./manifest-file.js";
 import { type Audit, audit, SEQUENCE_NUMBER_KEY } from "./write-manifest.js";
 
-/** Names the keys that a store's records are encrypted with. */
+/** The file that lists the keys with which a store's records are encrypted. */
 export const LABEL_FILE = "KEYS";
 
-/** Makes a salvage into a rewrite of every record. */
+/** Hooks that make a salvage rewrite every record, as a change of encryption key needs. */
 export interface Recoding {
-  /** Nothing leaves the record out. */
+  /** Returning undefined leaves the record out. */
   recode(key: string, value: Buffer): Buffer | undefined;
   /** Runs once the copy is complete, before it takes the store's place. */
   finish(copy: string): Promise<void>;
@@ -25,12 +25,12 @@ export interface Recoding {
 export async function readFiles(
   folder: string,
   verification: Verification,
-  evidence: Evidence,
+  manifest: ManifestContents,
 ): Promise<[FileReader, Audit]> {
   const read = async (atDamage: "skip" | "stop"): Promise<[FileReader, Audit]> => {
     const reader = await FileReader.open(folder, verification, atDamage);
     const hasGaps = atDamage === "skip" || !verification.hasHealthyTables;
-    return [reader, await audit(reader, evidence, verification, hasGaps)];
+    return [reader, await audit(reader, manifest, verification, hasGaps)];
   };
   // A power cut may leave a hole in the unsynced end of a log. The views before it are whole, and those after are not.
   const [reader, found] = await read("stop");
@@ -46,15 +46,15 @@ export async function readFiles(
 export async function salvage(
   folder: string,
   verification: Verification,
-  evidence: Evidence,
+  manifest: ManifestContents,
   recoding?: Recoding,
 ): Promise<void> {
   const [fresh, aside] = [`${folder}.new`, `${folder}.damaged`];
   for (const old of [fresh, aside]) await rm(old, { recursive: true, force: true });
   await assertRoom(folder, verification);
-  const [reader, { rejected }] = await readFiles(folder, verification, evidence);
+  const [reader, { rejected }] = await readFiles(folder, verification, manifest);
   try {
-    // With its stamp, the copy would pass for a store in which what is missing was deleted.
+    // With its sequence number, the copy would look like a store in which the missing records were deleted.
     await copy(reader, fresh, new Set([...rejected, SEQUENCE_NUMBER_KEY]), recoding?.recode);
     if (recoding) await recoding.finish(fresh);
     else await copyFile(join(folder, LABEL_FILE), join(fresh, LABEL_FILE)).catch(() => {});
@@ -73,12 +73,12 @@ export async function finishSalvage(folder: string): Promise<void> {
   if (!existsSync(folder) && existsSync(`${folder}.new`)) await renameSynced(`${folder}.new`, folder);
 }
 
-/** Syncs a store's logs, oldest first. LevelDB itself syncs neither a log that it leaves nor a new one's name. */
+/** Syncs a store's logs, oldest first. LevelDB itself syncs neither a finished log nor a new log's directory entry. */
 export async function syncLogs(folder: string, syncedNames = ""): Promise<string> {
   const names = await namesIn(folder);
   for (const name of names.filter(isLog)) {
     await syncPath(join(folder, name)).catch((error) => {
-      // A log goes only once a synced table holds its records.
+      // LevelDB deletes a log only once a synced table holds its records.
       if (existsSync(join(folder, name))) throw error;
     });
   }
@@ -95,8 +95,8 @@ async function copy(
   const db = await openDatabase(folder);
   try {
     for await (const step of reader.under("")) {
-      const batch = step.flatMap(([key, sealed]) => {
-        const record = leftOut.has(key) ? undefined : verifyChecksum(key, sealed);
+      const batch = step.flatMap(([key, checksummed]) => {
+        const record = leftOut.has(key) ? undefined : verifyChecksum(key, checksummed);
         const value = record && recode(key, record.value);
         return value ? { type: "put" as const, key, value: addChecksum(key, value, record.sequenceNumber) } : [];
       });
@@ -108,11 +108,11 @@ async function copy(
   await syncLogs(folder);
 }
 
-/** So that each try does not fill the disk for a moment, which others share. */
+/** Checks for free space first, so that each attempt does not briefly fill a disk that others share. */
 async function assertRoom(folder: string, { tables, logs }: Verification): Promise<void> {
   let needed = 0;
   for (const name of [...tables, ...logs]) needed += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
   const { blocks, bfree, bsize } = await statfs(folder);
   if (blocks > 0 && bfree * bsize < needed)
-    throw new Error(`${folder} has to be written anew, which takes ${Math.ceil(needed / 2 ** 20)} MiB of free space`);
+    throw new Error(`${folder} has to be rewritten, which takes ${Math.ceil(needed / 2 ** 20)} MiB of free space`);
 }

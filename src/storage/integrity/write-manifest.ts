@@ -1,6 +1,18 @@
 /**
- * A store that loses its newest records shows the ones before them, and those are consistent in every way. Only a
- * witness outside it can tell: so each write of a view's record or a shelf's leaves a receipt in a file of its own.
+ * The write manifest detects lost writes. A store that loses its newest records shows the older ones, and those pass
+ * every checksum. So each write of a view or table record is also noted in a file outside the store.
+ *
+ * Invariants:
+ * 1. Each batch has a higher sequence number than the one before, and each of its records carries that number.
+ * 2. An entry is appended after the store has the record, and the file is synced after the store. So the manifest
+ *    may be behind the store, but is never ahead of a healthy one.
+ * 3. A record that is older than its entry is never served. It is reported as lost, with its entry's note.
+ * 4. After a reboot, a `put` entry counts only if it was synced, as a power cut may drop later writes.
+ *
+ * Example: kubelet's pod list is written with sequence number 7, and again with 9. Both are synced. Then the disk
+ * loses the end of LevelDB's log, and the store shows the valid record from 7. At the next start, `audit` finds the
+ * entry for 9 and rejects that record. The list is a 503 instead of an old list, until the cache has fetched the
+ * query that the entry's note names.
  */
 import { type FileHandle, open, readFile } from "node:fs/promises";
 import { codeOf, messageOf, pageByPage, replaceFile } from "../../base/index.js";
@@ -9,35 +21,35 @@ import { isDamage, type Verification } from "../leveldb/verify.js";
 import { verifyChecksum } from "./checksum.js";
 import {
   bootId,
-  type Evidence,
+  formatWriteManifest,
+  type ManifestContents,
   type ManifestEntry,
-  manifestFile,
   manifestLine,
-  readEvidence,
+  parseWriteManifest,
   syncedLine,
 } from "./manifest-file.js";
 
-/** Objects need no receipts, as their view's record counts them. */
+/** Table records and view records. Objects need no entries, because their view's record counts them. */
 const MANIFEST_PREFIXES = ["r/", "v/"];
 
-/** Every batch with a receipt writes it, so that its stamp tells how far the store has come. */
+/** Every batch with a manifest entry writes this key, so its sequence number shows how far the store has come. */
 export const SEQUENCE_NUMBER_KEY = "stamp";
 
 export function needsManifestEntry(key: string): boolean {
   return MANIFEST_PREFIXES.some((prefix) => key.startsWith(prefix));
 }
 
-export async function evidenceIn(file: string): Promise<Evidence> {
+export async function loadWriteManifest(file: string): Promise<ManifestContents> {
   try {
-    return readEvidence(await readFile(file), bootId());
+    return parseWriteManifest(await readFile(file), bootId());
   } catch (error) {
     if (!isDamage(error)) throw error;
-    const none = readEvidence(Buffer.alloc(0), bootId());
+    const none = parseWriteManifest(Buffer.alloc(0), bootId());
     return codeOf(error) === "EIO" ? { ...none, readError: `${file}: ${messageOf(error)}` } : none;
   }
 }
 
-/** A store's records, held against its receipts. */
+/** The result of comparing a store's records with its manifest. */
 export interface Audit {
   current: Map<string, ManifestEntry>;
   /** In the store, but not to be served. */
@@ -48,50 +60,50 @@ export interface Audit {
 }
 
 /**
- * With no whole receipts and a store that is not spotless, any record might be an older one. `hasGaps` says that
- * writes may be missing from before the last one in `records`.
+ * Compares a store with its manifest. If neither is intact, any record might be stale, so all are rejected. `hasGaps`
+ * says that writes may be missing from before the last one in `records`.
  */
 export async function audit(
   records: Records,
-  evidence: Evidence,
-  { isSpotless, damage }: Verification,
+  manifest: ManifestContents,
+  { isClean, damage }: Verification,
   hasGaps = damage.length > 0,
 ): Promise<Audit> {
-  const { receipts, completeThrough, isWhole } = evidence;
+  const { entries, completeThrough, isWhole } = manifest;
   const reached = verifyChecksum(SEQUENCE_NUMBER_KEY, await records.get(SEQUENCE_NUMBER_KEY))?.sequenceNumber ?? 0;
-  const lastSequenceNumber = Math.max(evidence.lastSequenceNumber, reached);
+  const lastSequenceNumber = Math.max(manifest.lastSequenceNumber, reached);
   const result: Audit = { current: new Map(), rejected: [], lost: new Map(), lastSequenceNumber };
   for (const prefix of MANIFEST_PREFIXES) {
     for await (const step of records.under(prefix)) {
-      for (const [key, sealed] of step) {
-        const sequenceNumber = verifyChecksum(key, sealed)?.sequenceNumber ?? -1;
-        const receipt = receipts.get(key);
-        const isCurrent = receipt ? sequenceNumber >= receipt.sequenceNumber : sequenceNumber > completeThrough;
+      for (const [key, checksummed] of step) {
+        const sequenceNumber = verifyChecksum(key, checksummed)?.sequenceNumber ?? -1;
+        const entry = entries.get(key);
+        const isCurrent = entry ? sequenceNumber >= entry.sequenceNumber : sequenceNumber > completeThrough;
         result.lastSequenceNumber = Math.max(result.lastSequenceNumber, sequenceNumber);
-        if (!isCurrent || !(isWhole || isSpotless)) result.rejected.push(key);
-        else result.current.set(key, sequenceNumber === receipt?.sequenceNumber ? receipt : { sequenceNumber });
+        if (!isCurrent || !(isWhole || isClean)) result.rejected.push(key);
+        else result.current.set(key, sequenceNumber === entry?.sequenceNumber ? entry : { sequenceNumber });
       }
     }
   }
   const rejected = new Set(result.rejected);
-  for (const [key, { sequenceNumber, isDeleted, note }] of receipts) {
-    // A kill may come between a deletion and its receipt.
+  for (const [key, { sequenceNumber, isDeleted, note }] of entries) {
+    // The process may have been killed between a deletion and its entry.
     const wasDeleted = isDeleted || (!hasGaps && reached > sequenceNumber && !rejected.has(key));
     if (!wasDeleted && !result.current.has(key)) result.lost.set(key, note);
   }
   return result;
 }
 
-/** Keeps one store's receipts. The file is never synced ahead of the store. */
+/** Writes one store's manifest. */
 export class WriteManifest {
   current = new Map<string, ManifestEntry>();
   private lastSequenceNumber = 0;
-  /** The stamps of the writes that are under way, oldest first. */
-  private readonly unsettled = new Set<number>();
+  /** The sequence numbers of the writes in progress, oldest first. */
+  private readonly inFlight = new Set<number>();
   private handle: FileHandle | undefined;
   private room = { usedBytes: 0, size: 0 };
-  /** While the file is being replaced: what its successor still lacks. */
-  private since: string[] | undefined;
+  /** While the file is being replaced: the lines that the new file still lacks. */
+  private pendingLines: string[] | undefined;
   private appending: Promise<unknown> = Promise.resolve();
   private readonly boot = bootId();
 
@@ -101,23 +113,23 @@ export class WriteManifest {
     return this.handle !== undefined;
   }
 
-  evidence(): Promise<Evidence> {
-    return evidenceIn(this.file);
+  load(): Promise<ManifestContents> {
+    return loadWriteManifest(this.file);
   }
 
-  /** The next `sync` begins a new file with these. */
+  /** Takes the audited entries, with which the next `sync` begins a new file. */
   adopt({ current, lastSequenceNumber }: Audit): void {
     this.current = current;
     this.lastSequenceNumber = Math.max(this.lastSequenceNumber, lastSequenceNumber);
   }
 
-  /** Gives `write` its stamp, and notes the records once the store has them. */
-  async issue(
+  /** Calls `write` with the next sequence number, and appends the entries once the store has the records. */
+  async record(
     records: { key: string; value?: Buffer | undefined; note?: string | undefined }[],
     write: (sequenceNumber: number) => Promise<void>,
   ): Promise<void> {
     const sequenceNumber = ++this.lastSequenceNumber;
-    this.unsettled.add(sequenceNumber);
+    this.inFlight.add(sequenceNumber);
     let lines = "";
     try {
       await write(sequenceNumber);
@@ -128,31 +140,31 @@ export class WriteManifest {
         else this.current.delete(key);
       }
     } finally {
-      this.unsettled.delete(sequenceNumber);
+      this.inFlight.delete(sequenceNumber);
     }
-    this.since?.push(lines);
+    this.pendingLines?.push(lines);
     if (lines) await this.append(lines);
   }
 
   async sync(syncStore: () => Promise<void>): Promise<void> {
-    const [oldest = this.lastSequenceNumber + 1] = this.unsettled;
+    const [oldest = this.lastSequenceNumber + 1] = this.inFlight;
     if (this.handle && this.room.usedBytes < this.room.size * 0.9) {
       await syncStore();
       await this.append(syncedLine(oldest - 1));
       return this.handle.datasync();
     }
-    const { content, usedBytes } = manifestFile(this.current, oldest - 1, this.boot);
-    this.since = [];
+    const { content, usedBytes } = formatWriteManifest(this.current, oldest - 1, this.boot);
+    this.pendingLines = [];
     try {
       await syncStore();
       await replaceFile(this.file, pageByPage(content));
       const old = this.handle;
       this.handle = await open(this.file, "r+");
       this.room = { usedBytes, size: content.length };
-      await this.append(this.since.join(""));
+      await this.append(this.pendingLines.join(""));
       await old?.close();
     } finally {
-      this.since = undefined;
+      this.pendingLines = undefined;
     }
   }
 
@@ -163,7 +175,9 @@ export class WriteManifest {
     await handle?.close().catch(() => {});
   }
 
-  /** One at a time, so that a kill leaves no gap, and off the main thread, which a slow disk must not stop. */
+  /**
+   * Appends run one at a time, so that a crash leaves no gap, and asynchronously, so that a slow disk blocks nothing.
+   */
   private append(lines: string): Promise<void> {
     const [{ handle, room }, bytes] = [this, Buffer.from(lines)];
     const appended = this.appending.then(async () => {

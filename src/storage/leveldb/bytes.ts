@@ -1,4 +1,4 @@
-/** The encodings that LevelDB's files are made of. Bytes that make no sense throw a `RangeError`. */
+/** The encodings that LevelDB's files use. Invalid input throws a `RangeError`. */
 
 const CASTAGNOLI = 0x82f63b78;
 /** Eight tables, to take eight bytes a step: every start checks every byte of the cache. */
@@ -10,7 +10,7 @@ for (let index = 0; index < CRC_TABLES.length; index++) {
   CRC_TABLES[index] = crc;
 }
 
-/** CRC-32C of the bytes from `start` to `end`, going on from `before`. Node's own CRC-32 is another polynomial. */
+/** CRC-32C of the bytes from `start` to `end`, continuing from `before`. Node's CRC-32 uses another polynomial. */
 export function crc32c(bytes: DataView, start: number, end: number, before = 0): number {
   let crc = ~before;
   let at = start;
@@ -95,10 +95,10 @@ export function unsnappy(packed: Buffer): Buffer {
   return output;
 }
 
-/** One state of one key. Of all its states, that with the highest sequence number holds. */
+/** One state of one key. The state with the highest sequence number is the current one. */
 export interface Entry {
   key: string;
   sequence: number;
-  /** Nothing for a deletion. */
+  /** Undefined for a deletion. */
   value: Buffer | undefined;
 }

@@ -6,7 +6,7 @@ export type Database = ClassicLevel<string, Buffer>;
 
 /** LevelDB's defaults are for servers. The hub has its own hot layer, and nodes are small. */
 const LEVEL_OPTIONS = { cacheSize: 256 * 1024, writeBufferSize: 1024 * 1024, maxOpenFiles: 74 };
-/** Small, so that the copies die young and are freed at once. */
+/** Steps are small, so that their buffers are freed by a minor garbage collection. */
 const SCAN_STEP = { records: 250, bytes: 256 * 1024 };
 
 /** Prefixes end with `/`, and `0` is the next character. */
@@ -44,7 +44,7 @@ export async function compactAll(db: Database): Promise<void> {
   // LevelDB rewrites its lowest level only where something from above overlaps it.
   await db.batch([first, last].map((key) => ({ type: "del", key })));
   await db.compactRange(first, last);
-  // That emptied the log, and an empty one cannot be told from one that was cut.
+  // That emptied the log, and an empty log cannot be distinguished from a truncated one.
   await db.del(first);
 }
 
@@ -62,7 +62,7 @@ export function recordsOf(db: Database): Records {
       };
       try {
         for (let step = await nextStep(); step.length > 0; ) {
-          // LevelDB's thread reads on meanwhile.
+          // LevelDB's thread reads the next step while this one is used.
           const next = nextStep();
           yield step;
           step = await next;

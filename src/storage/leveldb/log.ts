@@ -1,4 +1,4 @@
-/** LevelDB's log format, which its manifest has too. */
+/** LevelDB's log format, which its own MANIFEST file uses too. */
 import { Cursor, crc32c, type Entry, masked, viewOf } from "./bytes.js";
 
 const BLOCK_BYTES = 32 * 1024;
@@ -6,7 +6,7 @@ const HEADER_BYTES = 7;
 const PART = { whole: 1, first: 2, last: 4 };
 
 export interface LogContents {
-  /** Those that pass their checksums. */
+  /** The records that pass their checksums. */
   records: Buffer[];
   /** How many of them come before the first damage, if there is any. */
   damagedAfter: number | undefined;
@@ -33,7 +33,7 @@ export function readLog(file: Buffer): LogContents {
     if (end > blockEnd || file.readUInt32LE(at) !== masked(crc32c(view, at + HEADER_BYTES - 1, end))) {
       if (file.subarray(at).every((byte) => byte === 0)) return { ...log, isTorn: true };
       damaged();
-      // Never a search for the next header: an object's data could be made to look like one.
+      // It never searches for the next header, because an object's data could be crafted to look like one.
       at = Math.min(end, blockEnd);
       continue;
     }

@@ -7,11 +7,11 @@ import { batchEntries, readLog } from "./log.js";
 import { blockEntries, readableBlocks, type Span, unlessDamaged } from "./table.js";
 import { isDamage, type Verification, verifyStore } from "./verify.js";
 
-/** A store's records as they lie, checksums and all. */
+/** A store's raw records, with their checksums. */
 export interface Records {
   get(key: string): Promise<Buffer | undefined>;
   /** In the order of their keys, some at a time. */
-  under(prefix: string): AsyncIterable<[key: string, sealed: Buffer][]>;
+  under(prefix: string): AsyncIterable<[key: string, checksummed: Buffer][]>;
   close(): Promise<void>;
 }
 
@@ -26,21 +26,21 @@ interface Newest {
 }
 
 /** A scan reads from one table of each level in turn. */
-const BLOCKS_HELD = 8;
+const MAX_CACHED_BLOCKS = 8;
 /** Other work gets a turn after this many bytes. */
 const STEP_BYTES = 1024 * 1024;
-/** What a failing disk refuses to read is one of these. */
+/** A failing disk loses data in units of this size. */
 const SECTOR_BYTES = 4096;
 
 /**
- * Reads a store straight from its files, and of a damaged one all that passes its checksums. Unlike LevelDB it
+ * Reads a store directly from its files. From a damaged store it reads all that passes its checksums. Unlike LevelDB it
  * writes nothing and takes no lock, so it works on a disk that is full or read-only.
  */
 export class FileReader implements Records {
   private readonly newest = new Map<string, Newest>();
   private keys: string[] = [];
   private readonly descriptors: number[] = [];
-  private readonly blocks = new LRUCache<Block, Entry[]>({ max: BLOCKS_HELD });
+  private readonly blocks = new LRUCache<Block, Entry[]>({ max: MAX_CACHED_BLOCKS });
 
   private constructor(readonly verification: Verification) {}
 
@@ -90,21 +90,21 @@ export class FileReader implements Records {
       const [descriptor, file] = this.readWhole(join(folder, name));
       for (const [span, entries] of readableBlocks(file)) {
         const block = { ...span, descriptor };
-        for (const entry of entries) this.enter(entry, entry.value && block);
+        for (const entry of entries) this.addEntry(entry, entry.value && block);
       }
       await nextTurn();
     }
     for (const name of this.verification.logs) {
       const { records, damagedAfter, isTorn } = readLog(this.readWhole(join(folder, name))[1]);
       for (const record of atDamage === "stop" ? records.slice(0, damagedAfter) : records)
-        for (const entry of unlessDamaged(() => batchEntries(record)) ?? []) this.enter(entry, entry.value);
+        for (const entry of unlessDamaged(() => batchEntries(record)) ?? []) this.addEntry(entry, entry.value);
       if (atDamage === "stop" && (isTorn || damagedAfter !== undefined)) break;
     }
     for (const [key, { place }] of this.newest) if (!place) this.newest.delete(key);
     this.keys = [...this.newest.keys()].sort();
   }
 
-  private enter({ key, sequence }: Entry, place: Newest["place"]): void {
+  private addEntry({ key, sequence }: Entry, place: Newest["place"]): void {
     if (sequence > (this.newest.get(key)?.sequence ?? -1)) this.newest.set(key, { sequence, place });
   }
 
@@ -127,7 +127,7 @@ export class FileReader implements Records {
     return entries.find((entry) => entry.sequence === sequence)?.value;
   }
 
-  /** It was read when the store was opened, so an I/O error may pass, and is thrown. */
+  /** The block was readable when the store was opened, so an I/O error may be transient, and is thrown. */
   private readBlock(block: Block): Entry[] {
     const bytes = Buffer.alloc(block.end - block.start);
     readSync(block.descriptor, bytes, 0, bytes.length, block.start);

@@ -8,7 +8,7 @@ const TRAILER_BYTES = 5;
 /** After each key: whether it is put or deleted, and its sequence number. */
 const KEY_TAIL_BYTES = 8;
 
-/** Where a block lies, with its trailer. */
+/** A block's byte range, including its trailer. */
 export interface Span {
   start: number;
   end: number;
@@ -80,7 +80,7 @@ export function* readableBlocks(file: Buffer): Generator<[Span, Entry[]]> {
   for (const span of listed ?? walkBlocks(file)) {
     const entries = unlessDamaged(() => blockEntries(file, span));
     if (entries) yield [span, entries];
-    // A walk has come to the filter, after which there is no data.
+    // The walk has reached the filter block, after which there is no data.
     else if (!listed) return;
   }
 }

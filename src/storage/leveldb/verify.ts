@@ -1,6 +1,6 @@
 /**
- * Checks a store's files before LevelDB sees them. LevelDB reads its tables without their checksums, skips damage
- * to its log in silence, and may abort the process on either.
+ * Checks a store's files before LevelDB opens them. LevelDB reads its tables without verifying their checksums, skips
+ * damage to its log silently, and may abort the process on either.
  */
 import { open, readdir } from "node:fs/promises";
 import { join } from "node:path";
@@ -12,18 +12,18 @@ export interface Verification {
   /** The files that hold the store's records, oldest first. None if it is yet to be made. */
   tables: string[];
   logs: string[];
-  /** For people: each file that is missing or fails a checksum. */
+  /** Describes each file that is missing or fails a checksum. */
   damage: string[];
-  /** What damage there is lies within the logs. */
+  /** Any damage is in the logs only. */
   hasHealthyTables: boolean;
   /** No damage, and its log has records and ends with a whole one. */
-  isSpotless: boolean;
-  /** Part of the damage is this I/O error, which may pass. */
+  isClean: boolean;
+  /** An I/O error that is part of the damage, and may be transient. */
   readError?: string;
 }
 
-/** Reads files into one buffer, so that a large store leaves no heap of garbage. Each read ends the one before. */
-class Lectern {
+/** Reads files into one reused buffer, so that a large store makes little garbage. Each read overwrites the last. */
+class SharedReadBuffer {
   private buffer = Buffer.alloc(0);
 
   async read(path: string): Promise<Buffer> {
@@ -65,13 +65,13 @@ export async function verifyStore(folder: string, depth: "names" | "contents" = 
     logs: names.filter(isLog),
     damage: [],
     hasHealthyTables: true,
-    isSpotless: false,
+    isClean: false,
   };
   if (!names.includes("CURRENT") && verification.tables.length + verification.logs.length === 0) return verification;
-  const lectern = new Lectern();
+  const readBuffer = new SharedReadBuffer();
   const check = async <Result>(name: string, read: (file: Buffer) => Result): Promise<Result | undefined> => {
     try {
-      return read(await lectern.read(join(folder, name)));
+      return read(await readBuffer.read(join(folder, name)));
     } catch (error) {
       if (!isDamage(error)) throw error;
       if (codeOf(error) === "EIO") verification.readError ??= `${join(folder, name)}: ${messageOf(error)}`;
@@ -103,7 +103,7 @@ export async function verifyStore(folder: string, depth: "names" | "contents" = 
     if (torn) verification.damage.push(`${torn}: it is cut short`);
     [endsWhole, torn] = [!log.isTorn, log.isTorn ? name : undefined];
   }
-  return { ...verification, isSpotless: endsWhole && verification.damage.length === 0 };
+  return { ...verification, isClean: endsWhole && verification.damage.length === 0 };
 }
 
 function manifestName(current: Buffer): string {
