@@ -30,12 +30,12 @@ export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
 
 const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
 /** As long as the API server waits for an admission webhook at most. */
-const CALL_LIMIT_MS = 30_000;
-const MAX_MESSAGE = 500;
+const CALL_TIMEOUT_MS = 30_000;
+const MAX_MESSAGE_LENGTH = 500;
 
 export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
   return ({ verb, resource, path, body }, outer) =>
-    withinTime(CALL_LIMIT_MS, outer, async (signal) => {
+    withinTime(CALL_TIMEOUT_MS, outer, async (signal) => {
       const patchType = `application/${Array.isArray(body) ? "json" : "merge"}-patch+json`;
       const response = await cloud.request({
         credentialMode: "node",
@@ -51,7 +51,7 @@ export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
         account: { client: "controller", resource, verb },
       });
       const text = (await readAll(plainBody(response))).toString();
-      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, MAX_MESSAGE));
+      if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, MAX_MESSAGE_LENGTH));
       return JSON.parse(text);
     });
 }

@@ -1,9 +1,8 @@
 import { type Log, messageOf, type Problems } from "../base/index.js";
 import { type Api, hasStatus } from "./api.js";
 import type { Term } from "./election.js";
-import type { Job, Writer } from "./job.js";
+import { type Job, type Writer, writerFor } from "./job.js";
 import { WorkQueue } from "./work-queue.js";
-import { writerFor } from "./writer.js";
 
 /** Writes in flight for each job: enough to hide the round trip, and no burden to an API server. */
 const WORKERS = 4;
@@ -15,28 +14,28 @@ export class Controller {
   readonly reportsByReason = new Map<string, number>();
   readonly failuresByJob = new Map<string, number>();
   readonly queues = new Map<string, WorkQueue>();
-  private readonly informers: Job["informers"];
+  private readonly indexes: Job["indexes"];
 
   constructor(
     private readonly jobs: Job[],
-    private readonly needs: { api: Api; log: Log; problems: Problems; identity: string },
+    private readonly options: { api: Api; log: Log; problems: Problems; identity: string },
   ) {
-    this.informers = [...new Set(jobs.flatMap(({ informers }) => informers))];
+    this.indexes = [...new Set(jobs.flatMap(({ indexes }) => indexes))];
     for (const { name } of jobs) this.failuresByJob.set(name, 0);
-    for (const { subscription } of this.informers) subscription.changed.add(() => this.reportRefusals());
+    for (const { informer } of this.indexes) informer.changed.add(() => this.reportRefusals());
   }
 
   /** The resources that have not been read yet. */
   unsynced(): string[] {
-    return this.informers.filter(({ isSynced }) => !isSynced).map(({ resource }) => resource);
+    return this.indexes.filter(({ isSynced }) => !isSynced).map(({ resource }) => resource);
   }
 
   async watch(signal: AbortSignal): Promise<void> {
-    await Promise.all(this.informers.map(({ subscription }) => subscription.run(signal)));
+    await Promise.all(this.indexes.map(({ informer }) => informer.run(signal)));
   }
 
   async lead(term: Term): Promise<void> {
-    const writer = writerFor(term, { ...this.needs, onReport: ({ reason }) => count(this.reportsByReason, reason) });
+    const writer = writerFor(term, { ...this.options, onReport: ({ reason }) => count(this.reportsByReason, reason) });
     await Promise.all(this.jobs.map((job) => this.work(job, writer, term.signal)));
   }
 
@@ -50,8 +49,8 @@ export class Controller {
   }
 
   private async reconcile(job: Job, key: string, writer: Writer, signal: AbortSignal): Promise<number | undefined> {
-    for (const informer of job.informers)
-      while (!informer.isSynced && !signal.aborted) await informer.subscription.changed.next(signal);
+    for (const index of job.indexes)
+      while (!index.isSynced && !signal.aborted) await index.informer.changed.next(signal);
     if (signal.aborted) return undefined;
     try {
       return await job.reconcile(key, writer);
@@ -60,7 +59,7 @@ export class Controller {
       const isStale = hasStatus(error, 409) || hasStatus(error, 404);
       if (!isStale && !signal.aborted) {
         count(this.failuresByJob, job.name);
-        this.needs.log.warn(
+        this.options.log.warn(
           { job: job.name, key, cause: messageOf(error) },
           "a change failed, and will be tried again",
         );
@@ -70,11 +69,11 @@ export class Controller {
   }
 
   private reportRefusals(): void {
-    const refused = this.informers.filter(({ isSynced, subscription }) => !isSynced && subscription.refusal);
-    if (refused.length === 0) this.needs.problems.clear(REFUSED);
+    const refused = this.indexes.filter(({ isSynced, informer }) => !isSynced && informer.refusal);
+    if (refused.length === 0) this.options.problems.clear(REFUSED);
     else {
-      const what = refused.map(({ resource, subscription }) => `${resource} (${subscription.refusal?.status})`);
-      this.needs.problems.report({
+      const what = refused.map(({ resource, informer }) => `${resource} (${informer.refusal?.status})`);
+      this.options.problems.report({
         code: REFUSED,
         message: `the API server refuses to list ${what.join(", ")}`,
         hint: "apply deploy/controller-rbac.yaml, and run as its service account",

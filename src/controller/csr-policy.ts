@@ -95,8 +95,8 @@ function valuesOf({ subject }: CsrContents, wanted: string): string[] {
 }
 
 function subjectObjection({ signerName }: CsrSpec, contents: CsrContents): string | undefined {
-  const [stray] = contents.subject.find(([type]) => type !== "CN" && type !== "O") ?? [];
-  if (stray) return `the subject has a part ${quoted(stray)}`;
+  const [unexpected] = contents.subject.find(([type]) => type !== "CN" && type !== "O") ?? [];
+  if (unexpected) return `the subject has a part ${quoted(unexpected)}`;
   const groups = valuesOf(contents, "O");
   const foreign = groups.find((group) => group !== NODES && !SIGNERS.get(signerName)?.includes(group));
   if (foreign !== undefined) return `the subject has the organization ${quoted(foreign)}`;
@@ -130,10 +130,10 @@ function nameObjection(
   // Pods trust other link-local addresses: a metadata service, a DNS cache.
   if (isLinkLocal(address)) return `${address} is link-local, and not among the controller's --hub-addresses`;
   // Nodes write their own status, so of two that claim an address neither is believed.
-  const claimants = cluster.nodesAt(address);
-  const other = claimants.find((name) => name !== node);
+  const owners = cluster.nodesAt(address);
+  const other = owners.find((name) => name !== node);
   if (other) return `${address} is an address of node ${other}`;
-  return claimants.length > 0 ? undefined : `${address} is not among the addresses of node ${node}`;
+  return owners.length > 0 ? undefined : `${address} is not among the addresses of node ${node}`;
 }
 
 /** The requester's own text, on its way into an Event. */

@@ -36,12 +36,12 @@ const FAILING = "election-failing";
 
 /** Leader election on a Lease. Only this machine's steady clock is read, so clocks need not agree. */
 export class Election {
-  private seen: { spec: Lease["spec"]; at: number } | undefined;
+  private observed: { spec: Lease["spec"]; at: number } | undefined;
   private deadline = 0;
 
   constructor(
     private readonly settings: ElectionSettings,
-    private readonly needs: { api: Api; log: Log; problems: Problems },
+    private readonly options: { api: Api; log: Log; problems: Problems },
   ) {}
 
   get isLeader(): boolean {
@@ -52,19 +52,19 @@ export class Election {
   async run(lead: (term: Term) => Promise<void>, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       // Not cut short by the stop, which must know whether there is a Lease to release.
-      await this.claim(AbortSignal.timeout(this.settings.renewMs));
-      if (this.isLeader) await this.serve(lead, signal);
+      await this.acquireOrRenew(AbortSignal.timeout(this.settings.renewMs));
+      if (this.isLeader) await this.runTerm(lead, signal);
       await sleep(this.settings.retryMs * (1 + Math.random() / 5), signal);
     }
-    if (this.seen?.spec?.holderIdentity === this.settings.identity) await this.release();
+    if (this.observed?.spec?.holderIdentity === this.settings.identity) await this.release();
   }
 
-  private async serve(lead: (term: Term) => Promise<void>, stop: AbortSignal): Promise<void> {
+  private async runTerm(lead: (term: Term) => Promise<void>, stop: AbortSignal): Promise<void> {
     const { identity, retryMs } = this.settings;
-    const life = new AbortController();
-    const { signal } = life;
+    const term = new AbortController();
+    const { signal } = term;
     setMaxListeners(0, signal);
-    const end = (): void => life.abort(new Error("this controller is no longer the leader"));
+    const end = (): void => term.abort(new Error("this controller is no longer the leader"));
     const confirm = (): void => {
       if (!this.isLeader || stop.aborted) end();
       signal.throwIfAborted();
@@ -75,30 +75,30 @@ export class Election {
     const renew = async (): Promise<void> => {
       while (this.isLeader && !signal.aborted) {
         await sleep(retryMs, signal);
-        if (this.isLeader && !signal.aborted) await this.claim(signal);
+        if (this.isLeader && !signal.aborted) await this.acquireOrRenew(signal);
       }
     };
-    this.needs.log.info({ identity }, "became the leader");
+    this.options.log.info({ identity }, "became the leader");
     stop.addEventListener("abort", end);
     if (stop.aborted) end();
-    const parts = await Promise.allSettled(
-      [lead({ signal, confirm }), renew(), expire()].map((part) => part.finally(end)),
+    const results = await Promise.allSettled(
+      [lead({ signal, confirm }), renew(), expire()].map((result) => result.finally(end)),
     );
     stop.removeEventListener("abort", end);
     this.deadline = 0;
-    this.needs.log.info({ identity }, "no longer the leader");
-    for (const part of parts) if (part.status === "rejected") throw part.reason;
+    this.options.log.info({ identity }, "no longer the leader");
+    for (const result of results) if (result.status === "rejected") throw result.reason;
   }
 
   /** Takes or renews the Lease, unless another's is still good. */
-  private async claim(signal: AbortSignal): Promise<void> {
+  private async acquireOrRenew(signal: AbortSignal): Promise<void> {
     const { namespace, name, identity, leaseMs, renewMs } = this.settings;
     const startedAt = performance.now();
     try {
       const { metadata, spec = {} } = await this.read(signal);
       const isOurs = spec.holderIdentity === identity;
       if (!isOurs) this.deadline = 0;
-      if (isOurs || this.isVacant(spec)) {
+      if (isOurs || this.isAvailable(spec)) {
         const now = new Date().toISOString().replace("Z", "000Z");
         const ours = {
           holderIdentity: identity,
@@ -108,13 +108,13 @@ export class Election {
           leaseTransitions: (spec.leaseTransitions ?? 0) + Number(!isOurs && spec.acquireTime !== undefined),
         };
         await this.call("update", signal, { metadata, spec: ours });
-        this.seen = { spec: ours, at: startedAt };
+        this.observed = { spec: ours, at: startedAt };
         this.deadline = startedAt + renewMs;
       }
-      this.needs.problems.clear(FAILING);
+      this.options.problems.clear(FAILING);
     } catch (error) {
       if (hasStatus(error, 409)) return;
-      this.needs.problems.report({
+      this.options.problems.report({
         code: FAILING,
         message: `cannot take part in the election on Lease ${namespace}/${name}: ${messageOf(error)}`,
         hint: "check the way to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
@@ -122,9 +122,9 @@ export class Election {
     }
   }
 
-  private isVacant(spec: NonNullable<Lease["spec"]>): boolean {
-    if (!this.seen || !isDeepStrictEqual(this.seen.spec, spec)) this.seen = { spec, at: performance.now() };
-    return !spec.holderIdentity || performance.now() - this.seen.at > (spec.leaseDurationSeconds ?? 0) * 1000;
+  private isAvailable(spec: NonNullable<Lease["spec"]>): boolean {
+    if (!this.observed || !isDeepStrictEqual(this.observed.spec, spec)) this.observed = { spec, at: performance.now() };
+    return !spec.holderIdentity || performance.now() - this.observed.at > (spec.leaseDurationSeconds ?? 0) * 1000;
   }
 
   private async release(): Promise<void> {
@@ -134,7 +134,7 @@ export class Election {
       if (spec?.holderIdentity !== this.settings.identity) return;
       await this.call("update", signal, { metadata, spec: { ...spec, holderIdentity: "" } });
     } catch (error) {
-      this.needs.log.warn({ cause: messageOf(error) }, "could not release the Lease; it will expire");
+      this.options.log.warn({ cause: messageOf(error) }, "could not release the Lease; it will expire");
     }
   }
 
@@ -151,6 +151,6 @@ export class Election {
   private call(verb: Call["verb"], signal: AbortSignal, lease?: Lease): Promise<unknown> {
     const { namespace, name } = this.settings;
     const path = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/${name}`;
-    return this.needs.api({ verb, resource: "leases", path, ...(lease && { body: lease }) }, signal);
+    return this.options.api({ verb, resource: "leases", path, ...(lease && { body: lease }) }, signal);
   }
 }

@@ -2,7 +2,7 @@ import { type Flag, flag, type Settings } from "../base/index.js";
 import { coreFlags } from "../proxy/index.js";
 import { canonicalAddress } from "./addresses.js";
 import { PURPOSES } from "./csr-policy.js";
-export const USUAL_PORT = 10271;
+export const DEFAULT_PORT = 10271;
 
 function name(help: string, fallback: string): Flag<string> {
   return {
@@ -12,7 +12,7 @@ function name(help: string, fallback: string): Flag<string> {
   };
 }
 
-const servePort = flag.port(`Health and metrics. Without it, ${USUAL_PORT}, or any free port if that is taken.`, 0);
+const servePort = flag.port(`Health and metrics. Without it, ${DEFAULT_PORT}, or any free port if that is taken.`, 0);
 
 export const controllerFlags = {
   kubeconfig: flag.text("FILE", "The server and credentials. In a pod, its service account is used without this."),

@@ -1,15 +1,15 @@
 import { STATUS_LABEL } from "../autonomy/index.js";
 import type { Cache } from "../cache/index.js";
 import { keyOf } from "../kube/index.js";
-import { type Kind, ObjectIndex } from "./informer.js";
 import type { Job, Report } from "./job.js";
-import { type NodeFacts, nodeKey } from "./nodes.js";
+import { type NodeSummary, nodeKey } from "./nodes.js";
+import { type IndexSpec, ObjectIndex } from "./object-index.js";
 
 const LEASE_NAMESPACE = "kube-node-lease";
 const DELEGATED_TAINT = { key: "node.openyurt.io/unschedulable", value: "true", effect: "NoSchedule" };
 
 /** The fact is whether another node carried the heartbeat. */
-const LEASES: Kind<{ metadata: { annotations?: Record<string, string> } }, boolean> = {
+const LEASES: IndexSpec<{ metadata: { annotations?: Record<string, string> } }, boolean> = {
   query: {
     group: "coordination.k8s.io",
     version: "v1",
@@ -19,40 +19,40 @@ const LEASES: Kind<{ metadata: { annotations?: Record<string, string> } }, boole
     fields: [],
   },
   representation: "metadata-json",
-  read: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
+  summarize: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
 };
 
 /** A cut-off node cannot take back its `True`, so the annotation has the last word. */
-function labelFor({ condition, autonomySeconds }: NodeFacts): string | undefined {
+function labelFor({ condition, autonomySeconds }: NodeSummary): string | undefined {
   if (condition === undefined) return undefined;
   if (condition === "False" || autonomySeconds === undefined) return "false";
   return condition === "True" ? "true" : "unknown";
 }
 
 /** Keeps each node's label in step with its condition, and its taint with its Lease. */
-export function nodeJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
+export function nodeJob(cache: Cache, nodes: ObjectIndex<NodeSummary>): Job {
   const leases = new ObjectIndex(cache, LEASES);
   return {
     name: "nodes",
-    informers: [nodes, leases],
-    follow(due) {
-      for (const key of nodes.keys()) due(key);
+    indexes: [nodes, leases],
+    follow(enqueue) {
+      for (const key of nodes.keys()) enqueue(key);
       const stops = [
-        nodes.changed.add(due),
-        leases.changed.add((_key, now, before) => due(nodeKey((now ?? before)?.name ?? ""))),
+        nodes.changed.add(enqueue),
+        leases.changed.add((_key, now, before) => enqueue(nodeKey((now ?? before)?.name ?? ""))),
       ];
       return () => stops.forEach((stop) => void stop());
     },
     async reconcile(key, writer) {
       const node = nodes.get(key);
       if (!node) return undefined;
-      const label = labelFor(node.facts);
-      const isDelegated = leases.get(keyOf({ namespace: LEASE_NAMESPACE, name: node.name }))?.facts ?? false;
-      const { taints } = node.facts;
+      const label = labelFor(node.summary);
+      const isDelegated = leases.get(keyOf({ namespace: LEASE_NAMESPACE, name: node.name }))?.summary ?? false;
+      const { taints } = node.summary;
       const others = taints.filter(
         ({ key, effect }) => key !== DELEGATED_TAINT.key || effect !== DELEGATED_TAINT.effect,
       );
-      const [relabel, retaint] = [label !== node.facts.label, isDelegated !== others.length < taints.length];
+      const [relabel, retaint] = [label !== node.summary.label, isDelegated !== others.length < taints.length];
       if (!relabel && !retaint) return undefined;
       await writer.patch({
         resource: "nodes",

@@ -1,7 +1,7 @@
 import { autonomySpecOf, CONDITION_TYPE, STATUS_LABEL } from "../autonomy/index.js";
 import { keyOf } from "../kube/index.js";
 import { canonicalAddresses } from "./addresses.js";
-import type { Kind } from "./informer.js";
+import type { IndexSpec } from "./object-index.js";
 import type { Taint } from "./tolerations.js";
 
 interface NodeJson {
@@ -10,7 +10,7 @@ interface NodeJson {
   status?: { conditions?: { type: string; status: string }[]; addresses?: { type: string; address: string }[] };
 }
 
-export interface NodeFacts {
+export interface NodeSummary {
   /** How long its pods stay through an outage. Nothing while autonomy is off. */
   autonomySeconds: number | undefined;
   /** The status of the `Autonomy` condition. */
@@ -21,10 +21,10 @@ export interface NodeFacts {
   addresses: string[];
 }
 
-export const NODES: Kind<NodeJson, NodeFacts> = {
+export const NODES: IndexSpec<NodeJson, NodeSummary> = {
   query: { group: "", version: "v1", resource: "nodes", namespace: "", labels: [], fields: [] },
   representation: "json",
-  read({ metadata, spec, status }) {
+  summarize({ metadata, spec, status }) {
     const autonomySpec = autonomySpecOf(metadata);
     return {
       autonomySeconds: autonomySpec.kind === "on" ? (autonomySpec.seconds ?? Infinity) : undefined,

@@ -1,18 +1,18 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Cache } from "../cache/index.js";
-import { indexBy, type Kind, type Known, ObjectIndex } from "./informer.js";
 import type { Job, Report, Writer } from "./job.js";
-import { type NodeFacts, nodeKey } from "./nodes.js";
+import { type NodeSummary, nodeKey } from "./nodes.js";
+import { type IndexedObject, type IndexSpec, indexBy, ObjectIndex } from "./object-index.js";
 import {
   extended,
-  mustCallOffEviction,
+  mustCancelEviction,
   NO_EXECUTE,
   OUTAGE_TAINTS,
+  type PodTolerations,
   patchBetween,
   restored,
   secondsUntilEviction,
   type Taint,
-  type Tolerance,
   type Toleration,
 } from "./tolerations.js";
 
@@ -21,25 +21,25 @@ interface PodJson {
   spec: { nodeName: string; tolerations?: Toleration[] };
 }
 
-interface PodFacts extends Tolerance {
+interface PodSummary extends PodTolerations {
   node: string;
   hasAnnotations: boolean;
   /** DaemonSet and mirror pods belong to their node anyway, and a pod that is being deleted is past help. */
-  leftAlone: boolean;
+  isExempt: boolean;
 }
 
-const PODS: Kind<PodJson, PodFacts> = {
+const PODS: IndexSpec<PodJson, PodSummary> = {
   query: {
     ...{ group: "", version: "v1", resource: "pods", namespace: "", labels: [] },
     fields: [{ field: "spec.nodeName", equal: false, value: "" }],
   },
   representation: "json",
-  read: ({ metadata: { annotations = {}, ownerReferences = [], deletionTimestamp }, spec }) => ({
+  summarize: ({ metadata: { annotations = {}, ownerReferences = [], deletionTimestamp }, spec }) => ({
     node: nodeKey(spec.nodeName),
     tolerations: spec.tolerations ?? [],
     originals: Object.fromEntries(Object.entries(annotations).filter(([name]) => ORIGINALS.has(name))),
     hasAnnotations: Object.keys(annotations).length > 0,
-    leftAlone:
+    isExempt:
       deletionTimestamp !== undefined ||
       "kubernetes.io/config.mirror" in annotations ||
       ownerReferences.some(({ kind }) => kind === "DaemonSet"),
@@ -48,30 +48,30 @@ const PODS: Kind<PodJson, PodFacts> = {
 const ORIGINALS = new Set(OUTAGE_TAINTS.values());
 
 /** Kubernetes reads only a pod's newest state, so the one that calls an eviction off must last until it is seen. */
-const CALL_OFF_MS = 3_000;
-const CALLED_OFF: Report = {
+const CANCEL_HOLD_MS = 3_000;
+const EVICTION_CANCELLED: Report = {
   type: "Normal",
   reason: "EvictionRescheduled",
   message: "Autonomy changed during an outage: the scheduled eviction is called off, and the new limit counts from now",
 };
 
 /** Extends the tolerations of the pods on autonomous nodes, and restores those of the others. */
-export function podJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
+export function podJob(cache: Cache, nodes: ObjectIndex<NodeSummary>): Job {
   const pods = new ObjectIndex(cache, PODS);
   const podsOn = indexBy(pods, ({ node }) => [node]);
   const heldUntil = new Map<string, number>();
 
   return {
     name: "pods",
-    informers: [nodes, pods],
-    follow(due) {
+    indexes: [nodes, pods],
+    follow(enqueue) {
       heldUntil.clear();
-      for (const key of pods.keys()) due(key);
+      for (const key of pods.keys()) enqueue(key);
       const stops = [
-        pods.changed.add(due),
+        pods.changed.add(enqueue),
         nodes.changed.add((key, now, before) => {
-          if (!isDeepStrictEqual(now && termsOf(now.facts), before && termsOf(before.facts)))
-            for (const pod of podsOn(key)) due(pod);
+          if (!isDeepStrictEqual(now && evictionRulesOf(now.summary), before && evictionRulesOf(before.summary)))
+            for (const pod of podsOn(key)) enqueue(pod);
         }),
       ];
       return () => stops.forEach((stop) => void stop());
@@ -81,14 +81,14 @@ export function podJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
       if (heldMs > 0) return heldMs;
       heldUntil.delete(key);
       const pod = pods.get(key);
-      const node = pod && nodes.get(pod.facts.node);
-      if (!pod || !node || pod.facts.leftAlone) return undefined;
-      const { seconds, taints } = termsOf(node.facts);
-      const wanted = seconds === undefined ? restored(pod.facts) : extended(pod.facts, seconds, taints);
-      if (mustCallOffEviction(pod.facts, wanted, taints)) {
-        await write(pod, extended(pod.facts, Infinity, []), CALLED_OFF, writer);
-        heldUntil.set(key, performance.now() + CALL_OFF_MS);
-        return CALL_OFF_MS;
+      const node = pod && nodes.get(pod.summary.node);
+      if (!pod || !node || pod.summary.isExempt) return undefined;
+      const { seconds, taints } = evictionRulesOf(node.summary);
+      const wanted = seconds === undefined ? restored(pod.summary) : extended(pod.summary, seconds, taints);
+      if (mustCancelEviction(pod.summary, wanted, taints)) {
+        await write(pod, extended(pod.summary, Infinity, []), EVICTION_CANCELLED, writer);
+        heldUntil.set(key, performance.now() + CANCEL_HOLD_MS);
+        return CANCEL_HOLD_MS;
       }
       await write(pod, wanted, reportOf(wanted, node.name), writer);
       return undefined;
@@ -97,11 +97,11 @@ export function podJob(cache: Cache, nodes: ObjectIndex<NodeFacts>): Job {
 }
 
 /** All that a node means to its pods. */
-function termsOf({ autonomySeconds, taints }: NodeFacts): { seconds: number | undefined; taints: Taint[] } {
+function evictionRulesOf({ autonomySeconds, taints }: NodeSummary): { seconds: number | undefined; taints: Taint[] } {
   return { seconds: autonomySeconds, taints: taints.filter(({ effect }) => effect === NO_EXECUTE) };
 }
 
-function reportOf(wanted: Tolerance, nodeName: string): Report {
+function reportOf(wanted: PodTolerations, nodeName: string): Report {
   if (Object.keys(wanted.originals).length === 0)
     return { type: "Normal", reason: "TolerationsRestored", message: "The pod's own tolerations apply again" };
   const outage = [...OUTAGE_TAINTS.keys()].map((key) => ({ key, effect: NO_EXECUTE }));
@@ -111,8 +111,13 @@ function reportOf(wanted: Tolerance, nodeName: string): Report {
   return { type: "Normal", reason: "TolerationsExtended", message };
 }
 
-async function write(pod: Known<PodFacts>, wanted: Tolerance, report: Report, writer: Writer): Promise<void> {
-  const steps = patchBetween(pod.facts, wanted, pod.facts.hasAnnotations);
+async function write(
+  pod: IndexedObject<PodSummary>,
+  wanted: PodTolerations,
+  report: Report,
+  writer: Writer,
+): Promise<void> {
+  const steps = patchBetween(pod.summary, wanted, pod.summary.hasAnnotations);
   if (steps.length === 0) return;
   await writer.patch({
     resource: "pods",

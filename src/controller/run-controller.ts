@@ -18,18 +18,18 @@ import { apiOf } from "./api.js";
 import { Controller } from "./controller.js";
 import { csrJob } from "./csr-job.js";
 import { Election, type ElectionSettings } from "./election.js";
-import { type ControllerSettings, USUAL_PORT } from "./flags.js";
-import { ObjectIndex } from "./informer.js";
+import { type ControllerSettings, DEFAULT_PORT } from "./flags.js";
 import type { Job } from "./job.js";
 import { nodeJob } from "./node-job.js";
 import { NODES } from "./nodes.js";
+import { ObjectIndex } from "./object-index.js";
 import { podJob } from "./pod-job.js";
 import { serverAddresses } from "./server-addresses.js";
 
 /** Resolves when the controller has stopped. */
 export async function runController(settings: ControllerSettings): Promise<void> {
   const identity = `${hostname()}_${randomUUID()}`;
-  const candidacy = electionSettings(settings, identity);
+  const leaseSettings = electionSettings(settings, identity);
   const runtime = new Runtime(settings["log-level"]);
   const { log, problems } = runtime;
   const metrics = new Metrics();
@@ -39,24 +39,24 @@ export async function runController(settings: ControllerSettings): Promise<void>
   const cloud = connectCloud(runtime, metrics, access, "priority");
   const { cache } = await openCache(runtime, cloud);
 
-  const needs = { api: apiOf(cloud, `${USER_AGENT} controller`), log, problems, identity };
-  const controller = new Controller(jobsOf(cache, access, settings), needs);
-  const election = new Election(candidacy, needs);
+  const options = { api: apiOf(cloud, `${USER_AGENT} controller`), log, problems, identity };
+  const controller = new Controller(jobsOf(cache, access, settings), options);
+  const election = new Election(leaseSettings, options);
   runtime.start("informers", (signal) => controller.watch(signal));
 
   // The election ends before the other tasks, since releasing the Lease needs the link.
   const stopping = new AbortController();
-  let standing = Promise.resolve();
+  let electionEnded = Promise.resolve();
   runtime.start("election", () => {
-    standing = election.run((term) => controller.lead(term), stopping.signal);
-    return standing;
+    electionEnded = election.run((term) => controller.lead(term), stopping.signal);
+    return electionEnded;
   });
   runtime.beforeStop(() => {
     stopping.abort();
-    return standing;
+    return electionEnded;
   });
 
-  describe(metrics, controller, election, runtime);
+  registerMetrics(metrics, controller, election, runtime);
   const routes: Routes = new Map();
   routes.set("GET /healthz", () => ({ body: "OK" }));
   routes.set("GET /readyz", () => readiness(controller, cloud));
@@ -101,7 +101,7 @@ function readiness(controller: Controller, cloud: Cloud): Reply {
   return unsynced.length > 0 ? { status: 503, body: `not read yet: ${unsynced.join(", ")}\n` } : { body: "OK" };
 }
 
-function describe(metrics: Metrics, controller: Controller, election: Election, { problems }: Runtime): void {
+function registerMetrics(metrics: Metrics, controller: Controller, election: Election, { problems }: Runtime): void {
   describeRole(metrics, problems, "controller");
   metrics.gauge("edgehub_controller_leader", "Whether this controller leads.", () => Number(election.isLeader));
   metrics.gauge(
@@ -134,7 +134,7 @@ async function openRoutes(runtime: Runtime, routes: Routes, settings: Controller
       { request: (message, response) => void serveManagement(routes, message, response) },
     );
   const given = settings["serve-port"];
-  const listener = await open(typeof given === "number" ? given : USUAL_PORT).catch((error) => {
+  const listener = await open(typeof given === "number" ? given : DEFAULT_PORT).catch((error) => {
     if (typeof given === "number") throw error;
     server = createServer();
     return open(0);

@@ -4,8 +4,8 @@ import { type Credentials, handshake, type Route } from "../cloud/index.js";
 import { canonicalAddresses } from "./addresses.js";
 
 /** A fleet that renews at once costs one handshake, and a changed certificate is soon known. */
-const FRESH_MS = 10_000;
-const HANDSHAKE_LIMIT_MS = 30_000;
+const CACHE_MS = 10_000;
+const HANDSHAKE_TIMEOUT_MS = 30_000;
 
 /**
  * The addresses at which clients accept the API server: those in its own certificate. They include a load
@@ -14,14 +14,14 @@ const HANDSHAKE_LIMIT_MS = 30_000;
 export function serverAddresses(route: Route, credentials: () => Credentials): () => Promise<string[]> {
   let last: { at: number; addresses: Promise<string[]> } | undefined;
   return () => {
-    if (!last || performance.now() - last.at > FRESH_MS)
+    if (!last || performance.now() - last.at > CACHE_MS)
       last = { at: performance.now(), addresses: read(route, credentials()) };
     return last.addresses;
   };
 }
 
 async function read(route: Route, credentials: Credentials): Promise<string[]> {
-  const signal = AbortSignal.timeout(HANDSHAKE_LIMIT_MS);
+  const signal = AbortSignal.timeout(HANDSHAKE_TIMEOUT_MS);
   const tcp = await route.dial(addressOf(route.proxy ?? route.url), signal);
   try {
     const socket = await handshake(tcp, route, credentials, ["http/1.1"], signal);

@@ -14,7 +14,7 @@ export interface Taint {
   effect: string;
 }
 
-export interface Tolerance {
+export interface PodTolerations {
   tolerations: Toleration[];
   /** The annotations that hold the pod's own seconds while they are extended. */
   originals: Record<string, string>;
@@ -46,12 +46,12 @@ function secondsOf(toleration: Toleration | undefined): number {
 }
 
 /** How long Kubernetes lets the pod stay on a node with these `NoExecute` taints. */
-export function secondsUntilEviction({ tolerations }: Tolerance, taints: Taint[]): number {
+export function secondsUntilEviction({ tolerations }: PodTolerations, taints: Taint[]): number {
   return Math.min(...taints.map((taint) => Math.max(0, secondsOf(usedFor(tolerations, taint)))));
 }
 
 /** As the pod was before it was extended. */
-export function restored({ tolerations, originals }: Tolerance): Tolerance {
+export function restored({ tolerations, originals }: PodTolerations): PodTolerations {
   const own = structuredClone(tolerations);
   for (const [key, annotation] of OUTAGE_TAINTS) {
     const used = usedFor(own, { key, effect: NO_EXECUTE });
@@ -62,7 +62,7 @@ export function restored({ tolerations, originals }: Tolerance): Tolerance {
 }
 
 /** Lets the pod outlast an outage of `seconds`. Nothing is shortened. `taints` are the node's `NoExecute` ones. */
-export function extended(current: Tolerance, seconds: number, taints: Taint[]): Tolerance {
+export function extended(current: PodTolerations, seconds: number, taints: Taint[]): PodTolerations {
   const own = restored(current).tolerations;
   const tolerations = structuredClone(own);
   const originals: Record<string, string> = {};
@@ -85,14 +85,14 @@ export function extended(current: Tolerance, seconds: number, taints: Taint[]): 
 }
 
 /** Kubernetes never moves an eviction that it has scheduled. It only calls it off, for a pod with no limit. */
-export function mustCallOffEviction(current: Tolerance, wanted: Tolerance, taints: Taint[]): boolean {
+export function mustCancelEviction(current: PodTolerations, wanted: PodTolerations, taints: Taint[]): boolean {
   const [before, after] = [secondsUntilEviction(current, taints), secondsUntilEviction(wanted, taints)];
   if (before === after || before === Infinity || after === Infinity) return false;
   return secondsUntilEviction(extended(current, Infinity, []), taints) === Infinity;
 }
 
 /** The steps of a JSON patch, which leaves all else in the pod untouched. */
-export function patchBetween(current: Tolerance, wanted: Tolerance, hasAnnotations: boolean): object[] {
+export function patchBetween(current: PodTolerations, wanted: PodTolerations, hasAnnotations: boolean): object[] {
   const steps: object[] = [];
   const set = (path: string, value: unknown): void =>
     void steps.push(value === undefined ? { op: "remove", path } : { op: "add", path, value });

@@ -13,7 +13,7 @@ export type Work = (key: string) => Promise<number | undefined>;
 export class WorkQueue {
   private readonly waiting = new Set<string>();
   /** Whether the key was added again meanwhile. */
-  private readonly inHand = new Map<string, boolean>();
+  private readonly processing = new Map<string, boolean>();
   private readonly timers = new Map<string, NodeJS.Timeout>();
   private readonly backoffs = new Map<string, Backoff>();
   private readonly added = new Emitter();
@@ -27,7 +27,7 @@ export class WorkQueue {
   add(key: string): void {
     clearTimeout(this.timers.get(key));
     this.timers.delete(key);
-    if (this.inHand.has(key)) this.inHand.set(key, true);
+    if (this.processing.has(key)) this.processing.set(key, true);
     else this.waiting.add(key);
     this.added.emit();
   }
@@ -48,20 +48,20 @@ export class WorkQueue {
         continue;
       }
       this.waiting.delete(key);
-      this.inHand.set(key, false);
-      const againMs = await this.attempt(key, work);
-      const wasAdded = this.inHand.get(key);
-      this.inHand.delete(key);
+      this.processing.set(key, false);
+      const requeueMs = await this.attempt(key, work);
+      const wasAdded = this.processing.get(key);
+      this.processing.delete(key);
       if (wasAdded) this.add(key);
-      else if (againMs !== undefined) this.addAfter(key, againMs);
+      else if (requeueMs !== undefined) this.addAfter(key, requeueMs);
     }
   }
 
   private async attempt(key: string, work: Work): Promise<number | undefined> {
     try {
-      const againMs = await work(key);
+      const requeueMs = await work(key);
       this.backoffs.delete(key);
-      return againMs;
+      return requeueMs;
     } catch {
       const backoff = this.backoffs.get(key) ?? new Backoff(RETRY_MS.first, RETRY_MS.max);
       this.backoffs.set(key, backoff);

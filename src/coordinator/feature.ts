@@ -1,21 +1,19 @@
 import { auth } from "../auth/index.js";
 import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
-import { ClusterNames } from "./cluster-names.js";
 import type { Pool, Records } from "./contract.js";
 import type { poolFlags } from "./flags.js";
-import { Follower } from "./follower.js";
-import { type Inventory, keepInventory } from "./inventory.js";
-import { lead } from "./leader.js";
-import { Membership } from "./membership.js";
-import { overviewOf } from "./overview.js";
-import { PoolSource } from "./pool-source.js";
-import { Pooled } from "./pooled.js";
-import { recordsOf } from "./records.js";
+import { Follower } from "./follower/follower.js";
+import { PoolSource } from "./follower/pool-source.js";
+import { lead } from "./leader/leader.js";
+import { type Inventory, overviewOf, publishInventory } from "./membership/inventory.js";
+import { Membership, recordsOf } from "./membership/membership.js";
 import { createRelay, type RelayApi, relayedLink } from "./relay/create-relay.js";
-import { ReplicaReader } from "./replica-reader.js";
-import { Uploads } from "./replica-writer.js";
-import { RestoreEpoch } from "./restore-epoch.js";
+import { ClusterNames } from "./replica/cluster-names.js";
+import { PooledViews } from "./replica/pooled-views.js";
+import { ReplicaReader } from "./replica/replica-reader.js";
+import { Uploads } from "./replica/replica-writer.js";
+import { RestoreEpoch } from "./replica/restore-epoch.js";
 
 /** Builds this hub's part in its pool. It is loaded only with `--enable-coordinator`. */
 
@@ -84,13 +82,13 @@ export function prepare(base: HubBase<typeof poolFlags>): Prepared {
 /** Reads the pool-scoped views from etcd, and writes them there while this hub leads. */
 function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, cloud, guard }: Sources): Feature {
   const { settings, cache, storage, problems, log, metrics } = hub;
-  const pooled = new Pooled(hub.use(auth).sharedTypes);
+  const pooled = new PooledViews(hub.use(auth).sharedTypes);
   const names = new ClusterNames(guard, cache.catalog, storage.table("pool-names", "essential", TABLE_BOUNDS, false));
   const epoch = new RestoreEpoch(guard, names, storage.table("pool", "essential", TABLE_BOUNDS, false));
-  const needs = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
-  const leading = { ...needs, reader: new ReplicaReader(), uploads: new Uploads() };
-  const follower = new Follower(needs);
-  source.join({ pooled, follower, cache });
+  const options = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
+  const leaderOptions = { ...options, reader: new ReplicaReader(), uploads: new Uploads() };
+  const follower = new Follower(options);
+  source.attach({ pooled, follower, cache });
   const members = (): number => (pool.session ? pool.roster.members.length : 0);
   metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);
   metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", members);
@@ -107,7 +105,7 @@ function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, clou
     tasks: {
       async pool(signal) {
         await epoch.load();
-        await pool.run(settings["relay-address"], (term, life) => lead(term, pooled, leading, life), signal);
+        await pool.run(settings["relay-address"], (term, inner) => lead(term, pooled, leaderOptions, inner), signal);
       },
       "pool views": (signal) => follower.run(signal),
     },
@@ -120,8 +118,8 @@ function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature
     const { state, since } = cloud.link;
     return { link: state === "connecting" ? "offline" : state, since: since.toISOString() };
   };
-  pool.own.claim(ownLink());
-  cloud.linkChanged.add(() => pool.own.claim(ownLink()));
+  pool.own.updateMember(ownLink());
+  cloud.linkChanged.add(() => pool.own.updateMember(ownLink()));
 
   const inventories = recordsOf<Inventory>(pool, nodeName, "inventory");
   let own: Inventory = { node: null, pods: null };
@@ -133,6 +131,6 @@ function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature
     overviewOf(pool, { name: nodeName, ...ownLink() }, inventories.others().set(nodeName, own));
   return {
     routes: { "GET /v1/pool": () => jsonReply(overview()) },
-    tasks: { "pool inventory": (signal) => keepInventory(cache.catalog, nodeName, publish, signal) },
+    tasks: { "pool inventory": (signal) => publishInventory(cache.catalog, nodeName, publish, signal) },
   };
 }

@@ -1,7 +1,7 @@
 import { authFlags } from "../auth/index.js";
 import { type Flag, flag, InputError, parseHostPort, type Settings } from "../base/index.js";
 import type { coreFlags } from "../proxy/index.js";
-import { isSecret } from "./pooled.js";
+import { isSecret } from "./replica/pooled-views.js";
 
 const etcdUrl = {
   expects: "URLs such as https://10.0.0.5:2379",

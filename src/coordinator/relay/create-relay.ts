@@ -46,10 +46,10 @@ export async function createRelay(
     },
     api: {
       wayToCollector() {
-        const { carrier } = relayed;
-        if (!carrier) return undefined;
-        const dial = dialThrough(carrier, hub.access.credentials);
-        return { through: carrier.node, dial: (signal) => dial(COLLECTOR, signal) };
+        const { relayLeader } = relayed;
+        if (!relayLeader) return undefined;
+        const dial = dialThrough(relayLeader, hub.access.credentials);
+        return { through: relayLeader.node, dial: (signal) => dial(COLLECTOR, signal) };
       },
       shareCollector(dial) {
         dialCollector = dial;

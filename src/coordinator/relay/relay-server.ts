@@ -22,18 +22,18 @@ export interface RelayServerOptions {
 }
 
 /** A hub needs two, and one more for each 100 watches and each exec. */
-const MAX_TUNNELS_A_NODE = 64;
+const MAX_TUNNELS_PER_NODE = 64;
 /** Well under the usual limit of 1,024 open files, at two for each tunnel. */
 const MAX_CONNECTIONS = 384;
 /** For the handshake and the request, each. The peer is on the same site. */
-const OPENING_LIMIT_MS = 10_000;
+const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** The way to the server takes several round trips of a slow link if it leads through a proxy. */
-const DIAL_LIMIT_MS = 60_000;
+const DIAL_TIMEOUT_MS = 60_000;
 /** A peer's hub speaks at least every 12 s, but an exec may be quiet, so dead peers are left to the kernel. */
 const KEEP_ALIVE_MS = 30_000;
 /** How soon a new certificate is taken up, or a port that could not be opened is tried again. */
-const UPKEEP_MS = 1_000;
-const STRANGER = "403 Not a node of this pool";
+const REFRESH_MS = 1_000;
+const NOT_A_MEMBER = "403 Not a node of this pool";
 const UNAVAILABLE = "relay-unavailable";
 
 /** While this hub leads, joins its cut-off peers to its own API servers and collector. It sees only their encrypted bytes. */
@@ -74,7 +74,7 @@ export class RelayServer {
           : "see the certificates in the status, or give --tls-cert-file and --relay-client-ca-file";
         problems.report({ code: UNAVAILABLE, message: `this hub cannot relay its peers: ${messageOf(error)}`, hint });
       }
-      await sleep(UPKEEP_MS, signal);
+      await sleep(REFRESH_MS, signal);
     }
     unsubscribe();
     server.close();
@@ -91,9 +91,9 @@ export class RelayServer {
 
   private makeServer(): Server {
     const limits = {
-      handshakeTimeout: OPENING_LIMIT_MS,
-      headersTimeout: OPENING_LIMIT_MS,
-      connectionsCheckingInterval: OPENING_LIMIT_MS,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
+      headersTimeout: HANDSHAKE_TIMEOUT_MS,
+      connectionsCheckingInterval: HANDSHAKE_TIMEOUT_MS,
     };
     const server = createServer({
       requestCert: true,
@@ -110,16 +110,16 @@ export class RelayServer {
     });
     server.on("tlsClientError", () => this.refusals++);
     server.on("request", (_, response) => response.writeHead(405, { allow: "CONNECT", connection: "close" }).end());
-    server.on("connect", (message, socket, head) => void this.carry(message, socket as TLSSocket, head));
+    server.on("connect", (message, socket, head) => void this.serveTunnel(message, socket as TLSSocket, head));
     return server;
   }
 
   private refusalOf(node: string): string | undefined {
     const { pool, ownLink } = this.options;
-    if (!pool.hasMember(node)) return STRANGER;
+    if (!pool.hasMember(node)) return NOT_A_MEMBER;
     if (pool.role !== "leader" || ownLink.link.state !== "online") return "503 Not the leader";
     const open = [...this.tunnels.values()].filter((tunnel) => tunnel.node === node).length;
-    return open < MAX_TUNNELS_A_NODE ? undefined : `429 Over ${MAX_TUNNELS_A_NODE} tunnels`;
+    return open < MAX_TUNNELS_PER_NODE ? undefined : `429 Over ${MAX_TUNNELS_PER_NODE} tunnels`;
   }
 
   private async open(target: string, signal: AbortSignal): Promise<Socket | undefined> {
@@ -128,14 +128,14 @@ export class RelayServer {
     return isCollector ? dialCollector()?.(signal) : ownLink.openTunnel(target, signal);
   }
 
-  private async carry(message: IncomingMessage, socket: TLSSocket, head: Buffer): Promise<void> {
+  private async serveTunnel(message: IncomingMessage, socket: TLSSocket, head: Buffer): Promise<void> {
     socket.on("error", () => socket.destroy());
     const refuse = (status: string): void => {
       this.refusals++;
       socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy());
     };
     const node = socket.authorized ? nodeNamedBy(socket.getPeerCertificate()) : undefined;
-    if (!node) return refuse(STRANGER);
+    if (!node) return refuse(NOT_A_MEMBER);
     const refusal = this.refusalOf(node);
     if (refusal) return refuse(refusal);
 
@@ -148,7 +148,7 @@ export class RelayServer {
       tunnel.upstream?.destroy();
       closed.abort();
     });
-    const timer = setTimeout(() => closed.abort(), DIAL_LIMIT_MS);
+    const timer = setTimeout(() => closed.abort(), DIAL_TIMEOUT_MS);
     const upstream = await this.open(message.url ?? "", closed.signal).catch(() => undefined);
     clearTimeout(timer);
     if (!upstream) return refuse("502 The server cannot be reached");

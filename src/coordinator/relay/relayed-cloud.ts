@@ -14,7 +14,7 @@ export interface RelayedCloudOptions {
 }
 
 /** A link that flaps every few seconds never gets this far, and each change of way restarts every watch. */
-const STEADY_MS = 8_000;
+const STABLE_MS = 8_000;
 /** Lets writes that went through the leader get their answers before that way is closed. */
 const DRAIN_MS = 2_000;
 const UNUSABLE = "relay-unusable";
@@ -22,53 +22,53 @@ const UNUSABLE = "relay-unusable";
 /** The node's own link, or while that is down, the way through the pool's leader. */
 export class RelayedCloud implements Cloud {
   readonly linkChanged = new Emitter<[Link]>();
-  private announced: Link;
-  private detour: { leader: Leader; cloud: Cloud } | undefined;
-  private readonly stirred = new Emitter();
+  private emitted: Link;
+  private relay: { leader: Leader; cloud: Cloud } | undefined;
+  private readonly changed = new Emitter();
   private ownLinkUpAt = 0;
 
   constructor(private readonly options: RelayedCloudOptions) {
-    this.announced = options.ownLink.link;
+    this.emitted = options.ownLink.link;
     options.ownLink.linkChanged.add(() => {
       this.ownLinkUpAt = performance.now();
       this.update();
     });
-    options.pool.changed.add(() => this.stirred.emit());
+    options.pool.changed.add(() => this.changed.emit());
   }
 
   /** The cause of an outage can change with no change of state, so it is read from the own link each time. */
   get link(): Link {
-    const { announced, options } = this;
+    const { emitted, options } = this;
     const own = options.ownLink.link;
-    return announced.state === "offline" && own.state === "offline" ? { ...own, since: announced.since } : announced;
+    return emitted.state === "offline" && own.state === "offline" ? { ...own, since: emitted.since } : emitted;
   }
 
   /** The leader, while the way leads through it. */
-  get carrier(): Leader | undefined {
-    return this.link.state === "relayed" ? this.detour?.leader : undefined;
+  get relayLeader(): Leader | undefined {
+    return this.link.state === "relayed" ? this.relay?.leader : undefined;
   }
 
   get roundTripMs(): number {
-    return this.way.roundTripMs;
+    return this.activeLink.roundTripMs;
   }
 
   request(request: CloudRequest): Promise<CloudResponse> {
-    return this.way.request(request);
+    return this.activeLink.request(request);
   }
 
   upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute> {
-    return this.way.upgradeRoute(credentialMode);
+    return this.activeLink.upgradeRoute(credentialMode);
   }
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const leader = this.options.ownLink.link.state === "offline" ? this.relayingLeader() : undefined;
-      await (leader ? this.goThrough(leader, signal) : this.stirred.next(signal));
+      await (leader ? this.relayThrough(leader, signal) : this.changed.next(signal));
     }
   }
 
-  private get way(): Cloud {
-    return this.link.state === "relayed" && this.detour ? this.detour.cloud : this.options.ownLink;
+  private get activeLink(): Cloud {
+    return this.link.state === "relayed" && this.relay ? this.relay.cloud : this.options.ownLink;
   }
 
   private relayingLeader(): Leader | undefined {
@@ -76,68 +76,68 @@ export class RelayedCloud implements Cloud {
     return role === "follower" && leader?.relayAddress ? leader : undefined;
   }
 
-  private async goThrough(leader: Leader, signal: AbortSignal): Promise<void> {
+  private async relayThrough(leader: Leader, signal: AbortSignal): Promise<void> {
     const cloud = this.options.linkThrough(leader);
-    const life = new AbortController();
-    this.detour = { leader, cloud };
+    const stop = new AbortController();
+    this.relay = { leader, cloud };
     const unsubscribe = cloud.linkChanged.add(() => this.update());
-    const running = cloud.run(life.signal);
-    while (!signal.aborted && this.stillNeeds(leader, cloud)) {
+    const running = cloud.run(stop.signal);
+    while (!signal.aborted && this.shouldKeep(leader, cloud)) {
       const timer =
         this.options.ownLink.link.state === "online"
-          ? setTimeout(() => this.stirred.emit(), this.msToSteady())
+          ? setTimeout(() => this.changed.emit(), this.msUntilStable())
           : undefined;
-      await this.stirred.next(signal);
+      await this.changed.next(signal);
       clearTimeout(timer);
     }
     unsubscribe();
-    this.detour = undefined;
+    this.relay = undefined;
     this.update();
     if (this.link.state === "online" && cloud.link.state === "online") await sleep(DRAIN_MS, signal);
-    life.abort();
+    stop.abort();
     await running;
   }
 
   /** A way that works is kept while there is no leader, so that the loss of the pool's etcd cuts no one off. */
-  private stillNeeds(leader: Leader, detour: Cloud): boolean {
-    const works = detour.link.state === "online";
+  private shouldKeep(leader: Leader, relay: Cloud): boolean {
+    const works = relay.link.state === "online";
     if (this.options.ownLink.link.state === "online")
-      return works && this.link.state === "relayed" && this.msToSteady() > 0;
+      return works && this.link.state === "relayed" && this.msUntilStable() > 0;
     const current = this.relayingLeader();
     return current ? current.node === leader.node && current.relayAddress === leader.relayAddress : works;
   }
 
-  private msToSteady(): number {
-    return this.ownLinkUpAt + STEADY_MS - performance.now();
+  private msUntilStable(): number {
+    return this.ownLinkUpAt + STABLE_MS - performance.now();
   }
 
   private update(): void {
     const { ownLink, log } = this.options;
-    const { detour, link: before } = this;
+    const { relay, link: before } = this;
     const isRelayed =
-      detour?.cloud.link.state === "online" && (ownLink.link.state !== "online" || before.state === "relayed");
+      relay?.cloud.link.state === "online" && (ownLink.link.state !== "online" || before.state === "relayed");
     const next: Link = isRelayed
-      ? { state: "relayed", since: new Date(), leader: detour.leader.node }
+      ? { state: "relayed", since: new Date(), leader: relay.leader.node }
       : { ...ownLink.link, since: new Date() };
-    this.reportDetour();
+    this.reportRelay();
     if (next.state !== before.state) {
-      this.announced = next;
+      this.emitted = next;
       if (next.state === "relayed") log.info({ leader: next.leader }, "reaching the cloud through the pool's leader");
       else if (before.state === "relayed") log.info({ link: next.state }, "no longer relayed");
       this.linkChanged.emit(next);
     }
-    this.stirred.emit();
+    this.changed.emit();
   }
 
-  private reportDetour(): void {
-    const { detour } = this;
-    if (detour?.cloud.link.state !== "offline") {
+  private reportRelay(): void {
+    const { relay } = this;
+    if (relay?.cloud.link.state !== "offline") {
       this.options.problems.clear(UNUSABLE);
       return;
     }
     this.options.problems.report({
       code: UNUSABLE,
-      message: `the cloud cannot be reached through the leader at ${detour.leader.relayAddress}: ${detour.cloud.link.detail}`,
+      message: `the cloud cannot be reached through the leader at ${relay.leader.relayAddress}: ${relay.cloud.link.detail}`,
       hint: "check the leader's status and --relay-address, and that this node has a client certificate",
     });
   }

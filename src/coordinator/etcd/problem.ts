@@ -1,9 +1,9 @@
-import { InputError, messageOf, type Problem } from "../base/index.js";
+import { InputError, messageOf, type Problem } from "../../base/index.js";
 
 export const ETCD_PROBLEM = "pool-etcd";
 
 /** The first that matches is taken. */
-const CURES: [RegExp, string][] = [
+const HINTS: [RegExp, string][] = [
   [/space exceeded/i, "etcd is full: stop it, delete its data and start it again"],
   [/altnames|Hostname\/IP/i, "use an address that etcd's certificate names in --coordinator-storage-addr"],
   [/wrong version number|packet length/i, "it does not speak TLS: check the scheme of --coordinator-storage-addr"],
@@ -21,7 +21,7 @@ export function etcdProblem(url: URL, error: unknown): Problem {
   const hint =
     error instanceof InputError
       ? "correct the file; it is read again with no restart"
-      : (CURES.find(([pattern]) => pattern.test(cause))?.[1] ??
+      : (HINTS.find(([pattern]) => pattern.test(cause))?.[1] ??
         "check --coordinator-storage-addr, its scheme, and that etcd accepts --coordinator-storage-cert-file");
   const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}`;
   return { code: ETCD_PROBLEM, message, hint };

@@ -3,9 +3,9 @@ import type { ClientHttp2Stream } from "node:http2";
 import { createRequire } from "node:module";
 import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
 import type * as Rpc from "etcd3";
-import { type Emitter, messageOf, readTextFile } from "../base/index.js";
-import { certificatesIn, keyPairIn, type Pem } from "../cloud/index.js";
-import { EtcdConnection, EtcdError, framed, type TlsCredentials } from "./etcd-connection.js";
+import { type Emitter, messageOf, readTextFile } from "../../base/index.js";
+import { certificatesIn, keyPairIn, type Pem } from "../../cloud/index.js";
+import { EtcdConnection, EtcdError, frameMessage, type TlsCredentials } from "./connection.js";
 
 export { EtcdError };
 
@@ -57,11 +57,11 @@ async function loadApi(): Promise<PackageDefinition> {
   return loadSync(file, { keepCase: true, longs: String, enums: String, defaults: true });
 }
 
-export function under(prefix: string): Range {
+export function keysUnder(prefix: string): Range {
   return [prefix, `${prefix.slice(0, -1)}${String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1)}`];
 }
 
-export function only(key: string): Range {
+export function singleKey(key: string): Range {
   return [key, `${key}\0`];
 }
 
@@ -129,14 +129,21 @@ export class Etcd {
   }
 
   /** Hands over each change after `revision`. Resolves when `signal` aborts, and rejects if the watch breaks. */
-  async watch(range: Range, revision: number, take: (entries: Entry[]) => void, signal: AbortSignal): Promise<void> {
+  async watch(
+    range: Range,
+    revision: number,
+    onMessage: (entries: Entry[]) => void,
+    signal: AbortSignal,
+  ): Promise<void> {
     const { path, requestSerialize, responseDeserialize } = this.method("Watch/Watch");
     const [key, range_end] = [Buffer.from(range[0]), Buffer.from(range[1])];
-    const request = framed(requestSerialize({ create_request: { key, range_end, start_revision: revision + 1 } }));
+    const request = frameMessage(
+      requestSerialize({ create_request: { key, range_end, start_revision: revision + 1 } }),
+    );
     const receive = (message: Buffer): void => {
       const { canceled, cancel_reason, events } = responseDeserialize(message) as Rpc.IWatchResponse;
       if (canceled) throw new Error(`etcd ended the watch: ${cancel_reason || "its history was compacted"}`);
-      if (!signal.aborted) take(events.map(({ kv, type }) => entryOf(kv, type === "Delete")));
+      if (!signal.aborted) onMessage(events.map(({ kv, type }) => entryOf(kv, type === "Delete")));
     };
     try {
       await this.connection.stream(path, (stream) => stream.write(request), receive, signal);
@@ -158,12 +165,12 @@ export class Etcd {
   }
 
   async revoke(lease: string): Promise<void> {
-    await this.call("Lease/LeaseRevoke", { ID: lease }).catch(unless("lease not found"));
+    await this.call("Lease/LeaseRevoke", { ID: lease }).catch(ignoring("lease not found"));
   }
 
   /** Another pool's leader may have gone further already. */
   async compact(revision: number): Promise<void> {
-    await this.call("KV/Compact", { revision }).catch(unless("has been compacted"));
+    await this.call("KV/Compact", { revision }).catch(ignoring("has been compacted"));
   }
 
   private method(name: keyof Methods): ServiceDefinition[string] {
@@ -179,7 +186,7 @@ export class Etcd {
     signal?: AbortSignal,
   ): Promise<Methods[Name][1]> {
     const { path, requestSerialize, responseDeserialize } = this.method(name);
-    const bytes = framed(requestSerialize(request));
+    const bytes = frameMessage(requestSerialize(request));
     const answer = await this.connection.call(path, (stream) => this.send(stream, bytes), signal);
     return responseDeserialize(answer) as Methods[Name][1];
   }
@@ -198,7 +205,7 @@ export class Etcd {
   }
 }
 
-function unless(harmless: string): (error: unknown) => void {
+function ignoring(harmless: string): (error: unknown) => void {
   return (error) => {
     if (!messageOf(error).includes(harmless)) throw error;
   };

@@ -1,6 +1,6 @@
-import type { Notifier } from "../base/index.js";
-import type { MirrorEvent, Principal, Reflector } from "../cache/index.js";
-import type { ItemChange } from "./batch.js";
+import type { Notifier } from "../../base/index.js";
+import type { MirrorEvent, Principal, Reflector } from "../../cache/index.js";
+import type { ItemChange } from "../replica/batch.js";
 
 /** An etcd that falls this far behind is sent the difference instead. */
 const MAX_BYTES = 16 * 1024 * 1024;
@@ -13,7 +13,7 @@ export class Backlog {
   private since: number | undefined;
   private events: ItemChange[] = [];
   private bytes = 0;
-  private readonly leave: (() => void) | undefined;
+  private readonly unsubscribe: (() => void) | undefined;
 
   constructor(
     private readonly reflector: Reflector,
@@ -21,12 +21,12 @@ export class Backlog {
     principal: Principal,
     private readonly notifier: Notifier,
   ) {
-    this.leave = reflector.watch(
+    this.unsubscribe = reflector.watch(
       { send: (events) => this.add(events), end: () => this.close() },
       checkpoint,
       principal,
     );
-    if (this.isBroken) this.leave();
+    if (this.isBroken) this.unsubscribe();
   }
 
   take(): { events: ItemChange[]; checkpoint: number; since: number } {
@@ -38,7 +38,7 @@ export class Backlog {
 
   close(): void {
     this.isBroken = true;
-    this.leave?.();
+    this.unsubscribe?.();
     this.notifier.ring();
   }
 

@@ -1,14 +1,14 @@
 /** Reads a view's copy from etcd. What has arrived is kept, so a read that fails carries on where it stopped. */
 import { LRUCache } from "lru-cache";
-import { messageOf } from "../base/index.js";
+import { messageOf } from "../../base/index.js";
+import { type Entry, type Etcd, keysUnder, type Range, singleKey } from "../etcd/client.js";
+import { checkedPayload, decodeJson } from "../etcd/keys.js";
 import { type Batch, decodeBatch } from "./batch.js";
-import { type Entry, type Etcd, only, type Range, under } from "./etcd.js";
-import { unseal, unsealJson } from "./layout.js";
-import { Contents, Damage, fromStoredHead, type Head, type ReplicaKeys } from "./replica.js";
+import { DamagedReplicaError, fromStoredHead, type Head, ReplicaContents, type ReplicaKeys } from "./replica.js";
 
-export interface Copy {
+export interface Replica {
   head: Head;
-  contents: Contents;
+  contents: ReplicaContents;
 }
 
 type VersionedBatch = Batch & { version: number };
@@ -21,21 +21,23 @@ export class ReplicaReader {
   /** By view: the parts that have arrived of the batch that is being read, and the key from which they were read. */
   private readonly partial = new LRUCache<string, { start: string; parts: Entry[] }>(RESUMABLE);
   /** By view: the objects as far as a read of the whole copy has come. */
-  private readonly loaded = new LRUCache<string, { line: string; version: number; contents: Contents }>(RESUMABLE);
+  private readonly loaded = new LRUCache<string, { generation: string; version: number; contents: ReplicaContents }>(
+    RESUMABLE,
+  );
 
   /** The whole copy, checked against its head. Nothing if it has no sound head. */
-  async readReplica(etcd: Etcd, keys: ReplicaKeys, signal?: AbortSignal): Promise<Copy | undefined> {
+  async readReplica(etcd: Etcd, keys: ReplicaKeys, signal?: AbortSignal): Promise<Replica | undefined> {
     for (let head = await readHead(etcd, keys); head; ) {
       const isResumed = this.partial.has(keys.data) || this.loaded.has(keys.data);
       try {
         return await this.load(etcd, keys, head, signal);
       } catch (error) {
-        if (!(error instanceof Damage)) throw error;
+        if (!(error instanceof DamagedReplicaError)) throw error;
         this.partial.delete(keys.data);
         this.loaded.delete(keys.data);
         // Keys that the leader has replaced in the meantime are no sign of damage.
         const present = await readHead(etcd, keys);
-        if (!isResumed && present?.line === head.line && present.base === head.base) throw error;
+        if (!isResumed && present?.generation === head.generation && present.base === head.base) throw error;
         head = present;
       }
     }
@@ -50,29 +52,29 @@ export class ReplicaReader {
     version: number,
     signal?: AbortSignal,
   ): AsyncGenerator<VersionedBatch[]> {
-    if (version >= head.changedAt) return;
-    const range = keys.batches(head.line, "log", version, head.changedAt);
-    const startAfter = (done: number): string => keys.batch(head.line, "log", done + 1);
+    if (version >= head.lastChangeVersion) return;
+    const range = keys.batches(head.generation, "log", version, head.lastChangeVersion);
+    const startAfter = (done: number): string => keys.batch(head.generation, "log", done + 1);
     let reached: number | undefined;
     for await (const batches of this.readBatches(etcd, keys, head, range, startAfter, signal)) {
       for (const batch of batches) {
         const follows = reached === undefined ? batch.after <= version : batch.after === reached;
-        if (!follows) throw new Damage(head.line, "its log has a hole");
+        if (!follows) throw new DamagedReplicaError(head.generation, "its log has a hole");
         reached = batch.version;
       }
       yield batches;
     }
-    if (reached !== head.changedAt) throw new Damage(head.line, "its log has a hole");
+    if (reached !== head.lastChangeVersion) throw new DamagedReplicaError(head.generation, "its log has a hole");
   }
 
-  private async load(etcd: Etcd, keys: ReplicaKeys, head: Head, signal: AbortSignal | undefined): Promise<Copy> {
+  private async load(etcd: Etcd, keys: ReplicaKeys, head: Head, signal: AbortSignal | undefined): Promise<Replica> {
     let progress = this.loaded.get(keys.data);
-    if (progress?.line !== head.line || progress.version < Math.min(head.floor, head.base)) {
-      const range = under(keys.batch(head.line, "base", head.base));
+    if (progress?.generation !== head.generation || progress.version < Math.min(head.logStartVersion, head.base)) {
+      const range = keysUnder(keys.batch(head.generation, "base", head.base));
       let base: Batch | undefined;
       for await (const batches of this.readBatches(etcd, keys, head, range, () => range[1], signal)) [base] = batches;
-      if (!base) throw new Damage(head.line, "its base is missing");
-      progress = { line: head.line, version: head.base, contents: new Contents() };
+      if (!base) throw new DamagedReplicaError(head.generation, "its base is missing");
+      progress = { generation: head.generation, version: head.base, contents: new ReplicaContents() };
       progress.contents.apply(base.changes);
     }
     const { contents } = progress;
@@ -86,7 +88,7 @@ export class ReplicaReader {
     }
     this.loaded.delete(keys.data);
     if (contents.totals.count !== head.count || contents.totals.digest !== head.digest)
-      throw new Damage(head.line, "its objects do not add up to its head");
+      throw new DamagedReplicaError(head.generation, "its objects do not add up to its head");
     return { head, contents };
   }
 
@@ -94,7 +96,7 @@ export class ReplicaReader {
   private async *readBatches(
     etcd: Etcd,
     { data: view }: ReplicaKeys,
-    { line }: Head,
+    { generation }: Head,
     [first, end]: Range,
     startAfter: (version: number) => string,
     signal: AbortSignal | undefined,
@@ -111,7 +113,8 @@ export class ReplicaReader {
       if (done) start = startAfter(done.version);
       this.partial.delete(view);
       const batches: VersionedBatch[] = [];
-      for (const group of groups) batches.push({ ...(await decodeParts(line, group.parts)), version: group.version });
+      for (const group of groups)
+        batches.push({ ...(await decodeParts(generation, group.parts)), version: group.version });
       signal?.throwIfAborted();
       if (parts.length > 0) this.partial.set(view, { start, parts });
       if (batches.length > 0) yield batches;
@@ -120,8 +123,8 @@ export class ReplicaReader {
 }
 
 async function readHead(etcd: Etcd, keys: ReplicaKeys): Promise<Head | undefined> {
-  const { entries } = await etcd.read(only(keys.head));
-  return fromStoredHead(unsealJson(keys.head, entries[0]?.value));
+  const { entries } = await etcd.read(singleKey(keys.head));
+  return fromStoredHead(decodeJson(keys.head, entries[0]?.value));
 }
 
 function byVersion(entries: Entry[]): { version: number; parts: Entry[] }[] {
@@ -134,13 +137,13 @@ function byVersion(entries: Entry[]): { version: number; parts: Entry[] }[] {
   return groups;
 }
 
-function decodeParts(line: string, parts: Entry[]): Promise<Batch> {
+function decodeParts(generation: string, parts: Entry[]): Promise<Batch> {
   const payloads = parts.map(({ key, value }) => {
-    const payload = unseal(key, value);
-    if (!payload) throw new Damage(line, `${JSON.stringify(key)} fails its checksum`);
+    const payload = checkedPayload(key, value);
+    if (!payload) throw new DamagedReplicaError(generation, `${JSON.stringify(key)} fails its checksum`);
     return payload;
   });
   return decodeBatch(Buffer.concat(payloads)).catch((error) => {
-    throw new Damage(line, messageOf(error));
+    throw new DamagedReplicaError(generation, messageOf(error));
   });
 }

@@ -1,9 +1,9 @@
-import { Emitter, type Log, messageOf, Notifier, type Problems, race } from "../base/index.js";
-import { type CloudSource, nodePrincipal, type ViewSpec } from "../cache/index.js";
-import { chooseOrigin, type Facts, type PoolOrigin } from "./choose-origin.js";
+import { Emitter, type Log, messageOf, Notifier, type Problems, race } from "../../base/index.js";
+import { type CloudSource, nodePrincipal, type ViewSpec } from "../../cache/index.js";
+import { DamagedReplicaError, type Head } from "../replica/replica.js";
+import { chooseOrigin, type PoolOrigin, type ReplicaState } from "./choose-origin.js";
 import { FollowerLag } from "./follower-lag.js";
 import { Reconciler, type ReconcilerOptions } from "./reconciler.js";
-import { Damage, type Head } from "./replica.js";
 
 export interface FollowerOptions extends ReconcilerOptions {
   cloud: Pick<CloudSource, "origin" | "changed">;
@@ -27,10 +27,10 @@ export class Follower {
   readonly contradicted = new Set<string>();
   readonly lag: FollowerLag;
   private readonly reconciler: Reconciler;
-  private readonly wants = new Map<string, { usedAt: number; unvouchedSince: number | undefined }>();
+  private readonly wants = new Map<string, { usedAt: number; notCurrentSince: number | undefined }>();
   /** By view, the line that could not be read. */
   private readonly damaged = new Map<string, string>();
-  private announced = "";
+  private lastEmitted = "";
 
   constructor(private readonly options: FollowerOptions) {
     this.lag = new FollowerLag(options.pool.headsLag, options.problems);
@@ -40,32 +40,32 @@ export class Follower {
   origin(name: string, spec: ViewSpec): PoolOrigin {
     const { pool, cache, cloud } = this.options;
     const want = this.wants.get(name);
-    const since = want?.unvouchedSince ?? performance.now();
-    const isHopeless = !want && !pool.session && !pool.isStarting;
+    const since = want?.notCurrentSince ?? performance.now();
+    const isEtcdDown = !want && !pool.session && !pool.isStarting;
     return chooseOrigin({
-      copy: this.standing(name, spec),
+      replica: this.replicaState(name, spec),
       isTooSlow: this.lag.isTooSlow,
       hasCloud: cloud.origin() !== undefined,
       hasLeader: pool.leader !== undefined,
       isOnDisk: cache.catalog.find(spec) !== undefined,
-      waitedMs: isHopeless ? Infinity : performance.now() - since,
+      waitedMs: isEtcdDown ? Infinity : performance.now() - since,
     });
   }
 
-  standing(name: string, spec: ViewSpec): Facts["copy"] {
+  replicaState(name: string, spec: ViewSpec): ReplicaState {
     const { pool, cache, epoch } = this.options;
-    if (pool.role === "leader" || this.denied.has(name)) return "barred";
-    if (pool.leader && pool.roster.vouch?.refused.includes(name)) return "barred";
+    if (pool.role === "leader" || this.denied.has(name)) return "excluded";
+    if (pool.leader && pool.roster.leaderStatus?.refused.includes(name)) return "excluded";
     const head = this.head(name);
-    if (!head || !epoch.isShared(name, head) || this.damaged.get(name) === head.line) return "lacking";
-    if (this.isVouched(head)) return "vouched";
-    return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "lacking";
+    if (!head || !epoch.sharesHistory(name, head) || this.damaged.get(name) === head.generation) return "unavailable";
+    if (this.isKeptCurrent(head)) return "current";
+    return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "unavailable";
   }
 
   /** Whether a leader keeps the copy current, and this hub keeps up with the copy. */
   isCurrent(name: string, spec: ViewSpec): boolean {
-    const isBehind = this.lag.isLate(name) || this.lag.of(name).resumesTo > 0 || this.contradicted.has(name);
-    return !isBehind && this.standing(name, spec) === "vouched";
+    const isBehind = this.lag.isLate(name) || this.lag.of(name).catchUpVersion > 0 || this.contradicted.has(name);
+    return !isBehind && this.replicaState(name, spec) === "current";
   }
 
   head(name: string): Head | undefined {
@@ -76,15 +76,15 @@ export class Follower {
   want(name: string, spec: ViewSpec): void {
     const now = performance.now();
     const known = this.wants.get(name);
-    const unvouchedSince = known ? known.unvouchedSince : this.origin(name, spec) === "cloud" ? -Infinity : now;
-    this.wants.set(name, { usedAt: now, unvouchedSince });
+    const notCurrentSince = known ? known.notCurrentSince : this.origin(name, spec) === "cloud" ? -Infinity : now;
+    this.wants.set(name, { usedAt: now, notCurrentSince });
     if (!known) this.review();
   }
 
   /** Stops using the copy, and asks the leader for a new one. */
-  reject(name: string, line: string, cause: string): void {
+  reject(name: string, generation: string, cause: string): void {
     this.options.log.warn({ view: name, cause }, "the pool's copy is not used until its leader has written it again");
-    this.damaged.set(name, line);
+    this.damaged.set(name, generation);
     this.review();
   }
 
@@ -96,76 +96,81 @@ export class Follower {
 
   async run(signal: AbortSignal): Promise<void> {
     const { pool, cloud } = this.options;
-    const repeat = async (step: () => unknown, life: AbortSignal): Promise<void> => {
+    const repeat = async (step: () => unknown, inner: AbortSignal): Promise<void> => {
       const notifier = new Notifier(pool.changed, pool.roster.changed, cloud.changed);
       try {
-        while (!life.aborted) {
+        while (!inner.aborted) {
           await step();
-          await notifier.next(life, REVIEW_MS);
+          await notifier.next(inner, REVIEW_MS);
         }
       } finally {
         notifier.close();
       }
     };
-    await race(signal, [(life) => repeat(() => this.review(), life), (life) => repeat(() => this.keepUp(), life)]);
+    await race(signal, [
+      (inner) => repeat(() => this.review(), inner),
+      (inner) => repeat(() => this.reconcileAll(), inner),
+    ]);
   }
 
   /** A leader's word counts only once it names this very session: an etcd from a snapshot is full of old words. */
-  private isVouched({ line }: Head): boolean {
+  private isKeptCurrent({ generation }: Head): boolean {
     const { session, roster } = this.options.pool;
-    const { vouch } = roster;
-    return Boolean(session && vouch?.sessions.includes(session.lease) && vouch.current.includes(line));
+    const { leaderStatus } = roster;
+    return Boolean(
+      session && leaderStatus?.sessions.includes(session.lease) && leaderStatus.current.includes(generation),
+    );
   }
 
   private review(): void {
     const { pool, pooled, cache, cloud, guard } = this.options;
     const now = performance.now();
-    const reading = new Map<string, number>();
+    const checkpoints = new Map<string, number>();
     const late: string[] = [];
     for (const [name, spec] of pooled.specs) {
       const view = cache.catalog.find(spec);
       const reflector = view && cache.reflectorOf(view);
       // A leader's feed may be running for the pool alone.
       const isRead = reflector && (pool.role !== "leader" || reflector.mirror.watchers > 1);
-      const want = this.wants.get(name) ?? (isRead ? { usedAt: now, unvouchedSince: -Infinity } : undefined);
+      const want = this.wants.get(name) ?? (isRead ? { usedAt: now, notCurrentSince: -Infinity } : undefined);
       if (!want) continue;
       const head = this.origin(name, spec) === "pool" && this.head(name);
-      if (head && (this.lag.of(name).transfers > 0 || reflector)) reading.set(name, head.checkpoint);
-      if (head && this.lag.isLate(name)) late.push(head.line);
+      if (head && (this.lag.of(name).transfers > 0 || reflector)) checkpoints.set(name, head.checkpoint);
+      if (head && this.lag.isLate(name)) late.push(head.generation);
       if (isRead) want.usedAt = now;
-      want.unvouchedSince = this.standing(name, spec) === "vouched" ? undefined : (want.unvouchedSince ?? now);
+      want.notCurrentSince = this.replicaState(name, spec) === "current" ? undefined : (want.notCurrentSince ?? now);
       if (now - want.usedAt > WANT_MS) this.wants.delete(name);
       else this.wants.set(name, want);
     }
-    this.lag.review(reading, cloud.origin() !== undefined);
+    this.lag.review(checkpoints, cloud.origin() !== undefined);
     const [wants, damaged] = [[...this.wants.keys()].sort(), [...this.damaged.values()]];
-    const claims = { wants, damaged, late, cluster: guard.cluster };
-    const state = JSON.stringify([claims, [...pooled.specs].map(([name, spec]) => this.origin(name, spec))]);
-    if (state === this.announced) return;
-    this.announced = state;
-    pool.own.claim(claims);
+    const fields = { wants, damaged, late, cluster: guard.cluster };
+    const state = JSON.stringify([fields, [...pooled.specs].map(([name, spec]) => this.origin(name, spec))]);
+    if (state === this.lastEmitted) return;
+    this.lastEmitted = state;
+    pool.own.updateMember(fields);
     this.changed.emit();
   }
 
   /** The part of the upkeep that may have to wait for the cloud or the disk. */
-  private async keepUp(): Promise<void> {
+  private async reconcileAll(): Promise<void> {
     const { pool, pooled, cache, cloud, problems, log } = this.options;
     const hasCloud = cloud.origin() !== undefined;
-    const verdicts: (boolean | undefined)[] = [];
+    const results: (boolean | undefined)[] = [];
     for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
       try {
-        verdicts.push(await this.reconcile(name, spec, hasCloud));
+        results.push(await this.reconcile(name, spec, hasCloud));
         // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
-        const view = !hasCloud && this.standing(name, spec) === "ahead" && cache.catalog.find(spec);
+        const view = !hasCloud && this.replicaState(name, spec) === "ahead" && cache.catalog.find(spec);
         const objects = view && (await view.read());
         if (view && objects) cache.watch({ view, objects }, nodePrincipal("edgehub"));
       } catch (error) {
-        if (error instanceof Damage) this.reject(name, error.line, error.message);
+        if (error instanceof DamagedReplicaError) this.reject(name, error.generation, error.message);
         log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud or the disk");
         return;
       }
     }
-    const isForeign = verdicts.includes(false) && !verdicts.includes(true) && this.options.guard.cluster !== "";
+    const isForeign = results.includes(false) && !results.includes(true) && this.options.guard.cluster !== "";
     if (!isForeign) return problems.clear(FOREIGN_PROBLEM);
     problems.report({
       code: FOREIGN_PROBLEM,
@@ -178,14 +183,14 @@ export class Follower {
   private async reconcile(name: string, spec: ViewSpec, hasCloud: boolean): Promise<boolean | undefined> {
     const { epoch, names } = this.options;
     const head = this.head(name);
-    if (!head || !this.isVouched(head) || this.damaged.get(name) === head.line) return undefined;
-    if (!epoch.isShared(name, head)) {
+    if (!head || !this.isKeptCurrent(head) || this.damaged.get(name) === head.generation) return undefined;
+    if (!epoch.sharesHistory(name, head)) {
       if (!(await this.reconciler.isOwnCluster(name, spec, head, hasCloud))) return false;
       await this.reconciler.accept(name, spec, head, hasCloud);
       this.review();
     } else if (this.contradicted.has(name)) {
       await this.reconciler.replace(name, spec, head);
-      await epoch.agree(name, head.restored);
+      await epoch.agree(name, head.restoreEpoch);
     }
     this.contradicted.delete(name);
     await names.learn(head);

@@ -1,9 +1,9 @@
 /** A view's copy in etcd: a base, a log of the cloud's events, and a head that says how much of them counts. */
-import { type Totals, tally, type ViewRecord, type ViewState } from "../cache/index.js";
-import { asObject, keyOf, type RawObject } from "../kube/index.js";
+import { type Totals, tally, type ViewRecord, type ViewState } from "../../cache/index.js";
+import { asObject, keyOf, type RawObject } from "../../kube/index.js";
+import type { Range } from "../etcd/client.js";
+import type { Keys } from "../etcd/keys.js";
 import type { ItemChange } from "./batch.js";
-import type { Range } from "./etcd.js";
-import type { Keys } from "./layout.js";
 
 /** Written last, so a copy that has a head is complete. Every version in it is the cloud's resourceVersion. */
 export interface Head extends Pick<ViewState, "representation" | "listEnvelope" | "checkpoint">, Totals {
@@ -12,35 +12,48 @@ export interface Head extends Pick<ViewState, "representation" | "listEnvelope" 
   /** Other names of the same cluster. */
   aliases?: string[];
   /** New each time that a leader finds the cloud restored from a backup. Empty if none has. */
-  restored: string;
+  restoreEpoch: string;
   /** Names the base and the log. New each time that the copy is written from nothing. */
-  line: string;
+  generation: string;
   base: number;
   /** Of the last batch. No event lies between it and the checkpoint. */
-  changedAt: number;
+  lastChangeVersion: number;
   /** The log holds every event after this version. */
-  floor: number;
+  logStartVersion: number;
   /** Bytes of objects in the log since the base, and in how many batches. */
   logged: { bytes: number; batches: number };
   /** When the cloud last vouched for it, in ms since 1970. */
   confirmedAt: number;
 }
 
-/** A head as pool keys v1 spell it. Two fields have other names there than in the code. */
-export function toStoredHead({ representation, listEnvelope, ...rest }: Head): object {
-  return { form: representation, shell: listEnvelope, ...rest };
+/** The fields of a head that have another name in etcd. The stored names are part of the layout, and cannot change. */
+const STORED_NAMES = Object.entries({
+  representation: "form",
+  listEnvelope: "shell",
+  generation: "line",
+  restoreEpoch: "restored",
+  lastChangeVersion: "changedAt",
+  logStartVersion: "floor",
+} satisfies Partial<Record<keyof Head, string>>);
+const TO_STORED = new Map(STORED_NAMES);
+const FROM_STORED = new Map(STORED_NAMES.map(([name, stored]) => [stored, name]));
+
+export function toStoredHead(head: Head): object {
+  return renameFields(head, TO_STORED);
 }
 
 export function fromStoredHead(stored: unknown): Head | undefined {
-  if (stored === undefined) return undefined;
-  const { form, shell, ...rest } = asObject(stored);
-  return { representation: form, listEnvelope: shell, ...rest } as Head;
+  return stored === undefined ? undefined : (renameFields(asObject(stored), FROM_STORED) as Head);
+}
+
+function renameFields(fields: object, names: Map<string, string>): object {
+  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [names.get(name) ?? name, value]));
 }
 
 /** The copy is not what its head says. */
-export class Damage extends Error {
+export class DamagedReplicaError extends Error {
   constructor(
-    readonly line: string,
+    readonly generation: string,
     cause: string,
   ) {
     super(`the pool's copy is damaged: ${cause}`);
@@ -59,23 +72,23 @@ export class ReplicaKeys {
     this.data = keys.data(view);
   }
 
-  line(line: string): string {
-    return `${this.data}${line}/`;
+  generation(generation: string): string {
+    return `${this.data}${generation}/`;
   }
 
   /** What the keys of a batch's parts begin with. */
-  batch(line: string, kind: "base" | "log", version: number): string {
-    return `${this.line(line)}${kind}/${String(version).padStart(VERSION_DIGITS, "0")}/`;
+  batch(generation: string, kind: "base" | "log", version: number): string {
+    return `${this.generation(generation)}${kind}/${String(version).padStart(VERSION_DIGITS, "0")}/`;
   }
 
   /** The batches above `after`, up to and with `upTo`. */
-  batches(line: string, kind: "base" | "log", after: number, upTo = Number.MAX_SAFE_INTEGER - 1): Range {
-    return [this.batch(line, kind, after + 1), this.batch(line, kind, upTo + 1)];
+  batches(generation: string, kind: "base" | "log", after: number, upTo = Number.MAX_SAFE_INTEGER - 1): Range {
+    return [this.batch(generation, kind, after + 1), this.batch(generation, kind, upTo + 1)];
   }
 }
 
 /** Objects by key, with the totals that a view of them would have. */
-export class Contents {
+export class ReplicaContents {
   readonly items = new Map<string, RawObject>();
   readonly totals: Totals = { count: 0, bytes: 0, digest: 0 };
 
@@ -113,6 +126,6 @@ export class Contents {
 /** Whether the two claim the same moment of the cloud's history, and yet hold different objects. */
 export function contradicts(head: Head, record: ViewRecord): boolean {
   const overlap =
-    Math.max(head.changedAt, record.unchangedSinceVersion) <= Math.min(head.checkpoint, record.checkpoint);
+    Math.max(head.lastChangeVersion, record.unchangedSinceVersion) <= Math.min(head.checkpoint, record.checkpoint);
   return overlap && (head.digest !== record.digest || head.count !== record.count);
 }

@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto";
-import { Emitter, race, sleep } from "../base/index.js";
+import { Emitter, race, sleep } from "../../base/index.js";
+import { encodeJson } from "../etcd/keys.js";
 import type { Session } from "./election.js";
-import { sealJson } from "./layout.js";
 import type { Member } from "./roster.js";
 
 /** A member's records outlast it, so that a dead node still shows. One that was taken away goes after a day. */
@@ -9,20 +9,20 @@ const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
 /** Well within etcd's 1.5 MB, and ten times what 110 pods need. */
 export const MAX_RECORD_BYTES = 512 * 1024;
 /** Spares etcd's disk in a burst, and bounds the quarrel of two hubs that were given one name. */
-const BETWEEN_WRITES_MS = 100;
+const WRITE_INTERVAL_MS = 100;
 
-type Claims = Omit<Member, "node" | "session">;
+type MemberFields = Omit<Member, "node" | "session">;
 
 /** The keys that a member writes itself. It writes one whenever etcd's value is not the one that it should be. */
 export class OwnKeys {
   private readonly changed = new Emitter();
   private readonly records = new Map<string, unknown>();
-  private claims: Claims = { link: "offline", since: new Date().toISOString(), wants: [], damaged: [] };
+  private memberFields: MemberFields = { link: "offline", since: new Date().toISOString(), wants: [], damaged: [] };
 
   constructor(private readonly node: string) {}
 
-  claim(claims: Partial<Claims>): void {
-    this.claims = { ...this.claims, ...claims };
+  updateMember(memberFields: Partial<MemberFields>): void {
+    this.memberFields = { ...this.memberFields, ...memberFields };
     this.changed.emit();
   }
 
@@ -34,14 +34,14 @@ export class OwnKeys {
     return true;
   }
 
-  async keep({ etcd, lease, roster }: Session, signal: AbortSignal): Promise<void> {
+  async run({ etcd, lease, roster }: Session, signal: AbortSignal): Promise<void> {
     const { node } = this;
     const memberKey = roster.keys.member(node);
     const id = createHash("sha256").update(memberKey).digest().readBigUInt64BE() >> 1n;
     const recordLease = await etcd.grant(RECORD_LEASE.seconds, String(id));
-    const renew = async (life: AbortSignal): Promise<void> => {
-      do await sleep(RECORD_LEASE.renewMs, life);
-      while (!life.aborted && (await etcd.renew(recordLease)));
+    const renew = async (inner: AbortSignal): Promise<void> => {
+      do await sleep(RECORD_LEASE.renewMs, inner);
+      while (!inner.aborted && (await etcd.renew(recordLease)));
     };
     const stirred = new Emitter();
     let isDue = true;
@@ -49,18 +49,18 @@ export class OwnKeys {
       isDue = true;
       stirred.emit();
     };
-    const write = async (life: AbortSignal): Promise<void> => {
-      while (!life.aborted) {
-        if (!isDue) await stirred.next(life);
+    const write = async (inner: AbortSignal): Promise<void> => {
+      while (!inner.aborted) {
+        if (!isDue) await stirred.next(inner);
         isDue = false;
-        const wanted = [{ key: memberKey, lease, content: { node, session: lease, ...this.claims } as unknown }];
+        const wanted = [{ key: memberKey, lease, content: { node, session: lease, ...this.memberFields } as unknown }];
         for (const [topic, value] of this.records)
           wanted.push({ key: roster.keys.record(topic, node), lease: recordLease, content: { node, value } });
         for (const { key, lease, content } of wanted) {
-          const value = sealJson(key, content);
-          if (life.aborted || roster.entry(key)?.value?.equals(value)) continue;
+          const value = encodeJson(key, content);
+          if (inner.aborted || roster.entry(key)?.value?.equals(value)) continue;
           await etcd.write([], [{ put: key, value, lease }]);
-          await sleep(BETWEEN_WRITES_MS, life);
+          await sleep(WRITE_INTERVAL_MS, inner);
         }
       }
     };

@@ -1,5 +1,5 @@
-import { race } from "../base/index.js";
-import { type Entry, type Etcd, type Range, under } from "./etcd.js";
+import { race } from "../../base/index.js";
+import { type Entry, type Etcd, keysUnder, type Range } from "../etcd/client.js";
 import type { Roster } from "./roster.js";
 
 /** Fills the roster from etcd and keeps it current. A load that fails is resumed on the next connection. */
@@ -12,7 +12,7 @@ export class RosterLoader {
   /** Runs `work` once the roster is whole. Ends with it, or when the watch breaks. */
   async follow(etcd: Etcd, signal: AbortSignal, work: (signal: AbortSignal) => Promise<void>): Promise<void> {
     const { roster, staged } = this;
-    const state = under(roster.keys.state);
+    const state = keysUnder(roster.keys.state);
     const listed = await etcd.read(state, true);
     const missing = this.rangesToRead(listed.entries);
     let { revision } = listed;
@@ -21,20 +21,20 @@ export class RosterLoader {
       for (const entry of entries)
         if (entry.revision >= (staged.get(entry.key)?.revision ?? 0)) staged.set(entry.key, entry);
     };
-    const take = (changes: Entry[]): void => {
+    const apply = (changes: Entry[]): void => {
       revision = changes.at(-1)?.revision ?? revision;
-      if (isLoaded) roster.take(changes);
+      if (isLoaded) roster.apply(changes);
       else stage(changes);
     };
     // The watch starts first, because its revision may be compacted before a slow load ends.
     await race(signal, [
-      (life) => etcd.watch(state, listed.revision, take, life),
-      async (life) => {
-        for (const range of missing) for await (const { entries } of etcd.pages(range, life)) stage(entries);
+      (inner) => etcd.watch(state, listed.revision, apply, inner),
+      async (inner) => {
+        for (const range of missing) for await (const { entries } of etcd.pages(range, inner)) stage(entries);
         roster.replace([...staged.values()], revision);
         staged.clear();
         isLoaded = true;
-        await work(life);
+        await work(inner);
       },
     ]);
   }

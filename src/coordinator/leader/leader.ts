@@ -1,11 +1,11 @@
 /** What a leader does for as long as it leads. */
-import { Notifier, type Problems, race, sleep } from "../base/index.js";
-import type { Term } from "./election.js";
-import { only } from "./etcd.js";
-import { sealJson } from "./layout.js";
-import type { Pooled } from "./pooled.js";
+import { Notifier, type Problems, race, sleep } from "../../base/index.js";
+import { singleKey } from "../etcd/client.js";
+import { encodeJson } from "../etcd/keys.js";
+import type { Term } from "../membership/election.js";
+import type { LeaderStatus } from "../membership/roster.js";
+import type { PooledViews } from "../replica/pooled-views.js";
 import { Publisher, type PublisherOptions } from "./publisher.js";
-import type { LeaderStatus } from "./roster.js";
 
 /** History is kept for one to two such periods, which outlasts any read. Followers resume from the log, not from it. */
 const COMPACT_MS = 15_000;
@@ -18,10 +18,10 @@ const SLOW_PROBLEM = "pool-slow-leader";
 
 type LeaderOptions = PublisherOptions & { problems: Problems };
 
-export function lead(term: Term, pooled: Pooled, options: LeaderOptions, signal: AbortSignal): Promise<void> {
+export function lead(term: Term, pooled: PooledViews, options: LeaderOptions, signal: AbortSignal): Promise<void> {
   // Not awaited, as it may be waiting for a dead link, and a leader must resign at once. It never rejects.
   void refreshClusterName(term, options, signal);
-  return race(signal, [(life) => mirrorWanted(term, pooled, options, life), (life) => compact(term, life)]);
+  return race(signal, [(inner) => mirrorWanted(term, pooled, options, inner), (inner) => compact(term, inner)]);
 }
 
 /**
@@ -54,13 +54,18 @@ async function refreshClusterName(
   }
 }
 
-async function mirrorWanted(term: Term, pooled: Pooled, options: LeaderOptions, signal: AbortSignal): Promise<void> {
+async function mirrorWanted(
+  term: Term,
+  pooled: PooledViews,
+  options: LeaderOptions,
+  signal: AbortSignal,
+): Promise<void> {
   const { roster, lease } = term;
   const notifier = new Notifier(roster.changed);
-  const running = new Map<string, { publisher: Publisher; life: AbortController; wantedAt: number }>();
+  const running = new Map<string, { publisher: Publisher; stop: AbortController; wantedAt: number }>();
   const failures: unknown[] = [];
   const stopAll = (): void => {
-    for (const { life } of running.values()) life.abort();
+    for (const { stop } of running.values()) stop.abort();
   };
   signal.addEventListener("abort", stopAll);
   try {
@@ -71,16 +76,16 @@ async function mirrorWanted(term: Term, pooled: Pooled, options: LeaderOptions, 
       for (const [name, spec] of pooled.specs) {
         const job = running.get(name);
         if (job && wanted.has(name)) job.wantedAt = performance.now();
-        else if (job && performance.now() - job.wantedAt > LINGER_MS) job.life.abort();
+        else if (job && performance.now() - job.wantedAt > LINGER_MS) job.stop.abort();
         if (job || !wanted.has(name)) continue;
-        const [publisher, life] = [
+        const [publisher, stop] = [
           new Publisher(term, name, spec, options, () => notifier.ring()),
           new AbortController(),
         ];
-        running.set(name, { publisher, life, wantedAt: performance.now() });
+        running.set(name, { publisher, stop, wantedAt: performance.now() });
         // Not awaited at the end: it may be waiting for a dead link, and a leader must resign at once. The fence holds it.
         void publisher
-          .run(life.signal)
+          .run(stop.signal)
           .catch((error) => failures.push(error))
           .finally(() => {
             running.delete(name);
@@ -95,15 +100,17 @@ async function mirrorWanted(term: Term, pooled: Pooled, options: LeaderOptions, 
           hint: "check the network between this node and the pool's etcd, and etcd's disk",
         });
       } else options.problems.clear(SLOW_PROBLEM);
-      const vouch: LeaderStatus = {
+      const leaderStatus: LeaderStatus = {
         term: lease,
         sessions: members.map(({ session }) => session),
-        current: [...running.keys()].map(stateOf).flatMap((state) => (state?.kind === "current" ? state.line : [])),
+        current: [...running.keys()]
+          .map(stateOf)
+          .flatMap((state) => (state?.kind === "current" ? state.generation : [])),
         refused: [...wanted].filter((name) => !pooled.specs.has(name) || stateOf(name)?.kind === "refused"),
       };
-      const value = sealJson(roster.keys.vouch, vouch);
-      if (!roster.entry(roster.keys.vouch)?.value?.equals(value)) {
-        const revision = await term.write([{ put: roster.keys.vouch, value, lease }]);
+      const value = encodeJson(roster.keys.leaderStatus, leaderStatus);
+      if (!roster.entry(roster.keys.leaderStatus)?.value?.equals(value)) {
+        const revision = await term.write([{ put: roster.keys.leaderStatus, value, lease }]);
         while (roster.revision < revision && !signal.aborted) await roster.changed.next(signal);
       }
       await notifier.next(signal, LINGER_MS);
@@ -118,7 +125,7 @@ async function mirrorWanted(term: Term, pooled: Pooled, options: LeaderOptions, 
 async function compact({ etcd, roster }: Term, signal: AbortSignal): Promise<void> {
   let compacted = 0;
   while (!signal.aborted) {
-    const { revision } = await etcd.read(only(roster.keys.leader));
+    const { revision } = await etcd.read(singleKey(roster.keys.leader));
     await sleep(COMPACT_MS, signal);
     if (!signal.aborted && revision > compacted) await etcd.compact(revision);
     compacted = revision;

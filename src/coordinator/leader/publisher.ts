@@ -1,4 +1,4 @@
-import { Backoff, type Log, messageOf, Notifier, sleep } from "../base/index.js";
+import { Backoff, type Log, messageOf, Notifier, sleep } from "../../base/index.js";
 import {
   type Cache,
   type CloudSource,
@@ -7,16 +7,16 @@ import {
   type Reflector,
   UpstreamStatusError,
   type ViewSpec,
-} from "../cache/index.js";
+} from "../../cache/index.js";
+import { EtcdError } from "../etcd/client.js";
+import type { Term } from "../membership/election.js";
+import type { ClusterNames } from "../replica/cluster-names.js";
+import { LATE_MS } from "../replica/lag.js";
+import { contradicts, DamagedReplicaError, ReplicaKeys } from "../replica/replica.js";
+import type { ReplicaReader } from "../replica/replica-reader.js";
+import { ReplicaWriter, type Uploads, type ViewPosition } from "../replica/replica-writer.js";
+import type { RestoreEpoch } from "../replica/restore-epoch.js";
 import { Backlog } from "./backlog.js";
-import type { ClusterNames } from "./cluster-names.js";
-import type { Term } from "./election.js";
-import { EtcdError } from "./etcd.js";
-import { LATE_MS } from "./lag.js";
-import { contradicts, Damage, ReplicaKeys } from "./replica.js";
-import type { ReplicaReader } from "./replica-reader.js";
-import { ReplicaWriter, type Stamp, type Uploads } from "./replica-writer.js";
-import type { RestoreEpoch } from "./restore-epoch.js";
 
 export interface PublisherOptions {
   cache: Cache;
@@ -31,8 +31,8 @@ export interface PublisherOptions {
 }
 
 /** `late`: the cloud's events take too long to get into etcd. */
-export type Publication =
-  { kind: "behind" } | { kind: "late" } | { kind: "current"; line: string } | { kind: "refused" };
+export type PublisherState =
+  { kind: "behind" } | { kind: "late" } | { kind: "current"; generation: string } | { kind: "refused" };
 
 /** A refusal usually lasts until someone mends the RBAC, so asking again must cost the link little. */
 const RETRY_MS = { first: 200, max: 60_000 };
@@ -40,10 +40,10 @@ const PRINCIPAL = nodePrincipal("edgehub");
 
 /** Keeps one view's copy in etcd equal to the leader's own mirror, whose one upstream watch it shares. */
 export class Publisher {
-  state: Publication = { kind: "behind" };
+  state: PublisherState = { kind: "behind" };
   private readonly keys: ReplicaKeys;
   /** A copy that must not be carried on. */
-  private condemned = "";
+  private rejectedGeneration = "";
 
   constructor(
     private readonly term: Term,
@@ -61,23 +61,23 @@ export class Publisher {
     while (!signal.aborted) {
       try {
         await this.publish(signal, () => backoff.reset());
-        this.enter({ kind: "behind" });
+        this.setState({ kind: "behind" });
       } catch (error) {
         if (error instanceof EtcdError) throw error;
         this.options.log.debug({ view: this.name, cause: messageOf(error) }, "a view cannot be mirrored for the pool");
-        this.enter({ kind: error instanceof UpstreamStatusError && error.status < 429 ? "refused" : "behind" });
+        this.setState({ kind: error instanceof UpstreamStatusError && error.status < 429 ? "refused" : "behind" });
       }
       await sleep(backoff.nextMs(), signal);
     }
   }
 
-  private enter(state: Publication): void {
+  private setState(state: PublisherState): void {
     if (JSON.stringify(state) === JSON.stringify(this.state)) return;
     this.state = state;
     this.onChange();
   }
 
-  private async publish(signal: AbortSignal, onSound: () => void): Promise<void> {
+  private async publish(signal: AbortSignal, onOpened: () => void): Promise<void> {
     const { cache } = this.options;
     const view = cache.catalog.find(this.spec);
     const objects = await view?.read();
@@ -90,7 +90,7 @@ export class Publisher {
       if (state.kind === "ended" && state.refusal) throw state.refusal;
       if (state.kind !== "live" || signal.aborted) return;
       const writer = await this.open(reflector, signal);
-      onSound();
+      onOpened();
       await this.follow(reflector, writer, signal);
     } finally {
       release();
@@ -102,7 +102,7 @@ export class Publisher {
     const { cache, cloud, guard, names, epoch, reader, uploads, log } = this.options;
     await uploads.resume(this.term, this.keys);
     const found = await reader.readReplica(this.term.etcd, this.keys, signal).catch((error) => {
-      if (!(error instanceof Damage)) throw error;
+      if (!(error instanceof DamagedReplicaError)) throw error;
       log.warn({ view: this.name, cause: error.message }, "writing the pool's copy again");
     });
     const before = found?.head ?? this.term.roster.head(this.name);
@@ -117,21 +117,21 @@ export class Publisher {
 
     const own = {
       ...names.own,
-      restored: epoch.markFor(this.name, before, version),
+      restoreEpoch: epoch.epochFor(this.name, before, version),
       representation: view.record.representation,
     };
-    const fits =
+    const canAdopt =
       found &&
-      found.head.line !== this.condemned &&
+      found.head.generation !== this.rejectedGeneration &&
       isOwnCluster &&
-      found.head.restored === own.restored &&
+      found.head.restoreEpoch === own.restoreEpoch &&
       found.head.representation === own.representation;
-    if (fits) found.contents.share(objects.sorted());
+    if (canAdopt) found.contents.share(objects.sorted());
     const target = { term: this.term, keys: this.keys, uploads };
-    const writer = fits
+    const writer = canAdopt
       ? await ReplicaWriter.adopt(target, { ...found.head, ...own }, found.contents)
-      : await ReplicaWriter.create(target, { ...own, ...stampOf(view.record) }, objects.sorted());
-    await epoch.agree(this.name, own.restored);
+      : await ReplicaWriter.create(target, { ...own, ...positionOf(view.record) }, objects.sorted());
+    await epoch.agree(this.name, own.restoreEpoch);
     return writer;
   }
 
@@ -140,34 +140,40 @@ export class Publisher {
     const { view, objects } = reflector.mirror;
     const { roster } = this.term;
     const notifier = new Notifier(reflector.stateChanged, roster.changed, this.options.names.changed);
-    const goal = view.record.unchangedSinceVersion;
+    const targetVersion = view.record.unchangedSinceVersion;
     let backlog = new Backlog(reflector, writer.head.checkpoint, PRINCIPAL, notifier);
     try {
       while (!signal.aborted && reflector.state.kind !== "ended") {
         const { head } = writer;
         if (!this.options.names.matches(head)) return;
         const isContradicted = contradicts(head, view.record);
-        if (isContradicted || writer.isOverwritten || roster.members.some((it) => it.damaged.includes(head.line))) {
+        if (
+          isContradicted ||
+          writer.isOverwritten ||
+          roster.members.some((it) => it.damaged.includes(head.generation))
+        ) {
           this.options.log.warn({ view: this.name }, "writing the pool's copy again");
-          this.condemned = head.line;
-          this.enter({ kind: "behind" });
+          this.rejectedGeneration = head.generation;
+          this.setState({ kind: "behind" });
           // Either of the two could be the wrong one.
           if (isContradicted) await this.options.cache.refresh(this.spec, PRINCIPAL, true);
           return;
         }
-        const hasCaughtUp = head.checkpoint >= goal || head.digest === view.record.digest;
+        const hasCaughtUp = head.checkpoint >= targetVersion || head.digest === view.record.digest;
         const { events, checkpoint, since } = backlog.take();
         const isCurrent = reflector.state.kind === "live" && hasCaughtUp;
         const isOverloaded = backlog.isBroken && this.state.kind === "late" && view.record.checkpoint > head.checkpoint;
-        if (isOverloaded || performance.now() - since > LATE_MS) this.enter({ kind: "late" });
-        else this.enter(isCurrent ? { kind: "current", line: head.line } : { kind: "behind" });
+        if (isOverloaded || performance.now() - since > LATE_MS) this.setState({ kind: "late" });
+        else this.setState(isCurrent ? { kind: "current", generation: head.generation } : { kind: "behind" });
 
-        const stamp = { ...stampOf(view.record), ...this.options.names.own };
-        if (checkpoint > head.checkpoint) await this.timed(since, writer.append(events, { ...stamp, checkpoint }));
+        const position = { ...positionOf(view.record), ...this.options.names.own };
+        if (checkpoint > head.checkpoint)
+          await this.markLateIfSlow(since, writer.append(events, { ...position, checkpoint }));
         else if (backlog.isBroken && view.record.checkpoint > head.checkpoint) {
-          await this.timed(since, writer.jump(objects.sorted(), stamp));
+          await this.markLateIfSlow(since, writer.jump(objects.sorted(), position));
           backlog = new Backlog(reflector, writer.head.checkpoint, PRINCIPAL, notifier);
-        } else if (stamp.cluster !== head.cluster) await writer.append([], { ...stamp, checkpoint: head.checkpoint });
+        } else if (position.cluster !== head.cluster)
+          await writer.append([], { ...position, checkpoint: head.checkpoint });
         else await notifier.next(signal, backlog.isBroken ? RETRY_MS.first : undefined);
       }
     } finally {
@@ -177,12 +183,12 @@ export class Publisher {
   }
 
   /** Stops vouching for the copy if `write`, whose oldest event arrived at `since`, takes too long. */
-  private async timed(since: number, write: Promise<void>): Promise<void> {
-    const timer = setTimeout(() => this.enter({ kind: "late" }), Math.max(0, since + LATE_MS - performance.now()));
+  private async markLateIfSlow(since: number, write: Promise<void>): Promise<void> {
+    const timer = setTimeout(() => this.setState({ kind: "late" }), Math.max(0, since + LATE_MS - performance.now()));
     await write.finally(() => clearTimeout(timer));
   }
 }
 
-function stampOf({ checkpoint, listEnvelope, confirmedAt }: Stamp): Stamp {
+function positionOf({ checkpoint, listEnvelope, confirmedAt }: ViewPosition): ViewPosition {
   return { checkpoint, listEnvelope, confirmedAt };
 }

@@ -1,7 +1,9 @@
 /** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
-import { Notifier, sleep } from "../base/index.js";
-import { coversOf, loadViews, NODE_IDENTITY, type ReadonlyCatalog, snapshotOf } from "../cache/index.js";
-import { type Editable, isWhole, keyOf, type RawObject, readItem } from "../kube/index.js";
+
+import { Notifier, sleep } from "../../base/index.js";
+import { coversOf, loadViews, NODE_IDENTITY, type ReadonlyCatalog, snapshotOf } from "../../cache/index.js";
+import { type Editable, isWhole, keyOf, type RawObject, readItem } from "../../kube/index.js";
+import type { Membership } from "./membership.js";
 
 export interface NodeSummary {
   uid: string;
@@ -28,13 +30,13 @@ export interface Inventory {
 }
 
 /** Pods start in bursts, and one write may as well carry them all. */
-const GATHER_MS = 500;
+const DEBOUNCE_MS = 500;
 const NODES = { group: "", version: "v1", resource: "nodes" };
 const PODS = { group: "", version: "v1", resource: "pods" };
 const STATUS = ["status", 3] as const;
 
 /** Follows what kubelet keeps in the cache, and asks the cloud for nothing. */
-export async function keepInventory(
+export async function publishInventory(
   catalog: ReadonlyCatalog,
   nodeName: string,
   publish: (inventory: Inventory) => void,
@@ -49,7 +51,7 @@ export async function keepInventory(
     while (!signal.aborted) {
       publish({ node: await nodeIn(catalog, nodeName), pods: await podsIn(catalog, nodeName) });
       await notifier.next(signal);
-      await sleep(GATHER_MS, signal);
+      await sleep(DEBOUNCE_MS, signal);
     }
   } finally {
     unsubscribe();
@@ -58,11 +60,11 @@ export async function keepInventory(
 
 async function nodeIn(catalog: ReadonlyCatalog, name: string): Promise<NodeSummary | null> {
   const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.representation));
-  const held = (await loadViews(views)).flatMap(({ view, objects }) => {
+  const found = (await loadViews(views)).flatMap(({ view, objects }) => {
     const item = objects.get(keyOf({ namespace: "", name }));
     return item ? { item, representation: view.record.representation } : [];
   });
-  const [newest] = held.sort((a, b) => b.item.version - a.item.version);
+  const [newest] = found.sort((a, b) => b.item.version - a.item.version);
   if (!newest) return null;
   const node = readItem(newest.item, newest.representation);
   const status = node.message(STATUS);
@@ -102,4 +104,27 @@ function summaryOf({ namespace, name, uid }: RawObject, pod: Editable): PodSumma
 
 function isReady(conditions: Editable[]): boolean {
   return conditions.some((it) => it.string(["type", 1]) === "Ready" && it.string(["status", 2]) === "True");
+}
+
+interface MemberOverview extends Inventory {
+  name: string;
+  /** `unknown` for a member that has stopped, or that this hub cannot hear without etcd. */
+  link: string;
+  since?: string;
+}
+
+/** The answer to `GET /v1/pool`. `inventories` is by node, this hub's own included. */
+export function overviewOf(
+  pool: Membership,
+  self: { name: string; link: string; since: string },
+  inventories: Map<string, Inventory>,
+): { name: string; role: string; leader: string | null; members: MemberOverview[] } {
+  const links = new Map(pool.roster.members.map(({ node, link, since }) => [node, pool.session && { link, since }]));
+  links.set(self.name, { link: self.link, since: self.since });
+  const members = [...new Set([...links.keys(), ...inventories.keys()])].sort().map((name) => ({
+    name,
+    ...(links.get(name) ?? { link: "unknown" }),
+    ...(inventories.get(name) ?? { node: null, pods: null }),
+  }));
+  return { name: pool.name, role: pool.role, leader: pool.leader?.node ?? null, members };
 }

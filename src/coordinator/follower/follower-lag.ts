@@ -1,6 +1,6 @@
 /** How far a follower trails the pool's copies, and what it does when its way to etcd is too slow. */
-import { Backoff, type Problems } from "../base/index.js";
-import { LATE_MS, Lag } from "./lag.js";
+import { Backoff, type Problems } from "../../base/index.js";
+import { LATE_MS, Lag } from "../replica/lag.js";
 
 /** A follower that is this far behind reads from the cloud instead, if it can. */
 const GIVE_UP_MS = 15_000;
@@ -14,7 +14,7 @@ export interface ViewLag {
   /** In resourceVersions. */
   lag: Lag;
   /** A view whose watch starts behind the copy may be of any age until it has reached this version. Otherwise 0. */
-  resumesTo: number;
+  catchUpVersion: number;
   /** Reads from etcd that are under way. */
   transfers: number;
   readAt: number;
@@ -37,7 +37,7 @@ export class FollowerLag {
   }
 
   of(name: string): ViewLag {
-    const view = this.views.get(name) ?? { lag: new Lag(), resumesTo: 0, transfers: 0, readAt: -Infinity };
+    const view = this.views.get(name) ?? { lag: new Lag(), catchUpVersion: 0, transfers: 0, readAt: -Infinity };
     this.views.set(name, view);
     return view;
   }
@@ -63,7 +63,7 @@ export class FollowerLag {
       if (now - view.readAt <= IDLE_MS) worstMs = Math.max(worstMs, this.ms(name));
       else {
         view.lag.clear();
-        view.resumesTo = 0;
+        view.catchUpVersion = 0;
       }
     }
     if (hasCloud && worstMs > GIVE_UP_MS && !this.isTooSlow) {

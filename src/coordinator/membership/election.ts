@@ -1,8 +1,8 @@
-import { race, sleep } from "../base/index.js";
-import type { Cloud } from "../cloud/index.js";
-import type { Leader } from "./contract.js";
-import { type Condition, type Etcd, EtcdError, only, type Write } from "./etcd.js";
-import { sealJson } from "./layout.js";
+import { race, sleep } from "../../base/index.js";
+import type { Cloud } from "../../cloud/index.js";
+import type { Leader } from "../contract.js";
+import { type Condition, type Etcd, EtcdError, singleKey, type Write } from "../etcd/client.js";
+import { encodeJson } from "../etcd/keys.js";
 import type { Roster } from "./roster.js";
 
 /** One connection to etcd, and the lease that ends with it. */
@@ -33,11 +33,11 @@ export async function campaign(
 ): Promise<void> {
   const { etcd, lease, roster } = session;
   const key = roster.keys.leader;
-  const value = sealJson(key, { ...self, term: lease });
+  const value = encodeJson(key, { ...self, term: lease });
   const fence: Condition[] = [{ key, value }];
   const hasLink = (): boolean => ownLink.link.state === "online";
-  const when = async (holds: () => boolean, until: AbortSignal): Promise<void> => {
-    while (!holds() && !until.aborted)
+  const waitFor = async (condition: () => boolean, until: AbortSignal): Promise<void> => {
+    while (!condition() && !until.aborted)
       await race(until, [(any) => roster.changed.next(any), (any) => ownLink.linkChanged.next(any)]);
   };
   const write = async (writes: Write[]): Promise<number> => {
@@ -47,21 +47,21 @@ export async function campaign(
   };
 
   for (;;) {
-    await when(() => hasLink() && !roster.leader, signal);
+    await waitFor(() => hasLink() && !roster.leader, signal);
     if (signal.aborted) return;
     const vacant: Condition[] = [{ key, revision: roster.entry(key)?.revision ?? 0 }];
-    const won = await etcd.write(vacant, [{ put: key, value, lease }]);
-    if (won === undefined) {
+    const wonAt = await etcd.write(vacant, [{ put: key, value, lease }]);
+    if (wonAt === undefined) {
       await sleep(RETRY_MS, signal);
       continue;
     }
-    await when(() => roster.revision >= won, signal);
+    await waitFor(() => roster.revision >= wonAt, signal);
     await race(signal, [
-      (term) => when(() => !hasLink() || roster.leader?.term !== lease, term),
+      (term) => waitFor(() => !hasLink() || roster.leader?.term !== lease, term),
       (term) => lead({ ...session, write }, term),
     ]);
     if (signal.aborted) return;
-    await etcd.write(fence, [{ remove: only(key) }, { remove: only(roster.keys.vouch) }]);
-    await when(() => roster.leader?.term !== lease, signal);
+    await etcd.write(fence, [{ remove: singleKey(key) }, { remove: singleKey(roster.keys.leaderStatus) }]);
+    await waitFor(() => roster.leader?.term !== lease, signal);
   }
 }

@@ -1,10 +1,10 @@
-import { Backoff, Emitter, type Log, messageOf, type Problems, race, sleep } from "../base/index.js";
-import type { Leader, Pool } from "./contract.js";
+import { Backoff, Emitter, type Log, messageOf, type Problems, race, sleep } from "../../base/index.js";
+import type { Leader, Pool, Records } from "../contract.js";
+import { Etcd, keysUnder, type TlsFiles } from "../etcd/client.js";
+import { Keys } from "../etcd/keys.js";
+import { ETCD_PROBLEM, etcdProblem } from "../etcd/problem.js";
+import { Lag } from "../replica/lag.js";
 import { campaign, type OwnLink, type Session, type Term } from "./election.js";
-import { Etcd, type TlsFiles, under } from "./etcd.js";
-import { ETCD_PROBLEM, etcdProblem } from "./etcd-problem.js";
-import { Lag } from "./lag.js";
-import { Keys } from "./layout.js";
 import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
 import { RosterLoader } from "./roster-loader.js";
@@ -24,9 +24,9 @@ export interface MembershipOptions {
 const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
 const RECONNECT_MS = { first: 200, max: 3_000 };
 /** A connection that lasted this long was sound. Its loss is a problem only if the next one fails too. */
-const SOUND_SESSION_MS = 5_000;
+const STABLE_SESSION_MS = 5_000;
 /** An etcd that is gone must not hold up the hub's stop. */
-const LEAVE_LIMIT_MS = 1_000;
+const CLOSE_TIMEOUT_MS = 1_000;
 
 /** This hub's place in its pool. Any failure ends the session with etcd, and the next one starts from nothing. */
 export class Membership implements Pool {
@@ -43,7 +43,7 @@ export class Membership implements Pool {
   private isLeading = false;
   /** A lease that etcd may still hold, and the leader's key with it. */
   private lastLease = "";
-  private announced = "";
+  private lastEmitted = "";
 
   constructor(private readonly options: MembershipOptions) {
     this.name = options.pool;
@@ -52,7 +52,7 @@ export class Membership implements Pool {
     this.loader = new RosterLoader(this.roster);
     this.roster.changed.add(() => {
       this.headsLag.reach(this.roster.revision);
-      this.announce();
+      this.emitIfChanged();
     });
   }
 
@@ -79,15 +79,15 @@ export class Membership implements Pool {
   ): Promise<void> {
     const { addresses, problems, log } = this.options;
     const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.max);
-    const leadAndTell = async (term: Term, life: AbortSignal): Promise<void> => {
+    const leadTerm = async (term: Term, inner: AbortSignal): Promise<void> => {
       const set = (isLeading: boolean): void => {
         this.isLeading = isLeading;
-        this.announce();
+        this.emitIfChanged();
       };
-      if (life.aborted) return;
+      if (inner.aborted) return;
       set(true);
-      life.addEventListener("abort", () => set(false));
-      await lead(term, life);
+      inner.addEventListener("abort", () => set(false));
+      await lead(term, inner);
     };
     while (!signal.aborted) {
       for (const url of addresses) {
@@ -95,31 +95,25 @@ export class Membership implements Pool {
         const startedAt = performance.now();
         let hasJoined = false;
         try {
-          await this.attend(url, signal, (session, life) => {
+          await this.runSession(url, signal, (session, inner) => {
             hasJoined = true;
-            return campaign(
-              session,
-              { node: this.options.node, relayAddress },
-              this.options.ownLink,
-              leadAndTell,
-              life,
-            );
+            return campaign(session, { node: this.options.node, relayAddress }, this.options.ownLink, leadTerm, inner);
           });
         } catch (error) {
           const problem = etcdProblem(url, error);
-          if (hasJoined && performance.now() - startedAt > SOUND_SESSION_MS) {
+          if (hasJoined && performance.now() - startedAt > STABLE_SESSION_MS) {
             log.info({ cause: messageOf(error) }, "joining the pool again");
             backoff.reset();
           } else if (!signal.aborted) problems.report(problem);
         }
       }
       this.isStarting = false;
-      this.announce();
+      this.emitIfChanged();
       await sleep(backoff.nextMs(), signal);
     }
   }
 
-  private async attend(
+  private async runSession(
     url: URL,
     signal: AbortSignal,
     campaign: (session: Session, signal: AbortSignal) => Promise<void>,
@@ -127,11 +121,11 @@ export class Membership implements Pool {
     const { roster } = this;
     const etcd = await Etcd.connect(url, this.options.tls);
     // Calls have no deadline, so a slow one would otherwise hold up the hub's stop.
-    let leaving: NodeJS.Timeout | undefined;
-    const leave = (): void => {
-      leaving = setTimeout(() => etcd.close(), LEAVE_LIMIT_MS);
+    let closeTimer: NodeJS.Timeout | undefined;
+    const closeSoon = (): void => {
+      closeTimer = setTimeout(() => etcd.close(), CLOSE_TIMEOUT_MS);
     };
-    signal.addEventListener("abort", leave);
+    signal.addEventListener("abort", closeSoon);
     try {
       signal.throwIfAborted();
       if (this.lastLease) await etcd.revoke(this.lastLease);
@@ -140,29 +134,29 @@ export class Membership implements Pool {
         const session = { etcd, roster, lease: this.lastLease };
         this.options.problems.clear(ETCD_PROBLEM);
         await race(loaded, [
-          (life) => this.holdLease(session, life),
-          (life) => this.own.keep(session, life),
-          (life) => campaign(session, life),
+          (inner) => this.holdLease(session, inner),
+          (inner) => this.own.run(session, inner),
+          (inner) => campaign(session, inner),
         ]);
       });
       await etcd.revoke(this.lastLease);
     } finally {
-      signal.removeEventListener("abort", leave);
-      clearTimeout(leaving);
+      signal.removeEventListener("abort", closeSoon);
+      clearTimeout(closeTimer);
       etcd.close();
     }
   }
 
   private async holdLease(session: Session, signal: AbortSignal): Promise<void> {
-    const enter = (present: Session | undefined): void => {
-      this.session = present;
+    const setSession = (current: Session | undefined): void => {
+      this.session = current;
       this.headsLag.clear();
       this.isStarting = false;
-      this.announce();
+      this.emitIfChanged();
     };
     if (signal.aborted) return;
-    enter(session);
-    signal.addEventListener("abort", () => enter(undefined));
+    setSession(session);
+    signal.addEventListener("abort", () => setSession(undefined));
     // A renewal does not wait for the last one's answer, which may be queued behind a download.
     await new Promise<void>((resolve, reject) => {
       let unanswered = 0;
@@ -180,19 +174,38 @@ export class Membership implements Pool {
   /** Also asks for the heads' revisions, because a watch that has fallen behind looks like one with no news. */
   private async renew(session: Session): Promise<void> {
     const { etcd, lease, roster } = session;
-    const [isAlive, { entries }] = await Promise.all([etcd.renew(lease), etcd.read(under(roster.keys.heads), true)]);
+    const [isAlive, { entries }] = await Promise.all([
+      etcd.renew(lease),
+      etcd.read(keysUnder(roster.keys.heads), true),
+    ]);
     if (!isAlive) throw new Error("this hub's lease ran out");
     const newest = Math.max(0, ...entries.map(({ revision }) => revision));
     if (this.session === session && newest > roster.revision) this.headsLag.expect(newest);
   }
 
-  private announce(): void {
+  private emitIfChanged(): void {
     const { role, leader, isStarting } = this;
     const now = JSON.stringify([role, leader, isStarting, this.roster.members.map(({ node }) => node)]);
-    if (now === this.announced) return;
-    this.announced = now;
+    if (now === this.lastEmitted) return;
+    this.lastEmitted = now;
     const members = this.session && this.roster.members.length;
     this.options.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
     this.changed.emit();
   }
+}
+
+/** See `Records`. A topic's value changes its layout by taking a new topic. */
+export function recordsOf<Value>({ roster, own }: Membership, node: string, topic: string): Records<Value> {
+  const prefix = roster.keys.records(topic);
+  const ownKey = roster.keys.record(topic, node);
+  const changed = new Emitter();
+  roster.changed.add((keys) => keys.some((key) => key.startsWith(prefix) && key !== ownKey) && changed.emit());
+  return {
+    changed,
+    publish: (value) => own.publish(topic, value),
+    others() {
+      const records = roster.values<{ node: string; value: Value }>(prefix);
+      return new Map(records.filter((record) => record.node !== node).map((record) => [record.node, record.value]));
+    },
+  };
 }

@@ -1,10 +1,15 @@
+export type ReplicaState =
+  /** A leader keeps the replica current. */
+  | "current"
+  /** No leader does, but the replica is newer than the disk. */
+  | "ahead"
+  /** This hub is the leader, or the cloud does not let it or the leader read the view. */
+  | "excluded"
+  | "unavailable";
+
 /** What a hub knows when it picks the source of a pool-scoped view. */
-export interface Facts {
-  /**
-   * `vouched`: a leader keeps the copy current. `ahead`: none does, but it is newer than the disk.
-   * `barred`: this hub leads, or it or the leader may not read the view. `lacking`: anything else.
-   */
-  copy: "vouched" | "ahead" | "lacking" | "barred";
+export interface OriginInputs {
+  replica: ReplicaState;
   /** The pool's changes have lately taken too long to arrive. */
   isTooSlow?: boolean;
   hasCloud: boolean;
@@ -20,12 +25,19 @@ export type PoolOrigin = "pool" | "expected" | "cloud" | undefined;
 /** Going to the cloud with a view on disk is a resumed watch. Without one it is a whole list, and worth more patience. */
 export const GRACE_MS = { resume: 3_000, list: 10_000 };
 
-export function chooseOrigin({ copy, isTooSlow, hasCloud, hasLeader, isOnDisk, waitedMs }: Facts): PoolOrigin {
+export function chooseOrigin({
+  replica,
+  isTooSlow,
+  hasCloud,
+  hasLeader,
+  isOnDisk,
+  waitedMs,
+}: OriginInputs): PoolOrigin {
   if (isTooSlow && hasCloud) return "cloud";
-  if (copy === "vouched") return "pool";
+  if (replica === "current") return "pool";
   const awaitsList = hasLeader && !isOnDisk;
   const graceMs = awaitsList ? GRACE_MS.list : GRACE_MS.resume;
-  if (copy !== "barred" && (hasCloud || awaitsList) && waitedMs < graceMs) return "expected";
+  if (replica !== "excluded" && (hasCloud || awaitsList) && waitedMs < graceMs) return "expected";
   if (hasCloud) return "cloud";
-  return copy === "ahead" ? "pool" : undefined;
+  return replica === "ahead" ? "pool" : undefined;
 }

@@ -1,10 +1,10 @@
-import { Emitter } from "../base/index.js";
-import { type ClusterGuard, loadViews, NODE_IDENTITY, type ReadonlyCatalog, type ViewSpec } from "../cache/index.js";
-import { keyOf } from "../kube/index.js";
-import type { RecordTable } from "../storage/index.js";
-import type { Contents, Head } from "./replica.js";
+import { Emitter } from "../../base/index.js";
+import { type ClusterGuard, loadViews, NODE_IDENTITY, type ReadonlyCatalog, type ViewSpec } from "../../cache/index.js";
+import { keyOf } from "../../kube/index.js";
+import type { RecordTable } from "../../storage/index.js";
+import type { Head, ReplicaContents } from "./replica.js";
 
-type Named = Pick<Head, "cluster" | "aliases">;
+type ClusterFields = Pick<Head, "cluster" | "aliases">;
 
 const MAX_ALIASES = 8;
 const TABLE_KEY = "aliases";
@@ -17,7 +17,7 @@ export class ClusterNames {
   /** A name has been learnt. */
   readonly changed = new Emitter();
   /** Names that other hubs gave to the cluster that this hub called `own`, oldest first. */
-  private learnt: { own: string; aliases: string[] } = { own: "", aliases: [] };
+  private learned: { own: string; aliases: string[] } = { own: "", aliases: [] };
 
   constructor(
     private readonly guard: ClusterGuard,
@@ -27,11 +27,11 @@ export class ClusterNames {
 
   async load(): Promise<void> {
     const stored = await this.table.get(TABLE_KEY);
-    if (stored) this.learnt = JSON.parse(stored.value.toString());
+    if (stored) this.learned = JSON.parse(stored.value.toString());
   }
 
   /** How a leader names the cluster in its heads. */
-  get own(): Required<Named> {
+  get own(): Required<ClusterFields> {
     const { cluster } = this.guard;
     return { cluster, aliases: this.aliases.filter((name) => name !== cluster) };
   }
@@ -40,29 +40,29 @@ export class ClusterNames {
     return name === this.guard.cluster || this.guard.isCluster(name) || this.aliases.includes(name);
   }
 
-  matches({ cluster, aliases = [] }: Named): boolean {
+  matches({ cluster, aliases = [] }: ClusterFields): boolean {
     return [cluster, ...aliases].some((name) => this.isOwn(name));
   }
 
   /** No two clusters give out the same UID, so one object in common proves that the copy is from this one. */
-  async sharesAnObject(spec: ViewSpec, { items }: Contents): Promise<boolean> {
+  async sharesAnObject(spec: ViewSpec, { items }: ReplicaContents): Promise<boolean> {
     const held = await loadViews(this.catalog.about(NODE_IDENTITY, spec.query));
     return held.some(({ objects }) => objects.sorted().some((it) => it.uid && items.get(keyOf(it))?.uid === it.uid));
   }
 
   /** Notes that these names are of this hub's cluster. */
-  async learn({ cluster, aliases = [] }: Named): Promise<void> {
+  async learn({ cluster, aliases = [] }: ClusterFields): Promise<void> {
     const { aliases: known, guard } = this;
     const wanted = [...new Set([guard.cluster, cluster, ...aliases])].slice(0, MAX_ALIASES);
     if (!guard.cluster || wanted.every((name) => known.includes(name))) return;
     const others = known.filter((name) => !wanted.includes(name));
-    this.learnt = { own: guard.cluster, aliases: [...others, ...wanted.reverse()].slice(-MAX_ALIASES) };
+    this.learned = { own: guard.cluster, aliases: [...others, ...wanted.reverse()].slice(-MAX_ALIASES) };
     this.changed.emit();
-    await this.table.put(TABLE_KEY, Buffer.from(JSON.stringify(this.learnt)));
+    await this.table.put(TABLE_KEY, Buffer.from(JSON.stringify(this.learned)));
   }
 
   /** They lapse when the hub moves to another cluster. */
   private get aliases(): string[] {
-    return this.guard.isCluster(this.learnt.own) ? this.learnt.aliases : [];
+    return this.guard.isCluster(this.learned.own) ? this.learned.aliases : [];
   }
 }

@@ -5,8 +5,8 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { Emitter, messageOf } from "../base/index.js";
-import { trusting } from "../cloud/index.js";
+import { Emitter, messageOf } from "../../base/index.js";
+import { trusting } from "../../cloud/index.js";
 
 export interface TlsCredentials {
   ca: string;
@@ -34,7 +34,7 @@ export class EtcdConnection {
   private failure: EtcdError | undefined;
   private silence = { bytesRead: 0, ticks: 0 };
   /** How many answers etcd owes. Its HTTP/2 settings are the first. */
-  private awaited = 1;
+  private pendingCalls = 1;
 
   constructor(url: URL, tls: TlsCredentials | undefined) {
     const host = url.hostname.replace(/^\[|\]$/g, "");
@@ -48,7 +48,7 @@ export class EtcdConnection {
     this.ready = new Promise((resolve, reject) => {
       this.closed.add(reject);
       this.session.once("remoteSettings", () => {
-        this.awaited--;
+        this.pendingCalls--;
         resolve();
       });
     });
@@ -66,20 +66,20 @@ export class EtcdConnection {
   /** A call with one answer. `send` writes the request. */
   async call(path: string, send: (stream: ClientHttp2Stream) => unknown, signal?: AbortSignal): Promise<Buffer> {
     let answer: Buffer | undefined;
-    const take = (message: Buffer): void => {
+    const onMessage = (message: Buffer): void => {
       answer = message;
     };
-    this.awaited++;
-    await this.stream(path, send, take, signal).finally(() => this.awaited--);
+    this.pendingCalls++;
+    await this.stream(path, send, onMessage, signal).finally(() => this.pendingCalls--);
     if (!answer) throw new EtcdError("etcd ended a call with no answer");
     return answer;
   }
 
-  /** Hands each message to `take`. Resolves when etcd ends the call with success, and rejects when `signal` aborts. */
+  /** Hands each message to `onMessage`. Resolves when etcd ends the call with success, and rejects when `signal` aborts. */
   async stream(
     path: string,
     send: (stream: ClientHttp2Stream) => unknown,
-    take: (message: Buffer) => void,
+    onMessage: (message: Buffer) => void,
     signal?: AbortSignal,
   ): Promise<void> {
     signal?.throwIfAborted();
@@ -94,11 +94,11 @@ export class EtcdConnection {
       signal?.addEventListener("abort", abort);
       cleanups.push(this.closed.add(reject), () => signal?.removeEventListener("abort", abort));
       let outcome: IncomingHttpHeaders = {};
-      const note = (received: IncomingHttpHeaders): void => {
+      const recordHeaders = (received: IncomingHttpHeaders): void => {
         outcome = received;
       };
-      const split = messageSplitter(take);
-      stream.on("response", note).on("trailers", note).on("error", fail);
+      const split = messageSplitter(onMessage);
+      stream.on("response", recordHeaders).on("trailers", recordHeaders).on("error", fail);
       stream.on("data", (chunk: Buffer) => {
         try {
           split(chunk);
@@ -117,14 +117,14 @@ export class EtcdConnection {
   private tick(): void {
     const { bytesRead } = this.socket;
     const hasMoved = bytesRead !== this.silence.bytesRead;
-    this.silence = { bytesRead, ticks: hasMoved || this.awaited === 0 ? 0 : this.silence.ticks + 1 };
+    this.silence = { bytesRead, ticks: hasMoved || this.pendingCalls === 0 ? 0 : this.silence.ticks + 1 };
     if (hasMoved) this.progressed.emit();
     if (this.silence.ticks >= SILENCE.ticks)
       this.close(`no answer within ${(SILENCE.ticks * SILENCE.tickMs) / 1000} s`);
   }
 }
 
-export function framed(message: Buffer): Buffer {
+export function frameMessage(message: Buffer): Buffer {
   const prefix = Buffer.alloc(PREFIX_BYTES);
   prefix.writeUInt32BE(message.length, 1);
   return Buffer.concat([prefix, message]);
@@ -134,22 +134,22 @@ function causeIn(outcome: IncomingHttpHeaders): string {
   return String(outcome["grpc-message"] ?? "it ended a call with no gRPC status");
 }
 
-/** Returns a function that takes a stream's chunks, and calls `take` with each whole message. */
-function messageSplitter(take: (message: Buffer) => void): (chunk: Buffer) => void {
+/** Returns a function that takes a stream's chunks, and calls `onMessage` with each whole message. */
+function messageSplitter(onMessage: (message: Buffer) => void): (chunk: Buffer) => void {
   let chunks: Buffer[] = [];
-  let [held, needed] = [0, PREFIX_BYTES];
+  let [buffered, needed] = [0, PREFIX_BYTES];
   return (chunk) => {
     chunks.push(chunk);
-    held += chunk.length;
-    if (held < needed) return;
+    buffered += chunk.length;
+    if (buffered < needed) return;
     let rest = Buffer.concat(chunks);
     for (;;) {
       needed = PREFIX_BYTES + (rest.length < PREFIX_BYTES ? 0 : rest.readUInt32BE(1));
       if (needed > MAX_MESSAGE_BYTES) throw new Error("it sent a message that is too large");
       if (rest.length < needed) break;
-      take(rest.subarray(PREFIX_BYTES, needed));
+      onMessage(rest.subarray(PREFIX_BYTES, needed));
       rest = rest.subarray(needed);
     }
-    [chunks, held] = [[rest], rest.length];
+    [chunks, buffered] = [[rest], rest.length];
   };
 }

@@ -3,7 +3,7 @@ import { crc32 } from "node:zlib";
 
 const LAYOUT_VERSION = "v1";
 /** A checksum in hex, and a space. */
-const SEAL_BYTES = 9;
+const CHECKSUM_BYTES = 9;
 
 /** Names are escaped, so that none can reach into another's keys. */
 export class Keys {
@@ -11,7 +11,7 @@ export class Keys {
   /** What every member watches. */
   readonly state: string;
   readonly leader: string;
-  readonly vouch: string;
+  readonly leaderStatus: string;
   readonly members: string;
   readonly heads: string;
 
@@ -19,7 +19,7 @@ export class Keys {
     this.root = `${prefix.replace(/\/+$/, "")}/edgehub/${LAYOUT_VERSION}/${encodeURIComponent(pool)}/`;
     this.state = `${this.root}state/`;
     this.leader = `${this.state}leader`;
-    this.vouch = `${this.state}vouch`;
+    this.leaderStatus = `${this.state}vouch`;
     this.members = `${this.state}members/`;
     this.heads = `${this.state}heads/`;
   }
@@ -50,23 +50,23 @@ function checksum(key: string, payload: Buffer): string {
   return `${crc32(payload, crc32(key)).toString(16).padStart(8, "0")} `;
 }
 
-export function seal(key: string, payload: Buffer): Buffer {
+export function addChecksum(key: string, payload: Buffer): Buffer {
   return Buffer.concat([Buffer.from(checksum(key, payload)), payload]);
 }
 
 /** Nothing if the value is damaged or foreign. */
-export function unseal(key: string, value: Buffer | undefined): Buffer | undefined {
-  const payload = value?.subarray(SEAL_BYTES);
-  return payload && value?.toString("latin1", 0, SEAL_BYTES) === checksum(key, payload) ? payload : undefined;
+export function checkedPayload(key: string, value: Buffer | undefined): Buffer | undefined {
+  const payload = value?.subarray(CHECKSUM_BYTES);
+  return payload && value?.toString("latin1", 0, CHECKSUM_BYTES) === checksum(key, payload) ? payload : undefined;
 }
 
-export function sealJson(key: string, value: unknown): Buffer {
-  return seal(key, Buffer.from(JSON.stringify(value)));
+export function encodeJson(key: string, value: unknown): Buffer {
+  return addChecksum(key, Buffer.from(JSON.stringify(value)));
 }
 
-export function unsealJson(key: string, value: Buffer | undefined): unknown {
+export function decodeJson(key: string, value: Buffer | undefined): unknown {
   try {
-    return JSON.parse(unseal(key, value)?.toString() ?? "");
+    return JSON.parse(checkedPayload(key, value)?.toString() ?? "");
   } catch {
     return undefined;
   }

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
-import type { ClusterGuard } from "../cache/index.js";
-import type { RecordTable } from "../storage/index.js";
+import type { ClusterGuard } from "../../cache/index.js";
+import type { RecordTable } from "../../storage/index.js";
 import type { ClusterNames } from "./cluster-names.js";
 import type { Head } from "./replica.js";
 
@@ -34,24 +34,24 @@ export class RestoreEpoch {
     if (!this.agreements.has(AT_JOINING)) await this.save(AT_JOINING, { voidUpTo: this.guard.voidUpTo, restored: "" });
   }
 
-  isShared(view: string, head: Head): boolean {
-    return this.names.matches(head) && !this.wasResetSince(view) && !this.isNews(view, head);
+  sharesHistory(view: string, head: Head): boolean {
+    return this.names.matches(head) && !this.wasResetSince(view) && !this.hasNewEpoch(view, head);
   }
 
   /** Whether the copy tells of a restore that this hub has not dealt with. */
-  isNews(view: string, { restored }: Head): boolean {
-    return restored !== "" && restored !== this.agreements.get(view)?.restored;
+  hasNewEpoch(view: string, { restoreEpoch }: Head): boolean {
+    return restoreEpoch !== "" && restoreEpoch !== this.agreements.get(view)?.restored;
   }
 
   /** For a leader: the mark that the copy must carry. `cloudVersion` was read after `head`. */
-  markFor(view: string, head: Head | undefined, cloudVersion: number): string {
-    const isFromTheFuture = head && this.names.matches(head) && cloudVersion > 0 && cloudVersion < head.checkpoint;
-    return isFromTheFuture || this.wasResetSince(view) ? randomBytes(8).toString("hex") : (head?.restored ?? "");
+  epochFor(view: string, head: Head | undefined, cloudVersion: number): string {
+    const isAheadOfCloud = head && this.names.matches(head) && cloudVersion > 0 && cloudVersion < head.checkpoint;
+    return isAheadOfCloud || this.wasResetSince(view) ? randomBytes(8).toString("hex") : (head?.restoreEpoch ?? "");
   }
 
-  async agree(view: string, restored: string): Promise<void> {
+  async agree(view: string, restoreEpoch: string): Promise<void> {
     const known = this.agreementOn(view);
-    const now = { voidUpTo: this.guard.voidUpTo, restored: restored || known.restored };
+    const now = { voidUpTo: this.guard.voidUpTo, restored: restoreEpoch || known.restored };
     if (now.voidUpTo !== known.voidUpTo || now.restored !== known.restored) await this.save(view, now);
   }
 

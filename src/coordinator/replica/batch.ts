@@ -1,8 +1,8 @@
 /** Changes as bytes: compressed together, since objects of one kind are much alike. */
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
-import { decodeItem, encodeItem } from "../cache/index.js";
-import { type Change, keyOf, type RawObject } from "../kube/index.js";
+import { decodeItem, encodeItem } from "../../cache/index.js";
+import { type Change, keyOf, type RawObject } from "../../kube/index.js";
 
 export interface ItemChange {
   type: Change;

@@ -1,8 +1,8 @@
-import { Emitter } from "../base/index.js";
-import type { Leader } from "./contract.js";
-import type { Entry } from "./etcd.js";
-import { type Keys, unsealJson } from "./layout.js";
-import { fromStoredHead, type Head } from "./replica.js";
+import { Emitter } from "../../base/index.js";
+import type { Leader } from "../contract.js";
+import type { Entry } from "../etcd/client.js";
+import { decodeJson, type Keys } from "../etcd/keys.js";
+import { fromStoredHead, type Head } from "../replica/replica.js";
 
 /** What a running hub says of itself. It goes with the hub's lease. */
 export interface Member {
@@ -13,9 +13,9 @@ export interface Member {
   since: string;
   /** The views that it reads. */
   wants: string[];
-  /** The `line` of each copy that it could not read. */
+  /** The `generation` of each copy that it could not read. */
   damaged: string[];
-  /** The `line` of each copy that it is slow to read. */
+  /** The `generation` of each copy that it is slow to read. */
   late?: string[];
   /** The name by which it knows the cluster. */
   cluster?: string;
@@ -25,7 +25,7 @@ export interface Member {
 export interface LeaderStatus {
   term: string;
   sessions: string[];
-  /** The `line` of each view's copy that it keeps current. */
+  /** The `generation` of each view's copy that it keeps current. */
   current: string[];
   /** Views that it cannot mirror. */
   refused: string[];
@@ -43,14 +43,14 @@ export class Roster {
 
   replace(entries: Entry[], revision: number): void {
     const gone = [...this.entries.values()].map((entry) => ({ ...entry, value: undefined }));
-    this.take([...gone, ...entries]);
+    this.apply([...gone, ...entries]);
     this.revision = revision;
   }
 
-  take(entries: Entry[]): void {
+  apply(entries: Entry[]): void {
     for (const entry of entries) {
       this.revision = entry.revision;
-      if (entry.value) this.entries.set(entry.key, { ...entry, parsed: unsealJson(entry.key, entry.value) });
+      if (entry.value) this.entries.set(entry.key, { ...entry, parsed: this.parse(entry) });
       else this.entries.delete(entry.key);
     }
     if (entries.length > 0) this.changed.emit(entries.map(({ key }) => key));
@@ -70,7 +70,7 @@ export class Roster {
   }
 
   head(view: string): Head | undefined {
-    return fromStoredHead(this.value(this.keys.head(view)));
+    return this.value<Head>(this.keys.head(view));
   }
 
   /** A key with no lease would never go, so it cannot be a leader's. */
@@ -79,12 +79,17 @@ export class Roster {
     return leader?.term === this.entry(this.keys.leader)?.lease ? leader : undefined;
   }
 
-  get vouch(): LeaderStatus | undefined {
-    const vouch = this.value<LeaderStatus>(this.keys.vouch);
-    return vouch?.term === this.leader?.term ? vouch : undefined;
+  get leaderStatus(): LeaderStatus | undefined {
+    const leaderStatus = this.value<LeaderStatus>(this.keys.leaderStatus);
+    return leaderStatus?.term === this.leader?.term ? leaderStatus : undefined;
   }
 
   get members(): Member[] {
     return this.values<Member>(this.keys.members);
+  }
+
+  private parse({ key, value }: Entry): unknown {
+    const json = decodeJson(key, value);
+    return key.startsWith(this.keys.heads) ? fromStoredHead(json) : json;
   }
 }

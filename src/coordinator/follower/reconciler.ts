@@ -6,17 +6,17 @@ import {
   nodePrincipal,
   type View,
   type ViewSpec,
-} from "../cache/index.js";
-import type { ClusterNames } from "./cluster-names.js";
-import type { Membership } from "./membership.js";
-import type { Pooled } from "./pooled.js";
-import { type Head, ReplicaKeys } from "./replica.js";
-import { type Copy, ReplicaReader } from "./replica-reader.js";
-import type { RestoreEpoch } from "./restore-epoch.js";
+} from "../../cache/index.js";
+import type { Membership } from "../membership/membership.js";
+import type { ClusterNames } from "../replica/cluster-names.js";
+import type { PooledViews } from "../replica/pooled-views.js";
+import { type Head, ReplicaKeys } from "../replica/replica.js";
+import { type Replica, ReplicaReader } from "../replica/replica-reader.js";
+import type { RestoreEpoch } from "../replica/restore-epoch.js";
 
 export interface ReconcilerOptions {
   pool: Membership;
-  pooled: Pooled;
+  pooled: PooledViews;
   cache: Cache;
   guard: ClusterGuard;
   names: ClusterNames;
@@ -29,7 +29,7 @@ const COMPARE_AGAIN_MS = 60_000;
 export class Reconciler {
   private readonly reader = new ReplicaReader();
   /** By view, the last comparison that found no object in common. */
-  private readonly compared = new Map<string, { line: string; at: number }>();
+  private readonly compared = new Map<string, { generation: string; at: number }>();
   /** The last unknown name about which the cloud was asked. */
   private askedAbout = "";
 
@@ -45,22 +45,22 @@ export class Reconciler {
     }
     if (names.matches(head)) return true;
     const last = this.compared.get(name);
-    if (last?.line === head.line && performance.now() - last.at < COMPARE_AGAIN_MS) return false;
+    if (last?.generation === head.generation && performance.now() - last.at < COMPARE_AGAIN_MS) return false;
     if (!guard.cluster || cache.catalog.about(NODE_IDENTITY, spec.query).length === 0) return false;
-    const copy = await this.read(name, head);
-    if (await names.sharesAnObject(spec, copy.contents)) await names.learn(copy.head);
-    else this.compared.set(name, { line: head.line, at: performance.now() });
+    const replica = await this.read(name, head);
+    if (await names.sharesAnObject(spec, replica.contents)) await names.learn(replica.head);
+    else this.compared.set(name, { generation: head.generation, at: performance.now() });
     return names.matches(head);
   }
 
   /** Takes up a vouched copy of this cluster. The cloud, if it can be asked, decides whether it was restored. */
   async accept(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<void> {
     const { guard, epoch } = this.options;
-    if (epoch.isNews(name, head) && hasCloud) {
+    if (epoch.hasNewEpoch(name, head) && hasCloud) {
       guard.doubt();
       await guard.verify();
-    } else if (epoch.isNews(name, head)) await this.replace(name, spec, head);
-    await epoch.agree(name, head.restored);
+    } else if (epoch.hasNewEpoch(name, head)) await this.replace(name, spec, head);
+    await epoch.agree(name, head.restoreEpoch);
   }
 
   /** Puts the copy in place of the view on disk. The view's watchers get a 410. */
@@ -72,11 +72,11 @@ export class Reconciler {
     const { representation, listEnvelope, checkpoint, confirmedAt } = read;
     const own = catalog.find(spec);
     // Another view with a higher version would be taken for the newer one, and answer in the copy's place.
-    const outranking = catalog
+    const newerViews = catalog
       .about(NODE_IDENTITY, spec.query)
-      .filter((view) => view !== own && view.record.checkpoint > checkpoint && !this.awaitsOwnCopy(view));
+      .filter((view) => view !== own && view.record.checkpoint > checkpoint && !this.awaitsOwnReplica(view));
     const isEqual = own?.record.digest === read.digest && own.record.checkpoint <= checkpoint;
-    const outdated = own && !isEqual ? [own, ...outranking] : outranking;
+    const outdated = own && !isEqual ? [own, ...newerViews] : newerViews;
     const principal = nodePrincipal(outdated.some(({ record }) => record.pinned) ? "kubelet" : "edgehub");
     await guard.voidThrough(Math.max(0, ...outdated.map(({ record }) => record.checkpoint)));
     await Promise.all(outdated.map((view) => cache.drop(view)));
@@ -88,20 +88,20 @@ export class Reconciler {
       confirmedAt,
       items: [...contents.items.values()],
     });
-    for (const view of outranking) cache.refetch(view);
+    for (const view of newerViews) cache.refetch(view);
   }
 
-  private awaitsOwnCopy({ record }: View): boolean {
+  private awaitsOwnReplica({ record }: View): boolean {
     const { pool, pooled, epoch } = this.options;
     const name = pooled.nameOf(record.spec);
     const head = name && pool.roster.head(name);
-    return Boolean(name && head && epoch.isNews(name, head));
+    return Boolean(name && head && epoch.hasNewEpoch(name, head));
   }
 
-  private async read(name: string, { line }: Head): Promise<Copy> {
+  private async read(name: string, { generation }: Head): Promise<Replica> {
     const { session, roster } = this.options.pool;
-    const copy = session && (await this.reader.readReplica(session.etcd, new ReplicaKeys(roster.keys, name)));
-    if (copy?.head.line !== line) throw new Error("the pool's copy has gone or was replaced");
-    return copy;
+    const replica = session && (await this.reader.readReplica(session.etcd, new ReplicaKeys(roster.keys, name)));
+    if (replica?.head.generation !== generation) throw new Error("the pool's copy has gone or was replaced");
+    return replica;
   }
 }

@@ -1,11 +1,11 @@
 import { randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
-import type { RawObject } from "../kube/index.js";
+import type { RawObject } from "../../kube/index.js";
+import { keysUnder, type Range, type Write } from "../etcd/client.js";
+import { addChecksum, encodeJson } from "../etcd/keys.js";
+import type { Term } from "../membership/election.js";
 import { type Batch, encodeBatch, type ItemChange } from "./batch.js";
-import type { Term } from "./election.js";
-import { type Range, under, type Write } from "./etcd.js";
-import { seal, sealJson } from "./layout.js";
-import { Contents, type Head, type ReplicaKeys, toStoredHead } from "./replica.js";
+import { type Head, ReplicaContents, type ReplicaKeys, toStoredHead } from "./replica.js";
 import { RESUMABLE } from "./replica-reader.js";
 
 /** A transaction holds one part and a head. A part that is cut short is sent again, so parts are small. */
@@ -64,7 +64,7 @@ export interface Target {
 }
 
 /** What a head takes from the leader's own view. */
-export type Stamp = Pick<Head, "checkpoint" | "listEnvelope" | "confirmedAt">;
+export type ViewPosition = Pick<Head, "checkpoint" | "listEnvelope" | "confirmedAt">;
 
 /** Writes one view's copy. Its calls must not overlap. */
 export class ReplicaWriter {
@@ -74,31 +74,39 @@ export class ReplicaWriter {
   private constructor(
     private readonly target: Target,
     public head: Head,
-    readonly contents: Contents,
+    readonly contents: ReplicaContents,
   ) {}
 
   /** From nothing. Readers see the old copy until the new one is whole. */
   static async create(
     target: Target,
-    state: Stamp & Pick<Head, "cluster" | "aliases" | "restored" | "representation">,
+    state: ViewPosition & Pick<Head, "cluster" | "aliases" | "restoreEpoch" | "representation">,
     items: readonly RawObject[],
   ): Promise<ReplicaWriter> {
-    const contents = new Contents();
+    const contents = new ReplicaContents();
     contents.apply(contents.changesTo(items));
     const { checkpoint } = state;
-    const place = { line: randomBytes(8).toString("hex"), base: checkpoint, changedAt: checkpoint, floor: checkpoint };
+    const place = {
+      generation: randomBytes(8).toString("hex"),
+      base: checkpoint,
+      lastChangeVersion: checkpoint,
+      logStartVersion: checkpoint,
+    };
     const head = { ...state, ...place, ...contents.totals, logged: { bytes: 0, batches: 0 } };
     const writer = new ReplicaWriter(target, head, contents);
-    await writer.writeBase(head, writer.otherLines());
+    await writer.writeBase(head, writer.otherGenerations());
     return writer;
   }
 
   /** Carries on from an earlier leader, without whatever that one left half written. */
-  static async adopt(target: Target, head: Head, contents: Contents): Promise<ReplicaWriter> {
+  static async adopt(target: Target, head: Head, contents: ReplicaContents): Promise<ReplicaWriter> {
     const writer = new ReplicaWriter(target, head, contents);
     const { keys } = target;
-    const unfinished = [keys.batches(head.line, "log", head.changedAt), keys.batches(head.line, "base", head.base)];
-    await writer.commit(head, [], [...unfinished, ...writer.otherLines()]);
+    const unfinished = [
+      keys.batches(head.generation, "log", head.lastChangeVersion),
+      keys.batches(head.generation, "base", head.base),
+    ];
+    await writer.commit(head, [], [...unfinished, ...writer.otherGenerations()]);
     return writer;
   }
 
@@ -110,48 +118,58 @@ export class ReplicaWriter {
   }
 
   /** The cloud's events up to the stamp's checkpoint. */
-  async append(events: ItemChange[], stamp: Stamp): Promise<void> {
+  async append(events: ItemChange[], position: ViewPosition): Promise<void> {
     const last = events.at(-1);
-    if (last) await this.log(events, { ...this.head, ...stamp, changedAt: last.item.version });
-    else await this.commit({ ...this.head, ...stamp }, [], []);
+    if (last) await this.log(events, { ...this.head, ...position, lastChangeVersion: last.item.version });
+    else await this.commit({ ...this.head, ...position }, [], []);
   }
 
   /** Moves to a later state when the events in between are lost. Only the difference is written. */
-  async jump(items: readonly RawObject[], stamp: Stamp): Promise<void> {
-    const { checkpoint } = stamp;
+  async jump(items: readonly RawObject[], position: ViewPosition): Promise<void> {
+    const { checkpoint } = position;
     await this.log(this.contents.changesTo(items), {
       ...this.head,
-      ...stamp,
-      changedAt: checkpoint,
-      floor: checkpoint,
+      ...position,
+      lastChangeVersion: checkpoint,
+      logStartVersion: checkpoint,
     });
   }
 
   private async log(changes: ItemChange[], next: Head): Promise<void> {
-    const { line, changedAt: after, logged, base } = this.head;
+    const { generation, lastChangeVersion: after, logged, base } = this.head;
     this.contents.apply(changes);
     const bytes = changes.reduce((sum, { item }) => sum + item.raw.length, logged.bytes);
     const head = { ...next, ...this.contents.totals, logged: { bytes, batches: logged.batches + 1 } };
-    await this.commit(head, await partsOf(this.target.keys.batch(line, "log", head.changedAt), { after, changes }), []);
-    const isAwaited = this.target.term.roster.members.some(({ late }) => late?.includes(line));
+    await this.commit(
+      head,
+      await partsOf(this.target.keys.batch(generation, "log", head.lastChangeVersion), { after, changes }),
+      [],
+    );
+    const isAwaited = this.target.term.roster.members.some(({ late }) => late?.includes(generation));
     const times = isAwaited ? LOG_FOR_LATE_MEMBER : { bytes: 1, batches: 1 };
     const isShort = head.logged.batches < LOG.batches * times.batches;
     if (isShort && bytes < Math.max(LOG.bytes, head.bytes) * times.bytes) return;
     // The log since the old base stays, for followers that are a little behind.
-    const floor = Math.max(head.floor, base);
-    const old = [this.target.keys.batches(line, "base", -1, base), this.target.keys.batches(line, "log", -1, base)];
-    await this.writeBase({ ...head, base: head.changedAt, floor, logged: { bytes: 0, batches: 0 } }, old);
+    const logStartVersion = Math.max(head.logStartVersion, base);
+    const old = [
+      this.target.keys.batches(generation, "base", -1, base),
+      this.target.keys.batches(generation, "log", -1, base),
+    ];
+    await this.writeBase(
+      { ...head, base: head.lastChangeVersion, logStartVersion, logged: { bytes: 0, batches: 0 } },
+      old,
+    );
   }
 
   private async writeBase(head: Head, removed: Range[]): Promise<void> {
     const changes = [...this.contents.items.values()].map((item): ItemChange => ({ type: "ADDED", item }));
-    const parts = await partsOf(this.target.keys.batch(head.line, "base", head.base), { after: 0, changes });
+    const parts = await partsOf(this.target.keys.batch(head.generation, "base", head.base), { after: 0, changes });
     await this.commit(head, parts, removed);
   }
 
   private async commit(head: Head, parts: Part[], removed: Range[]): Promise<void> {
     const { term, keys, uploads } = this.target;
-    const value = sealJson(keys.head, toStoredHead(head));
+    const value = encodeJson(keys.head, toStoredHead(head));
     const revision = await uploads.send(term, keys, {
       previous: this.written?.value ?? term.roster.entry(keys.head)?.value,
       parts: parts.slice(0, -1),
@@ -162,8 +180,8 @@ export class ReplicaWriter {
     this.head = head;
   }
 
-  private otherLines(): Range[] {
-    const [all, own] = [under(this.target.keys.data), under(this.target.keys.line(this.head.line))];
+  private otherGenerations(): Range[] {
+    const [all, own] = [keysUnder(this.target.keys.data), keysUnder(this.target.keys.generation(this.head.generation))];
     return [
       [all[0], own[0]],
       [own[1], all[1]],
@@ -175,6 +193,6 @@ async function partsOf(prefix: string, batch: Batch): Promise<Part[]> {
   const bytes = await encodeBatch(batch);
   return Array.from({ length: Math.ceil(bytes.length / PART_BYTES) }, (_, index) => {
     const put = prefix + String(index).padStart(4, "0");
-    return { put, value: seal(put, bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES)) };
+    return { put, value: addChecksum(put, bytes.subarray(index * PART_BYTES, (index + 1) * PART_BYTES)) };
   });
 }

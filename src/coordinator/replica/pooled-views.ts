@@ -1,6 +1,6 @@
 /** Which views may go into the pool, and what they are called there. */
-import { NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
-import { groupResource, type Representation, type ResourceType, selectsAll } from "../kube/index.js";
+import { NODE_IDENTITY, type ViewSpec } from "../../cache/index.js";
+import { groupResource, type Representation, type ResourceType, selectsAll } from "../../kube/index.js";
 
 /** No Tables: their cells go out of date with no event. */
 const REPRESENTATIONS: Representation[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
@@ -15,7 +15,7 @@ function nameOf({ query: { resource, version, group }, asked }: ViewSpec): strin
 }
 
 /** The node's own cluster-wide views of the pool-scoped resources, by name. */
-export class Pooled {
+export class PooledViews {
   readonly specs = new Map<string, ViewSpec>();
 
   constructor(types: readonly ResourceType[]) {
