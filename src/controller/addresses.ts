@@ -1,13 +1,13 @@
 import { isIP, isIPv4, SocketAddress } from "node:net";
 
-/** One spelling for each address, as TLS clients compare them: `::ffff:10.0.0.1` is `10.0.0.1`. */
+/** Normalises an address as TLS clients compare it: `::ffff:10.0.0.1` is `10.0.0.1`. */
 export function canonicalAddress(text: string): string | undefined {
   if (!isIP(text) || text.includes("%")) return undefined;
   const { address } = new SocketAddress({ address: text, family: isIPv4(text) ? "ipv4" : "ipv6" });
   return address.replace(/^::ffff:(?=\d+\.)/, "");
 }
 
-/** Leaves out what is no IP address. */
+/** Drops any text that is not an IP address. */
 export function canonicalAddresses(texts: string[]): string[] {
   return texts.flatMap((text) => canonicalAddress(text) ?? []);
 }

@@ -1,3 +1,6 @@
+/**
+ * Single JSON requests to the API server, for the controller's writes and its Lease. Lists and watches use the cache.
+ */
 import { withinTime } from "../base/index.js";
 import { plainBody, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
@@ -25,11 +28,11 @@ export interface Call {
   body?: object;
 }
 
-/** Resolves to the answer's JSON. Rejects with an `ApiError`, a `LinkError` or the signal's reason. */
+/** Resolves to the response's JSON. Rejects with an `ApiError`, a `LinkError` or the signal's reason. */
 export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
 
 const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
-/** As long as the API server waits for an admission webhook at most. */
+/** This is the longest that the API server waits for an admission webhook. */
 const CALL_TIMEOUT_MS = 30_000;
 const MAX_MESSAGE_LENGTH = 500;
 

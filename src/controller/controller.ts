@@ -4,13 +4,13 @@ import type { Term } from "./election.js";
 import { type Job, type Writer, writerFor } from "./job.js";
 import { WorkQueue } from "./work-queue.js";
 
-/** Writes in flight for each job: enough to hide the round trip, and no burden to an API server. */
+/** The writes in flight for each job. This hides the round trip, and is little load for an API server. */
 const WORKERS = 4;
 const REFUSED = "read-refused";
 
 /** Runs the jobs. Their informers run on a standby too, so that it can take over at once. */
 export class Controller {
-  /** Totals since the start. */
+  /** These two are totals since the start. */
   readonly reportsByReason = new Map<string, number>();
   readonly failuresByJob = new Map<string, number>();
   readonly queues = new Map<string, WorkQueue>();
@@ -55,7 +55,7 @@ export class Controller {
     try {
       return await job.reconcile(key, writer);
     } catch (error) {
-      // The object changed or went since we read it, and the watch is about to say so.
+      // The object was changed or deleted since we read it, and the watch will deliver that soon.
       const isStale = hasStatus(error, 409) || hasStatus(error, 404);
       if (!isStale && !signal.aborted) {
         count(this.failuresByJob, job.name);

@@ -4,11 +4,11 @@ export interface CsrContents {
   subject: [type: string, value: string][];
   /** Its alternative names. The types that a hub uses are `dns` and `ip`. */
   names: { type: string; value: string }[];
-  /** Why it cannot be taken at its word. */
+  /** Why the request is invalid, if it is. */
   fault?: string;
 }
 
-/** Exactly one block, so that the signer cannot read another than we did. */
+/** A request must be exactly one PEM block, so that the signer cannot read a different block than we did. */
 const ONE_BLOCK = /^\s*-----BEGIN CERTIFICATE REQUEST-----([A-Za-z0-9+/=\s]+)-----END CERTIFICATE REQUEST-----\s*$/;
 /** A hub's request is under 2 KB. */
 const MAX_REQUEST_LENGTH = 16 * 1024;

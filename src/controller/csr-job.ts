@@ -19,7 +19,7 @@ type Spec = CsrSpec & { request: string };
 
 const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "certificatesigningrequests" };
 
-/** The facts are the spec, for as long as no one has decided. */
+/** A CSR's summary is its spec while it is pending, and undefined afterwards. */
 const CSRS: IndexSpec<{ spec: Spec; status?: { conditions?: unknown[] } }, Spec | undefined> = {
   query: { ...CERTIFICATES, namespace: "", labels: [], fields: [] },
   representation: "json",
@@ -43,10 +43,12 @@ const SERVERS: IndexSpec<{ endpoints?: { addresses: string[] }[] | null }, strin
   summarize: ({ endpoints }) => canonicalAddresses((endpoints ?? []).flatMap(({ addresses }) => addresses)),
 };
 
-/** An objection may lapse by a change elsewhere, as when another node gives up an address. */
+/**
+ * A pending CSR is checked again, because a change elsewhere may clear it, as when another node gives up an address.
+ */
 const RECHECK_MS = 60_000;
 
-/** Approves the hubs' CSRs. It never denies: what does not fit stays pending, for a person or another approver. */
+/** Approves the hubs' CSRs. It never denies one: any other stays pending, for a person or another approver. */
 export function csrJob(
   cache: Cache,
   nodes: ObjectIndex<NodeSummary>,
@@ -58,7 +60,7 @@ export function csrJob(
   const servers = new ObjectIndex(cache, SERVERS);
   const nodesAt = indexBy(nodes, ({ addresses }) => addresses);
   const pendingOf = indexBy(csrs, (spec) => (spec ? [nodeKey(requestingNode(spec) ?? "")] : []));
-  /** The last objection to each pending CSR, so that each makes one Event. */
+  /** The last objection to each pending CSR, so that each objection makes only one Event. */
   const reported = new Map<string, string>();
   csrs.changed.add((key) => reported.delete(key));
 

@@ -1,4 +1,4 @@
-/** Which certificate requests are a hub's own, as pure functions. */
+/** Pure functions that decide which certificate requests may be approved. */
 import { canonicalAddress, isLinkLocal, isLoopback } from "./addresses.js";
 import type { CsrContents } from "./csr-contents.js";
 
@@ -16,11 +16,11 @@ export type Purpose = (typeof PURPOSES)[number];
 export interface CsrSettings {
   purposes: Purpose[];
   clusterDomain: string;
-  /** Where hubs listen for pods. Each is the same on every node, and leads to no other machine. */
+  /** The addresses at which hubs listen for pods. Each is the same on every node, and never leaves the machine. */
   hubAddresses: string[];
 }
 
-/** What the cluster says. All addresses are canonical. */
+/** What the policy needs to know about the cluster. All addresses are canonical. */
 export interface Cluster {
   hasNode(name: string): boolean;
   /** The names of the nodes whose status lists the address. */
@@ -33,7 +33,7 @@ export interface Cluster {
 const NODE_USER = "system:node:";
 const NODES = "system:nodes";
 const SERVING_SIGNER = "kubernetes.io/kubelet-serving";
-/** With the organizations that a subject may have beside `system:nodes`. */
+/** The signers that hubs use, each with the organizations that a subject may have besides `system:nodes`. */
 const SIGNERS = new Map([
   [SERVING_SIGNER, []],
   ["kubernetes.io/kube-apiserver-client-kubelet", []],
@@ -41,7 +41,7 @@ const SIGNERS = new Map([
 ]);
 const NODE_NAME = /^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/;
 
-/** The node that is asking, if it is one. */
+/** The requester's node name, if the requester is a node. */
 export function requestingNode({ username = "", groups = [] }: CsrSpec): string | undefined {
   return username.startsWith(NODE_USER) && groups.includes(NODES) ? username.slice(NODE_USER.length) : undefined;
 }
@@ -50,19 +50,19 @@ function isByToken({ username = "", groups = [] }: CsrSpec): boolean {
   return username.startsWith("system:bootstrap:") && groups.includes("system:bootstrappers");
 }
 
-/** Nothing for a signer that hubs do not use. */
+/** Returns undefined for a signer that hubs do not use. */
 export function purposeOf(spec: CsrSpec): Purpose | undefined {
   if (!SIGNERS.has(spec.signerName)) return undefined;
   return spec.signerName === SERVING_SIGNER ? "serving" : isByToken(spec) ? "join" : "client";
 }
 
-/** A person's request for their own certificate is no business of ours, and gets no Event. */
+/** Whether the request is by or for a node. Others, such as a person's own, are ignored and get no Event. */
 export function concernsNodes(spec: CsrSpec, { subject }: CsrContents): boolean {
   const namesNodes = subject.some(([, value]) => value.startsWith(NODE_USER) || value === NODES);
   return namesNodes || requestingNode(spec) !== undefined || isByToken(spec);
 }
 
-/** Why the request must not be approved; nothing if all of it fits. */
+/** Returns why the request must not be approved, or undefined if it may be. */
 export function objectionTo(
   spec: CsrSpec,
   contents: CsrContents,
@@ -123,20 +123,20 @@ function nameObjection(
   }
   const address = type === "ip" ? canonicalAddress(value) : undefined;
   if (!address) return `${quoted(value)} is neither a DNS name nor an IP address`;
-  // Loopback never leaves the machine that dials it, so it is no one else's even if the API server has it too.
+  // A loopback address never leaves the machine, so it is safe even if the API server has it too.
   if (isLoopback(address) || cluster.serviceAddresses.includes(address)) return undefined;
   if (cluster.apiServerAddresses.includes(address)) return `${address} is an address of the API server`;
   if (hubAddresses.includes(address)) return undefined;
-  // Pods trust other link-local addresses: a metadata service, a DNS cache.
+  // Pods trust other link-local addresses, such as a metadata service or a DNS cache.
   if (isLinkLocal(address)) return `${address} is link-local, and not among the controller's --hub-addresses`;
-  // Nodes write their own status, so of two that claim an address neither is believed.
+  // Nodes write their own status, so an address that two nodes claim is approved for neither.
   const owners = cluster.nodesAt(address);
   const other = owners.find((name) => name !== node);
   if (other) return `${address} is an address of node ${other}`;
   return owners.length > 0 ? undefined : `${address} is not among the addresses of node ${node}`;
 }
 
-/** The requester's own text, on its way into an Event. */
+/** Truncates and quotes the requester's text before it goes into an Event. */
 function quoted(text: string): string {
   return JSON.stringify(text.slice(0, 256));
 }

@@ -7,17 +7,19 @@ export interface ElectionSettings {
   namespace: string;
   name: string;
   identity: string;
-  /** How long the others wait for a silent leader. */
+  /** How long a standby waits for a leader that has stopped renewing. */
   leaseMs: number;
-  /** How long a leader goes on without a renewal. The gap to `leaseMs` is for writes still on their way. */
+  /**
+   * How long a leader continues without a renewal. It is less than `leaseMs`, so that writes in flight can end first.
+   */
   renewMs: number;
   retryMs: number;
 }
 
-/** One spell as leader. */
+/** One period as leader. */
 export interface Term {
   signal: AbortSignal;
-  /** Throws once the term is over. It reads the clock, since a process that was frozen wakes before its timers. */
+  /** Throws once the term is over. It reads the clock, because a frozen process resumes before its timers fire. */
   confirm(): void;
 }
 
@@ -34,7 +36,7 @@ interface Lease {
 
 const FAILING = "election-failing";
 
-/** Leader election on a Lease. Only this machine's steady clock is read, so clocks need not agree. */
+/** Leader election on a Lease. It reads only this machine's monotonic clock, so the machines' clocks need not agree. */
 export class Election {
   private observed: { spec: Lease["spec"]; at: number } | undefined;
   private deadline = 0;
@@ -51,7 +53,7 @@ export class Election {
   /** Runs `lead` for each term. When `signal` aborts, the Lease is released once `lead` has ended. */
   async run(lead: (term: Term) => Promise<void>, signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      // Not cut short by the stop, which must know whether there is a Lease to release.
+      // A shutdown does not abort this, because it must know whether there is a Lease to release.
       await this.acquireOrRenew(AbortSignal.timeout(this.settings.renewMs));
       if (this.isLeader) await this.runTerm(lead, signal);
       await sleep(this.settings.retryMs * (1 + Math.random() / 5), signal);
@@ -90,7 +92,7 @@ export class Election {
     for (const result of results) if (result.status === "rejected") throw result.reason;
   }
 
-  /** Takes or renews the Lease, unless another's is still good. */
+  /** Acquires or renews the Lease, unless another holder's has not expired. */
   private async acquireOrRenew(signal: AbortSignal): Promise<void> {
     const { namespace, name, identity, leaseMs, renewMs } = this.settings;
     const startedAt = performance.now();
@@ -117,7 +119,7 @@ export class Election {
       this.options.problems.report({
         code: FAILING,
         message: `cannot take part in the election on Lease ${namespace}/${name}: ${messageOf(error)}`,
-        hint: "check the way to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
+        hint: "check the connection to the API server, and that deploy/controller-rbac.yaml is applied and names this Lease",
       });
     }
   }

@@ -7,7 +7,7 @@ import type { IndexedObject, ObjectIndex } from "./object-index.js";
 /** What happened to an object, for its Kubernetes Event, the log and the metrics. */
 export interface Report {
   type: "Normal" | "Warning";
-  /** From a small set: it labels a metric. */
+  /** It labels a metric, so it must come from a small set. */
   reason: string;
   message: string;
 }
@@ -17,21 +17,21 @@ export interface Subject extends Pick<IndexedObject<unknown>, "namespace" | "nam
   kind: string;
 }
 
-/** The leader's hand. Both throw once its term is over. */
+/** Makes the leader's writes. Both methods throw once its term is over. */
 export interface Writer {
-  /** The body names the version that the decision was made on, so that a stale one fails with 409. */
+  /** The body must have the resourceVersion that the decision was based on, so that a stale decision fails with 409. */
   patch(call: Required<Omit<Call, "verb">>): Promise<void>;
   report(subject: Subject, report: Report): Promise<void>;
 }
 
-/** One thing that the controller keeps true. */
+/** One reconcile loop of the controller. */
 export interface Job {
   name: string;
   /** No work is done until all of them are synced. */
   indexes: Pick<ObjectIndex<unknown>, "informer" | "resource" | "isSynced">[];
   /** Calls `enqueue` with every key, and then with each that may need work, until the returned function is called. */
   follow(enqueue: (key: string) => void): () => void;
-  /** Resolves to the time after which it wants the key again, if it does. */
+  /** Resolves to the ms after which the key is queued again, or to undefined. */
   reconcile(key: string, writer: Writer): Promise<number | undefined>;
 }
 
@@ -44,7 +44,7 @@ interface WriterOptions {
   onReport(report: Report): void;
 }
 
-/** Every write of a term goes through here, so none is sent after it. */
+/** Every write of a term goes through this writer, so none is sent after the term. */
 export function writerFor(term: Term, { api, log, identity, onReport }: WriterOptions): Writer {
   return {
     async patch(call) {
@@ -58,7 +58,7 @@ export function writerFor(term: Term, { api, log, identity, onReport }: WriterOp
       term.confirm();
       const path = `/api/v1/namespaces/${namespace || "default"}/events`;
       const body = eventOf(subject, report, identity);
-      // The change is made, and is not made again for want of its Event.
+      // The change has been made, so a failed Event must not cause a retry.
       await api({ verb: "create", resource: "events", path, body }, term.signal).catch((error) =>
         log.warn({ kind, name, cause: messageOf(error) }, "an Event was not recorded"),
       );
@@ -69,7 +69,7 @@ export function writerFor(term: Term, { api, log, identity, onReport }: WriterOp
 function eventOf({ apiVersion, kind, namespace, name, uid }: Subject, report: Report, identity: string): object {
   const now = new Date().toISOString();
   return {
-    // An object's own name may be too long for an Event's, or have characters that one cannot.
+    // The object's name may be too long for an Event's name, or have characters that are not allowed there.
     metadata: { name: `${COMPONENT}.${randomUUID()}` },
     involvedObject: { apiVersion, kind, namespace, name, uid },
     ...report,

@@ -8,7 +8,7 @@ import { type IndexSpec, ObjectIndex } from "./object-index.js";
 const LEASE_NAMESPACE = "kube-node-lease";
 const DELEGATED_TAINT = { key: "node.openyurt.io/unschedulable", value: "true", effect: "NoSchedule" };
 
-/** The fact is whether another node carried the heartbeat. */
+/** A Lease's summary is whether another node relayed the heartbeat. */
 const LEASES: IndexSpec<{ metadata: { annotations?: Record<string, string> } }, boolean> = {
   query: {
     group: "coordination.k8s.io",
@@ -22,7 +22,7 @@ const LEASES: IndexSpec<{ metadata: { annotations?: Record<string, string> } }, 
   summarize: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
 };
 
-/** A cut-off node cannot take back its `True`, so the annotation has the last word. */
+/** An offline node cannot withdraw its `True` condition, so the annotation overrides it. */
 function labelFor({ condition, autonomySeconds }: NodeSummary): string | undefined {
   if (condition === undefined) return undefined;
   if (condition === "False" || autonomySeconds === undefined) return "false";

@@ -11,12 +11,12 @@ interface NodeJson {
 }
 
 export interface NodeSummary {
-  /** How long its pods stay through an outage. Nothing while autonomy is off. */
+  /** How long its pods stay through an outage. Undefined while autonomy is off. */
   autonomySeconds: number | undefined;
   /** The status of the `Autonomy` condition. */
   condition: string | undefined;
   label: string | undefined;
-  /** Whole, as they are written back. */
+  /** The taints are kept complete, because they are written back. */
   taints: Taint[];
   addresses: string[];
 }

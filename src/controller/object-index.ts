@@ -1,9 +1,13 @@
+/**
+ * An informer's objects in parsed form, with the old and new value of each change. `Informer` alone gives raw bytes,
+ * and does not say which object was deleted.
+ */
 import { isDeepStrictEqual } from "node:util";
 import { Emitter } from "../base/index.js";
 import { type Cache, type Informer, nodePrincipal, type View } from "../cache/index.js";
 import type { Query, RawObject } from "../kube/index.js";
 
-/** An object's place, and the few facts about it that decisions depend on. */
+/** An object's identity, and a summary of the few fields that decisions depend on. */
 export interface IndexedObject<Summary> extends Pick<RawObject, "namespace" | "name" | "uid" | "version"> {
   summary: Summary;
 }
@@ -14,7 +18,9 @@ export interface IndexSpec<Json, Summary> {
   summarize(object: Json): Summary;
 }
 
-/** One query's objects by key. A change that leaves an object's facts as they were, such as a heartbeat, wakes no one. */
+/**
+ * One query's objects by key. A change that leaves an object's summary as it was, such as a heartbeat, emits nothing.
+ */
 export class ObjectIndex<Summary> {
   readonly changed = new Emitter<
     [key: string, now: IndexedObject<Summary> | undefined, before: IndexedObject<Summary> | undefined]
@@ -30,7 +36,7 @@ export class ObjectIndex<Summary> {
   ) {
     this.resource = spec.query.resource;
     this.informer = cache.subscribe(nodePrincipal("controller"), spec.query, spec.representation);
-    // The catalog names each deleted key, where a subscription would have us compare everything.
+    // The catalog names each deleted key. With the informer's own events we would have to compare all objects.
     cache.catalog.changed.add((view, changes) => {
       if (view.record.spec.query !== spec.query) return;
       if (view !== this.view) for (const key of this.objects.keys()) if (!changes.has(key)) this.apply(key, undefined);
@@ -39,7 +45,7 @@ export class ObjectIndex<Summary> {
     });
   }
 
-  /** Until then, that an object is missing here means nothing. */
+  /** Until this is true, an object that is missing here may still exist. */
   get isSynced(): boolean {
     return this.informer.state !== undefined;
   }
@@ -70,7 +76,7 @@ export class ObjectIndex<Summary> {
   }
 }
 
-/** The keys of an informer's objects, by something that their facts say. */
+/** Builds a secondary index, such as pods by node. The returned function gives the objects' keys. */
 export function indexBy<Summary>(
   informer: ObjectIndex<Summary>,
   indexKeysOf: (summary: Summary) => string[],

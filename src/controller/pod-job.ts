@@ -24,7 +24,7 @@ interface PodJson {
 interface PodSummary extends PodTolerations {
   node: string;
   hasAnnotations: boolean;
-  /** DaemonSet and mirror pods belong to their node anyway, and a pod that is being deleted is past help. */
+  /** DaemonSet and mirror pods stay on their node anyway, and a pod that is being deleted cannot be kept. */
   isExempt: boolean;
 }
 
@@ -47,7 +47,7 @@ const PODS: IndexSpec<PodJson, PodSummary> = {
 };
 const ORIGINALS = new Set(OUTAGE_TAINTS.values());
 
-/** Kubernetes reads only a pod's newest state, so the one that calls an eviction off must last until it is seen. */
+/** Kubernetes reads only a pod's newest state, so the state that cancels an eviction is held until it has been seen. */
 const CANCEL_HOLD_MS = 3_000;
 const EVICTION_CANCELLED: Report = {
   type: "Normal",
@@ -96,7 +96,7 @@ export function podJob(cache: Cache, nodes: ObjectIndex<NodeSummary>): Job {
   };
 }
 
-/** All that a node means to its pods. */
+/** The parts of a node that decide when its pods are evicted. */
 function evictionRulesOf({ autonomySeconds, taints }: NodeSummary): { seconds: number | undefined; taints: Taint[] } {
   return { seconds: autonomySeconds, taints: taints.filter(({ effect }) => effect === NO_EXECUTE) };
 }

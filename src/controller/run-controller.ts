@@ -94,7 +94,7 @@ function jobsOf(cache: Cache, access: Access, settings: ControllerSettings): Job
   return [...jobs, csrJob(cache, nodes, certified, policy)];
 }
 
-/** A standby is ready too, or a rolling update would wait for ever. */
+/** A standby is ready too. Otherwise a rolling update would never finish. */
 function readiness(controller: Controller, cloud: Cloud): Reply {
   if (cloud.link.state !== "online") return { status: 503, body: "the API server cannot be reached\n" };
   const unsynced = controller.unsynced();

@@ -3,13 +3,13 @@ import { addressOf } from "../base/index.js";
 import { type Credentials, handshake, type Route } from "../cloud/index.js";
 import { canonicalAddresses } from "./addresses.js";
 
-/** A fleet that renews at once costs one handshake, and a changed certificate is soon known. */
+/** The result is cached briefly, so that many CSRs at once cost one handshake and a new certificate is soon seen. */
 const CACHE_MS = 10_000;
 const HANDSHAKE_TIMEOUT_MS = 30_000;
 
 /**
- * The addresses at which clients accept the API server: those in its own certificate. They include a load
- * balancer's, which no object in the cluster names.
+ * Reads the addresses in the API server's own certificate. They include a load balancer's, which no object in the
+ * cluster names.
  */
 export function serverAddresses(route: Route, credentials: () => Credentials): () => Promise<string[]> {
   let last: { at: number; addresses: Promise<string[]> } | undefined;

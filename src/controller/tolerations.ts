@@ -1,4 +1,4 @@
-/** What a pod's tolerations should be, as pure functions. `Infinity` stands for no limit. */
+/** Pure functions that decide a pod's tolerations. `Infinity` means no limit. */
 
 export interface Toleration {
   key?: string;
@@ -20,7 +20,7 @@ export interface PodTolerations {
   originals: Record<string, string>;
 }
 
-/** The taints of a node that is out of reach, each with OpenYurt's annotation for the pod's own seconds. */
+/** The taints of an unreachable node, each with OpenYurt's annotation for the pod's original seconds. */
 export const OUTAGE_TAINTS = new Map([
   ["node.kubernetes.io/not-ready", "apps.openyurt.io/original-not-ready-toleration-duration"],
   ["node.kubernetes.io/unreachable", "apps.openyurt.io/original-unreachable-toleration-duration"],
@@ -28,7 +28,7 @@ export const OUTAGE_TAINTS = new Map([
 
 export const NO_EXECUTE = "NoExecute";
 
-/** Kubernetes goes by the first toleration that matches a taint, not by the longest or the shortest. */
+/** Kubernetes uses the first toleration that matches a taint, not the longest or the shortest. */
 function usedFor(tolerations: Toleration[], taint: Taint): Toleration | undefined {
   return tolerations.find(
     ({ key, operator, value = "", effect }) =>
@@ -41,7 +41,7 @@ function usedFor(tolerations: Toleration[], taint: Taint): Toleration | undefine
 function secondsOf(toleration: Toleration | undefined): number {
   if (!toleration) return 0;
   const seconds = toleration.tolerationSeconds ?? Infinity;
-  // Such a number would not survive our arithmetic, and is longer than any outage.
+  // A number this large loses precision in JavaScript, and is longer than any outage.
   return seconds > Number.MAX_SAFE_INTEGER ? Infinity : seconds;
 }
 
@@ -50,7 +50,7 @@ export function secondsUntilEviction({ tolerations }: PodTolerations, taints: Ta
   return Math.min(...taints.map((taint) => Math.max(0, secondsOf(usedFor(tolerations, taint)))));
 }
 
-/** As the pod was before it was extended. */
+/** The tolerations that the pod had before they were extended. */
 export function restored({ tolerations, originals }: PodTolerations): PodTolerations {
   const own = structuredClone(tolerations);
   for (const [key, annotation] of OUTAGE_TAINTS) {
@@ -66,7 +66,7 @@ export function extended(current: PodTolerations, seconds: number, taints: Taint
   const own = restored(current).tolerations;
   const tolerations = structuredClone(own);
   const originals: Record<string, string> = {};
-  // A wildcard also answers for other taints, such as an operator's for maintenance, which must evict as before.
+  // A wildcard also matches other taints, such as an operator's for maintenance, which must evict as before.
   const inOtherUse = taints.filter(({ key }) => !OUTAGE_TAINTS.has(key)).map((taint) => usedFor(tolerations, taint));
   for (const [key, annotation] of OUTAGE_TAINTS) {
     const taint = { key, effect: NO_EXECUTE };
@@ -84,7 +84,7 @@ export function extended(current: PodTolerations, seconds: number, taints: Taint
   return { tolerations, originals };
 }
 
-/** Kubernetes never moves an eviction that it has scheduled. It only calls it off, for a pod with no limit. */
+/** Kubernetes never moves an eviction that it has scheduled. It only cancels it, for a pod with no limit. */
 export function mustCancelEviction(current: PodTolerations, wanted: PodTolerations, taints: Taint[]): boolean {
   const [before, after] = [secondsUntilEviction(current, taints), secondsUntilEviction(wanted, taints)];
   if (before === after || before === Infinity || after === Infinity) return false;

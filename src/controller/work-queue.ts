@@ -1,23 +1,23 @@
 import { Backoff, Emitter } from "../base/index.js";
 
-/** Most failures are conflicts, which pass as soon as the watch has caught up. */
+/** Most failures are conflicts, which end as soon as the watch has caught up. */
 const RETRY_MS = { first: 100, max: 30_000 };
 
-/** Resolves to the time after which it wants the key again, if it does. */
+/** Resolves to the ms after which the key is queued again, or to undefined. */
 export type Work = (key: string) => Promise<number | undefined>;
 
 /**
- * Keys that wait for work, oldest first. A key waits once however often it is added, and has one worker at a time,
- * so the queue is bounded by the number of objects, not of events.
+ * A queue of keys, oldest first. A key is queued once however often it is added, and has one worker at a time. So the
+ * queue is bounded by the number of objects, not of events.
  */
 export class WorkQueue {
   private readonly waiting = new Set<string>();
-  /** Whether the key was added again meanwhile. */
+  /** The keys that workers have, each with whether it was added again meanwhile. */
   private readonly processing = new Map<string, boolean>();
   private readonly timers = new Map<string, NodeJS.Timeout>();
   private readonly backoffs = new Map<string, Backoff>();
   private readonly added = new Emitter();
-  /** A new iterator would step over every slot that was emptied before it. */
+  /** One iterator is reused, because a new one would have to skip every deleted slot of the set. */
   private oldest = this.waiting.values();
 
   get size(): number {
@@ -32,7 +32,7 @@ export class WorkQueue {
     this.added.emit();
   }
 
-  /** Work that throws is tried again, later each time. */
+  /** Work that throws is retried with backoff. */
   async run(workers: number, work: Work, signal: AbortSignal): Promise<void> {
     await Promise.all(Array.from({ length: workers }, () => this.drain(work, signal)));
     for (const timer of this.timers.values()) clearTimeout(timer);

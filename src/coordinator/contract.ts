@@ -2,7 +2,7 @@ import type { Emitter } from "../base/index.js";
 
 export interface Leader {
   node: string;
-  /** `host:port` on which it carries its peers' traffic; empty if it does not. */
+  /** The `host:port` of its relay, or empty if it has none. */
   relayAddress: string;
 }
 
@@ -19,11 +19,15 @@ export interface Pool {
 }
 
 /**
- * One JSON record for each member, on one topic. It needs etcd, but no leader and no cloud. A record outlasts its
- * member by up to a day; `Pool.hasMember` tells whether that one still runs. Nothing secret belongs in one.
+ * One JSON record for each member, on one topic. Records need etcd, but no leader and no cloud. A record stays for up
+ * to a day after its member stops; `Pool.hasMember` tells whether the member still runs. Never put a secret in one. To
+ * change the format of a value, use a new topic.
  */
 export interface Records<Value> {
-  /** Sets this hub's own, which is written whenever etcd lacks it. False, with nothing changed, above 512 KiB. */
+  /**
+   * Sets this hub's record, which is written whenever etcd lacks it. Above 512 KiB it changes nothing and returns
+   * false.
+   */
   publish(value: Value): boolean;
   /** The other members' records by node, as last seen in etcd. */
   others(): Map<string, Value>;

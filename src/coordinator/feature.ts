@@ -1,3 +1,18 @@
+/**
+ * The pool: the hubs of one site share an etcd, and elect a leader in it. The leader watches the pool-scoped views
+ * (Services, Endpoints, EndpointSlices) in the cloud, and writes a replica of each to etcd. Followers read those views
+ * from the replicas, so the site's link carries each event once. Everything in etcd can be written again, and a hub
+ * that cannot reach etcd works alone.
+ *
+ * - `etcd/`: the etcd client, and the layout of the pool's keys.
+ * - `membership/`: the session with etcd, the election, and the roster of members.
+ * - `replica/`: how a replica is stored, read and written, and whether it is from this hub's cluster.
+ * - `leader/`: keeps the replicas current, and publishes the leader's status.
+ * - `follower/`: chooses the pool or the cloud for each view, and is the cache's `Source`.
+ * - `relay/`: tunnels the traffic of a follower whose link is down through the leader.
+ *
+ * This file joins them. It is loaded only with `--enable-coordinator`.
+ */
 import { auth } from "../auth/index.js";
 import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
@@ -15,14 +30,12 @@ import { ReplicaReader } from "./replica/replica-reader.js";
 import { Uploads } from "./replica/replica-writer.js";
 import { RestoreEpoch } from "./replica/restore-epoch.js";
 
-/** Builds this hub's part in its pool. It is loaded only with `--enable-coordinator`. */
-
-/** One record, of some hundred bytes for each pool-scoped view. */
+/** Each table holds one record, of a few hundred bytes for each pool-scoped view. */
 const TABLE_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
 export interface PoolApi extends RelayApi {
   pool: Pool;
-  /** For a feature whose hubs have something to tell each other. Call it once for each topic. */
+  /** Lets a feature share data between the pool's hubs. Call it once for each topic. */
   records<Value>(topic: string): Records<Value>;
 }
 
@@ -30,7 +43,7 @@ export interface Prepared extends CoreLayers {
   create(hub: Hub<typeof poolFlags>): Promise<Feature<PoolApi>>;
 }
 
-/** What the pool puts before the cloud as the source of pool-scoped views, and what that wraps. */
+/** The pool's source of views, and the cloud source and cluster guard that it wraps. */
 interface Sources {
   source: PoolSource;
   cloud: CloudSource;
@@ -38,7 +51,7 @@ interface Sources {
 }
 
 export function prepare(base: HubBase<typeof poolFlags>): Prepared {
-  // Only a hub with a link of its own may lead.
+  // The membership gets the hub's own link, because a relayed hub must not lead.
   const { settings, ownLink, problems, log } = base;
   const pool = new Membership({
     pool: settings["nodepool-name"],
@@ -112,7 +125,7 @@ function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, clou
   };
 }
 
-/** Tells the other members of this node's link and pods, and shows theirs at `/v1/pool`. */
+/** Publishes this node's link state and pods, and serves those of all members at `/v1/pool`. */
 function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature {
   const ownLink = (): { link: string; since: string } => {
     const { state, since } = cloud.link;

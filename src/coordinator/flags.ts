@@ -37,7 +37,7 @@ export const poolFlags = {
 
 export type PoolSettings = Settings<typeof coreFlags & typeof poolFlags>;
 
-/** Only what no change outside the command line could mend stops the hub. */
+/** Refuses only mistakes in the flags themselves. A bad file or a dead etcd is a problem in the status instead. */
 export function checkPoolSettings(settings: PoolSettings): void {
   const addresses = settings["coordinator-storage-addr"];
   if (!settings["enable-coordinator"]) {

@@ -8,7 +8,7 @@ export const coordinator = defineFeature<typeof poolFlags, PoolApi | undefined, 
   flags: poolFlags,
   checkSettings: checkPoolSettings,
   prepare: async (base) => (base.settings["enable-coordinator"] ? (await import("./feature.js")).prepare(base) : {}),
-  // Outside a pool too, a Lease may still carry the mark from before.
+  // The middleware also runs outside a pool, because a Lease may still have the annotation from an earlier run.
   async create(hub, { create }) {
     const { markRelayedLease } = await import("./relay/lease-mark.js");
     return { ...(await create?.(hub)), middleware: [markRelayedLease(hub)] };

@@ -79,7 +79,7 @@ const start = (term, keys, items) =>
 const change = (writer, version, bytes = 10) =>
   writer.append([{ type: "MODIFIED", item: item("a", version, bytes) }], position(version));
 
-test("a leader that has not heard of its successor cannot write", async () => {
+test("a leader that does not know of its successor cannot write", async () => {
   const old = await elected("fenced", "old", true);
   const stale = await start(old.term, old.keys, [item("a", 1)]);
   await etcd.revoke(old.term.lease);
@@ -91,7 +91,7 @@ test("a leader that has not heard of its successor cannot write", async () => {
   expect(await etcd.read(keysUnder("/test/"))).toEqual(before);
 });
 
-test("the log is trimmed under churn, and still holds every event after its floor", async () => {
+test("the log is trimmed under churn, and still holds every event after its start version", async () => {
   const { term, keys } = await elected("churn", "one");
   const writer = await start(term, keys, [item("a", 1), item("b", 1)]);
   for (let version = 2; version <= 60; version++) await change(writer, version, 100_000);
@@ -107,7 +107,7 @@ test("the log is trimmed under churn, and still holds every event after its floo
   );
 });
 
-test("a copy that lacks any one of its keys is not read", async () => {
+test("a replica that lacks any one of its keys is not read", async () => {
   const { term, keys } = await elected("holes", "one");
   const writer = await start(term, keys, [item("a", 1), item("b", 1)]);
   await change(writer, 2);
@@ -124,7 +124,7 @@ test("a copy that lacks any one of its keys is not read", async () => {
   expect([head.logStartVersion, ...contents.items.values()]).toEqual([4, item("a", 5)]);
 });
 
-test("a slow read of a copy survives the compaction of etcd's history, and a new base", async () => {
+test("a slow read of a replica survives the compaction of etcd's history, and a new base", async () => {
   const { term, keys } = await elected("moving", "one");
   const writer = await start(term, keys, [item("a", 1), { ...item("b", 1), raw: randomBytes(200_000) }]);
   const { network, client } = await connectOverNetwork();

@@ -154,7 +154,7 @@ test("F29: a dead or silent etcd is named, costs no more sockets over time, and 
   await until(() => sockets.open === 0);
 });
 
-test("a copy from another cluster is never served", async () => {
+test("a replica from another cluster is never served", async () => {
   const elsewhere = await startControlPlane();
   onTestFinished(() => elsewhere.stop());
   const theirs = await poolForTest(elsewhere, { size: 2 });

@@ -201,7 +201,7 @@ test.each([
     (value) => Buffer.concat([value.subarray(0, -1), Buffer.of(~value.at(-1))]),
   ],
   ["a foreign head", "/heads/", () => '{"kind":"EndpointSliceList","items":[]}'],
-])("a copy with %s is never served, and the leader repairs it", async (_, part, spoil) => {
+])("a replica with %s is never served, and the leader repairs it", async (_, part, spoil) => {
   const { leader, follower } = await roles();
   const watcher = await listAndWatch(follower, SLICES);
   await untilSource(follower, "pool");
@@ -214,7 +214,7 @@ test.each([
   expect(answer.json.items).toEqual((await cloud.cp.admin.get(SLICES)).items);
   await untilSource(newcomer, "pool");
   expect((await headOf(pool, "endpointslices")).line).not.toBe(line);
-  expect(leader.hub.logs).toContain("writing the pool's copy again");
+  expect(leader.hub.logs).toContain("writing the pool's replica again");
   await cloud.cp.admin.apply(slice(`after-${newcomer.nodeName}`, "10.0.0.4"));
   await watcher.untilEqualTo(cloud.cp);
   await pool.sites.pop().stop();

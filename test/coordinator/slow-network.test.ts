@@ -70,7 +70,7 @@ test("a follower that cannot keep up with the pool reads from the cloud, and say
   expect(await problemsOf(site)).toContain("pool-slow");
 });
 
-test("a cut-off follower gets a copy and a log that are larger than any of its connections to etcd carries", async () => {
+test("a cut-off follower gets a replica and a log that are larger than any of its connections to etcd carries", async () => {
   await rollOut("base", 8);
   const pool = await poolForTest(cloud.cp, { size: 1 });
   const { site, network } = await addBehindNetwork(pool);
@@ -84,7 +84,7 @@ test("a cut-off follower gets a copy and a log that are larger than any of its c
   expect(network.bytesDown).toBeLessThan(2 * 1_400_000);
 });
 
-test("a leader with 320 kbit/s to etcd keeps the lead, and does not vouch for a copy that is behind", async () => {
+test("a leader with 320 kbit/s to etcd keeps the lead, and does not call a replica current that is behind", async () => {
   const pool = await poolForTest(cloud.cp, { size: 0 });
   const { site: leader, network } = await addBehindNetwork(pool);
   await pool.leader();

@@ -1,4 +1,4 @@
-/** One connection to one etcd. It never retries: whoever owns it starts afresh after any failure. */
+/** An etcd client with one connection. It never retries: after any failure its owner makes a new client. */
 import type { ClientHttp2Stream } from "node:http2";
 import { createRequire } from "node:module";
 import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
@@ -17,27 +17,27 @@ export interface TlsFiles {
 
 export interface Entry {
   key: string;
-  /** Nothing for a deletion. */
+  /** Undefined if the key was deleted. */
   value: Buffer | undefined;
   revision: number;
-  /** Empty where it has none. */
+  /** Empty if the key has no lease. */
   lease: string;
 }
 
-/** From `start` up to, but without, `end`. */
+/** A range of keys that includes `start` and excludes `end`. */
 export type Range = readonly [start: string, end: string];
 export type Write = { put: string; value: Buffer; lease?: string } | { remove: Range };
 /** The revision of a key that does not exist is 0. */
 export type Condition = { key: string; value: Buffer } | { key: string; revision: number };
 
-/** A page that is cut short is read again, so it should be small. etcd limits a page by keys, and not by bytes. */
+/** Pages are small, because an interrupted page is read again. etcd limits a page by keys, and not by bytes. */
 const PAGE = { bytes: 64 * 1024, maxKeys: 256 };
-/** The most of one request that is in flight, and so the most that a lease's renewal waits behind. */
+/** How much of one request is in flight at a time. It bounds how long a lease renewal waits behind an upload. */
 const SLICE_BYTES = 16 * 1024;
 /** No pool has this key, so reading it costs only the round trip. */
 const NO_KEY = Buffer.of(0);
 
-/** The calls that the pool makes, each with its request and its answer. */
+/** The calls that the pool makes, with their request and response types. */
 interface Methods {
   "KV/Range": [Rpc.IRangeRequest, Rpc.IRangeResponse];
   "KV/Txn": [Rpc.ITxnRequest, Rpc.ITxnResponse];
@@ -81,7 +81,7 @@ export class Etcd {
     return new Etcd(connection, api);
   }
 
-  /** Bytes are arriving. */
+  /** Emits while bytes arrive from etcd. */
   get progressed(): Emitter {
     return this.connection.progressed;
   }
@@ -90,7 +90,7 @@ export class Etcd {
     this.connection.close();
   }
 
-  /** All of a small range, at one revision. With `keysOnly` each value is empty. */
+  /** Reads a small range at one revision. With `keysOnly` each value is empty. */
   async read([start, end]: Range, keysOnly = false): Promise<{ entries: Entry[]; revision: number }> {
     const request = { key: Buffer.from(start), range_end: Buffer.from(end), keys_only: keysOnly };
     const { kvs, header } = await this.call("KV/Range", request);
@@ -98,7 +98,7 @@ export class Etcd {
   }
 
   /**
-   * A range of any size, a page at a time. Each page is from the revision of its moment, because a fixed revision may
+   * Reads a range of any size, a page at a time. Each page is read at the latest revision, because a fixed revision may
    * be compacted before a slow read ends.
    */
   async *pages([start, end]: Range, signal?: AbortSignal): AsyncGenerator<{ entries: Entry[]; more: boolean }> {
@@ -115,7 +115,7 @@ export class Etcd {
     }
   }
 
-  /** One transaction. Resolves to its revision, or to nothing if a condition does not hold. */
+  /** Runs one transaction. Resolves to its revision, or to undefined if a condition fails. */
   async write(conditions: Condition[], writes: Write[]): Promise<number | undefined> {
     const compare = conditions.map((condition) => ({
       key: Buffer.from(condition.key),
@@ -128,7 +128,7 @@ export class Etcd {
     return succeeded ? Number(header.revision) : undefined;
   }
 
-  /** Hands over each change after `revision`. Resolves when `signal` aborts, and rejects if the watch breaks. */
+  /** Passes on each change after `revision`. Resolves when `signal` aborts, and rejects if the watch breaks. */
   async watch(
     range: Range,
     revision: number,
@@ -153,13 +153,13 @@ export class Etcd {
     }
   }
 
-  /** With `id`, a lease that exists already is as good. */
+  /** Creates a lease. If a lease with `id` exists already, it is renewed instead. */
   async grant(seconds: number, id?: string): Promise<string> {
     if (id && (await this.renew(id))) return id;
     return (await this.call("Lease/LeaseGrant", { TTL: seconds, ID: id ?? "0" })).ID;
   }
 
-  /** False if the lease has run out. */
+  /** Resolves to false if the lease has expired. */
   async renew(lease: string): Promise<boolean> {
     return Number((await this.call("Lease/LeaseKeepAlive", { ID: lease })).TTL) > 0;
   }
@@ -168,7 +168,7 @@ export class Etcd {
     await this.call("Lease/LeaseRevoke", { ID: lease }).catch(ignoring("lease not found"));
   }
 
-  /** Another pool's leader may have gone further already. */
+  /** The leader of another pool in this etcd may have compacted further already, which is not an error. */
   async compact(revision: number): Promise<void> {
     await this.call("KV/Compact", { revision }).catch(ignoring("has been compacted"));
   }
@@ -192,8 +192,8 @@ export class Etcd {
   }
 
   /**
-   * Waits for a round trip after each slice. Its answer shows that the upload is moving, and other calls get a turn.
-   * An HTTP/2 ping cannot do this, as etcd closes a connection that pings often.
+   * Sends a request in slices, with a cheap read after each. The read's response shows that the upload is moving, and
+   * other calls get a turn. An HTTP/2 ping cannot do this, because etcd closes a connection that pings often.
    */
   private async send(stream: ClientHttp2Stream, bytes: Buffer): Promise<void> {
     let rest = bytes;

@@ -1,6 +1,6 @@
 /**
- * gRPC calls to etcd on one HTTP/2 connection. A call has no deadline: it fails only when etcd has sent no byte for a
- * while. gRPC's own client cannot do that, as it reports whole messages only and hides its socket.
+ * Makes gRPC calls to etcd on one HTTP/2 connection. A call has no deadline: it fails only when etcd has sent no byte
+ * for a while. The usual gRPC client cannot do that, because it reports whole messages only and hides its socket.
  */
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
@@ -16,16 +16,16 @@ export interface TlsCredentials {
 
 export class EtcdError extends Error {}
 
-/** Silence is counted in ticks, so that a pause of the hub itself is not taken for one of etcd. */
+/** Silence is counted in ticks, so that a pause of the hub itself is not blamed on etcd. */
 const SILENCE = { tickMs: 500, ticks: 10 };
 /** A gRPC message begins with one byte of flags and four of length. */
 const PREFIX_BYTES = 5;
 const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
 
 export class EtcdConnection {
-  /** Bytes have arrived during the last tick. */
+  /** Emits after each tick in which bytes arrived. */
   readonly progressed = new Emitter();
-  /** Resolves once etcd has spoken HTTP/2. */
+  /** Resolves once etcd has sent its HTTP/2 settings. */
   readonly ready: Promise<void>;
   private readonly socket: Socket;
   private readonly session: ClientHttp2Session;
@@ -33,7 +33,7 @@ export class EtcdConnection {
   private readonly closed = new Emitter<[EtcdError]>();
   private failure: EtcdError | undefined;
   private silence = { bytesRead: 0, ticks: 0 };
-  /** How many answers etcd owes. Its HTTP/2 settings are the first. */
+  /** How many responses are outstanding. The HTTP/2 settings count as the first. */
   private pendingCalls = 1;
 
   constructor(url: URL, tls: TlsCredentials | undefined) {
@@ -63,7 +63,7 @@ export class EtcdConnection {
     this.socket.destroy();
   }
 
-  /** A call with one answer. `send` writes the request. */
+  /** Makes a unary call. `send` writes the request. */
   async call(path: string, send: (stream: ClientHttp2Stream) => unknown, signal?: AbortSignal): Promise<Buffer> {
     let answer: Buffer | undefined;
     const onMessage = (message: Buffer): void => {
@@ -75,7 +75,7 @@ export class EtcdConnection {
     return answer;
   }
 
-  /** Hands each message to `onMessage`. Resolves when etcd ends the call with success, and rejects when `signal` aborts. */
+  /** Makes a streaming call. Resolves when etcd ends it with success, and rejects when `signal` aborts. */
   async stream(
     path: string,
     send: (stream: ClientHttp2Stream) => unknown,

@@ -1,14 +1,14 @@
-/** How a pool lies in etcd. See docs/pool.md. */
+/** The layout of a pool's keys in etcd, and the checksum that each value starts with. */
 import { crc32 } from "node:zlib";
 
 const LAYOUT_VERSION = "v1";
-/** A checksum in hex, and a space. */
+/** Eight hex digits and a space. */
 const CHECKSUM_BYTES = 9;
 
-/** Names are escaped, so that none can reach into another's keys. */
+/** Names are URL-encoded, so that a name with a slash cannot collide with another's keys. */
 export class Keys {
   readonly root: string;
-  /** What every member watches. */
+  /** The prefix of the small keys, which every member watches. */
   readonly state: string;
   readonly leader: string;
   readonly leaderStatus: string;
@@ -45,7 +45,7 @@ export class Keys {
   }
 }
 
-/** The checksum covers the key too, so a sound value under another key, or from another pool, fails it. */
+/** The checksum covers the key too, so a value that was copied from another key or pool fails it. */
 function checksum(key: string, payload: Buffer): string {
   return `${crc32(payload, crc32(key)).toString(16).padStart(8, "0")} `;
 }
@@ -54,7 +54,7 @@ export function addChecksum(key: string, payload: Buffer): Buffer {
   return Buffer.concat([Buffer.from(checksum(key, payload)), payload]);
 }
 
-/** Nothing if the value is damaged or foreign. */
+/** Returns the value without its checksum, or undefined if the checksum does not match. */
 export function checkedPayload(key: string, value: Buffer | undefined): Buffer | undefined {
   const payload = value?.subarray(CHECKSUM_BYTES);
   return payload && value?.toString("latin1", 0, CHECKSUM_BYTES) === checksum(key, payload) ? payload : undefined;

@@ -2,7 +2,7 @@ import { InputError, messageOf, type Problem } from "../../base/index.js";
 
 export const ETCD_PROBLEM = "pool-etcd";
 
-/** The first that matches is taken. */
+/** The hint for each cause of failure. The first match wins. */
 const HINTS: [RegExp, string][] = [
   [/space exceeded/i, "etcd is full: stop it, delete its data and start it again"],
   [/altnames|Hostname\/IP/i, "use an address that etcd's certificate names in --coordinator-storage-addr"],
@@ -13,7 +13,7 @@ const HINTS: [RegExp, string][] = [
 ];
 
 export function etcdProblem(url: URL, error: unknown): Problem {
-  // OpenSSL stamps its messages with a thread's ID, which would make one failure look like several.
+  // OpenSSL puts a thread ID in its messages, which would make one failure look like several.
   const cause = messageOf(error)
     .replace(/\b[0-9A-F]{16}:/g, "")
     .replace(/\s+/g, " ")

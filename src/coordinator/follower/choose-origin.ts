@@ -15,14 +15,14 @@ export interface OriginInputs {
   hasCloud: boolean;
   hasLeader: boolean;
   isOnDisk: boolean;
-  /** For how long this hub has wanted the view with no leader vouching for it. */
+  /** How long this hub has wanted the view while its replica was not current. */
   waitedMs: number;
 }
 
-/** `expected`: the pool, which should have it in a moment. */
+/** `expected` means that the reader should wait, because the pool is likely to have the view in a moment. */
 export type PoolOrigin = "pool" | "expected" | "cloud" | undefined;
 
-/** Going to the cloud with a view on disk is a resumed watch. Without one it is a whole list, and worth more patience. */
+/** How long to wait for the pool. A view on disk costs the cloud only a resumed watch, and any other a whole list. */
 export const GRACE_MS = { resume: 3_000, list: 10_000 };
 
 export function chooseOrigin({

@@ -1,21 +1,23 @@
-/** How far a follower trails the pool's copies, and what it does when its way to etcd is too slow. */
+/** Measures how far a follower trails the replicas, and sends it to the cloud when etcd is too slow to reach. */
 import { Backoff, type Problems } from "../../base/index.js";
 import { LATE_MS, Lag } from "../replica/lag.js";
 
 /** A follower that is this far behind reads from the cloud instead, if it can. */
 const GIVE_UP_MS = 15_000;
-/** It then stays away from the pool for up to this long, and for longer each time that the pool is still too slow. */
+/** It then avoids the pool for up to this long, and for longer each time that the pool is still too slow. */
 const AVOID_MS = { first: 40_000, max: 600_000 };
-/** A view that is not read from the pool has no lag. This outlasts the pause between two connections to etcd. */
+/** A view's lag is cleared when it has not been read from the pool for this long. A reconnect to etcd takes less. */
 const IDLE_MS = 4_000;
 const PROBLEM = "pool-slow";
 
 export interface ViewLag {
-  /** In resourceVersions. */
+  /** Its positions are resourceVersions. */
   lag: Lag;
-  /** A view whose watch starts behind the copy may be of any age until it has reached this version. Otherwise 0. */
+  /**
+   * A view whose watch starts behind the replica may be of any age until it reaches this version. Otherwise it is 0.
+   */
   catchUpVersion: number;
-  /** Reads from etcd that are under way. */
+  /** How many reads from etcd are under way. */
   transfers: number;
   readAt: number;
 }
@@ -26,7 +28,7 @@ export class FollowerLag {
   private avoidUntil = -Infinity;
 
   constructor(
-    /** How far this hub's picture of the heads trails etcd. */
+    /** How far the roster's heads trail those in etcd. */
     private readonly headsLag: Lag,
     private readonly problems: Problems,
   ) {}

@@ -11,24 +11,24 @@ export interface FollowerOptions extends ReconcilerOptions {
   log: Log;
 }
 
-/** How soon the end of a grace period is noticed. */
+/** The review repeats this often, so that it notices the end of a grace period. */
 const REVIEW_MS = 500;
 /** A view that was only listed stays wanted this long, as it is likely to be listed again. */
 const WANT_MS = 5 * 60_000;
 const FOREIGN_PROBLEM = "pool-cluster";
 
-/** Knows, for each pool-scoped view, whether the pool's copy may be used now, and tells the pool what it wants. */
+/** Decides for each pool-scoped view whether its replica may be used now, and tells the leader which views it wants. */
 export class Follower {
-  /** An origin has changed. */
+  /** Emits when a view's origin may have changed. */
   readonly changed = new Emitter();
   /** Views that the cloud does not let this node read. */
   readonly denied = new Set<string>();
-  /** Views whose copy claims the same moment as the disk, with other objects. */
+  /** Views whose replica has other objects than the disk at the same resourceVersion. */
   readonly contradicted = new Set<string>();
   readonly lag: FollowerLag;
   private readonly reconciler: Reconciler;
   private readonly wants = new Map<string, { usedAt: number; notCurrentSince: number | undefined }>();
-  /** By view, the line that could not be read. */
+  /** By view, the generation that could not be read. */
   private readonly damaged = new Map<string, string>();
   private lastEmitted = "";
 
@@ -62,7 +62,7 @@ export class Follower {
     return head.checkpoint > (cache.catalog.find(spec)?.record.checkpoint ?? 0) ? "ahead" : "unavailable";
   }
 
-  /** Whether a leader keeps the copy current, and this hub keeps up with the copy. */
+  /** Whether a leader keeps the replica current, and this hub keeps up with the replica. */
   isCurrent(name: string, spec: ViewSpec): boolean {
     const isBehind = this.lag.isLate(name) || this.lag.of(name).catchUpVersion > 0 || this.contradicted.has(name);
     return !isBehind && this.replicaState(name, spec) === "current";
@@ -81,9 +81,12 @@ export class Follower {
     if (!known) this.review();
   }
 
-  /** Stops using the copy, and asks the leader for a new one. */
+  /** Stops using this generation of the replica, and asks the leader for a new one. */
   reject(name: string, generation: string, cause: string): void {
-    this.options.log.warn({ view: name, cause }, "the pool's copy is not used until its leader has written it again");
+    this.options.log.warn(
+      { view: name, cause },
+      "the pool's replica is not used until its leader has written it again",
+    );
     this.damaged.set(name, generation);
     this.review();
   }
@@ -113,7 +116,7 @@ export class Follower {
     ]);
   }
 
-  /** A leader's word counts only once it names this very session: an etcd from a snapshot is full of old words. */
+  /** Trusts the leader's status only if it lists our current etcd lease. A restored etcd holds stale ones. */
   private isKeptCurrent({ generation }: Head): boolean {
     const { session, roster } = this.options.pool;
     const { leaderStatus } = roster;
@@ -130,7 +133,7 @@ export class Follower {
     for (const [name, spec] of pooled.specs) {
       const view = cache.catalog.find(spec);
       const reflector = view && cache.reflectorOf(view);
-      // A leader's feed may be running for the pool alone.
+      // On the leader, one of the mirror's watchers is the publisher, which does not count as a reader.
       const isRead = reflector && (pool.role !== "leader" || reflector.mirror.watchers > 1);
       const want = this.wants.get(name) ?? (isRead ? { usedAt: now, notCurrentSince: -Infinity } : undefined);
       if (!want) continue;
@@ -152,7 +155,9 @@ export class Follower {
     this.changed.emit();
   }
 
-  /** The part of the upkeep that may have to wait for the cloud or the disk. */
+  /**
+   * Checks each replica against the disk. It runs apart from `review`, because it may wait for the cloud or the disk.
+   */
   private async reconcileAll(): Promise<void> {
     const { pool, pooled, cache, cloud, problems, log } = this.options;
     const hasCloud = cloud.origin() !== undefined;
@@ -160,13 +165,13 @@ export class Follower {
     for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
       try {
         results.push(await this.reconcile(name, spec, hasCloud));
-        // With no leader and no cloud, the disk takes what the pool has before anyone asks, as etcd may go too.
+        // With no leader and no cloud, a newer replica is copied to disk before anyone asks, because etcd may fail too.
         const view = !hasCloud && this.replicaState(name, spec) === "ahead" && cache.catalog.find(spec);
         const objects = view && (await view.read());
         if (view && objects) cache.watch({ view, objects }, nodePrincipal("edgehub"));
       } catch (error) {
         if (error instanceof DamagedReplicaError) this.reject(name, error.generation, error.message);
-        log.debug({ cause: messageOf(error) }, "the pool's copy could not be checked against the cloud or the disk");
+        log.debug({ cause: messageOf(error) }, "the pool's replica could not be checked against the cloud or the disk");
         return;
       }
     }
@@ -174,12 +179,12 @@ export class Follower {
     if (!isForeign) return problems.clear(FOREIGN_PROBLEM);
     problems.report({
       code: FOREIGN_PROBLEM,
-      message: `the leader of pool ${JSON.stringify(pool.name)} mirrors another cluster, so its copies are not used`,
+      message: `the leader of pool ${JSON.stringify(pool.name)} mirrors another cluster, so its replicas are not used`,
       hint: "give each cluster's pools a --nodepool-name or --coordinator-storage-prefix of their own",
     });
   }
 
-  /** Resolves to whether the vouched copy is from this hub's cluster, or to nothing if there is none to use. */
+  /** Resolves to whether the replica is from this hub's cluster, or to undefined if there is no current replica. */
   private async reconcile(name: string, spec: ViewSpec, hasCloud: boolean): Promise<boolean | undefined> {
     const { epoch, names } = this.options;
     const head = this.head(name);

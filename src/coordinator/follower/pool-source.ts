@@ -1,3 +1,16 @@
+/**
+ * The cache's source of views in a pool. It reads a pool-scoped view from its replica where it can, and everything else
+ * from the cloud.
+ *
+ * Invariants:
+ * - Both use the cloud's resourceVersions, so a watch that ends on one resumes on the other with no relist.
+ * - A watch gets every event after its version. Where the log starts later, it goes to the cloud or gets a 410.
+ * - While the link is up, the cloud is asked whether this node may read the view.
+ *
+ * Example: a follower watches the replica and is at version 120 when etcd stops. That watch ends, and the reflector's
+ * next one goes to the cloud, from 120. When etcd is back and the log covers the follower's version, the cloud watch
+ * ends in turn, and the next one reads the log.
+ */
 import { Emitter, Notifier, sleep } from "../../base/index.js";
 import {
   type Cache,
@@ -26,7 +39,7 @@ export interface PoolSourceOptions {
   cache: Pick<Cache, "catalog" | "amend">;
 }
 
-/** One pool-scoped view, as a reader asks for it. */
+/** One list or watch of a pool-scoped view. */
 interface ViewRequest extends PoolSourceOptions {
   name: string;
   spec: ViewSpec;
@@ -34,17 +47,16 @@ interface ViewRequest extends PoolSourceOptions {
   signal: AbortSignal;
 }
 
-/** As long as a watch of the cloud lasts, so that the node's right to it is checked as often. */
+/** A watch of a replica lasts as long as one of the cloud, so that the node's permission is checked as often. */
 const WATCH_MS = 15 * 60_000;
-/** That check must not keep a follower with a poor link from the pool, so after this it goes on in the background. */
+/** After this the permission check continues in the background, so that a poor link does not block the pool. */
 const CHECK_WAIT_MS = 2_000;
-/** How long the check of the cluster may hold up a read of the cloud. Its failure never fails the read. */
+/** How long the check of the cluster may delay a read of the cloud. Its failure never fails the read. */
 const GUARD_WAIT_MS = { list: 1_000, watch: 10_000 };
-/** After a read of etcd that failed and yet changed nothing. */
+/** The pause after a read of etcd that failed, unless something changes sooner. */
 const RETRY_MS = 500;
 const HISTORY_LOST: WatchEvent = { type: "ERROR", code: 410, message: "the pool's log does not reach back so far" };
 
-/** The pool before the cloud. Both count in the cloud's versions, so a watch that one ends resumes on the other. */
 export class PoolSource implements Source {
   readonly changed = new Emitter();
   private options: PoolSourceOptions | undefined;
@@ -61,7 +73,7 @@ export class PoolSource implements Source {
     cloud.changed.add(() => this.changed.emit());
   }
 
-  /** Until then, everything comes from the cloud. */
+  /** Until this is called, everything comes from the cloud. */
   attach(options: PoolSourceOptions): void {
     this.options = options;
     options.follower.changed.add(() => this.changed.emit());
@@ -134,7 +146,7 @@ export class PoolSource implements Source {
     return follower.origin(name, spec) === "pool" ? follower.head(name) : undefined;
   }
 
-  /** The copy's head, once it can be used. Nothing where the cloud must answer. */
+  /** Waits until the replica can be used, and returns its head. Returns undefined if the cloud must answer. */
   private async awaitPool(request: ViewRequest): Promise<Head | undefined> {
     const { follower, name, spec, signal } = request;
     for (;;) {
@@ -164,9 +176,9 @@ export class PoolSource implements Source {
     signal.throwIfAborted();
   }
 
-  /** The leader's rights are not this node's, and the leader may not yet know that the cloud was restored. */
+  /** Checks this node's own permission, which may differ from the leader's, and that the cloud was not restored. */
   private async check({ follower, name, spec, principal }: ViewRequest, head: Head): Promise<void> {
-    // The link's own checks end a request that gets no answer.
+    // No timeout is needed, because the link's health checks end a request that gets no response.
     const { signal } = new AbortController();
     const isRefusal = (error: unknown): boolean =>
       error instanceof UpstreamStatusError && [403, 404].includes(error.status);
@@ -209,7 +221,7 @@ export class PoolSource implements Source {
     return undefined;
   }
 
-  /** A read from etcd. Its signal aborts with the reader's, or when the view is to come from the cloud instead. */
+  /** Starts a read from etcd. Its signal aborts with the caller's, or when the view's origin becomes the cloud. */
   private startTransfer({ follower, name, spec, signal }: ViewRequest): { signal: AbortSignal; end(): void } {
     const view = follower.lag.of(name);
     const transfer = new AbortController();
@@ -241,7 +253,7 @@ export class PoolSource implements Source {
     await notifier.next(signal, RETRY_MS).finally(() => notifier.close());
   }
 
-  /** Ends as soon as the pool can take over. */
+  /** Watches the cloud, and ends as soon as the pool can take over. */
   private async watchCloud(request: ViewRequest, from: ViewState): Promise<AsyncIterable<WatchEvent[]>> {
     const { follower, name, spec, principal, signal } = request;
     let position = from.checkpoint;
@@ -281,7 +293,7 @@ export class PoolSource implements Source {
     }
   }
 
-  /** Reads the log each time that the head moves, so a slow disk holds nothing back in memory. */
+  /** Reads the log each time that the head moves. Events are pulled, so none pile up in memory behind a slow disk. */
   private async *watchReplica(request: ViewRequest, from: ViewState): AsyncGenerator<WatchEvent[]> {
     const { follower, cache, name, spec, signal } = request;
     const notifier = new Notifier(this.changed, this.pool.roster.changed);
@@ -321,7 +333,7 @@ export class PoolSource implements Source {
     }
   }
 
-  /** The events up to the head's checkpoint, as they arrive. It stops short if the transfer fails. */
+  /** Yields the events up to the head's checkpoint as they arrive. It stops early if the transfer fails. */
   private async *eventsAfter(position: number, request: ViewRequest, head: Head): AsyncGenerator<WatchEvent[]> {
     const { session, roster } = this.pool;
     if (!session || position < head.logStartVersion) return yield [HISTORY_LOST];
@@ -338,7 +350,7 @@ export class PoolSource implements Source {
         if (events.length > 0) yield events;
       }
     } catch (error) {
-      // The leader may just have trimmed the log. If it is damage, the list that follows finds it too.
+      // The leader may just have trimmed the log. If the replica is really damaged, the list that follows finds that.
       if (error instanceof DamagedReplicaError) yield [HISTORY_LOST];
       else if (!(error instanceof EtcdError) && !transfer.signal.aborted) throw error;
     } finally {

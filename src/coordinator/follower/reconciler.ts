@@ -1,4 +1,4 @@
-/** What a follower does when the pool's copy and its own disk disagree. It never drops a view before it has another. */
+/** Handles a replica that disagrees with the follower's disk. It never drops a view before it has a replacement. */
 import {
   type Cache,
   type ClusterGuard,
@@ -23,7 +23,7 @@ export interface ReconcilerOptions {
   epoch: RestoreEpoch;
 }
 
-/** A copy that shares no object with the disk is read again this often, as either may have changed. */
+/** A replica that shares no object with the disk is compared again this often, because either may have changed. */
 const COMPARE_AGAIN_MS = 60_000;
 
 export class Reconciler {
@@ -35,7 +35,7 @@ export class Reconciler {
 
   constructor(private readonly options: ReconcilerOptions) {}
 
-  /** Whether the copy is from this hub's cluster, by its name or else by its objects. */
+  /** Whether the replica is from this hub's cluster, judged by its name or else by its objects. */
   async isOwnCluster(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<boolean> {
     const { guard, names, cache } = this.options;
     if (hasCloud) {
@@ -53,7 +53,7 @@ export class Reconciler {
     return names.matches(head);
   }
 
-  /** Takes up a vouched copy of this cluster. The cloud, if it can be asked, decides whether it was restored. */
+  /** Accepts a current replica of this cluster. If it has a new epoch, the cloud confirms the restore where it can. */
   async accept(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<void> {
     const { guard, epoch } = this.options;
     if (epoch.hasNewEpoch(name, head) && hasCloud) {
@@ -63,7 +63,7 @@ export class Reconciler {
     await epoch.agree(name, head.restoreEpoch);
   }
 
-  /** Puts the copy in place of the view on disk. The view's watchers get a 410. */
+  /** Replaces the view on disk with the replica. The view's watchers get a 410. */
   async replace(name: string, spec: ViewSpec, head: Head): Promise<void> {
     const { cache, guard } = this.options;
     const { catalog } = cache;
@@ -71,7 +71,7 @@ export class Reconciler {
     const { head: read, contents } = await this.read(name, head);
     const { representation, listEnvelope, checkpoint, confirmedAt } = read;
     const own = catalog.find(spec);
-    // Another view with a higher version would be taken for the newer one, and answer in the copy's place.
+    // Another view with a higher version would look newer, and would be served instead of the replica.
     const newerViews = catalog
       .about(NODE_IDENTITY, spec.query)
       .filter((view) => view !== own && view.record.checkpoint > checkpoint && !this.awaitsOwnReplica(view));
@@ -101,7 +101,7 @@ export class Reconciler {
   private async read(name: string, { generation }: Head): Promise<Replica> {
     const { session, roster } = this.options.pool;
     const replica = session && (await this.reader.readReplica(session.etcd, new ReplicaKeys(roster.keys, name)));
-    if (replica?.head.generation !== generation) throw new Error("the pool's copy has gone or was replaced");
+    if (replica?.head.generation !== generation) throw new Error("the pool's replica has gone or was replaced");
     return replica;
   }
 }

@@ -2,12 +2,12 @@ import type { Notifier } from "../../base/index.js";
 import type { MirrorEvent, Principal, Reflector } from "../../cache/index.js";
 import type { ItemChange } from "../replica/batch.js";
 
-/** An etcd that falls this far behind is sent the difference instead. */
+/** Above this size the backlog is dropped, and etcd is sent the difference between the states instead. */
 const MAX_BYTES = 16 * 1024 * 1024;
 
-/** The cloud's own events that have yet to go into etcd. */
+/** Buffers the cloud's events that have not been written to etcd yet. */
 export class Backlog {
-  /** No more will come, and those after the checkpoint are lost. */
+  /** True once it takes no more events. Those after its checkpoint are lost. */
   isBroken = false;
   /** When the oldest of the events arrived. */
   private since: number | undefined;
@@ -43,7 +43,7 @@ export class Backlog {
   }
 
   private add(events: readonly MirrorEvent[]): void {
-    // What a mirror sends across a gap is a difference, which no watch could resume from.
+    // After a gap a mirror sends a difference instead of real events, and no watch could resume from that.
     if (this.bytes > MAX_BYTES || this.reflector.mirror.view.record.historyStartVersion > this.checkpoint) this.close();
     if (this.isBroken) return;
     for (const event of events) {

@@ -1,4 +1,4 @@
-/** What a leader does for as long as it leads. */
+/** The leader's work during a term: it runs the publishers, writes its status, and compacts etcd. */
 import { Notifier, type Problems, race, sleep } from "../../base/index.js";
 import { singleKey } from "../etcd/client.js";
 import { encodeJson } from "../etcd/keys.js";
@@ -7,9 +7,9 @@ import type { LeaderStatus } from "../membership/roster.js";
 import type { PooledViews } from "../replica/pooled-views.js";
 import { Publisher, type PublisherOptions } from "./publisher.js";
 
-/** History is kept for one to two such periods, which outlasts any read. Followers resume from the log, not from it. */
+/** etcd keeps one to two such periods of history, which outlasts any read. Followers resume from the log instead. */
 const COMPACT_MS = 15_000;
-/** A view stays mirrored across the restart of the one member that wants it. */
+/** A view is still replicated this long after no member wants it, so that it survives a member's restart. */
 const LINGER_MS = 60_000;
 
 /** How soon a failed check of the cluster's name is repeated, and the least time between two checks. */
@@ -19,14 +19,14 @@ const SLOW_PROBLEM = "pool-slow-leader";
 type LeaderOptions = PublisherOptions & { problems: Problems };
 
 export function lead(term: Term, pooled: PooledViews, options: LeaderOptions, signal: AbortSignal): Promise<void> {
-  // Not awaited, as it may be waiting for a dead link, and a leader must resign at once. It never rejects.
+  // This is not awaited, because it may be waiting on a dead link and a leader must resign at once. It never rejects.
   void refreshClusterName(term, options, signal);
-  return race(signal, [(inner) => mirrorWanted(term, pooled, options, inner), (inner) => compact(term, inner)]);
+  return race(signal, [(inner) => replicateWanted(term, pooled, options, inner), (inner) => compact(term, inner)]);
 }
 
 /**
- * A member that joined later may know the cluster by a newer name, so the leader asks the cloud for that. A member
- * of an older release does not tell its name, and accepts only heads that have it.
+ * Asks the cloud for the cluster's name when a member knows it by another, which may be newer. It also asks when a
+ * member of an older release joins: that one publishes no name, and accepts only heads that have the name it knows.
  */
 async function refreshClusterName(
   { roster }: Term,
@@ -54,7 +54,7 @@ async function refreshClusterName(
   }
 }
 
-async function mirrorWanted(
+async function replicateWanted(
   term: Term,
   pooled: PooledViews,
   options: LeaderOptions,
@@ -83,7 +83,8 @@ async function mirrorWanted(
           new AbortController(),
         ];
         running.set(name, { publisher, stop, wantedAt: performance.now() });
-        // Not awaited at the end: it may be waiting for a dead link, and a leader must resign at once. The fence holds it.
+        // This is not awaited, because it may be waiting on a dead link and a leader must resign at once. Its writes
+        // fail once the term is over.
         void publisher
           .run(stop.signal)
           .catch((error) => failures.push(error))
@@ -96,7 +97,7 @@ async function mirrorWanted(
       if ([...running.keys()].some((name) => stateOf(name)?.kind === "late")) {
         options.problems.report({
           code: SLOW_PROBLEM,
-          message: "this leader's writes reach etcd too slowly, so its followers do not take the copies as current",
+          message: "this leader's writes reach etcd too slowly, so its followers do not treat the replicas as current",
           hint: "check the network between this node and the pool's etcd, and etcd's disk",
         });
       } else options.problems.clear(SLOW_PROBLEM);

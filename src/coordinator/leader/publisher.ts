@@ -24,25 +24,25 @@ export interface PublisherOptions {
   guard: ClusterGuard;
   names: ClusterNames;
   epoch: RestoreEpoch;
-  /** These two keep what an earlier term had transferred. */
+  /** The reader and the uploads outlive a term, so that interrupted transfers can resume. */
   reader: ReplicaReader;
   uploads: Uploads;
   log: Log;
 }
 
-/** `late`: the cloud's events take too long to get into etcd. */
+/** `late` means that the cloud's events take too long to get into etcd. */
 export type PublisherState =
   { kind: "behind" } | { kind: "late" } | { kind: "current"; generation: string } | { kind: "refused" };
 
-/** A refusal usually lasts until someone mends the RBAC, so asking again must cost the link little. */
+/** A refusal usually lasts until someone fixes the RBAC, so retries must be rare. */
 const RETRY_MS = { first: 200, max: 60_000 };
 const PRINCIPAL = nodePrincipal("edgehub");
 
-/** Keeps one view's copy in etcd equal to the leader's own mirror, whose one upstream watch it shares. */
+/** Keeps one view's replica equal to the leader's own mirror. It shares that mirror's upstream watch. */
 export class Publisher {
   state: PublisherState = { kind: "behind" };
   private readonly keys: ReplicaKeys;
-  /** A copy that must not be carried on. */
+  /** A generation that must be replaced, and never adopted. */
   private rejectedGeneration = "";
 
   constructor(
@@ -55,7 +55,7 @@ export class Publisher {
     this.keys = new ReplicaKeys(term.roster.keys, name);
   }
 
-  /** Rejects only when etcd fails, or the lead is lost. */
+  /** Rejects only when etcd fails or this hub is no longer the leader. */
   async run(signal: AbortSignal): Promise<void> {
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     while (!signal.aborted) {
@@ -64,7 +64,10 @@ export class Publisher {
         this.setState({ kind: "behind" });
       } catch (error) {
         if (error instanceof EtcdError) throw error;
-        this.options.log.debug({ view: this.name, cause: messageOf(error) }, "a view cannot be mirrored for the pool");
+        this.options.log.debug(
+          { view: this.name, cause: messageOf(error) },
+          "a view cannot be replicated for the pool",
+        );
         this.setState({ kind: error instanceof UpstreamStatusError && error.status < 429 ? "refused" : "behind" });
       }
       await sleep(backoff.nextMs(), signal);
@@ -97,13 +100,13 @@ export class Publisher {
     }
   }
 
-  /** Carries on with the copy that is there if it is sound, and otherwise replaces it. */
+  /** Adopts the existing replica if it is valid, and otherwise writes a new one. */
   private async open({ mirror: { view, objects } }: Reflector, signal: AbortSignal): Promise<ReplicaWriter> {
     const { cache, cloud, guard, names, epoch, reader, uploads, log } = this.options;
     await uploads.resume(this.term, this.keys);
     const found = await reader.readReplica(this.term.etcd, this.keys, signal).catch((error) => {
       if (!(error instanceof DamagedReplicaError)) throw error;
-      log.warn({ view: this.name, cause: error.message }, "writing the pool's copy again");
+      log.warn({ view: this.name, cause: error.message }, "writing the pool's replica again");
     });
     const before = found?.head ?? this.term.roster.head(this.name);
     const { version } = await cloud.glance(this.spec.query, PRINCIPAL, signal);
@@ -135,7 +138,7 @@ export class Publisher {
     return writer;
   }
 
-  /** Returns when the feed has ended, or the copy must be written again. */
+  /** Writes the mirror's events. Returns when the reflector has ended, or the replica must be written again. */
   private async follow(reflector: Reflector, writer: ReplicaWriter, signal: AbortSignal): Promise<void> {
     const { view, objects } = reflector.mirror;
     const { roster } = this.term;
@@ -152,10 +155,10 @@ export class Publisher {
           writer.isOverwritten ||
           roster.members.some((it) => it.damaged.includes(head.generation))
         ) {
-          this.options.log.warn({ view: this.name }, "writing the pool's copy again");
+          this.options.log.warn({ view: this.name }, "writing the pool's replica again");
           this.rejectedGeneration = head.generation;
           this.setState({ kind: "behind" });
-          // Either of the two could be the wrong one.
+          // Either the replica or the view could be wrong, so the view is listed again too.
           if (isContradicted) await this.options.cache.refresh(this.spec, PRINCIPAL, true);
           return;
         }
@@ -182,7 +185,7 @@ export class Publisher {
     }
   }
 
-  /** Stops vouching for the copy if `write`, whose oldest event arrived at `since`, takes too long. */
+  /** Marks the replica as late if `write`, whose oldest event arrived at `since`, takes too long. */
   private async markLateIfSlow(since: number, write: Promise<void>): Promise<void> {
     const timer = setTimeout(() => this.setState({ kind: "late" }), Math.max(0, since + LATE_MS - performance.now()));
     await write.finally(() => clearTimeout(timer));

@@ -5,25 +5,28 @@ import { type Condition, type Etcd, EtcdError, singleKey, type Write } from "../
 import { encodeJson } from "../etcd/keys.js";
 import type { Roster } from "./roster.js";
 
-/** One connection to etcd, and the lease that ends with it. */
+/** One connection to etcd, and the etcd lease that ends with it. */
 export interface Session {
   etcd: Etcd;
   lease: string;
   roster: Roster;
 }
 
-/** A time as leader. */
+/** One period as leader. */
 export interface Term extends Session {
-  /** Writes only while this hub holds the leader's key. Throws otherwise; resolves to the revision. */
+  /** Writes only if this hub still holds the leader key, and throws otherwise. Resolves to the revision. */
   write(writes: Write[]): Promise<number>;
 }
 
 export type OwnLink = Pick<Cloud, "link" | "linkChanged">;
 
-/** Time for the news of who won to arrive. */
+/** After a lost election, this gives the watch time to deliver the winner's key. */
 const RETRY_MS = 100;
 
-/** Stands for election whenever the hub has a link of its own, and runs `lead` for each term that it wins. */
+/**
+ * Campaigns whenever the hub's own link is up, and runs `lead` for each term that it wins. It resigns when the link
+ * drops. The leader key has the session's lease, so etcd deletes it if the hub dies.
+ */
 export async function campaign(
   session: Session,
   self: Leader,

@@ -1,4 +1,4 @@
-/** What a member tells the pool of its Node and its pods. Fields are picked one by one, so nothing secret slips in. */
+/** A summary of this node's Node and pods for the other members. It copies named fields only, so no secret gets in. */
 
 import { Notifier, sleep } from "../../base/index.js";
 import { coversOf, loadViews, NODE_IDENTITY, type ReadonlyCatalog, snapshotOf } from "../../cache/index.js";
@@ -23,19 +23,19 @@ export interface PodSummary {
   addresses: string[];
 }
 
-/** Null is unknown, which is not the same as none. */
+/** Null means unknown, which is not the same as none. */
 export interface Inventory {
   node: NodeSummary | null;
   pods: PodSummary[] | null;
 }
 
-/** Pods start in bursts, and one write may as well carry them all. */
+/** Pods start in bursts, and one write covers a whole burst. */
 const DEBOUNCE_MS = 500;
 const NODES = { group: "", version: "v1", resource: "nodes" };
 const PODS = { group: "", version: "v1", resource: "pods" };
 const STATUS = ["status", 3] as const;
 
-/** Follows what kubelet keeps in the cache, and asks the cloud for nothing. */
+/** Publishes the inventory from kubelet's views in the cache. It sends no request to the cloud. */
 export async function publishInventory(
   catalog: ReadonlyCatalog,
   nodeName: string,
@@ -108,7 +108,7 @@ function isReady(conditions: Editable[]): boolean {
 
 interface MemberOverview extends Inventory {
   name: string;
-  /** `unknown` for a member that has stopped, or that this hub cannot hear without etcd. */
+  /** `unknown` for a member that has stopped, and for all other members while etcd cannot be reached. */
   link: string;
   since?: string;
 }

@@ -20,15 +20,17 @@ export interface MembershipOptions {
   log: Log;
 }
 
-/** A dead leader's key goes after this, which leaves half of the promised 15 s to its successor. */
+/**
+ * A dead leader's key expires after 8 s, which leaves its successor about half of the 15 s that a failover may take.
+ */
 const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
 const RECONNECT_MS = { first: 200, max: 3_000 };
-/** A connection that lasted this long was sound. Its loss is a problem only if the next one fails too. */
+/** A session that lasted this long was healthy. Its loss is reported only if the next connection fails too. */
 const STABLE_SESSION_MS = 5_000;
-/** An etcd that is gone must not hold up the hub's stop. */
+/** An unreachable etcd must not delay the hub's shutdown. */
 const CLOSE_TIMEOUT_MS = 1_000;
 
-/** This hub's place in its pool. Any failure ends the session with etcd, and the next one starts from nothing. */
+/** This hub's membership of its pool. Any failure ends the session with etcd, and a new session starts. */
 export class Membership implements Pool {
   readonly changed = new Emitter();
   readonly name: string;
@@ -37,11 +39,13 @@ export class Membership implements Pool {
   /** How far the roster's heads trail those in etcd, in revisions. */
   readonly headsLag = new Lag();
   session: Session | undefined;
-  /** Until the first try to reach etcd has ended, one way or the other. */
+  /** True until the first attempt to reach etcd has succeeded or failed. */
   isStarting = true;
   private readonly loader: RosterLoader;
   private isLeading = false;
-  /** A lease that etcd may still hold, and the leader's key with it. */
+  /**
+   * The previous session's lease. etcd may still hold it, and the leader key with it, so the next session revokes it.
+   */
   private lastLease = "";
   private lastEmitted = "";
 
@@ -61,7 +65,7 @@ export class Membership implements Pool {
     return this.isLeading ? "leader" : "follower";
   }
 
-  /** A key that this hub left behind, before a restart or as it resigns, names no leader. */
+  /** A leader key that this hub left behind, before a restart or while it resigns, does not count. */
   get leader(): Leader | undefined {
     const leader = this.session && this.roster.leader;
     if (!leader || (leader.node === this.options.node && !this.isLeading)) return undefined;
@@ -120,7 +124,7 @@ export class Membership implements Pool {
   ): Promise<void> {
     const { roster } = this;
     const etcd = await Etcd.connect(url, this.options.tls);
-    // Calls have no deadline, so a slow one would otherwise hold up the hub's stop.
+    // Calls have no deadline, so a slow one would otherwise delay the hub's shutdown.
     let closeTimer: NodeJS.Timeout | undefined;
     const closeSoon = (): void => {
       closeTimer = setTimeout(() => etcd.close(), CLOSE_TIMEOUT_MS);
@@ -157,7 +161,7 @@ export class Membership implements Pool {
     if (signal.aborted) return;
     setSession(session);
     signal.addEventListener("abort", () => setSession(undefined));
-    // A renewal does not wait for the last one's answer, which may be queued behind a download.
+    // A renewal does not wait for the previous response, which may be queued behind a download.
     await new Promise<void>((resolve, reject) => {
       let unanswered = 0;
       const timer = setInterval(() => {
@@ -171,7 +175,7 @@ export class Membership implements Pool {
     });
   }
 
-  /** Also asks for the heads' revisions, because a watch that has fallen behind looks like one with no news. */
+  /** Also reads the heads' revisions, because a watch that has fallen behind looks the same as an idle one. */
   private async renew(session: Session): Promise<void> {
     const { etcd, lease, roster } = session;
     const [isAlive, { entries }] = await Promise.all([
@@ -194,7 +198,6 @@ export class Membership implements Pool {
   }
 }
 
-/** See `Records`. A topic's value changes its layout by taking a new topic. */
 export function recordsOf<Value>({ roster, own }: Membership, node: string, topic: string): Records<Value> {
   const prefix = roster.keys.records(topic);
   const ownKey = roster.keys.record(topic, node);

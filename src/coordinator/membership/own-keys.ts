@@ -4,16 +4,18 @@ import { encodeJson } from "../etcd/keys.js";
 import type { Session } from "./election.js";
 import type { Member } from "./roster.js";
 
-/** A member's records outlast it, so that a dead node still shows. One that was taken away goes after a day. */
+/** Records have a long lease of their own, so that a dead node stays visible. A removed node disappears after a day. */
 const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
-/** Well within etcd's 1.5 MB, and ten times what 110 pods need. */
+/** This is well within etcd's limit of 1.5 MB, and ten times what 110 pods need. */
 export const MAX_RECORD_BYTES = 512 * 1024;
-/** Spares etcd's disk in a burst, and bounds the quarrel of two hubs that were given one name. */
+/** Spares etcd's disk in a burst, and rate-limits write conflicts when two hubs share a node name. */
 const WRITE_INTERVAL_MS = 100;
 
 type MemberFields = Omit<Member, "node" | "session">;
 
-/** The keys that a member writes itself. It writes one whenever etcd's value is not the one that it should be. */
+/**
+ * Keeps this hub's member key and records in etcd. It writes a key whenever etcd's value differs from the desired one.
+ */
 export class OwnKeys {
   private readonly changed = new Emitter();
   private readonly records = new Map<string, unknown>();
@@ -26,7 +28,7 @@ export class OwnKeys {
     this.changed.emit();
   }
 
-  /** False, with nothing changed, if the value is too large. */
+  /** Changes nothing and returns false if the value is too large. */
   publish(topic: string, value: unknown): boolean {
     if (Buffer.byteLength(JSON.stringify(value)) > MAX_RECORD_BYTES) return false;
     this.records.set(topic, value);

@@ -4,12 +4,12 @@ import type { Roster } from "./roster.js";
 
 /** Fills the roster from etcd and keeps it current. A load that fails is resumed on the next connection. */
 export class RosterLoader {
-  /** What has arrived for a load that has not finished, deletions included. */
+  /** The entries of an unfinished load, deletions included. */
   private readonly staged = new Map<string, Entry>();
 
   constructor(private readonly roster: Roster) {}
 
-  /** Runs `work` once the roster is whole. Ends with it, or when the watch breaks. */
+  /** Runs `work` once the roster is loaded. Ends when `work` does, or when the watch breaks. */
   async follow(etcd: Etcd, signal: AbortSignal, work: (signal: AbortSignal) => Promise<void>): Promise<void> {
     const { roster, staged } = this;
     const state = keysUnder(roster.keys.state);
@@ -39,7 +39,7 @@ export class RosterLoader {
     ]);
   }
 
-  /** Forgets the staged values that are out of date, and returns each run of keys that have no staged value. */
+  /** Drops the staged values that are out of date, and returns the ranges of keys that have no staged value. */
   private rangesToRead(listed: Entry[]): Range[] {
     const revisions = new Map(listed.map(({ key, revision }) => [key, revision]));
     for (const { key, revision } of this.staged.values()) if (revisions.get(key) !== revision) this.staged.delete(key);

@@ -4,38 +4,39 @@ import type { Entry } from "../etcd/client.js";
 import { decodeJson, type Keys } from "../etcd/keys.js";
 import { fromStoredHead, type Head } from "../replica/replica.js";
 
-/** What a running hub says of itself. It goes with the hub's lease. */
+/** The value of a member's key, which expires with its lease. The field names are stored in etcd. */
 export interface Member {
   node: string;
-  /** The lease, which is new with each connection to etcd. */
+  /** The member's etcd lease, which is new for each connection. */
   session: string;
   link: string;
   since: string;
   /** The views that it reads. */
   wants: string[];
-  /** The `generation` of each copy that it could not read. */
+  /** The generation of each replica that it found damaged. */
   damaged: string[];
-  /** The `generation` of each copy that it is slow to read. */
+  /** The generation of each replica that it is slow to read. */
   late?: string[];
   /** The name by which it knows the cluster. */
   cluster?: string;
 }
 
-/** The leader's word on its copies, to the members that it has seen. */
+/** What the leader publishes about its replicas. The field names are stored in etcd. */
 export interface LeaderStatus {
   term: string;
+  /** The leases of the members that it has seen. */
   sessions: string[];
-  /** The `generation` of each view's copy that it keeps current. */
+  /** The generation of each replica that it keeps current. */
   current: string[];
-  /** Views that it cannot mirror. */
+  /** The views that it cannot replicate. */
   refused: string[];
 }
 
-/** The pool's small keys, as last seen in etcd. A value that fails its checksum counts as absent. */
+/** A local cache of the pool's small keys: leader, members, records and heads. A damaged value counts as absent. */
 export class Roster {
-  /** Carries the keys that changed. */
+  /** Emits the keys that changed. */
   readonly changed = new Emitter<[keys: string[]]>();
-  /** Of the last change. */
+  /** The etcd revision of the last change. */
   revision = 0;
   private readonly entries = new Map<string, Entry & { parsed: unknown }>();
 
@@ -73,7 +74,7 @@ export class Roster {
     return this.value<Head>(this.keys.head(view));
   }
 
-  /** A key with no lease would never go, so it cannot be a leader's. */
+  /** A key without its term's lease would never expire, so it does not count as a leader. */
   get leader(): (Leader & { term: string }) | undefined {
     const leader = this.value<Leader & { term: string }>(this.keys.leader);
     return leader?.term === this.entry(this.keys.leader)?.lease ? leader : undefined;

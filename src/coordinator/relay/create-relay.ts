@@ -1,4 +1,4 @@
-/** Both ends of the relay: this hub's way through its leader, and the port at which it carries its peers' traffic. */
+/** Builds both ends of the relay: the client that goes through the leader, and the server for this hub's peers. */
 import type { Socket } from "node:net";
 import { COLLECTOR, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
@@ -13,13 +13,12 @@ import { RelayedCloud } from "./relayed-cloud.js";
 export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
 
 export interface RelayApi {
-  /** The way to the collector while this node is relayed. */
+  /** How to reach the collector while this node is relayed. */
   wayToCollector(): { through: string; dial: DialCollector } | undefined;
-  /** Lets the peers that this hub relays use its own way to the collector. */
+  /** Lets the peers that this hub relays reach its collector. */
   shareCollector(dial: DialCollector): void;
 }
 
-/** The node's own link, or the way through the leader while that is down. */
 export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
   // The leader goes through its own proxy, if it has one.
   const linkThrough = (leader: Leader): CloudClient =>

@@ -13,8 +13,8 @@ import { type Hub, type Middleware, onWrite } from "../../proxy/index.js";
 
 const DELEGATED = "openyurt.io/delegate-heartbeat";
 
-/** Marks the node's Lease while it is relayed. Kubelet sends back what it last got, so the mark must be taken off too. */
-export function markLease(body: Buffer, contentType: string, relayed: boolean): Buffer {
+/** Sets or removes the annotation. Kubelet sends back the Lease that it last got, so the removal must be explicit. */
+function markLease(body: Buffer, contentType: string, relayed: boolean): Buffer {
   const encoding = encodingOfContentType(contentType || "application/json");
   if (!encoding || (!relayed && !body.includes(DELEGATED))) return body;
   const mark = (raw: Buffer): Buffer =>
@@ -26,13 +26,15 @@ export function markLease(body: Buffer, contentType: string, relayed: boolean): 
     const { apiVersion, kind, raw } = openEnvelope(body);
     return Buffer.concat(envelope(apiVersion, kind, [mark(raw)]));
   } catch (error) {
-    // The server has better words for a malformed Lease.
+    // The API server gives a better error for a malformed Lease.
     if (error instanceof WireError || error instanceof SyntaxError) return body;
     throw error;
   }
 }
 
-/** Marks the node's heartbeats while they travel through the pool's leader, and takes the mark off afterwards. */
+/**
+ * Annotates the node's Lease updates while they go through the pool's leader, so that the controller taints the node.
+ */
 export function markRelayedLease({ nodeName, cloud }: Hub): Middleware {
   return onWrite(
     (request, principal) => principal.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),

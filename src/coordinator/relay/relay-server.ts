@@ -11,32 +11,32 @@ export interface RelayServerOptions {
   address: HostPort;
   pool: Pool;
   ownLink: Pick<Cloud, "link" | "linkChanged"> & {
-    /** A connection to one of this hub's own API servers. `wanted` only chooses among them. */
+    /** Connects to one of this hub's own API servers. `wanted` only chooses among them. */
     openTunnel(wanted: string, signal: AbortSignal): Promise<Socket>;
   };
-  /** A connection to this hub's own collector, if it has one. */
+  /** Returns how to connect to this hub's own collector, if it has one. */
   dialCollector(): ((signal: AbortSignal) => Promise<Socket>) | undefined;
   /** The serving certificate, and the authority of the nodes' certificates. */
   tls(): { cert?: string | undefined; key?: string | undefined; ca?: string | undefined };
   problems: Problems;
 }
 
-/** A hub needs two, and one more for each 100 watches and each exec. */
+/** A hub needs two tunnels, and one more for each 100 watches and each exec. */
 const MAX_TUNNELS_PER_NODE = 64;
-/** Well under the usual limit of 1,024 open files, at two for each tunnel. */
+/** Each tunnel takes two file descriptors, and this stays well under the usual limit of 1,024. */
 const MAX_CONNECTIONS = 384;
-/** For the handshake and the request, each. The peer is on the same site. */
+/** The limit for a peer's TLS handshake, and again for its request. Both stay within the site. */
 const HANDSHAKE_TIMEOUT_MS = 10_000;
-/** The way to the server takes several round trips of a slow link if it leads through a proxy. */
+/** Connecting to the server takes several round trips of a slow link if it goes through a proxy. */
 const DIAL_TIMEOUT_MS = 60_000;
-/** A peer's hub speaks at least every 12 s, but an exec may be quiet, so dead peers are left to the kernel. */
+/** TCP keep-alive detects dead peers. An idle timeout would not do, because an exec may be quiet for long. */
 const KEEP_ALIVE_MS = 30_000;
-/** How soon a new certificate is taken up, or a port that could not be opened is tried again. */
+/** How often new certificates are applied, and a port that could not be opened is tried again. */
 const REFRESH_MS = 1_000;
 const NOT_A_MEMBER = "403 Not a node of this pool";
 const UNAVAILABLE = "relay-unavailable";
 
-/** While this hub leads, joins its cut-off peers to its own API servers and collector. It sees only their encrypted bytes. */
+/** An HTTP CONNECT proxy from offline peers to the leader's API servers and collector. It sees only encrypted bytes. */
 export class RelayServer {
   refusals = 0;
   private readonly tunnels = new Map<Socket, { node: string; upstream?: Socket }>();
@@ -49,7 +49,7 @@ export class RelayServer {
     return [...new Set([...this.tunnels.values()].map(({ node }) => node))].sort();
   }
 
-  /** What peers have cost this hub's link, both ways. */
+  /** The bytes that peers have sent and received over this hub's link. */
   get bytes(): number {
     return [...this.tunnels.values()].reduce((sum, { upstream }) => sum + bytesOn(upstream), this.closedBytes);
   }
@@ -84,7 +84,7 @@ export class RelayServer {
   private secureOptions(): SecureContextOptions & { ca: string } {
     const { cert, key, ca } = this.options.tls();
     if (!cert || !key) throw new Error("it has no serving certificate yet");
-    // With none, Node would trust every public authority to name nodes.
+    // Without a CA, Node would accept a client certificate from any public authority.
     if (!ca) throw new Error("it knows no authority to check their certificates against");
     return { cert, key, ca };
   }

@@ -7,19 +7,19 @@ type RunnableCloud = Cloud & { run(signal: AbortSignal): Promise<void> };
 export interface RelayedCloudOptions {
   ownLink: Cloud;
   pool: Pool;
-  /** A new link to the cloud by way of `leader`. */
+  /** Makes a new link to the cloud through `leader`. */
   linkThrough(leader: Leader): RunnableCloud;
   problems: Problems;
   log: Log;
 }
 
-/** A link that flaps every few seconds never gets this far, and each change of way restarts every watch. */
+/** The own link must be up this long before it is used again, because each switch restarts every watch. */
 const STABLE_MS = 8_000;
-/** Lets writes that went through the leader get their answers before that way is closed. */
+/** Writes that went through the leader get this long for their responses before the relay is closed. */
 const DRAIN_MS = 2_000;
 const UNUSABLE = "relay-unusable";
 
-/** The node's own link, or while that is down, the way through the pool's leader. */
+/** A `Cloud` that uses the node's own link, or the leader's relay while that link is down. */
 export class RelayedCloud implements Cloud {
   readonly linkChanged = new Emitter<[Link]>();
   private emitted: Link;
@@ -43,7 +43,7 @@ export class RelayedCloud implements Cloud {
     return emitted.state === "offline" && own.state === "offline" ? { ...own, since: emitted.since } : emitted;
   }
 
-  /** The leader, while the way leads through it. */
+  /** The leader, while requests go through it. */
   get relayLeader(): Leader | undefined {
     return this.link.state === "relayed" ? this.relay?.leader : undefined;
   }
@@ -98,7 +98,7 @@ export class RelayedCloud implements Cloud {
     await running;
   }
 
-  /** A way that works is kept while there is no leader, so that the loss of the pool's etcd cuts no one off. */
+  /** A working relay is kept while there is no leader, so that the loss of the pool's etcd cuts no one off. */
   private shouldKeep(leader: Leader, relay: Cloud): boolean {
     const works = relay.link.state === "online";
     if (this.options.ownLink.link.state === "online")

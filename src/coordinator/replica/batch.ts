@@ -1,4 +1,4 @@
-/** Changes as bytes: compressed together, since objects of one kind are much alike. */
+/** Encodes a batch of changes. They are compressed together, because objects of one kind are much alike. */
 import { promisify } from "node:util";
 import { gunzip, gzip } from "node:zlib";
 import { decodeItem, encodeItem } from "../../cache/index.js";
@@ -32,7 +32,7 @@ export function encodeBatch({ after, changes }: Batch): Promise<Buffer> {
   return promisify(gzip)(Buffer.concat([first, ...frames]));
 }
 
-/** Throws unless the bytes are a whole batch. */
+/** Throws unless the bytes are a complete batch. */
 export async function decodeBatch(compressed: Buffer): Promise<Batch> {
   const bytes = await promisify(gunzip)(compressed);
   const changes: ItemChange[] = [];

@@ -10,13 +10,14 @@ const MAX_ALIASES = 8;
 const TABLE_KEY = "aliases";
 
 /**
- * Whether a copy is from this hub's cluster. A cluster is named by the UID of the Service `default/kubernetes`, and
- * gets a new name when that is made again. So two hubs of one cluster may know it by different names.
+ * Decides whether a replica is from this hub's cluster. A cluster's name is the UID of the Service
+ * `default/kubernetes`, which changes when that Service is recreated. So two hubs of one cluster may know it by
+ * different names.
  */
 export class ClusterNames {
-  /** A name has been learnt. */
+  /** Emits when a new name is learned. */
   readonly changed = new Emitter();
-  /** Names that other hubs gave to the cluster that this hub called `own`, oldest first. */
+  /** Other hubs' names for the cluster that this hub calls `own`, oldest first. The field names are stored on disk. */
   private learned: { own: string; aliases: string[] } = { own: "", aliases: [] };
 
   constructor(
@@ -30,7 +31,7 @@ export class ClusterNames {
     if (stored) this.learned = JSON.parse(stored.value.toString());
   }
 
-  /** How a leader names the cluster in its heads. */
+  /** The names that this hub writes into heads while it leads. */
   get own(): Required<ClusterFields> {
     const { cluster } = this.guard;
     return { cluster, aliases: this.aliases.filter((name) => name !== cluster) };
@@ -44,13 +45,13 @@ export class ClusterNames {
     return [cluster, ...aliases].some((name) => this.isOwn(name));
   }
 
-  /** No two clusters give out the same UID, so one object in common proves that the copy is from this one. */
+  /** UIDs are unique across clusters, so one object in common proves that the replica is from this cluster. */
   async sharesAnObject(spec: ViewSpec, { items }: ReplicaContents): Promise<boolean> {
     const held = await loadViews(this.catalog.about(NODE_IDENTITY, spec.query));
     return held.some(({ objects }) => objects.sorted().some((it) => it.uid && items.get(keyOf(it))?.uid === it.uid));
   }
 
-  /** Notes that these names are of this hub's cluster. */
+  /** Records that these names belong to this hub's cluster. */
   async learn({ cluster, aliases = [] }: ClusterFields): Promise<void> {
     const { aliases: known, guard } = this;
     const wanted = [...new Set([guard.cluster, cluster, ...aliases])].slice(0, MAX_ALIASES);
@@ -61,7 +62,7 @@ export class ClusterNames {
     await this.table.put(TABLE_KEY, Buffer.from(JSON.stringify(this.learned)));
   }
 
-  /** They lapse when the hub moves to another cluster. */
+  /** The aliases no longer apply once the hub has moved to another cluster. */
   private get aliases(): string[] {
     return this.guard.isCluster(this.learned.own) ? this.learned.aliases : [];
   }

@@ -1,8 +1,8 @@
-/** A copy that trails its source for longer than this no longer counts as current. */
+/** A replica or a view that trails its source for longer than this no longer counts as current. */
 export const LATE_MS = 5_000;
 const MAX_SAMPLES = 64;
 
-/** For how long a reader has been behind a position that only grows, such as a resourceVersion or a revision. */
+/** Measures how long a reader has been behind a position that only grows, such as a resourceVersion or a revision. */
 export class Lag {
   private samples: { position: number; seenAt: number }[] = [];
 
@@ -16,7 +16,7 @@ export class Lag {
     return oldest ? performance.now() - oldest.seenAt : 0;
   }
 
-  /** The source is at `position` now. */
+  /** Records that the source is at `position` now. */
   expect(position: number): void {
     const last = this.samples.at(-1);
     if (last && last.position >= position) return;

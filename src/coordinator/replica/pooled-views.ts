@@ -2,14 +2,14 @@
 import { NODE_IDENTITY, type ViewSpec } from "../../cache/index.js";
 import { groupResource, type Representation, type ResourceType, selectsAll } from "../../kube/index.js";
 
-/** No Tables: their cells go out of date with no event. */
+/** Tables are left out, because their cells go out of date with no event. */
 const REPRESENTATIONS: Representation[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
 
 export function isSecret(type: ResourceType): boolean {
   return groupResource(type) === "secrets";
 }
 
-/** Such as `endpointslices.v1.discovery.k8s.io~protobuf`. */
+/** A view's name in the pool, such as `endpointslices.v1.discovery.k8s.io~protobuf`. */
 function nameOf({ query: { resource, version, group }, asked }: ViewSpec): string {
   return `${resource}.${version}${group && `.${group}`}~${asked}`;
 }
@@ -28,7 +28,7 @@ export class PooledViews {
     }
   }
 
-  /** Nothing for a view that must stay out of the pool. */
+  /** Returns undefined for a view that must stay out of the pool. */
   nameOf(spec: ViewSpec): string | undefined {
     if (spec.identity !== NODE_IDENTITY || spec.single || !selectsAll(spec.query)) return undefined;
     return this.specs.has(nameOf(spec)) ? nameOf(spec) : undefined;

@@ -1,4 +1,4 @@
-/** Reads a view's copy from etcd. What has arrived is kept, so a read that fails carries on where it stopped. */
+/** Reads replicas from etcd. It keeps what has arrived, so a read that fails resumes where it stopped. */
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../../base/index.js";
 import { type Entry, type Etcd, keysUnder, type Range, singleKey } from "../etcd/client.js";
@@ -13,19 +13,19 @@ export interface Replica {
 
 type VersionedBatch = Batch & { version: number };
 
-/** An interrupted transfer that no one resumes is forgotten. There are at most a few for each view. */
+/** An interrupted transfer is dropped unless it is resumed in time. Each view has at most a few. */
 export const RESUMABLE = { max: 256, ttl: 5 * 60_000, ttlAutopurge: true };
 
-/** One for each role of a hub. It outlasts connections to etcd, and reads each view's copy or log once at a time. */
+/** A reader outlives connections to etcd. Its reads of one view must not overlap, so each user has its own reader. */
 export class ReplicaReader {
-  /** By view: the parts that have arrived of the batch that is being read, and the key from which they were read. */
+  /** By view: the parts received so far of the current batch, and the key at which that read started. */
   private readonly partial = new LRUCache<string, { start: string; parts: Entry[] }>(RESUMABLE);
-  /** By view: the objects as far as a read of the whole copy has come. */
+  /** By view: the objects received so far by a read of the whole replica. */
   private readonly loaded = new LRUCache<string, { generation: string; version: number; contents: ReplicaContents }>(
     RESUMABLE,
   );
 
-  /** The whole copy, checked against its head. Nothing if it has no sound head. */
+  /** Reads the whole replica and checks it against its head. Resolves to undefined if it has no valid head. */
   async readReplica(etcd: Etcd, keys: ReplicaKeys, signal?: AbortSignal): Promise<Replica | undefined> {
     for (let head = await readHead(etcd, keys); head; ) {
       const isResumed = this.partial.has(keys.data) || this.loaded.has(keys.data);
@@ -35,7 +35,7 @@ export class ReplicaReader {
         if (!(error instanceof DamagedReplicaError)) throw error;
         this.partial.delete(keys.data);
         this.loaded.delete(keys.data);
-        // Keys that the leader has replaced in the meantime are no sign of damage.
+        // Missing keys do not mean damage if the leader has replaced them during the read.
         const present = await readHead(etcd, keys);
         if (!isResumed && present?.generation === head.generation && present.base === head.base) throw error;
         head = present;
@@ -44,7 +44,7 @@ export class ReplicaReader {
     return undefined;
   }
 
-  /** The batches that end after `version`, a few at a time. The first may begin before it. */
+  /** Yields the batches that end after `version`, a few at a time. The first may begin before it. */
   async *readLog(
     etcd: Etcd,
     keys: ReplicaKeys,

@@ -8,18 +8,21 @@ import { type Batch, encodeBatch, type ItemChange } from "./batch.js";
 import { type Head, ReplicaContents, type ReplicaKeys, toStoredHead } from "./replica.js";
 import { RESUMABLE } from "./replica-reader.js";
 
-/** A transaction holds one part and a head. A part that is cut short is sent again, so parts are small. */
+/** A transaction holds one part and at most a head. Parts are small, because an interrupted part is sent again. */
 const PART_BYTES = 32 * 1024;
-/** A new base is written once the log outweighs the objects, but not for less than `bytes`, nor later than `batches`. */
+/** A new base is written once the log is larger than both the objects and `bytes`, or has this many `batches`. */
 const LOG = { bytes: 1024 * 1024, batches: 1_000 };
-/** A new base replaces keys that a slow member may be reading, so for its sake the log may grow this many times longer. */
+/**
+ * A new base deletes keys that a slow member may be reading. While there is one, the log's limits grow by these
+ * factors.
+ */
 const LOG_FOR_LATE_MEMBER = { bytes: 4, batches: 32 };
 
 type Part = Extract<Write, { put: string }>;
 
-/** One change of a copy: its parts, and then the head that makes them count. */
+/** One change of a replica: its parts, and then a last transaction with the head that makes them valid. */
 interface Upload {
-  /** The value of the head that it follows. */
+  /** The value of the head before this change. */
   previous: Buffer | undefined;
   parts: Part[];
   /** The revision of each part that etcd has acknowledged, by key. */
@@ -27,7 +30,7 @@ interface Upload {
   last: Write[];
 }
 
-/** The uploads that a lost connection has interrupted, by the head's key. It outlasts a term. */
+/** Sends uploads, and keeps the interrupted ones by their head's key, so that a later term can finish them. */
 export class Uploads {
   private readonly unfinished = new LRUCache<string, Upload>(RESUMABLE);
 
@@ -43,7 +46,7 @@ export class Uploads {
     }
   }
 
-  /** Sends the rest of an interrupted upload, unless the copy has changed since. */
+  /** Sends the rest of an interrupted upload, unless the replica has changed since. */
   async resume(term: Term, keys: ReplicaKeys): Promise<void> {
     const upload = this.unfinished.get(keys.head);
     if (!upload) return;
@@ -56,17 +59,16 @@ export class Uploads {
   }
 }
 
-/** Where a writer writes. */
 export interface Target {
   term: Term;
   keys: ReplicaKeys;
   uploads: Uploads;
 }
 
-/** What a head takes from the leader's own view. */
+/** The fields that a head takes from the leader's own view. */
 export type ViewPosition = Pick<Head, "checkpoint" | "listEnvelope" | "confirmedAt">;
 
-/** Writes one view's copy. Its calls must not overlap. */
+/** Writes one view's replica. Its calls must not overlap. */
 export class ReplicaWriter {
   /** The head's last value and revision. */
   private written: { value: Buffer; revision: number } | undefined;
@@ -77,7 +79,7 @@ export class ReplicaWriter {
     readonly contents: ReplicaContents,
   ) {}
 
-  /** From nothing. Readers see the old copy until the new one is whole. */
+  /** Writes a new generation from scratch. Readers see the old one until the new one is complete. */
   static async create(
     target: Target,
     state: ViewPosition & Pick<Head, "cluster" | "aliases" | "restoreEpoch" | "representation">,
@@ -98,7 +100,7 @@ export class ReplicaWriter {
     return writer;
   }
 
-  /** Carries on from an earlier leader, without whatever that one left half written. */
+  /** Continues an earlier leader's replica, and deletes whatever that leader left half written. */
   static async adopt(target: Target, head: Head, contents: ReplicaContents): Promise<ReplicaWriter> {
     const writer = new ReplicaWriter(target, head, contents);
     const { keys } = target;
@@ -117,7 +119,7 @@ export class ReplicaWriter {
     return !roster.entry(this.target.keys.head)?.value?.equals(this.written.value);
   }
 
-  /** The cloud's events up to the stamp's checkpoint. */
+  /** Appends the cloud's events up to the position's checkpoint. */
   async append(events: ItemChange[], position: ViewPosition): Promise<void> {
     const last = events.at(-1);
     if (last) await this.log(events, { ...this.head, ...position, lastChangeVersion: last.item.version });

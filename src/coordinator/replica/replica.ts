@@ -1,28 +1,39 @@
-/** A view's copy in etcd: a base, a log of the cloud's events, and a head that says how much of them counts. */
+/**
+ * A replica is one view stored in etcd. It has three parts: a base with all objects at one resourceVersion, a log of
+ * batches of the cloud's events after that, and a head that says how much of the log is valid.
+ *
+ * Invariants:
+ * - The head is written last, so a replica that has a head is complete.
+ * - Every version is the cloud's resourceVersion, never an etcd revision.
+ * - The base plus the log gives the head's count and digest. Otherwise the replica is damaged.
+ *
+ * Example: a base is at 100, and log batches end at 104 and 109. A bookmark then moves the checkpoint to 120. A new
+ * reader applies the base and both batches. A watch from 106 gets the events 107 to 109 and a bookmark at 120. A watch
+ * from 90 is before `logStartVersion`, so it must resume at the cloud or get a 410.
+ */
 import { type Totals, tally, type ViewRecord, type ViewState } from "../../cache/index.js";
 import { asObject, keyOf, type RawObject } from "../../kube/index.js";
 import type { Range } from "../etcd/client.js";
 import type { Keys } from "../etcd/keys.js";
 import type { ItemChange } from "./batch.js";
 
-/** Written last, so a copy that has a head is complete. Every version in it is the cloud's resourceVersion. */
 export interface Head extends Pick<ViewState, "representation" | "listEnvelope" | "checkpoint">, Totals {
   /** The UID by which the cache tells clusters apart. */
   cluster: string;
-  /** Other names of the same cluster. */
+  /** Other UIDs by which the same cluster is known. */
   aliases?: string[];
-  /** New each time that a leader finds the cloud restored from a backup. Empty if none has. */
+  /** A random ID that changes whenever a leader finds the cloud restored from a backup. Empty if none has. */
   restoreEpoch: string;
-  /** Names the base and the log. New each time that the copy is written from nothing. */
+  /** A random ID in the keys of the base and the log. It changes whenever the replica is written from scratch. */
   generation: string;
   base: number;
-  /** Of the last batch. No event lies between it and the checkpoint. */
+  /** The version of the last batch. There is no event between it and the checkpoint. */
   lastChangeVersion: number;
   /** The log holds every event after this version. */
   logStartVersion: number;
-  /** Bytes of objects in the log since the base, and in how many batches. */
+  /** The size of the log since the base: bytes of objects, and batches. */
   logged: { bytes: number; batches: number };
-  /** When the cloud last vouched for it, in ms since 1970. */
+  /** When the cloud last confirmed the view, in ms since 1970. */
   confirmedAt: number;
 }
 
@@ -50,17 +61,17 @@ function renameFields(fields: object, names: Map<string, string>): object {
   return Object.fromEntries(Object.entries(fields).map(([name, value]) => [names.get(name) ?? name, value]));
 }
 
-/** The copy is not what its head says. */
+/** The replica's data does not match its head. */
 export class DamagedReplicaError extends Error {
   constructor(
     readonly generation: string,
     cause: string,
   ) {
-    super(`the pool's copy is damaged: ${cause}`);
+    super(`the pool's replica is damaged: ${cause}`);
   }
 }
 
-/** Enough for any safe integer, so that keys sort as versions do. */
+/** Versions are padded to the length of the largest safe integer, so that keys sort by version. */
 const VERSION_DIGITS = 16;
 
 export class ReplicaKeys {
@@ -76,12 +87,12 @@ export class ReplicaKeys {
     return `${this.data}${generation}/`;
   }
 
-  /** What the keys of a batch's parts begin with. */
+  /** The prefix of the keys of a batch's parts. */
   batch(generation: string, kind: "base" | "log", version: number): string {
     return `${this.generation(generation)}${kind}/${String(version).padStart(VERSION_DIGITS, "0")}/`;
   }
 
-  /** The batches above `after`, up to and with `upTo`. */
+  /** The keys of the batches with a version above `after`, up to and including `upTo`. */
   batches(generation: string, kind: "base" | "log", after: number, upTo = Number.MAX_SAFE_INTEGER - 1): Range {
     return [this.batch(generation, kind, after + 1), this.batch(generation, kind, upTo + 1)];
   }
@@ -106,12 +117,12 @@ export class ReplicaContents {
     }
   }
 
-  /** Takes those of `items` that it has already in place of its own, so that each is in memory once. */
+  /** Replaces its objects with the equal ones in `items`, so that each is in memory once. */
   share(items: readonly RawObject[]): void {
     for (const item of items) if (this.items.get(keyOf(item))?.raw.equals(item.raw)) this.items.set(keyOf(item), item);
   }
 
-  /** What turns these objects into `items`. */
+  /** The changes that turn these objects into `items`. */
   changesTo(items: readonly RawObject[]): ItemChange[] {
     const kept = new Set(items.map(keyOf));
     const gone = [...this.items.values()].filter((item) => !kept.has(keyOf(item)));
@@ -123,7 +134,7 @@ export class ReplicaContents {
   }
 }
 
-/** Whether the two claim the same moment of the cloud's history, and yet hold different objects. */
+/** Whether the head and the view cover a common resourceVersion, and yet hold different objects. */
 export function contradicts(head: Head, record: ViewRecord): boolean {
   const overlap =
     Math.max(head.lastChangeVersion, record.unchangedSinceVersion) <= Math.min(head.checkpoint, record.checkpoint);

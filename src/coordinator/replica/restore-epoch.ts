@@ -4,20 +4,22 @@ import type { RecordTable } from "../../storage/index.js";
 import type { ClusterNames } from "./cluster-names.js";
 import type { Head } from "./replica.js";
 
-/** What this hub knew of restores when it last agreed with a view's copy. */
+/** What this hub knew when it last accepted a view's replica. The field names are stored on disk. */
 interface Agreement {
-  /** The guard's, which moves with each reset of the cache. */
+  /** The cluster guard's value, which rises with each reset of the cache. */
   voidUpTo: number;
+  /** The restore epoch of the replica. */
   restored: string;
 }
 
 const TABLE_KEY = "agreements";
-/** In place of a view's name: the agreement from when this hub first joined. A reset before that marks no copy. */
+/** The key of the agreement from when this hub first joined. An earlier reset of the cache starts no new epoch. */
 const AT_JOINING = "";
 
 /**
- * Whether the disk and the pool are from one history. Versions cannot tell, as a cloud that was restored from a
- * backup gives the same ones out again. Either side may be the first to learn of a restore.
+ * Decides whether the disk and a replica share one history. Versions cannot tell, because a cloud that was restored
+ * from a backup gives the same ones out again. So a leader that sees a restore writes a new epoch into the head, and
+ * each hub stores the epoch that it last accepted. Either the leader or a follower may be the first to see a restore.
  */
 export class RestoreEpoch {
   private agreements = new Map<string, Agreement>();
@@ -38,12 +40,12 @@ export class RestoreEpoch {
     return this.names.matches(head) && !this.wasResetSince(view) && !this.hasNewEpoch(view, head);
   }
 
-  /** Whether the copy tells of a restore that this hub has not dealt with. */
+  /** Whether the replica has the epoch of a restore that this hub has not handled yet. */
   hasNewEpoch(view: string, { restoreEpoch }: Head): boolean {
     return restoreEpoch !== "" && restoreEpoch !== this.agreements.get(view)?.restored;
   }
 
-  /** For a leader: the mark that the copy must carry. `cloudVersion` was read after `head`. */
+  /** The epoch that a leader must write into the head. `cloudVersion` must have been read after `head`. */
   epochFor(view: string, head: Head | undefined, cloudVersion: number): string {
     const isAheadOfCloud = head && this.names.matches(head) && cloudVersion > 0 && cloudVersion < head.checkpoint;
     return isAheadOfCloud || this.wasResetSince(view) ? randomBytes(8).toString("hex") : (head?.restoreEpoch ?? "");
