@@ -1,5 +1,6 @@
-import { Emitter, InputError, replaceFile } from "../base/index.js";
+import { Emitter, InputError, Mutex, replaceFile } from "../base/index.js";
 import { type Kubeconfig, loadKubeconfig } from "../cloud/index.js";
+import { kubeconfigText } from "./joined-kubeconfig.js";
 
 export const TOKEN_FORMAT = "give it as `kubeadm token create` prints it: 6 letters or digits, a dot, and 16 more";
 export const NEW_TOKEN_HINT =
@@ -27,20 +28,6 @@ export async function loadBootstrapFile(path: string): Promise<Kubeconfig & Boot
   return { ...file, token, ca };
 }
 
-/** Formats a kubeconfig with one cluster and one user. The text is JSON, which is also valid YAML. */
-export function kubeconfigText(cluster: object, user: object): string {
-  const name = "edgehub";
-  const config = {
-    apiVersion: "v1",
-    kind: "Config",
-    clusters: [{ name, cluster }],
-    users: [{ name, user }],
-    contexts: [{ name, context: { cluster: name, user: name } }],
-    "current-context": name,
-  };
-  return `${JSON.stringify(config, null, 2)}\n`;
-}
-
 /** The bootstrap tokens for a join: the last one posted to `/v1/token`, the bootstrap file's, and `--join-token`. */
 export class BootstrapTokens {
   readonly posted = new Emitter();
@@ -48,7 +35,7 @@ export class BootstrapTokens {
   candidates: Bootstrap[] = [];
   /** Counts the posts, so that posting the same token again starts a new attempt. */
   posts = 0;
-  private lastWrite: Promise<unknown> = Promise.resolve();
+  private readonly mutex = new Mutex();
 
   constructor(private readonly sources: { postedFile: string; file: string; flag: string; server: string }) {}
 
@@ -62,9 +49,7 @@ export class BootstrapTokens {
   }
 
   async post(token: string): Promise<void> {
-    const written = this.lastWrite.then(() => this.write(token));
-    this.lastWrite = written.catch(() => {});
-    await written;
+    await this.mutex.run(() => this.write(token));
     this.posts++;
     this.posted.emit();
   }

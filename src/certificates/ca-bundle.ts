@@ -34,7 +34,7 @@ function issuersOf(chain: string, authorities: X509Certificate[]): X509Certifica
 }
 
 /** Whether a CA of the bundle signed the certificate or its chain. Dates and names are not checked. */
-export function isSignedBy(chain: string, bundle: string): boolean {
+function isSignedBy(chain: string, bundle: string): boolean {
   return issuersOf(chain, parse(bundle)).length > 0;
 }
 
@@ -55,4 +55,26 @@ export function rotationTime(chain: string, receivedAt: number, { ca, changedAt 
   const rotatingSince = Math.max(changedAt, ...successors.map(startOf));
   if (receivedAt < rotatingSince) return rotatingSince;
   return receivedAt + Math.max(MIN_RENEWAL_GAP_MS, (receivedAt - rotatingSince) / 2);
+}
+
+/**
+ * Returns a function that tells whether the cluster has stopped trusting a certificate's CA. A certificate that the
+ * bundle never verified does not count, because pods may trust other CAs than the node does.
+ */
+export function retiredIssuerCheck(
+  credentials: () => { ca?: string | undefined; cert?: string | undefined },
+  /** Whether the certificate came from the cluster's signer, which also signs the nodes' certificates. */
+  fromSigner: boolean,
+): (cert: string) => boolean {
+  let last: { cert: string; ca: string; wasTrusted: boolean; isRetired: boolean } | undefined;
+  return (cert) => {
+    const { ca, cert: nodeCert } = credentials();
+    if (!ca) return false;
+    if (last?.cert === cert && last.ca === ca) return last.isRetired;
+    const isTrusted = isSignedBy(cert, ca);
+    const wasTrusted = isTrusted || (last?.cert === cert && last.wasTrusted);
+    const isRetired = !isTrusted && (wasTrusted || (fromSigner && isSignedBy(nodeCert ?? "", ca)));
+    last = { cert, ca, wasTrusted, isRetired };
+    return isRetired;
+  };
 }

@@ -2,8 +2,9 @@ import { Backoff, type Log, messageOf, replaceFile, sleepUntil } from "../base/i
 import { type Cloud, certificatesIn } from "../cloud/index.js";
 import { ApiClient, ApiStatusError } from "./api-client.js";
 import { newestStartIn, splitBundle } from "./ca-bundle.js";
-import { publishedCa, verifiesServer, type WithLink } from "./discovery.js";
+import { publishedCa, verifiesServer } from "./discovery.js";
 import type { NodeIdentity } from "./node-identity.js";
+import type { WithLink } from "./temporary-link.js";
 
 /** The controller manager publishes the CA bundle that pods trust, as a ConfigMap in every namespace. */
 const ROOT_CA = "/api/v1/namespaces/kube-public/configmaps?fieldSelector=metadata.name%3Dkube-root-ca.crt";

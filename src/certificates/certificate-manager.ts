@@ -102,8 +102,7 @@ export class CertificateManager {
       } catch (error) {
         if (signal.aborted) return;
         report(this.problemOf(error));
-        const isCheap = error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized";
-        await sleep((isCheap ? linkRetry : refusalRetry).nextMs(), signal);
+        await sleep((isOutage(error) ? linkRetry : refusalRetry).nextMs(), signal);
       }
     }
   }
@@ -116,7 +115,7 @@ export class CertificateManager {
       message: `cannot get a ${kind} certificate: ${messageOf(error)}`,
       hint: `check ${error instanceof LinkError ? "the link and --server-addr" : "the API server, and that --root-dir can be written"}; the hub keeps trying`,
       // The link already logs the outage.
-      waiting: error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized",
+      waiting: isOutage(error),
     };
   }
 
@@ -125,4 +124,9 @@ export class CertificateManager {
     this.problems.replace(this.reportedCode, problem);
     this.reportedCode = problem?.code;
   }
+}
+
+/** Whether the link is down, as opposed to one side rejecting the other. */
+function isOutage(error: unknown): boolean {
+  return error instanceof LinkError && error.failure !== "tls" && error.failure !== "unauthorized";
 }

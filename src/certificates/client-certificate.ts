@@ -3,11 +3,12 @@ import { type Cloud, LinkError } from "../cloud/index.js";
 import { type Bootstrap, type BootstrapTokens, tokenIdOf } from "./bootstrap-tokens.js";
 import { type Job, type JobContext, type Planner, ProblemError } from "./certificate-manager.js";
 import type { CertificateSpec } from "./certificate-spec.js";
-import { discoverCa, hashMismatch, pinnedIn, tokenRejected, verifiesServer, type WithLink } from "./discovery.js";
+import { discoverCa, hashMismatch, pinnedIn, tokenRejected, verifiesServer } from "./discovery.js";
 import { Issuance } from "./issuance.js";
 import { type JoinedRoute, writeJoinedKubeconfig } from "./joined-kubeconfig.js";
 import { hasExpired } from "./key-pair.js";
 import type { NodeIdentity } from "./node-identity.js";
+import type { WithLink } from "./temporary-link.js";
 
 export interface ClientCertificateOptions {
   cloud: Cloud;
@@ -125,7 +126,7 @@ export class ClientCertificate implements Planner {
     const { identity, pins, skipCaVerification, withLink } = this.options;
     if (ca && !pinnedIn(ca, pins)) throw hashMismatch(ca, "the bootstrap file");
     // The stored bundle is tried first, because it follows CA rotations and a bootstrap file does not.
-    const known = [...new Set([identity.own.ca, ca, identity.externalCa()?.ca])].filter(
+    const known = [...new Set([identity.own.ca, ca, identity.externalCa()])].filter(
       (each): each is string => each !== undefined && pinnedIn(each, pins) !== "",
     );
     for (const each of known) if (await verifiesServer(withLink, each, signal)) return each;

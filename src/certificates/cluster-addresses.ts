@@ -4,7 +4,6 @@ import type { Informer } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { fieldsNumbered, OBJECT, readItem } from "../kube/index.js";
 import { ApiClient } from "./api-client.js";
-import type { ServingAddresses } from "./serving-certificate.js";
 
 const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
 const NODE_STATUS = fieldsNumbered({ addresses: 5 });
@@ -19,7 +18,7 @@ const RETRY_MS = { first: 2_000, max: 600_000 };
 const REGISTRATION_WAIT_MS = 10_000;
 
 /** The addresses that the serving certificate must name: the hub's own, the `kubernetes` Service's, and the Node's. */
-export class ClusterAddresses implements ServingAddresses {
+export class ClusterAddresses {
   readonly changed = new Emitter();
   private service: { ips: string[]; readAt: number } | undefined;
   private failure = "";

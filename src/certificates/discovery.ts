@@ -1,16 +1,11 @@
 /** Discovers the cluster's CA as `kubeadm join` does, without sending a secret. */
 import { createHash, createHmac, timingSafeEqual, X509Certificate } from "node:crypto";
-import { type Cloud, type Credentials, certificatesIn, currentSections, LinkError, textOf } from "../cloud/index.js";
+import { type Cloud, certificatesIn, currentSections, LinkError, textOf } from "../cloud/index.js";
 import { ApiClient, ApiStatusError } from "./api-client.js";
 import { NEW_TOKEN_HINT, tokenIdOf } from "./bootstrap-tokens.js";
 import { splitBundle } from "./ca-bundle.js";
 import { ProblemError } from "./certificate-manager.js";
-
-/** Opens separate connections with these credentials, runs `work` on them, and closes them. */
-export type WithLink = <Result>(
-  credentials: Credentials,
-  work: (cloud: Pick<Cloud, "request">) => Promise<Result>,
-) => Promise<Result>;
+import type { WithLink } from "./temporary-link.js";
 
 const CLUSTER_INFO = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
 

@@ -3,6 +3,7 @@ import { type Informer, nodePrincipal } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
 import type { Feature, Hub, Route } from "../proxy/index.js";
 import { BootstrapTokens } from "./bootstrap-tokens.js";
+import { retiredIssuerCheck } from "./ca-bundle.js";
 import { CaUpdater } from "./ca-updater.js";
 import { CertificateManager } from "./certificate-manager.js";
 import { clientSpec } from "./certificate-spec.js";
@@ -10,7 +11,6 @@ import { ClientCertificate } from "./client-certificate.js";
 import { ClusterAddresses } from "./cluster-addresses.js";
 import type { certificateFlags } from "./flags.js";
 import type { Issuance } from "./issuance.js";
-import { retiredIssuerCheck } from "./issuer-check.js";
 import { expiryOf, type KeyPairHolder, validityOf } from "./key-pair.js";
 import { KeyPairFile } from "./key-pair-file.js";
 import { layoutOf } from "./node-access.js";
@@ -45,10 +45,8 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
   const podIp = settings["dummy-if-ip"] || defaultPodAddress(settings["bind-address"]);
   const serving = (await servingFromFiles(hub)) ?? (await servingFromCsr(hub, identity, podIp));
   const { certificate, tokens } = clientCertificate(hub, identity);
-  const [manager, updater] = [
-    new CertificateManager(certificate, problems),
-    new CaUpdater(cloud, identity, temporaryLinks(hub), log),
-  ];
+  const manager = new CertificateManager(certificate, problems);
+  const updater = new CaUpdater(cloud, identity, temporaryLinks(hub), log);
   const postToken: Route = (message) => receiveToken(tokens, message);
   return {
     routes: { "POST /v1/token": postToken, "PUT /v1/token": postToken },

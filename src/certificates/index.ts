@@ -7,7 +7,7 @@ export const certificates = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export { kubeconfigText } from "./bootstrap-tokens.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
+export { kubeconfigText } from "./joined-kubeconfig.js";
 export { expiryOf, hasExpired, type KeyPair, KeyPairHolder } from "./key-pair.js";
 export { nodeAccess } from "./node-access.js";

@@ -5,9 +5,22 @@
 import { readFile } from "node:fs/promises";
 import { replaceFile } from "../base/index.js";
 import { currentSections, type Kubeconfig, textOf } from "../cloud/index.js";
-import { kubeconfigText } from "./bootstrap-tokens.js";
 
 export type JoinedRoute = Pick<Kubeconfig, "server" | "tlsServerName" | "proxyUrl">;
+
+/** Formats a kubeconfig with one cluster and one user. The text is JSON, which is also valid YAML. */
+export function kubeconfigText(cluster: object, user: object): string {
+  const name = "edgehub";
+  const config = {
+    apiVersion: "v1",
+    kind: "Config",
+    clusters: [{ name, cluster }],
+    users: [{ name, user }],
+    contexts: [{ name, context: { cluster: name, user: name } }],
+    "current-context": name,
+  };
+  return `${JSON.stringify(config, null, 2)}\n`;
+}
 
 export function writeJoinedKubeconfig(
   path: string,

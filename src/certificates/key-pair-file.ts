@@ -1,6 +1,6 @@
 import { lstat, readdir, rm, stat } from "node:fs/promises";
 import { basename, dirname, join } from "node:path";
-import { messageOf, readTextFile, replaceFile, replaceLink } from "../base/index.js";
+import { Mutex, messageOf, readTextFile, replaceFile, replaceLink } from "../base/index.js";
 import { keyPairIn } from "../cloud/index.js";
 import { type CaBundle, rotationTime } from "./ca-bundle.js";
 import { type KeyPair, KeyPairHolder, renewalTime } from "./key-pair.js";
@@ -15,7 +15,7 @@ export class KeyPairFile {
   private receivedAt = 0;
   private schedule: (CaBundle & { renewAt: number }) | undefined;
   private loadedText = "";
-  private lastRead: Promise<void> = Promise.resolve();
+  private readonly mutex = new Mutex();
 
   constructor(
     readonly path: string,
@@ -36,7 +36,7 @@ export class KeyPairFile {
 
   /** Reads run one at a time, so that a slow read cannot restore an older pair. */
   read(): Promise<void> {
-    this.lastRead = this.lastRead.then(async () => {
+    return this.mutex.run(async () => {
       try {
         await this.load();
         this.readError = undefined;
@@ -45,7 +45,6 @@ export class KeyPairFile {
         this.readError = exists && messageOf(error);
       }
     });
-    return this.lastRead;
   }
 
   async install({ cert, key }: KeyPair): Promise<void> {

@@ -78,9 +78,9 @@ export class NodeIdentity implements NodeCredentials {
   }
 
   /** Returns the CA of the external credentials, so that a join need not discover it. */
-  externalCa(): Credentials | undefined {
+  externalCa(): string | undefined {
     const { ca, insecureSkipTlsVerify } = this.externalCredentials() ?? {};
-    return ca && !insecureSkipTlsVerify ? { ca } : undefined;
+    return ca && !insecureSkipTlsVerify ? ca : undefined;
   }
 
   async read(): Promise<void> {

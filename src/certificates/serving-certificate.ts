@@ -3,16 +3,9 @@ import type { Emitter, Problem } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { Job, Planner } from "./certificate-manager.js";
 import { servingSpec } from "./certificate-spec.js";
+import type { ClusterAddresses } from "./cluster-addresses.js";
 import { Issuance } from "./issuance.js";
 import type { KeyPairFile } from "./key-pair-file.js";
-
-export interface ServingAddresses {
-  /** Nothing until they are all known. */
-  current(): string[] | undefined;
-  /** What is not known yet. */
-  waitingFor(): string | undefined;
-  readonly changed: Pick<Emitter, "next">;
-}
 
 /** Requests a serving certificate when there is none, when renewal is due, or when it lacks one of the addresses. */
 export class ServingCertificate implements Planner {
@@ -24,7 +17,7 @@ export class ServingCertificate implements Planner {
     private readonly cloud: Cloud,
     private readonly file: KeyPairFile,
     private readonly nodeName: string,
-    private readonly addresses: ServingAddresses,
+    private readonly addresses: ClusterAddresses,
   ) {
     this.events = [cloud.linkChanged, addresses.changed, file.holder.changed];
     this.issuance = new Issuance(file);

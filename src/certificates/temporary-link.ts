@@ -1,7 +1,20 @@
 import { Emitter, sleep } from "../base/index.js";
-import { ATTEMPT_MS, type Cloud, type CloudRequest, LinkError, sideLink, TICK_MS } from "../cloud/index.js";
+import {
+  ATTEMPT_MS,
+  type Cloud,
+  type CloudRequest,
+  type Credentials,
+  LinkError,
+  sideLink,
+  TICK_MS,
+} from "../cloud/index.js";
 import type { Hub } from "../proxy/index.js";
-import type { WithLink } from "./discovery.js";
+
+/** Opens separate connections with these credentials, runs `work` on them, and closes them. */
+export type WithLink = <Result>(
+  credentials: Credentials,
+  work: (cloud: Pick<Cloud, "request">) => Promise<Result>,
+) => Promise<Result>;
 
 /** Returns a function that opens a temporary link to the cloud, with other credentials than the node's. */
 export function temporaryLinks({ access, metrics }: Hub): WithLink {

@@ -1,6 +1,6 @@
 import * as fs from "node:fs";
 import { dirname, join } from "node:path";
-import { codeOf, decodeText, InputError } from "../base/index.js";
+import { codeOf, decodeText, InputError, syncFolder } from "../base/index.js";
 
 /** Linux's limit on the symbolic links in one path. */
 const MAX_LINKS = 40;
@@ -69,7 +69,7 @@ export class NodeFiles {
       }
       replace(hostPath, entry);
     }
-    sync(dirname(hostPath));
+    syncFolder(dirname(hostPath));
   }
 
   removeTree(path: string): void {
@@ -118,15 +118,6 @@ function replace(hostPath: string, entry: Exclude<Entry, { kind: "absent" }>): v
     fs.renameSync(tempFile, hostPath);
   } finally {
     fs.rmSync(tempFile, { force: true });
-  }
-}
-
-function sync(folder: string): void {
-  const handle = fs.openSync(folder, "r");
-  try {
-    fs.fsyncSync(handle);
-  } finally {
-    fs.closeSync(handle);
   }
 }
 

@@ -5,6 +5,7 @@ import type { Feature, Hub } from "../proxy/index.js";
 import type { podNetworkFlags } from "./flags.js";
 import { PodInterface } from "./interface.js";
 import { TlsPort } from "./tls-port.js";
+
 export interface PodPort {
   /** Where pods reach the hub. It is undefined while the port is not serving, so that no pod is sent there. */
   address(): { ip: string; port: number } | undefined;

@@ -6,6 +6,7 @@ import {
   canonicalIp,
   Emitter,
   isWildcard,
+  Mutex,
   messageOf,
   type Problem,
   type Problems,
@@ -56,7 +57,7 @@ export class TlsPort {
   private listen: Listen | undefined;
   private isServing = false;
   private stopped = false;
-  private checking: Promise<void> = Promise.resolve();
+  private readonly mutex = new Mutex();
 
   constructor(private readonly options: TlsPortOptions) {
     const { host, podInterface } = options;
@@ -99,12 +100,12 @@ export class TlsPort {
 
   async removeInterface(): Promise<void> {
     this.stopped = true;
-    await this.checking;
+    await this.mutex.idle();
     if (this.interfaceState !== "untried") await this.options.podInterface?.remove();
   }
 
   private check(): Promise<void> {
-    const checked = this.checking.then(async () => {
+    return this.mutex.run(async () => {
       const { podInterface } = this.options;
       if (this.stopped || !this.certificate()) return;
       if (podInterface) await this.ensureInterface(podInterface);
@@ -113,9 +114,6 @@ export class TlsPort {
       this.isServing = isServing;
       this.changed.emit();
     });
-    // The caller hears of a failure. The next check must run all the same.
-    this.checking = checked.catch(() => {});
-    return checked;
   }
 
   private async ensureInterface(podInterface: PodInterface): Promise<void> {

@@ -1,5 +1,6 @@
 import { flag } from "../base/index.js";
 import { certificateFlags } from "../certificates/index.js";
+
 export const yurtHubFlags = {
   "hub-cert-organizations": certificateFlags["hub-cert-organizations"],
   "kubelet-root-dir": flag.text(

@@ -12,8 +12,8 @@
 
 import { PassThrough } from "node:stream";
 import { Emitter } from "../base/index.js";
-import { type Cache, expired, isKubelet, NODE_IDENTITY, type Origin, UpstreamStatusError } from "../cache/index.js";
-import { type Cloud, LinkError } from "../cloud/index.js";
+import { expired, isKubelet, NODE_IDENTITY, type Origin, UpstreamStatusError } from "../cache/index.js";
+import { LinkError } from "../cloud/index.js";
 import {
   codecFor,
   matcherFor,
@@ -30,16 +30,9 @@ import {
   type WatchRead,
 } from "../kube/index.js";
 import { type Middleware, type ProxyResponse, type RequestContext, statusAnswer, statusOf } from "../proxy/index.js";
-import { IMPORT_VERSION, type ImportedCache, listEnvelopeOf } from "./imported-cache.js";
+import { IMPORT_VERSION, listEnvelopeOf } from "./imported-cache.js";
 import { type EntryRef, kindOf, NODES, queryOf } from "./kinds.js";
-import { isUp, removeIfRefused } from "./refetch.js";
-
-export interface ImportFallbackOptions {
-  nodeName: string;
-  imported: ImportedCache;
-  cloud: Pick<Cloud, "link" | "linkChanged">;
-  cache: Pick<Cache, "confirmRefusal">;
-}
+import { isUp, type RefetchOptions, removeIfRefused } from "./refetch.js";
 
 type ResourceContext = RequestContext<ResourceRequest>;
 type Found = { ref: EntryRef; items: RawObject[] };
@@ -50,7 +43,7 @@ const MAX_WATCH_MS = 60 * 60_000;
 export class ImportFallback {
   private readonly stopping = new Emitter();
 
-  constructor(private readonly options: ImportFallbackOptions) {}
+  constructor(private readonly options: RefetchOptions) {}
 
   readonly middleware: Middleware = (context, next) => this.answer(context, () => next(context));
 
@@ -85,10 +78,10 @@ export class ImportFallback {
     }
     try {
       const answer = await fromHub();
-      await this.removeIfRejected(read, statusOf(answer));
+      await this.removeOnRefusal(read, statusOf(answer));
       return answer;
     } catch (error) {
-      if (error instanceof UpstreamStatusError) await this.removeIfRejected(read, error.status);
+      if (error instanceof UpstreamStatusError) await this.removeOnRefusal(read, error.status);
       // A client with a real resourceVersion may have seen newer state than YurtHub wrote, so it gets the error.
       const found =
         isUnavailable(error) && version <= IMPORT_VERSION ? await this.find(resourceContext, read) : undefined;
@@ -106,7 +99,7 @@ export class ImportFallback {
   }
 
   /** An error response creates no view that would replace the entry, so the entry is removed here. */
-  private async removeIfRejected({ query }: Read, status: number): Promise<void> {
+  private async removeOnRefusal({ query }: Read, status: number): Promise<void> {
     const { imported, nodeName } = this.options;
     const ref = status >= 400 ? imported.refFor(query) : undefined;
     if (ref && queryPath(queryOf(ref, nodeName)) === queryPath(query)) await removeIfRefused(this.options, ref, status);

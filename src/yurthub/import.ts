@@ -35,7 +35,9 @@ const ACCOUNTS = { group: "", version: "v1", resource: "serviceaccounts" };
 export async function importIfNewer(options: ImportOptions): Promise<boolean> {
   const { imported, cache, log } = options;
   const markerPath = join(options.rootDir, MARKER_FILE);
-  const [scan, markerVersion] = [await scanCache(options), await readMarker(markerPath), await imported.load()];
+  const scan = await scanCache(options);
+  const markerVersion = await readMarker(markerPath);
+  await imported.load();
   if (scan?.otherNodeName) {
     log.warn({ node: scan.otherNodeName }, "YurtHub's cache is another node's, and is not imported");
   } else if (scan && scan.newest > markerVersion && !options.isOwnCacheReadable) {

@@ -37,39 +37,30 @@ export async function refetchImport(options: RefetchOptions, signal: AbortSignal
   }
 }
 
-/** Resolves to whether the fetch succeeded. A 403 or 404 removes the entry once it has been confirmed. */
-async function fetchEntry(
-  { cache, nodeName, imported }: RefetchOptions,
-  ref: EntryRef,
-  signal: AbortSignal,
-): Promise<boolean> {
+/** The view that kubelet would create for this entry. */
+function specOf(ref: EntryRef, nodeName: string) {
   const single = ref.kind.read === "get";
-  const spec = { identity: NODE_IDENTITY, query: queryOf(ref, nodeName), asked: "protobuf", single } as const;
+  return { identity: NODE_IDENTITY, query: queryOf(ref, nodeName), asked: "protobuf", single } as const;
+}
+
+/** Resolves to whether the fetch succeeded. */
+async function fetchEntry(options: RefetchOptions, ref: EntryRef, signal: AbortSignal): Promise<boolean> {
+  const { cache, nodeName } = options;
+  const spec = specOf(ref, nodeName);
   try {
-    await (single ? cache.fetchObject(spec, KUBELET, signal) : cache.refresh(spec, KUBELET, false));
+    await (spec.single ? cache.fetchObject(spec, KUBELET, signal) : cache.refresh(spec, KUBELET, false));
     return true;
   } catch (error) {
-    if (error instanceof UpstreamStatusError) await removeIfRefused({ cache, nodeName, imported }, ref, error.status);
+    if (error instanceof UpstreamStatusError) await removeIfRefused(options, ref, error.status);
     return false;
   }
 }
 
-export async function removeIfRefused(
-  {
-    cache,
-    nodeName,
-    imported,
-  }: Pick<RefetchOptions, "nodeName" | "imported"> & { cache: Pick<Cache, "confirmRefusal"> },
-  ref: EntryRef,
-  status: number,
-): Promise<void> {
+/** Removes the entry after a 403 or 404, once the cache has confirmed that response. */
+export async function removeIfRefused(options: RefetchOptions, ref: EntryRef, status: number): Promise<void> {
   if (status !== 403 && status !== 404) return;
-  const verb = ref.kind.read === "get" ? "get" : "list";
-  const spec = {
-    identity: NODE_IDENTITY,
-    query: queryOf(ref, nodeName),
-    asked: "protobuf",
-    single: verb === "get",
-  } as const;
+  const { cache, nodeName, imported } = options;
+  const spec = specOf(ref, nodeName);
+  const verb = spec.single ? "get" : "list";
   await cache.confirmRefusal("import", { spec, verb, principal: KUBELET, status }, () => imported.remove([ref]));
 }

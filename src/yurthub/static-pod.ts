@@ -1,6 +1,6 @@
 import { readFile, rename } from "node:fs/promises";
 import { join } from "node:path";
-import { messageOf, replaceFile } from "../base/index.js";
+import { Mutex, messageOf, replaceFile } from "../base/index.js";
 import { asObject } from "../kube/index.js";
 import { RouteError } from "../proxy/index.js";
 
@@ -10,13 +10,11 @@ export interface ManifestFolders {
 }
 
 /** Upgrades run one at a time, because two upgrades of one pod would share a temporary file. */
-let turn: Promise<unknown> = Promise.resolve();
+const mutex = new Mutex();
 
 /** Atomically replaces `KEY.yaml`, if both it and `text` describe the pod `podName`. The old file is backed up. */
 export function replaceManifest(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
-  const replaced = turn.then(() => replace(folders, key, text, podName));
-  turn = replaced.catch(() => {});
-  return replaced;
+  return mutex.run(() => replace(folders, key, text, podName));
 }
 
 async function replace(folders: ManifestFolders, key: string, text: string, podName: string): Promise<void> {
