@@ -44,10 +44,7 @@ export class CredentialFiles {
 /** Credentials that the hub does not manage: those in a kubeconfig, or kubelet's files. */
 export type ExternalCredentials = { kubeconfig: NodeCredentials } | { kubelet: CredentialFiles };
 
-/**
- * The node's credentials. The external ones are used, unless they are missing or expired and the hub has its own
- * certificate.
- */
+/** The node's credentials: the external ones, unless they are missing or expired and the hub has its own. */
 export class NodeIdentity implements NodeCredentials {
   readonly changed = new Emitter();
   /** Whether the hub must obtain and renew the node's certificate. */

@@ -1,7 +1,7 @@
 /**
  * Answers the node's reads from the imported cache, when neither the cloud nor the hub's own cache can.
  *
- * - Only the node's identity is answered, and only after the hub has failed with a link error or a 503.
+ * - Only the node's identity is answered. A get or a list is answered only after a link error or a 503.
  * - Every imported list has the resourceVersion `IMPORT_VERSION`, and no watch resumes from it in the cloud.
  * - A client that names a real resourceVersion gets nothing from the import.
  *
@@ -54,10 +54,10 @@ export class ImportFallback {
     // Once the import is empty, only a client that still sends its resourceVersion needs handling.
     const mayHoldVersion = Number(request.params.get("resourceVersion")) === IMPORT_VERSION;
     if ((this.options.imported.size === 0 && !mayHoldVersion) || request.subresource) return fromHub();
-    const resourceContext = { ...context, request };
-    if (request.verb === "create") return fromHub().catch((error) => this.register(resourceContext, error));
+    const narrowed = { ...context, request };
+    if (request.verb === "create") return fromHub().catch((error) => this.register(narrowed, error));
     const read = message.method === "GET" && kindOf(request) ? parseRead(request, message.headers.accept) : undefined;
-    return read && "query" in read ? this.answerRead(resourceContext, read, fromHub) : fromHub();
+    return read && "query" in read ? this.answerRead(narrowed, read, fromHub) : fromHub();
   }
 
   endWatches(): void {
@@ -65,7 +65,7 @@ export class ImportFallback {
   }
 
   private async answerRead(
-    resourceContext: ResourceContext,
+    context: ResourceContext,
     read: Read,
     fromHub: () => Promise<ProxyResponse>,
   ): Promise<ProxyResponse> {
@@ -73,8 +73,7 @@ export class ImportFallback {
     if (version === IMPORT_VERSION) {
       // The cloud would treat this version as real, and send the cluster's initial empty state or its whole history.
       if (read.freshness.need === "exact") return statusAnswer(expired(version));
-      if (read.verb === "watch" && read.start === "changes")
-        return this.watch(read, await this.find(resourceContext, read));
+      if (read.verb === "watch" && read.start === "changes") return this.watch(read, await this.find(context, read));
     }
     try {
       const answer = await fromHub();
@@ -83,8 +82,7 @@ export class ImportFallback {
     } catch (error) {
       if (error instanceof UpstreamStatusError) await this.removeOnRefusal(read, error.status);
       // A client with a real resourceVersion may have seen newer state than YurtHub wrote, so it gets the error.
-      const found =
-        isUnavailable(error) && version <= IMPORT_VERSION ? await this.find(resourceContext, read) : undefined;
+      const found = isUnavailable(error) && version <= IMPORT_VERSION ? await this.find(context, read) : undefined;
       const [first] = found?.items ?? [];
       if (!found || (read.verb === "get" && !first)) throw error;
       if (read.verb === "watch") return this.watch(read, found);
@@ -122,9 +120,7 @@ export class ImportFallback {
     return imported.has(ref) ? { ref, items } : undefined;
   }
 
-  /**
-   * Answers kubelet's registration with 409. Kubelet runs no pod until it has registered, and accepts AlreadyExists.
-   */
+  /** Kubelet runs no pod until it has registered, and it accepts 409 AlreadyExists as success. */
   private register({ request, principal }: ResourceContext, error: unknown): ProxyResponse {
     const { imported, nodeName } = this.options;
     const isRegistration = kindOf(request) === NODES && isKubelet(principal) && isUnavailable(error);
@@ -132,9 +128,7 @@ export class ImportFallback {
     return statusAnswer(objectFailure(409, NODES, nodeName), this.origin);
   }
 
-  /**
-   * The watch sends no changes while the cloud is unreachable. Then it ends with 410, so that the client lists again.
-   */
+  /** The watch is silent while the cloud is unreachable. Then it ends with 410, so that the client lists again. */
   private watch(read: WatchRead, found: Found | undefined): ProxyResponse {
     const { imported, cloud } = this.options;
     const [codec, body] = [codecFor("json"), new PassThrough()];
