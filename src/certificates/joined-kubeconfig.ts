@@ -37,9 +37,7 @@ export function writeJoinedKubeconfig(
   return replaceFile(path, kubeconfigText(cluster, { "client-certificate": pairPath, "client-key": pairPath }));
 }
 
-/**
- * Does not read the certificate files that the kubeconfig names, because the hub must start even if they are damaged.
- */
+/** Does not read the certificate files that it names, because the hub must start even if they are damaged. */
 export async function readJoinedRoute(path: string): Promise<JoinedRoute | undefined> {
   try {
     const { cluster } = currentSections(await readFile(path, "utf8"), path);

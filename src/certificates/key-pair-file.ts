@@ -5,9 +5,7 @@ import { keyPairIn } from "../cloud/index.js";
 import { type CaBundle, rotationTime } from "./ca-bundle.js";
 import { type KeyPair, KeyPairHolder, renewalTime } from "./key-pair.js";
 
-/**
- * A certificate and its key in one file, as kubelet and YurtHub store them: `NAME-current.pem` links to a dated file.
- */
+/** A certificate and its key in one file. As for kubelet and YurtHub, `NAME-current.pem` links to a dated file. */
 export class KeyPairFile {
   readonly holder = new KeyPairHolder();
   /** Why the file is unusable, if it exists. The last valid pair stays in use. */

@@ -6,9 +6,7 @@ import { KeyPairHolder } from "./key-pair.js";
 const POLL_MS = 3_000;
 const UNREADABLE = "serving-certificate-unreadable";
 
-/**
- * A serving certificate that the operator provides. An invalid file is reported, and the last valid pair stays in use.
- */
+/** A serving certificate that the operator provides. An invalid file is reported, and the last valid pair stays. */
 export class ServingFiles {
   readonly holder = new KeyPairHolder();
   private loadedText = "";

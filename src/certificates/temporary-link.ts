@@ -40,9 +40,7 @@ export function temporaryLinks({ access, metrics }: Hub): WithLink {
   };
 }
 
-/**
- * Waits while the link is connecting or stalled. A slow link is marked as stalled before its first response arrives.
- */
+/** Waits while the link is connecting or stalled. A slow link counts as stalled until its first response. */
 async function waitWhileStalled(cloud: Cloud, signal: AbortSignal | undefined): Promise<void> {
   // The wait ends before the request's own timeout of a minute, so that the error is a link error.
   for (let waitedMs = 0; waitedMs < 0.75 * ATTEMPT_MS && !signal?.aborted; waitedMs += TICK_MS) {

@@ -64,9 +64,7 @@ export class Kubelet {
     return [...this.original.environment].filter(([name, value]) => /^(https?|no)_proxy$/i.test(name) && value);
   }
 
-  /**
-   * Prefers setting kubeadm's variable to replacing ExecStart, so that kubelet's package can still change the command.
-   */
+  /** Sets kubeadm's variable if that works, so that kubelet's package can still change ExecStart. */
   dropIn(): string {
     const head = `# Written by edgehub install, and removed by edgehub uninstall.
 [Unit]

@@ -8,9 +8,7 @@ import type { RecordTable, TableBounds } from "../storage/index.js";
 import { type EntryRef, KINDS, type Kind, kindOf } from "./kinds.js";
 import type { Entry } from "./validation.js";
 
-/**
- * This is enough for a large cluster's Services, and for years of Secrets and ConfigMaps that YurtHub never deleted.
- */
+/** This fits a large cluster's Services, and years of Secrets and ConfigMaps that YurtHub never deleted. */
 export const IMPORT_BOUNDS: TableBounds = { entries: 10_000, bytes: 128 * 1024 * 1024 };
 
 /**
