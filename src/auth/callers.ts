@@ -1,4 +1,4 @@
-/** Says who a request is from, on either port. */
+/** Authenticates a request on either port. */
 import type { IncomingMessage } from "node:http";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
 import { failure, type ResourceType, StatusError } from "../kube/index.js";
@@ -8,27 +8,30 @@ import { impersonationOf, takeToken } from "./credentials.js";
 import { RateLimiter } from "./rate-limiter.js";
 import type { Bearer, Tokens } from "./tokens.js";
 
-/** For all of one request's reviews. The proxy may then wait 4.5 s, and a cached answer is due within 6 s. */
-export const WAIT_LIMIT_MS = 1_000;
+/**
+ * The longest that one request waits for all its reviews. The proxy may then wait 4.5 s more, and a cached response is
+ * due within 6 s.
+ */
+export const REVIEW_WAIT_MS = 1_000;
 const ANONYMOUS = "anonymous";
 
 /** A caller whose token the cloud has confirmed. */
-export interface Visit {
+export interface Caller {
   principal: Principal;
   bearer: Bearer;
   /** On the monotonic clock. */
   deadline: number;
-  /** The resource, if it was let into a shared view. */
+  /** The resource, if the request was routed to a shared view. */
   shared?: ResourceType | undefined;
 }
 
 export class Callers {
-  private readonly visits = new WeakMap<Principal, Visit>();
-  private readonly anonymousGate = new RateLimiter();
+  private readonly confirmed = new WeakMap<Principal, Caller>();
+  private readonly anonymousLimiter = new RateLimiter();
 
   constructor(
     private readonly tokens: Tokens,
-    /** Throws unless the request may speak as the node. */
+    /** Throws unless the request may act as the node. */
     private readonly guardNode: (message: IncomingMessage) => Promise<void>,
     private readonly isOnline: () => boolean,
   ) {}
@@ -38,10 +41,10 @@ export class Callers {
     if (token) return this.confirm(message, token);
     if (Object.keys(impersonationOf(message)).length > 0) throw new StatusError(failure(401, "Unauthorized"));
     if (this.isOnline()) {
-      const leave = this.anonymousGate.enter(sourceOf(message));
-      if (!leave)
+      const release = this.anonymousLimiter.enter(sourceOf(message));
+      if (!release)
         throw new StatusError(failure(429, "too many requests with no token; send one, or try again shortly"));
-      leave(false);
+      release(false);
     }
     return { identity: ANONYMOUS, credentialMode: "caller", credentials: {}, client: clientOf(message) };
   }
@@ -57,14 +60,14 @@ export class Callers {
       : { ...node, identity: hashKey(NODE_IDENTITY, credentials), credentials };
   }
 
-  visitOf(principal: Principal): Visit | undefined {
-    return this.visits.get(principal);
+  callerOf(principal: Principal): Caller | undefined {
+    return this.confirmed.get(principal);
   }
 
   private async confirm(message: IncomingMessage, token: string): Promise<Principal> {
-    const deadline = performance.now() + WAIT_LIMIT_MS;
+    const deadline = performance.now() + REVIEW_WAIT_MS;
     const bearer = { token, client: clientOf(message) };
-    const user = await this.tokens.userOf(bearer, sourceOf(message), WAIT_LIMIT_MS);
+    const user = await this.tokens.userOf(bearer, sourceOf(message), REVIEW_WAIT_MS);
     const impersonation = impersonationOf(message);
     const principal: Principal = {
       identity: hashKey(user, impersonation),
@@ -72,8 +75,8 @@ export class Callers {
       credentials: { ...impersonation, authorization: `Bearer ${token}` },
       client: bearer.client,
     };
-    const visit = { principal, bearer, deadline };
-    this.visits.set(principal, visit);
+    const caller = { principal, bearer, deadline };
+    this.confirmed.set(principal, caller);
     return principal;
   }
 }

@@ -5,7 +5,7 @@ const names = new Memo<string>();
 /** Longer than any real program's name, and short enough for a label. */
 const MAX_NAME = 63;
 
-/** The program that a User-Agent names, such as `kubelet`. Anyone can claim any, so it grants nothing. */
+/** The program that a User-Agent names, such as `kubelet`. Any client can send any name, so it grants no access. */
 export function clientName(userAgent = ""): string {
   return names.get(userAgent, () => programIn(userAgent));
 }

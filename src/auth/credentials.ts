@@ -1,4 +1,4 @@
-/** Reads what a request offers as proof of who sent it. */
+/** Reads a request's bearer token and impersonation headers. */
 import type { IncomingMessage } from "node:http";
 import { asObject, asString, failure, StatusError } from "../kube/index.js";
 
@@ -12,12 +12,12 @@ const TOKEN_PROTOCOL = "base64url.bearer.authorization.k8s.io.";
  */
 export function takeToken({ headers }: Pick<IncomingMessage, "headers">): string | undefined {
   const protocols = headers[PROTOCOLS]?.split(",").map((protocol) => protocol.trim()) ?? [];
-  const carriers = protocols.filter((protocol) => protocol.startsWith(TOKEN_PROTOCOL));
-  if (carriers.length > 0) {
+  const tokenProtocols = protocols.filter((protocol) => protocol.startsWith(TOKEN_PROTOCOL));
+  if (tokenProtocols.length > 0) {
     headers[PROTOCOLS] = protocols.filter((protocol) => !protocol.startsWith(TOKEN_PROTOCOL)).join(", ");
     if (!headers[PROTOCOLS]) delete headers[PROTOCOLS];
   }
-  const offered = headers.authorization ?? carriedToken(carriers, headers[PROTOCOLS] !== undefined);
+  const offered = headers.authorization ?? protocolToken(tokenProtocols, headers[PROTOCOLS] !== undefined);
   if (offered === undefined) return undefined;
   const token = /^bearer ([!-~]+)$/i.exec(offered)?.[1];
   if (!token) throw new StatusError(failure(401, "Unauthorized"));
@@ -25,15 +25,15 @@ export function takeToken({ headers }: Pick<IncomingMessage, "headers">): string
 }
 
 /** The API server wants one token, in base64url with no padding, and another subprotocol that it can answer with. */
-function carriedToken([carrier, ...more]: string[], hasOtherProtocol: boolean): string | undefined {
-  if (carrier === undefined) return undefined;
-  const encoded = carrier.slice(TOKEN_PROTOCOL.length);
+function protocolToken([first, ...more]: string[], hasOtherProtocol: boolean): string | undefined {
+  if (first === undefined) return undefined;
+  const encoded = first.slice(TOKEN_PROTOCOL.length);
   if (more.length > 0 || !hasOtherProtocol || !/^[\w-]+$/.test(encoded))
     throw new StatusError(failure(401, "Unauthorized"));
   return `Bearer ${Buffer.from(encoded, "base64url")}`;
 }
 
-/** In a fixed order, as they are part of the identity. */
+/** The impersonation headers. They are sorted, because they are hashed into the identity. */
 export function impersonationOf(message: IncomingMessage): Record<string, string[]> {
   const names = Object.keys(message.headers).filter((name) => name.startsWith("impersonate-"));
   if (names.length === 0) return {};
@@ -44,11 +44,11 @@ export interface Claims {
   subject: string;
   /** In ms since 1970. */
   expiresAt?: number | undefined;
-  /** The pod that the token lives and dies with, with its `namespace/name` as `key`. */
+  /** The pod that the token is bound to. `key` is its `namespace/name`. */
   pod?: { key: string; uid: string } | undefined;
 }
 
-/** What a JWT says of itself, which means something only once the cloud has accepted it. Other tokens say nothing. */
+/** A JWT's claims, which are not verified here. Trust them only after the cloud has accepted the token. */
 export function claimsOf(token: string): Claims {
   try {
     const claims = asObject(JSON.parse(Buffer.from(token.split(".")[1] ?? "", "base64url").toString()));

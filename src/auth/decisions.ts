@@ -1,21 +1,30 @@
-/** What the cloud decided, believed briefly online and for as long as it takes offline. */
+/**
+ * A cache of the cloud's authentication and authorization decisions.
+ *
+ * - Online, a grant is trusted for `TRUST_MS`. Offline, it is trusted until the link returns.
+ * - Only grants are stored on disk. A refusal erases the grant, and is remembered briefly in memory.
+ * - A review that gets no verdict, such as a 429, changes nothing and is retried.
+ *
+ * For example, a pod's token is reviewed at 0 s. A request at 35 s is allowed at once, and starts a review in the
+ * background. If the first request comes at 45 s instead, it waits for the review. If the link is down, it is allowed.
+ */
 import { LRUCache } from "lru-cache";
 import { waitAtMost } from "../base/index.js";
 import type { RecordTable } from "../storage/index.js";
 
-/** With the 10 s for which the API server itself remembers a token, what is taken away is gone within a minute. */
+/** The API server itself caches a token for 10 s. With this added, revoked access still ends within a minute. */
 export const TRUST_MS = 40_000;
 /** A grant that is used this late is renewed in the background, so that a busy caller never waits. */
 const RENEW_AFTER_MS = 30_000;
-/** Short, since a pod often starts a moment before its rights are in place. */
+/** How long a refusal is remembered. It is short, because a pod often starts a moment before it has its rights. */
 const REFUSAL_MS = 5_000;
-/** A refusal that is pushed out only costs another question. */
+/** Evicting a refusal only costs another review. */
 const MAX_REFUSALS = 1_000;
-/** The pause after a question that got no verdict, such as a 429. It doubles, for so many questions in a row. */
+/** The backoff after a review that got no verdict. The hub stops retrying by itself after `attempts`. */
 const RETRY = { firstMs: 2_000, maxMs: 30_000, attempts: 12 };
-/** Questions about keys with no grant. Those about grants are as bounded as the grants are. */
-const MAX_UNDER_WAY = 256;
-/** More than the verbs of one informer. */
+/** Limits concurrent reviews of keys that have no grant. The number of grants bounds the other reviews. */
+const MAX_IN_FLIGHT = 256;
+/** This is more than the verbs that one informer uses. */
 const RECHECKED_AT_ONCE = 8;
 
 export interface Grant {
@@ -23,19 +32,22 @@ export interface Grant {
   holder: string;
 }
 
-/** Resolves to nothing for a no, and rejects if there is no verdict. A no erases `known`, so it must be certain. */
-export type Ask<G> = (known: G | undefined) => Promise<G | undefined>;
+/**
+ * Asks the cloud. Resolves to nothing for a refusal, and rejects if there is no verdict. A refusal erases the `known`
+ * grant, so it must be certain.
+ */
+export type Reviewer<G> = (known: G | undefined) => Promise<G | undefined>;
 export type Decision<G> = { kind: "granted"; grant: G } | { kind: "refused" } | { kind: "unknown" };
 
 export interface DecisionOptions<G> {
   table: RecordTable;
-  /** At most this many grants, and this many for one holder, so that none pushes the others out. */
+  /** The most grants in all, and for one holder, so that no holder can evict all the others. */
   max: { all: number; perHolder: number };
   isOnline(): boolean;
-  /** How long a no is remembered, where that is not the usual time. */
+  /** Overrides `REFUSAL_MS`. */
   refusalMs?: number | undefined;
-  /** Such a grant counts for nothing, and is erased in one write with the next new one. */
-  isSpent?(grant: G): boolean;
+  /** An expired grant gives no access. It is erased in the same write as the next new grant. */
+  isExpired?(grant: G): boolean;
 }
 
 interface Entry<G> {
@@ -43,43 +55,45 @@ interface Entry<G> {
   /** On the monotonic clock. */
   confirmedAt: number;
   retryAt: number;
-  /** How many questions in a row got no verdict. */
+  /** How many reviews in a row got no verdict. */
   failures: number;
 }
 
-/** Grants lie on disk. A refusal erases the grant, so nothing that was refused ever takes room there. */
 export class Decisions<G extends Grant> {
   /** Least recently confirmed first. */
   private readonly entries = new Map<string, Entry<G>>();
   private readonly refusals = new LRUCache<string, true>({ max: MAX_REFUSALS, ttl: REFUSAL_MS });
-  private readonly underWay = new Map<string, Promise<void>>();
-  private readonly holds = new Map<string, Map<AbortController, Ask<G>>>();
-  /** Questions about grants that got no verdict. They are repeated even if the caller never comes back. */
-  private readonly unanswered = new Map<string, Ask<G>>();
+  private readonly inFlight = new Map<string, Promise<void>>();
+  private readonly subscribers = new Map<string, Map<AbortController, Reviewer<G>>>();
+  /** Reviews of grants that got no verdict. They are retried even if the caller never comes back. */
+  private readonly unanswered = new Map<string, Reviewer<G>>();
   private loaded: Promise<void> | undefined;
 
   constructor(private readonly options: DecisionOptions<G>) {}
 
-  /** What is remembered, however old. */
-  async recall(key: string): Promise<Decision<G>> {
+  /** The cached decision, however old. It sends no request. */
+  async cached(key: string): Promise<Decision<G>> {
     await this.load();
-    // The shelf is emptied when the cloud turns out to be another cluster.
+    // The table is emptied when the cloud turns out to be another cluster.
     const entry = (await this.options.table.has(key)) ? this.entries.get(key) : undefined;
     if (!entry) for (const map of [this.entries, this.unanswered]) map.delete(key);
-    else if (this.options.isSpent?.(entry.grant)) await this.erase(key);
+    else if (this.options.isExpired?.(entry.grant)) await this.erase(key);
     else return { kind: "granted", grant: entry.grant };
     return { kind: this.refusals.has(key) ? "refused" : "unknown" };
   }
 
-  /** Asks unless what is remembered is recent. After `timeoutMs`, that stands and the question goes on. */
-  async decide(key: string, ask: Ask<G>, timeoutMs = Infinity): Promise<Decision<G>> {
-    const known = await this.recall(key);
+  /**
+   * Reviews the key unless its decision is recent. After `timeoutMs`, it returns the cached decision and the review
+   * continues in the background.
+   */
+  async decide(key: string, reviewer: Reviewer<G>, timeoutMs = Infinity): Promise<Decision<G>> {
+    const known = await this.cached(key);
     if (known.kind === "refused" || !this.options.isOnline() || !this.isDue(key, RENEW_AFTER_MS)) return known;
     const mayWait = this.isDue(key, TRUST_MS);
-    const asking = this.ask(key, ask);
+    const reviewing = this.review(key, reviewer);
     if (!mayWait) return known;
-    await (timeoutMs === Infinity ? asking : waitAtMost(timeoutMs, asking));
-    return this.recall(key);
+    await (timeoutMs === Infinity ? reviewing : waitAtMost(timeoutMs, reviewing));
+    return this.cached(key);
   }
 
   async isEmpty(): Promise<boolean> {
@@ -87,50 +101,50 @@ export class Decisions<G extends Grant> {
     return this.entries.size === 0;
   }
 
-  isAsking(key: string): boolean {
-    return this.underWay.has(key);
+  isReviewing(key: string): boolean {
+    return this.inFlight.has(key);
   }
 
-  /** Records a grant that the cloud has implied. Its next use online asks all the same. */
+  /** Records a grant that the cloud has implied, as by issuing a token. Its next use online is still reviewed. */
   async assume(key: string, grant: G): Promise<void> {
-    if ((await this.recall(key)).kind !== "granted") await this.keep(key, grant, -Infinity);
+    if ((await this.cached(key)).kind !== "granted") await this.store(key, grant, -Infinity);
   }
 
-  /** Asks about these grants now, a few at a time. Each stands until the cloud says no. */
-  async recheck(matches: (grant: G, key: string) => boolean, question: (grant: G) => Ask<G>): Promise<void> {
+  /** Reviews the matching grants now, a few at a time. Each stays valid until the cloud refuses it. */
+  async recheck(matches: (grant: G, key: string) => boolean, reviewerFor: (grant: G) => Reviewer<G>): Promise<void> {
     await this.load();
-    const doubted = [...this.entries].filter(([key, { grant }]) => matches(grant, key));
-    for (const [, entry] of doubted) entry.confirmedAt = -Infinity;
-    for (let at = 0; at < doubted.length; at += RECHECKED_AT_ONCE) {
-      const some = doubted.slice(at, at + RECHECKED_AT_ONCE);
-      await Promise.all(some.map(([key, { grant }]) => this.ask(key, question(grant))));
+    const matching = [...this.entries].filter(([key, { grant }]) => matches(grant, key));
+    for (const [, entry] of matching) entry.confirmedAt = -Infinity;
+    for (let at = 0; at < matching.length; at += RECHECKED_AT_ONCE) {
+      const batch = matching.slice(at, at + RECHECKED_AT_ONCE);
+      await Promise.all(batch.map(([key, { grant }]) => this.review(key, reviewerFor(grant))));
     }
   }
 
-  /** Has `renewHeld` keep asking until `finished`. The result aborts at the first no. */
-  hold(key: string, ask: Ask<G>, finished: AbortSignal): AbortSignal {
+  /** Makes `renewDue` keep reviewing the key until `finished`. The returned signal aborts at the first refusal. */
+  subscribe(key: string, reviewer: Reviewer<G>, finished: AbortSignal): AbortSignal {
     const revoked = new AbortController();
     if (finished.aborted) return revoked.signal;
-    const holds = this.holds.get(key) ?? new Map<AbortController, Ask<G>>();
-    this.holds.set(key, holds.set(revoked, ask));
+    const subscribers = this.subscribers.get(key) ?? new Map<AbortController, Reviewer<G>>();
+    this.subscribers.set(key, subscribers.set(revoked, reviewer));
     finished.addEventListener("abort", () => {
-      holds.delete(revoked);
-      if (holds.size === 0) this.holds.delete(key);
+      subscribers.delete(revoked);
+      if (subscribers.size === 0) this.subscribers.delete(key);
     });
     return revoked.signal;
   }
 
-  renewHeld(): void {
+  renewDue(): void {
     if (!this.options.isOnline()) return;
-    for (const [key, ask] of this.unanswered) if (this.isDue(key, 0)) void this.ask(key, ask);
-    for (const [key, holds] of this.holds) {
-      // The newest holder's token is the least likely to have expired.
-      const ask = this.isDue(key, TRUST_MS) && [...holds.values()].at(-1);
-      if (ask) void this.ask(key, ask);
+    for (const [key, reviewer] of this.unanswered) if (this.isDue(key, 0)) void this.review(key, reviewer);
+    for (const [key, subscribers] of this.subscribers) {
+      // The newest subscriber's token is the least likely to have expired.
+      const reviewer = this.isDue(key, TRUST_MS) && [...subscribers.values()].at(-1);
+      if (reviewer) void this.review(key, reviewer);
     }
   }
 
-  /** Makes these grants unknown, so that they are asked for again online and count for nothing offline. */
+  /** Erases the matching grants. They are then reviewed again online, and give no access offline. */
   async forget(matches: (grant: G, key: string) => boolean): Promise<[key: string, grant: G][]> {
     await this.load();
     const forgotten: [string, G][] = [];
@@ -144,32 +158,33 @@ export class Decisions<G extends Grant> {
     return !entry || (now - entry.confirmedAt >= ageMs && now >= entry.retryAt);
   }
 
-  /** One question at a time for each key. It never rejects. */
-  private ask(key: string, ask: Ask<G>): Promise<void> {
-    const running = this.underWay.get(key);
+  /** Runs one review at a time for each key. It never rejects. */
+  private review(key: string, reviewer: Reviewer<G>): Promise<void> {
+    const running = this.inFlight.get(key);
     if (running) return running;
-    if (this.underWay.size >= MAX_UNDER_WAY && !this.entries.has(key)) return Promise.resolve();
+    if (this.inFlight.size >= MAX_IN_FLIGHT && !this.entries.has(key)) return Promise.resolve();
     this.unanswered.delete(key);
-    const asking = ask(this.entries.get(key)?.grant)
-      .then((grant) => (grant ? this.keep(key, grant, performance.now()) : this.refuse(key)))
+    const reviewing = reviewer(this.entries.get(key)?.grant)
+      .then((grant) => (grant ? this.store(key, grant, performance.now()) : this.refuse(key)))
       .catch(() => {
         const entry = this.entries.get(key);
         if (!entry) return;
         entry.retryAt = performance.now() + Math.min(RETRY.maxMs, RETRY.firstMs * 2 ** entry.failures);
-        if (++entry.failures < RETRY.attempts) this.unanswered.set(key, ask);
+        if (++entry.failures < RETRY.attempts) this.unanswered.set(key, reviewer);
       })
-      .finally(() => this.underWay.delete(key));
-    this.underWay.set(key, asking);
-    return asking;
+      .finally(() => this.inFlight.delete(key));
+    this.inFlight.set(key, reviewing);
+    return reviewing;
   }
 
-  private async keep(key: string, grant: G, confirmedAt: number): Promise<void> {
-    const { table, isSpent } = this.options;
+  private async store(key: string, grant: G, confirmedAt: number): Promise<void> {
+    const { table, isExpired } = this.options;
     const isNew = !this.entries.has(key);
-    // The shelf writes only what has changed, so a renewal costs the flash nothing. Erasures share a new grant's sync.
+    // The table skips a write that changes nothing, so a renewal costs no disk write. Erasures share a new grant's
+    // sync.
     const writes: Promise<unknown>[] = [table.put(key, Buffer.from(JSON.stringify(grant)))];
     if (isNew) {
-      for (const [old, entry] of this.entries) if (isSpent?.(entry.grant)) writes.push(this.erase(old));
+      for (const [old, entry] of this.entries) if (isExpired?.(entry.grant)) writes.push(this.erase(old));
       writes.push(this.makeRoom(grant.holder, 1));
     }
     await Promise.all(writes);
@@ -190,7 +205,7 @@ export class Decisions<G extends Grant> {
   private async refuse(key: string): Promise<void> {
     this.refusals.set(key, true, { ttl: this.options.refusalMs ?? REFUSAL_MS });
     await this.erase(key);
-    for (const revoked of this.holds.get(key)?.keys() ?? []) revoked.abort();
+    for (const revoked of this.subscribers.get(key)?.keys() ?? []) revoked.abort();
   }
 
   private erase(key: string): Promise<void> {
@@ -202,11 +217,11 @@ export class Decisions<G extends Grant> {
   private load(): Promise<void> {
     const { table } = this.options;
     this.loaded ??= table.keys().then(async (keys) => {
-      const records = await Promise.all(keys.map(async (key) => ({ key, held: await table.get(key) })));
-      for (const { key, held } of records) {
-        if (held)
+      const records = await Promise.all(keys.map(async (key) => ({ key, stored: await table.get(key) })));
+      for (const { key, stored } of records) {
+        if (stored)
           this.entries.set(key, {
-            grant: JSON.parse(String(held.value)),
+            grant: JSON.parse(String(stored.value)),
             confirmedAt: -Infinity,
             retryAt: 0,
             failures: 0,

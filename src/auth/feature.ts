@@ -10,30 +10,33 @@ import { inBackground, recheckRefusals, shareViews } from "./middleware.js";
 import { PeerUsers } from "./peer-user.js";
 import { plainPortGuard } from "./plain-port.js";
 import { isNodesPods, issuedToken } from "./pod-tokens.js";
-import { RejectionsNoticed } from "./rejections.js";
+import { RejectionReporter } from "./rejections.js";
 import { MAX_RIGHTS, Rights } from "./rights.js";
 import { SelfReviews } from "./self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "./shared-views.js";
 import { type Bearer, MAX_TOKENS, Tokens } from "./tokens.js";
 
-/** How soon an expired token is erased, and an open watch's right is found due. */
-const UPKEEP_MS = 1_000;
-/** Above any real record, so that only the count bounds these tables. */
+/** How often expired tokens are erased, and the rights of open watches are checked for renewal. */
+const MAINTENANCE_INTERVAL_MS = 1_000;
+/** This is larger than any real record, so only the number of entries bounds these tables. */
 const RECORD_BYTES = 1_024;
-/** A few for each pod of the largest node. Those of pods that are gone age out, as kubelet renews the rest hourly. */
+/**
+ * This allows a few tokens for each pod of the largest node. Kubelet renews its tokens hourly, so those of deleted pods
+ * are evicted first.
+ */
 const ISSUED_TOKEN_BOUNDS = { entries: 4_000, bytes: 16 * 1024 * 1024 };
 const SERVICE_ACCOUNTS = { group: "", version: "v1", resource: "serviceaccounts" };
 
 export interface AuthApi {
   onPlainPort: Authenticate;
   onSecurePort: Authenticate;
-  /** Throws a 403 unless the request's local user may speak as the node. */
+  /** Throws a 403 unless the local user who sent the request may act as the node. */
   guardNode(message: IncomingMessage): Promise<void>;
   /** The pool-scoped resources, without those that are kept off the disk. */
   sharedTypes: ResourceType[];
   /** The service-account tokens that the cloud has issued through the hub. */
   issuedTokens: TokenStore;
-  /** What a TokenReview would find, for a token that the hub knows to be good. */
+  /** The result that a TokenReview would have, if the hub knows the token to be valid. */
   reviewToken: Tokens["review"];
 }
 
@@ -41,7 +44,7 @@ type Prepared = CoreLayers & { tokenRejected: Emitter<[Bearer]> };
 
 export async function prepare(_base: HubBase): Promise<Prepared> {
   const tokenRejected = new Emitter<[Bearer]>();
-  return { tokenRejected, wrapCloud: (cloud) => new RejectionsNoticed(cloud, tokenRejected) };
+  return { tokenRejected, wrapCloud: (cloud) => new RejectionReporter(cloud, tokenRejected) };
 }
 
 export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prepared): Promise<Feature<AuthApi>> {
@@ -60,27 +63,27 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
   const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
   const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
 
-  // Pods outlive a restore of the cloud, so autonomy decides which of these tokens a reset takes.
+  // Pods outlive a restore of the cloud, so autonomy decides which of these tokens a reset erases.
   const issuedTokens = new TokenStore(
     storage.table("tokens", "essential", ISSUED_TOKEN_BOUNDS, false),
     (answer, purpose) => tokens.issued(issuedToken(answer), purpose.audiences.length === 0),
   );
   if (exclusions.hasResource(SERVICE_ACCOUNTS, "token")) await issuedTokens.table.clear();
 
-  tokenRejected.add((bearer) => inBackground(tokens.doubt(bearer), log));
+  tokenRejected.add((bearer) => inBackground(tokens.recheck(bearer), log));
   cache.catalog.changed.add((view, changes) => {
     if (isNodesPods(view.record.spec)) inBackground(tokens.podsChanged(changes), log);
   });
-  const upkeep = async (signal: AbortSignal): Promise<void> => {
+  const maintain = async (signal: AbortSignal): Promise<void> => {
     while (!signal.aborted) {
-      rights.upkeep();
-      await tokens.upkeep(isOnline() && cloud.link.state !== "connecting");
-      await sleep(UPKEEP_MS, signal);
+      rights.maintain();
+      await tokens.maintain(isOnline() && cloud.link.state !== "connecting");
+      await sleep(MAINTENANCE_INTERVAL_MS, signal);
     }
   };
   return {
     middleware: [recheckRefusals({ callers, tokens, views }), shareViews({ callers, tokens, views }, log)],
-    tasks: { identity: upkeep },
+    tasks: { identity: maintain },
     api: {
       onPlainPort: (message) => callers.onPlainPort(message),
       onSecurePort: (message) => callers.onSecurePort(message),

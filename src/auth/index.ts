@@ -1,4 +1,4 @@
-/** Says who each request is from, and lets callers share the node's views where they have the right. */
+/** Authenticates each request, and lets callers read the node's shared views if they have the right. */
 import { defineFeature } from "../proxy/index.js";
 import { authFlags } from "./flags.js";
 

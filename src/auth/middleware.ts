@@ -10,7 +10,7 @@ import {
   type Share,
   statusOf,
 } from "../proxy/index.js";
-import { type Callers, type Visit, WAIT_LIMIT_MS } from "./callers.js";
+import { type Caller, type Callers, REVIEW_WAIT_MS } from "./callers.js";
 import type { SharedViews } from "./shared-views.js";
 import type { Tokens } from "./tokens.js";
 
@@ -20,21 +20,21 @@ interface Auth {
   views: SharedViews;
 }
 
-/** For work that no request waits for. Each piece is a few small requests with a time limit. */
+/** Logs the failure of work that no request waits for. Such work is a few small requests with a timeout. */
 export function inBackground(work: Promise<unknown>, log: Log): void {
   work.catch((error) => log.warn({ cause: messageOf(error) }, "a caller's record was not updated"));
 }
 
-/** Points a request at the node's shared view where its sender may use that, and ends a watch whose right is lost. */
+/** Routes a request to the node's shared view if its sender may use that, and ends a watch that loses its right. */
 export function shareViews({ callers, tokens, views }: Auth, log: Log): Middleware {
   const shareOfRead = async ({ principal, signal }: RequestContext, read: Read): Promise<Share | undefined> => {
-    const visit = callers.visitOf(principal);
-    if (!visit && principal.identity !== NODE_IDENTITY) return undefined;
-    const shared = await views.share(principal, read, visit?.deadline ?? performance.now() + WAIT_LIMIT_MS, signal);
-    if (visit && shared) visit.shared = shared.query;
-    if (!visit || read.verb !== "watch") return shared;
-    // A mirror may be fed under another token of the same user, so each watch answers for its own.
-    return { owner: principal, ...shared, revoked: eitherOf(tokens.hold(visit.bearer, signal), shared?.revoked) };
+    const caller = callers.callerOf(principal);
+    if (!caller && principal.identity !== NODE_IDENTITY) return undefined;
+    const shared = await views.share(principal, read, caller?.deadline ?? performance.now() + REVIEW_WAIT_MS, signal);
+    if (caller && shared) caller.shared = shared.query;
+    if (!caller || read.verb !== "watch") return shared;
+    // The upstream watch may use another token of the same user, so each watch checks its own token.
+    return { owner: principal, ...shared, revoked: eitherOf(tokens.subscribe(caller.bearer, signal), shared?.revoked) };
   };
   const shareOfWrite = ({ principal, request }: RequestContext<ResourceRequest>): Share | undefined => {
     const owner = views.ownerOfWrite(principal, request);
@@ -50,29 +50,30 @@ export function shareViews({ callers, tokens, views }: Auth, log: Log): Middlewa
 }
 
 /**
- * Asks the cloud again about a caller that it has refused. The caller's records change before it hears of the
- * refusal, so that an outage just after finds them changed.
+ * Reviews a caller's token or rights again after the cloud has answered it 401 or 403. The response waits for the
+ * review, so that the access is already gone if an outage begins just after it.
  */
 export function recheckRefusals({ callers, tokens, views }: Auth): Middleware {
-  const recheck = async (visit: Visit, status: number): Promise<void> => {
-    if (status === 401) await waitAtMost(WAIT_LIMIT_MS, tokens.doubt(visit.bearer));
-    if (status === 403 && visit.shared) await waitAtMost(WAIT_LIMIT_MS, views.doubt(visit.principal, visit.shared));
+  const recheck = async (caller: Caller, status: number): Promise<void> => {
+    if (status === 401) await waitAtMost(REVIEW_WAIT_MS, tokens.recheck(caller.bearer));
+    if (status === 403 && caller.shared)
+      await waitAtMost(REVIEW_WAIT_MS, views.recheck(caller.principal, caller.shared));
   };
-  const answerAndRecheck = async (visit: Visit, answering: Promise<ProxyResponse>): Promise<ProxyResponse> => {
+  const answerAndRecheck = async (caller: Caller, answering: Promise<ProxyResponse>): Promise<ProxyResponse> => {
     const answer = await answering.catch(async (error) => {
-      if (error instanceof UpstreamStatusError) await recheck(visit, error.status);
+      if (error instanceof UpstreamStatusError) await recheck(caller, error.status);
       throw error;
     });
-    await recheck(visit, statusOf(answer));
+    await recheck(caller, statusOf(answer));
     return answer;
   };
   return (context, next) => {
-    const visit = callers.visitOf(context.principal);
-    return visit ? answerAndRecheck(visit, next(context)) : next(context);
+    const caller = callers.callerOf(context.principal);
+    return caller ? answerAndRecheck(caller, next(context)) : next(context);
   };
 }
 
-/** Node 20 can collect the sources of `AbortSignal.any` before they fire. */
+/** Replaces `AbortSignal.any`, whose sources Node 20 can garbage-collect before they fire. */
 function eitherOf(first: AbortSignal, second: AbortSignal | undefined): AbortSignal {
   if (!second) return first;
   const either = new AbortController();

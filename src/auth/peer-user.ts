@@ -7,41 +7,44 @@ import { codeOf } from "../base/index.js";
 
 /** The kernel may skip a row when the table changes under a reader. */
 const TRIES = 3;
-/** The kernel gives a table a page at a time. This many, about 1,700 sockets, hold up other work for a few ms. */
-const PAGES_A_TURN = 64;
-/** For more connections than this, one of them is near the table's end anyway. */
-const FEW_WANTED = 8;
+/**
+ * The kernel returns a table one page at a time. This many pages, about 1,700 sockets, block the event loop for a few
+ * ms.
+ */
+const PAGES_PER_TURN = 64;
+/** With more lookups than this, one of them is probably near the table's end, so stopping early gains nothing. */
+const MAX_EARLY_STOP_LOOKUPS = 8;
 const page = Buffer.allocUnsafe(4096);
 
-export type Ends = Pick<Socket, "remoteAddress" | "remotePort" | "localAddress" | "localPort">;
+export type SocketAddresses = Pick<Socket, "remoteAddress" | "remotePort" | "localAddress" | "localPort">;
 
 export type Peer =
   | { kind: "user"; uid: number }
-  /** On another machine, in another network namespace, or already gone. */
+  /** The peer is on another machine, in another network namespace, or already gone. */
   | { kind: "elsewhere" }
   /** This system has no such tables. */
-  | { kind: "untold" };
+  | { kind: "unsupported" };
 
 export class PeerUsers {
   private readonly tables: Record<"tcp" | "tcp6", TableReader>;
 
   constructor(folder = "/proc/net") {
-    this.tables = { tcp: freshReader(`${folder}/tcp`), tcp6: freshReader(`${folder}/tcp6`) };
+    this.tables = { tcp: batchingReader(`${folder}/tcp`), tcp6: batchingReader(`${folder}/tcp6`) };
   }
 
   /** Rejects if a table exists and cannot be read. */
-  async find({ remoteAddress, remotePort, localAddress, localPort }: Ends): Promise<Peer> {
+  async find({ remoteAddress, remotePort, localAddress, localPort }: SocketAddresses): Promise<Peer> {
     if (!remoteAddress || !remotePort || !localAddress || !localPort) return { kind: "elsewhere" };
     const [from, to] = [bytesOf(remoteAddress), bytesOf(localAddress)];
-    // An IPv4 connection lies in the IPv6 table if its client opened a socket for both families.
+    // An IPv4 connection is in the IPv6 table if its client opened a dual-stack socket.
     const names = from.subarray(0, 12).equals(IPV4_PREFIX) ? (["tcp", "tcp6"] as const) : (["tcp6"] as const);
     for (let tried = 0; tried < TRIES; tried++) {
       for (const name of names) {
         const skip = name === "tcp" ? IPV4_PREFIX.length : 0;
-        const ends = `${endText(from.subarray(skip), remotePort)} ${endText(to.subarray(skip), localPort)}`;
-        const table = await this.tables[name](ends);
-        if (table === undefined && name === names[0]) return { kind: "untold" };
-        const uid = ownerIn(table ?? "", ends);
+        const addresses = `${formatAddress(from.subarray(skip), remotePort)} ${formatAddress(to.subarray(skip), localPort)}`;
+        const table = await this.tables[name](addresses);
+        if (table === undefined && name === names[0]) return { kind: "unsupported" };
+        const uid = ownerIn(table ?? "", addresses);
         if (uid !== undefined) return { kind: "user", uid };
       }
     }
@@ -63,29 +66,29 @@ function bytesOf(address: string): Buffer {
 }
 
 /** The kernel prints an address as 32-bit words in the machine's own byte order. */
-function endText(address: Buffer, port: number): string {
+function formatAddress(address: Buffer, port: number): string {
   const words = endianness() === "LE" ? Buffer.from(address).swap32() : address;
   return `${words.toString("hex")}:${port.toString(16).padStart(4, "0")}`.toUpperCase();
 }
 
-function ownerIn(table: string, ends: string): number | undefined {
-  const start = table.indexOf(` ${ends} `);
+function ownerIn(table: string, addresses: string): number | undefined {
+  const start = table.indexOf(` ${addresses} `);
   if (start < 0) return undefined;
   const [, , , , , , uid, , inode] = table.slice(start + 1, table.indexOf("\n", start)).split(/ +/);
   // A socket that its program has closed has no inode, and is listed as root's.
   return Number(inode) > 0 ? Number(uid) : undefined;
 }
 
-/** Gives the table at least as far as the row of these ends, and nothing if there is no table. */
-type TableReader = (ends: string) => Promise<string | undefined>;
+/** Reads the table at least as far as the row with these addresses. Nothing if there is no table. */
+type TableReader = (addresses: string) => Promise<string | undefined>;
 
-/** Each call gets a read that began after it. One runs at a time, so a burst of connections costs two. */
-function freshReader(path: string): TableReader {
+/** Each call gets a read that began after the call. One read runs at a time, so a burst of connections costs two. */
+function batchingReader(path: string): TableReader {
   let running: Promise<unknown> = Promise.resolve();
   let next: Promise<string | undefined> | undefined;
   const wanted: string[] = [];
-  return (ends) => {
-    wanted.push(ends);
+  return (addresses) => {
+    wanted.push(addresses);
     next ??= running.then(async () => {
       await nextTurn();
       next = undefined;
@@ -102,7 +105,7 @@ function freshReader(path: string): TableReader {
   };
 }
 
-/** Not through the thread pool, where each page would wait for a turn of a busy event loop, or behind a slow disk. */
+/** Reads synchronously. In the thread pool, each page would wait for a busy event loop, or behind a slow disk. */
 async function readTable(path: string, wanted: string[]): Promise<string> {
   const file = openSync(path, "r");
   try {
@@ -113,9 +116,10 @@ async function readTable(path: string, wanted: string[]): Promise<string> {
       const rows = page.toString("latin1", 0, length);
       table += rows;
       // The kernel walks its whole hash table to list a few sockets, which takes milliseconds. So stop when done.
-      if (missing.length <= FEW_WANTED) missing = missing.filter((ends) => !rows.includes(` ${ends} `));
+      if (missing.length <= MAX_EARLY_STOP_LOOKUPS)
+        missing = missing.filter((addresses) => !rows.includes(` ${addresses} `));
       if (missing.length === 0 && rows.endsWith("\n")) return table;
-      if (pages % PAGES_A_TURN === 0) await nextTurn();
+      if (pages % PAGES_PER_TURN === 0) await nextTurn();
     }
   } finally {
     closeSync(file);

@@ -1,4 +1,4 @@
-/** Follows pods' tokens through kubelet's own traffic: from their issue to their pod's end. */
+/** Finds in kubelet's traffic when a pod's token is issued, and when the pod is deleted. */
 import { NODE_IDENTITY, type ViewSpec } from "../cache/index.js";
 import {
   asObject,

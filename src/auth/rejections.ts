@@ -5,10 +5,11 @@ import type { Bearer } from "./tokens.js";
 const BEARER = "Bearer ";
 
 /**
- * The cloud, telling of each caller's token that it rejects. The hub also uses a token where its caller sees no
- * status, as for a shared watch or a review, and a token rejected there must not open the cache in the next outage.
+ * Wraps the cloud, and reports each bearer token that gets a 401. The hub also uses a caller's token where the caller
+ * sees no status, as for a shared watch or a review. A token that is rejected there must not give access to the cache
+ * in the next outage.
  */
-export class RejectionsNoticed implements Cloud {
+export class RejectionReporter implements Cloud {
   readonly linkChanged: Cloud["linkChanged"];
 
   constructor(

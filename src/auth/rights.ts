@@ -1,12 +1,12 @@
-/** Access reviews, remembered for each identity. */
+/** Caches the results of access reviews for each identity. */
 
 import type { Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
-import { type Ask, Decisions, type Grant } from "./decisions.js";
+import { Decisions, type Grant, type Reviewer } from "./decisions.js";
 import type { Attributes, SelfReviews } from "./self-reviews.js";
 
-/** An informer needs two for each resource. A caller that gets objects by name needs one for each. */
+/** An informer needs two rights for each resource. A caller that gets objects by name needs one for each object. */
 export const MAX_RIGHTS = { all: 8_000, perHolder: 256 };
 
 interface Right extends Grant {
@@ -25,27 +25,27 @@ export class Rights {
     this.decisions = new Decisions({ table, max: MAX_RIGHTS, isOnline, refusalMs });
   }
 
-  /** By the record alone, however old. */
-  async had(principal: Principal, attributes: Attributes): Promise<boolean> {
-    return (await this.decisions.recall(keyOf(principal, attributes))).kind === "granted";
+  /** Answers from the cached decision, however old. */
+  async wasAllowed(principal: Principal, attributes: Attributes): Promise<boolean> {
+    return (await this.decisions.cached(keyOf(principal, attributes))).kind === "granted";
   }
 
-  async has(principal: Principal, attributes: Attributes, timeoutMs?: number): Promise<boolean> {
+  async isAllowed(principal: Principal, attributes: Attributes, timeoutMs?: number): Promise<boolean> {
     const decision = await this.decisions.decide(
       keyOf(principal, attributes),
-      this.question(principal, attributes),
+      this.reviewer(principal, attributes),
       timeoutMs,
     );
     return decision.kind === "granted";
   }
 
-  /** The result aborts if the right is taken away before `finished`. */
-  hold(principal: Principal, attributes: Attributes, finished: AbortSignal): AbortSignal {
-    return this.decisions.hold(keyOf(principal, attributes), this.question(principal, attributes), finished);
+  /** The returned signal aborts if the right is revoked before `finished`. */
+  subscribe(principal: Principal, attributes: Attributes, finished: AbortSignal): AbortSignal {
+    return this.decisions.subscribe(keyOf(principal, attributes), this.reviewer(principal, attributes), finished);
   }
 
-  /** Asks again about all of the asker's rights to a resource. */
-  doubt(principal: Principal, type: ResourceType, except?: string): Promise<void> {
+  /** Reviews all of the principal's rights to a resource again. */
+  recheck(principal: Principal, type: ResourceType, except?: string): Promise<void> {
     return this.decisions.recheck(
       ({ holder, attributes }, key) =>
         key !== except && holder === principal.identity && groupResource(attributes) === groupResource(type),
@@ -55,18 +55,18 @@ export class Rights {
     );
   }
 
-  upkeep(): void {
-    this.decisions.renewHeld();
+  maintain(): void {
+    this.decisions.renewDue();
   }
 
-  private question(principal: Principal, attributes: Attributes): Ask<Right> {
+  private reviewer(principal: Principal, attributes: Attributes): Reviewer<Right> {
     return async (known) => {
       const right = await this.review(principal, attributes);
       if (right || !known) return right;
-      // A starting server says no to everyone.
+      // A starting server denies everyone, so a ready one must confirm the denial.
       const again = await this.review({ ...principal, requireReady: true }, attributes);
-      // Rights are given together, and the others must not live on in an outage.
-      if (!again) void this.doubt(principal, attributes, keyOf(principal, attributes));
+      // Rights are usually revoked together, and the others must not stay valid through an outage.
+      if (!again) void this.recheck(principal, attributes, keyOf(principal, attributes));
       return again;
     };
   }

@@ -1,12 +1,15 @@
-/** The two questions that anyone may ask about themselves. Asked with their own credentials, so under their own name. */
+/**
+ * Sends SelfSubjectReviews and SelfSubjectAccessReviews. They use the caller's credentials, so the node needs no right
+ * for them.
+ */
 import { type Principal, plainBody, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { asObject, JSON_TYPE, type JsonObject, parseObject } from "../kube/index.js";
 
-/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
+/** This is long enough for a new connection on a slow link. A dead link fails sooner by itself. */
 const REVIEW_TIMEOUT_MS = 30_000;
 
-type Speaking = Pick<Principal, "credentialMode" | "credentials" | "client" | "requireReady">;
+type Requester = Pick<Principal, "credentialMode" | "credentials" | "client" | "requireReady">;
 
 export interface Attributes {
   verb: string;
@@ -17,10 +20,10 @@ export interface Attributes {
   name: string;
 }
 
-/** `unnamed`: the token passed authentication, but the server is older than 1.28, or refuses the question. */
+/** `unnamed` means that the token passed authentication, but the server is older than 1.28 or refused the review. */
 export type Whoami = { kind: "named"; user: JsonObject } | { kind: "unnamed" } | { kind: "rejected" };
 
-/** Both questions reject when the cloud gives no verdict. */
+/** Both reviews reject when the cloud gives no verdict. */
 export class SelfReviews {
   private clock: { cloud: number; monotonic: number } | undefined;
 
@@ -29,7 +32,7 @@ export class SelfReviews {
     private readonly userAgent: string,
   ) {}
 
-  /** The cloud's time, by its last answer, since an edge node's own clock is often wrong. */
+  /** The cloud's time, from the `Date` of its last response. An edge node's own clock is often wrong. */
   cloudNow(): number {
     return this.clock ? this.clock.cloud + performance.now() - this.clock.monotonic : Date.now();
   }
@@ -38,8 +41,13 @@ export class SelfReviews {
     return this.clock !== undefined;
   }
 
-  async whoami(who: Speaking): Promise<Whoami> {
-    const { code, status, isThrottled } = await this.post(who, "authentication.k8s.io", "SelfSubjectReview", undefined);
+  async whoami(requester: Requester): Promise<Whoami> {
+    const { code, status, isThrottled } = await this.post(
+      requester,
+      "authentication.k8s.io",
+      "SelfSubjectReview",
+      undefined,
+    );
     if (code === 401) return { kind: "rejected" };
     if (code === 403 || code === 404 || isThrottled) return { kind: "unnamed" };
     const user = asObject(status.userInfo);
@@ -47,16 +55,16 @@ export class SelfReviews {
     return user.username === "system:anonymous" ? { kind: "rejected" } : { kind: "named", user };
   }
 
-  async may(who: Speaking, resourceAttributes: Attributes): Promise<boolean> {
+  async may(requester: Requester, resourceAttributes: Attributes): Promise<boolean> {
     const spec = { resourceAttributes };
-    const { code, status } = await this.post(who, "authorization.k8s.io", "SelfSubjectAccessReview", spec);
+    const { code, status } = await this.post(requester, "authorization.k8s.io", "SelfSubjectAccessReview", spec);
     if (code === 403) return false;
     if (code >= 300) throw new Error(`a SelfSubjectAccessReview got ${code}`);
     return status.allowed === true;
   }
 
   private async post(
-    { credentialMode, credentials, client, requireReady }: Speaking,
+    { credentialMode, credentials, client, requireReady }: Requester,
     group: string,
     kind: string,
     spec: object | undefined,
@@ -83,7 +91,7 @@ export class SelfReviews {
     if (cloud) this.clock = { cloud, monotonic: performance.now() };
     const answer = await readAll(plainBody(response));
     const code = response.status;
-    // Priority and fairness comes after authentication. A 429 from anything else says nothing of the token.
+    // API Priority and Fairness runs after authentication. A 429 from anything else says nothing about the token.
     const isThrottled = code === 429 && response.headers["x-kubernetes-pf-flowschema-uid"] !== undefined;
     return { code, isThrottled, status: code < 300 ? asObject(parseObject(answer).status) : {} };
   }

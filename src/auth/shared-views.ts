@@ -1,4 +1,4 @@
-/** One view of each pool-scoped resource, under the node's identity, for all who may read it. */
+/** Serves each pool-scoped resource from one view, under the node's identity, to every caller that may read it. */
 import { type Cache, isKubelet, NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
 import {
   groupResource,
@@ -19,10 +19,10 @@ export const POOL_SCOPED: readonly ResourceType[] = [
   { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" },
 ];
 
-/** Reads that go on to the cloud leave views of their own beside the shared one. This many stay for each resource. */
+/** Forwarded reads leave narrower views beside the shared one. This many are kept for each resource. */
 export const MAX_NARROW_VIEWS = 256;
 
-/** A review that takes longer, as in an overloaded server's queue, leaves the request to a view of its own. */
+/** If a first review takes longer, as in an overloaded server's queue, the request uses the caller's own view. */
 const FIRST_REVIEW_MS = 5_000;
 
 export interface SharedView {
@@ -35,7 +35,7 @@ export interface SharingOptions {
   types: readonly ResourceType[];
   cache: Pick<Cache, "catalog" | "reflectorOf" | "drop">;
   rights: Rights;
-  /** Apart from the callers', so that theirs cannot push them out. */
+  /** The node's rights have their own table, so that callers' rights cannot evict them. */
   nodeRights: Rights;
   exclusions: { hasResource(type: ResourceType): boolean; hasClient(principal: Principal): boolean };
   isOnline(): boolean;
@@ -52,7 +52,7 @@ export class SharedViews {
     return listed && !exclusions.hasResource(type) && !exclusions.hasClient(principal);
   }
 
-  /** Nothing means that the asker uses views of its own. `deadline` is on the monotonic clock. */
+  /** Returns nothing if the principal must use its own views. `deadline` is on the monotonic clock. */
   async share(
     principal: Principal,
     read: Read,
@@ -64,37 +64,37 @@ export class SharedViews {
       return undefined;
     const query = { ...read.query, namespace: "", labels: [], fields: [] };
     const { rights, isOnline } = this.options;
-    const [own, nodes] = [this.holds(principal.identity, query), this.holds(NODE_IDENTITY, query)];
-    // With nothing cached that could answer, there is nothing to gain by not waiting for a slow cloud.
-    const timeoutMs = own || nodes ? deadline - performance.now() : FIRST_REVIEW_MS;
+    const [hasOwnView, hasNodeView] = [this.hasViews(principal.identity, query), this.hasViews(NODE_IDENTITY, query)];
+    // With nothing cached, giving up early on a slow cloud gains nothing.
+    const timeoutMs = hasOwnView || hasNodeView ? deadline - performance.now() : FIRST_REVIEW_MS;
     if (principal.identity === NODE_IDENTITY) {
       const isCertain = groupResource(query) === "services" || selectsAll(read.query) || this.isLive(query);
       const mayAsk = read.verb === "watch" || (read.verb === "list" && read.freshness.need !== "latest");
       return isCertain || (await this.nodeMay(query, mayAsk, timeoutMs)) ? { owner: principal, query } : undefined;
     }
 
-    if (!nodes && !isOnline()) return undefined;
+    if (!hasNodeView && !isOnline()) return undefined;
     const attributes = attributesOf(read.verb, read.query);
-    const isNew = !own && !(await rights.had(principal, attributes));
+    const isNew = !hasOwnView && !(await rights.wasAllowed(principal, attributes));
     const [callerMay, nodeMay] = await Promise.all([
-      rights.has(principal, attributes, isNew ? FIRST_REVIEW_MS : timeoutMs),
+      rights.isAllowed(principal, attributes, isNew ? FIRST_REVIEW_MS : timeoutMs),
       this.nodeMay(query, true, isNew ? FIRST_REVIEW_MS : timeoutMs),
     ]);
     if (!callerMay || !nodeMay) return undefined;
     await this.trim(query);
-    const revoked = read.verb === "watch" ? rights.hold(principal, attributes, finished) : undefined;
+    const revoked = read.verb === "watch" ? rights.subscribe(principal, attributes, finished) : undefined;
     return { owner: ownerFor(principal), query, revoked };
   }
 
-  /** Whose views must learn of the asker's write, beside its own. */
+  /** The other principal whose views must record this principal's write, if there is one. */
   ownerOfWrite(principal: Principal, type: ResourceType): Principal | undefined {
     return principal.identity !== NODE_IDENTITY && this.isShared(principal, type) ? ownerFor(principal) : undefined;
   }
 
-  /** A shared read was answered 403, which may have been meant for the asker or for the node. */
-  async doubt(principal: Principal, type: ResourceType): Promise<void> {
+  /** Reviews rights again after a shared read got a 403, which may have been meant for the caller or for the node. */
+  async recheck(principal: Principal, type: ResourceType): Promise<void> {
     const { rights, nodeRights } = this.options;
-    await Promise.all([rights.doubt(principal, type), this.isLive(type) || nodeRights.doubt(THE_NODE, type)]);
+    await Promise.all([rights.recheck(principal, type), this.isLive(type) || nodeRights.recheck(NODE_PRINCIPAL, type)]);
   }
 
   /** Drops the least recently used of the views that callers' requests have left under the node's identity. */
@@ -112,14 +112,16 @@ export class SharedViews {
     const { nodeRights } = this.options;
     const may = async (verb: string): Promise<boolean> => {
       const attributes = attributesOf(verb, query);
-      const had = await nodeRights.had(THE_NODE, attributes);
-      // A running watch is fresher proof than a review.
-      return !mayAsk || (had && this.isLive(query)) ? had : nodeRights.has(THE_NODE, attributes, timeoutMs);
+      const wasAllowed = await nodeRights.wasAllowed(NODE_PRINCIPAL, attributes);
+      // A running watch is more recent proof than a review.
+      return !mayAsk || (wasAllowed && this.isLive(query))
+        ? wasAllowed
+        : nodeRights.isAllowed(NODE_PRINCIPAL, attributes, timeoutMs);
     };
     return (await Promise.all([may("list"), may("watch")])).every(Boolean);
   }
 
-  private holds(identity: string, type: ResourceType): boolean {
+  private hasViews(identity: string, type: ResourceType): boolean {
     return this.options.cache.catalog.about(identity, type).length > 0;
   }
 
@@ -130,15 +132,15 @@ export class SharedViews {
   }
 }
 
-const THE_NODE = nodePrincipal("edgehub");
+const NODE_PRINCIPAL = nodePrincipal("edgehub");
 
-/** Kubelet's views are never evicted, so no caller may pass for it. No User-Agent gives a name with a colon. */
+/** Kubelet's views are never evicted, so a caller must not be recorded as kubelet. No client name has a colon. */
 function ownerFor({ client }: Principal): Principal {
   const owner = nodePrincipal(client);
   return isKubelet(owner) ? nodePrincipal(`caller:${client}`) : owner;
 }
 
-/** As the API server would put the request to its authorizer. */
+/** The attributes that the API server would give its authorizer for this request. */
 function attributesOf(verb: string, query: Query): Attributes {
   const { group, version, resource, namespace } = query;
   return { verb, group, version, resource, namespace, name: nameIn(query) ?? "" };

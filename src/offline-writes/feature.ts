@@ -8,9 +8,9 @@ import { reviews } from "./reviews.js";
 import { tokens } from "./tokens.js";
 
 const MEBIBYTE = 1024 * 1024;
-/** Kubelet asks one question for each caller and path. */
+/** Kubelet sends one review for each caller and path. */
 const REVIEW_BOUNDS = { entries: 2_000, bytes: 2 * MEBIBYTE };
-/** Days of a troubled node's events. When it is full, new ones get a 503. */
+/** This holds days of a troubled node's events. When the outbox is full, new events get a 503. */
 const OUTBOX_BOUNDS = { entries: 5_000, bytes: 8 * MEBIBYTE };
 
 export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Feature {

@@ -9,31 +9,31 @@ import {
 } from "../kube/index.js";
 import {
   type BufferedResponse,
-  CloudFault,
+  bufferedResponse,
+  decompressedBody,
   encodingOfBody,
   type Middleware,
   onWrite,
   type ProxyResponse,
-  plainBytes,
   type RequestContext,
   staleIfError,
   statusOf,
+  UpstreamServerError,
   type Write,
-  wholeAnswer,
 } from "../proxy/index.js";
 /** A write whose body is JSON or protobuf. */
 export interface DecodableWrite extends Write {
   encoding: Encoding;
 }
 
-/** Handles one kind of write that a node needs answered while the cloud is away. */
+/** Handles one kind of write that a node needs answered while the cloud cannot be reached. */
 export interface OfflineWriteHandler {
   matches(request: ResourceRequest, principal: Principal): boolean;
-  /** Sending it twice does no harm, so the handler also answers when the cloud stalls or answers 5xx. */
-  repeatable?: boolean;
-  /** Sees the cloud's answer, with its body uncompressed. */
-  learn?(write: DecodableWrite, buffered: Pick<BufferedResponse, "status" | "headers">, body: Buffer): Promise<void>;
-  /** Nothing means a 503. */
+  /** The write is safe to send twice, so the handler also answers when the cloud stalls or returns a 5xx. */
+  idempotent?: boolean;
+  /** Is called with the cloud's response, whose body is decompressed. */
+  record?(write: DecodableWrite, buffered: Pick<BufferedResponse, "status" | "headers">, body: Buffer): Promise<void>;
+  /** Answers in place of the cloud. Returning nothing gives the client a 503. */
   answer(write: DecodableWrite, maybeSent: boolean): Promise<ProxyResponse | undefined>;
 }
 
@@ -45,17 +45,17 @@ export function middlewareOf(handler: OfflineWriteHandler): Middleware {
       const write = { ...read, encoding: encodingOfBody(read) ?? "json" };
       const fromCloud = async (attempt?: Attempt): Promise<ProxyResponse> => {
         const answer = await send({ attempt });
-        if (handler.repeatable && statusOf(answer) >= 500) throw new CloudFault(answer);
+        if (handler.idempotent && statusOf(answer) >= 500) throw new UpstreamServerError(answer);
         const buffered = answer.kind === "whole" ? answer : answer.kind === "object" ? answer.buffered : undefined;
-        if (buffered && handler.learn)
-          await plainBytes(buffered)
-            .then((body) => handler.learn?.(write, buffered, body))
+        if (buffered && handler.record)
+          await decompressedBody(buffered)
+            .then((body) => handler.record?.(write, buffered, body))
             .catch(unlessWireError);
         return answer;
       };
       const locally = (maybeSent: boolean): Promise<ProxyResponse | undefined> =>
         handler.answer(write, maybeSent).catch(unlessWireError);
-      if (handler.repeatable) return staleIfError(write, fromCloud, () => locally(true));
+      if (handler.idempotent) return staleIfError(write, fromCloud, () => locally(true));
       return fromCloud().catch(
         async (error) => (error instanceof LinkError && (await locally(error.maybeSent))) || Promise.reject(error),
       );
@@ -71,13 +71,15 @@ export function accepts({ message }: RequestContext, encoding: Encoding): boolea
   return acceptedRepresentations(message.headers.accept, false, null).includes(encoding);
 }
 
-/** An answer made here, in the encoding of the request. */
-export function localAnswer(
+/** A response made by the hub, in the request's encoding. Nothing if the client does not accept that. */
+export function localResponse(
   write: DecodableWrite,
   status: number,
   body: Buffer,
   asOf?: number,
 ): ProxyResponse | undefined {
   const headers = { "content-type": codecFor(write.encoding).contentType };
-  return accepts(write, write.encoding) ? wholeAnswer({ source: "cache", asOf }, status, headers, body) : undefined;
+  return accepts(write, write.encoding)
+    ? bufferedResponse({ source: "cache", asOf }, status, headers, body)
+    : undefined;
 }

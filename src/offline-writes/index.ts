@@ -1,4 +1,4 @@
-/** Answers the few writes that kubelet needs while the cloud is away. */
+/** Answers the few writes that kubelet needs while the cloud cannot be reached. */
 import { defineFeature } from "../proxy/index.js";
 
 export const offlineWrites = defineFeature({

@@ -1,8 +1,8 @@
-/** The node's own Node and Lease. */
+/** Answers kubelet's writes of its own Node and Lease. */
 import { NODE_IDENTITY, readObjectAnswer } from "../cache/index.js";
 import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
 import { isRequestTo, statusAnswer } from "../proxy/index.js";
-import { type DecodableWrite, localAnswer, type OfflineWriteHandler } from "./handler.js";
+import { type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 
 function objectIn({
   encoding,
@@ -12,7 +12,7 @@ function objectIn({
   return sent.kind === "object" ? sent : undefined;
 }
 
-/** Kubelet runs no pod until it has registered, and takes "already exists" for that. */
+/** Kubelet runs no pod until it has registered its Node. It treats "already exists" as success. */
 export function registration(): OfflineWriteHandler {
   return {
     matches: (request, principal) =>
@@ -28,20 +28,23 @@ export function registration(): OfflineWriteHandler {
         representations: ["protobuf", "json"],
         freshness: { need: "any" },
       } as const;
-      const held = await write.cache.get(write.principal, {
+      const cached = await write.cache.get(write.principal, {
         ...read,
         representations: [...read.representations],
       });
-      if (held?.kind !== "present") return undefined;
+      if (cached?.kind !== "present") return undefined;
       return statusAnswer(objectFailure(409, write.request, name), {
         source: "cache",
-        asOf: held.view.record.confirmedAt,
+        asOf: cached.view.record.confirmedAt,
       });
     },
   };
 }
 
-/** Accepted here to keep kubelet calm, and never sent on: a late heartbeat could make a dead kubelet look alive. */
+/**
+ * Accepts a Lease write so that kubelet does not keep retrying. The write is never sent later, because a late heartbeat
+ * could make a dead kubelet look alive.
+ */
 export function lease(nodeName: string): OfflineWriteHandler {
   return {
     matches: (request, principal) => principal.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),
@@ -49,13 +52,13 @@ export function lease(nodeName: string): OfflineWriteHandler {
       const sent = objectIn(write);
       if (sent?.item.name !== nodeName) return undefined;
       const { cache, principal, request } = write;
-      // A made-up version would hide the cloud's real ones for good.
-      const isHeld =
+      // Caching a resourceVersion that the cloud never issued would hide its real ones for good.
+      const isKnownVersion =
         sent.item.version > 0 &&
         sent.item.version <= cache.singles.highWater(principal.identity, { ...request, name: nodeName });
-      if (isHeld && sent.item.namespace)
+      if (isKnownVersion && sent.item.namespace)
         await cache.singles.noteObject(principal, request, sent.representation, sent.listEnvelope, sent.item, true);
-      return localAnswer(write, request.verb === "create" ? 201 : 200, write.body);
+      return localResponse(write, request.verb === "create" ? 201 : 200, write.body);
     },
   };
 }

@@ -4,32 +4,32 @@ import type { Cloud } from "../cloud/index.js";
 import { acceptHeader } from "../kube/index.js";
 import { hashKey, type RecordTable, type Store } from "../storage/index.js";
 
-/** An event as it was posted. On disk: one line of JSON with the rest, and then `body`. */
+/** An event as it was posted. On disk it is one line of JSON with the other fields, followed by `body`. */
 export interface OutboxEntry {
   path: string;
   contentType: string;
   client: string;
   resource: string;
   body: Buffer;
-  /** The newest patch that counts it again. It makes earlier ones needless. */
+  /** The newest patch of the event's count. It replaces earlier ones. */
   repeat?: { path: string; contentType: string; patch: string };
 }
 
 const RETRY_MS = { first: 500, max: 30_000 };
-/** Rights can lag on a ready server too. Once it has answered 403 in this many rounds, its 403s are final. */
+/** Authorization can lag on a ready server too. After this many rounds with a 403, a 403 is final. */
 const MAX_REFUSALS = 5;
 /** The API server's own limit is a minute, and a dead link is noticed sooner. */
-const DELIVERY_LIMIT_MS = 60_000;
-/** Events' keys sort as their numbers do, and before those of repeats. */
+const DELIVERY_TIMEOUT_MS = 60_000;
+/** Keys are padded so that events sort by number, and before repeats. */
 const KEY_DIGITS = 12;
 const REPEAT = "repeat-";
 
-/** Keeps the node's events on disk while the cloud is away, and delivers them in order with their own times. */
+/** Keeps the node's events on disk during an outage, and delivers them in order with their original timestamps. */
 export class Outbox {
-  /** Events that the cloud would not take. */
+  /** How many events the cloud has refused. */
   refused = 0;
   private readonly added = new Emitter();
-  /** Counted for the whole outbox, so that many refused events hold up the rest no longer than one. */
+  /** The count is for the whole outbox, so that many refused events delay the rest no longer than one does. */
   private refusals = 0;
   private taking: Promise<unknown> = Promise.resolve();
 
@@ -37,19 +37,22 @@ export class Outbox {
     private readonly cloud: Cloud,
     private readonly table: RecordTable,
     private readonly log: Log,
-    /** While it cannot be read, the shelf looks empty though it may not be. */
+    /** While the store is unreadable, the table looks empty though it may not be. */
     private readonly store: Pick<Store, "readable">,
   ) {}
 
-  /** Whether it is on disk. What is acknowledged is never dropped, so one that does not fit is refused. */
-  take(outboxEntry: OutboxEntry): Promise<boolean> {
-    const taken = this.taking.then(() => this.shelve(outboxEntry));
+  /**
+   * Resolves to whether the event is on disk. An acknowledged event is never dropped, so a full outbox refuses new
+   * ones.
+   */
+  enqueue(entry: OutboxEntry): Promise<boolean> {
+    const taken = this.taking.then(() => this.save(entry));
     this.taking = taken.catch(() => {});
     return taken;
   }
 
-  /** A newer repeat has reached the cloud by itself. */
-  withdrawRepeat(path: string): Promise<void> {
+  /** Removes a queued repeat, after a newer one has reached the cloud directly. */
+  removeRepeat(path: string): Promise<void> {
     return this.table.delete(REPEAT + hashKey(path));
   }
 
@@ -72,14 +75,14 @@ export class Outbox {
     }
   }
 
-  private async shelve({ body, ...head }: OutboxEntry): Promise<boolean> {
-    const entry = Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), body]);
-    if (!this.store.readable || !(await this.table.hasRoom(entry.length))) return false;
+  private async save({ body, ...head }: OutboxEntry): Promise<boolean> {
+    const encoded = Buffer.concat([Buffer.from(`${JSON.stringify(head)}\n`), body]);
+    if (!this.store.readable || !(await this.table.hasRoom(encoded.length))) return false;
     const key = head.repeat ? REPEAT + hashKey(head.repeat.path) : await this.nextKey();
     const replaces = await this.table.has(key);
-    // The key was chosen while the shelf could not be listed, and belongs to an earlier event.
+    // The key was chosen while the table could not be listed, and belongs to an earlier event.
     if (replaces && !head.repeat) return false;
-    const saved = await this.table.put(key, entry);
+    const saved = await this.table.put(key, encoded);
     if (!saved && !replaces) await this.table.delete(key);
     this.added.emit();
     return saved;
@@ -90,42 +93,44 @@ export class Outbox {
     return String(last + 1).padStart(KEY_DIGITS, "0");
   }
 
-  /** Whether none is left. It stops at the first that must be tried again, so that no later event overtakes it. */
+  /** Resolves to whether all were delivered. It stops at the first that needs a retry, so that events stay in order. */
   private async deliverAll(): Promise<boolean> {
     if (!this.store.readable) return false;
     for (const key of (await this.table.keys()).sort()) {
-      const entry = (await this.table.get(key))?.value;
-      if (!entry && (await this.table.has(key))) return false;
-      if (!entry) continue;
-      const status = await this.deliverConfirmed(outboxEntryIn(entry));
+      const encoded = (await this.table.get(key))?.value;
+      if (!encoded && (await this.table.has(key))) return false;
+      if (!encoded) continue;
+      const status = await this.deliverConfirmed(decodeEntry(encoded));
       if (isTemporary(status) || (status === 403 && ++this.refusals < MAX_REFUSALS)) return false;
       if (isRefusal(status)) {
         this.refused++;
         this.log.warn({ status }, "the cloud refused an event from the outbox");
       }
-      if ((await this.table.get(key))?.value.equals(entry)) await this.table.delete(key);
+      if ((await this.table.get(key))?.value.equals(encoded)) await this.table.delete(key);
     }
     this.refusals = 0;
     return true;
   }
 
-  /** A starting server refuses everything, so a refusal counts only if a ready one repeats it. Otherwise this throws. */
-  private async deliverConfirmed(outboxEntry: OutboxEntry): Promise<number> {
+  /**
+   * A starting server refuses everything, so a refusal counts only if a ready server repeats it. Throws if none is
+   * ready.
+   */
+  private async deliverConfirmed(entry: OutboxEntry): Promise<number> {
     try {
-      const status = await this.deliver(outboxEntry, false);
-      return isRefusal(status) ? await this.deliver(outboxEntry, true) : status;
+      const status = await this.deliver(entry, false);
+      return isRefusal(status) ? await this.deliver(entry, true) : status;
     } catch (error) {
       this.refusals = 0;
       throw error;
     }
   }
 
-  private async deliver(outboxEntry: OutboxEntry, requireReady: boolean): Promise<number> {
-    const { repeat } = outboxEntry;
-    const post = (): Promise<number> => this.send("POST", outboxEntry, outboxEntry, outboxEntry.body, requireReady);
+  private async deliver(entry: OutboxEntry, requireReady: boolean): Promise<number> {
+    const { repeat } = entry;
+    const post = (): Promise<number> => this.send("POST", entry, entry, entry.body, requireReady);
     if (!repeat) return post();
-    const patch = (): Promise<number> =>
-      this.send("PATCH", outboxEntry, repeat, Buffer.from(repeat.patch), requireReady);
+    const patch = (): Promise<number> => this.send("PATCH", entry, repeat, Buffer.from(repeat.patch), requireReady);
     const patched = await patch();
     if (patched !== 404) return patched;
     const posted = await post();
@@ -146,7 +151,7 @@ export class Outbox {
       headers: { "content-type": to.contentType, accept: acceptHeader("protobuf", false) },
       body,
       requireReady,
-      signal: AbortSignal.timeout(DELIVERY_LIMIT_MS),
+      signal: AbortSignal.timeout(DELIVERY_TIMEOUT_MS),
       account: { client, resource, verb: method === "POST" ? "create" : "patch" },
     });
     await readAll(response.body);
@@ -163,7 +168,7 @@ function isRefusal(status: number): boolean {
   return status >= 300 && status !== 409 && !isTemporary(status);
 }
 
-function outboxEntryIn(entry: Buffer): OutboxEntry {
-  const headEnd = entry.indexOf("\n");
-  return { ...JSON.parse(entry.toString("utf8", 0, headEnd)), body: entry.subarray(headEnd + 1) };
+function decodeEntry(encoded: Buffer): OutboxEntry {
+  const headEnd = encoded.indexOf("\n");
+  return { ...JSON.parse(encoded.toString("utf8", 0, headEnd)), body: encoded.subarray(headEnd + 1) };
 }

@@ -13,9 +13,9 @@ import {
   replaceValue,
   valueAt,
 } from "../kube/index.js";
-import { ask, type BufferedResponse } from "../proxy/index.js";
+import { type BufferedResponse, sendUpstream } from "../proxy/index.js";
 import { hashKey, type RecordTable, type StoredRecord } from "../storage/index.js";
-import { type DecodableWrite, localAnswer, type OfflineWriteHandler } from "./handler.js";
+import { type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 
 const REVIEWS = new Set(["tokenreviews.authentication.k8s.io", "subjectaccessreviews.authorization.k8s.io"]);
 const [SPEC, STATUS] = [2, 3];
@@ -107,7 +107,7 @@ function verdictOf(
 
 /** Gives the cloud's last answer to the same question. Only the verdict is stored, as a question may hold a token. */
 export function reviews(table: RecordTable, reviewToken: ReviewToken): OfflineWriteHandler {
-  const record = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
+  const save = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
     const key = keyForAnyToken(write);
     const isTokenReview = write.request.resource === TOKEN_REVIEWS;
     await Promise.all([
@@ -118,7 +118,7 @@ export function reviews(table: RecordTable, reviewToken: ReviewToken): OfflineWr
       isTokenReview && status === 403 && table.delete(reviewerKey(write)),
     ]);
   };
-  const recall = async (write: DecodableWrite): Promise<StoredRecord | undefined> =>
+  const load = async (write: DecodableWrite): Promise<StoredRecord | undefined> =>
     (await table.get(keyForAnyToken(write))) ?? table.get(keyOf(write));
   const reviewLocally = async (write: DecodableWrite): Promise<Buffer | undefined> => {
     const { principal, request, encoding } = write;
@@ -129,31 +129,33 @@ export function reviews(table: RecordTable, reviewToken: ReviewToken): OfflineWr
     return reviewed && encodeVerdict(encoding, reviewed);
   };
   return {
-    repeatable: true,
+    idempotent: true,
     matches: (request) => request.verb === "create" && !request.name && REVIEWS.has(groupResource(request)),
-    async learn(write, buffered, body) {
+    async record(write, buffered, body) {
       if (buffered.status === 429) return;
       const { cache, cloud, principal, encoding } = write;
       const verdict = verdictOf(write, buffered, body);
-      if (verdict && isYes(encoding, verdict)) return record(write, buffered.status, verdict);
-      const held = (await recall(write))?.value ?? (await reviewLocally(write));
-      const losesYes = held ? isYes(encoding, held) : buffered.status === 403 && (await table.has(reviewerKey(write)));
-      if (!losesYes) return record(write, buffered.status, verdict);
+      if (verdict && isYes(encoding, verdict)) return save(write, buffered.status, verdict);
+      const cached = (await load(write))?.value ?? (await reviewLocally(write));
+      const losesYes = cached
+        ? isYes(encoding, cached)
+        : buffered.status === 403 && (await table.has(reviewerKey(write)));
+      if (!losesYes) return save(write, buffered.status, verdict);
       await cache.revocations.confirm({
         key: `review ${keyForAnyToken(write)} ${buffered.status}`,
         isCallers: principal.identity !== NODE_IDENTITY,
         async isRefusedAgain(signal) {
-          const response = await ask(cloud, write, { body: write.body, signal, requireReady: true });
+          const response = await sendUpstream(cloud, write, { body: write.body, signal, requireReady: true });
           const again = verdictOf(write, response, await readAll(plainBody(response)));
           return again ? !isYes(encoding, again) : isSameRefusal(buffered.status, response.status);
         },
-        erase: () => record(write, buffered.status, verdict),
+        erase: () => save(write, buffered.status, verdict),
       });
     },
     async answer(write) {
-      const held = await recall(write);
-      const verdict = held?.value ?? (await reviewLocally(write));
-      return verdict && localAnswer(write, 201, withVerdict(write, verdict), held?.savedAt);
+      const cached = await load(write);
+      const verdict = cached?.value ?? (await reviewLocally(write));
+      return verdict && localResponse(write, 201, withVerdict(write, verdict), cached?.savedAt);
     },
   };
 }

@@ -7,7 +7,7 @@ import {
   queryForName,
   readTokenRequest,
 } from "../kube/index.js";
-import { isRefusedAgain, isRequestTo, wholeAnswer } from "../proxy/index.js";
+import { bufferedResponse, isRefusedAgain, isRequestTo } from "../proxy/index.js";
 import { accepts, type DecodableWrite, type OfflineWriteHandler } from "./handler.js";
 
 const PODS = { group: "", version: "v1", resource: "pods" };
@@ -29,13 +29,16 @@ async function isForLivePod({ cache, principal, request, encoding, body }: Decod
   return pod?.kind === "present" && (!uid || pod.item.uid === uid);
 }
 
-/** Gives the last real token for the same pod and audiences, with its expiry unchanged. */
+/**
+ * Answers a TokenRequest with the last token that the cloud issued for the same pod and audiences. Its expiry is
+ * unchanged.
+ */
 export function tokens(store: TokenStore): OfflineWriteHandler {
   const { table } = store;
   return {
-    repeatable: true,
+    idempotent: true,
     matches: (request) => isRequestTo(request, "create", "", "serviceaccounts", "token"),
-    async learn(write, { status, headers }, answer) {
+    async record(write, { status, headers }, answer) {
       const { cache, cloud, principal, encoding, body } = write;
       const key = keyOf(write);
       if (status === 201 && encodingOfContentType(headers["content-type"]))
@@ -50,12 +53,12 @@ export function tokens(store: TokenStore): OfflineWriteHandler {
       });
     },
     async answer(write) {
-      const held = await table.get(keyOf(write));
-      if (!held) return undefined;
-      const encoding = encodingOfBytes(held.value);
+      const cached = await table.get(keyOf(write));
+      if (!cached) return undefined;
+      const encoding = encodingOfBytes(cached.value);
       const headers = { "content-type": codecFor(encoding).contentType };
       return accepts(write, encoding)
-        ? wholeAnswer({ source: "cache", asOf: held.savedAt }, 201, headers, held.value)
+        ? bufferedResponse({ source: "cache", asOf: cached.savedAt }, 201, headers, cached.value)
         : undefined;
     },
   };

@@ -9,23 +9,23 @@ import { asObject } from "../kube/index.js";
 import { jsonReply, type Reply } from "../proxy/index.js";
 
 export const PURGE_PATH = "/v1/cache/purge";
-/** Several times the keys of the fullest cache. */
-const MAX_ORDER_BYTES = 16 * 1024 * 1024;
+/** This is several times the size of all keys of the fullest cache. */
+const MAX_REQUEST_BYTES = 16 * 1024 * 1024;
 
 export interface PurgeOrder {
-  /** So that a mistaken port cannot purge another hub's cache. */
+  /** The cache folder's ID, so that a wrong port cannot purge another hub's cache. */
   folder: string;
   keys: string[];
 }
 
-/** The same inside a container as outside, which a path is not. */
+/** Identifies a folder by device and inode. Unlike its path, these are the same inside and outside a container. */
 export async function folderIdOf(cachePath: string): Promise<string> {
   const { dev, ino } = await stat(cachePath, { bigint: true });
   return `${dev}:${ino}`;
 }
 
 export function purgeRoute(storage: CacheStorage, log: Log): (message: IncomingMessage) => Promise<Reply> {
-  // Those who could remove the files anyway.
+  // Only root and the hub's user are allowed, since they could delete the files anyway.
   const guard = plainPortGuard(new PeerUsers(), [0, process.geteuid?.() ?? 0]);
   const refusal = (status: number, cause: string, hint: string): Reply => jsonReply({ cause, cure: hint }, status);
   const isAllowed = (message: IncomingMessage): Promise<boolean> =>
@@ -40,10 +40,10 @@ export function purgeRoute(storage: CacheStorage, log: Log): (message: IncomingM
         "only root and the hub's user may purge",
         "run `edgehub cache purge` on the node, as one of them",
       );
-    const fits = Number(message.headers["content-length"]) <= MAX_ORDER_BYTES;
+    const fits = Number(message.headers["content-length"]) <= MAX_REQUEST_BYTES;
     const { folder, keys } = asObject(fits && (await json(message).catch(() => undefined)));
     if (!Array.isArray(keys) || keys.some((key) => typeof key !== "string"))
-      return refusal(400, "that is no order to purge", "use `edgehub cache purge`");
+      return refusal(400, "the body is not a purge request", "use `edgehub cache purge`");
     if (!storage.folders || folder !== (await folderIdOf(storage.folders.cachePath)))
       return refusal(409, "the hub on that port has another cache", "give the --serve-port of this cache's hub");
     try {

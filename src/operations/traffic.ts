@@ -4,11 +4,11 @@ export interface Traffic {
   client: string;
   sent: number;
   received: number;
-  /** What most of its bytes were for. */
+  /** The resource that took most of the client's bytes. */
   resource: string;
 }
 
-/** Who has used the link since the hub started, the heaviest first. */
+/** Each client's traffic on the link since the hub started, largest first. */
 export async function trafficOf(registry: Pick<Registry, "getSingleMetric">): Promise<Traffic[]> {
   const samples = (await registry.getSingleMetric("edgehub_link_bytes_total")?.get())?.values ?? [];
   const clients = new Map<string, { sent: number; received: number; resources: Map<string, number> }>();
@@ -19,9 +19,9 @@ export async function trafficOf(registry: Pick<Registry, "getSingleMetric">): Pr
     use[labels.direction === "sent" ? "sent" : "received"] += value;
     use.resources.set(resource, (use.resources.get(resource) ?? 0) + value);
   }
-  const heaviest = (resources: Map<string, number>): string =>
+  const topResource = (resources: Map<string, number>): string =>
     [...resources].sort(([, a], [, b]) => b - a)[0]?.[0] ?? "";
   return [...clients]
-    .map(([client, { sent, received, resources }]) => ({ client, sent, received, resource: heaviest(resources) }))
+    .map(([client, { sent, received, resources }]) => ({ client, sent, received, resource: topResource(resources) }))
     .sort((a, b) => b.sent + b.received - a.sent - a.received);
 }

@@ -25,9 +25,9 @@ export interface RequestContext<Request extends ApiRequest = ApiRequest> {
   attempt?: Attempt | undefined;
 }
 
-/** Permission to use a view that the node holds for everyone. */
+/** Permission to use the node's shared view. */
 export interface Share {
-  /** The node, under this client's name. */
+  /** The node's principal, with this client's name. */
   owner: Principal;
   /** For a read, the query of the shared view. */
   query?: Query | undefined;
@@ -48,14 +48,14 @@ export function readOf({ request, message }: Pick<RequestContext<ResourceRequest
   return read;
 }
 
-/** These describe one connection, and end with it. */
+/** Hop-by-hop headers, which a proxy must not forward (RFC 9110, section 7.6.1). */
 const HOP_BY_HOP = new Set(
   "connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding upgrade host expect http2-settings".split(
     " ",
   ),
 );
 
-/** A `Connection` header names one or two others, and each is compared with every header. */
+/** Bounds the work for a long `Connection` header, each of whose names is compared with every header. */
 const MAX_NAMED_HEADERS = 32;
 
 function namesIn(connection: string): string[] {

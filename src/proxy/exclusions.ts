@@ -1,7 +1,7 @@
 import type { Cache, Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
 
-/** What the operator keeps off the disk. It is proxied as usual, and gets a 503 offline. */
+/** The resources and clients that the operator keeps off the disk. They are proxied as usual, and get a 503 offline. */
 export class Exclusions {
   constructor(
     /** Such as `secrets`, `widgets.example.com` or `serviceaccounts/token`. */

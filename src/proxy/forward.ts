@@ -1,3 +1,4 @@
+/** Sends a client's request to the cloud, and streams or buffers the response. */
 import { Readable } from "node:stream";
 import { FROM_CLOUD, isSameRefusal, plainBody, readAll } from "../cache/index.js";
 import type { Cloud, CloudResponse, Headers } from "../cloud/index.js";
@@ -6,21 +7,21 @@ import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
 import { inflatedBytes } from "./limits/inflated.js";
 import type { BufferedResponse, ProxyResponse } from "./response.js";
 
-/** Far above any list that the API server can make in its own time limit; it stops a stream that never ends. */
-const MAX_WHOLE_ANSWER_BYTES = 1024 * 1024 * 1024;
+/** This stops an endless stream. It is far above any list that the API server can send within its own timeout. */
+const MAX_BUFFERED_BYTES = 1024 * 1024 * 1024;
 
 export interface Overrides {
   headers?: Headers;
-  /** In place of the client's stream, where that was already read. */
+  /** The body, if the client's stream was already read. */
   body?: Buffer | undefined;
   signal?: AbortSignal | undefined;
   onProgress?: () => void;
-  /** In place of the client's path and query. */
+  /** Replaces the client's path and query. */
   path?: string | undefined;
   requireReady?: boolean | undefined;
 }
 
-export function ask(cloud: Cloud, context: RequestContext, overrides: Overrides): Promise<CloudResponse> {
+export function sendUpstream(cloud: Cloud, context: RequestContext, overrides: Overrides): Promise<CloudResponse> {
   const { message, request, principal } = context;
   const headers = Object.assign(upstreamHeaders(context), overrides.headers);
   for (const name in overrides.headers) if (headers[name] === undefined) delete headers[name];
@@ -39,14 +40,14 @@ export function ask(cloud: Cloud, context: RequestContext, overrides: Overrides)
   });
 }
 
-/** Sends the request again, to a ready server. Says whether it is refused as it `first` was. See `Revocations`. */
+/** Repeats the request to a ready server, and says whether it is refused with `first` again. See `Revocations`. */
 export async function isRefusedAgain(
   cloud: Cloud,
   context: RequestContext,
   first: number,
   overrides: Overrides,
 ): Promise<boolean> {
-  const { status, body } = await ask(cloud, context, { ...overrides, requireReady: true });
+  const { status, body } = await sendUpstream(cloud, context, { ...overrides, requireReady: true });
   body.destroy();
   return isSameRefusal(first, status);
 }
@@ -58,23 +59,23 @@ export function consistentPath({ message }: RequestContext): string {
   return url.pathname + url.search;
 }
 
-/** Passes the request on, streamed both ways. */
+/** Forwards the request, and streams both bodies. */
 export async function forward(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {
-  const { status, headers, body } = await ask(cloud, context, {});
+  const { status, headers, body } = await sendUpstream(cloud, context, {});
   return { kind: "stream", status, headers: endToEnd(headers), body, ...FROM_CLOUD };
 }
 
 /**
- * Reads the whole answer before the client gets any of it, so that it is on disk first, and so that the cache can
- * still step in if it is cut short. It always travels compressed.
+ * Buffers the whole response before the client gets any of it. So it can be stored first, and the cache can still
+ * answer if it is cut short. The hub always asks for it compressed.
  */
-export async function forwardWhole(
+export async function forwardBuffered(
   cloud: Cloud,
   context: RequestContext,
   overrides: Overrides = {},
 ): Promise<BufferedResponse> {
   const headers = Object.assign({}, overrides.headers, { "accept-encoding": "gzip" });
-  const response = await ask(cloud, context, {
+  const response = await sendUpstream(cloud, context, {
     headers,
     body: overrides.body,
     signal: overrides.signal,
@@ -86,9 +87,9 @@ export async function forwardWhole(
   overrides.onProgress?.();
   await eachChunk(response.body, (chunk) => {
     bytes += chunk.length;
-    if (bytes > MAX_WHOLE_ANSWER_BYTES) {
+    if (bytes > MAX_BUFFERED_BYTES) {
       throw new StatusError(
-        failure(413, `the answer is over the hub's limit of ${MAX_WHOLE_ANSWER_BYTES} bytes; ask for pages`),
+        failure(413, `the answer is over the hub's limit of ${MAX_BUFFERED_BYTES} bytes; ask for pages`),
       );
     }
     meter?.take(chunk.length);
@@ -99,7 +100,7 @@ export async function forwardWhole(
   return { status: response.status, headers: endToEnd(response.headers), chunks };
 }
 
-/** As `for await`, whose set-up is a large part of what a small answer costs. */
+/** Replaces `for await`, whose setup is a large part of the cost of a small response. */
 function eachChunk(body: Readable, take: (chunk: Buffer) => void): Promise<void> {
   return new Promise((resolve, reject) => {
     if (body.destroyed) return reject(body.errored);
@@ -115,15 +116,15 @@ function eachChunk(body: Readable, take: (chunk: Buffer) => void): Promise<void>
   });
 }
 
-export function asResponse({ headers, chunks }: BufferedResponse): Pick<CloudResponse, "headers" | "body"> {
+export function asCloudResponse({ headers, chunks }: BufferedResponse): Pick<CloudResponse, "headers" | "body"> {
   return { headers, body: Readable.from(chunks, { objectMode: false }) };
 }
 
-export async function plainBytes(buffered: BufferedResponse): Promise<Buffer> {
-  if (buffered.headers["content-encoding"] === "gzip") return readAll(plainBody(asResponse(buffered)));
+export async function decompressedBody(buffered: BufferedResponse): Promise<Buffer> {
+  if (buffered.headers["content-encoding"] === "gzip") return readAll(plainBody(asCloudResponse(buffered)));
   return buffered.chunks.length === 1 && buffered.chunks[0] ? buffered.chunks[0] : Buffer.concat(buffered.chunks);
 }
 
-export function passOn(buffered: BufferedResponse): ProxyResponse {
+export function asProxyResponse(buffered: BufferedResponse): ProxyResponse {
   return { kind: "whole", ...FROM_CLOUD, ...buffered };
 }

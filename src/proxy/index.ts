@@ -11,13 +11,13 @@ export {
   type Hub,
   type HubBase,
 } from "./feature.js";
-export { ask, isRefusedAgain, plainBytes } from "./forward.js";
+export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
 export { cloudStatusOf, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
-export { type BufferedResponse, type ProxyResponse, statusAnswer, statusOf, wholeAnswer } from "./response.js";
+export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusAnswer, statusOf } from "./response.js";
 export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
-export { CloudFault, staleIfError } from "./stale-if-error.js";
+export { staleIfError, UpstreamServerError } from "./stale-if-error.js";
 export type { Transformer, TransformerFactory } from "./transformer.js";
 export { encodingOfBody, isRequestTo, type Write } from "./writes/write.js";

@@ -1,4 +1,4 @@
-/** A request's whole way through the hub: parse, identify, choose the source, filter, encode. */
+/** The path of every request: parse, authenticate, run the middleware, get the response, transform and encode it. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { Cancellation, type Log, Memo, type Metrics } from "../base/index.js";
@@ -28,9 +28,9 @@ import type { WatchStream } from "./reads/watch-stream.js";
 import { overWebSocket } from "./reads/websocket-watch.js";
 import { type ProxyResponse, statusOf } from "./response.js";
 import { encode } from "./server/encode.js";
-import { answerForFailure } from "./server/failures.js";
+import { errorResponse } from "./server/failures.js";
 import { isUpgrade } from "./server/upgrade.js";
-import { filter } from "./transform-response.js";
+import { transformResponse } from "./transform-response.js";
 import { stackTransformers, type Transformer, type TransformerFactory } from "./transformer.js";
 import { tunnel } from "./tunnel.js";
 import { WriteSignal } from "./writes/write-signal.js";
@@ -55,11 +55,11 @@ export interface PipelineOptions {
 export class Pipeline {
   private readonly watches = new Set<WatchStream>();
   private readonly parsed = new Memo<ApiRequest>();
-  private gathering: Promise<void> | undefined;
+  private batch: Promise<void> | undefined;
   private readonly handler: Handler;
 
-  constructor(private readonly parts: PipelineOptions) {
-    const { fairQueue, transformers, middleware } = parts;
+  constructor(private readonly options: PipelineOptions) {
+    const { fairQueue, transformers, middleware } = options;
     this.handler = chain([fairQueue, dropAbandonedWrites, chooseTransformers(transformers), ...middleware], (context) =>
       this.answer(context),
     );
@@ -73,16 +73,16 @@ export class Pipeline {
   ): Promise<void> {
     const { method = "", url = "" } = message;
     const isRead = method === "GET";
-    // Equal reads share one object. Each write has its own, as write hooks key their state by it.
+    // Equal reads share one object. Each write has its own, because middleware may key its state by it.
     const request = isRead ? this.parsed.get(url, () => parseRequest(method, url)) : parseRequest(method, url);
     const finished = isRead ? new Cancellation() : new WriteSignal(message, request, arrivedAt);
     response.on("close", () => finished.abort(CLIENT_GONE));
-    await this.gathered();
+    await this.nextBatch();
     let principal: Principal | undefined;
     let answer: ProxyResponse;
     try {
       principal = await authenticate(message);
-      const { cloud, cacheFor } = this.parts;
+      const { cloud, cacheFor } = this.options;
       answer = await this.handler({
         message,
         request,
@@ -93,67 +93,72 @@ export class Pipeline {
       });
     } catch (error) {
       if (finished.aborted) return;
-      answer = answerForFailure(error, this.parts.log);
+      answer = errorResponse(error, this.options.log);
     }
     if (answer.kind === "watch") this.track(answer.stream);
     if (isUpgrade(message) && request.kind === "resource" && request.verb === "watch")
       answer = overWebSocket(answer, message);
     const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
     const account = { client: principal?.client ?? "", verb, resource };
-    const ended = this.parts.metrics.countAnswer(account, statusOf(answer), answer.source);
+    const ended = this.options.metrics.countAnswer(account, statusOf(answer), answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
-    // Once the answer has begun, only a broken connection can tell the client that it is not whole.
+    // Once the response has begun, only a broken connection can tell the client that it is incomplete.
     await encode(answer, message, response).catch(() => response.destroy());
   }
 
-  /** For a clean stop: clients resume where they were. */
+  /** Ends all watches cleanly before a stop, so that clients resume where they were. */
   endWatches(): void {
     for (const stream of this.watches) stream.end();
   }
 
   /**
-   * Requests that arrive in one turn of the event loop take each step together, which keeps that step's code in the
-   * processor's cache and wakes their client once.
+   * Batches the requests that arrive in one turn of the event loop, so that they take each step together. That keeps
+   * the step's code in the CPU's cache, and wakes their client once.
    */
-  private gathered(): Promise<void> {
-    this.gathering ??= nextTurn().then(() => {
-      this.gathering = undefined;
+  private nextBatch(): Promise<void> {
+    this.batch ??= nextTurn().then(() => {
+      this.batch = undefined;
     });
-    return this.gathering;
+    return this.batch;
   }
 
   /** The end of the middleware chain. */
   private async answer(context: RequestContext): Promise<ProxyResponse> {
     const { request, cache, transformer } = context;
     if (request.kind === "malformed") return this.forwardMalformed(context, request.reason);
-    if (request.kind === "document" && cache.keeps) return this.parts.responseCache.answer(context);
-    if (!isForObjects(context)) return this.passOn(context);
+    if (request.kind === "document" && cache.keeps) return this.options.responseCache.answer(context);
+    if (!isForObjects(context)) return this.forwardOrTunnel(context);
     const answer = await this.answerResource(context);
-    return transformer ? filter(answer, transformer, context.request) : answer;
+    return transformer ? transformResponse(answer, transformer, context.request) : answer;
   }
 
   private async answerResource(context: RequestContext<ResourceRequest>): Promise<ProxyResponse> {
-    const { nodeName, gets, lists } = this.parts;
+    const { nodeName, gets, lists } = this.options;
     const { request, principal, message, share } = context;
     if (message.method !== "GET") return answerWrite(context, isNodeLease(request, nodeName));
     const read = readOf(context);
     if (read.verb === "malformed") return this.forwardMalformed(context, read.reason);
-    if (read.verb === "unsupported") return this.passOn(context);
+    if (read.verb === "unsupported") return this.forwardOrTunnel(context);
     const { owner = principal, query = read.query, revoked } = share ?? {};
     const spec = { identity: owner.identity, query, asked: read.representations[0], single: false };
-    const reading = { ...context, owner, spec, revoked, read };
-    if (isFor("get", reading)) return await gets.answer(reading);
-    return await (isFor("list", reading) ? lists.answer(reading) : answerWatch(reading as ReadContext<WatchRead>));
+    const readContext = { ...context, owner, spec, revoked, read };
+    if (isFor("get", readContext)) return await gets.answer(readContext);
+    return await (isFor("list", readContext)
+      ? lists.answer(readContext)
+      : answerWatch(readContext as ReadContext<WatchRead>));
   }
 
-  private passOn(context: RequestContext): Promise<ProxyResponse> {
-    return (isUpgrade(context.message) ? tunnel : forward)(this.parts.cloud, context);
+  private forwardOrTunnel(context: RequestContext): Promise<ProxyResponse> {
+    return (isUpgrade(context.message) ? tunnel : forward)(this.options.cloud, context);
   }
 
-  /** The server has the last word on what is malformed, while it can be asked. */
+  /**
+   * Forwards a request that looks malformed, because the server decides that. If it cannot be asked, the hub answers
+   * 400.
+   */
   private forwardMalformed(context: RequestContext, reason: string): Promise<ProxyResponse> {
-    return this.passOn(context).catch((error: unknown) => {
+    return this.forwardOrTunnel(context).catch((error: unknown) => {
       // A 400 would say that nothing was written.
       const mayHaveWritten = context.message.method !== "GET" && error instanceof LinkError && error.maybeSent;
       throw mayHaveWritten ? error : new StatusError(failure(400, reason));
@@ -166,7 +171,7 @@ export class Pipeline {
   }
 }
 
-/** Reads on to the end of what the client has sent, so that a write which it has given up goes no further. */
+/** Drops a write whose client has disconnected or timed out. */
 const dropAbandonedWrites: Middleware = (context, next) => {
   const { signal, principal, cloud } = context;
   if (!(signal instanceof WriteSignal)) return next(context);
@@ -189,10 +194,10 @@ function chooseTransformers(factories: readonly TransformerFactory[]): Middlewar
 
 function isFor<Verb extends Read["verb"]>(
   verb: Verb,
-  reading: ReadContext,
-): reading is ReadContext<Read & { verb: Verb }> {
-  return reading.read.verb === verb;
+  readContext: ReadContext,
+): readContext is ReadContext<Read & { verb: Verb }> {
+  return readContext.read.verb === verb;
 }
 
-/** Shared, since making an error with its stack for every request is costly. */
+/** All requests share this error, because creating one with its stack trace is costly. */
 const CLIENT_GONE = new Error("the client has gone");

@@ -14,9 +14,9 @@ import { type Handlers, listen } from "./server/listener.js";
 import { Stalls } from "./server/stalls.js";
 
 const MEBIBYTE = 1024 * 1024;
-/** Discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */
+/** This holds discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */
 const DOCUMENT_BOUNDS = { entries: 5_000, bytes: 64 * MEBIBYTE };
-/** One record for each refused GET. */
+/** The table has one empty record for each refused GET. */
 const MARK_BOUNDS = { entries: 5_000, bytes: 1 };
 
 /** The returned function serves the Kubernetes API on one more port. */
@@ -51,11 +51,11 @@ export function createProxy(hub: Hub, features: readonly Feature<unknown>[], run
   const started = new Promise<void>((resolve) => runtime.start("proxy", async () => resolve()));
 
   return async (server, address, authenticate) => {
-    const strangers = new UnauthenticatedConnections();
+    const unauthenticated = new UnauthenticatedConnections();
     const admit = async (message: IncomingMessage, response: ServerResponse): Promise<Principal> => {
       await started;
       const principal = admission.admit(await authenticate(message), message, response);
-      strangers.identified(message.socket);
+      unauthenticated.authenticated(message.socket);
       return principal;
     };
     const handlers: Handlers = {
@@ -64,7 +64,7 @@ export function createProxy(hub: Hub, features: readonly Feature<unknown>[], run
         void pipeline.handle(() => admit(message, response), message, response, arrivedAt);
       },
     };
-    const listener = await listen(server, address, handlers, strangers, stalls);
+    const listener = await listen(server, address, handlers, unauthenticated, stalls);
     runtime.beforeStop(() => listener.close());
     return listener;
   };

@@ -11,19 +11,19 @@ import {
 } from "../kube/index.js";
 import type { WatchStream } from "./reads/watch-stream.js";
 
-/** An answer as the cloud sent it, whole and perhaps compressed. */
+/** A complete response as the cloud sent it, which may be compressed. */
 export interface BufferedResponse {
   status: number;
   headers: Headers;
   chunks: Buffer[];
 }
 
-/** What a request is answered with. Objects stay objects until the last step, so that filters can see them. */
+/** The response to a request. Objects are encoded only in the last step, so that transformers can see them. */
 export type ProxyResponse = Origin &
   (
     | { kind: "stream"; status: number; headers: Headers; body: Readable }
     | ({ kind: "whole" } & BufferedResponse)
-    /** `buffered` is sent instead if no filter changes anything. */
+    /** `buffered` is sent as it is if no transformer changes anything. */
     | {
         kind: "object";
         representation: Representation;
@@ -44,7 +44,12 @@ export type ProxyResponse = Origin &
     | { kind: "upgrade"; switchProtocols(headers: Headers): Promise<void> | void }
   );
 
-export function wholeAnswer({ source, asOf }: Origin, status: number, headers: Headers, body: Buffer): ProxyResponse {
+export function bufferedResponse(
+  { source, asOf }: Origin,
+  status: number,
+  headers: Headers,
+  body: Buffer,
+): ProxyResponse {
   return { source, asOf, kind: "whole", status, headers, chunks: [body] };
 }
 
@@ -55,7 +60,7 @@ export function statusAnswer(
   representation: Representation = "json",
 ): ProxyResponse {
   const codec = codecFor(representation);
-  return wholeAnswer(origin, status.code, { "content-type": codec.contentType }, codec.writeStatus(status));
+  return bufferedResponse(origin, status.code, { "content-type": codec.contentType }, codec.writeStatus(status));
 }
 
 export function statusOf(answer: ProxyResponse): number {

@@ -2,13 +2,17 @@ import { objectFailure, type ResourceRequest, statusRepresentation } from "../ku
 import { type BufferedResponse, type ProxyResponse, statusAnswer } from "./response.js";
 import type { Transformer } from "./transformer.js";
 
-/** Keeps the cloud's status and headers, and has the body encoded anew. */
+/** Keeps the cloud's status and headers, and makes the encoder write a new body. */
 function withoutBody(buffered: BufferedResponse | undefined): BufferedResponse | undefined {
   return buffered && { ...buffered, chunks: [] };
 }
 
-/** A watch has had its lens from the start, since it applies it to each event. */
-export function filter(answer: ProxyResponse, transformer: Transformer, request: ResourceRequest): ProxyResponse {
+/** Applies the transformer to an object or a list. A watch applies it to each event by itself. */
+export function transformResponse(
+  answer: ProxyResponse,
+  transformer: Transformer,
+  request: ResourceRequest,
+): ProxyResponse {
   if (answer.kind === "object") {
     const item = transformer.apply(answer.item, answer.representation);
     if (!item)

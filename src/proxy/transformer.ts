@@ -13,13 +13,13 @@ export interface Transformer {
   subscribe?(resend: (affects: (item: RawObject, representation: Representation) => boolean) => void): Unsubscribe;
 }
 
-/** Gives the lens for a request, if it needs one. It may wait briefly for facts, or throw a `StatusError`. */
+/** Returns the transformer for a request, if it needs one. It may wait briefly for data, or throw a `StatusError`. */
 export type TransformerFactory = (
   request: ResourceRequest,
   principal: Principal,
 ) => Promise<Transformer | undefined> | Transformer | undefined;
 
-/** One lens that applies all of `transformers`, in their order. */
+/** Combines `transformers` into one that applies them in order. */
 export function stackTransformers(transformers: Transformer[]): Transformer | undefined {
   if (transformers.length <= 1) return transformers[0];
   return {

@@ -5,12 +5,12 @@ import { type Cloud, LinkError } from "../cloud/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
 import type { ProxyResponse } from "./response.js";
 
-/** Passes an upgrade on: exec, attach and port-forward, over SPDY or WebSocket. Nothing of them is kept. */
+/** Forwards an upgrade, such as exec, attach or port-forward, over SPDY or WebSocket. Nothing is cached. */
 export async function tunnel(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {
   const { message, signal } = context;
   const { socket } = message;
   const upstream = await send(cloud, context);
-  // http-proxy would write to the client at once. Its step that joins the sockets waits until the answer is sent.
+  // http-proxy would write to the client at once. Its listener that joins the sockets is deferred to `switchProtocols`.
   const [joinSockets] = upstream.listeners("upgrade");
   for (const event of ["upgrade", "response", "error"]) upstream.removeAllListeners(event);
   signal.addEventListener("abort", () => upstream.destroy());

@@ -10,7 +10,7 @@ import { nodePrincipal } from "../../src/cache/principal.js";
 import { parseRequest } from "../../src/kube/request/request.js";
 import { Outbox } from "../../src/offline-writes/outbox.js";
 import { Pipeline } from "../../src/proxy/pipeline.js";
-import { wholeAnswer } from "../../src/proxy/response.js";
+import { bufferedResponse } from "../../src/proxy/response.js";
 import { staleIfError } from "../../src/proxy/stale-if-error.js";
 import { Stocked } from "../faults/stocked.js";
 import { Client, until } from "../lab/index.js";
@@ -28,7 +28,7 @@ test("equal writes do not share the request by which middleware may key its stat
   const requests = new Set();
   const around = async ({ request }) => {
     requests.add(request);
-    return wholeAnswer({ source: "cloud" }, 200, {}, Buffer.alloc(0));
+    return bufferedResponse({ source: "cloud" }, 200, {}, Buffer.alloc(0));
   };
   const metrics = { countAnswer: () => () => {} };
   const pipeline = new Pipeline({ fairQueue: around, middleware: [], transformers: [], cacheFor() {}, metrics, log });
@@ -74,7 +74,8 @@ async function openOutbox(folder?: string) {
     onTestFinished(() => stop.abort());
     void outbox.run(stop.signal);
   };
-  const take = (text) => outbox.take({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
+  const take = (text) =>
+    outbox.enqueue({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
   return { stocked, store, table, take, run, delivered };
 }
 

@@ -5,7 +5,7 @@ import { connect, createServer } from "node:net";
 import { promisify } from "node:util";
 import { expect, test } from "vitest";
 import { PeerUsers } from "../../src/auth/peer-user.js";
-import { peerObjection } from "../../src/auth/plain-port.js";
+import { peerDenial } from "../../src/auth/plain-port.js";
 import { useCloud } from "../hub/setup.js";
 import { scratchDir } from "../lab/index.js";
 
@@ -53,8 +53,8 @@ test.each([
 
 test("a user who cannot be told is refused on Linux, and let in on other systems", async () => {
   const ends = { remoteAddress: "::1", remotePort: 1, localAddress: "::1", localPort: 2 };
-  const untold = await new PeerUsers(scratchDir("no-tables")).find(ends);
-  expect(peerObjection(untold, [0], true)).toContain("--proxy-allowed-users any");
-  expect(peerObjection(untold, [0], false)).toBeUndefined();
-  expect(peerObjection({ kind: "elsewhere" }, [0], true)).toContain("another machine");
+  const unsupported = await new PeerUsers(scratchDir("no-tables")).find(ends);
+  expect(peerDenial(unsupported, [0], true)).toContain("--proxy-allowed-users any");
+  expect(peerDenial(unsupported, [0], false)).toBeUndefined();
+  expect(peerDenial({ kind: "elsewhere" }, [0], true)).toContain("another machine");
 });

@@ -1,4 +1,4 @@
-/** Lets an identified request in, or refuses it by the limits on its party. Kubelet has room that no one else can use. */
+/** Admits an authenticated request, or refuses it if its sender is over a quota. Kubelet has reserved capacity. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Principal } from "../../cache/index.js";
@@ -8,9 +8,9 @@ import { FairQueue } from "./fair-queue.js";
 import { headersTooLarge, LIMITS } from "./limits.js";
 import type { MemoryBudgets } from "./memory-budgets.js";
 import { KUBELET, Quota, type QuotaKey, quotaKeyOf } from "./quota.js";
-import type { UnreadAnswers } from "./unread.js";
+import type { UnreadResponses } from "./unread.js";
 
-/** A watch that is spelt otherwise counts as a request, whose limit is lower. */
+/** A watch that this does not match counts as an ordinary request, whose limit is lower. */
 const WATCH = /[?&]watch=(true|1)(&|$)|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//;
 const LOG_OR_PROXY = /\/(log|proxy)([/?]|$)/;
 
@@ -37,13 +37,13 @@ export class Admission {
 
   constructor(
     private readonly budgets: MemoryBudgets,
-    private readonly unread: UnreadAnswers,
+    private readonly unread: UnreadResponses,
   ) {}
 
   /** Throws a `LimitError`. */
   admit(principal: Principal, message: IncomingMessage, response: ServerResponse): Principal {
     const { socket, url = "" } = message;
-    // It may have closed already, and then nothing would give back what is taken here.
+    // If the socket has already closed, no `close` event would release the quota.
     if (socket.destroyed) throw GONE;
     if (message.rawHeaders.length > LIMITS.headerLines * 2) throw headersTooLarge();
     const quotaKey = quotaKeyOf(principal);
@@ -55,7 +55,7 @@ export class Admission {
     quota.take(quotaKey);
     const closed = this.unread.add(response, quotaKey, isWatch || isUpgrade(message) || LOG_OR_PROXY.test(url));
     response.once("close", () => {
-      quota.giveBack(quotaKey);
+      quota.release(quotaKey);
       closed();
     });
     principal.memoryBudget = this.budgets.budgetOf(quotaKey);
@@ -71,6 +71,6 @@ export class Admission {
       throw error;
     }
     this.counted.add(socket);
-    socket.once("close", () => quota.giveBack(quotaKey));
+    socket.once("close", () => quota.release(quotaKey));
   }
 }

@@ -3,17 +3,17 @@ import { LIMITS, LimitError } from "./limits.js";
 
 const [QUOTE, BACKSLASH, OPEN_OBJECT, CLOSE_OBJECT, OPEN_ARRAY, CLOSE_ARRAY] = Buffer.from('"\\{}[]');
 
-/** In the API server's words. */
+/** The message is the API server's. */
 function tooLarge(): LimitError {
   return new LimitError("body", 413, `Request entity too large: limit is ${LIMITS.bodyBytes}`);
 }
 
-/** Spares the link an upload that the server would refuse. */
+/** Refuses a body that the server would refuse, before it is sent over the link. */
 export function checkDeclaredLength(message: IncomingMessage): void {
   if (Number(message.headers["content-length"]) > LIMITS.bodyBytes) throw tooLarge();
 }
 
-/** For the few writes that are read whole. `count` hears of each chunk, and may refuse it. */
+/** Buffers a request's body. `count` is called for each chunk, and may throw to refuse it. */
 export async function readBody(message: IncomingMessage, count?: (bytes: number) => void): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let bytes = 0;
@@ -25,16 +25,16 @@ export async function readBody(message: IncomingMessage, count?: (bytes: number)
       chunks.push(chunk);
     }
   } finally {
-    // A client that is still sending would not hear the refusal.
+    // The rest is discarded, because a client that is still sending would not read the error.
     message.resume();
   }
-  // An Event's body is kept for long, and a part of Node's pool would keep all 8 KiB of that alive.
+  // An Event's body is kept for a long time, and a slice of Node's buffer pool would keep all 8 KiB of it alive.
   const body = Buffer.allocUnsafeSlow(bytes);
   chunks.reduce((at, chunk) => at + chunk.copy(body, at), 0);
   return body;
 }
 
-/** What walks a parsed body does so by recursion. */
+/** Limits the depth of a JSON body, because the code that walks it is recursive. */
 export function checkNesting(json: Buffer): void {
   let [depth, inString] = [0, false];
   for (let at = 0; at < json.length; at++) {

@@ -5,12 +5,12 @@ import type { Hub } from "../feature.js";
 import { Admission } from "./admission.js";
 import { type LimitName, limitHit } from "./limits.js";
 import { MemoryBudgets } from "./memory-budgets.js";
-import { SWEEP_MS, UnreadAnswers } from "./unread.js";
+import { SWEEP_MS, UnreadResponses } from "./unread.js";
 
-/** The rest is for the hub itself, the node's views, connections, and garbage that waits to be collected. */
+/** The default of `--max-caller-memory`. The rest is for the hub itself, the node's views, connections and garbage. */
 const CALLER_SHARE_OF_MEMORY = 1 / 8;
-/** A flood hits a limit thousands of times a second. */
-const LOG_GAP_MS = 60_000;
+/** Each limit is logged at most this often, because a flood hits it thousands of times a second. */
+const LOG_INTERVAL_MS = 60_000;
 
 /** Applies the limits on what clients may make the hub hold, and counts how often each is reached. */
 export function createAdmission(hub: Hub, runtime: Runtime): Admission {
@@ -20,7 +20,7 @@ export function createAdmission(hub: Hub, runtime: Runtime): Admission {
     const hit = hits.get(limit) ?? { count: 0, loggedAt: -Infinity };
     hits.set(limit, hit);
     hit.count++;
-    if (performance.now() - hit.loggedAt < LOG_GAP_MS) return;
+    if (performance.now() - hit.loggedAt < LOG_INTERVAL_MS) return;
     hit.loggedAt = performance.now();
     runtime.log.warn({ limit, times: hit.count }, "a client has reached a limit");
   });
@@ -40,7 +40,7 @@ export function createAdmission(hub: Hub, runtime: Runtime): Admission {
     runtime.start("callers' views", (signal) => keepCallersWithin(cache, callerBytes, signal));
   }
 
-  const unread = new UnreadAnswers(callerBytes);
+  const unread = new UnreadResponses(callerBytes);
   runtime.start("unread answers", async (signal) => {
     for (; !signal.aborted; await sleep(SWEEP_MS, signal)) unread.sweep();
   });

@@ -4,22 +4,23 @@ import type { ProxyResponse } from "../response.js";
 import { type QuotaKey, quotaKeyOf } from "./quota.js";
 
 /** A step takes a few milliseconds at worst, and kubelet's request needs about a dozen turns of the event loop. */
-const STEPS_A_TURN = 8;
+const STEPS_PER_TURN = 8;
 
 interface Waiter {
   signal: AbortSignal;
-  go(): void;
+  resolve(): void;
 }
 
 /**
- * Shares the one thread. Pods start on a request, and on its answer, a few in each turn of the event loop and one
- * identity after the other. The node never waits, so a thousand of a pod's requests do not stand before kubelet's.
+ * Shares the event loop fairly. A pod's request takes two steps here: one before it is handled, and one before its
+ * response is sent. Only a few steps run in each turn of the loop, round-robin by identity. The node's requests never
+ * wait, so a thousand requests from a pod do not delay kubelet's.
  */
 export class FairQueue {
   private readonly queues = new Map<QuotaKey, Waiter[]>();
   private steps = 0;
 
-  /** `checkRoom` may refuse a read, before it begins and before it is answered. */
+  /** `checkRoom` may throw to refuse a read. It is called at both steps. */
   constructor(private readonly checkRoom: (quotaKey: QuotaKey) => void) {}
 
   readonly middleware: Middleware = (context, next) =>
@@ -34,17 +35,17 @@ export class FairQueue {
     signal.throwIfAborted();
     if (isRead) this.checkRoom(quotaKey);
     const answer = await next();
-    // All who waited for one list from the cloud get here at once.
+    // All requests that waited for the same upstream list get here at once.
     await this.wait(quotaKey, signal);
     if (isRead) this.checkRoom(quotaKey);
     return answer;
   }
 
   private wait(quotaKey: QuotaKey, signal: AbortSignal): Promise<void> | undefined {
-    if (this.steps < STEPS_A_TURN) return void this.step();
+    if (this.steps < STEPS_PER_TURN) return void this.step();
     const queue = this.queues.get(quotaKey) ?? [];
     this.queues.set(quotaKey, queue);
-    return new Promise((go) => queue.push({ signal, go }));
+    return new Promise((resolve) => queue.push({ signal, resolve }));
   }
 
   private step(): void {
@@ -54,13 +55,13 @@ export class FairQueue {
   private nextTurn(): void {
     this.steps = 0;
     for (const [quotaKey, queue] of this.queues) {
-      if (this.steps >= STEPS_A_TURN) return;
+      if (this.steps >= STEPS_PER_TURN) return;
       const waiter = queue.shift();
-      // To the back of the line, where this loop will come to it again.
+      // The key moves to the end of the map, where this loop will reach it again.
       this.queues.delete(quotaKey);
       if (queue.length > 0) this.queues.set(quotaKey, queue);
       if (!waiter?.signal.aborted) this.step();
-      waiter?.go();
+      waiter?.resolve();
     }
   }
 }

@@ -1,16 +1,19 @@
-/** What each party makes the hub hold in memory: answers that are read whole, and watched views. */
+/** Counts and limits the memory that each client makes the hub hold, in buffered responses and watched views. */
 import type { Changes, MemoryBudget, Meter, Reflector, View } from "../../cache/index.js";
 import { LIMITS, LimitError } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, Quota, type QuotaKey } from "./quota.js";
 
-/** Not counted, so that small requests cost nothing here, and work for a caller whose memory is spent. */
+/**
+ * The first bytes of a request are not counted. So small requests skip the accounting, and still work for a caller that
+ * is at its limit.
+ */
 const FREE_BYTES = 32 * 1024;
 /** Roughly what an object costs beyond its bytes. */
 const OBJECT_OVERHEAD_BYTES = 400;
 /** The most that a mirror remembers of past events. */
 const HISTORY_BYTES = 2 * 1024 * 1024;
 
-interface Mirrored {
+interface WatchedView {
   quotaKey: QuotaKey;
   reflector: Reflector;
   bytes: number;
@@ -23,7 +26,7 @@ export class MemoryBudgets {
     unit: "watched views",
     hint: "watch with fewer different selectors",
   });
-  private readonly mirrored = new Map<View, Mirrored>();
+  private readonly watched = new Map<View, WatchedView>();
 
   constructor(private readonly callerBytes: number) {
     this.memory = new Quota("memory", bytesFor(callerBytes), {
@@ -40,15 +43,17 @@ export class MemoryBudgets {
     };
   }
 
-  /** A watched view that outgrows its party's memory is ended. Its watchers get 410, and then the refusal. */
+  /**
+   * Stops the watch of a view that outgrows its client's budget. Its watchers get a 410, and their next request a 429.
+   */
   viewChanged(view: View, changes: Changes): void {
-    const mirrored = this.mirrored.get(view);
-    if (!mirrored) return;
-    for (const item of changes.values()) mirrored.historyBytes += item?.raw.length ?? 0;
+    const watched = this.watched.get(view);
+    if (!watched) return;
+    for (const item of changes.values()) watched.historyBytes += item?.raw.length ?? 0;
     try {
-      this.weigh(mirrored);
+      this.updateUsage(watched);
     } catch {
-      mirrored.reflector.stop();
+      watched.reflector.stop();
     }
   }
 
@@ -63,7 +68,7 @@ export class MemoryBudgets {
         throw new LimitError("memory", 413, `the answer is over ${limit}; ask for pages, or raise --max-caller-memory`);
       }
       this.memory.take(quotaKey, due);
-      if (counted === 0) until.addEventListener("abort", () => this.memory.giveBack(quotaKey, counted));
+      if (counted === 0) until.addEventListener("abort", () => this.memory.release(quotaKey, counted));
       counted += due;
     };
     const tryTake = (bytes: number): boolean => {
@@ -80,30 +85,30 @@ export class MemoryBudgets {
   private keep(quotaKey: QuotaKey, reflector: Reflector): void {
     const { view } = reflector.mirror;
     if (reflector.state.kind === "ended") return;
-    const mirrored = { quotaKey, reflector, bytes: 0, historyBytes: 0 };
+    const watched = { quotaKey, reflector, bytes: 0, historyBytes: 0 };
     try {
       this.mirrors.take(quotaKey);
-      this.mirrored.set(view, mirrored);
-      reflector.stateChanged.add(() => reflector.state.kind === "ended" && this.release(mirrored));
-      this.weigh(mirrored);
+      this.watched.set(view, watched);
+      reflector.stateChanged.add(() => reflector.state.kind === "ended" && this.release(watched));
+      this.updateUsage(watched);
     } catch (error) {
       reflector.stop();
       throw error;
     }
   }
 
-  private weigh(mirrored: Mirrored): void {
-    if (mirrored.quotaKey === NODE_PROGRAMS) return;
-    const { bytes, count } = mirrored.reflector.mirror.view.record;
-    const weight = bytes + count * OBJECT_OVERHEAD_BYTES + Math.min(mirrored.historyBytes, HISTORY_BYTES);
-    if (weight > mirrored.bytes) this.memory.take(mirrored.quotaKey, weight - mirrored.bytes);
-    else this.memory.giveBack(mirrored.quotaKey, mirrored.bytes - weight);
-    mirrored.bytes = weight;
+  private updateUsage(watched: WatchedView): void {
+    if (watched.quotaKey === NODE_PROGRAMS) return;
+    const { bytes, count } = watched.reflector.mirror.view.record;
+    const usage = bytes + count * OBJECT_OVERHEAD_BYTES + Math.min(watched.historyBytes, HISTORY_BYTES);
+    if (usage > watched.bytes) this.memory.take(watched.quotaKey, usage - watched.bytes);
+    else this.memory.release(watched.quotaKey, watched.bytes - usage);
+    watched.bytes = usage;
   }
 
-  private release({ quotaKey, reflector, bytes }: Mirrored): void {
-    this.mirrored.delete(reflector.mirror.view);
-    this.mirrors.giveBack(quotaKey);
-    this.memory.giveBack(quotaKey, bytes);
+  private release({ quotaKey, reflector, bytes }: WatchedView): void {
+    this.watched.delete(reflector.mirror.view);
+    this.mirrors.release(quotaKey);
+    this.memory.release(quotaKey, bytes);
   }
 }

@@ -9,13 +9,14 @@ export const NODE_PROGRAMS: QuotaKey = NODE_IDENTITY;
 
 export function quotaKeyOf(principal: Principal): QuotaKey {
   if (principal.credentialMode === "node") return isKubelet(principal) ? KUBELET : NODE_PROGRAMS;
-  // Anyone can make up identities by impersonation headers, which the hub does not check.
+  // The hub does not check impersonation headers, so anyone can invent identities with them. Such requests count
+  // against their token.
   for (const name in principal.credentials)
     if (name !== "authorization") return String(principal.credentials.authorization);
   return principal.identity;
 }
 
-/** All callers may hold a third more bytes than one may, so that the greediest leaves room for the rest. */
+/** All callers together may hold a third more bytes than one may, so that no single caller can take everything. */
 export function bytesFor(each: number): { each: number; all: number } {
   return { each, all: Math.round((each * 4) / 3) };
 }
@@ -24,7 +25,10 @@ function isCaller(quotaKey: QuotaKey): boolean {
   return quotaKey !== KUBELET && quotaKey !== NODE_PROGRAMS;
 }
 
-/** How much of one thing each party may hold, and all callers together. The node's own never count towards that. */
+/**
+ * Limits an amount for each quota key, and for all callers together. The node's own keys do not count towards the
+ * total.
+ */
 export class Quota {
   private readonly held = new Map<QuotaKey, number>();
   private byCallers = 0;
@@ -32,7 +36,7 @@ export class Quota {
   constructor(
     private readonly name: LimitName,
     private readonly max: { each: number; all: number },
-    /** What is counted, and what to do about it. */
+    /** The words for the error message. */
     private readonly words: { unit: string; hint: string },
   ) {}
 
@@ -58,7 +62,7 @@ export class Quota {
     }
   }
 
-  giveBack(quotaKey: QuotaKey, amount = 1): void {
+  release(quotaKey: QuotaKey, amount = 1): void {
     const own = (this.held.get(quotaKey) ?? 0) - amount;
     if (own > 0) this.held.set(quotaKey, own);
     else this.held.delete(quotaKey);

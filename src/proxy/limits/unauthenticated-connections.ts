@@ -2,55 +2,55 @@ import type { ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { LIMITS, limitHit } from "./limits.js";
 
-/** TLS wraps a connection in another socket, and only its ends show that the two are one. */
-function endsOf({ remoteAddress, remotePort, localAddress }: Socket): string {
+/** TLS wraps a connection in a second socket object, so a connection is identified by its addresses. */
+function addressesOf({ remoteAddress, remotePort, localAddress }: Socket): string {
   return `${remoteAddress} ${remotePort} ${localAddress}`;
 }
 
 /**
- * One port's connections that count for no identity yet. Kubelet's next one looks like any other, so a full table
- * closes its oldest and never refuses the newest.
+ * Bounds one port's connections that are not yet authenticated. Kubelet's next connection looks like any other, so a
+ * full table closes its oldest connection and never refuses the newest.
  */
 export class UnauthenticatedConnections {
-  private readonly silent = new Map<string, Socket>();
-  private readonly asking = new Map<string, Socket>();
+  private readonly idle = new Map<string, Socket>();
+  private readonly pending = new Map<string, Socket>();
   private readonly known = new WeakSet<Socket>();
 
   connected(socket: Socket): void {
     if (this.known.has(socket)) return;
-    const ends = endsOf(socket);
-    this.enter(this.silent, ends, socket);
+    const addresses = addressesOf(socket);
+    this.enter(this.idle, addresses, socket);
     socket.once("close", () => {
-      for (const table of [this.silent, this.asking]) if (table.get(ends) === socket) table.delete(ends);
+      for (const table of [this.idle, this.pending]) if (table.get(addresses) === socket) table.delete(addresses);
     });
   }
 
-  /** Keeps a flood of silent connections from closing this one before its answer. */
-  asked(socket: Socket, response?: ServerResponse): void {
+  /** Keeps a flood of idle connections from evicting this one before its response is sent. */
+  requestStarted(socket: Socket, response?: ServerResponse): void {
     if (this.known.has(socket)) return;
-    const ends = endsOf(socket);
-    this.move(ends, this.silent, this.asking);
-    response?.once("close", () => this.move(ends, this.asking, this.silent));
+    const addresses = addressesOf(socket);
+    this.move(addresses, this.idle, this.pending);
+    response?.once("close", () => this.move(addresses, this.pending, this.idle));
   }
 
-  identified(socket: Socket): void {
+  authenticated(socket: Socket): void {
     if (this.known.has(socket)) return;
     this.known.add(socket);
-    for (const table of [this.silent, this.asking]) table.delete(endsOf(socket));
+    for (const table of [this.idle, this.pending]) table.delete(addressesOf(socket));
   }
 
-  private move(ends: string, from: Map<string, Socket>, to: Map<string, Socket>): void {
-    const socket = from.get(ends);
-    from.delete(ends);
-    if (socket) this.enter(to, ends, socket);
+  private move(addresses: string, from: Map<string, Socket>, to: Map<string, Socket>): void {
+    const socket = from.get(addresses);
+    from.delete(addresses);
+    if (socket) this.enter(to, addresses, socket);
   }
 
-  private enter(table: Map<string, Socket>, ends: string, socket: Socket): void {
-    table.set(ends, socket);
-    for (const [oldest, displaced] of table) {
-      if (table.size <= LIMITS.strangers[table === this.silent ? "silent" : "asking"]) return;
+  private enter(table: Map<string, Socket>, addresses: string, socket: Socket): void {
+    table.set(addresses, socket);
+    for (const [oldest, evicted] of table) {
+      if (table.size <= LIMITS.unauthenticated[table === this.idle ? "idle" : "pending"]) return;
       table.delete(oldest);
-      displaced.destroy();
+      evicted.destroy();
       limitHit.emit("strangers");
     }
   }

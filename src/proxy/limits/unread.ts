@@ -5,32 +5,32 @@ import { isUpgrade } from "../server/upgrade.js";
 import { LIMITS, limitHit } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, Quota, type QuotaKey } from "./quota.js";
 
-/** An answer is unread when nothing of it was taken from one sweep to the next. */
+/** A response is unread if the client read none of it between two sweeps. */
 export const SWEEP_MS = 2_000;
-/** A minute, which is what the API server gives any request that is not a stream. */
+/** This makes a minute, which is the API server's timeout for any request that is not a stream. */
 const MAX_UNREAD_SWEEPS = 30;
-/** Over TLS what waits is held twice, plain and encrypted. */
+/** Over TLS, queued bytes are held twice: plain and encrypted. */
 const COPIES = 2;
-/** What piles up behind an answer that is piped from the cloud: an HTTP/2 window, and the buffers between. */
+/** What is buffered behind a response that is piped from the cloud: an HTTP/2 window, and the streams in between. */
 const PIPED_BYTES = 640 * 1024;
-/** The share of the limit that is left to answers under way. */
+/** The share of the limit that is reserved for responses in progress. */
 const HEADROOM = 1 / 4;
 
-interface Open {
+interface OpenResponse {
   response: ServerResponse;
   quotaKey: QuotaKey;
   isStream: boolean;
   written: number;
   unreadSweeps: number;
-  /** Counted against its party while its client is behind. */
+  /** The bytes that count against the quota while the client is behind. */
   bytes: number;
   isPiped: boolean;
-  isOver: boolean;
+  isClosed: boolean;
 }
 
-/** Closes answers that lie in the hub's buffers because their client takes too little. */
-export class UnreadAnswers {
-  private readonly open = new Bag<Open>();
+/** Closes responses that fill the hub's buffers because their client reads too slowly. */
+export class UnreadResponses {
+  private readonly open = new Bag<OpenResponse>();
   private readonly waiting: Quota;
 
   constructor(private readonly callerBytes: number) {
@@ -47,18 +47,18 @@ export class UnreadAnswers {
       unreadSweeps: 0,
       bytes: 0,
       isPiped: false,
-      isOver: false,
+      isClosed: false,
     };
-    const leave = this.open.add(open);
-    if (quotaKey !== NODE_PROGRAMS) this.weighWrites(open);
+    const remove = this.open.add(open);
+    if (quotaKey !== NODE_PROGRAMS) this.meterWrites(open);
     return () => {
-      this.waiting.giveBack(quotaKey, open.bytes);
-      open.isOver = true;
-      leave();
+      this.waiting.release(quotaKey, open.bytes);
+      open.isClosed = true;
+      remove();
     };
   }
 
-  /** Throws a 429 near the limit, which is cheaper than an answer that is begun and closed, and says why. */
+  /** Throws a 429 near the limit. That is cheaper than closing a response halfway, and tells the client why. */
   checkRoom(quotaKey: QuotaKey): void {
     this.waiting.checkRoom(quotaKey, this.callerBytes * HEADROOM);
   }
@@ -79,14 +79,17 @@ export class UnreadAnswers {
     }
   }
 
-  /** A sweep would come too late: a thousand answers can fill their buffers in one turn of the event loop. */
-  private weighWrites(open: Open): void {
+  /**
+   * Counts bytes at each write. A sweep would be too late: a thousand responses can fill their buffers in one turn of
+   * the event loop.
+   */
+  private meterWrites(open: OpenResponse): void {
     const { req } = open.response;
     // After a 101 the bytes go straight to the socket.
     const response: Writable = isUpgrade(req) ? req.socket : open.response;
     const fits = (chunk: unknown): boolean => {
       const queued = response.writableLength + (Buffer.isBuffer(chunk) ? chunk.length : 0);
-      if (queued < response.writableHighWaterMark || open.isOver) return true;
+      if (queued < response.writableHighWaterMark || open.isClosed) return true;
       const more = queued * COPIES + (open.isPiped ? PIPED_BYTES : 0) - open.bytes;
       if (more <= 0) return true;
       if (!this.waiting.tryTake(open.quotaKey, more)) return false;
@@ -104,7 +107,7 @@ export class UnreadAnswers {
       open.isPiped = true;
     });
     response.on("drain", () => {
-      if (!open.isOver) this.waiting.giveBack(open.quotaKey, open.bytes);
+      if (!open.isClosed) this.waiting.release(open.quotaKey, open.bytes);
       open.bytes = 0;
     });
   }

@@ -1,7 +1,7 @@
 import type { Held } from "../../cache/index.js";
 import { type Freshness, isTable, type Read } from "../../kube/index.js";
 
-/** Who can be reached: the cloud, the pool alone, or no one. */
+/** What the hub can reach: the cloud, only the pool, or neither. */
 export type Reach = "cloud" | "pool" | "none";
 
 export type Choice =
@@ -12,12 +12,12 @@ export type Choice =
   /** Serve the live mirror as it is. */
   | "mirror"
   /** Serve what is on disk, marked with its age, or a 503. */
-  | "recall";
+  | "cached";
 
 export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
   const { freshness } = read;
-  if (reach === "none") return "recall";
-  // Only a server can count pages at a past version, and only a server's continue token can follow them.
+  if (reach === "none") return "cached";
+  // Only the API server can list at a past version, or issue and follow its own continue tokens.
   const needsServer =
     freshness.need === "exact" || (read.verb === "list" && (read.limit > 0 || read.continueToken !== ""));
   if (reach === "cloud" && read.verb !== "watch" && (needsServer || freshness.need === "latest")) return "forward";
@@ -25,7 +25,7 @@ export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
   const fits = held.kind === "live" && !continues && satisfies(held.checkpoint, freshness, reach);
   // A Table's cells, such as the age, go out of date with no event.
   if (fits && !isTable(read.representations[0])) return "mirror";
-  if (read.verb === "get") return reach === "cloud" ? "forward" : "recall";
+  if (read.verb === "get") return reach === "cloud" ? "forward" : "cached";
   return "refresh";
 }
 

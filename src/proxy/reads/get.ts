@@ -1,3 +1,4 @@
+/** Answers a get from the cloud, from a live mirror or from disk, and caches what the cloud returns. */
 import {
   type Attempt,
   type CachedObject,
@@ -20,35 +21,35 @@ import {
   unlessWireError,
 } from "../../kube/index.js";
 import { hashKey, type RecordTable } from "../../storage/index.js";
-import { consistentPath, forwardWhole, isRefusedAgain, passOn, plainBytes } from "../forward.js";
+import { asProxyResponse, consistentPath, decompressedBody, forwardBuffered, isRefusedAgain } from "../forward.js";
 import { type BufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
-import { CloudFault, staleIfError } from "../stale-if-error.js";
+import { staleIfError, UpstreamServerError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
-import { type ReadContext, reachOf, unknown } from "./read-context.js";
+import { cacheMiss, type ReadContext, reachOf } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 export class Gets {
   constructor(
     private readonly responseCache: ResponseCache,
-    /** Facts that a list cannot tell: that a GET was refused, or that a resource has a `status` to GET. */
+    /** Records what a list cannot show: that a GET was refused, or that a resource has a `status` subresource. */
     private readonly marks: RecordTable,
-    /** Objects that change all the time and matter little. */
+    /** Whether the object changes constantly and matters little, such as the node's Lease. */
     private readonly isLazy: (request: ResourceRequest) => boolean,
   ) {}
 
   async answer(context: ReadContext<GetRead>): Promise<ProxyResponse> {
     const { cache, read, principal } = context;
     const reach = reachOf(context);
-    // A live mirror proves the right to watch, and only the node's right to get follows from that.
-    const mirrorWillDo = reach === "pool" || (reach === "cloud" && read.freshness.need !== "latest");
-    const mayMirror = mirrorWillDo && principal.identity === NODE_IDENTITY;
-    const recalled = mayMirror ? await this.find(context) : undefined;
-    const choice = chooseSource(read, reach, heldIn(cache, recalled?.view));
-    if (choice === "mirror" && recalled) {
-      await context.cache.noteReader(recalled.view, context.owner);
-      return answerOf(context, recalled, fromPool(cache, recalled.view) ?? { source: "cache" });
+    // A live mirror proves only the right to watch. That implies the right to get for the node, but not for a caller.
+    const isMirrorFreshEnough = reach === "pool" || (reach === "cloud" && read.freshness.need !== "latest");
+    const mayMirror = isMirrorFreshEnough && principal.identity === NODE_IDENTITY;
+    const cached = mayMirror ? await this.find(context) : undefined;
+    const choice = chooseSource(read, reach, heldIn(cache, cached?.view));
+    if (choice === "mirror" && cached) {
+      await context.cache.noteReader(cached.view, context.owner);
+      return answerOf(context, cached, fromPool(cache, cached.view) ?? { source: "cache" });
     }
-    if (choice === "recall") return (await this.readCached(context)) ?? Promise.reject(unknown());
+    if (choice === "cached") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
     return staleIfError(
       context,
       (attempt) => this.forward(context, attempt),
@@ -60,45 +61,45 @@ export class Gets {
     const { cache, owner, read, request } = context;
     if (await this.marks.has(refusedKey(context))) return undefined;
     if (request.subresource && !(await this.marks.has(subresourceKey(context)))) return undefined;
-    const recalled = await cache.get(owner, read);
-    return recalled && answers(recalled, read) ? recalled : undefined;
+    const cached = await cache.get(owner, read);
+    return cached && canAnswer(cached, read) ? cached : undefined;
   }
 
   private async readCached(context: ReadContext<GetRead>): Promise<ProxyResponse | undefined> {
     if (!context.cache.keeps) return undefined;
-    const recalled = await this.find(context);
-    if (!recalled) return this.responseCache.readCached(context);
-    await context.cache.noteReader(recalled.view, context.owner);
-    return answerOf(context, recalled, recalledFrom(recalled.view));
+    const cached = await this.find(context);
+    if (!cached) return this.responseCache.readCached(context);
+    await context.cache.noteReader(cached.view, context.owner);
+    return answerOf(context, cached, recalledFrom(cached.view));
   }
 
-  /** With `path`, it asks for that in place of the client's. */
+  /** `path` replaces the client's path and query. */
   private async forward(context: ReadContext<GetRead>, attempt: Attempt, path?: string): Promise<ProxyResponse> {
     const { cloud, cache, read, owner, request } = context;
     const highWater = cache.singles.highWater(owner.identity, request);
-    const forwarding = forwardWhole(cloud, context, path ? { ...attempt, path } : attempt);
+    const forwarding = forwardBuffered(cloud, context, path ? { ...attempt, path } : attempt);
     const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
-    if (buffered.status >= 500) throw new CloudFault(passOn(buffered));
-    const said = await plainBytes(buffered)
+    if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
+    const parsed = await decompressedBody(buffered)
       .then((body) => readObjectAnswer(buffered.headers, body, read.representations[0]))
       .catch(unlessWireError);
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
     if (!isConsistent && (buffered.status === 200 || buffered.status === 404)) {
-      // A server whose own cache lags must not take the client back in time.
+      // A server whose watch cache lags must not give the client older state than the hub has.
       const held = await cache.get(owner, read);
-      const version = said?.kind === "object" ? said.item.version : 0;
+      const version = parsed?.kind === "object" ? parsed.item.version : 0;
       const isOlder = held?.kind === "present" ? version < held.item.version : version > 0 && held !== undefined;
       if (isOlder) return this.forward(context, attempt, consistentPath(context));
     }
-    if (buffered.status !== 200 || said?.kind !== "object") {
-      // A 404 that does not name the object is about its resource. One from a server's own cache may lag.
+    if (buffered.status !== 200 || parsed?.kind !== "object") {
+      // A 404 that does not name the object is about its resource. One from the server's watch cache may be outdated.
       const isGone =
-        buffered.status === 404 && said?.kind === "status" && said.name === read.name && !request.subresource;
+        buffered.status === 404 && parsed?.kind === "status" && parsed.name === read.name && !request.subresource;
       const provenUpTo = isConsistent ? highWater : 0;
       if (cache.keeps) await this.noteRefusal(context, buffered, isGone ? provenUpTo : undefined);
-      return passOn(buffered);
+      return asProxyResponse(buffered);
     }
-    const { representation, listEnvelope, item } = said;
+    const { representation, listEnvelope, item } = parsed;
     if (cache.keeps) {
       await this.marks.delete(refusedKey(context));
       if (request.subresource) await this.marks.put(subresourceKey(context), Buffer.alloc(0));
@@ -128,7 +129,7 @@ export class Gets {
       asked: read.representations[0],
       single: status === 403,
     };
-    // A name with no namespace gets a 404 from a namespaced resource too, which says nothing against its lists.
+    // A namespaced resource also returns 404 for a name with no namespace, which does not invalidate its lists.
     const revokesViews = status === 403 ? !request.subresource : request.namespace !== "";
     const erase = async (): Promise<void> => {
       await this.marks.put(key, Buffer.alloc(0));
@@ -136,8 +137,8 @@ export class Gets {
     };
     if (await this.marks.has(key)) return;
     const name = status === 403 ? read.name : undefined;
-    const holds = ({ identity }: Principal): boolean => cache.catalog.about(identity, request, name).length > 0;
-    if (!holds(principal) && !holds(owner)) return erase();
+    const hasViews = ({ identity }: Principal): boolean => cache.catalog.about(identity, request, name).length > 0;
+    if (!hasViews(principal) && !hasViews(owner)) return erase();
     await cache.revocations.confirm({
       key: `get ${key} ${status}`,
       isCallers: principal.identity !== NODE_IDENTITY,
@@ -148,14 +149,16 @@ export class Gets {
   }
 }
 
-/** Not if the client asks for a later version than we know, or on a path that the resource does not have. */
-function answers({ view }: CachedObject, { freshness, query }: GetRead): boolean {
+/**
+ * False if the client asks for a later version than the view has, or if the path has the wrong scope for the resource.
+ */
+function canAnswer({ view }: CachedObject, { freshness, query }: GetRead): boolean {
   if ("version" in freshness && view.record.checkpoint < freshness.version) return false;
   const sample = view.peek()?.sample();
   return !sample || Boolean(sample.namespace) === Boolean(query.namespace);
 }
 
-/** Every GET needs one, and hashing it is a twentieth of a cached answer. */
+/** Memoizes the key. Every GET needs one, and hashing it takes a twentieth of the time of a cached response. */
 const refusedKeys = new WeakMap<ResourceRequest, { identity: string; key: string }>();
 
 function refusedKey({ principal, request }: ReadContext): string {
@@ -172,9 +175,9 @@ function subresourceKey({ principal, request }: ReadContext): string {
   return tableKey(principal, hashKey("subresource", principal.identity, groupResource(request), request.subresource));
 }
 
-function answerOf({ read }: ReadContext<GetRead>, recalled: CachedObject, origin: Origin): ProxyResponse {
-  if (recalled.kind === "gone")
+function answerOf({ read }: ReadContext<GetRead>, cached: CachedObject, origin: Origin): ProxyResponse {
+  if (cached.kind === "gone")
     return statusAnswer(objectFailure(404, read.query, read.name), origin, statusRepresentation(read.representations));
-  const { representation, listEnvelope } = recalled.view.record;
-  return { kind: "object", representation, listEnvelope, item: recalled.item, ...origin };
+  const { representation, listEnvelope } = cached.view.record;
+  return { kind: "object", representation, listEnvelope, item: cached.item, ...origin };
 }

@@ -1,3 +1,4 @@
+/** Answers a list from the cloud, from a live mirror or from disk, and caches what the cloud returns. */
 import { LRUCache } from "lru-cache";
 import {
   type Attempt,
@@ -10,17 +11,17 @@ import {
 } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { type ListRead, queryPath, unlessWireError } from "../../kube/index.js";
-import { asResponse, consistentPath, forwardWhole, passOn } from "../forward.js";
+import { asCloudResponse, asProxyResponse, consistentPath, forwardBuffered } from "../forward.js";
 import type { ProxyResponse } from "../response.js";
-import { CloudFault, staleIfError } from "../stale-if-error.js";
+import { staleIfError, UpstreamServerError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
 import { isOwnToken, Pages } from "./pages.js";
-import { type ReadContext, reachOf, unknown } from "./read-context.js";
+import { cacheMiss, type ReadContext, reachOf } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 /** A list that has received bytes for this long is worth finishing, even if its client no longer waits. */
 const SLOW_MS = 3_000;
-/** The views whose last forwarded list did not arrive. */
+/** Bounds the set of views whose last forwarded list was cut short. */
 const UNFINISHED = { max: 256, ttl: 10 * 60_000 };
 
 export class Lists {
@@ -33,7 +34,7 @@ export class Lists {
     const { cache, spec, read } = context;
     if (isOwnToken(read.continueToken)) return this.pages.next(context);
     const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
-    if (choice === "recall") return (await this.readCached(context)) ?? Promise.reject(unknown());
+    if (choice === "cached") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
     const live = choice === "mirror" && (await context.cache.listLive(context).catch(unlessWireError));
     if (live) return this.pages.first(context, live);
     const fromCloud = async (attempt: Attempt): Promise<ProxyResponse> =>
@@ -48,15 +49,20 @@ export class Lists {
     return served ? this.pages.first(context, served) : this.responseCache.readCached(context);
   }
 
-  /** Nothing if the hub's own list cannot answer, so that the client's request must be sent. */
+  /**
+   * Answers from the hub's own list of the view. Nothing if that fails to fit, and the client's request must be
+   * forwarded.
+   */
   private async refresh(context: ReadContext<ListRead>, attempt: Attempt): Promise<ProxyResponse | undefined> {
     const { spec, read, principal } = context;
     const { freshness, continueToken } = read;
-    // The list of a shared view is another request than the client's, and the cloud may refuse one and not the other.
+    // The list of a shared view differs from the client's request, so the cloud may refuse one and not the other.
     const isShared = spec.identity !== principal.identity || queryPath(spec.query) !== queryPath(read.query);
-    const unlessOurs = (error: unknown): undefined =>
+    const unlessOwnListError = (error: unknown): undefined =>
       isShared && error instanceof UpstreamStatusError ? undefined : unlessWireError(error);
-    const served = continueToken ? undefined : await context.cache.listFresh(context, attempt).catch(unlessOurs);
+    const served = continueToken
+      ? undefined
+      : await context.cache.listFresh(context, attempt).catch(unlessOwnListError);
     const fits =
       served &&
       (!("version" in freshness) ||
@@ -64,7 +70,10 @@ export class Lists {
     return fits ? this.pages.first(context, served) : undefined;
   }
 
-  /** A list that the link cuts short, or that outlasts its client, is fetched by the hub, in pages that are kept. */
+  /**
+   * Forwards the list. If the link cuts it short or it outlasts its client, the hub lists by itself, in pages that
+   * survive a broken connection.
+   */
   private async forwardOrPage(context: ReadContext<ListRead>, attempt: Attempt): Promise<ProxyResponse> {
     const { cache, read } = context;
     if (!cache.keeps || read.continueToken || read.freshness.need === "exact") return this.forward(context, attempt);
@@ -89,15 +98,15 @@ export class Lists {
     }
   }
 
-  /** With `path`, it asks for that in place of the client's. */
+  /** `path` replaces the client's path and query. */
   private async forward(context: ReadContext<ListRead>, attempt: Attempt, path?: string): Promise<ProxyResponse> {
     const { cloud, cache, read, owner, principal } = context;
     const spec = { ...context.spec, query: read.query };
     const before = read.freshness.need === "exact" || read.continueToken ? undefined : cache.catalog.find(spec);
     const [floor, lastChange] = [before?.record.checkpoint, before?.record.unchangedSinceVersion ?? 0];
-    const forwarding = forwardWhole(cloud, context, path ? { ...attempt, path } : attempt);
+    const forwarding = forwardBuffered(cloud, context, path ? { ...attempt, path } : attempt);
     const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
-    if (buffered.status >= 500) throw new CloudFault(passOn(buffered));
+    if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
     if (buffered.status !== 200) {
       await cache.refused({
         spec: { ...spec, identity: principal.identity },
@@ -106,20 +115,23 @@ export class Lists {
         status: buffered.status,
       });
       await this.responseCache.refused(context, buffered);
-      return passOn(buffered);
+      return asProxyResponse(buffered);
     }
     const held = await cache.catalog.find(spec)?.read();
-    const listed = await readListing(asResponse(buffered), read.representations[0], attempt.onProgress, held).catch(
-      unlessWireError,
-    );
-    if (!listed) return passOn(buffered);
+    const listed = await readListing(
+      asCloudResponse(buffered),
+      read.representations[0],
+      attempt.onProgress,
+      held,
+    ).catch(unlessWireError);
+    if (!listed) return asProxyResponse(buffered);
     const { continueToken, ...page } = listed;
     if (!isVersioned(page)) {
       if (cache.keeps) await this.responseCache.keep(context, buffered);
-      return passOn(buffered);
+      return asProxyResponse(buffered);
     }
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
-    // A server whose own cache lags must not take the client back in time.
+    // A server whose watch cache lags must not give the client older state than the hub has.
     if (!isConsistent && !before?.isDropped && page.checkpoint < lastChange)
       return this.forward(context, attempt, consistentPath(context));
     const listing = cache.keeps ? this.pages.collect(context, page, continueToken) : undefined;

@@ -6,7 +6,7 @@ import { hashKey } from "../../storage/index.js";
 import type { ProxyResponse } from "../response.js";
 import type { ReadContext } from "./read-context.js";
 
-/** As long as the API server's own tokens last. */
+/** This is as long as the API server's own continue tokens last. */
 const PAGING_MS = 5 * 60_000;
 /** Lists in progress at one time, and the objects that they may hold together. */
 const BOUNDS = { max: 64, maxSize: 500_000, ttl: PAGING_MS, ttlAutopurge: true };
@@ -20,7 +20,10 @@ export function isOwnToken(token: string): boolean {
   return OWN_TOKEN.test(token);
 }
 
-/** Lists that span several requests: those that we hand out, and those that the cloud does. */
+/**
+ * Tracks paginated lists. `outgoing` are those that the hub serves, and `incoming` those that it forwards from the
+ * cloud.
+ */
 export class Pages {
   private readonly outgoing = new LRUCache<string, Served>(BOUNDS);
   private readonly incoming = new LRUCache<string, { listing: Listing; held: AbortController }>({
@@ -61,7 +64,7 @@ export class Pages {
     return listing;
   }
 
-  /** A list that its reader has no memory for is passed on page by page, and not kept. */
+  /** Keeps the pages so far. If they exceed the client's memory budget, the list is forwarded but not cached. */
   private awaitRest(context: ReadContext<ListRead>, listing: Listing, nextToken: string): void {
     const [key, held] = [keyFor(context, nextToken), new AbortController()];
     this.incoming.set(key, { listing, held }, { size: listing.items.length + 1 });

@@ -4,7 +4,10 @@ import type { Change, Codec, RawObject } from "../../kube/index.js";
 /** An object as one watcher sees it, after its selectors and filters; nothing if it does not. */
 export type Projection = (item: RawObject) => RawObject | undefined;
 
-/** What an event of the whole view means to a watcher of part of it. Objects enter and leave as on the server. */
+/**
+ * Converts an event of the whole view for a watcher that sees only part of it. As on the server, an object that starts
+ * to match is `ADDED`, and one that stops is `DELETED`.
+ */
 export function projectEvent(
   event: ChangeEvent,
   project: Projection,

@@ -6,7 +6,7 @@ import type { Reach } from "./choose-source.js";
 /** A get, list or watch, with all that was decided about it. */
 export interface ReadContext<R extends Read = Read> extends RequestContext<ResourceRequest>, ViewRead {
   read: R;
-  /** Aborts when the asker loses its right to a shared view. */
+  /** Aborts when the principal loses its right to a shared view. */
   revoked: AbortSignal | undefined;
 }
 
@@ -14,7 +14,7 @@ export function reachOf({ cloud, cache, spec }: ReadContext): Reach {
   return cloud.link.state === "offline" ? (cache.origin(spec) ?? "none") : "cloud";
 }
 
-export function unknown(): StatusError {
+export function cacheMiss(): StatusError {
   return new StatusError(
     failure(503, "the cloud cannot be reached, and Edge Hub holds no current answer to this request"),
   );

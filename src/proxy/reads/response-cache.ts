@@ -2,14 +2,17 @@ import { type Cache, tableKey } from "../../cache/index.js";
 import type { Cloud, Headers } from "../../cloud/index.js";
 import { hashKey, isCallerKey, type RecordTable } from "../../storage/index.js";
 import type { RequestContext } from "../context.js";
-import { forwardWhole, isRefusedAgain, passOn } from "../forward.js";
+import { asProxyResponse, forwardBuffered, isRefusedAgain } from "../forward.js";
 import type { BufferedResponse, ProxyResponse } from "../response.js";
-import { CloudFault, staleIfError } from "../stale-if-error.js";
-import { unknown } from "./read-context.js";
+import { staleIfError, UpstreamServerError } from "../stale-if-error.js";
+import { cacheMiss } from "./read-context.js";
 
 const KEPT_HEADERS = ["content-type", "content-encoding", "etag", "cache-control", "vary", "x-content-type-options"];
 
-/** Whole answers, by identity, path and `Accept`: discovery, `/version`, OpenAPI, and APIs that have no versions. */
+/**
+ * Caches whole responses by identity, path and `Accept`. It serves discovery, `/version`, OpenAPI, and APIs whose
+ * objects have no resourceVersion.
+ */
 export class ResponseCache {
   constructor(
     private readonly cloud: Cloud,
@@ -18,28 +21,28 @@ export class ResponseCache {
   ) {}
 
   async answer(context: RequestContext): Promise<ProxyResponse> {
-    if (this.cloud.link.state === "offline") return (await this.readCached(context)) ?? Promise.reject(unknown());
+    if (this.cloud.link.state === "offline") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
     return staleIfError(
       { ...context, cloud: this.cloud },
       async (attempt) => {
-        // The client's own tag is of no use to us: a 304 to it would leave us with nothing to keep.
-        const held = await this.held(context);
-        const headers = { "if-none-match": held?.headers.etag, "if-modified-since": undefined };
-        const buffered = await forwardWhole(this.cloud, context, { ...attempt, headers });
-        if (buffered.status >= 500) throw new CloudFault(passOn(buffered));
-        if (buffered.status === 304 && held) return passOn(unlessClientHas(context, held));
-        if (buffered.status === 200 || (buffered.status === 404 && held?.status !== 200))
+        // The hub sends its own ETag. A 304 for the client's would leave it nothing to cache.
+        const stored = await this.load(context);
+        const headers = { "if-none-match": stored?.headers.etag, "if-modified-since": undefined };
+        const buffered = await forwardBuffered(this.cloud, context, { ...attempt, headers });
+        if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
+        if (buffered.status === 304 && stored) return asProxyResponse(unlessClientHas(context, stored));
+        if (buffered.status === 200 || (buffered.status === 404 && stored?.status !== 200))
           await this.keep(context, buffered);
         else await this.refused(context, buffered, () => this.keep(context, buffered));
-        return passOn(unlessClientHas(context, buffered));
+        return asProxyResponse(unlessClientHas(context, buffered));
       },
       () => this.readCached(context),
     );
   }
 
   async readCached(context: RequestContext): Promise<ProxyResponse | undefined> {
-    const held = await this.held(context);
-    return held && { source: "cache", asOf: held.savedAt, kind: "whole", ...unlessClientHas(context, held) };
+    const stored = await this.load(context);
+    return stored && { source: "cache", asOf: stored.savedAt, kind: "whole", ...unlessClientHas(context, stored) };
   }
 
   async keep(context: RequestContext, { status, headers, chunks }: BufferedResponse): Promise<void> {
@@ -48,7 +51,7 @@ export class ResponseCache {
     await this.table.put(keyOf(context), Buffer.concat([head, ...chunks]));
   }
 
-  /** Erases what is held for a request whose 403 or 404 proves true. `keepNotFound` keeps a 404 in its place. */
+  /** Erases the cached response if this 403 or 404 is confirmed. `keepNotFound` caches a confirmed 404 in its place. */
   async refused(
     context: RequestContext,
     { status }: BufferedResponse,
@@ -64,12 +67,12 @@ export class ResponseCache {
     });
   }
 
-  private async held(context: RequestContext): Promise<(BufferedResponse & { savedAt: number }) | undefined> {
-    const stored = await this.table.get(keyOf(context));
-    if (!stored) return undefined;
-    const headEnd = stored.value.indexOf("\n");
-    const head: { status: number; headers: Headers } = JSON.parse(stored.value.toString("utf8", 0, headEnd));
-    return { ...head, chunks: [stored.value.subarray(headEnd + 1)], savedAt: stored.savedAt };
+  private async load(context: RequestContext): Promise<(BufferedResponse & { savedAt: number }) | undefined> {
+    const record = await this.table.get(keyOf(context));
+    if (!record) return undefined;
+    const headEnd = record.value.indexOf("\n");
+    const head: { status: number; headers: Headers } = JSON.parse(record.value.toString("utf8", 0, headEnd));
+    return { ...head, chunks: [record.value.subarray(headEnd + 1)], savedAt: record.savedAt };
   }
 }
 

@@ -12,20 +12,25 @@ import {
 import type { Transformer } from "../transformer.js";
 import { type Projection, projectEvent } from "./projection.js";
 
-/** A reader this far behind is dropped. It resumes from its last event, and loses nothing. */
+/** A client this far behind is disconnected. It resumes from its last event, and loses nothing. */
 const BACKLOG = { events: 10_000, bytes: 16 * 1024 * 1024 };
-/** So is one that takes no byte for this long. */
+/** A client that reads nothing for this long is disconnected too. */
 const STALLED_READER_MS = 30_000;
-/** Leading zeros make a resourceVersion that reads as the same number, in this many spellings. */
-const SPELLINGS = 8;
+/**
+ * A resent object's resourceVersion gets up to this many leading zeros. It then differs as text but not as a number.
+ */
+const MAX_LEADING_ZEROS = 8;
 
-/** How often each view's objects were sent again at its present version. */
+/** How many times each view's objects were resent at its current version. */
 const resends = new WeakMap<View, { version: number; count: number }>();
 
-/** Long enough for an event to reach every watcher that keeps up. */
+/** How long an encoded event is shared. That is long enough to reach every watcher that keeps up. */
 const SHARED_FRAME_MS = 1_000;
 
-/** Encodings, made by the first watcher that needs one. Not kept with the history: each pins 8 KiB of Node's pool. */
+/**
+ * Encoded events, which the first watcher makes for all. They are not kept in the history, because each pins 8 KiB of
+ * Node's buffer pool.
+ */
 const sharedFrames = new Map<MirrorEvent, Buffer>();
 
 function share(event: MirrorEvent, frame: Buffer): Buffer {
@@ -53,14 +58,18 @@ export class WatchStream implements Watcher {
   private stalled: NodeJS.Timeout | undefined;
   private state: "open" | "ending" | "closed" = "open";
   private sentFirst = false;
-  /** With how many zeros this client last got each object at `version`, as the spellings go round. */
-  private spelt = { version: 0, zeros: new Map<string, number>() };
-  /** The versions of objects that were sent again while the view was behind the client, who may have had newer ones. */
-  private readonly unproven = new Map<string, number>();
+  /**
+   * The leading zeros with which this client last got each object at `version`. The count cycles, and must not repeat.
+   */
+  private padding = { version: 0, zeros: new Map<string, number>() };
+  /**
+   * The versions of objects that were resent while the view was behind the client. The client may have had newer ones.
+   */
+  private readonly unverified = new Map<string, number>();
 
   constructor(
     private readonly cover: Cover,
-    /** Up to which the client has everything, counting what is queued. */
+    /** The resourceVersion up to which the client has every event, counting those in the queue. */
     private version: number,
     private readonly bookmarks: boolean,
     private readonly transformer: Transformer | undefined,
@@ -73,7 +82,9 @@ export class WatchStream implements Watcher {
     if (matcher || transformer) this.project = (item) => (!matcher || matcher(item) ? filtered(item) : undefined);
   }
 
-  /** An `ADDED` for each object, and for a streamed list the bookmark that closes them. */
+  /**
+   * Sends an `ADDED` for each object. For a streaming list, it then sends the bookmark that ends the initial events.
+   */
   sendState(items: readonly RawObject[], closingBookmark: boolean): void {
     this.enqueue(
       this.frames(items, (item) => {
@@ -86,7 +97,7 @@ export class WatchStream implements Watcher {
   }
 
   send(events: readonly MirrorEvent[]): void {
-    if (this.unproven.size > 0) this.checkUnproven();
+    if (this.unverified.size > 0) this.verifyResent();
     if (events.length === 0) return;
     let bytes = 0;
     for (const event of events) {
@@ -100,7 +111,7 @@ export class WatchStream implements Watcher {
     );
   }
 
-  /** Sends objects again whenever the lens would now show them differently. */
+  /** Resends objects whenever the transformer's result for them changes. */
   followTransformer(): void {
     const unsubscribe = this.transformer?.subscribe?.((affects) => this.resend(affects));
     if (unsubscribe) this.onClose(unsubscribe);
@@ -146,8 +157,9 @@ export class WatchStream implements Watcher {
   }
 
   /**
-   * Informers ignore an update whose resourceVersion has not moved, and resume from the last one that they saw.
-   * So these carry the version that the client is already at, in a spelling that it has not seen.
+   * Informers ignore an update whose resourceVersion is unchanged, and resume from the last one that they saw. So a
+   * resent object carries the version that the client is already at, in a spelling that it has not seen. For a client
+   * at 42, that is "42", then "0042", then "00042".
    */
   private resend(affects: (item: RawObject, representation: Representation) => boolean): void {
     const { view, objects, matcher } = this.cover;
@@ -156,16 +168,16 @@ export class WatchStream implements Watcher {
       .sorted()
       .filter((item) => item.version <= version && affects(item, this.representation) && (!matcher || matcher(item)));
     if (items.length === 0) return;
-    if (view.record.checkpoint < version) for (const item of items) this.unproven.set(keyOf(item), item.version);
+    if (view.record.checkpoint < version) for (const item of items) this.unverified.set(keyOf(item), item.version);
     const last = resends.get(view);
     const count = last?.version === version ? last.count + 1 : 0;
     resends.set(view, { version, count });
-    if (this.spelt.version !== version) this.spelt = { version, zeros: new Map() };
-    const { spelt } = this;
+    if (this.padding.version !== version) this.padding = { version, zeros: new Map() };
+    const { padding } = this;
     const frame = (item: RawObject): Buffer => {
-      let zeros = count === 0 && item.version < version ? 0 : 1 + (count % SPELLINGS);
-      if (zeros === spelt.zeros.get(keyOf(item))) zeros = 1 + (zeros % SPELLINGS);
-      spelt.zeros.set(keyOf(item), zeros);
+      let zeros = count === 0 && item.version < version ? 0 : 1 + (count % MAX_LEADING_ZEROS);
+      if (zeros === padding.zeros.get(keyOf(item))) zeros = 1 + (zeros % MAX_LEADING_ZEROS);
+      padding.zeros.set(keyOf(item), zeros);
       const seen = this.project?.(item);
       return this.encode(
         seen ? "MODIFIED" : "DELETED",
@@ -175,14 +187,17 @@ export class WatchStream implements Watcher {
     this.enqueue(this.frames(items, frame), items.length);
   }
 
-  /** The events up to the client's version are never sent, so only a new list can undo a step back. */
-  private checkUnproven(): void {
+  /**
+   * Ends the watch with a 410 if a resent object proves outdated. Events up to the client's version are never sent, so
+   * only a new list can correct it.
+   */
+  private verifyResent(): void {
     const { view, objects } = this.cover;
-    const wasOutdated = [...this.unproven].some(([key, sent]) => {
+    const wasOutdated = [...this.unverified].some(([key, sent]) => {
       const now = objects.get(key)?.version ?? 0;
       return now !== sent && now <= this.version;
     });
-    if (view.record.checkpoint >= this.version) this.unproven.clear();
+    if (view.record.checkpoint >= this.version) this.unverified.clear();
     if (wasOutdated) this.end(expired(this.version));
   }
 
@@ -227,7 +242,7 @@ export class WatchStream implements Watcher {
   private pump(): void {
     const { sink } = this;
     if (!sink || this.stalled || this.state === "closed") return;
-    // Left to itself, Node would send nothing until every other watcher's copy is queued too.
+    // Without an explicit cork, Node would send nothing until the event is queued for every other watcher too.
     sink.cork();
     try {
       for (let batch = this.queue[0]; batch; batch = this.queue[0]) {

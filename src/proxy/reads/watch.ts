@@ -1,3 +1,6 @@
+/**
+ * Serves a watch from a view. All clients of the view share one upstream watch, and stay connected during an outage.
+ */
 import { parseDuration } from "../../base/index.js";
 import {
   type Cover,
@@ -17,9 +20,9 @@ import {
 import { failure, type RawObject, type WatchRead, WireError } from "../../kube/index.js";
 import { forward } from "../forward.js";
 import type { ProxyResponse } from "../response.js";
-import { STALL_LIMIT_MS, staleIfError, stallLimitOn } from "../stale-if-error.js";
+import { STALL_TIMEOUT_MS, staleIfError, stallTimeoutOf } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
-import { type ReadContext, reachOf, unknown } from "./read-context.js";
+import { cacheMiss, type ReadContext, reachOf } from "./read-context.js";
 import { WatchStream } from "./watch-stream.js";
 
 /** As on the API server, a watch with no timeout lasts this long, and up to as much again. */
@@ -34,9 +37,9 @@ export async function answerWatch(context: ReadContext<WatchRead>): Promise<Prox
   try {
     return await serve(context, await findStart(context));
   } catch (error) {
-    // What was refused or unreadable was our list. The client's own request may fare otherwise, or be worded so.
-    const isOurs = error instanceof WireError || (error instanceof UpstreamStatusError && error.status < 429);
-    if (isOurs && !context.transformer) return forward(context.cloud, context);
+    // It was the hub's own list that failed. The client's request may succeed, or get an error that names it.
+    const isOwnListError = error instanceof WireError || (error instanceof UpstreamStatusError && error.status < 429);
+    if (isOwnListError && !context.transformer) return forward(context.cloud, context);
     throw error;
   }
 }
@@ -46,7 +49,7 @@ async function findStart(context: ReadContext<WatchRead>): Promise<Start> {
   if (read.start === "changes" && read.freshness.need === "notOlderThan")
     return resumeAt(context, read.freshness.version);
   const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
-  if (choice === "recall") return (await context.cache.listCached(context)) ?? Promise.reject(unknown());
+  if (choice === "cached") return (await context.cache.listCached(context)) ?? Promise.reject(cacheMiss());
   const live = choice === "mirror" && (await context.cache.listLive(context));
   return (
     live ||
@@ -66,13 +69,13 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
       cache.reflectorOf(view)?.mirror.remembers(version) ?? version >= view.record.unchangedSinceVersion;
     const resumable = covers.filter(canResume);
     const [first = covers[0]] = resumable;
-    // A pool feeds the shared view alone, so it goes before a narrow one that some list left behind.
+    // A pool updates only the shared view, so that is preferred to a narrower view from an earlier list.
     const shared = resumable.find(({ view }) => view === cache.catalog.find(spec));
-    const isAsGood = shared && first && (shared.view.record.checkpoint >= version || holdTheSame(shared, first));
+    const isAsGood = shared && first && (shared.view.record.checkpoint >= version || haveSameObjects(shared, first));
     const cover = isAsGood ? shared : first;
     return cover && { ...cover, version, origin: recalledFrom(cover.view) };
   };
-  if (!cache.origin(spec)) return (await readCached()) ?? Promise.reject(unknown());
+  if (!cache.origin(spec)) return (await readCached()) ?? Promise.reject(cacheMiss());
   const view = cache.catalog.find(spec);
   const objects = await view?.read();
   const startIn = (loaded: LoadedView): Start => ({
@@ -87,7 +90,7 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
       try {
         return startIn(await cache.refresh(spec, owner, false, onProgress));
       } catch (error) {
-        // The client asked for no list. Its own last list may have left a narrower view, from which it can go on.
+        // The 429 is for the hub's own list. The client can resume from a narrower view that its last list left.
         const start = error instanceof UpstreamStatusError && error.status === 429 && (await readCached());
         return start ? { ...start, origin: FROM_CLOUD } : Promise.reject(error);
       }
@@ -96,7 +99,7 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
   );
 }
 
-function holdTheSame(a: Cover, b: Cover): boolean {
+function haveSameObjects(a: Cover, b: Cover): boolean {
   const [ours, theirs] = [snapshotOf(a).items, snapshotOf(b).items];
   const isSame = ({ uid, version }: RawObject, at: number): boolean =>
     uid === theirs[at]?.uid && version === theirs[at].version;
@@ -107,8 +110,8 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
   const { cache, owner, read, signal, revoked } = context;
   const { view, version } = start;
   await cache.noteReader(view, owner);
-  if (read.bookmarks) await cache.learnItemKind(view, owner, AbortSignal.timeout(stallLimitOn(context.cloud)));
-  if (read.start === "streamed-list" && !view.record.listEnvelope.itemKind) throw unknown();
+  if (read.bookmarks) await cache.learnItemKind(view, owner, AbortSignal.timeout(stallTimeoutOf(context.cloud)));
+  if (read.start === "streamed-list" && !view.record.listEnvelope.itemKind) throw cacheMiss();
   signal.throwIfAborted();
 
   const stream = new WatchStream(start, version, read.bookmarks, context.transformer);
@@ -117,9 +120,9 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
   const isVoid = cache.isVoid(version, reflector);
   if (isFromTheFuture || isVoid) stream.end(expired(version));
   if (read.start !== "changes") stream.sendState(start.items ?? [], read.start === "streamed-list");
-  // Joining would rewind the mirror, which would then vouch for that version.
+  // Joining would rewind the mirror to that version, and so make the version look valid.
   if (!isVoid) stream.onClose(reflector.watch(stream, version, owner));
-  // A view that is behind the client would send it objects again that are older than its own.
+  // A view that is behind the client would resend objects that are older than the client's.
   if (view.record.checkpoint >= version) stream.followTransformer();
   else void reflector.past(["starting", "catching-up"], signal).then(() => stream.followTransformer());
 
@@ -143,11 +146,11 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
   return { ...origin, kind: "watch", stream };
 }
 
-/** Waits for the server's verdict on a new upstream watch, so that a refusal is a status and not an event. */
+/** Waits for the server to accept a new upstream watch, so that a refusal is an HTTP status and not an event. */
 async function refusalOf(reflector: Reflector): Promise<UpstreamStatusError | undefined> {
   const state =
     reflector.state.kind === "starting"
-      ? await reflector.past(["starting"], AbortSignal.timeout(STALL_LIMIT_MS))
+      ? await reflector.past(["starting"], AbortSignal.timeout(STALL_TIMEOUT_MS))
       : reflector.state;
   return state.kind === "ended" ? state.refusal : undefined;
 }

@@ -6,9 +6,9 @@ import { pipeline } from "node:stream/promises";
 import type { WebSocket } from "ws";
 import type { Headers } from "../../cloud/index.js";
 import { type Encoding, encodingOfContentType, eventPayload, eventSplitter } from "../../kube/index.js";
-import { type ProxyResponse, wholeAnswer } from "../response.js";
+import { bufferedResponse, type ProxyResponse } from "../response.js";
 
-/** A watch's client has nothing to say. Its messages are ignored, and one above this ends the watch. */
+/** Messages from the client are ignored. One that is larger than this ends the watch. */
 const MAX_CLIENT_MESSAGE_BYTES = 16 * 1024;
 const NORMAL_CLOSURE = 1000;
 
@@ -21,7 +21,12 @@ export function overWebSocket(answer: ProxyResponse, message: IncomingMessage): 
   const refusal = handshakeRefusal(message);
   if (refusal) {
     close();
-    return wholeAnswer({ source: answer.source }, refusal.status, refusal.headers ?? {}, Buffer.from(refusal.text));
+    return bufferedResponse(
+      { source: answer.source },
+      refusal.status,
+      refusal.headers ?? {},
+      Buffer.from(refusal.text),
+    );
   }
   return {
     source: answer.source,
@@ -45,7 +50,9 @@ export function overWebSocket(answer: ProxyResponse, message: IncomingMessage): 
   };
 }
 
-/** The checks of the API server's WebSocket library, in its order and its words. They follow authorization. */
+/**
+ * Repeats the checks of the API server's WebSocket library, with its order and messages. They run after authorization.
+ */
 function handshakeRefusal({
   headers,
 }: IncomingMessage): { status: number; headers?: Headers; text: string } | undefined {

@@ -1,4 +1,4 @@
-/** A port that takes connections while the hub starts. Once refused, kubelet would wait a second or more to ask again. */
+/** Accepts connections while the hub starts. If it were refused, kubelet would wait a second or more to retry. */
 import { once } from "node:events";
 import { createServer, type Server, type Socket } from "node:net";
 
@@ -6,17 +6,19 @@ import { createServer, type Server, type Socket } from "node:net";
 export const MAX_EARLY = 256;
 
 export interface EarlyPort {
-  /** `server` takes over the port, and the connections that have waited. Nothing of them has been read. */
+  /** Hands the port and its waiting connections to `server`. Nothing has been read from them. */
   handTo(server: Server, listening: () => void): void;
-  /** Since when this connection has waited, on the monotonic clock. It is told once, for the first request. */
+  /** When this connection was accepted, on the monotonic clock. It is returned once, for the first request. */
   takeWaitingSince(socket: Socket): number | undefined;
 }
 
-/** Nothing if the port cannot be had. That is reported at the second try, after any mistake that says more. */
+/**
+ * Nothing if the port cannot be opened. The later `listen` reports that, after any more useful error in the settings.
+ */
 export async function openEarly(host: string, port: number): Promise<EarlyPort | undefined> {
   const waiting: Socket[] = [];
   const acceptedAt = new WeakMap<Socket, number>();
-  // The last two are as an HTTP server sets them.
+  // The last two options match those of an HTTP server.
   const holder = createServer({ pauseOnConnect: true, allowHalfOpen: true, noDelay: true }, (socket) => {
     acceptedAt.set(socket, performance.now());
     if (waiting.push(socket) > MAX_EARLY) waiting.shift()?.destroy();
@@ -26,7 +28,7 @@ export async function openEarly(host: string, port: number): Promise<EarlyPort |
   } catch {
     return undefined;
   }
-  // Such as a lack of descriptors, which costs one connection.
+  // An error here, such as running out of file descriptors, costs only one connection.
   holder.on("error", () => {});
   return {
     handTo(server, listening) {

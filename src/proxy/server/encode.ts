@@ -1,3 +1,4 @@
+/** Writes a `ProxyResponse` to the client. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
@@ -13,25 +14,25 @@ const WRITE_BYTES = 256 * 1024;
 export async function encode(answer: ProxyResponse, message: IncomingMessage, response: ServerResponse): Promise<void> {
   if (answer.kind === "upgrade") {
     response.statusCode = 101;
-    return answer.switchProtocols(stamped({}, answer));
+    return answer.switchProtocols(withOriginHeaders({}, answer));
   }
   if (answer.kind === "stream") {
-    response.writeHead(answer.status, stamped(answer.headers, answer));
+    response.writeHead(answer.status, withOriginHeaders(answer.headers, answer));
     if (answer.headers["content-length"] === undefined) response.flushHeaders();
     return pipeline(answer.body, response);
   }
   if (answer.kind === "watch") {
     response.writeHead(
       200,
-      stamped({ "content-type": answer.stream.contentType, "cache-control": "no-cache, private" }, answer),
+      withOriginHeaders({ "content-type": answer.stream.contentType, "cache-control": "no-cache, private" }, answer),
     );
     response.flushHeaders();
     return answer.stream.pipeTo(response);
   }
-  return sendWhole(answer.kind === "whole" ? answer : wireOf(answer), answer, message, response);
+  return sendBuffered(answer.kind === "whole" ? answer : encodeObjects(answer), answer, message, response);
 }
 
-function wireOf(answer: Extract<ProxyResponse, { kind: "object" | "list" }>): BufferedResponse {
+function encodeObjects(answer: Extract<ProxyResponse, { kind: "object" | "list" }>): BufferedResponse {
   if (answer.buffered && answer.buffered.chunks.length > 0) return answer.buffered;
   const codec = codecFor(answer.representation);
   const chunks =
@@ -44,8 +45,8 @@ function wireOf(answer: Extract<ProxyResponse, { kind: "object" | "list" }>): Bu
   return { status: answer.buffered?.status ?? 200, headers, chunks };
 }
 
-/** It compresses nothing: clients are on this machine, where that would cost both sides more than it saves. */
-function sendWhole(
+/** This never compresses. Clients are on this machine, where that would cost more than it saves. */
+function sendBuffered(
   buffered: BufferedResponse,
   origin: Origin,
   message: IncomingMessage,
@@ -54,10 +55,10 @@ function sendWhole(
   const { status, chunks } = buffered;
   if (buffered.headers["content-encoding"] === "gzip" && !acceptsGzip(message)) {
     const { "content-length": _, "content-encoding": __, ...rest } = buffered.headers;
-    response.writeHead(status, stamped(rest, origin));
+    response.writeHead(status, withOriginHeaders(rest, origin));
     return pipeline(Readable.from(chunks, { objectMode: false }), createGunzip({ chunkSize: WRITE_BYTES }), response);
   }
-  const [headers, length] = [stamped(buffered.headers, origin), lengthOf(chunks)];
+  const [headers, length] = [withOriginHeaders(buffered.headers, origin), lengthOf(chunks)];
   if (status === 304 || status === 204) delete headers["content-length"];
   else headers["content-length"] = String(length);
   response.writeHead(status, headers);
@@ -66,7 +67,7 @@ function sendWhole(
   return undefined;
 }
 
-/** Through one buffer, so that serving a list leaves no copy of it for the garbage collector. */
+/** Sends through one reused buffer, so that serving a list leaves no copy of it for the garbage collector. */
 async function sendLarge(chunks: readonly Buffer[], response: ServerResponse): Promise<void> {
   const buffer = Buffer.allocUnsafeSlow(WRITE_BYTES);
   let filled = 0;
@@ -101,7 +102,7 @@ function acceptsGzip(message: IncomingMessage): boolean {
   return /(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])[\d.]*\s*)?(,|$)/i.test(String(message.headers["accept-encoding"] ?? ""));
 }
 
-function stamped(headers: Headers, { source, asOf }: Origin): Headers {
+function withOriginHeaders(headers: Headers, { source, asOf }: Origin): Headers {
   const all: Headers = { "x-edgehub-source": source };
   for (const name in headers) if (headers[name] !== undefined && name !== "x-edgehub-source") all[name] = headers[name];
   if (asOf !== undefined) all.warning = `299 - "Edge Hub answered from its cache, ${ageOf(asOf)}"`;

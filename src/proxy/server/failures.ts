@@ -5,18 +5,18 @@ import { FROM_CLOUD, UpstreamStatusError } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { failure, type Status, StatusError } from "../../kube/index.js";
 import { endToEnd } from "../context.js";
-import { type ProxyResponse, statusAnswer, wholeAnswer } from "../response.js";
+import { bufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
 
 /** What the API server asks for when it is busy. client-go waits this long, and tries again by itself. */
 const RETRY_AFTER_SECONDS = 1;
 /** Closing on a client that is still sending resets the connection, and it would lose the answer. */
 const LINGER_MS = 1_000;
 
-/** The one place where a failure becomes an answer. */
-export function answerForFailure(error: unknown, log: Log): ProxyResponse {
-  if (error instanceof StatusError) return answerForStatus(error.status);
+/** The one place where an error becomes a response. */
+export function errorResponse(error: unknown, log: Log): ProxyResponse {
+  if (error instanceof StatusError) return failureResponse(error.status);
   if (error instanceof UpstreamStatusError)
-    return wholeAnswer(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
+    return bufferedResponse(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
   if (error instanceof LinkError) {
     const outcome = error.maybeSent ? "did not answer" : "cannot be reached";
     return statusAnswer(
@@ -27,13 +27,13 @@ export function answerForFailure(error: unknown, log: Log): ProxyResponse {
   return statusAnswer(failure(503, `Edge Hub could not answer: ${messageOf(error)}`));
 }
 
-export function answerForStatus(status: Status): ProxyResponse {
+export function failureResponse(status: Status): ProxyResponse {
   const answer = statusAnswer(status);
   if (status.code === 429 && answer.kind === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
   return answer;
 }
 
-/** Answers on a socket that Node's HTTP server has let go of, and closes it. */
+/** Writes a response to a socket that Node's HTTP server no longer manages, and closes it. */
 export function answerAndClose(socket: Duplex, answer: ProxyResponse): void {
   if (answer.kind !== "whole") return void socket.destroy();
   const body = Buffer.concat(answer.chunks);

@@ -1,3 +1,4 @@
+/** Opens an HTTP port, with the limits on connections and headers that all of the hub's ports share. */
 import type { IncomingMessage, Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
@@ -6,7 +7,7 @@ import { failure } from "../../kube/index.js";
 import { headersTooLarge, LIMITS, limitHit } from "../limits/limits.js";
 import { UnauthenticatedConnections } from "../limits/unauthenticated-connections.js";
 import type { EarlyPort } from "./early-port.js";
-import { answerAndClose, answerForStatus } from "./failures.js";
+import { answerAndClose, failureResponse } from "./failures.js";
 import type { Stalls } from "./stalls.js";
 import { emitUpgradesAsRequests, responseOn } from "./upgrade.js";
 
@@ -23,7 +24,7 @@ export interface ListenAddress {
   /** The flags that set them, for the error that says how to change them. */
   hostFlag: string;
   portFlag: string;
-  /** Where the port is open already. */
+  /** Set if the port is already open. */
   early?: EarlyPort | undefined;
 }
 
@@ -36,32 +37,34 @@ export interface Listener {
 const IDLE_CONNECTION_MS = 120_000;
 /** Enough for a write to get its answer, and well within what systemd and kubelet wait for a stop. */
 const DRAIN = { maxMs: 3_000, stepMs: 20 };
-/** Each step of a request waits for its end, and a pipe adds several. Past 10, Node would warn of a leak each time. */
+/**
+ * Each step of a request listens for its end, and a pipe adds several listeners. Past 10, Node would warn of a leak.
+ */
 const MAX_LISTENERS = 32;
 
 export async function listen(
   server: Server,
   address: ListenAddress,
   handlers: Handlers,
-  strangers = new UnauthenticatedConnections(),
+  unauthenticated = new UnauthenticatedConnections(),
   stalls?: Stalls,
 ): Promise<Listener> {
   const sockets = new Set<Socket>();
-  // Node drops the lines past its count without a word, even `Host`. With no count, admission sees them all.
+  // Node silently drops headers past `maxHeadersCount`, even `Host`. With no maximum, admission sees them all.
   Object.assign(server, { maxHeaderSize: LIMITS.headerBytes, maxHeadersCount: 0 });
   server.keepAliveTimeout = IDLE_CONNECTION_MS;
   server.on("connection", (socket: Socket) => {
     if (sockets.has(socket)) return;
     sockets.add(socket);
-    strangers.connected(socket);
+    unauthenticated.connected(socket);
     socket.once("close", () => sockets.delete(socket));
   });
-  server.on("clientError", refuseUnreadable);
+  server.on("clientError", refuseInvalidHttp);
   server.on("request", (message: IncomingMessage, response: ServerResponse) => {
     response.setMaxListeners(MAX_LISTENERS);
     const arrivedAt = address.early?.takeWaitingSince(message.socket) ?? stalls?.earliestArrival() ?? performance.now();
     const start = (): void => {
-      strangers.asked(message.socket, response);
+      unauthenticated.requestStarted(message.socket, response);
       handlers.request(message, response, arrivedAt);
     };
     if (response.socket) start();
@@ -88,7 +91,10 @@ export async function listen(
 /** How many requests on each connection wait behind the one that is being answered. */
 const waiting = new WeakMap<Socket, number>();
 
-/** Node never tells a waiting response that its client has gone, so work that began for it would never end. */
+/**
+ * Starts a pipelined request when its turn comes. Node never tells a queued response that its client has gone, so work
+ * that began earlier would never end.
+ */
 function awaitTurn(socket: Socket, response: ServerResponse, start: () => void): void {
   if (socket.destroyed) return;
   const count = (waiting.get(socket) ?? 0) + 1;
@@ -103,9 +109,9 @@ function awaitTurn(socket: Socket, response: ServerResponse, start: () => void):
   socket.destroy();
 }
 
-/** In place of Node's bare status line, which tells a client nothing. */
-function refuseUnreadable(error: Error, socket: Duplex): void {
-  // What the client goes on sending comes here too.
+/** Answers invalid HTTP with a Status. Node's default is a bare status line, which tells the client nothing. */
+function refuseInvalidHttp(error: Error, socket: Duplex): void {
+  // This is also called for whatever the client sends after the error.
   if (socket.writableEnded) return;
   const code = codeOf(error) ?? "";
   const isAnswering = responseOn(socket)?.headersSent;
@@ -114,7 +120,7 @@ function refuseUnreadable(error: Error, socket: Duplex): void {
   let status = failure(400, `the request is not valid HTTP/1.1 (${code})`);
   if (code === "ERR_HTTP_REQUEST_TIMEOUT") status = failure(408, "the request did not arrive in time");
   if (code === "HPE_HEADER_OVERFLOW") status = headersTooLarge().status;
-  answerAndClose(socket, answerForStatus(status));
+  answerAndClose(socket, failureResponse(status));
 }
 
 export function listenError(error: unknown, { host, port, hostFlag, portFlag }: ListenAddress): InputError {

@@ -1,3 +1,4 @@
+/** Routes the requests of the management port. */
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { messageOf } from "../../base/index.js";
 import { StatusError } from "../../kube/index.js";
@@ -9,7 +10,7 @@ export interface Reply {
   body: string | Buffer;
 }
 
-/** `params` are the parts of the path that stand where its pattern has `{braces}`. */
+/** `params` are the path segments that match the pattern's `{braces}`. */
 export type Route = (message: IncomingMessage, params: string[]) => Reply | Promise<Reply>;
 
 /** By method and path, such as `GET /v1/status` or `POST /pods/{name}`. */
@@ -25,7 +26,7 @@ export class RouteError extends Error {
   }
 }
 
-/** The name of a Kubernetes object, so that no route is handed `..` or an escape. */
+/** A parameter must be a valid object name, so that no route gets `..` or an escape. */
 const PARAM = /^[a-z0-9][a-z0-9.-]{0,252}$/;
 
 export function jsonReply(value: unknown, status = 200): Reply {

@@ -3,8 +3,8 @@ const TICK_MS = 1_000;
 const LATE_MS = 250;
 
 /**
- * Notices when the process did not run, as under SIGSTOP or a frozen cgroup. Requests wait in the kernel meanwhile,
- * and nothing says since when. Times are on the monotonic clock.
+ * Detects when the process did not run, as under SIGSTOP or in a frozen cgroup. Requests wait in the kernel meanwhile,
+ * with no record of when they arrived. Times are on the monotonic clock.
  */
 export class Stalls {
   private lastTick = performance.now();

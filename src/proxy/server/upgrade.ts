@@ -1,4 +1,7 @@
-/** Requests that ask to change protocol. They take the same pipeline as all others, and only their answer differs. */
+/**
+ * Handles requests with an `Upgrade` header. They take the same pipeline as all others, and only their response
+ * differs.
+ */
 import { type IncomingMessage, type Server, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
 import { parseRequest } from "../../kube/index.js";
@@ -28,7 +31,7 @@ export function emitUpgradesAsRequests(server: Server): void {
   });
 }
 
-/** The response that has the connection now. */
+/** The response that currently owns the connection. */
 export function responseOn(socket: object): ServerResponse | undefined {
   return (socket as { _httpMessage?: ServerResponse | null })._httpMessage ?? undefined;
 }
@@ -42,7 +45,7 @@ function mayUpgrade({ method = "", url = "", headers }: IncomingMessage): boolea
   return request.verb === "watch" ? protocol === "websocket" : !["", "status"].includes(request.subresource);
 }
 
-/** Node makes no response for an upgrade, and no longer looks after its socket. This one closes with the socket. */
+/** Node creates no response for an upgrade, and stops managing its socket. This response closes with the socket. */
 function responseTo(message: IncomingMessage): ServerResponse {
   const { socket } = message;
   const response = new ServerResponse(message);
@@ -55,7 +58,10 @@ function responseTo(message: IncomingMessage): ServerResponse {
   return response;
 }
 
-/** Node has taken the socket from its parser by now, so a new parser gets the request again without the header. */
+/**
+ * Ignores the upgrade. Node has already detached its parser, so the request is replayed to a new one without the
+ * header.
+ */
 function decline(server: Server, message: IncomingMessage): void {
   const socket: Socket = message.socket;
   const lines = Object.entries(message.headersDistinct).flatMap(([name, values = []]) =>

@@ -5,13 +5,13 @@ import type { Principal } from "../../cache/index.js";
 import { type ApiRequest, failure, StatusError } from "../../kube/index.js";
 import { LIMITS } from "../limits/limits.js";
 
-/** A write that has waited less than this is streamed on as it comes. */
+/** A write that has waited less than this is streamed upstream with no read-ahead. */
 const LONG_WAIT_MS = 500;
 
 /**
- * Keeps a write that its client has given up from reaching the cloud, where a late heartbeat would make a dead kubelet
- * look alive. The transport calls `throwIfAborted` just before it sends, so that also checks the client and its
- * `timeout`. A write that was sent in time is left to the server's own timeout.
+ * The abort signal of a write. It keeps a write that its client has abandoned from reaching the cloud, where a late
+ * heartbeat would make a dead kubelet look alive. The transport calls `throwIfAborted` just before it sends, so that
+ * method also checks the connection and the request's `timeout`. Once a write is sent, the server's timeout applies.
  */
 export class WriteSignal extends Cancellation {
   private readonly deadline: number;
@@ -36,7 +36,7 @@ export class WriteSignal extends Cancellation {
       throw new StatusError(failure(504, "Timeout: the request's timeout passed in Edge Hub, and it was not sent on"));
   }
 
-  /** Reads on to the client's FIN, if there is one behind the request. `willWait` says that the cloud is not ready. */
+  /** Reads ahead to see whether the client has closed the connection. `willWait` means that the cloud is not ready. */
   async checkClient(principal: Principal, willWait: boolean): Promise<void> {
     const { message } = this;
     const readsAhead = (willWait || performance.now() - this.arrivedAt > LONG_WAIT_MS) && this.bufferBody(principal);
@@ -48,7 +48,10 @@ export class WriteSignal extends Cancellation {
     this.throwIfAborted();
   }
 
-  /** Node stops reading at a full buffer. Asking for more than the body has enlarges that buffer, and takes nothing. */
+  /**
+   * Node stops reading when its buffer is full. Asking for more than the body's length enlarges the buffer, and
+   * consumes nothing.
+   */
   private bufferBody({ memoryBudget }: Principal): boolean {
     const { message } = this;
     const length = Number(message.headers["content-length"] ?? LIMITS.bodyBytes);

@@ -1,15 +1,18 @@
 import { changesAnObject, FROM_CLOUD, readObjectAnswer } from "../../cache/index.js";
 import { type ResourceRequest, unlessWireError } from "../../kube/index.js";
 import type { RequestContext } from "../context.js";
-import { forward, passOn } from "../forward.js";
+import { asProxyResponse, forward } from "../forward.js";
 import { checkDeclaredLength } from "../limits/body.js";
 import type { ProxyResponse } from "../response.js";
 import { sendWrite } from "./send-write.js";
 
-/** Sends a write to the cloud, and keeps what its answer shows. `lazy` objects change all the time and matter little. */
+/**
+ * Sends a write to the cloud, and caches the object in its response. `lazy` marks an object that changes constantly and
+ * matters little, such as the node's Lease.
+ */
 export async function answerWrite(context: RequestContext<ResourceRequest>, lazy: boolean): Promise<ProxyResponse> {
   const { request, principal, message, cloud, cache, share, body, attempt } = context;
-  // What a pod, Service or node is sent through the API server is no object, and may be of any size.
+  // A body that is proxied to a pod, Service or node is not an object, and may have any size.
   if (!request.subresource.startsWith("proxy")) checkDeclaredLength(message);
   if (!body && !changesAnObject(request)) return forward(cloud, context);
   const record = cache.recordWrite({ request, principal, sharedOwner: share?.owner, lazy });
@@ -21,21 +24,21 @@ export async function answerWrite(context: RequestContext<ResourceRequest>, lazy
   }
   const { buffered, plain } = reply;
   const asked = request.params.get("includeObject") === "Object" ? "table-objects" : "json";
-  const said = await (async () => readObjectAnswer(buffered.headers, plain, asked))().catch(unlessWireError);
-  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, said } });
+  const parsed = await (async () => readObjectAnswer(buffered.headers, plain, asked))().catch(unlessWireError);
+  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, said: parsed } });
   const isWholeObject =
-    said?.kind === "object" &&
+    parsed?.kind === "object" &&
     buffered.status < 300 &&
-    said.item.name === request.name &&
+    parsed.item.name === request.name &&
     ["", "status"].includes(request.subresource);
   return isWholeObject
     ? {
         ...FROM_CLOUD,
         kind: "object",
-        representation: said.representation,
-        listEnvelope: said.listEnvelope,
-        item: said.item,
+        representation: parsed.representation,
+        listEnvelope: parsed.listEnvelope,
+        item: parsed.item,
         buffered,
       }
-    : passOn(buffered);
+    : asProxyResponse(buffered);
 }

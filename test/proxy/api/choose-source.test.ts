@@ -20,14 +20,14 @@ test.each([
   ["?resourceVersion=9&resourceVersionMatch=NotOlderThan&limit=5", "json", "forward forward mirror refresh"],
   ["?limit=5", "json", "forward forward mirror refresh"],
   ["?limit=5&continue=theirs", "json", "forward forward refresh refresh"],
-  ["/a", "json", "forward forward mirror recall"],
-  ["/a?resourceVersion=0", "json", "mirror forward mirror recall"],
-  ["/a?resourceVersion=11", "json", "forward forward recall recall"],
-  ["/a?resourceVersion=0", "table", "forward forward recall recall"],
+  ["/a", "json", "forward forward mirror cached"],
+  ["/a?resourceVersion=0", "json", "mirror forward mirror cached"],
+  ["/a?resourceVersion=11", "json", "forward forward cached cached"],
+  ["/a?resourceVersion=0", "table", "forward forward cached cached"],
   ["?watch=true", "json", "refresh refresh mirror refresh"],
   ["?watch=true&resourceVersion=0", "json", "mirror refresh mirror refresh"],
-])("services%s as %s: %s, and recall with no one in reach", (rest, representation, expected) => {
+])("services%s as %s: %s, and cached when nothing can be reached", (rest, representation, expected) => {
   const read = parseRead(parseRequest("GET", `/api/v1/namespaces/default/services${rest}`), ACCEPT[representation]);
   const choices = ["cloud", "pool", "none"].flatMap((reach) => HELD.map((held) => chooseSource(read, reach, held)));
-  expect(choices.join(" ")).toBe(`${expected} recall recall`);
+  expect(choices.join(" ")).toBe(`${expected} cached cached`);
 });

@@ -151,8 +151,11 @@ test("a connection too many gets a 429, and silent ones make way for new ones", 
   const replies = await greedy.hoard(LIMITS.connections.each + 20, () => "/version");
   expect(statuses(replies)).toEqual({ 200: LIMITS.connections.each, 429: 20 });
   expect(replies.find(({ status }) => status === 429)?.text).toContain("1536 connections for one identity");
-  await greedy.sendDeaf(LIMITS.strangers.silent + 50);
-  await until(() => greedy.connections === LIMITS.connections.each + LIMITS.strangers.silent, "the oldest to close");
+  await greedy.sendDeaf(LIMITS.unauthenticated.idle + 50);
+  await until(
+    () => greedy.connections === LIMITS.connections.each + LIMITS.unauthenticated.idle,
+    "the oldest to close",
+  );
   await expectOthersServed(context);
 });
 
