@@ -3,8 +3,7 @@ import type { IncomingMessage } from "node:http";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
 import { failure, type ResourceType, StatusError } from "../kube/index.js";
 import { hashKey } from "../storage/index.js";
-import { clientName } from "./client-name.js";
-import { impersonationOf, takeToken } from "./credentials.js";
+import { clientOf, impersonationOf, takeToken } from "./credentials.js";
 import { RateLimiter } from "./rate-limiter.js";
 import type { Bearer, Tokens } from "./tokens.js";
 
@@ -75,14 +74,9 @@ export class Callers {
       credentials: { ...impersonation, authorization: `Bearer ${token}` },
       client: bearer.client,
     };
-    const caller = { principal, bearer, deadline };
-    this.confirmed.set(principal, caller);
+    this.confirmed.set(principal, { principal, bearer, deadline });
     return principal;
   }
-}
-
-function clientOf({ headers }: IncomingMessage): string {
-  return clientName(headers["user-agent"]);
 }
 
 function sourceOf({ socket }: IncomingMessage): string {

@@ -1,6 +1,8 @@
-/** Reads a request's bearer token and impersonation headers. */
+/** Reads a request's bearer token, impersonation headers and client name. */
+
 import type { IncomingMessage } from "node:http";
-import { asObject, asString, failure, StatusError } from "../kube/index.js";
+import { Memo } from "../base/index.js";
+import { failure, StatusError } from "../kube/index.js";
 
 const PROTOCOLS = "sec-websocket-protocol";
 /** A browser's WebSocket cannot set headers, so Kubernetes takes the token as a subprotocol. */
@@ -40,26 +42,15 @@ export function impersonationOf(message: IncomingMessage): Record<string, string
   return Object.fromEntries(names.sort().map((name) => [name, message.headersDistinct[name] ?? []]));
 }
 
-export interface Claims {
-  subject: string;
-  /** In ms since 1970. */
-  expiresAt?: number | undefined;
-  /** The pod that the token is bound to. `key` is its `namespace/name`. */
-  pod?: { key: string; uid: string } | undefined;
-}
+const clientNames = new Memo<string>();
+/** This is longer than any real program's name, and short enough for a label. */
+const MAX_NAME_LENGTH = 63;
 
-/** A JWT's claims, which are not verified here. Trust them only after the cloud has accepted the token. */
-export function claimsOf(token: string): Claims {
-  try {
-    const claims = asObject(JSON.parse(Buffer.from(token.split(".")[1] ?? "", "base64url").toString()));
-    const { namespace, pod } = asObject(claims["kubernetes.io"]);
-    const { name, uid } = asObject(pod);
-    return {
-      subject: asString(claims.sub),
-      expiresAt: typeof claims.exp === "number" ? claims.exp * 1000 : undefined,
-      pod: name ? { key: `${asString(namespace)}/${asString(name)}`, uid: asString(uid) } : undefined,
-    };
-  } catch {
-    return { subject: "" };
-  }
+/** The program that the User-Agent names, such as `kubelet`. Any client can send any name, so it grants no access. */
+export function clientOf({ headers }: IncomingMessage): string {
+  const userAgent = headers["user-agent"] ?? "";
+  return clientNames.get(userAgent, () => {
+    const program = (userAgent.split("/", 1)[0] ?? "").slice(0, MAX_NAME_LENGTH);
+    return program.toLowerCase().replace(/[^a-z0-9._-]/g, "_") || "unknown";
+  });
 }

@@ -8,6 +8,8 @@ export const auth = defineFeature({
   create: async (hub, prepared) => (await import("./feature.js")).create(hub, prepared),
 });
 
+export type { AuthApi } from "./feature.js";
 export { authFlags } from "./flags.js";
+export type { AccountToken } from "./jwt.js";
 export { PeerUsers } from "./peer-user.js";
 export { plainPortGuard } from "./plain-port.js";

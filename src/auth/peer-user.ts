@@ -3,7 +3,7 @@ import { closeSync, openSync, readSync } from "node:fs";
 import { isIPv4, type Socket } from "node:net";
 import { endianness } from "node:os";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { codeOf } from "../base/index.js";
+import { codeOf, Mutex } from "../base/index.js";
 
 /** The kernel may skip a row when the table changes under a reader. */
 const TRIES = 3;
@@ -84,22 +84,17 @@ type TableReader = (addresses: string) => Promise<string | undefined>;
 
 /** Each call gets a read that began after the call. One read runs at a time, so a burst of connections costs two. */
 function batchingReader(path: string): TableReader {
-  let running: Promise<unknown> = Promise.resolve();
+  const mutex = new Mutex();
   let next: Promise<string | undefined> | undefined;
   const wanted: string[] = [];
   return (addresses) => {
     wanted.push(addresses);
-    next ??= running.then(async () => {
+    next ??= mutex.run(async () => {
       await nextTurn();
       next = undefined;
-      const read = readTable(path, wanted.splice(0)).catch((error) =>
+      return readTable(path, wanted.splice(0)).catch((error) =>
         codeOf(error) === "ENOENT" ? undefined : Promise.reject(error),
       );
-      running = read.then(
-        () => {},
-        () => {},
-      );
-      return read;
     });
     return next;
   };

@@ -22,7 +22,7 @@ function hostDenial(host: string): string {
 }
 
 /** Why the request is denied, if its headers show that a web page may have sent it. */
-export function browserDenial(headers: IncomingHttpHeaders): string | undefined {
+function browserDenial(headers: IncomingHttpHeaders): string | undefined {
   const { host, origin, "sec-fetch-site": site = "none" } = headers;
   const hostDenied = host !== undefined && hostDenials.get(host, () => hostDenial(host));
   if (hostDenied) return hostDenied;

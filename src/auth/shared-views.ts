@@ -1,4 +1,5 @@
 /** Serves each pool-scoped resource from one view, under the node's identity, to every caller that may read it. */
+
 import { type Cache, isKubelet, NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js";
 import {
   groupResource,
@@ -10,6 +11,7 @@ import {
   type ResourceType,
   selectsAll,
 } from "../kube/index.js";
+import type { Exclusions, Share } from "../proxy/index.js";
 import type { Rights } from "./rights.js";
 import type { Attributes } from "./self-reviews.js";
 
@@ -25,26 +27,20 @@ export const MAX_NARROW_VIEWS = 256;
 /** If a first review takes longer, as in an overloaded server's queue, the request uses the caller's own view. */
 const FIRST_REVIEW_MS = 5_000;
 
-export interface SharedView {
-  owner: Principal;
-  query: Query;
-  revoked?: AbortSignal | undefined;
-}
-
 export interface SharingOptions {
   types: readonly ResourceType[];
   cache: Pick<Cache, "catalog" | "reflectorOf" | "drop">;
   rights: Rights;
   /** The node's rights have their own table, so that callers' rights cannot evict them. */
   nodeRights: Rights;
-  exclusions: { hasResource(type: ResourceType): boolean; hasClient(principal: Principal): boolean };
+  exclusions: Exclusions;
   isOnline(): boolean;
 }
 
 export class SharedViews {
   constructor(private readonly options: SharingOptions) {}
 
-  isShared(principal: Principal, type: ResourceType): boolean {
+  private isShared(principal: Principal, type: ResourceType): boolean {
     const { types, exclusions } = this.options;
     const listed = types.some(
       ({ group, version, resource }) => group === type.group && version === type.version && resource === type.resource,
@@ -53,12 +49,7 @@ export class SharedViews {
   }
 
   /** Returns nothing if the principal must use its own views. `deadline` is on the monotonic clock. */
-  async share(
-    principal: Principal,
-    read: Read,
-    deadline: number,
-    finished: AbortSignal,
-  ): Promise<SharedView | undefined> {
+  async share(principal: Principal, read: Read, deadline: number, finished: AbortSignal): Promise<Share | undefined> {
     const [representation] = read.representations;
     if (!this.isShared(principal, read.query) || isTable(representation) || !matcherFor(read.query, representation))
       return undefined;

@@ -4,9 +4,8 @@ import { waitAtMost } from "../base/index.js";
 import { nodePrincipal } from "../cache/index.js";
 import { asObject, failure, type JsonObject, StatusError } from "../kube/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
-import { type AccountToken, readAccountToken } from "./account-tokens.js";
-import { type Claims, claimsOf } from "./credentials.js";
 import { Decisions, type Grant, type Reviewer } from "./decisions.js";
+import { type AccountToken, type Claims, claimsOf, PER_TOKEN_EXTRA, readAccountToken } from "./jwt.js";
 import { RateLimiter } from "./rate-limiter.js";
 import type { SelfReviews, Whoami } from "./self-reviews.js";
 
@@ -20,8 +19,6 @@ export const MAX_TOKENS = { all: 4_000, perHolder: 16 };
  * accepts a token for this long after its expiry.
  */
 const ERASE_INTERVAL_MS = 60_000;
-/** Extras with this prefix name the token, its pod and its node. They differ between two tokens of one account. */
-const PER_TOKEN_EXTRA = "authentication.kubernetes.io/";
 
 /** How long a TokenRequest's response waits to learn whether the API server accepts the new token. */
 const AUDIENCE_WAIT_MS = 1_000;

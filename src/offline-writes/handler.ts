@@ -1,9 +1,10 @@
-import type { Attempt, Principal } from "../cache/index.js";
+import type { Attempt, CachedObject, Principal } from "../cache/index.js";
 import { LinkError } from "../cloud/index.js";
 import {
   acceptedRepresentations,
   codecFor,
   type Encoding,
+  type Query,
   type ResourceRequest,
   unlessWireError,
 } from "../kube/index.js";
@@ -21,6 +22,7 @@ import {
   UpstreamServerError,
   type Write,
 } from "../proxy/index.js";
+
 /** A write whose body is JSON or protobuf. */
 export interface DecodableWrite extends Write {
   encoding: Encoding;
@@ -82,4 +84,14 @@ export function localResponse(
   return accepts(write, write.encoding)
     ? bufferedResponse({ source: "cache", asOf }, status, headers, body)
     : undefined;
+}
+
+/** The cached state of the object that `query` names, in either encoding. */
+export function cachedObject(
+  { cache, principal }: Write,
+  query: Query,
+  name: string,
+): Promise<CachedObject | undefined> {
+  const freshness = { need: "any" } as const;
+  return cache.get(principal, { verb: "get", name, query, representations: ["protobuf", "json"], freshness });
 }

@@ -2,7 +2,7 @@
 import { NODE_IDENTITY, readObjectAnswer } from "../cache/index.js";
 import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
 import { isRequestTo, statusAnswer } from "../proxy/index.js";
-import { type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
+import { cachedObject, type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 
 function objectIn({
   encoding,
@@ -20,18 +20,7 @@ export function registration(): OfflineWriteHandler {
     async answer(write) {
       const name = objectIn(write)?.item.name;
       if (!name) return undefined;
-      const query = queryForName(write.request, "", name);
-      const read = {
-        verb: "get",
-        name,
-        query,
-        representations: ["protobuf", "json"],
-        freshness: { need: "any" },
-      } as const;
-      const cached = await write.cache.get(write.principal, {
-        ...read,
-        representations: [...read.representations],
-      });
+      const cached = await cachedObject(write, queryForName(write.request, "", name), name);
       if (cached?.kind !== "present") return undefined;
       return statusAnswer(objectFailure(409, write.request, name), {
         source: "cache",

@@ -1,4 +1,4 @@
-import { Backoff, Emitter, type Log, sleep } from "../base/index.js";
+import { Backoff, Emitter, type Log, Mutex, sleep } from "../base/index.js";
 import { readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { acceptHeader } from "../kube/index.js";
@@ -31,7 +31,7 @@ export class Outbox {
   private readonly added = new Emitter();
   /** The count is for the whole outbox, so that many refused events delay the rest no longer than one does. */
   private refusals = 0;
-  private taking: Promise<unknown> = Promise.resolve();
+  private readonly saving = new Mutex();
 
   constructor(
     private readonly cloud: Cloud,
@@ -46,9 +46,7 @@ export class Outbox {
    * ones.
    */
   enqueue(entry: OutboxEntry): Promise<boolean> {
-    const taken = this.taking.then(() => this.save(entry));
-    this.taking = taken.catch(() => {});
-    return taken;
+    return this.saving.run(() => this.save(entry));
   }
 
   /** Removes a queued repeat, after a newer one has reached the cloud directly. */

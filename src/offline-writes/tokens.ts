@@ -1,14 +1,7 @@
 import { NODE_IDENTITY, type TokenStore, tableKey, tokenKey } from "../cache/index.js";
-import {
-  codecFor,
-  encodingOfBytes,
-  encodingOfContentType,
-  type GetRead,
-  queryForName,
-  readTokenRequest,
-} from "../kube/index.js";
+import { codecFor, encodingOfBytes, encodingOfContentType, queryForName, readTokenRequest } from "../kube/index.js";
 import { bufferedResponse, isRefusedAgain, isRequestTo } from "../proxy/index.js";
-import { accepts, type DecodableWrite, type OfflineWriteHandler } from "./handler.js";
+import { accepts, cachedObject, type DecodableWrite, type OfflineWriteHandler } from "./handler.js";
 
 const PODS = { group: "", version: "v1", resource: "pods" };
 
@@ -20,12 +13,11 @@ function keyOf({ principal, request, encoding, body }: DecodableWrite): string {
 }
 
 /** Whether the token is for a pod that kubelet would start after a reboot. */
-async function isForLivePod({ cache, principal, request, encoding, body }: DecodableWrite): Promise<boolean> {
+async function isForLivePod(write: DecodableWrite): Promise<boolean> {
+  const { principal, request, encoding, body } = write;
   const { kind, name, uid } = readTokenRequest(encoding, body).boundTo;
   if (principal.identity !== NODE_IDENTITY || kind !== "Pod") return false;
-  const query = queryForName(PODS, request.namespace, name);
-  const read: GetRead = { verb: "get", name, query, representations: ["protobuf", "json"], freshness: { need: "any" } };
-  const pod = await cache.get(principal, read);
+  const pod = await cachedObject(write, queryForName(PODS, request.namespace, name), name);
   return pod?.kind === "present" && (!uid || pod.item.uid === uid);
 }
 
@@ -39,7 +31,7 @@ export function tokens(store: TokenStore): OfflineWriteHandler {
     idempotent: true,
     matches: (request) => isRequestTo(request, "create", "", "serviceaccounts", "token"),
     async record(write, { status, headers }, answer) {
-      const { cache, cloud, principal, encoding, body } = write;
+      const { cache, principal, encoding, body } = write;
       const key = keyOf(write);
       if (status === 201 && encodingOfContentType(headers["content-type"]))
         return store.keep(key, readTokenRequest(encoding, body), answer);
@@ -47,7 +39,7 @@ export function tokens(store: TokenStore): OfflineWriteHandler {
       await cache.revocations.confirm({
         key: `token ${key} ${status}`,
         isCallers: principal.identity !== NODE_IDENTITY,
-        isRefusedAgain: (signal) => isRefusedAgain(cloud, write, status, { body, signal }),
+        isRefusedAgain: (signal) => isRefusedAgain(write, status, { body, signal }),
         isNeeded: () => isForLivePod(write),
         erase: () => table.delete(key),
       });

@@ -1,10 +1,9 @@
 /** Sends a client's request to the cloud, and streams or buffers the response. */
 import { Readable } from "node:stream";
 import { FROM_CLOUD, isSameRefusal, plainBody, readAll } from "../cache/index.js";
-import type { Cloud, CloudResponse, Headers } from "../cloud/index.js";
+import type { CloudResponse, Headers } from "../cloud/index.js";
 import { failure, groupResource, StatusError } from "../kube/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
-import { inflatedBytes } from "./limits/inflated.js";
 import type { BufferedResponse, ProxyResponse } from "./response.js";
 
 /** This stops an endless stream. It is far above any list that the API server can send within its own timeout. */
@@ -21,8 +20,8 @@ export interface Overrides {
   requireReady?: boolean | undefined;
 }
 
-export function sendUpstream(cloud: Cloud, context: RequestContext, overrides: Overrides): Promise<CloudResponse> {
-  const { message, request, principal } = context;
+export function sendUpstream(context: RequestContext, overrides: Overrides): Promise<CloudResponse> {
+  const { cloud, message, request, principal } = context;
   const headers = Object.assign(upstreamHeaders(context), overrides.headers);
   for (const name in overrides.headers) if (headers[name] === undefined) delete headers[name];
   if (overrides.body) headers["content-length"] = String(overrides.body.length);
@@ -41,13 +40,8 @@ export function sendUpstream(cloud: Cloud, context: RequestContext, overrides: O
 }
 
 /** Repeats the request to a ready server, and says whether it is refused with `first` again. See `Revocations`. */
-export async function isRefusedAgain(
-  cloud: Cloud,
-  context: RequestContext,
-  first: number,
-  overrides: Overrides,
-): Promise<boolean> {
-  const { status, body } = await sendUpstream(cloud, context, { ...overrides, requireReady: true });
+export async function isRefusedAgain(context: RequestContext, first: number, overrides: Overrides): Promise<boolean> {
+  const { status, body } = await sendUpstream(context, { ...overrides, requireReady: true });
   body.destroy();
   return isSameRefusal(first, status);
 }
@@ -60,8 +54,8 @@ export function consistentPath({ message }: RequestContext): string {
 }
 
 /** Forwards the request, and streams both bodies. */
-export async function forward(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {
-  const { status, headers, body } = await sendUpstream(cloud, context, {});
+export async function forward(context: RequestContext): Promise<ProxyResponse> {
+  const { status, headers, body } = await sendUpstream(context, {});
   return { kind: "stream", status, headers: endToEnd(headers), body, ...FROM_CLOUD };
 }
 
@@ -69,18 +63,9 @@ export async function forward(cloud: Cloud, context: RequestContext): Promise<Pr
  * Buffers the whole response before the client gets any of it. So it can be stored first, and the cache can still
  * answer if it is cut short. The hub always asks for it compressed.
  */
-export async function forwardBuffered(
-  cloud: Cloud,
-  context: RequestContext,
-  overrides: Overrides = {},
-): Promise<BufferedResponse> {
-  const headers = Object.assign({}, overrides.headers, { "accept-encoding": "gzip" });
-  const response = await sendUpstream(cloud, context, {
-    headers,
-    body: overrides.body,
-    signal: overrides.signal,
-    path: overrides.path,
-  });
+export async function forwardBuffered(context: RequestContext, overrides: Overrides = {}): Promise<BufferedResponse> {
+  const headers = { ...overrides.headers, "accept-encoding": "gzip" };
+  const response = await sendUpstream(context, { ...overrides, headers });
   const chunks: Buffer[] = [];
   const meter = context.principal.memoryBudget?.meter(context.signal);
   let bytes = 0;
@@ -123,6 +108,15 @@ export function asCloudResponse({ headers, chunks }: BufferedResponse): Pick<Clo
 export async function decompressedBody(buffered: BufferedResponse): Promise<Buffer> {
   if (buffered.headers["content-encoding"] === "gzip") return readAll(plainBody(asCloudResponse(buffered)));
   return buffered.chunks.length === 1 && buffered.chunks[0] ? buffered.chunks[0] : Buffer.concat(buffered.chunks);
+}
+
+const GZIP_LENGTH_BYTES = 4;
+
+/** The decompressed size of a gzip response, which gzip stores in its last bytes. It is 0 for any other response. */
+export function inflatedBytes({ headers, chunks }: Pick<BufferedResponse, "headers" | "chunks">): number {
+  if (headers["content-encoding"] !== "gzip") return 0;
+  const tail = Buffer.concat(chunks.slice(-GZIP_LENGTH_BYTES).map((chunk) => chunk.subarray(-GZIP_LENGTH_BYTES)));
+  return tail.length < GZIP_LENGTH_BYTES ? 0 : tail.readUInt32LE(tail.length - GZIP_LENGTH_BYTES);
 }
 
 export function asProxyResponse(buffered: BufferedResponse): ProxyResponse {

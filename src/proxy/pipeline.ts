@@ -33,8 +33,8 @@ import { isUpgrade } from "./server/upgrade.js";
 import { transformResponse } from "./transform-response.js";
 import { stackTransformers, type Transformer, type TransformerFactory } from "./transformer.js";
 import { tunnel } from "./tunnel.js";
+import { answerWrite } from "./writes/send-write.js";
 import { WriteSignal } from "./writes/write-signal.js";
-import { answerWrite } from "./writes/writes.js";
 
 export interface PipelineOptions {
   nodeName: string;
@@ -150,7 +150,7 @@ export class Pipeline {
   }
 
   private forwardOrTunnel(context: RequestContext): Promise<ProxyResponse> {
-    return (isUpgrade(context.message) ? tunnel : forward)(this.options.cloud, context);
+    return (isUpgrade(context.message) ? tunnel : forward)(context);
   }
 
   /**

@@ -23,11 +23,7 @@ const MARK_BOUNDS = { entries: 5_000, bytes: 1 };
 export function createProxy(hub: Hub, features: readonly Feature<unknown>[], runtime: Runtime): ServeApi {
   const { nodeName, cloud, cache, ephemeralCache, exclusions, storage, metrics, log } = hub;
   const admission = createAdmission(hub, runtime);
-  const responseCache = new ResponseCache(
-    cloud,
-    storage.table("documents", "bulk", DOCUMENT_BOUNDS),
-    cache.revocations,
-  );
+  const responseCache = new ResponseCache(storage.table("documents", "bulk", DOCUMENT_BOUNDS), cache.revocations);
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
   const isExcluded = (principal: Principal, request: ApiRequest): boolean =>
     exclusions.hasClient(principal) ||

@@ -30,7 +30,7 @@ export function stallTimeoutOf({ roundTripMs }: Pick<Cloud, "roundTripMs">): num
   return Math.ceil(Math.max(STALL_TIMEOUT_MS, 2 * roundTripMs));
 }
 
-function timeoutOf({ request, cloud }: RequestContext & { cloud: Pick<Cloud, "roundTripMs"> }): number {
+function timeoutOf({ request, cloud }: RequestContext): number {
   const timeout = "params" in request ? parseDuration(request.params.get("timeout") ?? "") : undefined;
   if (!timeout || timeout <= 0) return MAX_WAIT_MS;
   // On a very slow link the cloud may use more than its share, as long as its answer can still come in time.
@@ -43,7 +43,7 @@ function timeoutOf({ request, cloud }: RequestContext & { cloud: Pick<Cloud, "ro
  * nothing, it keeps waiting for a slow cloud.
  */
 export function staleIfError<Result>(
-  context: RequestContext & { cloud: Pick<Cloud, "roundTripMs"> },
+  context: RequestContext,
   fromCloud: (attempt: Attempt) => Promise<Result>,
   fromCache: () => Promise<Result | undefined>,
 ): Promise<Result> {

@@ -1,15 +1,15 @@
 import type { ClientRequest, IncomingMessage } from "node:http";
 import { messageOf } from "../base/index.js";
 import { FROM_CLOUD } from "../cache/index.js";
-import { type Cloud, LinkError } from "../cloud/index.js";
+import { LinkError } from "../cloud/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
 import type { ProxyResponse } from "./response.js";
 
 /** Forwards an upgrade, such as exec, attach or port-forward, over SPDY or WebSocket. Nothing is cached. */
-export async function tunnel(cloud: Cloud, context: RequestContext): Promise<ProxyResponse> {
+export async function tunnel(context: RequestContext): Promise<ProxyResponse> {
   const { message, signal } = context;
   const { socket } = message;
-  const upstream = await send(cloud, context);
+  const upstream = await send(context);
   // http-proxy would write to the client at once. Its listener that joins the sockets is deferred to `switchProtocols`.
   const [joinSockets] = upstream.listeners("upgrade");
   for (const event of ["upgrade", "response", "error"]) upstream.removeAllListeners(event);
@@ -38,8 +38,8 @@ export async function tunnel(cloud: Cloud, context: RequestContext): Promise<Pro
   });
 }
 
-async function send(cloud: Cloud, context: RequestContext): Promise<ClientRequest> {
-  const { message, principal, signal } = context;
+async function send(context: RequestContext): Promise<ClientRequest> {
+  const { cloud, message, principal, signal } = context;
   const { target, agent, headers: nodeToken } = await cloud.upgradeRoute(principal.credentialMode);
   const { default: httpProxy } = await import("http-proxy");
   signal.throwIfAborted();

@@ -21,11 +21,11 @@ import {
   unlessWireError,
 } from "../../kube/index.js";
 import { hashKey, type RecordTable } from "../../storage/index.js";
-import { asProxyResponse, consistentPath, decompressedBody, forwardBuffered, isRefusedAgain } from "../forward.js";
+import { asProxyResponse, consistentPath, decompressedBody, isRefusedAgain } from "../forward.js";
 import { type BufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
-import { staleIfError, UpstreamServerError } from "../stale-if-error.js";
+import { staleIfError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
-import { cacheMiss, type ReadContext, reachOf } from "./read-context.js";
+import { cacheMiss, forwardRead, type ReadContext, reachOf } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 export class Gets {
@@ -46,7 +46,7 @@ export class Gets {
     const cached = mayMirror ? await this.find(context) : undefined;
     const choice = chooseSource(read, reach, heldIn(cache, cached?.view));
     if (choice === "mirror" && cached) {
-      await context.cache.noteReader(cached.view, context.owner);
+      await cache.noteReader(cached.view, context.owner);
       return answerOf(context, cached, fromPool(cache, cached.view) ?? { source: "cache" });
     }
     if (choice === "cached") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
@@ -75,11 +75,9 @@ export class Gets {
 
   /** `path` replaces the client's path and query. */
   private async forward(context: ReadContext<GetRead>, attempt: Attempt, path?: string): Promise<ProxyResponse> {
-    const { cloud, cache, read, owner, request } = context;
+    const { cache, read, owner, request } = context;
     const highWater = cache.singles.highWater(owner.identity, request);
-    const forwarding = forwardBuffered(cloud, context, path ? { ...attempt, path } : attempt);
-    const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
-    if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
+    const buffered = await forwardRead(context, attempt, path);
     const parsed = await decompressedBody(buffered)
       .then((body) => readObjectAnswer(buffered.headers, body, read.representations[0]))
       .catch(unlessWireError);
@@ -114,7 +112,7 @@ export class Gets {
     buffered: BufferedResponse,
     goneUpTo: number | undefined,
   ): Promise<void> {
-    const { cloud, cache, read, principal, owner, request } = context;
+    const { cache, read, principal, owner, request } = context;
     const { status } = buffered;
     await this.responseCache.refused(context, buffered);
     const key = refusedKey(context);
@@ -142,7 +140,7 @@ export class Gets {
     await cache.revocations.confirm({
       key: `get ${key} ${status}`,
       isCallers: principal.identity !== NODE_IDENTITY,
-      isRefusedAgain: (signal) => isRefusedAgain(cloud, context, status, { signal }),
+      isRefusedAgain: (signal) => isRefusedAgain(context, status, { signal }),
       isNeeded: () => cache.isNeeded(spec),
       erase,
     });

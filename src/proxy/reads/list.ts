@@ -11,12 +11,12 @@ import {
 } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { type ListRead, queryPath, unlessWireError } from "../../kube/index.js";
-import { asCloudResponse, asProxyResponse, consistentPath, forwardBuffered } from "../forward.js";
+import { asCloudResponse, asProxyResponse, consistentPath } from "../forward.js";
 import type { ProxyResponse } from "../response.js";
-import { staleIfError, UpstreamServerError } from "../stale-if-error.js";
+import { staleIfError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
 import { isOwnToken, Pages } from "./pages.js";
-import { cacheMiss, type ReadContext, reachOf } from "./read-context.js";
+import { cacheMiss, forwardRead, type ReadContext, reachOf } from "./read-context.js";
 import type { ResponseCache } from "./response-cache.js";
 
 /** A list that has received bytes for this long is worth finishing, even if its client no longer waits. */
@@ -35,7 +35,7 @@ export class Lists {
     if (isOwnToken(read.continueToken)) return this.pages.next(context);
     const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
     if (choice === "cached") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
-    const live = choice === "mirror" && (await context.cache.listLive(context).catch(unlessWireError));
+    const live = choice === "mirror" && (await cache.listLive(context).catch(unlessWireError));
     if (live) return this.pages.first(context, live);
     const fromCloud = async (attempt: Attempt): Promise<ProxyResponse> =>
       (choice !== "forward" && (await this.refresh(context, attempt))) || this.forwardOrPage(context, attempt);
@@ -100,13 +100,11 @@ export class Lists {
 
   /** `path` replaces the client's path and query. */
   private async forward(context: ReadContext<ListRead>, attempt: Attempt, path?: string): Promise<ProxyResponse> {
-    const { cloud, cache, read, owner, principal } = context;
+    const { cache, read, owner, principal } = context;
     const spec = { ...context.spec, query: read.query };
     const before = read.freshness.need === "exact" || read.continueToken ? undefined : cache.catalog.find(spec);
     const [floor, lastChange] = [before?.record.checkpoint, before?.record.unchangedSinceVersion ?? 0];
-    const forwarding = forwardBuffered(cloud, context, path ? { ...attempt, path } : attempt);
-    const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
-    if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
+    const buffered = await forwardRead(context, attempt, path);
     if (buffered.status !== 200) {
       await cache.refused({
         spec: { ...spec, identity: principal.identity },

@@ -1,6 +1,9 @@
-import type { ViewRead } from "../../cache/index.js";
+import type { Attempt, ViewRead } from "../../cache/index.js";
 import { failure, type Read, type ResourceRequest, StatusError } from "../../kube/index.js";
 import type { RequestContext } from "../context.js";
+import { asProxyResponse, forwardBuffered } from "../forward.js";
+import type { BufferedResponse } from "../response.js";
+import { UpstreamServerError } from "../stale-if-error.js";
 import type { Reach } from "./choose-source.js";
 
 /** A get, list or watch, with all that was decided about it. */
@@ -18,4 +21,13 @@ export function cacheMiss(): StatusError {
   return new StatusError(
     failure(503, "the cloud cannot be reached, and Edge Hub holds no current answer to this request"),
   );
+}
+
+/** Forwards a get or a list, with `path` in place of the client's if it is given. Throws for a 5xx. */
+export async function forwardRead(context: ReadContext, attempt: Attempt, path?: string): Promise<BufferedResponse> {
+  const { cache } = context;
+  const forwarding = forwardBuffered(context, { ...attempt, path });
+  const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
+  if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
+  return buffered;
 }

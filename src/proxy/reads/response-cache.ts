@@ -1,5 +1,5 @@
 import { type Cache, tableKey } from "../../cache/index.js";
-import type { Cloud, Headers } from "../../cloud/index.js";
+import type { Headers } from "../../cloud/index.js";
 import { hashKey, isCallerKey, type RecordTable } from "../../storage/index.js";
 import type { RequestContext } from "../context.js";
 import { asProxyResponse, forwardBuffered, isRefusedAgain } from "../forward.js";
@@ -15,20 +15,19 @@ const KEPT_HEADERS = ["content-type", "content-encoding", "etag", "cache-control
  */
 export class ResponseCache {
   constructor(
-    private readonly cloud: Cloud,
     private readonly table: RecordTable,
     private readonly revocations: Cache["revocations"],
   ) {}
 
   async answer(context: RequestContext): Promise<ProxyResponse> {
-    if (this.cloud.link.state === "offline") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
+    if (context.cloud.link.state === "offline") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
     return staleIfError(
-      { ...context, cloud: this.cloud },
+      context,
       async (attempt) => {
         // The hub sends its own ETag. A 304 for the client's would leave it nothing to cache.
         const stored = await this.load(context);
         const headers = { "if-none-match": stored?.headers.etag, "if-modified-since": undefined };
-        const buffered = await forwardBuffered(this.cloud, context, { ...attempt, headers });
+        const buffered = await forwardBuffered(context, { ...attempt, headers });
         if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
         if (buffered.status === 304 && stored) return asProxyResponse(unlessClientHas(context, stored));
         if (buffered.status === 200 || (buffered.status === 404 && stored?.status !== 200))
@@ -62,7 +61,7 @@ export class ResponseCache {
     await this.revocations.confirm({
       key: `document ${key} ${status}`,
       isCallers: isCallerKey(key),
-      isRefusedAgain: (signal) => isRefusedAgain(this.cloud, context, status, { signal }),
+      isRefusedAgain: (signal) => isRefusedAgain(context, status, { signal }),
       erase: () => (status === 404 && keepNotFound ? keepNotFound() : this.table.delete(key)),
     });
   }

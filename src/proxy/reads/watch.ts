@@ -39,7 +39,7 @@ export async function answerWatch(context: ReadContext<WatchRead>): Promise<Prox
   } catch (error) {
     // It was the hub's own list that failed. The client's request may succeed, or get an error that names it.
     const isOwnListError = error instanceof WireError || (error instanceof UpstreamStatusError && error.status < 429);
-    if (isOwnListError && !context.transformer) return forward(context.cloud, context);
+    if (isOwnListError && !context.transformer) return forward(context);
     throw error;
   }
 }
@@ -49,14 +49,14 @@ async function findStart(context: ReadContext<WatchRead>): Promise<Start> {
   if (read.start === "changes" && read.freshness.need === "notOlderThan")
     return resumeAt(context, read.freshness.version);
   const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
-  if (choice === "cached") return (await context.cache.listCached(context)) ?? Promise.reject(cacheMiss());
-  const live = choice === "mirror" && (await context.cache.listLive(context));
+  if (choice === "cached") return (await cache.listCached(context)) ?? Promise.reject(cacheMiss());
+  const live = choice === "mirror" && (await cache.listLive(context));
   return (
     live ||
     staleIfError(
       context,
-      (attempt) => context.cache.listFresh(context, attempt),
-      () => context.cache.listCached(context),
+      (attempt) => cache.listFresh(context, attempt),
+      () => cache.listCached(context),
     )
   );
 }

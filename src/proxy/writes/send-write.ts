@@ -1,14 +1,13 @@
 import { Readable } from "node:stream";
-import { FROM_CLOUD, plainBody } from "../../cache/index.js";
-import type { Cloud } from "../../cloud/index.js";
-import { unlessWireError } from "../../kube/index.js";
+import { changesAnObject, FROM_CLOUD, plainBody, readObjectAnswer } from "../../cache/index.js";
+import { type ResourceRequest, unlessWireError } from "../../kube/index.js";
 import { endToEnd, type RequestContext } from "../context.js";
-import { asProxyResponse, decompressedBody, type Overrides, sendUpstream } from "../forward.js";
-import { inflatedBytes } from "../limits/inflated.js";
+import { asProxyResponse, decompressedBody, forward, inflatedBytes, type Overrides, sendUpstream } from "../forward.js";
+import { checkDeclaredLength } from "../limits/body.js";
 import { LIMITS } from "../limits/limits.js";
 import type { BufferedResponse, ProxyResponse } from "../response.js";
 
-export type WriteResponse =
+type WriteResponse =
   | { kind: "read"; status: number; buffered: BufferedResponse; plain: Buffer }
   /** The response is too large to parse. */
   | { kind: "unread"; status: number; answer: ProxyResponse };
@@ -16,11 +15,48 @@ export type WriteResponse =
 const COMPRESSED = { "accept-encoding": "gzip" };
 
 /**
+ * Sends a write to the cloud, and caches the object in its response. `lazy` marks an object that changes constantly and
+ * matters little, such as the node's Lease.
+ */
+export async function answerWrite(context: RequestContext<ResourceRequest>, lazy: boolean): Promise<ProxyResponse> {
+  const { request, principal, message, cache, share, body, attempt } = context;
+  // A body that is proxied to a pod, Service or node is not an object, and may have any size.
+  if (!request.subresource.startsWith("proxy")) checkDeclaredLength(message);
+  if (!body && !changesAnObject(request)) return forward(context);
+  const record = cache.recordWrite({ request, principal, sharedOwner: share?.owner, lazy });
+  const sending = sendWrite(context, { ...attempt, body });
+  const reply = await (cache.keeps ? cache.whenVerified(sending) : sending);
+  if (reply.kind === "unread") {
+    await record({ status: reply.status });
+    return reply.answer;
+  }
+  const { buffered, plain } = reply;
+  const asked = request.params.get("includeObject") === "Object" ? "table-objects" : "json";
+  const parsed = await (async () => readObjectAnswer(buffered.headers, plain, asked))().catch(unlessWireError);
+  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, said: parsed } });
+  const isWholeObject =
+    parsed?.kind === "object" &&
+    buffered.status < 300 &&
+    parsed.item.name === request.name &&
+    ["", "status"].includes(request.subresource);
+  return isWholeObject
+    ? {
+        ...FROM_CLOUD,
+        kind: "object",
+        representation: parsed.representation,
+        listEnvelope: parsed.listEnvelope,
+        item: parsed.item,
+        buffered,
+      }
+    : asProxyResponse(buffered);
+}
+
+/**
  * Sends a write and buffers the response. An oversized response is streamed and never refused, because the write has
  * already happened.
  */
-export async function sendWrite(cloud: Cloud, context: RequestContext, overrides: Overrides): Promise<WriteResponse> {
-  const { status, body, ...response } = await sendUpstream(cloud, context, { ...overrides, headers: COMPRESSED });
+async function sendWrite(context: RequestContext, overrides: Overrides): Promise<WriteResponse> {
+  const { status, body, ...response } = await sendUpstream(context, { ...overrides, headers: COMPRESSED });
   const buffered: BufferedResponse = { status, headers: endToEnd(response.headers), chunks: [] };
   const meter = context.principal.memoryBudget?.meter(context.signal);
   let held = 0;
