@@ -6,29 +6,33 @@ import { build } from "esbuild";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 
-/** What every hub loads. Other libraries stay in node_modules, where only their feature reads them. */
+/** Every hub loads these libraries. The others stay in node_modules, and are loaded only if their feature is on. */
 const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js"];
-/** Of these, main.js and the commands must see one copy. */
+/** Both of the hub's files need these libraries, so each is bundled once, as a file of its own. */
+const SHARED_LIBRARIES = ["iconv-lite", "yaml"];
+/** main.js and the commands must share one instance of each of these modules. */
 const SHARED = ["src/base/errors", "src/v8-tuning/index"];
 const COMMANDS = readdirSync(join(root, "src/cli"))
   .filter((file) => file.endsWith("-command.ts"))
   .map((file) => `src/cli/${basename(file, ".ts")}`);
-/** The hub's command takes kubelet's port before it reads this, the largest. */
+/** This is the largest file. The hub's command opens kubelet's port before it loads it. */
 const HUB = "src/hub/run-hub";
 const FILES = ["src/cli/main", ...COMMANDS, HUB, ...SHARED];
 
 /** A file is named after its source, or after its folder where the source is that folder's entry file. */
 const nameOf = (file) => basename(file.replace(/(\/index)?(\.js)?$/, ""));
 
-const outside = (isHub) => ({
-  name: "what stays outside a file",
-  setup({ onResolve }) {
-    // It finds the store's native code beside itself.
+const externals = (isHub) => ({
+  name: "externals",
+  setup({ onResolve, onLoad }) {
+    // This file looks for LevelDB's native addon relative to its own path.
     onResolve({ filter: /^\.\/binding$/ }, () => ({ path: "classic-level/binding.js", external: true }));
+    // Only iconv-lite's Unicode codecs are used. Its tables of legacy encodings would add 480 KB to each hub.
+    onResolve({ filter: /^\.\/[sd]bcs-/ }, ({ path }) => ({ path, namespace: "empty" }));
+    onLoad({ filter: /./, namespace: "empty" }, () => ({ contents: "" }));
     onResolve({ filter: /./ }, ({ path, importer, resolveDir, kind }) => {
       if (!importer.startsWith(join(root, "src"))) return undefined;
-      // Both of the hub's files need it.
-      if (path === "yaml") return { path: "./yaml.js", external: true };
+      if (SHARED_LIBRARIES.includes(path)) return { path: `./${path}.js`, external: true };
       if (!path.startsWith(".")) return BUNDLED.includes(path) ? undefined : { path, external: true };
       const isOwnFile = FILES.some((file) => join(root, `${file}.js`) === join(resolveDir, path));
       if (isOwnFile) return { path: `./${nameOf(path)}.js`, external: true };
@@ -39,7 +43,7 @@ const outside = (isHub) => ({
   },
 });
 
-/** One other character would make V8 hold the whole file in two bytes for each. */
+/** A single non-ASCII character would make V8 store the whole file with two bytes per character. */
 function asAscii(code) {
   return code.replace(/[\u0080-\uffff]/g, (char) => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`);
 }
@@ -53,19 +57,20 @@ export async function buildInto(dist, plugins = []) {
       entryPoints,
       outdir: join(dist, "cli"),
       write: false,
-      // Importing one of Node's modules as an ES module also loads all that it would load on demand.
+      // An ES import of one of Node's modules also loads the parts that Node would otherwise load lazily.
       format: "cjs",
       supported: { "dynamic-import": false },
       define: { "import.meta.url": "FILE_URL" },
       banner: { js: '"use strict";const FILE_URL=require("node:url").pathToFileURL(__filename);' },
-      // V8 keeps the whole text in memory. The names stay, for stack traces.
+      // V8 keeps the source text in memory, so it is minified. Names are kept for stack traces.
       minifyWhitespace: true,
       minifySyntax: true,
       lineLimit: 200,
-      plugins: [...plugins, outside(isHub)],
+      plugins: [...plugins, externals(isHub)],
     });
   const entryOf = (file) => ({ in: `${file}.ts`, out: nameOf(file) });
-  const others = [...FILES.filter((file) => file !== HUB).map(entryOf), { in: "yaml", out: "yaml" }];
+  const libraries = SHARED_LIBRARIES.map((name) => ({ in: name, out: name }));
+  const others = [...FILES.filter((file) => file !== HUB).map(entryOf), ...libraries];
   const results = await Promise.all([bundle([entryOf(HUB)], true), bundle(others, false)]);
   const outputFiles = results.flatMap((result) => result.outputFiles);
   rmSync(dist, { recursive: true, force: true });

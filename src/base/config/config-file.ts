@@ -1,9 +1,8 @@
 /** The file of `--config`: one mapping from flags' names to their values, in YAML or JSON. */
-import { readFileSync, statSync } from "node:fs";
 import { dirname, isAbsolute, resolve } from "node:path";
 import * as yaml from "yaml";
-import { codeOf, InputError } from "../errors.js";
-import { decodeText } from "../fs/text-file.js";
+import { InputError } from "../errors.js";
+import { readTextFileSync } from "../fs/text-file.js";
 import { flagNamed, type GivenFlags } from "./flag-sources.js";
 import type { Flag, FlagTable } from "./flags.js";
 import { nearestName } from "./nearest-name.js";
@@ -33,7 +32,8 @@ interface Reader {
 }
 
 export function readConfigFile(path: string, table: FlagTable, reader: Reader): GivenFlags {
-  return parseConfig(readText(path), path, table, reader);
+  const text = readTextFileSync(path, "the configuration file", "check --config or EDGEHUB_CONFIG", MAX_FILE_BYTES);
+  return parseConfig(text, path, table, reader);
 }
 
 export function parseConfig(text: string, path: string, table: FlagTable, { command, hasHubKeys }: Reader): GivenFlags {
@@ -59,19 +59,6 @@ export function parseConfig(text: string, path: string, table: FlagTable, { comm
     flags.set(key, { text: texts.map((text) => located(text.trim())).join(","), origin });
   }
   return flags;
-}
-
-function readText(path: string): string {
-  let reason: string;
-  try {
-    const file = statSync(path);
-    if (file.isFile() && file.size <= MAX_FILE_BYTES) return decodeText(readFileSync(path));
-    reason = file.isFile() ? "it is too large" : "it is not a regular file";
-  } catch (error) {
-    const code = codeOf(error);
-    reason = code === "ENOENT" ? "it does not exist" : code === "EACCES" ? "this user may not read it" : String(code);
-  }
-  throw new InputError(`cannot read the configuration file ${path}: ${reason}`, "check --config or EDGEHUB_CONFIG");
 }
 
 function entriesOf(text: string, path: string, isWanted: (key: string, line: number) => boolean): Entry[] {

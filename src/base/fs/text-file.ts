@@ -1,7 +1,10 @@
+/** Reads the small files that a user names, such as a kubeconfig or a key. A failure is an `InputError`. */
+import { readFileSync, type Stats, statSync } from "node:fs";
 import { readFile, stat } from "node:fs/promises";
+import iconv from "iconv-lite";
 import { codeOf, InputError } from "../errors.js";
 
-/** Far above any kubeconfig or CA bundle; it keeps a mistaken path from filling the memory. */
+/** This is far above any kubeconfig or CA bundle. It keeps a wrong path from filling the memory. */
 const MAX_FILE_BYTES = 8 * 1024 * 1024;
 
 const REASONS: Record<string, string> = {
@@ -11,29 +14,45 @@ const REASONS: Record<string, string> = {
   ELOOP: "its symbolic links form a loop",
 };
 
-/** Reads a small text file as editors save it. `what` names its role in the error. */
+/** `what` names the file's role in the error message, and `hint` says what to do about it. */
+export async function readSmallFile(path: string, what: string, hint: string): Promise<Buffer> {
+  try {
+    assertSmallFile(await stat(path), MAX_FILE_BYTES);
+    return await readFile(path);
+  } catch (error) {
+    throw cannotRead(error, `${what} ${path}`, hint);
+  }
+}
+
 export async function readTextFile(path: string, what: string, hint: string): Promise<string> {
   return decodeText(await readSmallFile(path, what, hint));
 }
 
-export async function readSmallFile(path: string, what: string, hint: string): Promise<Buffer> {
-  let reason: string;
+/** Use this only before a command starts its work, because a slow disk would block every request. */
+export function readTextFileSync(path: string, what: string, hint: string, maxBytes: number): string {
   try {
-    const file = await stat(path);
-    if (file.isFile() && file.size <= MAX_FILE_BYTES) return await readFile(path);
-    reason = file.isDirectory() ? "it is a folder" : file.isFile() ? "it is too large" : "it is not a regular file";
+    assertSmallFile(statSync(path), maxBytes);
+    return decodeText(readFileSync(path));
   } catch (error) {
-    const code = codeOf(error) ?? "the path is not valid";
-    reason = REASONS[code] ?? code;
+    throw cannotRead(error, `${what} ${path}`, hint);
   }
-  throw new InputError(`cannot read ${what} ${path}: ${reason}`, hint);
 }
 
-/** UTF-8 or UTF-16, with or without a byte order mark, to text with plain line ends. */
+/** Decodes UTF-8 or UTF-16 of either byte order, with or without a byte order mark. Line ends become `\n`. */
 export function decodeText(bytes: Buffer): string {
-  const [first, second] = bytes;
-  let encoding = "utf-8";
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) encoding = "utf-16le";
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second !== 0)) encoding = "utf-16be";
-  return new TextDecoder(encoding).decode(bytes).replace(/\r\n?/g, "\n");
+  // UTF-8 text has neither of these bytes. In UTF-16, a byte order mark or an ASCII character has one of them.
+  const isUtf16 = bytes.subarray(0, 2).some((byte) => byte === 0x00 || byte === 0xff);
+  return iconv.decode(bytes, isUtf16 ? "utf-16" : "utf-8").replace(/\r\n?/g, "\n");
+}
+
+class UnsuitableFile extends Error {}
+
+function assertSmallFile(file: Stats, maxBytes: number): void {
+  if (!file.isFile()) throw new UnsuitableFile(file.isDirectory() ? "it is a folder" : "it is not a regular file");
+  if (file.size > maxBytes) throw new UnsuitableFile("it is too large");
+}
+
+function cannotRead(error: unknown, file: string, hint: string): InputError {
+  const cause = error instanceof UnsuitableFile ? error.message : (codeOf(error) ?? "the path is not valid");
+  return new InputError(`cannot read ${file}: ${REASONS[cause] ?? cause}`, hint);
 }
