@@ -1,6 +1,6 @@
 /**
- * For what comes and goes with each request. A `Set` or `Map` that churns leaves a chain of outgrown tables, which
- * carries their entries, and so whole requests, out of the young generation.
+ * An unordered collection for values that are added and removed with each request. A busy `Set` or `Map` leaves a chain
+ * of old hash tables behind, which promotes their entries, and so whole requests, to V8's old generation.
  */
 export class Bag<Value> implements Iterable<Value> {
   private readonly entries: { value: Value; at: number }[] = [];
@@ -9,7 +9,7 @@ export class Bag<Value> implements Iterable<Value> {
     return this.entries.length;
   }
 
-  /** Returns what takes it out again. */
+  /** Returns a function that removes the value. */
   add(value: Value): () => void {
     const { entries } = this;
     const entry = { value, at: entries.length };
@@ -22,7 +22,7 @@ export class Bag<Value> implements Iterable<Value> {
     };
   }
 
-  /** Those that it holds now, in no order. */
+  /** Iterates over a snapshot, so values may be removed meanwhile. */
   [Symbol.iterator](): Iterator<Value> {
     return this.entries.map(({ value }) => value).values();
   }

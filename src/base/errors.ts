@@ -1,4 +1,4 @@
-/** A mistake in what the user gave us. The command prints it as one line, with no stack trace. */
+/** A mistake in the user's input. The command prints it as one line, with no stack trace. */
 export class InputError extends Error {
   constructor(cause: string, hint: string) {
     super(`${cause}; ${hint}`.replace(/\s*[\r\n]+\s*/g, " "));

@@ -1,7 +1,7 @@
-/** Clients repeat a few texts all day. One that makes up new or long ones only loses the gain. */
+/** Clients repeat a few keys all day. A client that sends many new or long keys only gets cache misses. */
 const BOUNDS = { entries: 256, keyLength: 512 };
 
-/** Remembers the results of a pure function, which its callers must not change. */
+/** Caches the results of a pure function. Callers share those results and must not modify them. */
 export class Memo<Value> {
   private readonly known = new Map<string, Value>();
 

@@ -1,4 +1,4 @@
-/** A file of the installed package. The built command lies as deep in it as this file does. */
+/** Locates a file of the installed package. This works both here and in dist/cli, which are equally deep. */
 export function packageFile(path: string): URL {
   return new URL(`../../${path}`, import.meta.url);
 }

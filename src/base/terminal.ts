@@ -1,7 +1,7 @@
-/** Text for a person at a terminal. All that comes from elsewhere passes through `safeText`. */
+/** Formats text for a terminal. All untrusted text must pass through `safeText`. */
 import { randomUUID } from "node:crypto";
 
-/** Controls, line breaks and the invisible marks that reorder or hide text. */
+/** Control characters, line breaks, and the invisible marks that reorder or hide text. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
 const COLUMN_GAP = "  ";
 const AGE_UNITS = [
@@ -12,7 +12,7 @@ const AGE_UNITS = [
 ] as const;
 const SIZE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB"];
 
-/** As JSON writes it, so that it also reads back the same from inside a JSON string. */
+/** Uses JSON escapes, so that a JSON string still parses to the same value. */
 function escaped(character: string): string {
   return character
     .split("")
@@ -20,24 +20,26 @@ function escaped(character: string): string {
     .join("");
 }
 
-/** One line that cannot move the cursor, colour the screen or pass for another line. */
+/** Escapes a value so that it cannot move the cursor, change colours or fake another line. */
 export function safeText(value: unknown): string {
   return String(value ?? "").replace(UNSAFE, escaped);
 }
 
-/** As `safeText`, for text whose line breaks are our own. */
+/** Like `safeText`, but keeps line breaks. Use it only where those are trusted. */
 export function safeLines(text: string): string {
   return text.split("\n").map(safeText).join("\n");
 }
 
-/** Indented JSON with a final line break. `JSON.stringify` alone lets some controls through, and takes no `bigint`. */
+/**
+ * Indented JSON with a final line break. `JSON.stringify` alone keeps some control characters, and rejects `bigint`.
+ */
 export function safeJson(value: unknown): string {
   const mark = randomUUID();
   const text = JSON.stringify(value, (_, each) => (typeof each === "bigint" ? `${mark}${each}` : each), 2);
   return `${safeLines(text.replace(new RegExp(`"${mark}(-?\\d+)"`, "g"), "$1"))}\n`;
 }
 
-/** Aligned columns, each row ending with a line break. Every cell is made safe. */
+/** Aligns the columns, escapes every cell, and ends each row with a line break. */
 export function table(rows: unknown[][], indent = ""): string {
   const cells = rows.map((row) => row.map(safeText));
   const widths: number[] = [];
@@ -48,7 +50,7 @@ export function table(rows: unknown[][], indent = ""): string {
   return cells.map((row) => `${(indent + line(row)).trimEnd()}\n`).join("");
 }
 
-/** In its two largest units: `42s`, `3m7s`, `5h`, `12d4h`. */
+/** Formats a duration in its two largest units: `42s`, `3m7s`, `5h`, `12d4h`. */
 export function duration(ms: number): string {
   if (!Number.isFinite(ms)) return "unknown";
   let left = Math.max(0, Math.floor(ms / 1000));
@@ -57,8 +59,8 @@ export function duration(ms: number): string {
     left -= amount * seconds;
     return amount > 0 ? `${amount}${unit}` : "";
   });
-  const max = parts.findIndex((part) => part !== "");
-  return max < 0 ? "0s" : parts.slice(max, max + 2).join("");
+  const largest = parts.findIndex((part) => part !== "");
+  return largest < 0 ? "0s" : parts.slice(largest, largest + 2).join("");
 }
 
 /** How long ago `time` was. */

@@ -11,7 +11,7 @@ import {
 } from "./contract.js";
 import type { NodeCredentials } from "./credentials/credentials.js";
 import { type OnTraffic, Server } from "./server.js";
-import { type Freshness, sumBytes } from "./transport/connection-pool.js";
+import { type ConnectionAge, sumBytes } from "./transport/connection-pool.js";
 import { type Dial, dialTcp } from "./transport/dial.js";
 import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 
@@ -32,16 +32,19 @@ export interface CloudSettings {
 
 const REJECTED = "credentials-rejected";
 
-/** A request that met a closing connection was never sent, and on a busy server it can meet a few in a row. */
+/** A request that hits a closing connection was never sent. On a busy server that can happen a few times in a row. */
 const MAX_UNSENT_RETRIES = 3;
 
-/** The API servers, seen as one. The constructor throws an `InputError` for a malformed proxy variable. */
+/**
+ * Sends requests to a healthy API server, retries those that are safe to retry, and derives the state of the link from
+ * the health of all servers. The constructor throws an `InputError` for a malformed proxy variable.
+ */
 export class CloudClient implements Cloud {
   link: Link = { state: "connecting", since: new Date() };
   readonly linkChanged = new Emitter<[Link]>();
   private readonly all: Server[];
   private readonly logged = new Map<Server, boolean>();
-  private turn = 0;
+  private nextIndex = 0;
   private stopped = false;
 
   constructor(private readonly settings: CloudSettings) {
@@ -72,7 +75,7 @@ export class CloudClient implements Cloud {
       known = next;
       for (const server of this.all) {
         server.pool.retire(sameTrust ? ["node"] : ["node", "caller"]);
-        server.health.doubt(0);
+        server.health.requestProbe(0);
       }
     });
     try {
@@ -95,20 +98,20 @@ export class CloudClient implements Cloud {
     const candidates = this.candidates();
     const tried = new Set<Server>();
     let [server] = candidates;
-    let repeats = 0;
-    let freshness: Freshness = "any";
+    let retries = 0;
+    let connectionAge: ConnectionAge = "any";
     for (;;) {
       try {
-        return await server.request(request, freshness);
+        return await server.request(request, connectionAge);
       } catch (error) {
-        if (!(error instanceof LinkError) || !maySendAgain(request, error) || this.stopped) throw error;
+        if (!(error instanceof LinkError) || !mayRetry(request, error) || this.stopped) throw error;
         tried.add(server);
         const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
-        const maxRepeats = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MAX_UNSENT_RETRIES;
-        // After a connection was too slow to open, any that is open by now will do.
-        freshness = next || (error.failure === "stalled" && !error.maybeSent) ? "any" : "recent";
+        const maxRetries = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MAX_UNSENT_RETRIES;
+        // If a connection was too slow to open, the retry may use any connection that is open by now.
+        connectionAge = next || (error.failure === "stalled" && !error.maybeSent) ? "any" : "recent";
         if (next) server = next;
-        else if (!server.healthy || repeats++ >= maxRepeats) throw error;
+        else if (!server.healthy || retries++ >= maxRetries) throw error;
       }
     }
   }
@@ -118,7 +121,7 @@ export class CloudClient implements Cloud {
     return this.candidates()[0].upgradeRoute(credentialMode);
   }
 
-  /** For the pool's relay. `wanted`, a `host:port`, only chooses among the healthy servers: it is never dialled. */
+  /** Opens a tunnel for the pool's relay. `wanted`, a `host:port`, selects a healthy server and is never dialled. */
   async openTunnel(wanted: string, signal: AbortSignal): Promise<Socket> {
     const candidates = this.candidates();
     const named = candidates.find(({ url }) => `${url.hostname}:${addressOf(url).port}` === wanted);
@@ -134,12 +137,12 @@ export class CloudClient implements Cloud {
     return Math.max(0, ...this.all.map((server) => (server.healthy ? server.pool.roundTrip.ms : 0)));
   }
 
-  /** Totals on the TCP sockets since the start, so with TLS, probes and upgraded connections. */
+  /** The bytes on the TCP sockets since the start, including TLS, probes and upgraded connections. */
   wireBytes(): { sent: number; received: number } {
     return sumBytes(this.all.map((server) => server.pool.wireBytes()));
   }
 
-  /** To all servers, or to the one that `servers` names so. */
+  /** Counts the connections to all servers, or to the one that `servers()` lists as `url`. */
   connections(url?: string): number {
     const counted = this.all.filter((server) => url === undefined || nameOf(server) === url);
     return counted.reduce((sum, server) => sum + server.pool.connections.size, 0);
@@ -153,7 +156,7 @@ export class CloudClient implements Cloud {
   private candidates(): [Server, ...Server[]] {
     if (this.link.state === "offline") throw new LinkError(this.link.cause, false, this.link.detail);
     const healthy = this.all.filter((server) => server.healthy);
-    const start = this.settings.balance === "rr" ? this.turn++ % healthy.length : 0;
+    const start = this.settings.balance === "rr" ? this.nextIndex++ % healthy.length : 0;
     const [first, ...rest] = [...healthy.slice(start), ...healthy.slice(0, start)];
     if (!first) throw new LinkError("unreachable", false, "no server is healthy");
     return [first, ...rest];
@@ -166,7 +169,7 @@ export class CloudClient implements Cloud {
     this.setLink(linkOf(this.all, this.link));
     const { verdict } = server.health;
     if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
-    // A node that is still joining has tried no server, and its missing certificate is reported as that.
+    // A node that is still joining has tried no server. Its missing certificate is reported as a problem instead.
     if (this.settings.credentials.current().lacking) return;
     this.logged.set(server, server.healthy);
     const subject = before === this.link.state ? "an API server" : "the link to the cloud";
@@ -175,7 +178,7 @@ export class CloudClient implements Cloud {
     else this.settings.log.warn({ ...fields, cause: verdict.cause, detail: verdict.detail }, `${subject} is down`);
   }
 
-  /** A new reason for the same outage is kept for the status, but is not a change. */
+  /** A new cause for the same outage is recorded for the status, but listeners are not notified. */
   private setLink(link: Link): void {
     const changed = link.state !== this.link.state;
     this.link = { ...link, since: changed ? link.since : this.link.since };
@@ -214,8 +217,9 @@ function linkOf(servers: Server[], current: Link): Link {
   return !down || undecided ? current : { state: "offline", since, cause: down.cause, detail: down.detail };
 }
 
-function maySendAgain({ method, body }: CloudRequest, error: LinkError): boolean {
-  // Once a connection has begun to read a stream, what it took is gone.
-  const bodyIsWhole = !body || Buffer.isBuffer(body) || (!body.readableDidRead && body.listenerCount("readable") === 0);
-  return bodyIsWhole && (method === "GET" || method === "HEAD" || !error.maybeSent);
+function mayRetry({ method, body }: CloudRequest, error: LinkError): boolean {
+  // A streamed body cannot be replayed once a connection has begun to read it.
+  const canReplayBody =
+    !body || Buffer.isBuffer(body) || (!body.readableDidRead && body.listenerCount("readable") === 0);
+  return canReplayBody && (method === "GET" || method === "HEAD" || !error.maybeSent);
 }

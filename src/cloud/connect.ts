@@ -5,7 +5,7 @@ import { CloudClient, type CloudSettings } from "./cloud.js";
 import { kubeconfigCredentials, type NodeCredentials } from "./credentials/credentials.js";
 import { loadKubeconfig } from "./credentials/kubeconfig.js";
 
-/** How to reach the cloud, and as whom. */
+/** The API servers, and the credentials with which to reach them. */
 export interface Access {
   servers: URL[];
   credentials: NodeCredentials;
@@ -13,7 +13,7 @@ export interface Access {
   proxyUrl?: URL | undefined;
 }
 
-/** `servers`, where there are any, take the place of the file's. */
+/** If `servers` is not empty, it overrides the kubeconfig's server. */
 export async function accessByKubeconfig(runtime: Runtime, file: string, servers: URL[]): Promise<Access> {
   if (!file)
     throw new InputError(
@@ -64,7 +64,10 @@ export function connectCloud(
 
 const SILENT: Log = { debug() {}, info() {}, warn() {}, error() {} };
 
-/** A second link, such as one through the pool's leader. It logs nothing, as its troubles are not the node's link's. */
+/**
+ * A second link, such as one through the pool's leader. It logs nothing, so that its failures are not mistaken for an
+ * outage of the node's own link.
+ */
 export function sideLink(access: Access, metrics: Metrics, changes: Partial<CloudSettings>): CloudClient {
   return new CloudClient({
     ...access,

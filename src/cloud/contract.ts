@@ -1,3 +1,4 @@
+/** The interface through which the rest of the hub reaches the cloud. */
 import type { Agent } from "node:http";
 import type { Readable } from "node:stream";
 import type { Account, Emitter } from "../base/index.js";
@@ -7,14 +8,14 @@ export type Headers = Record<string, string | string[] | undefined>;
 export type LinkFailure = "refused" | "reset" | "stalled" | "tls" | "unauthorized" | "unhealthy" | "unreachable";
 
 export type Link =
-  /** Only from the start until the first verdict. Requests wait for that verdict. */
+  /** This state lasts from the start until the first health check ends. Requests wait for that. */
   | { state: "connecting"; since: Date }
   | { state: "online"; since: Date }
   /** The node's own link is down, and the pool's leader carries its traffic. */
   | { state: "relayed"; since: Date; leader: string }
   | { state: "offline"; since: Date; cause: LinkFailure; detail: string };
 
-/** The cloud gave no answer, or not a whole one. */
+/** The cloud sent no response, or an incomplete one. */
 export class LinkError extends Error {
   constructor(
     readonly failure: LinkFailure,
@@ -29,15 +30,18 @@ export class LinkError extends Error {
 /** `node` adds the node's credentials. `caller` adds none, and uses a connection with no client certificate. */
 export type CredentialMode = "node" | "caller";
 
-/** What the node trusts and what it proves itself with. Certificates and the key are PEM. */
+/** The node's CA and its client credentials. Certificates and the key are PEM. */
 export interface Credentials {
-  /** Absent means Node's own list of authorities. */
+  /** If this is absent, Node's own CAs apply. */
   ca?: string | undefined;
   insecureSkipTlsVerify?: boolean | undefined;
   cert?: string | undefined;
   key?: string | undefined;
   token?: string | undefined;
-  /** Why the node has none yet. No connection is made, as the refusals that a nameless node gets would empty its cache. */
+  /**
+   * Why the node has no credentials yet. While this is set no connection is made, because the 401s and 403s that an
+   * anonymous node gets would erase its cache.
+   */
   lacking?: string | undefined;
 }
 
@@ -49,21 +53,21 @@ export interface CloudRequest {
   /** Lower-case names, with no hop-by-hop header and no `host`. */
   headers: Headers;
   body?: Buffer | Readable | undefined;
-  /** Aborting rejects the request or destroys the answer's body, and says nothing about the link. */
+  /** Aborting rejects the request or destroys the response body. It does not count as a failure of the link. */
   signal?: AbortSignal | undefined;
   /**
-   * A starting API server refuses rightful callers until its authorizers have loaded. With this, the request goes only
-   * to a server that has just said that it is ready, and otherwise rejects with a `LinkError`.
+   * A starting API server refuses authorised callers until its authorizers have loaded. With this option, the request
+   * goes only to a server that has just reported itself ready, and otherwise rejects with a `LinkError`.
    */
   requireReady?: boolean | undefined;
-  /** Whose account the bytes go on, in the traffic metrics. */
+  /** The labels under which the traffic metrics count this request. */
   account: Account;
 }
 
 export interface CloudResponse {
   status: number;
   headers: Headers;
-  /** As sent, so perhaps compressed. Fails with a `LinkError` if it is cut short. Read it to its end or destroy it. */
+  /** The raw body, which may be compressed. It fails with a `LinkError` if cut short. Read it all or destroy it. */
   body: Readable;
 }
 
@@ -76,11 +80,11 @@ export interface UpgradeRoute {
   headers: Record<string, string>;
 }
 
-/** The API servers, seen as one. */
+/** All of the API servers, used as if they were one. */
 export interface Cloud {
   readonly link: Link;
   readonly linkChanged: Emitter<[Link]>;
-  /** The measured round trip to the cloud, or 0. A time limit on an answer must allow for it. */
+  /** The measured round trip to the cloud, or 0. A timeout for a response must allow for it. */
   readonly roundTripMs: number;
   /** Rejects with a `LinkError`, at once while offline. */
   request(request: CloudRequest): Promise<CloudResponse>;

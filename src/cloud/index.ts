@@ -16,9 +16,8 @@ export { type NodeCredentials, validityProblem } from "./credentials/credentials
 export { accessInCluster } from "./credentials/in-cluster.js";
 export { type Kubeconfig, loadKubeconfig } from "./credentials/kubeconfig.js";
 export { currentSections, type Section, textOf } from "./credentials/kubeconfig-document.js";
-export { nodeNamedBy } from "./credentials/peer.js";
 export { certificatesIn, keyPairIn, type Pem } from "./credentials/pem.js";
-export { checkServerName, trustClients, trusting } from "./credentials/trust.js";
+export { checkServerName, nodeNamedBy, trustClients, trusting } from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
 export { type Dial, dialTcp } from "./transport/dial.js";
 export { handshake, passProxy, type Route } from "./transport/handshake.js";

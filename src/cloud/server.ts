@@ -5,12 +5,11 @@ import type { Duplex } from "node:stream";
 import { addressOf, type Clock, Emitter } from "../base/index.js";
 import type { CloudRequest, CloudResponse, CredentialMode, Credentials, UpgradeRoute } from "./contract.js";
 import { Health } from "./health/health.js";
-import { faultIn } from "./health/probe.js";
-import { assertReady } from "./health/readiness.js";
+import { assertReady, linkErrorOf } from "./health/probe.js";
 import { PROBE_GAP_MS } from "./health/timings.js";
-import { ConnectionPool, type Freshness } from "./transport/connection-pool.js";
+import { type ConnectionAge, ConnectionPool } from "./transport/connection-pool.js";
 import { passProxy, type Route } from "./transport/handshake.js";
-import type { Direction, Outgoing } from "./transport/upstream-stream.js";
+import type { Direction, OutgoingRequest } from "./transport/upstream-stream.js";
 
 export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
 
@@ -32,16 +31,19 @@ const PROBE: CloudRequest = {
 
 const ENDLESS_PATH = /[?&](watch|follow)=(?!(false|0)(&|$))|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//i;
 
-/** Plain lists and objects, for which no API server gives a page or a redirect. Proxied and unclean paths can get both. */
+/**
+ * Matches plain lists and objects, for which an API server never sends HTML or a redirect. It can send both for proxied
+ * paths and for paths that are not normalised.
+ */
 const OBJECT_PATH =
   /^\/(api|apis\/\w[\w.-]*)\/\w+(\/namespaces\/[\w-]+)?\/(?!proxy\b)[\w-]+(\/\w[\w.:@-]*(\/(status|token))?)?(\?|$)/;
 
-/** One API server: its connections, its health, and what it thinks of the node's credentials. */
+/** One API server: its connections, its health, and whether it accepts the node's credentials. */
 export class Server {
   readonly url: URL;
   readonly pool: ConnectionPool;
   readonly health: Health;
-  /** Its health or `rejectsNode` has changed. */
+  /** Emits when `healthy` or `rejectsNode` may have changed. */
   readonly changed = new Emitter();
   rejectsNode = false;
   private readonly prefix: string;
@@ -50,7 +52,7 @@ export class Server {
     this.url = settings.route.url;
     this.prefix = this.url.pathname.replace(/\/+$/, "");
     this.pool = new ConnectionPool(settings.route, settings.credentials, {
-      onTrouble: (error) => this.health.onTrouble(error),
+      onFailure: (error) => this.health.onFailure(error),
       onSlowdown: () => this.health.onSlowdown(),
     });
     this.health = new Health(
@@ -69,20 +71,21 @@ export class Server {
     return this.health.verdict.state === "up";
   }
 
-  async request(request: CloudRequest, freshness: Freshness): Promise<CloudResponse> {
-    if (request.requireReady) await assertReady(request, (check) => this.pool.send(this.outgoing(check), freshness));
-    const response = await this.pool.send(this.outgoing(request), freshness);
-    const fault = faultIn(response);
+  async request(request: CloudRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {
+    if (request.requireReady)
+      await assertReady(request, (check) => this.pool.send(this.outgoing(check), connectionAge));
+    const response = await this.pool.send(this.outgoing(request), connectionAge);
+    const fault = linkErrorOf(response);
     const unauthorized = fault?.failure === "unauthorized";
     if (request.credentialMode === "caller" && unauthorized) return response;
-    if (fault) this.health.doubt(unauthorized ? 0 : PROBE_GAP_MS);
+    if (fault) this.health.requestProbe(unauthorized ? 0 : PROBE_GAP_MS);
     if (request.credentialMode === "node" && this.rejectsNode !== unauthorized) {
       this.rejectsNode = unauthorized;
       this.changed.emit();
     }
-    // Until the link is found down, a portal's page would pass for a list, or for the success of a write.
-    const isPortals = fault?.failure === "unreachable" && OBJECT_PATH.test(request.path);
-    if (!unauthorized && !isPortals) return response;
+    // Until the link is marked down, a captive portal's page could be taken for a list or for a successful write.
+    const isFromPortal = fault?.failure === "unreachable" && OBJECT_PATH.test(request.path);
+    if (!unauthorized && !isFromPortal) return response;
     response.body.destroy();
     throw fault;
   }
@@ -95,11 +98,11 @@ export class Server {
     return {
       target: this.url,
       agent: Object.assign(agent, { createConnection }),
-      headers: this.tokenOf(credentialMode),
+      headers: this.authHeaders(credentialMode),
     };
   }
 
-  /** A bare connection, on which someone else will speak TLS. It lasts until `signal` aborts. */
+  /** Opens a raw TCP connection, over which another hub runs its own TLS. It lasts until `signal` aborts. */
   async openTunnel(signal: AbortSignal): Promise<Socket> {
     const { route } = this.settings;
     return passProxy(
@@ -110,16 +113,24 @@ export class Server {
     );
   }
 
-  private tokenOf(credentialMode: CredentialMode): Record<string, string> {
+  private authHeaders(credentialMode: CredentialMode): Record<string, string> {
     const { token } = this.settings.credentials();
     return credentialMode === "node" && token ? { authorization: `Bearer ${token}` } : {};
   }
 
-  private outgoing({ credentialMode, method, path, headers: given, body, signal, account }: CloudRequest): Outgoing {
+  private outgoing({
+    credentialMode,
+    method,
+    path,
+    headers: given,
+    body,
+    signal,
+    account,
+  }: CloudRequest): OutgoingRequest {
     // The hub's own listener has answered any `Expect` already.
     const { expect: _, ...headers } = given;
     headers["user-agent"] ??= this.settings.userAgent;
-    Object.assign(headers, this.tokenOf(credentialMode));
+    Object.assign(headers, this.authHeaders(credentialMode));
     const isEmpty = !body || (Buffer.isBuffer(body) && body.length === 0);
     if (isEmpty) delete headers["content-length"];
     else if (Buffer.isBuffer(body)) headers["content-length"] = String(body.length);

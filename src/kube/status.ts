@@ -1,3 +1,4 @@
+/** Builds the `Status` objects with which the Kubernetes API reports an error. */
 export interface Status {
   kind: "Status";
   apiVersion: "v1";
@@ -30,7 +31,7 @@ export function failure(code: keyof typeof REASONS, message: string): Status {
   return { kind: "Status", apiVersion: "v1", metadata: {}, status: "Failure", message, reason: REASONS[code], code };
 }
 
-/** Worded as the API server words it, since clients show and sometimes match the text. */
+/** Uses the API server's wording, because clients show the text and sometimes match on it. */
 export function objectFailure(
   code: 404 | 409,
   { group, resource }: { group: string; resource: string },

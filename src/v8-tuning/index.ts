@@ -1,8 +1,8 @@
 /**
- * V8's defaults spend memory to save time, and nodes are small. Only flags that it reads anew for each decision may
- * be set once it runs. Others, such as those for concurrent marking, crash it.
+ * Tunes V8 for small nodes, because its defaults spend memory to save time. Only flags that V8 rereads for each
+ * decision may be set while it runs. Others, such as those for concurrent marking, crash it.
  */
-// Node has these compiled already, and would compile them anew after a change of flags.
+// These are loaded first because Node's code cache for them is invalid once a flag has changed.
 import "node:crypto";
 import "node:http2";
 import "node:https";
@@ -14,55 +14,58 @@ import { setFlagsFromString } from "node:v8";
 import { type Emitter, sleep } from "../base/index.js";
 import type { Cache, View } from "../cache/index.js";
 
-const FRUGAL = [
-  // The young generation would grow to 48 MB, and stay so.
+const LOW_MEMORY_FLAGS = [
+  // The young generation would otherwise grow to 48 MB and never shrink.
   "--semi-space-growth-factor=1",
-  // It is then too small to be worth waking threads for.
+  // A young generation this small is not worth waking threads for.
   "--no-parallel-scavenge",
-  // Collects the old generation when it has grown by a third, and not by up to three times.
+  // This collects the old generation when it has grown by a third. By default it may grow by three times its size.
   "--heap-growing-percent=30",
 ];
-/** Each collection also packs the heap and drops hidden classes, and so most compiled code with them. */
-const PACKING = "optimize-for-size";
-/** V8 lets 8 MB of garbage gather in any heap. At rest it collects at this percentage of that. */
-const AT_REST = { shareOfCore: 0.1, collectsAt: 10 };
-/** They and their code take 18 MB, and save an idle hub nothing. */
+/** With this flag each collection also compacts the heap, and drops hidden classes and most compiled code. */
+const COMPACTING = "optimize-for-size";
+/** V8 lets 8 MB of garbage gather in any heap. A hub below this share of a core collects at a percentage of that. */
+const IDLE = { shareOfCore: 0.1, collectAtPercent: 10 };
+/** V8's JIT compilers. With their output they take 18 MB, and they gain an idle hub nothing. */
 const COMPILERS = ["sparkplug", "opt"];
 
 /**
- * Kubelet limits its own requests to less than a flood. Its boot can keep the hub busy, but is over before compiled
- * code would have paid for itself.
+ * The hub is busy if it starts `floodResponses` in one step, which kubelet's own rate limit never allows, or if it uses
+ * `shareOfCore` for `steps` in a row. Kubelet's boot is shorter than that, and ends before compiling would pay off.
  */
-const BUSY = { stepMs: 2_000, floodAnswers: 800, shareOfCore: 0.5, steps: 15 };
-/** From here on, one list or one event is work enough for compiled code. */
+const BUSY = { stepMs: 2_000, floodResponses: 800, shareOfCore: 0.5, steps: 15 };
+/** At this size, one list or one event is enough work to justify the compilers. */
 const LARGE_VIEW = { objects: 1_000, watchers: 50 };
-/** The interpreter takes a tenth of a second or more to check this much. */
+/** The interpreter takes 100 ms or more to verify a cache of this size. */
 const LARGE_CACHE_BYTES = 2 * 1024 * 1024;
 
-/** If a collection finds no tick alive and drops their hidden class, `process.nextTick` is several times slower for good. */
-const KEPT_SHAPES: object[] = [];
+/**
+ * Keeps one of Node's tick objects alive. If a collection finds none and drops their hidden class, `process.nextTick`
+ * stays several times slower.
+ */
+const RETAINED_TICKS: object[] = [];
 
-/** Before the rest of the hub is loaded. */
+/** Call this before the rest of the hub is loaded. */
 export function saveMemory(): void {
-  for (const flag of FRUGAL) setFlagsFromString(flag);
+  for (const flag of LOW_MEMORY_FLAGS) setFlagsFromString(flag);
   setCompiling(false);
-  process.nextTick(() => KEPT_SHAPES.push(executionAsyncResource()));
+  process.nextTick(() => RETAINED_TICKS.push(executionAsyncResource()));
 }
 
 function setCompiling(isOn: boolean): void {
   for (const name of COMPILERS) setFlagsFromString(isOn ? `--${name}` : `--no-${name}`);
-  setFlagsFromString(isOn ? `--no-${PACKING}` : `--${PACKING}`);
+  setFlagsFromString(isOn ? `--no-${COMPACTING}` : `--${COMPACTING}`);
 }
 
-function setAtRest(isAtRest: boolean): void {
-  setFlagsFromString(`--incremental-marking-hard-trigger=${isAtRest ? AT_REST.collectsAt : 0}`);
+function setIdle(isIdle: boolean): void {
+  setFlagsFromString(`--incremental-marking-hard-trigger=${isIdle ? IDLE.collectAtPercent : 0}`);
 }
 
-/** Before the cache is opened, which checks each of its bytes. It holds until `compileWhenNeeded` takes over. */
+/** Call this before opening the cache, which verifies every byte. It applies until `compileWhenNeeded` runs. */
 export async function compileForLargeCache(cachePath: string): Promise<void> {
   const folder = join(cachePath, "edgehub");
   let bytes = 0;
-  // Whatever is wrong with the folder is the cache's to report.
+  // Errors are ignored here, because the cache reports any fault in its folder.
   for (const name of await readdir(folder, { recursive: true }).catch(() => [])) {
     bytes += (await stat(join(folder, name)).catch(() => undefined))?.size ?? 0;
     if (bytes >= LARGE_CACHE_BYTES) return setCompiling(true);
@@ -72,38 +75,38 @@ export async function compileForLargeCache(cachePath: string): Promise<void> {
 export interface Workload {
   cache: Cache;
   listGrew: Emitter<[objects: number]>;
-  /** How many have begun since the start. */
+  /** How many responses have begun since the start. */
   answers(): number;
 }
 
-/** Starts the compilers once the hub is busy or has a large view. For good: their memory would not come back. */
+/** Starts the compilers once the hub is busy or has a large view. They stay on, as their memory is never freed. */
 export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, signal: AbortSignal): Promise<void> {
   let isNeeded = false;
   const start = (): void => {
     if (isNeeded) return;
     isNeeded = true;
-    setAtRest(false);
+    setIdle(false);
     setCompiling(true);
   };
-  const weigh = (view: View): void => {
+  const startIfLarge = (view: View): void => {
     const watchers = cache.reflectorOf(view)?.mirror.watchers ?? 0;
     if (view.record.count >= LARGE_VIEW.objects || watchers >= LARGE_VIEW.watchers) start();
   };
   setCompiling(false);
-  cache.catalog.all().forEach(weigh);
+  cache.catalog.all().forEach(startIfLarge);
   const subscriptions = [
-    cache.catalog.changed.add(weigh),
+    cache.catalog.changed.add(startIfLarge),
     listGrew.add((objects) => objects >= LARGE_VIEW.objects && start()),
   ];
   for (let busySteps = 0; !isNeeded && !signal.aborted; ) {
-    // Not the event loop's own figure, which also counts the wait for a core while pods start.
-    const [cpuBefore, answersBefore] = [process.cpuUsage(), answers()];
+    // This uses CPU time. Event loop utilisation would also count the wait for a core while pods start.
+    const [cpuBefore, responsesBefore] = [process.cpuUsage(), answers()];
     await sleep(BUSY.stepMs, signal);
     const { user, system } = process.cpuUsage(cpuBefore);
     const share = (user + system) / 1000 / BUSY.stepMs;
-    setAtRest(!isNeeded && share < AT_REST.shareOfCore);
+    setIdle(!isNeeded && share < IDLE.shareOfCore);
     busySteps = share > BUSY.shareOfCore ? busySteps + 1 : 0;
-    if (busySteps >= BUSY.steps || answers() - answersBefore >= BUSY.floodAnswers) start();
+    if (busySteps >= BUSY.steps || answers() - responsesBefore >= BUSY.floodResponses) start();
   }
   for (const unsubscribe of subscriptions) unsubscribe();
 }

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from "vitest";
+import { quietLog } from "../../src/base/runtime/log.js";
 import { Problems } from "../../src/base/runtime/problems.js";
-import { quietLog } from "../../src/base/runtime/quiet-log.js";
 
 let lines: Record<string, unknown>[];
 const method = (level: string) => (fields: object, msg: string) => lines.push({ level, msg, ...fields });

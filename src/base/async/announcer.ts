@@ -1,10 +1,13 @@
 import { Emitter } from "./emitter.js";
 import { sleep } from "./time.js";
 
-/** Open watches compare all their objects at each announcement. A burst gets a fifth of the time at most. */
-const REST_PER_WORK = 4;
+/**
+ * Each announcement makes the open watches compare all their objects. Pausing this many times as long as that took
+ * limits a burst to a fifth of the time.
+ */
+const PAUSE_FACTOR = 4;
 
-/** Tells open watches of a change at once, and of a burst of them at a pace. */
+/** Tells open watches of changes. The first change is announced at once, and a burst of them is throttled. */
 export class Announcer {
   readonly announced = new Emitter();
   private readonly noted = new Emitter();
@@ -24,7 +27,7 @@ export class Announcer {
       this.isDue = false;
       const startedAt = performance.now();
       this.announced.emit();
-      await sleep((performance.now() - startedAt) * REST_PER_WORK, signal);
+      await sleep((performance.now() - startedAt) * PAUSE_FACTOR, signal);
     }
   }
 }

@@ -1,8 +1,8 @@
 type Listener = Parameters<EventTarget["addEventListener"]>[1];
 
 /**
- * An `AbortController` and its signal in one, for what is made anew with each request. Node's own take 50 times as
- * long to make, and outlive the young generation. It works wherever a signal does, but in `AbortSignal.any`.
+ * A cheap `AbortController` and `AbortSignal` in one object, for use once per request. Node's own take 50 times as long
+ * to create, and survive V8's young generation. It works wherever a signal does, except in `AbortSignal.any`.
  */
 export class Cancellation implements AbortSignal {
   aborted = false;
@@ -26,7 +26,7 @@ export class Cancellation implements AbortSignal {
         if (typeof listener === "function") listener(event);
         else listener.handleEvent(event);
       } catch (error) {
-        // The other listeners have things to give back. This is logged as any unhandled error is.
+        // The other listeners must still release their resources. The runtime logs this as an unhandled rejection.
         void Promise.reject(error);
       }
     }

@@ -1,6 +1,6 @@
 export type Unsubscribe = () => void;
 
-/** Those who want to hear of one kind of change. */
+/** A typed event emitter for one kind of event. */
 export class Emitter<Args extends unknown[] = []> {
   private readonly listeners = new Set<(...args: Args) => void>();
 
@@ -22,7 +22,7 @@ export class Emitter<Args extends unknown[] = []> {
     if (failure) throw failure.error;
   }
 
-  /** Resolves at the next change, or when `signal` aborts. */
+  /** Resolves at the next event, or when `signal` aborts. */
   next(signal: AbortSignal): Promise<void> {
     return new Promise((resolve) => {
       if (signal.aborted) return resolve();

@@ -1,9 +1,9 @@
 import { Emitter, type Unsubscribe } from "./emitter.js";
 
-/** Wakes one loop for any of several changes, also for one that came while the loop was busy. */
+/** Wakes one loop when any of several events occurs. An event that comes while the loop is busy is not lost. */
 export class Notifier {
-  private hasRung = false;
-  private readonly rung = new Emitter();
+  private isPending = false;
+  private readonly notified = new Emitter();
   private readonly subscriptions: Unsubscribe[];
 
   constructor(...changes: { add(listener: () => void): Unsubscribe }[]) {
@@ -11,16 +11,16 @@ export class Notifier {
   }
 
   ring(): void {
-    this.hasRung = true;
-    this.rung.emit();
+    this.isPending = true;
+    this.notified.emit();
   }
 
-  /** Resolves once it has rung since the last call, after `limitMs`, or when `signal` aborts. */
+  /** Resolves if notified since the last call, or at the next notification, after `limitMs` or when `signal` aborts. */
   async next(signal: AbortSignal, limitMs?: number): Promise<void> {
     const timer = limitMs === undefined ? undefined : setTimeout(() => this.ring(), limitMs);
-    if (!this.hasRung) await this.rung.next(signal);
+    if (!this.isPending) await this.notified.next(signal);
     clearTimeout(timer);
-    this.hasRung = false;
+    this.isPending = false;
   }
 
   close(): void {

@@ -5,15 +5,15 @@ type Fetch<Result> = (onProgress: () => void) => Promise<Result>;
 interface Flight<Result> {
   result: Promise<Result>;
   progress: Emitter;
-  /** The fetch that starts when this one ends, for those who came too late for it. */
+  /** The fetch that starts when this one ends. It serves callers that need a result newer than their call. */
   next?: Promise<Result>;
 }
 
-/** Lets all who want one thing at one time share a fetch. */
+/** Lets concurrent callers with the same key share one fetch. */
 export class SingleFlight<Result> {
   private readonly flights = new Map<string, Flight<Result>>();
 
-  /** With `latest`, only a fetch that starts after this call will do. */
+  /** With `latest`, the result comes from a fetch that starts after this call. */
   async join(key: string, latest: boolean, fetch: Fetch<Result>, onProgress: () => void): Promise<Result> {
     const running = this.flights.get(key);
     const flight = running ?? this.start(key, fetch, new Emitter());

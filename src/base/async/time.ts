@@ -1,4 +1,4 @@
-import { setMaxListeners } from "node:events";
+import type { Emitter } from "./emitter.js";
 
 /** Resolves after `ms`, or early when `signal` aborts. It never rejects, so loops test the signal themselves. */
 export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
@@ -22,11 +22,11 @@ export interface Clock {
   sleep(ms: number, signal?: AbortSignal): Promise<void>;
 }
 
-export const systemClock: Clock = { now: () => performance.now(), sleep: sleep };
+export const systemClock: Clock = { now: () => performance.now(), sleep };
 
 /**
- * Gives `work` a signal that aborts with `outer`, or after `ms`. `AbortSignal.any` will not do: in Node 20 a garbage
- * collection takes its timeout away, and each call leaves a trace on a signal that lives for months.
+ * Gives `work` a signal that aborts with `outer`, or after `ms`. It avoids `AbortSignal.any`: in Node 20, a garbage
+ * collection can cancel that timeout, and each call leaks memory on a long-lived signal.
  */
 export async function withinTime<Result>(
   ms: number,
@@ -46,24 +46,30 @@ export async function withinTime<Result>(
   }
 }
 
-/** Runs `tasks` side by side. If one fails, the others are aborted, and its error is thrown once all have ended. */
-export async function allOrNone(outer: AbortSignal, tasks: ((signal: AbortSignal) => Promise<void>)[]): Promise<void> {
-  const inner = new AbortController();
-  setMaxListeners(0, inner.signal);
-  const abort = (): void => inner.abort(outer.reason);
-  if (outer.aborted) abort();
-  outer.addEventListener("abort", abort);
-  const running = tasks.map(async (task) => task(inner.signal));
-  try {
-    await Promise.all(running);
-  } finally {
-    abort();
-    outer.removeEventListener("abort", abort);
-    await Promise.allSettled(running);
-  }
+/** Resolves after `ms`, at the first of `events`, or when `signal` aborts. */
+export async function sleepUntil(ms: number, events: Pick<Emitter, "next">[], signal: AbortSignal): Promise<void> {
+  if (signal.aborted) return;
+  const woken = new AbortController();
+  const wake = (): void => woken.abort();
+  signal.addEventListener("abort", wake);
+  await Promise.race([sleep(ms, woken.signal), ...events.map((event) => event.next(woken.signal))]);
+  signal.removeEventListener("abort", wake);
+  wake();
 }
 
-/** Doubling delays with jitter, so that a thousand nodes do not retry in step. */
+/** Waits for `work`, but no longer than `ms`. The work continues after that, and its failure is ignored. */
+export function waitAtMost(ms: number, work: Promise<unknown>): Promise<void> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, Math.max(0, ms));
+    const done = (): void => {
+      clearTimeout(timer);
+      resolve();
+    };
+    work.then(done, done);
+  });
+}
+
+/** Exponential backoff. Its jitter keeps a thousand nodes from retrying at the same moment. */
 export class Backoff {
   private failures = 0;
 

@@ -1,8 +1,8 @@
 const UNIT_MS: Record<string, number> = { ns: 1e-6, us: 1e-3, µs: 1e-3, μs: 1e-3, ms: 1, s: 1e3, m: 6e4, h: 3.6e6 };
-/** Sticky, or a long run of digits would be scanned again from each of them. */
+/** The sticky flag keeps the match linear. Without it, a long run of digits is rescanned from each digit. */
 const PART = /(\d+(?:\.\d*)?|\.\d+)(ns|us|µs|μs|ms|s|m|h)/gy;
 
-/** A Go duration, such as `1h30m` or `-5s`, in milliseconds. */
+/** Parses a Go duration, such as `1h30m` or `-5s`, to milliseconds. */
 export function parseDuration(text: string): number | undefined {
   const unsigned = text.replace(/^[-+]/, "");
   if (unsigned === "0") return 0;

@@ -1,4 +1,4 @@
-/** Flags as the command line and the environment give them, still as text. */
+/** Reads flags from the command line and the environment, without parsing their values. */
 import { parseArgs } from "node:util";
 import { InputError } from "../errors.js";
 import type { Flag, FlagTable } from "./flags.js";
@@ -6,7 +6,7 @@ import { nearestName } from "./nearest-name.js";
 
 export interface GivenFlag {
   text: string;
-  /** For messages: `--proxy-port`, `EDGEHUB_PROXY_PORT` or `proxy-port in FILE, line 3,`. */
+  /** Where it was set, for messages: `--proxy-port`, `EDGEHUB_PROXY_PORT` or `proxy-port in FILE, line 3,`. */
   origin: string;
 }
 
@@ -59,7 +59,7 @@ export function readArguments(
   return { flags, positionals };
 }
 
-/** An empty variable counts as unset. An unknown one may be another command's, so a likely slip only gets a warning. */
+/** An empty variable counts as unset. An unknown one may be another command's, so a likely typo is only a warning. */
 export function readEnvironment(table: FlagTable, env: NodeJS.ProcessEnv): GivenFlags {
   const flagByVariable = new Map(Object.keys(table).map((name) => [variableOf(name), name]));
   const flags: GivenFlags = new Map();

@@ -1,25 +1,23 @@
-/** Flags as data, so that parsing, the help text and the reference all come from one table. */
+/** Declares flags as data, so that parsing, the help text and the reference all come from one table. */
 import { existsSync } from "node:fs";
 import { InputError } from "../errors.js";
 import { HUB_CONFIG_FILE, readConfigFile } from "./config-file.js";
 import { parseDuration } from "./duration.js";
 import { type GivenFlags, readArguments, readEnvironment } from "./flag-sources.js";
 
-export { nearestName } from "./nearest-name.js";
-
 export interface Flag<Value> {
   help: string;
-  /** What stands for the value in the help text. A switch has none. */
+  /** The value's name in the help text, such as `FILE`. A switch has none. */
   placeholder?: string;
-  /** As a user would type it. */
+  /** The default, as a user would type it. */
   fallback: string;
-  /** What would be accepted, for the error. */
+  /** Describes the valid values, for the error message. */
   expects: string;
-  /** Nothing if the text is not such a value. */
+  /** Returns undefined if the text is not a valid value. */
   parse(text: string): Value | undefined;
-  /** Giving it again adds to it. */
+  /** Whether a repeated flag adds to its earlier values. */
   repeatable?: boolean;
-  /** Accepted, but left out of the help text and the reference. */
+  /** A hidden flag is accepted, but left out of the help text and the reference. */
   hidden?: boolean;
 }
 
@@ -29,8 +27,8 @@ export type Settings<Table extends FlagTable> = {
 };
 
 const SIZE_UNITS: Record<string, number> = { "": 1, k: 1e3, M: 1e6, G: 1e9, Ki: 2 ** 10, Mi: 2 ** 20, Gi: 2 ** 30 };
-/** Go's spellings, as in `--enable-dummy-if=false`, and YAML's. */
-const TRUTHS = new Map([
+/** Go's spellings of booleans, as in `--enable-dummy-if=false`, and YAML's. */
+const BOOLEANS = new Map([
   ...["true", "t", "1", "yes", "on"].map((word) => [word, true] as const),
   ...["false", "f", "0", "no", "off"].map((word) => [word, false] as const),
 ]);
@@ -47,7 +45,7 @@ export const flag = {
     help,
     fallback: String(fallback),
     expects: "true or false",
-    parse: (text) => TRUTHS.get(text.toLowerCase()),
+    parse: (text) => BOOLEANS.get(text.toLowerCase()),
   }),
   port: (help: string, fallback: number): Flag<number> => ({
     help,
@@ -104,17 +102,17 @@ export const flag = {
   }),
 };
 
-/** Every command has it. */
+/** Every command has this flag. */
 export const configFlag = {
   config: flag.text("FILE", "Settings in YAML or JSON, with the flags' names as keys."),
 };
 
 export interface CommandLineOptions<Table> {
-  /** How many arguments that are not flags the command takes at most. */
+  /** How many positional arguments the command takes at most. */
   maxPositionals?: number;
   /**
-   * For a command that works on this node's hub: the flags that mean what the hub's do. It takes them from the
-   * installed hub's configuration file, and passes over the hub's other keys in a file that it is given.
+   * For a command that works on this node's hub, these flags mean the same as the hub's. The command reads them from
+   * the installed hub's configuration file, and ignores the hub's other keys in a `--config` file.
    */
   sharedWithHub?: (keyof Table & string)[];
 }
@@ -122,11 +120,11 @@ export interface CommandLineOptions<Table> {
 export interface CommandLine<Table extends FlagTable> {
   settings: Settings<Table>;
   positionals: string[];
-  /** The flags that did not fall back on their defaults. */
+  /** The flags that were set explicitly. */
   given: GivenFlags;
 }
 
-/** The command line counts over the environment, that over the configuration file, and that over the defaults. */
+/** The order of precedence is the command line, the environment, the configuration file, and the defaults. */
 export function parseCommandLine<Table extends FlagTable>(
   command: string,
   table: Table,
@@ -138,10 +136,10 @@ export function parseCommandLine<Table extends FlagTable>(
   const direct = new Map([...readEnvironment(withConfig, process.env), ...flags]);
   const path = direct.get("config")?.text;
   direct.delete("config");
-  const filed = path
+  const fromFile = path
     ? readConfigFile(path, table, { command, hasHubKeys: sharedWithHub !== undefined })
     : installedSettings(command, table, sharedWithHub);
-  const given = new Map([...filed, ...direct]);
+  const given = new Map([...fromFile, ...direct]);
   return { settings: settingsOf(table, given), positionals, given };
 }
 
@@ -170,7 +168,7 @@ function installedSettings(command: string, table: FlagTable, shared: string[] |
   try {
     return readConfigFile(HUB_CONFIG_FILE, sharedTable, { command, hasHubKeys: true });
   } catch (error) {
-    // No one asked for this file, and it may be root's alone. The hub itself reports its mistakes.
+    // The user did not name this file, and it may be readable only by root. The hub itself reports errors in it.
     if (error instanceof InputError) return new Map();
     throw error;
   }

@@ -1,11 +1,11 @@
-/** The name that `typed` is most likely a slip for. Case and the kind of separator count for nothing. */
+/** The name of which `typed` is most likely a typo. Case and separators are ignored. */
 export function nearestName(typed: string, names: string[]): string | undefined {
-  const bare = (name: string): string => name.toLowerCase().replace(/[-_. ]/g, "");
-  const wanted = bare(typed);
+  const normalise = (name: string): string => name.toLowerCase().replace(/[-_. ]/g, "");
+  const wanted = normalise(typed);
   const allowed = Math.min(Math.max(2, typed.length / 4), wanted.length / 2);
   const ranked = names
-    .filter((name) => Math.abs(bare(name).length - wanted.length) <= allowed)
-    .map((name) => ({ name, distance: editDistance(wanted, bare(name)) }))
+    .filter((name) => Math.abs(normalise(name).length - wanted.length) <= allowed)
+    .map((name) => ({ name, distance: editDistance(wanted, normalise(name)) }))
     .sort((a, b) => a.distance - b.distance);
   return ranked.find(({ distance }) => distance <= allowed)?.name;
 }

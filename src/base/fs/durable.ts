@@ -1,4 +1,4 @@
-/** A file's name is part of its folder, and survives a power cut only once that folder is synced. */
+/** File writes that survive a power cut. A new or renamed file is durable only once its folder is synced too. */
 import { closeSync, fsyncSync, mkdirSync, openSync } from "node:fs";
 import { mkdir, open, rename, rm, symlink, writeFile } from "node:fs/promises";
 import { dirname, resolve } from "node:path";
@@ -36,7 +36,10 @@ export async function writeSynced(file: string, content: string | Buffer | Itera
   }
 }
 
-/** For a file that is later changed in place. Linux keeps one large write as one unit, which any change dirties whole. */
+/**
+ * Splits the content of a file that will be updated in place. Linux caches one large write as one unit (a folio), and
+ * any later change would write all of it to disk again.
+ */
 export function* pageByPage(content: Buffer): Generator<Buffer> {
   for (let at = 0; at < content.length; at += PAGE_BYTES) yield content.subarray(at, at + PAGE_BYTES);
 }
@@ -46,21 +49,21 @@ export async function renameSynced(from: string, to: string): Promise<void> {
   await syncPath(dirname(to));
 }
 
-/** After a power cut the file is the old one or the new one, whole. Only its owner may read it. */
+/** Replaces a file atomically: after a power cut it is wholly old or wholly new. Only its owner may read it. */
 export function replaceFile(file: string, content: string | Buffer | Iterable<Buffer>): Promise<void> {
-  return replace(file, (draft) => writeSynced(draft, content));
+  return replace(file, (temporary) => writeSynced(temporary, content));
 }
 
-/** As `replaceFile`, for a symbolic link. */
+/** Like `replaceFile`, for a symbolic link. */
 export function replaceLink(path: string, target: string): Promise<void> {
-  return replace(path, (draft) => symlink(target, draft));
+  return replace(path, (temporary) => symlink(target, temporary));
 }
 
-async function replace(path: string, make: (draft: string) => Promise<void>): Promise<void> {
-  const draft = `${path}.new`;
+async function replace(path: string, create: (temporary: string) => Promise<void>): Promise<void> {
+  const temporary = `${path}.new`;
   await mkdir(dirname(path), { recursive: true, mode: 0o700 });
-  // An old draft may have another mode, or be a link to somewhere else.
-  await rm(draft, { force: true });
-  await make(draft);
-  await renameSynced(draft, path);
+  // A leftover temporary file may have another mode, or be a link to somewhere else.
+  await rm(temporary, { force: true });
+  await create(temporary);
+  await renameSynced(temporary, path);
 }

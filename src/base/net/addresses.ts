@@ -1,6 +1,6 @@
 import { isIP, isIPv4, SocketAddress } from "node:net";
 
-/** One spelling for each address, so that they compare as text. */
+/** Normalises an address, so that equal addresses are equal strings. */
 export function canonicalIp(ip: string): string {
   return isIPv4(ip) ? ip : new SocketAddress({ address: ip, family: "ipv6" }).address;
 }
@@ -19,7 +19,7 @@ export function defaultPodAddress(bindAddress: string): string {
   return isIPv4(bindAddress) ? "169.254.2.1" : "fd00::2:1";
 }
 
-/** The excluded ones belong to Calico's gateway and to OpenYurt's tunnel. */
+/** Whether pods may be sent to the hub at `ip`. The excluded ones are Calico's gateway and OpenYurt's tunnel. */
 export function isPodAddress(ip: string): boolean {
   if (!isIP(ip) || isWildcard(ip)) return false;
   return !isIPv4(ip) || (ip.startsWith("169.254.") && !ip.startsWith("169.254.31.") && ip !== "169.254.1.1");

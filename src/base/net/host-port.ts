@@ -10,7 +10,9 @@ export function addressOf(url: URL): HostPort {
   return { host: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || DEFAULT_PORTS[url.protocol]) };
 }
 
-/** As the target of a `CONNECT`, it stands for the leader's own `--collector-addr`. No real host has this name. */
+/**
+ * A `CONNECT` to this placeholder asks the pool's leader for its own `--collector-addr`. No real host has this name.
+ */
 export const COLLECTOR: HostPort = { host: "collector.invalid", port: 443 };
 
 /** Reads `host:port`, with an IPv6 address in brackets. */

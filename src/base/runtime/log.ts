@@ -1,9 +1,54 @@
 type LogMethod = (fields: object, message: string) => void;
 
-/** The part of pino that the hub's parts use. Tokens and Secret data never go into `fields`. */
+/** The subset of pino that the code uses. Tokens and Secret data must never go into `fields`. */
 export interface Log {
   debug: LogMethod;
   info: LogMethod;
   warn: LogMethod;
   error: LogMethod;
+}
+
+/** This many lines are enough to show each view or server that one fault has hit. */
+const BURST = 20;
+const ROUND_MS = 60_000;
+/** Messages are constants, so only a bug reaches this bound. Messages past it share one count. */
+const MAX_MESSAGES = 200;
+
+interface Repeats {
+  lines: number;
+  /** How many lines were suppressed in this round. */
+  suppressed: number;
+  writeLast?: (repeats: number) => void;
+}
+
+/** Rate-limits a log: a repeated warning or error is written `BURST` times, and then once a minute with a count. */
+export function quietLog(log: Log): Log {
+  const runs = new Map<string, Repeats>();
+
+  const endRound = (): void => {
+    for (const [key, run] of runs) {
+      if (run.suppressed > 0) run.writeLast?.(run.suppressed);
+      else runs.delete(key);
+      run.suppressed = 0;
+    }
+    if (runs.size > 0) setTimeout(endRound, ROUND_MS).unref();
+  };
+
+  const limited = (level: "warn" | "error") => (fields: object, message: string) => {
+    const own = "code" in fields ? `${fields.code}` : message;
+    const key = runs.has(own) || runs.size < MAX_MESSAGES ? own : "";
+    const run = runs.get(key) ?? { lines: 0, suppressed: 0 };
+    if (runs.size === 0) setTimeout(endRound, ROUND_MS).unref();
+    runs.set(key, run);
+    if (run.lines++ < BURST) return log[level](fields, message);
+    run.suppressed++;
+    run.writeLast = (repeats) => log[level]({ ...fields, repeats }, message);
+  };
+
+  return {
+    debug: (fields, message) => log.debug(fields, message),
+    info: (fields, message) => log.info(fields, message),
+    warn: limited("warn"),
+    error: limited("error"),
+  };
 }

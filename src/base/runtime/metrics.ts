@@ -1,16 +1,16 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from "prom-client";
 import { VERSION } from "../version.js";
-import { LabelledTotals } from "./labelled-totals.js";
 import type { Problems } from "./problems.js";
 
-/** Callers choose their own User-Agent and paths. Past these many of each, new ones are counted as `other`. */
+/** Callers choose their User-Agent and paths, so distinct values are capped. Further ones are counted as `other`. */
 const MAX_LABEL_VALUES = { client: 64, resource: 256, subresource: 32 };
-const MAX_LABEL_VALUE = 128;
+const MAX_LABEL_LENGTH = 128;
 
 const REQUEST_LABELS = ["client", "verb", "resource", "code", "source"];
 const LINK_LABELS = ["client", "verb", "resource", "direction"];
 
-type Samples = number | [labels: Record<string, string>, value: number][];
+type Labels = Record<string, string>;
+type Samples = number | [labels: Labels, value: number][];
 
 /** The labels under which a request, or its bytes, are counted. */
 export interface Account {
@@ -21,7 +21,7 @@ export interface Account {
 
 export class Metrics {
   readonly registry = new Registry();
-  /** How many have begun since the start. */
+  /** How many responses have begun since the start. */
   answers = 0;
   private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
   private readonly requests = new LabelledTotals(REQUEST_LABELS);
@@ -50,7 +50,7 @@ export class Metrics {
     );
   }
 
-  /** A gauge that is read when it is scraped. */
+  /** Registers a gauge whose value is read at each scrape. */
   gauge(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
     const gauge: Gauge = new Gauge({
       name,
@@ -65,7 +65,7 @@ export class Metrics {
     });
   }
 
-  /** A counter whose total is kept elsewhere. */
+  /** Registers a counter whose total is kept elsewhere, and read at each scrape. */
   counter(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
     const counter: Counter = new Counter({
       name,
@@ -84,12 +84,12 @@ export class Metrics {
     this.linkBytes.add([this.label("client", client), verb, this.label("resource", resource), direction], bytes);
   }
 
-  /** The totals of `countTraffic` that came from the cloud. */
-  receivedBytes(): [labels: Record<string, string>, bytes: number][] {
+  /** The bytes received from the cloud, as `countTraffic` recorded them. */
+  receivedBytes(): [labels: Labels, bytes: number][] {
     return this.linkBytes.samples().filter(([{ direction }]) => direction === "received");
   }
 
-  /** Returns what to call when the answer has ended. */
+  /** Counts a response that begins. Returns the function to call when it ends. */
   countAnswer({ client, resource, verb }: Account, code: number, source: string): () => void {
     this.requests.add([this.label("client", client), verb, this.label("resource", resource), code, source], 1);
     this.answers++;
@@ -98,17 +98,17 @@ export class Metrics {
   }
 
   text(): Promise<string> {
-    // These keep timers running, so a node that no one scrapes does without.
+    // The process metrics keep timers running, so they start only at the first scrape.
     if (!this.hasProcessMetrics) collectDefaultMetrics({ register: this.registry });
     this.hasProcessMetrics = true;
     return this.registry.metrics();
   }
 
-  /** For a label whose value a caller chose. */
+  /** Bounds a label whose value a caller chose. */
   label(kind: keyof typeof MAX_LABEL_VALUES, value: string): string {
     const seen = this.seen[kind];
     if (seen.has(value)) return value;
-    if (seen.size >= MAX_LABEL_VALUES[kind] || value.length > MAX_LABEL_VALUE) return "other";
+    if (seen.size >= MAX_LABEL_VALUES[kind] || value.length > MAX_LABEL_LENGTH) return "other";
     seen.add(value);
     return value;
   }
@@ -118,7 +118,7 @@ function labelled(samples: Samples): Exclude<Samples, number> {
   return typeof samples === "number" ? [[{}, samples]] : samples;
 }
 
-/** The metrics that the hub, the controller and the collector all have. */
+/** Registers the metrics that the hub, the controller and the collector all have. */
 export function describeRole(metrics: Metrics, problems: Problems, role: "hub" | "controller" | "collector"): void {
   metrics.gauge("edgehub_build_info", `The ${role}'s version.`, () => [[{ version: VERSION }, 1]], ["version"]);
   metrics.gauge(
@@ -127,4 +127,41 @@ export function describeRole(metrics: Metrics, problems: Problems, role: "hub" |
     () => problems.list().map(({ code }) => [{ code }, 1]),
     ["code"],
   );
+}
+
+/**
+ * Totals by label values, for counters that change with each request. prom-client would sort and validate the labels on
+ * every increment.
+ */
+class LabelledTotals {
+  private readonly root: Branch = { total: 0, branches: new Map() };
+
+  constructor(private readonly labelNames: readonly string[]) {}
+
+  /** `values` are in the order of `labelNames`. The caller must bound the number of distinct values. */
+  add(values: readonly (string | number)[], amount: number): void {
+    let at = this.root;
+    for (const value of values) {
+      let next = at.branches.get(value);
+      if (!next) {
+        next = { total: 0, branches: new Map() };
+        at.branches.set(value, next);
+      }
+      at = next;
+    }
+    at.total += amount;
+  }
+
+  samples(at = this.root, labels: Labels = {}, depth = 0): [labels: Labels, total: number][] {
+    const name = this.labelNames[depth];
+    if (name === undefined) return [[labels, at.total]];
+    return [...at.branches].flatMap(([value, next]) =>
+      this.samples(next, { ...labels, [name]: String(value) }, depth + 1),
+    );
+  }
+}
+
+interface Branch {
+  total: number;
+  branches: Map<string | number, Branch>;
 }

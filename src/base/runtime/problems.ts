@@ -1,13 +1,13 @@
 import { Emitter } from "../async/emitter.js";
 import type { Log } from "./log.js";
 
-/** Something that is wrong now, in words for the person who has to mend it. */
+/** Something that is wrong now, described for the operator who has to fix it. */
 export interface Problem {
-  /** Stable and from a small set, such as `cache-unwritable`: it labels a metric. docs/troubleshooting.md has each. */
+  /** A stable name that labels a metric, such as `cache-unwritable`. docs/troubleshooting.md explains each one. */
   code: string;
   message: string;
   hint: string;
-  /** A part waits for something, as on any first start. It is logged only if it lasts, and fails no `edgehub status`. */
+  /** Marks an ordinary wait, as on a first start. It is logged only if it lasts, and does not fail `edgehub status`. */
   waiting?: boolean;
 }
 
@@ -18,16 +18,16 @@ export function publicProblem<Own extends Problem>({ hint, ...rest }: Own): Publ
   return { ...rest, cure: hint };
 }
 
-/** A certificate is asked for, approved and signed well within this. */
+/** A wait is logged after this long. A certificate is normally requested, approved and signed much sooner. */
 const WAIT_LIMIT_MS = 30_000;
 
 interface Entry {
   problem: Problem;
   isLogged: boolean;
-  patience?: NodeJS.Timeout;
+  logTimer?: NodeJS.Timeout;
 }
 
-/** The one list of current problems, which feeds the status, the metrics and the log. One problem for each code. */
+/** The current problems, at most one for each code. The status, the metrics and the log all come from this list. */
 export class Problems {
   readonly changed = new Emitter();
   private readonly current = new Map<string, Entry>();
@@ -40,7 +40,7 @@ export class Problems {
     const entry = known ?? { problem, isLogged: false };
     entry.problem = problem;
     this.current.set(problem.code, entry);
-    if (problem.waiting) entry.patience ??= setTimeout(() => this.logOnce(entry), WAIT_LIMIT_MS).unref();
+    if (problem.waiting) entry.logTimer ??= setTimeout(() => this.logOnce(entry), WAIT_LIMIT_MS).unref();
     else this.logOnce(entry);
     this.changed.emit();
   }
@@ -52,7 +52,7 @@ export class Problems {
     this.changed.emit();
   }
 
-  /** For a part whose one trouble goes through several codes: giving way to another is not being solved. */
+  /** Replaces the problem `code` with `next`. If only the code changes, the old problem is not logged as solved. */
   replace(code: string | undefined, next: Problem | undefined): void {
     if (code && next && next.code !== code) this.remove(code);
     if (next) this.report(next);
@@ -65,7 +65,7 @@ export class Problems {
 
   private remove(code: string): Entry | undefined {
     const entry = this.current.get(code);
-    clearTimeout(entry?.patience);
+    clearTimeout(entry?.logTimer);
     this.current.delete(code);
     return entry;
   }

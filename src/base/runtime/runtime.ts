@@ -2,22 +2,21 @@ import { setMaxListeners } from "node:events";
 import { pino } from "pino";
 import { Backoff, sleep } from "../async/time.js";
 import { messageOf } from "../errors.js";
-import type { Log } from "./log.js";
+import { type Log, quietLog } from "./log.js";
 import { Problems } from "./problems.js";
-import { quietLog } from "./quiet-log.js";
 
-/** A task that fails is started again: no one is there to restart it. */
+/** The backoff for restarting a failed task. Nodes are unattended, so no operator would restart it. */
 const RESTART_MS = { first: 1_000, max: 60_000 };
-/** Well within the time that systemd and kubelet allow a stop. */
+/** This is well within the time that systemd and kubelet allow for a stop. */
 const STOP_LIMIT_MS = 5_000;
 
 export type Task = (signal: AbortSignal) => Promise<void>;
 
-/** What every long-running command has: a log, its problems, and tasks that end together on SIGTERM. */
+/** The basis of every long-running command: a log, the problems, and supervised tasks that stop on SIGTERM. */
 export class Runtime {
   readonly log: Log;
   readonly problems: Problems;
-  private readonly life = new AbortController();
+  private readonly stopping = new AbortController();
   private readonly waiting: [string, Task][] = [];
   private readonly running: Promise<void>[] = [];
   private readonly cleanups: (() => Promise<void>)[] = [];
@@ -31,24 +30,24 @@ export class Runtime {
     this.log = quietLog(
       pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, process.stderr),
     );
-    // A log that cannot be written must not take the node's API with it.
+    // A log that cannot be written must not crash the hub, which is the node's only way to the API.
     process.stderr.on("error", () => {});
     this.problems = new Problems(this.log);
-    setMaxListeners(0, this.life.signal);
+    setMaxListeners(0, this.stopping.signal);
   }
 
-  /** Runs `task` from `serve` until the stop. Nothing runs before, so that bad input leaves one line and no more. */
+  /** Runs `task` until the stop. No task runs before `serve`, so that bad input prints one line and nothing else. */
   start(name: string, task: Task): void {
     if (this.started) this.running.push(this.supervise(name, task));
     else this.waiting.push([name, task]);
   }
 
-  /** Runs at the stop, before the tasks end, all such at once. */
+  /** Registers a cleanup. At the stop, all cleanups run concurrently before the tasks are aborted. */
   beforeStop(cleanup: () => Promise<void>): void {
     this.cleanups.push(cleanup);
   }
 
-  /** Resolves after SIGTERM or SIGINT, once all has ended. */
+  /** Starts the tasks. Resolves after SIGTERM or SIGINT, once they have ended or run out of time. */
   async serve(): Promise<void> {
     this.started = true;
     process.on("unhandledRejection", (error) => {
@@ -57,12 +56,12 @@ export class Runtime {
     for (const [name, task] of this.waiting.splice(0)) this.start(name, task);
     this.log.info({ signal: await this.signalled }, "stopping");
     await Promise.race([Promise.allSettled(this.cleanups.map((cleanup) => cleanup())), sleep(STOP_LIMIT_MS)]);
-    this.life.abort();
+    this.stopping.abort();
     await Promise.race([Promise.all(this.running), sleep(STOP_LIMIT_MS)]);
   }
 
   private async supervise(name: string, task: Task): Promise<void> {
-    const { signal } = this.life;
+    const { signal } = this.stopping;
     const backoff = new Backoff(RESTART_MS.first, RESTART_MS.max);
     while (!signal.aborted) {
       const startedAt = performance.now();

@@ -10,14 +10,14 @@ export interface NodeCredentials {
   readonly changed: Emitter;
 }
 
-/** Polling sees swapped symbolic links and remounted folders, which file events miss. The files are tiny. */
+/** The files are tiny and are polled, because file events miss swapped symbolic links and remounted folders. */
 const REREAD_MS = 3_000;
 
 const UNREADABLE = "credentials-unreadable";
 const EXPIRED = "certificate-expired";
 const NOT_YET_VALID = "certificate-not-yet-valid";
 
-/** The dates are checked every few seconds, and each parsed certificate lingers until a full garbage collection. */
+/** Caches the last certificate. Its dates are checked often, and each parse holds memory until a full GC. */
 let parsed: { pem: string; certificate: X509Certificate } | undefined;
 
 /** What is wrong with a client certificate's dates at `now`, if anything. */
@@ -29,7 +29,7 @@ export function validityProblem(cert: string, path: string, now: Date): Problem 
     return {
       code: EXPIRED,
       message: `${what} expired at ${new Date(validTo).toISOString()}`,
-      hint: `put a renewed certificate in ${path} or the file that it names; the hub takes it up without a restart`,
+      hint: `put a renewed certificate in ${path} or the file that it names; the hub loads it without a restart`,
     };
   }
   if (now >= new Date(validFrom)) return undefined;
@@ -40,7 +40,7 @@ export function validityProblem(cert: string, path: string, now: Date): Problem 
   };
 }
 
-/** A kubeconfig's credentials. While `run` runs, replaced ones are taken up, and bad ones are reported and ignored. */
+/** A kubeconfig's credentials. While `run` runs, new ones are loaded, and invalid ones are reported and ignored. */
 export function kubeconfigCredentials(
   kubeconfig: Kubeconfig,
   { problems, log, rereadMs = REREAD_MS }: { problems: Problems; log: Log; rereadMs?: number },
@@ -48,7 +48,7 @@ export function kubeconfigCredentials(
   const { path } = kubeconfig;
   const changed = new Emitter();
   let good = kubeconfig;
-  /** What the files held before and after they last loaded well. */
+  /** The files' contents at the last successful load. It is set only if they did not change during that load. */
   let loadedTexts: unknown;
 
   function checkDates(): void {
@@ -64,9 +64,9 @@ export function kubeconfigCredentials(
     if (isDeepStrictEqual(texts, loadedTexts)) return;
     loadedTexts = undefined;
     try {
-      good = keepingIdentity(before, await loadKubeconfig(path));
+      good = requireIdentity(before, await loadKubeconfig(path));
     } catch (error) {
-      const hint = "mend the file; until then the hub keeps the last good credentials";
+      const hint = "fix the file; until then the hub keeps the last good credentials";
       problems.report({ code: UNREADABLE, message: messageOf(error), hint });
       return;
     }
@@ -75,7 +75,7 @@ export function kubeconfigCredentials(
     if (routeOf(good) !== routeOf(before))
       log.warn({ path }, "the kubeconfig's new address needs a restart of the hub");
     if (isDeepStrictEqual(good.credentials, before.credentials)) return;
-    log.info({ path }, "took up the node's new credentials");
+    log.info({ path }, "loaded the node's new credentials");
     changed.emit();
   }
 
@@ -92,8 +92,8 @@ export function kubeconfigCredentials(
   };
 }
 
-/** A file caught half-written can be valid YAML that merely lacks its user's last lines. */
-function keepingIdentity(before: Kubeconfig, next: Kubeconfig): Kubeconfig {
+/** Rejects a reload that loses the credentials. A half-written file can be valid YAML that lacks its last lines. */
+function requireIdentity(before: Kubeconfig, next: Kubeconfig): Kubeconfig {
   const hasIdentity = ({ credentials }: Kubeconfig): boolean => Boolean(credentials.cert ?? credentials.token);
   if (hasIdentity(next) || !hasIdentity(before)) return next;
   throw new Error(`kubeconfig ${next.path} no longer has a certificate or a token`);

@@ -16,16 +16,16 @@ export async function accessInCluster(runtime: Runtime, dir: string): Promise<Ac
   const server = `https://${host && isIPv6(host) ? `[${host}]` : host}:${port}`;
   if (!host || !URL.canParse(server))
     throw new InputError("--kubeconfig is missing, and this is not a pod", "name a kubeconfig file");
-  let current = await readAccount(dir);
+  let current = await readServiceAccount(dir);
   const changed = new Emitter();
   runtime.start("credentials", async (signal) => {
     while (!signal.aborted) {
       const before = current;
       try {
-        current = await readAccount(dir);
+        current = await readServiceAccount(dir);
         runtime.problems.clear(UNREADABLE);
       } catch (error) {
-        const hint = "mend the mount; until then the last good credentials are kept";
+        const hint = "fix the mount; until then the last good credentials are kept";
         runtime.problems.report({ code: UNREADABLE, message: messageOf(error), hint });
       }
       if (!isDeepStrictEqual(current, before)) changed.emit();
@@ -35,7 +35,7 @@ export async function accessInCluster(runtime: Runtime, dir: string): Promise<Ac
   return { servers: [new URL(server)], credentials: { current: () => current, changed } };
 }
 
-async function readAccount(dir: string): Promise<Credentials> {
+async function readServiceAccount(dir: string): Promise<Credentials> {
   const hint = "mount the pod's service account, or give --kubeconfig";
   const [caFile, tokenFile] = [join(dir, "ca.crt"), join(dir, "token")];
   const token = (await readTextFile(tokenFile, "the token", hint)).trim();

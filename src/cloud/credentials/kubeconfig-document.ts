@@ -1,9 +1,10 @@
+/** Parses a kubeconfig's text, and finds the cluster and the user of its current context. */
 import { parseAllDocuments } from "yaml";
 import { InputError } from "../../base/index.js";
 
 export type Section = Record<string, unknown>;
 
-const USE_KUBELETS = "use a whole kubeconfig, such as kubelet's own";
+const KUBECONFIG_HINT = "use a whole kubeconfig, such as kubelet's own";
 
 function isSection(value: unknown): value is Section {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -13,12 +14,12 @@ function parse(text: string, path: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
-    // Then it is YAML, whose parser also says where a mistake is.
+    // The YAML parser is tried next. It also reports the line of a mistake.
   }
   const documents = parseAllDocuments(text, { merge: true });
   // The parser's own messages quote the line, which may hold a key.
   const malformed = (where: string): InputError =>
-    new InputError(`kubeconfig ${path} is not valid YAML or JSON${where}`, `correct it, or ${USE_KUBELETS}`);
+    new InputError(`kubeconfig ${path} is not valid YAML or JSON${where}`, `correct it, or ${KUBECONFIG_HINT}`);
   for (const document of documents) {
     const [error] = document.errors;
     if (error) throw malformed(` at line ${error.linePos?.[0].line} (${error.code.toLowerCase().replace(/_/g, " ")})`);
@@ -30,7 +31,7 @@ function parse(text: string, path: string): unknown {
     }
     if (value !== null) return value;
   }
-  throw new InputError(`kubeconfig ${path} is empty`, USE_KUBELETS);
+  throw new InputError(`kubeconfig ${path} is empty`, KUBECONFIG_HINT);
 }
 
 /** A field's text, or undefined where it is missing or blank. */
@@ -67,10 +68,10 @@ function choose(document: Section, kind: Kind, name: string | undefined, path: s
 /** The cluster and the user that a kubeconfig's text selects. */
 export function currentSections(text: string, path: string): { cluster: Section; user: Section } {
   const document = parse(text, path);
-  if (!isSection(document)) throw new InputError(`${path} is not a kubeconfig`, USE_KUBELETS);
+  if (!isSection(document)) throw new InputError(`${path} is not a kubeconfig`, KUBECONFIG_HINT);
   const context = choose(document, "context", textOf(document, "current-context", path), path);
   const cluster = choose(document, "cluster", context && textOf(context, "cluster", path), path);
-  if (!cluster) throw new InputError(`kubeconfig ${path} names no cluster`, USE_KUBELETS);
+  if (!cluster) throw new InputError(`kubeconfig ${path} names no cluster`, KUBECONFIG_HINT);
   const userName = context && textOf(context, "user", path);
   // A context that names no user is anonymous, whatever users the file holds.
   if (context && userName === undefined) return { cluster, user: {} };

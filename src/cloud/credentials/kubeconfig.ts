@@ -6,13 +6,13 @@ import { currentSections, type Section, textOf } from "./kubeconfig-document.js"
 import { certificatesIn, keyPairIn, type Pem } from "./pem.js";
 
 export interface Kubeconfig {
-  /** Absolute, with symbolic links left as they are, so that reading it again follows them anew. */
+  /** The absolute path. Symbolic links are not resolved, so that a reload follows their current targets. */
   path: string;
   server: URL;
   tlsServerName?: string | undefined;
   proxyUrl?: URL | undefined;
   credentials: Credentials;
-  /** Itself and the files that it names. */
+  /** The kubeconfig and the files that it names. */
   files: string[];
 }
 
@@ -41,7 +41,7 @@ export async function loadKubeconfig(givenPath: string): Promise<Kubeconfig> {
   };
 }
 
-/** What its files hold now. Reading them is cheap, and parsing them is not. */
+/** Reads the current contents of its files. Comparing those is much cheaper than parsing them. */
 export function textsOf({ files }: Kubeconfig): Promise<(string | undefined)[]> {
   return Promise.all(files.map((file) => readTextFile(file, "", "").catch(() => undefined)));
 }
@@ -58,13 +58,13 @@ function serverOf(cluster: Section, path: string): URL {
   throw new InputError(`server in kubeconfig ${path} is not an http or https address`, hint);
 }
 
-function skipsVerification(cluster: Section, hasAuthority: boolean, path: string): boolean {
+function skipsVerification(cluster: Section, hasCa: boolean, path: string): boolean {
   const field = "insecure-skip-tls-verify";
   const text = textOf(cluster, field, path) ?? "false";
   if (/^(false|no|off)$/i.test(text)) return false;
   if (!/^(true|yes|on)$/i.test(text))
     throw new InputError(`${field} in kubeconfig ${path} is unclear`, "write true or false");
-  if (!hasAuthority) return true;
+  if (!hasCa) return true;
   throw new InputError(`kubeconfig ${path} has both a certificate authority and ${field}`, "remove one of them");
 }
 

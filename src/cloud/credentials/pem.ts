@@ -2,7 +2,7 @@ import { createPrivateKey, type KeyObject, X509Certificate } from "node:crypto";
 import { createSecureContext } from "node:tls";
 import { codeOf, InputError } from "../../base/index.js";
 
-/** PEM text, and words for where it came from. Errors quote `origin` and never `text`. */
+/** PEM text, and a description of its source. Errors quote `origin` and never `text`. */
 export interface Pem {
   text: string;
   origin: string;
@@ -13,7 +13,7 @@ function blocks(text: string, label: string): string[] {
   return found.map((block) => `${block.replace(/^[ \t]+|[ \t]+$/gm, "")}\n`);
 }
 
-/** The certificates alone, without a key or any remarks that share their file. */
+/** Extracts the certificates, without any key or comments that share their file. */
 export function certificatesIn({ text, origin }: Pem): string {
   const found = blocks(text, "CERTIFICATE");
   const hint = "give the whole certificate, in PEM form";
@@ -40,7 +40,7 @@ function privateKeyIn({ text, origin }: Pem): KeyObject {
   }
 }
 
-/** A certificate chain and its key, checked so that TLS will take them. Their dates are not checked. */
+/** Extracts a certificate chain and its key, and checks that TLS accepts them. It does not check the dates. */
 export function keyPairIn(certificate: Pem, privateKey: Pem): { cert: string; key: string } {
   const cert = certificatesIn(certificate);
   const parsed = privateKeyIn(privateKey);

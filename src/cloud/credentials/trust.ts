@@ -1,6 +1,6 @@
 /**
  * Verifies certificates by Go's rules, so that the hub trusts what kubectl and kubelet trust. Node's own rules differ:
- * a chain must end at a self-signed root, and a server's common name may stand in for its alternative names.
+ * a chain must end at a self-signed root, and a server's common name is accepted if it has no alternative names.
  */
 import { X509Certificate } from "node:crypto";
 import { readFileSync } from "node:fs";
@@ -13,14 +13,14 @@ import {
   type Server,
 } from "node:tls";
 
-/** Options for `tls.connect`, `https.request` and `createSecureContext`. With no `ca`, Node's authorities apply. */
+/** Options for `tls.connect`, `https.request` and `createSecureContext`. With no `ca`, Node's own CAs apply. */
 export function trusting(
   ca: string | undefined,
 ): SecureContextOptions & { checkServerIdentity: typeof checkServerName } {
   return { ...(ca && { ca, allowPartialTrustChain: holdsIntermediate(ca) }), checkServerIdentity: checkServerName };
 }
 
-/** Only alternative names count, and a wildcard stands for one whole label. */
+/** Checks the host against the subject alternative names only. A wildcard matches one whole label. */
 export function checkServerName(host: string, { raw, subjectaltname }: PeerCertificate): Error | undefined {
   const certificate = new X509Certificate(raw);
   const rules = { subject: "never", partialWildcards: false } as const;
@@ -29,27 +29,27 @@ export function checkServerName(host: string, { raw, subjectaltname }: PeerCerti
   return Object.assign(new Error(message), { code: "ERR_TLS_CERT_ALTNAME_INVALID" });
 }
 
-/** Gives a server its certificate, and the authorities of its clients' certificates. */
+/** Sets a server's certificate, and the CAs for its clients' certificates. */
 export function trustClients(server: Server, options: SecureContextOptions & { ca: string }): void {
   const allowPartialTrustChain = holdsIntermediate(options.ca);
   server.setSecureContext({ ...options, allowPartialTrustChain });
   if (!allowPartialTrustChain) return;
-  // Node's servers drop that option, and have no public way to their context.
+  // Node's TLS servers ignore that option, and have no public API for their context.
   (server as { _sharedCreds?: SecureContext })._sharedCreds?.context.setAllowPartialTrustChain();
 }
 
-/** For an HTTPS proxy: Node's authorities, and the cluster's, against which client-go checks a proxy. */
+/** The context for an HTTPS proxy. It trusts Node's CAs and the cluster's, which client-go uses for a proxy. */
 export function proxyContext(ca: string | undefined): SecureContext {
   const secureContext = createSecureContext({ allowPartialTrustChain: true });
-  // Node 20 leaves the extra authorities out of a context that is changed in any way.
-  for (const pem of [extraAuthorities(), ca]) if (pem) secureContext.context.addCACert(pem);
+  // Node 20 omits NODE_EXTRA_CA_CERTS from a context that is modified in any way.
+  for (const pem of [extraCas(), ca]) if (pem) secureContext.context.addCACert(pem);
   return secureContext;
 }
 
-/** Each parsed certificate lingers until a full garbage collection, so the last answer is kept. */
+/** Caches the last result, because each parsed certificate holds memory until a full garbage collection. */
 let lastBundle: { ca: string; holdsIntermediate: boolean } | undefined;
 
-/** With partial chains OpenSSL names its errors differently, so they are allowed only where they matter. */
+/** Partial chains change the errors that OpenSSL reports, so they are allowed only if the bundle needs them. */
 function holdsIntermediate(ca: string): boolean {
   if (lastBundle?.ca !== ca) {
     const blocks = ca.match(/-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----/g) ?? [];
@@ -59,10 +59,19 @@ function holdsIntermediate(ca: string): boolean {
   return lastBundle.holdsIntermediate;
 }
 
-function extraAuthorities(): string | undefined {
+function extraCas(): string | undefined {
   try {
     return readFileSync(process.env.NODE_EXTRA_CA_CERTS ?? "", "utf8");
   } catch {
     return undefined;
   }
+}
+
+const NODE_PREFIX = "system:node:";
+
+/** The node that a verified certificate names, by the API server's own rule. */
+export function nodeNamedBy({ subject }: Partial<PeerCertificate>): string | undefined {
+  const [name, groups] = [subject?.CN, [subject?.O].flat()];
+  const isNode = typeof name === "string" && name.startsWith(NODE_PREFIX) && groups.includes("system:nodes");
+  return isNode ? name.slice(NODE_PREFIX.length) : undefined;
 }

@@ -2,8 +2,8 @@ import { allOrNone, Backoff, type Clock, Emitter, systemClock } from "../../base
 import { type CloudResponse, LinkError, type LinkFailure } from "../contract.js";
 import type { Connection } from "../transport/connection.js";
 import type { ConnectionPool } from "../transport/connection-pool.js";
-import { failureToConnect } from "../transport/handshake.js";
-import { faultIn } from "./probe.js";
+import { connectError } from "../transport/handshake.js";
+import { linkErrorOf } from "./probe.js";
 import { ATTEMPT_MS, CONGESTED_MS, DEAD_MS, IDLE_MS, TICK_MS } from "./timings.js";
 
 export type Verdict = { state: "unknown" } | { state: "up" } | { state: "down"; cause: LinkFailure; detail: string };
@@ -18,8 +18,8 @@ interface Probe {
 }
 
 /**
- * A long queue of watch events looks like a stall towards the server. So each such verdict doubles the wait for the
- * next, up to `maxFactor`, until none has been given for `resetMs`.
+ * A long queue of watch events looks like a stall towards the server. So each verdict of a one-way stall doubles the
+ * wait before the next, up to `maxFactor`, until there has been none for `resetMs`.
  */
 const ONE_WAY_STALL = { maxFactor: 16, resetMs: 10 * 60_000 };
 
@@ -28,29 +28,36 @@ function stalled(): LinkError {
 }
 
 /**
- * Decides whether one server is up, and finds single connections that are dead while it is.
+ * Decides whether one server is up, and closes single connections that are dead while the server is up.
  *
- * No time limit keeps a slow link down. The limits grow with the measured round trip, and when one is passed, a
- * connection attempt goes on beside the new ones. Its late answer gives the measurement.
+ * - Ordinary traffic is the evidence. A probe (`GET /readyz`) is sent only after a silence or a failure.
+ * - One silent connection does not mark the server down, because a second probe first tries a new connection.
+ * - No timeout keeps a slow link down. The timeouts grow with the measured round trip. A connection attempt that times
+ *   out continues beside the new ones, and its late reply gives the measurement.
+ *
+ * For example, a fast link starts to drop all packets just as kubelet sends a request. After 1.4 s (`SUSPECT_MS`) a
+ * probe goes out on an open connection, and after 2.8 s another on a new one. If that one passes, the server stays up
+ * and only the silent connection is closed. If nothing has arrived after 4.2 s (`SUSPECT_MS` + `DEAD_MS`), the server
+ * is down: all its requests fail, and probes continue until one passes.
  */
 export class Health {
   verdict: Verdict = { state: "unknown" };
   readonly changed = new Emitter();
-  /** A tick has passed, or something else has happened that may end a wait. */
-  private readonly stirred = new Emitter();
-  /** Counts ticks, so that a frozen process does not take its own absence for the server's silence. */
+  /** Wakes the checking loop: at each tick, when a probe ends, and when one is requested. */
+  private readonly wakeUp = new Emitter();
+  /** Time is counted in ticks, so that a pause of this process is not mistaken for silence from the server. */
   private now = 0;
-  private heardAt = 0;
+  private receivedAt = 0;
   private repliedAt = 0;
   /** When the last probe that passed was started. */
-  private passedFrom = Number.NEGATIVE_INFINITY;
+  private passedProbeStartedAt = Number.NEGATIVE_INFINITY;
   /** The probes of the current check, oldest first. One may be left from the check that found the server down. */
   private probes: Probe[] = [];
   private oneWayStall = { factor: 1, at: 0 };
   private checkedAt = 0;
   private dueAt = 0;
   private readonly cheapRetry = new Backoff(500, 2_500);
-  /** For attempts that each cost a TLS handshake. The longest pause leaves 3 s of the 10 s in which to be back. */
+  /** For attempts that each cost a TLS handshake. Its longest delay leaves 3 s of the 10 s allowed for recovery. */
   private readonly costlyRetry = new Backoff(1_000, 7_000);
 
   constructor(
@@ -63,79 +70,81 @@ export class Health {
     this.verdict = { state: "unknown" };
     this.dueAt = this.now;
     try {
-      await allOrNone(signal, [(running) => this.keepTime(running), (running) => this.keepChecking(running)]);
+      await allOrNone(signal, [(running) => this.tickLoop(running), (running) => this.checkLoop(running)]);
     } finally {
       this.cancelProbes();
     }
   }
 
-  /** Asks for a probe, no sooner than `gapMs` after the last. */
-  doubt(gapMs: number): void {
+  /** Requests a probe, no sooner than `gapMs` after the last check. */
+  requestProbe(gapMs: number): void {
     this.dueAt = Math.min(this.dueAt, this.checkedAt + gapMs);
-    this.stirred.emit();
+    this.wakeUp.emit();
   }
 
-  onTrouble(error: LinkError): void {
+  onFailure(error: LinkError): void {
     if (this.verdict.state !== "up") return;
     if (error.failure === "refused") this.declareDown(error);
-    else this.doubt(TICK_MS);
+    else this.requestProbe(TICK_MS);
   }
 
   /** A short outage looks like one long round trip. Another probe tells the two apart. */
   onSlowdown(): void {
-    if (this.verdict.state === "up") this.doubt(0);
+    if (this.verdict.state === "up") this.requestProbe(0);
   }
 
-  private async keepTime(signal: AbortSignal): Promise<void> {
+  private async tickLoop(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       await this.clock.sleep(TICK_MS, signal);
       this.now += TICK_MS;
       for (const each of this.pool.connections) {
-        if (each.tick(TICK_MS)) this.heardAt = this.now;
+        if (each.tick(TICK_MS)) this.receivedAt = this.now;
         if (each.gotReply) this.repliedAt = this.now;
       }
       for (const each of this.pool.connections) this.inspect(each);
       this.pool.sweep();
-      this.stirred.emit();
+      this.wakeUp.emit();
     }
   }
 
-  private async keepChecking(signal: AbortSignal): Promise<void> {
+  private async checkLoop(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       if (this.now >= this.dueAt || (this.verdict.state === "up" && this.silenceNeedsProbe())) {
         await this.check(signal);
       } else {
         for (const each of this.pool.connections) if (each.silentMs >= IDLE_MS) each.ping();
-        await this.stirred.next(signal);
+        await this.wakeUp.next(signal);
       }
     }
   }
 
-  /** Whether a probe that was started in the last `ms` has passed. A connection that has waited so long fails alone. */
+  /**
+   * Whether a probe that started in the last `ms` has passed. If so, a silence of `ms` is the fault of one connection.
+   */
   private passedWithin(ms: number | undefined): boolean {
-    return ms !== undefined && this.passedFrom >= this.now - ms;
+    return ms !== undefined && this.passedProbeStartedAt >= this.now - ms;
   }
 
-  /** Acts on one connection that does not answer while the server does. */
+  /** Handles one connection that is silent although the server responds on others. */
   private inspect(connection: Connection): void {
     const { suspectMs, congestedMs } = this.pool.roundTrip;
     if (connection.opening) {
-      // An upgrade is not tried again, so it waits as long as its connection attempt lasts.
+      // An upgrade is never retried, so it waits as long as its connection attempt lasts.
       const mayRetry = connection.purpose !== "upgrade" && !connection.isOverdue;
       if (connection.silentMs >= ATTEMPT_MS) connection.drop("stalled", stalled().message);
       else if (mayRetry && this.isDead(connection)) this.pool.stopWaitingFor(connection, stalled());
     } else if (this.isDead(connection)) {
       connection.drop("stalled", "the connection went silent");
-    } else if (!connection.isHttp1 && connection.replyOwedMs >= suspectMs) {
-      if (connection.owingMs < connection.replyOwedMs - TICK_MS) connection.ping();
-      if (connection.replyOwedMs >= congestedMs && this.passedWithin(connection.replyOwedMs)) failReads(connection);
+    } else if (!connection.isHttp1 && connection.replyDueMs >= suspectMs) {
+      if (connection.bytesDueMs < connection.replyDueMs - TICK_MS) connection.ping();
+      if (connection.replyDueMs >= congestedMs && this.passedWithin(connection.replyDueMs)) failReads(connection);
     }
   }
 
   private isDead({ dialling, unansweredMs }: Connection): boolean {
     const { suspectMs, deadMs, congestedMs } = this.pool.roundTrip;
     // A dial may be waiting for a slow name server.
-    const mayBeSlow = dialling || this.now - this.heardAt < suspectMs;
+    const mayBeSlow = dialling || this.now - this.receivedAt < suspectMs;
     return this.passedWithin(unansweredMs) && (unansweredMs ?? 0) >= (mayBeSlow ? congestedMs : deadMs);
   }
 
@@ -144,11 +153,11 @@ export class Health {
     const sinceCheck = this.now - this.checkedAt;
     const connections = [...this.pool.connections];
     // A request that has only just been sent will tell as much as a probe.
-    const justAsked = connections.some(({ owingMs }) => owingMs > 0 && owingMs < suspectMs);
-    if (this.now - this.heardAt >= IDLE_MS && !justAsked) return true;
+    const justSent = connections.some(({ bytesDueMs }) => bytesDueMs > 0 && bytesDueMs < suspectMs);
+    if (this.now - this.receivedAt >= IDLE_MS && !justSent) return true;
     return connections.some((each) => {
-      if (Math.min(each.owingMs, sinceCheck) >= suspectMs) return !this.passedWithin(each.unansweredMs);
-      if (Math.min(each.replyOwedMs / 2, sinceCheck) >= suspectMs) return !this.passedWithin(each.replyOwedMs);
+      if (Math.min(each.bytesDueMs, sinceCheck) >= suspectMs) return !this.passedWithin(each.unansweredMs);
+      if (Math.min(each.replyDueMs / 2, sinceCheck) >= suspectMs) return !this.passedWithin(each.replyDueMs);
       return each.isHttp1 && each.streams.size > 0 && Math.min(each.silentMs, sinceCheck) >= IDLE_MS;
     });
   }
@@ -156,26 +165,29 @@ export class Health {
   private async check(signal: AbortSignal): Promise<void> {
     this.dueAt = Number.POSITIVE_INFINITY;
     const before = this.verdict;
-    const outcome = await (before.state === "down" ? this.probeForReturn(signal) : this.probeTwice(signal));
+    const outcome = await (before.state === "down" ? this.probeUntilUp(signal) : this.probeTwice(signal));
     this.checkedAt = this.now;
     if (signal.aborted || !outcome || (before.state !== "down" && this.verdict !== before)) this.cancelProbes();
     else if (outcome === "passed") this.declareUp();
     else this.declareDown(outcome);
   }
 
-  /** A probe that fails or meets silence is followed by one on a new connection. Undefined leaves things as they are. */
+  /**
+   * Checks a server that is not down. A probe that fails or gets no reply is followed by one on a new connection.
+   * Returns undefined if the verdict should not change.
+   */
   private async probeTwice(signal: AbortSignal): Promise<Probe["outcome"]> {
     const { connections, roundTrip } = this.pool;
     const before = this.verdict;
     const began = this.now;
-    // The silence that earned this probe counts towards the verdict.
-    const owedSince =
-      began - Math.min(roundTrip.suspectMs, Math.max(0, ...[...connections].map((each) => each.owingMs)));
+    // The silence that triggered this probe counts towards the timeout.
+    const dueSince =
+      began - Math.min(roundTrip.suspectMs, Math.max(0, ...[...connections].map((each) => each.bytesDueMs)));
     const first = this.startProbe(false);
     let second: Probe | undefined;
-    for (const each of connections) if (each.silentMs >= roundTrip.suspectMs || each.owingMs > 0) each.ping();
+    for (const each of connections) if (each.silentMs >= roundTrip.suspectMs || each.bytesDueMs > 0) each.ping();
     for (;;) {
-      await this.stirred.next(signal);
+      await this.wakeUp.next(signal);
       if (signal.aborted || this.verdict !== before) return undefined;
       const { suspectMs, deadMs, congestedMs } = roundTrip;
       const elapsed = this.now - began;
@@ -188,19 +200,19 @@ export class Health {
         if (second?.outcome) return second.outcome;
         if (!second && first.outcome.failure === "refused") return first.outcome;
       }
-      if (this.now - Math.max(owedSince, this.heardAt) >= suspectMs + deadMs) return stalled();
+      if (this.now - Math.max(dueSince, this.receivedAt) >= suspectMs + deadMs) return stalled();
       // Requests wait for the first verdict, so its limit does not grow.
       if (before.state !== "up" && elapsed >= CONGESTED_MS) return stalled();
       if (this.stallsOneWay(began))
         return new LinkError("stalled", false, "the server sends events but answers nothing");
       // The probe is queued behind a transfer that makes progress.
       if (elapsed >= congestedMs && this.now - this.repliedAt < suspectMs) return undefined;
-      const firstWaits = Math.max(first.connection?.silentMs ?? 0, first.connection?.replyOwedMs ?? 0);
+      const firstWaits = Math.max(first.connection?.silentMs ?? 0, first.connection?.replyDueMs ?? 0);
       if (first.outcome || Math.min(elapsed, firstWaits) >= suspectMs) second ??= this.startProbe(true);
     }
   }
 
-  /** Whether no connection, old or new, has had a reply for too long. If so, it records the verdict. */
+  /** Whether no connection, old or new, has had a reply for too long. If so, it raises the limit for the next time. */
   private stallsOneWay(probingSince: number): boolean {
     const factor = this.now - this.oneWayStall.at < ONE_WAY_STALL.resetMs ? this.oneWayStall.factor : 1;
     if (this.now - Math.max(probingSince, this.repliedAt) < factor * this.pool.roundTrip.congestedMs) return false;
@@ -209,10 +221,10 @@ export class Health {
   }
 
   /**
-   * While probes meet silence, new ones join them, so that a black hole's end is seen soon. The oldest is given the
-   * most time, so that a link of any speed can answer it.
+   * Checks a server that is down. New probes are added while the earlier ones get no reply, so that the end of an
+   * outage is seen soon. The oldest gets the most time, so that even a very slow link can answer it.
    */
-  private async probeForReturn(signal: AbortSignal): Promise<Probe["outcome"]> {
+  private async probeUntilUp(signal: AbortSignal): Promise<Probe["outcome"]> {
     const silenceOf = ({ connection }: Probe): number => connection?.silentMs ?? 0;
     let newest = this.startProbe(this.probes.length > 0);
     while (!signal.aborted) {
@@ -226,9 +238,9 @@ export class Health {
         if (probe === newest || silenceOf(probe) < (index === 0 ? ATTEMPT_MS : this.pool.roundTrip.congestedMs))
           continue;
         probe.connection?.drop("stalled", stalled().message);
-        this.setDown(stalled());
+        this.updateCause(stalled());
       }
-      await this.stirred.next(signal);
+      await this.wakeUp.next(signal);
     }
     return undefined;
   }
@@ -243,15 +255,15 @@ export class Health {
     const ask = async (): Promise<Probe["outcome"]> => {
       probe.connection = this.pool.forProbe(fresh);
       const response = await this.sendProbe(probe.connection, probe.cancel.signal);
-      // Read to its end, so that an HTTP/1.1 connection can be used again.
+      // The body is drained, so that an HTTP/1.1 connection can be reused.
       for await (const _ of response.body);
-      return faultIn(response) ?? "passed";
+      return linkErrorOf(response) ?? "passed";
     };
     const settle = (outcome: Probe["outcome"]): void => {
       probe.outcome = outcome;
-      this.stirred.emit();
+      this.wakeUp.emit();
     };
-    ask().then(settle, (error) => settle(failureToConnect(error, "unreachable")));
+    ask().then(settle, (error) => settle(connectError(error, "unreachable")));
     this.probes.push(probe);
     return probe;
   }
@@ -262,8 +274,8 @@ export class Health {
   }
 
   /**
-   * HTTP/1.1 has no ping, so the probes' own connection stands for the rest. When it is dead and a new one passes,
-   * the reads that have been as silent are ended too. A write is left to its client's patience.
+   * HTTP/1.1 has no ping, so the probes' connection represents the others. If it is dead and a new one passes, reads
+   * that have been silent for as long are ended too. A write is left to its client's timeout.
    */
   private dropUnpingable(silentMs: number): void {
     for (const each of this.pool.connections) {
@@ -273,8 +285,8 @@ export class Health {
   }
 
   private declareUp(): void {
-    this.passedFrom = this.probes.findLast(({ outcome }) => outcome === "passed")?.startedAt ?? this.now;
-    this.heardAt = this.now;
+    this.passedProbeStartedAt = this.probes.findLast(({ outcome }) => outcome === "passed")?.startedAt ?? this.now;
+    this.receivedAt = this.now;
     const wasUp = this.verdict.state === "up";
     for (const { connection, outcome } of wasUp ? [] : this.probes) {
       if (!outcome) connection?.drop("reset", "another probe was faster");
@@ -290,9 +302,9 @@ export class Health {
   private declareDown(error: LinkError): void {
     const { failure, message } = error;
     // A connection that has carried requests is never spared, because it could still deliver a write that has failed.
-    const mayGoOn = ({ outcome, connection }: Probe): boolean =>
+    const mayContinue = ({ outcome, connection }: Probe): boolean =>
       !outcome && connection !== undefined && (connection.opening || connection.purpose === "probes");
-    const spared = failure === "stalled" ? this.probes.findLast(mayGoOn) : undefined;
+    const spared = failure === "stalled" ? this.probes.findLast(mayContinue) : undefined;
     const costly = failure === "tls" || failure === "unauthorized" || failure === "unhealthy";
     this.dueAt = this.now + (costly ? this.costlyRetry : this.cheapRetry).nextMs();
     this.verdict = { state: "down", cause: failure, detail: message };
@@ -301,8 +313,8 @@ export class Health {
     this.changed.emit();
   }
 
-  /** Gives a server that is down a new cause. */
-  private setDown({ failure, message }: LinkError): void {
+  /** Updates the cause for a server that is already down. */
+  private updateCause({ failure, message }: LinkError): void {
     this.verdict = { state: "down", cause: failure, detail: message };
     this.changed.emit();
   }
@@ -313,8 +325,8 @@ function isLost({ outcome }: Probe): boolean {
 }
 
 /**
- * Fails the reads that have no answer yet, so that they are sent again on another connection. The connection stays,
- * because its watches still deliver and may be merely behind. A write is left to its client's timeout.
+ * Fails the reads that have no response yet, so that they are retried on another connection. The connection stays,
+ * because its watches still deliver and may only be behind. A write is left to its client's timeout.
  */
 function failReads(connection: Connection): void {
   for (const each of connection.streams) {

@@ -1,17 +1,17 @@
 import type { Socket } from "node:net";
 import { type CloudResponse, type CredentialMode, type Credentials, LinkError, type LinkFailure } from "../contract.js";
-import { RoundTrip } from "../health/round-trip.js";
+import { RoundTrip } from "../health/timings.js";
 import { Connection, type Purpose } from "./connection.js";
 import type { Route } from "./handshake.js";
-import type { Outgoing } from "./upstream-stream.js";
+import type { OutgoingRequest } from "./upstream-stream.js";
 
-/** Over HTTP/1.1 each watch needs one. This stays under the usual limit of 1,024 open files. */
+/** Over HTTP/1.1 each watch needs a connection. This stays under the usual limit of 1,024 open files. */
 const MAX_CONNECTIONS = 900;
 
-/** Of those, callers cannot use the last ones, so the node can always connect. */
-const KEPT_FOR_THE_NODE = 300;
+/** Callers cannot use this many of the connections, so that the node can always connect. */
+const RESERVED_FOR_NODE = 300;
 
-/** A connection this young was opened after whatever made a request fail, so retries may share it. */
+/** A connection this new was opened after the fault that made a request fail, so retries may share it. */
 const RECENT_MS = 3_000;
 
 /** An unused connection is kept this long, as a new one costs the link about 4 KB. */
@@ -20,22 +20,23 @@ const UNUSED_MS = 90_000;
 /** The API server gives up on a request after a minute, so a retired connection need not wait longer for one. */
 const RETIREMENT_MS = 60_000;
 
-/** Bytes in this many ticks running mean a download, behind which an answer could wait past kubelet's timeout. */
+/** Bytes in this many consecutive ticks mean a download. A heartbeat queued behind it could miss kubelet's timeout. */
 const BUSY_TICKS = 4;
 const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 
-/** Of each speaker, this many overdue connection attempts go on. */
-const MAX_OVERDUE = 8;
+/** At most this many overdue connection attempts continue, for each credential mode. */
+const MAX_OVERDUE_ATTEMPTS = 8;
 
 export interface ConnectionPoolEvents {
-  onTrouble(error: LinkError): void;
-  /** One measurement has raised the time limits by a lot. */
+  onFailure(error: LinkError): void;
+  /** One measurement has raised the timeouts by a lot. */
   onSlowdown(): void;
 }
 
-export type Freshness = "any" | "recent";
+/** Which connections a request may use. A retry asks for a `recent` one, as the older ones may be broken. */
+export type ConnectionAge = "any" | "recent";
 
-/** The connections to one server. It opens another whenever those that it has are full. */
+/** The connections to one server. The pool opens another whenever the existing ones are full. */
 export class ConnectionPool {
   readonly connections = new Set<Connection>();
   readonly roundTrip = new RoundTrip();
@@ -51,40 +52,40 @@ export class ConnectionPool {
     this.lacksHttp2 = route.url.protocol === "http:";
   }
 
-  async send(request: Outgoing, freshness: Freshness): Promise<CloudResponse> {
+  async send(request: OutgoingRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {
     const isHeartbeat = request.credentialMode === "node" && HEARTBEAT_PATH.test(request.path);
-    const suits = (each: Connection): boolean =>
+    const isSuitable = (each: Connection): boolean =>
       each.credentialMode === request.credentialMode &&
       !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
       !each.isOverdue &&
       each.purpose === "requests" &&
-      (freshness === "any" || each.ageMs < RECENT_MS || each.opening);
+      (connectionAge === "any" || each.ageMs < RECENT_MS || each.opening);
     for (;;) {
       request.signal?.throwIfAborted();
-      const ready = this.find((each) => suits(each) && this.isReady(each));
+      const ready = this.find((each) => isSuitable(each) && this.isReady(each));
       if (ready) return ready.send(request);
-      const shared = this.lacksHttp2 ? undefined : this.find((each) => suits(each) && each.opening);
+      const shared = this.lacksHttp2 ? undefined : this.find((each) => isSuitable(each) && each.opening);
       const connection = shared ?? this.open(request.credentialMode, "requests");
       await this.untilOpen(connection, request.signal, true);
-      // Others may have filled it meanwhile. One that is empty and has no room is broken, and `send` says so.
+      // Other requests may have filled it meanwhile. If it is empty and has no room it is broken, and `send` throws.
       if (connection.hasRoom || connection.streams.size === 0) return connection.send(request);
     }
   }
 
-  /** The connection for a probe: one of the node's, so that the probe meets what its requests meet. */
+  /** Picks a connection for a probe. It is one of the node's, so that the probe sees what the node's requests see. */
   forProbe(fresh: boolean): Connection {
-    const suits = (each: Connection): boolean =>
+    const isSuitable = (each: Connection): boolean =>
       each.credentialMode === "node" && (!each.isHttp1 || each.purpose === "probes") && this.isReady(each);
-    return (fresh ? undefined : this.find(suits)) ?? this.open("node", fresh ? "probes" : "requests");
+    return (fresh ? undefined : this.find(isSuitable)) ?? this.open("node", fresh ? "probes" : "requests");
   }
 
-  async probe(connection: Connection, request: Outgoing): Promise<CloudResponse> {
+  async probe(connection: Connection, request: OutgoingRequest): Promise<CloudResponse> {
     try {
       await this.untilOpen(connection, request.signal, false);
       if (connection.isHttp1 && connection.hasRoom) connection.purpose = "probes";
       return await connection.send(request);
     } finally {
-      // Not before: a request that broke the first probe's connection could break this one too.
+      // Requests may use it only now, because one that broke the first probe's connection could break this one too.
       if (!connection.isHttp1) connection.purpose = "requests";
     }
   }
@@ -93,14 +94,14 @@ export class ConnectionPool {
     return this.open(credentialMode, "upgrade").opened;
   }
 
-  /** New requests of these speakers will use new connections. */
-  retire(speakers: CredentialMode[]): void {
+  /** Makes new requests in these credential modes use new connections. */
+  retire(modes: CredentialMode[]): void {
     for (const each of this.connections) {
-      if (speakers.includes(each.credentialMode) && each.purpose !== "upgrade") each.retiredMs ??= 0;
+      if (modes.includes(each.credentialMode) && each.purpose !== "upgrade") each.retiredMs ??= 0;
     }
   }
 
-  /** After each tick: notes which connections are busy, and closes those that have done their work. */
+  /** Runs after each tick. It records which connections are busy, and closes unused and retired ones. */
   sweep(): void {
     for (const each of this.connections) {
       const isReceiving = each.silentMs === 0 && each.streams.size > 0;
@@ -112,9 +113,9 @@ export class ConnectionPool {
     }
   }
 
-  /** Fails the requests that wait for a connection to open. The attempt goes on, as it may be merely slow. */
+  /** Fails the requests that wait for a connection to open. The attempt continues, because it may only be slow. */
   stopWaitingFor(connection: Connection, error: LinkError): void {
-    if (this.countOverdue(connection.credentialMode) < MAX_OVERDUE) connection.markOverdue(error);
+    if (this.countOverdue(connection.credentialMode) < MAX_OVERDUE_ATTEMPTS) connection.markOverdue(error);
     else connection.drop(error.failure, error.message);
   }
 
@@ -128,24 +129,24 @@ export class ConnectionPool {
     return sumBytes([this.closedBytes, ...[...this.connections].map((each) => each.wireBytes)]);
   }
 
-  /** Whether it has room, and has not left a ping unanswered. That ping follows a request after `suspectMs`. */
-  private isReady({ hasRoom, unansweredMs = 0, replyOwedMs }: Connection): boolean {
+  /** Whether a connection has room and no overdue ping. A ping follows an unanswered request after `suspectMs`. */
+  private isReady({ hasRoom, unansweredMs = 0, replyDueMs }: Connection): boolean {
     const { suspectMs } = this.roundTrip;
-    return hasRoom && unansweredMs < suspectMs && replyOwedMs < 2 * suspectMs;
+    return hasRoom && unansweredMs < suspectMs && replyDueMs < 2 * suspectMs;
   }
 
   private countOverdue(credentialMode: CredentialMode): number {
     return [...this.connections].filter((each) => each.isOverdue && each.credentialMode === credentialMode).length;
   }
 
-  /** The oldest that fits, so that spare connections fall out of use and close. */
+  /** Returns the oldest connection that fits, so that spare ones become unused and close. */
   private find(fits: (connection: Connection) => boolean): Connection | undefined {
     for (const each of this.connections) if (fits(each)) return each;
     return undefined;
   }
 
   private open(credentialMode: CredentialMode, purpose: Purpose): Connection {
-    const max = credentialMode === "node" ? MAX_CONNECTIONS : MAX_CONNECTIONS - KEPT_FOR_THE_NODE;
+    const max = credentialMode === "node" ? MAX_CONNECTIONS : MAX_CONNECTIONS - RESERVED_FOR_NODE;
     if (this.connections.size >= max) {
       throw new LinkError("unreachable", false, `${max} connections to the server are open already`);
     }
@@ -154,7 +155,7 @@ export class ConnectionPool {
     const credentials =
       credentialMode === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
     const connection = new Connection(credentialMode, purpose, this.route, credentials, {
-      onTrouble: this.events.onTrouble,
+      onFailure: this.events.onFailure,
       onRoundTrip: (ms) => {
         if (this.roundTrip.atLeast(ms)) this.events.onSlowdown();
       },
@@ -164,7 +165,7 @@ export class ConnectionPool {
         Object.assign(this.closedBytes, sumBytes([this.closedBytes, closed.wireBytes]));
       },
     });
-    // A connection may be opened with no request waiting for it. Its failure is reported through `onTrouble`.
+    // A connection may be opened with no request waiting for it. Its failure is reported through `onFailure`.
     connection.opened.catch(() => {});
     this.connections.add(connection);
     return connection;

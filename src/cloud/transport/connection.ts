@@ -3,56 +3,59 @@ import type { TLSSocket } from "node:tls";
 import { addressOf, Bag, Emitter } from "../../base/index.js";
 import { type CloudResponse, type CredentialMode, type Credentials, LinkError, type LinkFailure } from "../contract.js";
 import { hasLostPeer } from "./dial.js";
-import { failureToConnect, handshake, type Route } from "./handshake.js";
+import { connectError, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
 import { openHttp2 } from "./http2.js";
-import { type Outgoing, type Transport, UpstreamStream } from "./upstream-stream.js";
+import { type OutgoingRequest, type Transport, UpstreamStream } from "./upstream-stream.js";
 
-/** `probes` carries nothing else: for good over HTTP/1.1, else for one probe. `upgrade` is handed to its user once open. */
+/**
+ * A `probes` connection carries no other request: permanently over HTTP/1.1, and until its probe ends over HTTP/2. An
+ * `upgrade` connection is handed to its caller once it is open.
+ */
 export type Purpose = "requests" | "probes" | "upgrade";
 
 export interface ConnectionEvents {
-  /** It, or a request on it, failed by no wish of ours. */
-  onTrouble(error: LinkError): void;
+  /** The connection or one of its requests failed, and the hub did not cause that. */
+  onFailure(error: LinkError): void;
   onClosed(connection: Connection): void;
-  /** The server was silent this long before it answered something that takes it no time. */
+  /** Reports how long the server took to answer a ping or a handshake message, which need no work. */
   onRoundTrip(ms: number): void;
   /** A request got its headers after this long. */
   onResponseTime(ms: number): void;
 }
 
-/** One TCP connection of one speaker, from the dial on, and the record of how long it has been silent. */
+/** One TCP connection in one credential mode, from dial to close, with the timers that `Health` reads. */
 export class Connection {
   /** Rejects with a `LinkError`. */
   readonly opened: Promise<Socket>;
   readonly streams = new Bag<UpstreamStream>();
-  /** Tells the requests that wait for it to open that they should wait no longer. */
+  /** Tells the requests that wait for it to open that they should give up. */
   readonly overdue = new Emitter<[LinkError]>();
   /** It was too slow to open. No request waits for it, but it joins the pool if it does open. */
   isOverdue = false;
   ageMs = 0;
   unusedMs = 0;
   silentMs = 0;
-  /** The part of the silence during which the server owed us bytes. */
-  owingMs = 0;
+  /** The part of the silence during which any bytes were due from the server. */
+  bytesDueMs = 0;
   /** The silence since a ping or a handshake message, which a live connection answers in one round trip. */
   unansweredMs: number | undefined = 0;
   /**
-   * How long the server has owed a reply. Unlike `owingMs`, this ignores watch events, because they keep coming when
-   * nothing that we send arrives.
+   * How long a reply has been due. Unlike `bytesDueMs`, watch events do not reset this, because they keep coming even
+   * if nothing that we send arrives.
    */
-  replyOwedMs = 0;
+  replyDueMs = 0;
   /** Whether the last tick brought proof that the server receives what we send. */
   gotReply = false;
-  /** Set once it takes no more requests, as its credentials were replaced. */
+  /** The time since its credentials were replaced, if they were. From then on it takes no new requests. */
   retiredMs: number | undefined;
   private phase: "opening" | "open" | "closed" = "opening";
   private tcp: Socket | undefined;
   private transport: Transport | undefined;
-  private heardBytes = 0;
+  private receivedBytes = 0;
   /** How many bytes had arrived when the last request was sent. */
-  private askedAtBytes = -1;
-  /** This outlives its request, as `askedAtBytes` does. */
+  private bytesAtLastRequest = -1;
+  /** This stays set if the request is cancelled, as `bytesAtLastRequest` does. */
   private awaitsReply = false;
   private repliedSinceTick = false;
   private readonly closing = new AbortController();
@@ -65,7 +68,7 @@ export class Connection {
     private readonly events: ConnectionEvents,
   ) {
     this.opened = this.open(route, credentials).catch((error) => {
-      this.lose(failureToConnect(error, "unreachable"));
+      this.onLost(connectError(error, "unreachable"));
       throw this.closing.signal.reason;
     });
   }
@@ -94,21 +97,21 @@ export class Connection {
     return this.transport?.capacity() ?? 0;
   }
 
-  send(request: Outgoing): Promise<CloudResponse> {
+  send(request: OutgoingRequest): Promise<CloudResponse> {
     if (!this.transport || !this.hasRoom) throw new LinkError("reset", false, "the connection closed as it opened");
     const sentAt = this.ageMs;
-    const onAnswer = (): void => {
+    const onReply = (): void => {
       this.noteReply();
       // HTTP/1.1 has no ping, so a probe measures the round trip.
       if (this.isHttp1 && this.purpose === "probes") this.events.onRoundTrip(this.ageMs - sentAt);
       this.events.onResponseTime(this.ageMs - sentAt);
     };
-    const upstream = new UpstreamStream(request, onAnswer, (error) => {
-      leave();
-      if (error instanceof LinkError && this.phase === "open") this.events.onTrouble(error);
+    const upstream = new UpstreamStream(request, onReply, (error) => {
+      removeStream();
+      if (error instanceof LinkError && this.phase === "open") this.events.onFailure(error);
     });
-    const leave = this.streams.add(upstream);
-    this.askedAtBytes = this.tcp?.bytesRead ?? 0;
+    const removeStream = this.streams.add(upstream);
+    this.bytesAtLastRequest = this.tcp?.bytesRead ?? 0;
     this.unusedMs = 0;
     this.awaitsReply = true;
     upstream.start(this.transport);
@@ -122,38 +125,39 @@ export class Connection {
     this.transport.ping(() => this.noteReply());
   }
 
-  /** Moves its clocks on, and says whether any byte has arrived since the last call. */
+  /** Advances the timers, and returns whether any byte has arrived since the last call. */
   tick(ms: number): boolean {
     this.ageMs += ms;
     this.unusedMs = this.streams.size > 0 || this.opening || this.purpose === "upgrade" ? 0 : this.unusedMs + ms;
     if (this.retiredMs !== undefined) this.retiredMs += ms;
     const received = this.tcp?.bytesRead ?? 0;
-    this.tickReplies(ms, received > this.heardBytes);
-    if (received > this.heardBytes) {
+    this.tickReplies(ms, received > this.receivedBytes);
+    if (received > this.receivedBytes) {
       if (this.unansweredMs !== undefined) this.events.onRoundTrip(this.unansweredMs);
-      this.heardBytes = received;
-      this.silentMs = this.owingMs = 0;
+      this.receivedBytes = received;
+      this.silentMs = this.bytesDueMs = 0;
       this.unansweredMs = this.opening ? 0 : undefined;
       return true;
     }
     this.silentMs += ms;
     if (this.unansweredMs !== undefined) this.unansweredMs += ms;
-    // This outlives its request, so that clients who give up quickly still reveal a black hole.
-    const asked = this.askedAtBytes === received;
-    const owing = asked || this.unansweredMs !== undefined || [...this.streams].some((each) => each.waiting);
-    this.owingMs = owing ? this.owingMs + ms : 0;
-    if (owing && this.transport?.ping && this.tcp && hasLostPeer(this.tcp))
-      this.lose(new LinkError("reset", true, "the connection was reset"));
+    // This holds even if the request was cancelled, so that clients with short timeouts still reveal a black hole.
+    const isUnanswered = this.bytesAtLastRequest === received;
+    const areBytesDue =
+      isUnanswered || this.unansweredMs !== undefined || [...this.streams].some((each) => each.waiting);
+    this.bytesDueMs = areBytesDue ? this.bytesDueMs + ms : 0;
+    if (areBytesDue && this.transport?.ping && this.tcp && hasLostPeer(this.tcp))
+      this.onLost(new LinkError("reset", true, "the connection was reset"));
     return false;
   }
 
-  /** Fails the requests that wait for it to open. The attempt itself goes on. */
+  /** Fails the requests that wait for it to open. The attempt itself continues. */
   markOverdue(error: LinkError): void {
     this.isOverdue = true;
     this.overdue.emit(error);
   }
 
-  /** Closes it at once. Whatever it carries fails with a `LinkError`. */
+  /** Closes the connection at once. Its requests fail with a `LinkError`. */
   drop(failure: LinkFailure, detail: string): void {
     if (this.phase === "closed") return;
     this.phase = "closed";
@@ -167,15 +171,15 @@ export class Connection {
   private noteReply(): void {
     this.repliedSinceTick = true;
     this.awaitsReply = false;
-    this.replyOwedMs = 0;
+    this.replyDueMs = 0;
   }
 
-  private tickReplies(ms: number, heard: boolean): void {
-    if (heard && this.bytesAreReplies()) this.noteReply();
+  private tickReplies(ms: number, gotBytes: boolean): void {
+    if (gotBytes && this.bytesAreReplies()) this.noteReply();
     this.gotReply = this.repliedSinceTick;
     this.repliedSinceTick = false;
-    const owed = this.awaitsReply || [...this.streams].some((each) => each.waiting);
-    this.replyOwedMs = owed && !this.gotReply ? this.replyOwedMs + ms : 0;
+    const isReplyDue = this.awaitsReply || [...this.streams].some((each) => each.waiting);
+    this.replyDueMs = isReplyDue && !this.gotReply ? this.replyDueMs + ms : 0;
   }
 
   /** The bytes of a handshake, a download or an upload's acknowledgements count as replies. */
@@ -183,24 +187,24 @@ export class Connection {
     return !this.transport || [...this.streams].some((each) => each.transferring);
   }
 
-  private lose(error: LinkError): void {
+  private onLost(error: LinkError): void {
     if (this.phase === "closed") return;
     // HTTP/1.1 and upgraded connections end all the time. An HTTP/2 one should not.
     const unexpected = this.opening || this.streams.size > 0 || this.transport?.ping !== undefined;
     this.drop(error.failure, error.message);
-    if (unexpected) this.events.onTrouble(error);
+    if (unexpected) this.events.onFailure(error);
   }
 
   private async open(route: Route, credentials: Credentials): Promise<Socket> {
     const { signal } = this.closing;
-    const onError = (error: unknown): void => this.lose(failureToConnect(error, "reset"));
+    const onError = (error: unknown): void => this.onLost(connectError(error, "reset"));
     const tcp = await route.dial(addressOf(route.proxy ?? route.url), signal);
     this.tcp = tcp;
     tcp.on("error", () => {});
     if (signal.aborted) tcp.destroy();
     signal.throwIfAborted();
     this.unansweredMs = 0;
-    // A turn later, so that the layers above can first deliver the last bytes, or a better reason.
+    // This is deferred, so that TLS and HTTP can first deliver the last bytes or a more specific error.
     tcp.once("close", () => setImmediate(onError, tcp.errored ?? new Error("the connection was closed")));
     const protocols = this.purpose === "upgrade" ? ["http/1.1"] : ["h2", "http/1.1"];
     const socket = await handshake(tcp, route, credentials, protocols, signal);

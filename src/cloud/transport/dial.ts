@@ -23,7 +23,7 @@ export const dialTcp: Dial = async ({ host, port }, signal) => {
       .finally(() => signal.removeEventListener("abort", abort))
       .then(resolve, reject);
   });
-  // The two families take turns, so that a broken one delays the other by one attempt only.
+  // IPv4 and IPv6 addresses alternate, so that a broken family delays the other by only one attempt.
   const preferred = found.filter(({ family }) => family === found[0]?.family);
   const others = found.filter(({ family }) => family !== found[0]?.family);
   const ordered = found.flatMap((_, index) => [preferred[index] ?? [], others[index] ?? []].flat());

@@ -7,7 +7,7 @@ import { checkServerName, proxyContext, trusting } from "../credentials/trust.js
 import type { Dial } from "./dial.js";
 import { tunnel } from "./tunnel.js";
 
-/** The way to one API server. */
+/** How to reach one API server. */
 export interface Route {
   url: URL;
   proxy: URL | undefined;
@@ -22,12 +22,12 @@ const FAILURES: Record<string, LinkFailure> = {
   ETIMEDOUT: "stalled",
 };
 
-/** Names a failure that came before any request was sent. */
-export function failureToConnect(error: unknown, otherwise: LinkFailure): LinkError {
+/** Classifies an error that occurred before any request was sent. */
+export function connectError(error: unknown, otherwise: LinkFailure): LinkError {
   if (error instanceof LinkError) return error;
   const code = codeOf(error) ?? "";
   const failure = FAILURES[code] ?? (/^ERR_(SSL|TLS)_/.test(code) ? "tls" : otherwise);
-  // OpenSSL's message is a line of its internals; its reason is the readable part.
+  // OpenSSL's message describes its internals. Its `reason` is the readable part.
   const detail = code.startsWith("ERR_SSL_")
     ? `TLS failed: ${(error as { reason?: string }).reason}`
     : messageOf(error);
@@ -35,18 +35,18 @@ export function failureToConnect(error: unknown, otherwise: LinkFailure): LinkEr
 }
 
 async function secure(socket: Socket, name: string, options: ConnectionOptions, signal: AbortSignal): Promise<Socket> {
-  // No session is ever passed in, so no connection can inherit the identity of another.
+  // TLS sessions are never resumed, so no connection can inherit the identity of another.
   const secured = connect({ ...options, socket, host: name, servername: isIP(name) ? undefined : name });
   secured.on("error", (error) => socket.destroy(error));
   try {
     await once(secured, "secureConnect", { signal });
   } catch (error) {
-    throw failureToConnect(error, "tls");
+    throw connectError(error, "tls");
   }
   return secured;
 }
 
-/** Takes a new TCP connection through the route's proxy, if it has one, to the server's port. */
+/** Opens a tunnel to the server on a new TCP connection, if the route has a proxy. */
 export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: AbortSignal, ca?: string): Promise<Socket> {
   if (!proxy) return tcp;
   const trust = (): ConnectionOptions => ({ secureContext: proxyContext(ca), checkServerIdentity: checkServerName });
@@ -55,7 +55,7 @@ export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: Abor
   return socket;
 }
 
-/** Takes a new TCP connection through the proxy and TLS, to where HTTP can begin. */
+/** Runs the proxy and TLS handshakes on a new TCP connection. The result is ready for HTTP. */
 export async function handshake(
   tcp: Socket,
   route: Route,

@@ -3,15 +3,15 @@ import type { Readable } from "node:stream";
 import type { Dispatcher } from "undici";
 import { codeOf } from "../../base/index.js";
 import { LinkError } from "../contract.js";
-import type { Flow, Transport, UpstreamStream } from "./upstream-stream.js";
+import type { StreamControl, Transport, UpstreamStream } from "./upstream-stream.js";
 
-/** Longer than the pool keeps an unused connection, so that the pool decides. */
+/** This is longer than the pool keeps an unused connection, so that only the pool closes it. */
 const KEEP_ALIVE_MS = 120_000;
 
-/** What undici says of a request that is not valid HTTP. That is no fault of the link. */
+/** undici's codes for a request that is not valid HTTP. Those are not failures of the link. */
 const BAD_REQUEST_CODES = ["UND_ERR_INVALID_ARG", "UND_ERR_NOT_SUPPORTED", "UND_ERR_REQ_CONTENT_LENGTH_MISMATCH"];
 
-/** HTTP/1.1 by undici, for servers and gateways with no HTTP/2. */
+/** Runs HTTP/1.1 with undici, for servers and gateways that lack HTTP/2. */
 export async function openHttp1(socket: Socket, url: URL): Promise<Transport> {
   const { Client } = await import("undici");
   let given = false;
@@ -19,7 +19,7 @@ export async function openHttp1(socket: Socket, url: URL): Promise<Transport> {
     headersTimeout: 0,
     bodyTimeout: 0,
     keepAliveTimeout: KEEP_ALIVE_MS,
-    // It gets this one socket and no other, so it has nowhere to send a request again.
+    // undici gets only this socket, so it can never reconnect and send a request again.
     connect(_options, done) {
       queueMicrotask(() => {
         if (given || socket.destroyed) done(new Error("the connection was lost"), null);
@@ -35,7 +35,7 @@ export async function openHttp1(socket: Socket, url: URL): Promise<Transport> {
   };
 }
 
-function send(client: Dispatcher, upstream: UpstreamStream): Flow {
+function send(client: Dispatcher, upstream: UpstreamStream): StreamControl {
   const { method, path, headers, body } = upstream.request;
   let running: Dispatcher.DispatchController | undefined;
   let cancelled = false;
@@ -52,16 +52,16 @@ function send(client: Dispatcher, upstream: UpstreamStream): Flow {
         running = controller;
         if (cancelled) cancel();
       },
-      onResponseStart(_controller, status, { connection: _, "keep-alive": __, "transfer-encoding": ___, ...answer }) {
-        if (status >= 200) upstream.onHeaders(status, answer);
+      onResponseStart(_controller, status, { connection: _, "keep-alive": __, "transfer-encoding": ___, ...received }) {
+        if (status >= 200) upstream.onHeaders(status, received);
       },
       onResponseData(controller, chunk) {
         if (!upstream.onData(chunk)) controller.pause();
       },
       onResponseEnd: () => upstream.onEnd(),
       onResponseError(_controller, error) {
-        const ours = BAD_REQUEST_CODES.includes(codeOf(error) ?? "");
-        upstream.fail(ours ? error : new LinkError("reset", running !== undefined, error.message));
+        const isBadRequest = BAD_REQUEST_CODES.includes(codeOf(error) ?? "");
+        upstream.fail(isBadRequest ? error : new LinkError("reset", running !== undefined, error.message));
       },
     },
   );

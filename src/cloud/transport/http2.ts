@@ -3,23 +3,23 @@ import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } f
 import type { Socket } from "node:net";
 import { Cancellation } from "../../base/index.js";
 import { type Headers, LinkError } from "../contract.js";
-import type { Flow, Transport, UpstreamStream } from "./upstream-stream.js";
+import type { StreamControl, Transport, UpstreamStream } from "./upstream-stream.js";
 
-/** The most that one unread answer holds in memory, and the most that a download puts ahead of other answers. */
+/** This bounds the memory of one unread response, and how much of a download can be queued ahead of others. */
 const STREAM_WINDOW_BYTES = 512 * 1024;
 
 /** Node reopens this window as data arrives, read or not, so it only has to cover what is in flight. */
 const CONNECTION_WINDOW_BYTES = 8 * 1024 * 1024;
 
-/** Our own limit, for a server that names none or a huge one. */
+/** Our own limit, for a server that announces none or a huge one. */
 const MAX_STREAMS = 250;
 
 /** Node refuses streams past this. Its default of 10 is less than our streams' windows add up to. */
 const SESSION_MEMORY_MB = 256;
 
 /**
- * HTTP/2 by node:http2. undici 7 holds a streamed request back until every watch has ended, and it fails all running
- * requests at a graceful GOAWAY, which the API server sends after any caller's 401.
+ * Runs HTTP/2 with node:http2. undici 7 does not fit: it holds a streamed request back until every watch has ended, and
+ * it fails all running requests at a graceful GOAWAY, which the API server sends after any caller's 401.
  */
 export async function openHttp2(
   socket: Socket,
@@ -33,7 +33,7 @@ export async function openHttp2(
     settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES },
   });
   session.on("error", onError);
-  // They bring the stream limit, and prove that the server took our side of the TLS handshake.
+  // The server's settings carry the stream limit, and prove that it accepted our side of the TLS handshake.
   await once(session, "remoteSettings", { signal });
   session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
   const limit = Math.max(1, Math.min(MAX_STREAMS, session.remoteSettings.maxConcurrentStreams ?? MAX_STREAMS));
@@ -41,12 +41,12 @@ export async function openHttp2(
   return {
     capacity: () => (session.closed || session.destroyed ? 0 : limit),
     send: (upstream) => send(session, url, upstream),
-    ping(onAnswer) {
+    ping(onReply) {
       if (pinging || session.destroyed) return;
       pinging = true;
       const answered = (): void => {
         pinging = false;
-        onAnswer();
+        onReply();
       };
       // After a GOAWAY Node sends no more pings, though watches go on. SETTINGS is acknowledged just the same.
       if (session.closed) session.settings({ enablePush: false }, answered);
@@ -58,9 +58,9 @@ export async function openHttp2(
 
 function ignore(): void {}
 
-function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): Flow {
+function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): StreamControl {
   const { method, path, headers, body } = upstream.request;
-  // Unlike `stream.close`, a signal resets the stream without first ending the upload as if it were whole.
+  // A signal resets the stream. `stream.close` would first end the upload as if it were complete.
   const cancelled = new Cancellation();
   const stream = session.request(
     Object.assign({}, headers, { ":method": method, ":path": path, ":authority": url.host }),
@@ -73,12 +73,12 @@ function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): 
       : `the request was reset (HTTP/2 code ${stream.rstCode})`;
     upstream.fail(new LinkError("reset", !refused, what));
   };
-  let whole = false;
+  let isComplete = false;
   stream.on("response", (received) => {
-    const answer: Headers = {};
-    for (const name in received) if (name !== ":status") answer[name] = received[name];
-    upstream.onHeaders(Number(received[":status"]), answer);
-    // Not earlier: Node defers `response` but not `data`, so on a busy connection the first chunk can overtake it.
+    const responseHeaders: Headers = {};
+    for (const name in received) if (name !== ":status") responseHeaders[name] = received[name];
+    upstream.onHeaders(Number(received[":status"]), responseHeaders);
+    // This is attached only now: Node defers `response` but not `data`, so the first chunk could come first.
     stream.on("data", (chunk: Buffer) => {
       if (!upstream.onData(chunk)) stream.pause();
     });
@@ -86,14 +86,14 @@ function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): 
   stream.on("end", () => {
     // Node also ends a stream that was reset or lost its connection.
     if (stream.rstCode || stream.destroyed) return;
-    whole = true;
+    isComplete = true;
     upstream.onEnd();
     if (!stream.writableEnded) cancelled.abort();
   });
   stream.on("error", ignore);
   stream.on("close", () => {
-    if (!whole) broken();
-    // Node keeps a closed stream until the next full collection, and these would keep the whole request with it.
+    if (!isComplete) broken();
+    // Node keeps a closed stream until the next full GC, and these listeners would keep the whole request alive.
     for (const name of ["response", "data", "end", "close"]) stream.removeAllListeners(name);
   });
   if (body) upload(stream, upstream).catch(broken);
@@ -102,7 +102,7 @@ function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): 
 
 async function upload(stream: ClientHttp2Stream, upstream: UpstreamStream): Promise<void> {
   for await (const slice of upstream.upload()) {
-    // A server may answer and close before it has read everything. That answer stands.
+    // A server may respond and close before it has read the whole body. That response is valid.
     if (!stream.writable) return;
     await new Promise((written) => stream.write(slice, written));
   }

@@ -1,3 +1,4 @@
+/** Chooses the HTTP or SOCKS proxy for a server, from `proxy-url`, `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. */
 import { BlockList, isIP } from "node:net";
 import { addressOf, type HostPort, InputError } from "../../base/index.js";
 
@@ -35,9 +36,9 @@ function covers(entry: string, { host, port }: HostPort): boolean {
 }
 
 function inNetwork(host: string, network: string, bits?: number): boolean {
-  const max = isIP(network) === 6 ? 128 : 32;
-  if (!isIP(host) || !isIP(network) || (bits ?? 0) > max) return false;
+  const maxBits = isIP(network) === 6 ? 128 : 32;
+  if (!isIP(host) || !isIP(network) || (bits ?? 0) > maxBits) return false;
   const list = new BlockList();
-  list.addSubnet(network, bits ?? max, isIP(network) === 6 ? "ipv6" : "ipv4");
+  list.addSubnet(network, bits ?? maxBits, isIP(network) === 6 ? "ipv6" : "ipv4");
   return list.check(host, isIP(host) === 6 ? "ipv6" : "ipv4");
 }

@@ -1,6 +1,6 @@
 import { MAX_OBJECT_BYTES, WireError } from "./codec.js";
 
-/** The start of a value whose end has not arrived yet. */
+/** Collects the chunks of a value until its end arrives. */
 export class Chunks {
   private parts: Buffer[] = [];
   length = 0;
@@ -12,14 +12,14 @@ export class Chunks {
     if (this.length > MAX_OBJECT_BYTES) throw new WireError(`an object is over ${MAX_OBJECT_BYTES} bytes`);
   }
 
-  /** With no copy, if it came in one part. */
+  /** Like `take`, but it avoids the copy if the value came in one chunk. */
   borrow(): Buffer {
     if (this.parts.length !== 1) return this.take();
     this.length = 0;
     return this.parts.pop() as Buffer;
   }
 
-  /** A copy, so that keeping it does not keep the network's buffers. */
+  /** Returns a copy and resets. Keeping the copy does not keep the network buffers alive. */
   take(): Buffer {
     const whole = Buffer.concat(this.parts, this.length);
     this.parts = [];

@@ -1,6 +1,6 @@
 /**
- * Reads and edits an object's bytes, in JSON and protobuf alike. Only the fields that an edit names are written
- * anew, so unknown fields and 64-bit integers survive.
+ * Reads and edits an object's bytes, in JSON and protobuf alike. Only the fields that an edit names are rewritten, so
+ * unknown fields and 64-bit integers survive.
  */
 import protobuf from "protobufjs/minimal.js";
 import type { RawObject } from "./codec.js";
@@ -13,20 +13,20 @@ export type Field = readonly [name: string, number: number];
 
 export type Value = string | number | boolean | Editable;
 
-/** One message. It never changes: an edit gives another, or this very one if the edit made no difference. */
+/** An immutable message. An edit returns a new message, or the same one if it changed nothing. */
 export abstract class Editable {
   constructor(readonly raw: Buffer) {}
 
   /** An empty message in the same encoding, to build on. */
   abstract blank(): Editable;
-  /** Empty where the field is not set. */
+  /** Returns an empty string if the field is not set. */
   abstract string(field: Field): string;
   /** Exact up to 2^53. */
   abstract integer(field: Field): number | undefined;
   abstract boolean(field: Field): boolean | undefined;
   abstract strings(field: Field): string[];
   abstract stringMap(field: Field): Map<string, string>;
-  /** Blank where the field is not set. */
+  /** Returns a blank message if the field is not set. */
   abstract message(field: Field): Editable;
   abstract messages(field: Field): Editable[];
   abstract set(field: Field, value: Value): Editable;
@@ -41,7 +41,7 @@ export abstract class Editable {
     return after === before ? this : this.set(field, after);
   }
 
-  /** Changes each message of a repeated field, and drops those for which `change` gives nothing. */
+  /** Changes each message of a repeated field, and drops those for which `change` returns undefined. */
   editEach(field: Field, change: (message: Editable) => Editable | undefined): Editable {
     const before = this.messages(field);
     const after = before.map((message) => change(message));
@@ -226,18 +226,18 @@ export function editable(raw: Buffer, encoding: Encoding): Editable {
 /** Where a Table's row keeps its object. Tables are JSON only. */
 const ROW_OBJECT: Field = ["object", 0];
 
-/** False for the forms that carry an object's metadata alone. */
+/** Whether a representation carries whole objects, and not only their metadata. */
 export function isWhole(representation: Representation): boolean {
   return representation === "json" || representation === "protobuf" || representation === "table-objects";
 }
 
-/** The item's object. Unless `isWhole(form)`, every field but its metadata reads as not set. */
+/** The item's object. Unless `isWhole(representation)`, every field but its metadata reads as not set. */
 export function readItem(item: RawObject, representation: Representation): Editable {
   const message = editable(item.raw, encodingOf(representation));
   return isTable(representation) ? message.message(ROW_OBJECT) : message;
 }
 
-/** The same `item` if `change` made no difference, or if the form does not carry whole objects. */
+/** Returns the same `item` if `change` made no difference, or if the representation lacks whole objects. */
 export function editItem(
   item: RawObject,
   representation: Representation,

@@ -1,4 +1,6 @@
-/** How a watch's events are set apart in an HTTP body: JSON by a line break, protobuf by a length before each. */
+/**
+ * Splits a watch's HTTP body into events. A JSON event ends with a line break, and a protobuf one has a length prefix.
+ */
 import { MAX_OBJECT_BYTES, WireError } from "./codec.js";
 import type { Encoding } from "./representations.js";
 

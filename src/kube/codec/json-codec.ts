@@ -29,10 +29,10 @@ import { JSON_TYPE, META_API_VERSION } from "./representations.js";
 
 const COMMA = Buffer.from(",");
 const EVENT_END = Buffer.from("}\n");
-/** How a Go type starts. A custom resource, whose keys are sorted, starts with `apiVersion`. */
-const GO_TYPE_PREFIX = /^\{"kind":"\w+","apiVersion":"[^"]+",/;
+/** The start of a built-in object. A custom resource has sorted keys, and so starts with `apiVersion`. */
+const BUILT_IN_PREFIX = /^\{"kind":"\w+","apiVersion":"[^"]+",/;
 /** A group name has at most 253 characters, and a kind and a version 63 each. */
-const MAX_TYPE_PREFIX = 512;
+const MAX_PREFIX_BYTES = 512;
 
 function itemOf(raw: Buffer, object: JsonObject, bare: boolean): RawObject {
   const { namespace, name, uid, resourceVersion } = asObject(object.metadata);
@@ -84,7 +84,7 @@ function readObject(body: Buffer, object = parseObject(body)): ObjectAnswer {
     const item = rowOf(Buffer.from(rows.subarray(row.start, row.end)));
     return { kind: "object", item, listEnvelope: { ...listEnvelope, columns: object.columnDefinitions } };
   }
-  const prefix = apiVersion !== META_API_VERSION && GO_TYPE_PREFIX.exec(raw.toString("latin1", 0, MAX_TYPE_PREFIX));
+  const prefix = apiVersion !== META_API_VERSION && BUILT_IN_PREFIX.exec(raw.toString("latin1", 0, MAX_PREFIX_BYTES));
   const listed = prefix ? Buffer.concat([raw.subarray(0, 1), raw.subarray(prefix[0].length)]) : raw;
   return { kind: "object", item: itemOf(listed, object, Boolean(prefix)), listEnvelope };
 }
@@ -95,9 +95,9 @@ function readEvent(line: Buffer): WatchEvent {
   if (type === "ERROR") return { type, code: Number(object.code), message: asString(object.message) };
   if (type === "BOOKMARK") return { type, version: parseVersion(asObject(object.metadata).resourceVersion) };
   const raw = member(line, "object");
-  const answer = raw && readObject(raw, object);
-  if (!isChange(type) || answer?.kind !== "object") throw new WireError("the line is not a watch event");
-  return { type, item: answer.item, kind: answer.listEnvelope.kind };
+  const parsed = raw && readObject(raw, object);
+  if (!isChange(type) || parsed?.kind !== "object") throw new WireError("the line is not a watch event");
+  return { type, item: parsed.item, kind: parsed.listEnvelope.kind };
 }
 
 function watchReader(): (chunk: Buffer) => WatchEvent[] {
@@ -116,7 +116,7 @@ function watchReader(): (chunk: Buffer) => WatchEvent[] {
 }
 
 /** The object's text without its closing brace, so that one more member can follow. */
-function opened(object: object): string {
+function unclosedJson(object: object): string {
   return JSON.stringify(object).slice(0, -1);
 }
 
@@ -131,7 +131,7 @@ function listParts(
     continue: position.continueToken || (listEnvelope.spellsContinue ? "" : undefined),
     remainingItemCount: position.remaining,
   };
-  const head = opened({
+  const head = unclosedJson({
     kind: listEnvelope.kind,
     apiVersion: listEnvelope.apiVersion,
     metadata,
@@ -150,7 +150,7 @@ function listParts(
 
 function writeObject(listEnvelope: ListEnvelope, item: RawObject): Buffer {
   if (!item.bare) return item.raw;
-  const type = opened({ kind: listEnvelope.itemKind, apiVersion: listEnvelope.apiVersion });
+  const type = unclosedJson({ kind: listEnvelope.itemKind, apiVersion: listEnvelope.apiVersion });
   return Buffer.concat([Buffer.from(`${type},`), item.raw.subarray(1)]);
 }
 

@@ -36,7 +36,7 @@ function closingQuote(text: Buffer, opening: number): number {
   throw new WireError("a JSON string has no end");
 }
 
-/** Where each member's value, or each element, of one object or array lies. Elements have an empty name. */
+/** Yields the byte range of each member's value in an object, or of each element in an array (with an empty name). */
 export function* children(text: Buffer): Generator<{ name: string; start: number; end: number }> {
   let [depth, start, name] = [0, 0, ""];
   for (let at = 0; at < text.length; at++) {
@@ -71,7 +71,7 @@ export function replaceMember(text: Buffer, path: readonly string[], value: Buff
   throw new WireError(`the object has no ${path[0]}`);
 }
 
-/** The server indents its answers to curl and browsers, and an event must fit on one line. */
+/** Removes indentation. The server indents its responses to curl and browsers, and an event must fit on one line. */
 export function onOneLine(text: Buffer): Buffer {
   const firstBreak = text.indexOf("\n");
   if (firstBreak < 0) return text;
@@ -89,19 +89,19 @@ export function onOneLine(text: Buffer): Buffer {
   return Buffer.from(line.subarray(0, length));
 }
 
-/** Cuts a list into its objects as it arrives, so that a large one is never held twice. */
+/** Splits a list into its objects as it arrives, so that a large list is never in memory twice. */
 export class ListSplitter {
   /** The member that holds the objects. */
   arrayName: "items" | "rows" | undefined;
-  private readonly around = new Chunks();
+  private readonly envelope = new Chunks();
   private readonly element = new Chunks();
-  private aroundText = "";
+  private envelopeText = "";
   private inArray = false;
   private depth = 0;
   private inString = false;
   private escaped = false;
-  /** The last byte of the array itself, outside its objects and spaces. */
-  private lastMark = OPEN_ARRAY;
+  /** The last byte at the level of the array itself, not counting whitespace or the contents of its objects. */
+  private lastToken = OPEN_ARRAY;
 
   push(chunk: Buffer): Buffer[] {
     const elements: Buffer[] = [];
@@ -115,7 +115,7 @@ export class ListSplitter {
         else if (byte === QUOTE) inString = false;
         continue;
       }
-      if (depth === 2 && this.inArray) this.checkMark(byte ?? 0);
+      if (depth === 2 && this.inArray) this.checkToken(byte ?? 0);
       if (byte === QUOTE) inString = true;
       else if (byte === OPEN_OBJECT || byte === OPEN_ARRAY) {
         depth++;
@@ -135,38 +135,38 @@ export class ListSplitter {
         }
       }
     }
-    if (!this.inArray) this.around.add(chunk.subarray(from));
+    if (!this.inArray) this.envelope.add(chunk.subarray(from));
     else if (depth > 2) this.element.add(chunk.subarray(from));
     Object.assign(this, { depth, inString, escaped });
     return elements;
   }
 
-  /** The list without its objects. */
+  /** Parses the rest of the list, without its objects. */
   end(): JsonObject {
-    // It stands where the objects were. A later member of the same name would take its place.
-    const mark = this.arrayName ? String(Math.random()) : "";
-    const list = parseObject(Buffer.concat([Buffer.from(this.aroundText + mark), this.around.take()]));
-    // Objects that were not cut out must not pass for an empty list.
+    // A random marker replaces the objects. It reveals a duplicate member, which would override the array.
+    const marker = this.arrayName ? String(Math.random()) : "";
+    const list = parseObject(Buffer.concat([Buffer.from(this.envelopeText + marker), this.envelope.take()]));
+    // A list whose objects were not extracted must not be mistaken for an empty list.
     const isEmptied = (name: string): boolean =>
-      name === this.arrayName ? JSON.stringify(list[name]) === `[${mark}]` : (list[name] ?? null) === null;
+      name === this.arrayName ? JSON.stringify(list[name]) === `[${marker}]` : (list[name] ?? null) === null;
     if (!isEmptied("items") || !isEmptied("rows")) throw new WireError("the list's objects are not in one array");
     return list;
   }
 
-  /** No parser sees what lies between the objects, and skipping it could shorten the list. */
-  private checkMark(byte: number): void {
+  /** Validates a byte between objects. No JSON parser sees those bytes, and skipping them could shorten the list. */
+  private checkToken(byte: number): void {
     if (WHITESPACE.includes(byte)) return;
-    const isAfterObject = this.lastMark === OPEN_OBJECT;
-    const fits = byte === CLOSE_ARRAY ? this.lastMark !== COMMA : byte === (isAfterObject ? COMMA : OPEN_OBJECT);
+    const isAfterObject = this.lastToken === OPEN_OBJECT;
+    const fits = byte === CLOSE_ARRAY ? this.lastToken !== COMMA : byte === (isAfterObject ? COMMA : OPEN_OBJECT);
     if (!fits) throw new WireError("the list holds something other than objects");
-    this.lastMark = byte;
+    this.lastToken = byte;
   }
 
   private openArray(upToBracket: Buffer): void {
-    this.around.add(upToBracket);
+    this.envelope.add(upToBracket);
     if (this.arrayName) return;
-    const text = this.around.take().toString();
-    this.aroundText += text;
+    const text = this.envelope.take().toString();
+    this.envelopeText += text;
     this.arrayName = /[{,]\s*"(items|rows)"\s*:\s*\[$/.exec(text)?.[1] as typeof this.arrayName;
     this.inArray = this.arrayName !== undefined;
   }

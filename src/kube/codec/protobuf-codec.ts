@@ -44,8 +44,8 @@ const META = {
   finalizers: 14,
 };
 const FRAME_LENGTH_BYTES = 4;
-/** Five bytes of seven bits hold any length that Go would write. */
-const MAX_VARINT = 5;
+/** Five bytes of seven bits each hold any length that Go would write. */
+const MAX_VARINT_BYTES = 5;
 
 function itemOf(raw: Buffer): RawObject {
   const metadata = delimitedAt(raw, 1);
@@ -64,7 +64,7 @@ function itemOf(raw: Buffer): RawObject {
 /** A parser that yields how many bytes it wants next, and is resumed with them. */
 type ByteParser = Generator<number, void, Buffer>;
 
-function feed(parser: ByteParser): (chunk: Buffer) => void {
+function driveParser(parser: ByteParser): (chunk: Buffer) => void {
   const pending = new Chunks();
   let wanted = parser.next().value ?? 0;
   return (chunk) => {
@@ -82,7 +82,7 @@ function* readFieldHead(first: Buffer): Generator<number, [number, number, numbe
   const tag = first[0] ?? 0;
   if ((tag & 0x87) !== 2) throw new WireError("a protobuf list has a field of an unknown type");
   let length = 0;
-  for (let index = 0; index < MAX_VARINT; index++) {
+  for (let index = 0; index < MAX_VARINT_BYTES; index++) {
     const byte = (yield 1)[0] ?? 0;
     length += (byte & 0x7f) * 2 ** (7 * index);
     if (byte < 0x80) return [tag >> 3, length, index + 2];
@@ -94,13 +94,13 @@ function listReader(): ListReader {
   let items: RawObject[] = [];
   let typeMeta: Buffer | undefined;
   let listMeta: Buffer | undefined;
-  let whole = false;
+  let isComplete = false;
   function* parse(): ByteParser {
     if (!(yield MAGIC.length).equals(MAGIC)) throw new WireError("the body is not Kubernetes protobuf");
-    // A content length that is too short leaves objects over, which look like more content or half a field.
-    for (let hasContent = false; ; whole = hasContent) {
+    // If the content length is too short, the remaining objects look like a second content or a truncated field.
+    for (let hasContent = false; ; isComplete = hasContent) {
       const first = yield 1;
-      whole = false;
+      isComplete = false;
       const [number, length] = yield* readFieldHead(first);
       if (number === 2) {
         if (hasContent) throw new WireError("a protobuf list has two contents");
@@ -121,7 +121,7 @@ function listReader(): ListReader {
     }
     if (left < 0) throw new WireError("an object is longer than its protobuf list");
   }
-  const push = feed(parse());
+  const push = driveParser(parse());
   return {
     push(chunk) {
       items = [];
@@ -131,7 +131,7 @@ function listReader(): ListReader {
     end() {
       const type = typeMeta && typeOf(typeMeta);
       const itemKind = type && kindOfBareItems(type.kind);
-      if (!whole || !listMeta || !itemKind) throw new WireError("the answer is not a whole list");
+      if (!isComplete || !listMeta || !itemKind) throw new WireError("the answer is not a whole list");
       const [version, continueToken] = [delimitedAt(listMeta, 2).toString(), delimitedAt(listMeta, 3).toString()];
       return { listEnvelope: { ...type, itemKind }, position: { version: parseVersion(version), continueToken } };
     },
@@ -151,12 +151,12 @@ function watchReader(): (chunk: Buffer) => WatchEvent[] {
   let events: WatchEvent[] = [];
   function* parse(): ByteParser {
     for (;;) {
-      // A copy, since an event is remembered long after its chunk.
+      // The frame is copied, because an event is kept long after its chunk.
       const event = readEvent(Buffer.from(yield (yield FRAME_LENGTH_BYTES).readUInt32BE()));
       events.push(event);
     }
   }
-  const push = feed(parse());
+  const push = driveParser(parse());
   return (chunk) => {
     events = [];
     push(chunk);
@@ -171,7 +171,7 @@ function frame(type: string, apiVersion: string, kind: string | undefined, raw: 
   return framed;
 }
 
-/** With the empty fields that Go writes. */
+/** Encodes a `Status`, including the empty fields that Go writes. */
 function statusFields({ status, message, reason, details, code }: Status): Buffer[] {
   const about = details
     ? [

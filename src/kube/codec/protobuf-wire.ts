@@ -1,4 +1,4 @@
-/** Protobuf with no schema, so that fields which we do not know survive. */
+/** Reads and writes protobuf without a schema, so that unknown fields survive. */
 import protobuf from "protobufjs/minimal.js";
 import { Memo } from "../../base/index.js";
 import { WireError } from "./codec.js";
@@ -11,13 +11,13 @@ export const MAGIC = Buffer.from("k8s\0");
 
 export interface WireField {
   number: number;
-  /** The content of a string, bytes or message field; the number's own bytes otherwise. */
+  /** The content of a string, bytes or message field, or the encoded bytes of a number. */
   value: Buffer;
-  /** With its tag and length, ready to be written again. */
+  /** The field with its tag and length, ready to be written again. */
   whole: Buffer;
 }
 
-/** Tells where each field's value lies, and where its tag starts. It makes no object for a field. */
+/** Calls `visit` with the offsets of each field's value and tag. It allocates nothing per field. */
 export function visitFields(
   message: Buffer,
   visit: (number: number, start: number, end: number, tagStart: number) => void,
@@ -46,7 +46,7 @@ export function fieldsOf(message: Buffer): WireField[] {
   return fields;
 }
 
-/** Empty where the field is not set. */
+/** Returns an empty buffer if the field is not set. */
 export function valueIn(fields: WireField[], number: number): Buffer {
   return fields.findLast((field) => field.number === number)?.value ?? EMPTY;
 }
@@ -59,7 +59,7 @@ export function valueAt(message: Buffer, ...path: number[]): Buffer {
   return path.reduce((within, number) => lastValue(within, number, false), message);
 }
 
-/** For a field that must be a string, bytes or a message. */
+/** Like `valueAt`, but it throws unless each field is a string, bytes or a message. */
 export function delimitedAt(message: Buffer, ...path: number[]): Buffer {
   return path.reduce((within, number) => lastValue(within, number, true), message);
 }
@@ -86,7 +86,7 @@ export function integerIn(fields: WireField[], number: number): number {
   return value.length > 0 ? protobuf.Reader.create(value).int32() : 0;
 }
 
-/** What goes before `length` bytes of a string, bytes or message field. */
+/** The tag and length that precede the content of a string, bytes or message field. */
 export function fieldHead(number: number, length: number): Buffer {
   return protobuf.Writer.create()
     .uint32((number << 3) | DELIMITED)

@@ -1,8 +1,9 @@
+/** Content negotiation: which representation a client accepts, and which one the server sent. */
 import { Memo } from "../../base/index.js";
 
 export type Encoding = "json" | "protobuf";
 
-/** A representation in an encoding. `table` rows carry metadata, and `table-objects` rows whole objects. */
+/** The format of the objects in a response. `table` rows carry metadata, and `table-objects` rows whole objects. */
 export type Representation = "json" | "protobuf" | "metadata-json" | "metadata-protobuf" | "table" | "table-objects";
 
 export const JSON_TYPE = "application/json";
@@ -17,7 +18,7 @@ export function isTable(representation: Representation): boolean {
   return representation.startsWith("table");
 }
 
-/** A `Status` has no metadata or Table form, so the server sends it in the client's first plain one. */
+/** A `Status` is never metadata-only or a Table, so it comes in the first plain encoding that the client accepts. */
 export function statusRepresentation(representations: readonly Representation[]): Representation {
   return representations.find((representation) => representation === encodingOf(representation)) ?? "json";
 }
@@ -30,15 +31,15 @@ export function encodingOfContentType(contentType: unknown): Encoding | undefine
 const accepted = new Memo<readonly Representation[]>();
 
 /**
- * The forms that an `Accept` header allows, best first. Empty if the best is one that we do not keep, such as
- * YAML or CBOR, since the server would answer with that.
+ * The representations that an `Accept` header allows, best first. The list is empty if the best is one that the hub
+ * does not cache, such as YAML or CBOR, because the server would respond with that.
  */
 export function acceptedRepresentations(
   accept: string | undefined,
   forList: boolean,
   includeObject: string | null,
 ): readonly Representation[] {
-  // No header has a line break in it.
+  // The key is unambiguous, because no header contains a line break.
   return accepted.get(`${forList}\n${accept ?? ""}\n${includeObject ?? ""}`, () =>
     parseAccept(accept, forList, includeObject),
   );
@@ -68,7 +69,7 @@ function representationOfRange(
 ): Representation | undefined {
   const encoding = type === "*/*" || type === "application/*" ? "json" : encodingOfContentType(type);
   if (!encoding || type !== type.toLowerCase()) return undefined;
-  // Some clients accept the content type of a watch's answer, which changes nothing.
+  // Some clients list the content type of a watch response, which changes nothing.
   if (params.get("stream") === "watch") params.delete("stream");
   if ([...params.keys()].some((name) => !["q", "as", "g", "v", "charset"].includes(name))) return undefined;
   const as = params.get("as");
@@ -84,7 +85,7 @@ function metadataKind(forList: boolean): string {
   return forList ? "PartialObjectMetadataList" : "PartialObjectMetadata";
 }
 
-/** Asks for `representation`, and for JSON where the server has no such form of the resource. */
+/** Asks for `representation`, with JSON as the fallback for a resource that does not support it. */
 export function acceptHeader(representation: Representation, forList: boolean): string {
   const as = (type: string, kind: string): string => `${type};as=${kind};g=meta.k8s.io;v=v1,`;
   const metadataJson = as(JSON_TYPE, metadataKind(forList));
@@ -99,7 +100,7 @@ export function acceptHeader(representation: Representation, forList: boolean): 
   return preferred[representation] + JSON_TYPE;
 }
 
-/** The form that the server chose, read from its answer. */
+/** The representation that the server chose, as its response shows. */
 export function representationOfAnswer(
   encoding: Encoding,
   type: { apiVersion: string; kind: string },

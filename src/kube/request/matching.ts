@@ -1,3 +1,4 @@
+/** Evaluates label and field selectors on cached objects. */
 import type { FieldPath, RawObject } from "../codec/codec.js";
 import { codecFor } from "../codec/codecs.js";
 import type { Representation } from "../codec/representations.js";
@@ -7,7 +8,7 @@ import { type FieldTerm, labelsMatch } from "./selectors.js";
 
 const SPEC = ["spec", 2] as const;
 
-/** The fields that we select on exactly as the API server does. Every other one is the server's to judge. */
+/** The fields that the hub can select on exactly as the API server does. Any other needs the server. */
 const SELECTABLE_FIELDS = new Map<string, FieldPath>([
   ["pods spec.nodeName", [SPEC, ["nodeName", 10]]],
   [
@@ -22,19 +23,22 @@ const SELECTABLE_FIELDS = new Map<string, FieldPath>([
   ["secrets type", [["type", 3]]],
 ]);
 
-/** Terms and values. Each is tested against every object while all else waits, so a longer selector is the server's. */
+/**
+ * Bounds the terms and values of a selector. Each is tested against every object while the event loop is blocked, so a
+ * longer selector is left to the server.
+ */
 const MAX_SELECTOR_PARTS = 256;
 
 export type Matcher = (item: RawObject) => boolean;
 
-/** Tests objects in `representation` against `query`; nothing where we cannot do that exactly. */
+/** Returns a test of objects against `query`, or undefined if the hub cannot evaluate it exactly. */
 export function matcherFor(query: Query, representation: Representation): Matcher | undefined {
   const parts = query.labels.reduce((sum, { values }) => sum + 1 + values.length, query.fields.length);
   if (parts > MAX_SELECTOR_PARTS) return undefined;
   const codec = codecFor(representation);
   const tests: Matcher[] = [];
   for (const { field, equal, value } of query.fields) {
-    if (isPlaceField(field)) continue;
+    if (isKeyField(field)) continue;
     const path = SELECTABLE_FIELDS.get(`${groupResource(query)} ${field}`);
     if (!path || (representation !== "json" && representation !== "protobuf")) return undefined;
     tests.push((item) => (codec.stringAt(item.raw, path) === value) === equal);
@@ -43,20 +47,20 @@ export function matcherFor(query: Query, representation: Representation): Matche
   return (item) => placeFits(query, item) && tests.every((test) => test(item));
 }
 
-function isPlaceField(field: FieldTerm["field"]): boolean {
+function isKeyField(field: FieldTerm["field"]): boolean {
   return field === "metadata.name" || field === "metadata.namespace";
 }
 
 /** Whether an object with this namespace and name could be in `query`. */
-export function placeFits(query: Query, place: { namespace: string; name: string }): boolean {
-  if (query.namespace && query.namespace !== place.namespace) return false;
+export function placeFits(query: Query, key: { namespace: string; name: string }): boolean {
+  if (query.namespace && query.namespace !== key.namespace) return false;
   return query.fields.every(
     ({ field, equal, value }) =>
-      !isPlaceField(field) || ((field === "metadata.name" ? place.name : place.namespace) === value) === equal,
+      !isKeyField(field) || ((field === "metadata.name" ? key.name : key.namespace) === value) === equal,
   );
 }
 
-/** Whether only namespace and name decide what is in `query`, so that what it lacks does not exist. */
+/** Whether `query` selects only by namespace and name. If so, a matching name that it lacks does not exist. */
 export function selectsByPlace(query: Query): boolean {
-  return query.labels.length === 0 && query.fields.every(({ field }) => isPlaceField(field));
+  return query.labels.length === 0 && query.fields.every(({ field }) => isKeyField(field));
 }

@@ -7,7 +7,7 @@ export function isNodeLease({ group, resource, namespace, name }: ResourceReques
   return group === LEASES.group && resource === LEASES.resource && namespace === LEASES.namespace && name === nodeName;
 }
 
-/** A new Lease has its name in the body alone, and a node may create no other than its own. */
+/** A create has the name only in its body, but a node may create no Lease other than its own. */
 export function isLeaseWrite(request: ResourceRequest, nodeName: string): boolean {
   const { verb, subresource, name } = request;
   return (

@@ -18,7 +18,7 @@ export function nameIn(query: Query): string | undefined {
   return query.fields.find(({ field, equal }) => field === "metadata.name" && equal)?.value;
 }
 
-/** Equal for equal queries, so it also serves as their key. */
+/** The path that lists the query. Equal queries have equal paths, so it also serves as their key. */
 export function queryPath(query: Query, params: Record<string, string> = {}): string {
   const search = new URLSearchParams(params);
   if (query.labels.length > 0) search.set("labelSelector", query.labels.map(formatLabelTerm).join(","));
@@ -26,7 +26,7 @@ export function queryPath(query: Query, params: Record<string, string> = {}): st
   return resourcePath(query, query.namespace) + (search.size > 0 ? `?${search}` : "");
 }
 
-/** What must still be tested on the objects of `wide` to get those of `narrow`; nothing if `wide` may lack some. */
+/** The filter that turns the objects of `wide` into those of `narrow`, or undefined if `wide` may lack some. */
 export function remainder(wide: Query, narrow: Query): Query | undefined {
   if (wide.namespace && wide.namespace !== narrow.namespace) return undefined;
   const labels = without(narrow.labels, wide.labels, formatLabelTerm);

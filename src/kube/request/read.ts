@@ -1,16 +1,17 @@
+/** Parses the parameters of a get, list or watch by the API server's rules. */
 import { parseVersion } from "../codec/codec.js";
 import { acceptedRepresentations, isTable, type Representation } from "../codec/representations.js";
 import { type Query, queryForName } from "./query.js";
 import { flagOf, hasBadTimeout, type ResourceRequest } from "./request.js";
 import { parseFieldSelector, parseLabelSelector, SelectorError } from "./selectors.js";
 
-/** How new the answer must be: what `resourceVersion` and `resourceVersionMatch` say together. */
+/** How new the response must be, from `resourceVersion` and `resourceVersionMatch` together. */
 export type Freshness =
   { need: "latest" } | { need: "any" } | { need: "notOlderThan"; version: number } | { need: "exact"; version: number };
 
 interface ReadBase {
   query: Query;
-  /** Best first, and never empty. */
+  /** The representations that the client accepts, best first. */
   representations: [Representation, ...Representation[]];
   freshness: Freshness;
 }
@@ -40,10 +41,10 @@ export type Read = GetRead | ListRead | WatchRead;
 export type ParsedRead =
   | Read
   | { verb: "malformed"; reason: string }
-  /** Only the API server can judge it. */
+  /** The hub cannot interpret the request, so only the API server can answer it. */
   | { verb: "unsupported" };
 
-/** A parameter outside this list may change the answer in a way that we do not know. */
+/** A parameter outside this list may change the response in a way that the hub does not know. */
 const KNOWN_PARAMS = new Set(
   "labelSelector fieldSelector resourceVersion resourceVersionMatch limit continue watch timeoutSeconds timeout allowWatchBookmarks sendInitialEvents includeObject pretty".split(
     " ",
@@ -69,7 +70,7 @@ export function parseRead(request: ResourceRequest, accept: string | undefined):
   if (verb === "get") return { verb, name: request.name, ...base };
   if (!["limit", "timeoutSeconds"].every((name) => /^\d{1,15}$/.test(params.get(name) ?? "0"))) return UNSUPPORTED;
   if (verb === "list") return parseList(base, params);
-  // The server wants a selector beside a name to repeat that name.
+  // If a watch has both a name and a field selector, the server requires the selector to repeat that name.
   const selector = params.get("fieldSelector");
   if (verb !== "watch" || (request.name && selector && selector !== `metadata.name=${request.name}`))
     return UNSUPPORTED;

@@ -1,3 +1,4 @@
+/** Parses a request's method and URL as the API server does, and builds the paths of resources. */
 import { parseDuration } from "../../base/index.js";
 
 export type Verb = "get" | "list" | "watch" | "create" | "update" | "patch" | "delete" | "deletecollection" | "other";
@@ -21,10 +22,10 @@ export interface ResourceRequest extends ResourceType {
 
 export type ApiRequest =
   | ResourceRequest
-  /** Discovery, `/version` and OpenAPI: what the server says of itself. */
+  /** Discovery, `/version` and OpenAPI, which describe the server itself. */
   | { kind: "document"; path: string; params: URLSearchParams }
   | { kind: "other" }
-  /** We could read it differently than the server does, so it never touches the cache. */
+  /** The hub might parse this request differently from the server, so it never touches the cache. */
   | { kind: "malformed"; reason: string };
 
 const DOCUMENT_PATH = /^\/(version|api(\/[^/]+)?|apis(\/[^/]+){0,2}|openapi\/v2|openapi\/v3(\/.+)?)\/?$/;
@@ -51,7 +52,7 @@ export function resourcePath(type: ResourceType, namespace = "", name = ""): str
   return `${discoveryPath(type)}/${parts.map(encodeURIComponent).join("/")}`;
 }
 
-/** The API server takes every value for true but these two. */
+/** Reads a boolean parameter as the API server does: every value is true except `false` and `0`. */
 export function flagOf(params: URLSearchParams, name: string): boolean {
   const value = params.get(name)?.toLowerCase();
   return value !== undefined && value !== "false" && value !== "0";
@@ -65,7 +66,7 @@ export function parseRequest(method: string, url: string): ApiRequest {
   const mark = url.indexOf("?");
   const path = mark < 0 ? url : url.slice(0, mark);
   const query = mark < 0 ? "" : url.slice(mark + 1);
-  // Go drops such parameters, and so would answer another question than the one we saw.
+  // Go drops such parameters, so the server would answer a different request from the one parsed here.
   if (/[;#]|%(?![0-9a-f]{2})/i.test(query)) return { kind: "malformed", reason: "the query is not percent-encoded" };
   const segments = splitPath(path);
   if (!segments) return { kind: "malformed", reason: "the path has an empty, relative or badly encoded part" };
@@ -90,7 +91,7 @@ function splitPath(path: string): string[] | undefined {
 
 function parseResource(method: string, group: string, segments: string[], params: URLSearchParams): ApiRequest {
   let [version = "", ...parts] = segments;
-  // Like `watch`, the server takes this for a verb, and never for a resource.
+  // The server treats `proxy`, like `watch`, as a verb and never as a resource.
   if (parts[0] === "proxy") return { kind: "other" };
   const watchPath = parts[0] === "watch";
   if (watchPath) parts = parts.slice(1);

@@ -1,3 +1,4 @@
+/** Parses, formats and matches label and field selectors as the API server does. */
 export interface LabelTerm {
   key: string;
   operator: "in" | "notin" | "exists" | "absent" | ">" | "<";
@@ -18,9 +19,9 @@ const MAX_DNS_NAME = 253;
 const LABEL_TOKEN = /!=|==|[!=<>(),]|[^ \t\r\n!=<>(),]+/g;
 const INT64_MAX = 2n ** 63n - 1n;
 
-/** Terms in one order and spelling, so that equal selectors name one view. */
+/** Returns the terms in a canonical order and spelling, so that equal selectors share one view. */
 export function parseLabelSelector(text: string): LabelTerm[] {
-  // The server reads commas two at a time, and then misses the bracket.
+  // The server rejects this too: it reads commas two at a time, and then misses the bracket.
   if (/[^,](,,)+\)/.test(text.replace(/[ \t\r\n]/g, "")))
     throw new SelectorError("a value is missing in the label selector");
   const tokens = (text.match(LABEL_TOKEN) ?? []).reverse();
@@ -102,7 +103,7 @@ export function labelsMatch(terms: LabelTerm[], labels: Map<string, string>): bo
 }
 
 export function parseFieldSelector(text: string): FieldTerm[] {
-  // The server skips a comparison of nothing with nothing.
+  // The server skips a term whose field and value are both empty.
   const texts = (text.match(/(?:\\.?|[^\\,])+/gs) ?? []).filter((term) => !/^[!=]?=$/.test(term));
   const terms = texts.map((term): FieldTerm => {
     const [, field, operator, value = ""] = /^(.*?)(!=|==|=)(.*)$/s.exec(term) ?? [];

@@ -1,17 +1,17 @@
 /**
- * Protobuf as the JSON that it stands for, for people and for the management port. It never answers a Kubernetes
- * client: a field that is newer than the schema has no name here, and shows as `#NUMBER`.
+ * Converts protobuf to JSON, for people and for the management port. The result never goes to a Kubernetes client,
+ * because a field that is newer than the schema has no name here and shows as `#NUMBER`.
  */
 import { isUtf8 } from "node:buffer";
 import type { JsonObject } from "../codec/json-text.js";
 import { fieldsOf, valueAt, valueIn, type WireField } from "../codec/protobuf-wire.js";
 import { KINDS, MESSAGES } from "./messages.js";
 
-/** Every object starts so. */
+/** The schema for an unknown kind. Every object has its metadata in field 1. */
 const ANY_OBJECT = "1:metadata:always:meta.ObjectMeta";
 const [VARINT, DELIMITED] = [0, 2];
-/** Bytes of an unknown field can look like messages to any depth. */
-const DEEPEST_GUESS = 12;
+/** The bytes of an unknown field can look like messages nested to any depth. */
+const MAX_GUESS_DEPTH = 12;
 
 const READERS: Record<string, (value: Buffer) => unknown> = {
   string: (value) => value.toString(),
@@ -44,12 +44,12 @@ function readMessage(schema: string, raw: Buffer): JsonObject {
       object[name] ??= [];
       (object[name] as unknown[]).push(read(field.value));
     } else if (shape === "map") {
-      // With no prototype, as the keys are users' text.
+      // The map has no prototype, because users choose its keys.
       object[name] ??= Object.create(null);
       (object[name] as JsonObject)[valueAt(field.value, 1).toString()] = read(valueAt(field.value, 2));
     } else {
       const value = read(field.value);
-      // Go sends such a field even when no one has set it.
+      // Go writes a field that is not optional even if it is unset, so its zero value is left out.
       if (value || shape === "optional") object[name] = value;
     }
   }
@@ -68,15 +68,15 @@ function byNumber(fields: WireField[], depth: number): JsonObject {
   return Object.fromEntries([...values].map(([name, all]) => [name, all.length > 1 ? all : all[0]]));
 }
 
-/** With no schema, text and messages can only be told apart by their looks. */
+/** Without a schema, text and messages can be told apart only by their bytes. */
 function guess({ whole, value }: WireField, depth: number): unknown {
   const wireType = (whole[0] ?? 0) & 7;
   if (wireType === VARINT) return integerOf(value);
   if (wireType === DELIMITED && isUtf8(value) && !/^\n|[^\P{Cc}\n\t]/u.test(value.toString())) return value.toString();
   try {
-    if (wireType === DELIMITED && depth < DEEPEST_GUESS) return byNumber(fieldsOf(value), depth + 1);
+    if (wireType === DELIMITED && depth < MAX_GUESS_DEPTH) return byNumber(fieldsOf(value), depth + 1);
   } catch {
-    // Then they are bytes.
+    // The value is not a message, so it is shown as bytes.
   }
   return `base64:${value.toString("base64")}`;
 }

@@ -21,7 +21,7 @@ export function readTokenRequest(encoding: Encoding, body: Buffer): TokenPurpose
   return { audiences: valuesIn(spec, 1).map(String), boundTo: { kind: text(1), name: text(3), uid: text(4) } };
 }
 
-/** For a body that was kept without its content type. */
+/** Detects the encoding of a body that was stored without its content type. */
 export function encodingOfBytes(body: Buffer): Encoding {
   return body.subarray(0, MAGIC.length).equals(MAGIC) ? "protobuf" : "json";
 }
