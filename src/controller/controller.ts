@@ -42,9 +42,9 @@ export class Controller {
   private async work(job: Job, writer: Writer, signal: AbortSignal): Promise<void> {
     const queue = new WorkQueue();
     this.queues.set(job.name, queue);
-    const unfollow = job.follow((key) => queue.add(key));
+    const subscriptions = job.follow((key) => queue.add(key));
     await queue.run(WORKERS, (key) => this.reconcile(job, key, writer, signal), signal);
-    unfollow();
+    for (const unsubscribe of subscriptions) unsubscribe();
     this.queues.delete(job.name);
   }
 

@@ -79,13 +79,12 @@ export function csrJob(
     indexes: [nodes, csrs, service, servers],
     follow(enqueue) {
       for (const key of csrs.keys()) enqueue(key);
-      const stops = [
+      return [
         csrs.changed.add(enqueue),
         nodes.changed.add((node) => {
           for (const key of pendingOf(node)) enqueue(key);
         }),
       ];
-      return () => stops.forEach((stop) => void stop());
     },
     async reconcile(key, writer) {
       const csr = csrs.get(key);

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { type Log, messageOf } from "../base/index.js";
+import { type Log, messageOf, type Unsubscribe } from "../base/index.js";
 import type { Api, Call } from "./api.js";
 import type { Term } from "./election.js";
 import type { IndexedObject, ObjectIndex } from "./object-index.js";
@@ -29,8 +29,8 @@ export interface Job {
   name: string;
   /** No work is done until all of them are synced. */
   indexes: Pick<ObjectIndex<unknown>, "informer" | "resource" | "isSynced">[];
-  /** Calls `enqueue` with every key, and then with each that may need work, until the returned function is called. */
-  follow(enqueue: (key: string) => void): () => void;
+  /** Calls `enqueue` with every key, and then with each that may need work, until it is unsubscribed. */
+  follow(enqueue: (key: string) => void): Unsubscribe[];
   /** Resolves to the ms after which the key is queued again, or to undefined. */
   reconcile(key: string, writer: Writer): Promise<number | undefined>;
 }

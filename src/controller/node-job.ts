@@ -37,11 +37,10 @@ export function nodeJob(cache: Cache, nodes: ObjectIndex<NodeSummary>): Job {
     indexes: [nodes, leases],
     follow(enqueue) {
       for (const key of nodes.keys()) enqueue(key);
-      const stops = [
+      return [
         nodes.changed.add(enqueue),
         leases.changed.add((_key, now, before) => enqueue(nodeKey((now ?? before)?.name ?? ""))),
       ];
-      return () => stops.forEach((stop) => void stop());
     },
     async reconcile(key, writer) {
       const node = nodes.get(key);

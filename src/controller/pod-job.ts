@@ -67,14 +67,13 @@ export function podJob(cache: Cache, nodes: ObjectIndex<NodeSummary>): Job {
     follow(enqueue) {
       heldUntil.clear();
       for (const key of pods.keys()) enqueue(key);
-      const stops = [
+      return [
         pods.changed.add(enqueue),
         nodes.changed.add((key, now, before) => {
           if (!isDeepStrictEqual(now && evictionRulesOf(now.summary), before && evictionRulesOf(before.summary)))
             for (const pod of podsOn(key)) enqueue(pod);
         }),
       ];
-      return () => stops.forEach((stop) => void stop());
     },
     async reconcile(key, writer) {
       const heldMs = (heldUntil.get(key) ?? 0) - performance.now();

@@ -5,7 +5,7 @@
 import { type ClientHttp2Session, type ClientHttp2Stream, connect, type IncomingHttpHeaders } from "node:http2";
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { Emitter, messageOf } from "../../base/index.js";
+import { addressOf, Emitter, messageOf } from "../../base/index.js";
 import { trusting } from "../../cloud/index.js";
 
 export interface TlsCredentials {
@@ -37,8 +37,8 @@ export class EtcdConnection {
   private pendingCalls = 1;
 
   constructor(url: URL, tls: TlsCredentials | undefined) {
-    const host = url.hostname.replace(/^\[|\]$/g, "");
-    this.socket = connectTcp({ host, port: Number(url.port) || (tls ? 443 : 80), noDelay: true });
+    const { host, port } = addressOf(url);
+    this.socket = connectTcp({ host, port, noDelay: true });
     const secure = tls && { ...tls, ...trusting(tls.ca), ...(!isIP(host) && { servername: host }) };
     const stream = secure ? connectTls({ ...secure, socket: this.socket, host, ALPNProtocols: ["h2"] }) : this.socket;
     this.session = connect(url, { createConnection: () => stream });

@@ -11,7 +11,7 @@
  * next one goes to the cloud, from 120. When etcd is back and the log covers the follower's version, the cloud watch
  * ends in turn, and the next one reads the log.
  */
-import { Emitter, Notifier, sleep } from "../../base/index.js";
+import { Emitter, Notifier, sleepUntil, waitAtMost } from "../../base/index.js";
 import {
   type Cache,
   type CloudSource,
@@ -33,7 +33,7 @@ import { contradicts, DamagedReplicaError, type Head, ReplicaKeys } from "../rep
 import { ReplicaReader } from "../replica/replica-reader.js";
 import type { Follower } from "./follower.js";
 
-export interface PoolSourceOptions {
+interface PoolSourceOptions {
   pooled: PooledViews;
   follower: Follower;
   cache: Pick<Cache, "catalog" | "amend">;
@@ -157,7 +157,7 @@ export class PoolSource implements Source {
       if (origin === "pool") return follower.head(name);
       if (origin === "cloud") return undefined;
       if (!origin) throw new LinkError("unreachable", false, "neither the cloud nor the pool can be reached");
-      await this.nextChange(signal);
+      await sleepUntil(RETRY_MS, [this.changed], signal);
     }
   }
 
@@ -169,9 +169,7 @@ export class PoolSource implements Source {
       isOverdue: false,
     };
     this.checks.set(name, check);
-    const waited = new AbortController();
-    await Promise.race([check.done, sleep(CHECK_WAIT_MS, waited.signal)]);
-    waited.abort();
+    await waitAtMost(CHECK_WAIT_MS, check.done);
     check.isOverdue = true;
     signal.throwIfAborted();
   }
@@ -217,7 +215,7 @@ export class PoolSource implements Source {
       unsubscribe?.();
       transfer.end();
     }
-    await this.nextChange(signal);
+    await sleepUntil(RETRY_MS, [this.changed], signal);
     return undefined;
   }
 
@@ -246,11 +244,6 @@ export class PoolSource implements Source {
     const reached = position >= (follower.head(name)?.checkpoint ?? Infinity) ? Infinity : position;
     view.lag.reach(reached);
     if (reached >= view.catchUpVersion) view.catchUpVersion = 0;
-  }
-
-  private async nextChange(signal: AbortSignal): Promise<void> {
-    const notifier = new Notifier(this.changed);
-    await notifier.next(signal, RETRY_MS).finally(() => notifier.close());
   }
 
   /** Watches the cloud, and ends as soon as the pool can take over. */

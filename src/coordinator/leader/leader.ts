@@ -78,10 +78,8 @@ async function replicateWanted(
         if (job && wanted.has(name)) job.wantedAt = performance.now();
         else if (job && performance.now() - job.wantedAt > LINGER_MS) job.stop.abort();
         if (job || !wanted.has(name)) continue;
-        const [publisher, stop] = [
-          new Publisher(term, name, spec, options, () => notifier.ring()),
-          new AbortController(),
-        ];
+        const publisher = new Publisher(term, name, spec, options, () => notifier.ring());
+        const stop = new AbortController();
         running.set(name, { publisher, stop, wantedAt: performance.now() });
         // This is not awaited, because it may be waiting on a dead link and a leader must resign at once. Its writes
         // fail once the term is over.

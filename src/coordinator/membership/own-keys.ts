@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { Emitter, race, sleep } from "../../base/index.js";
+import { Emitter, Notifier, race, sleep } from "../../base/index.js";
 import { encodeJson } from "../etcd/keys.js";
 import type { Session } from "./election.js";
 import type { Member } from "./roster.js";
@@ -7,7 +7,7 @@ import type { Member } from "./roster.js";
 /** Records have a long lease of their own, so that a dead node stays visible. A removed node disappears after a day. */
 const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
 /** This is well within etcd's limit of 1.5 MB, and ten times what 110 pods need. */
-export const MAX_RECORD_BYTES = 512 * 1024;
+const MAX_RECORD_BYTES = 512 * 1024;
 /** Spares etcd's disk in a burst, and rate-limits write conflicts when two hubs share a node name. */
 const WRITE_INTERVAL_MS = 100;
 
@@ -45,16 +45,9 @@ export class OwnKeys {
       do await sleep(RECORD_LEASE.renewMs, inner);
       while (!inner.aborted && (await etcd.renew(recordLease)));
     };
-    const stirred = new Emitter();
-    let isDue = true;
-    const stir = (): void => {
-      isDue = true;
-      stirred.emit();
-    };
+    const notifier = new Notifier(this.changed);
     const write = async (inner: AbortSignal): Promise<void> => {
-      while (!inner.aborted) {
-        if (!isDue) await stirred.next(inner);
-        isDue = false;
+      for (; !inner.aborted; await notifier.next(inner)) {
         const wanted = [{ key: memberKey, lease, content: { node, session: lease, ...this.memberFields } as unknown }];
         for (const [topic, value] of this.records)
           wanted.push({ key: roster.keys.record(topic, node), lease: recordLease, content: { node, value } });
@@ -67,14 +60,10 @@ export class OwnKeys {
       }
     };
     const ownEnding = `/${encodeURIComponent(node)}`;
-    const subscriptions = [
-      this.changed.add(stir),
-      roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && stir()),
-    ];
-    try {
-      await race(signal, [renew, write]);
-    } finally {
-      for (const unsubscribe of subscriptions) unsubscribe();
-    }
+    const unsubscribe = roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && notifier.ring());
+    await race(signal, [renew, write]).finally(() => {
+      unsubscribe();
+      notifier.close();
+    });
   }
 }

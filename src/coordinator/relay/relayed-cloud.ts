@@ -1,4 +1,4 @@
-import { Emitter, type Log, type Problems, sleep } from "../../base/index.js";
+import { Emitter, type Log, type Problems, sleep, sleepUntil } from "../../base/index.js";
 import type { Cloud, CloudRequest, CloudResponse, CredentialMode, Link, UpgradeRoute } from "../../cloud/index.js";
 import type { Leader, Pool } from "../contract.js";
 
@@ -83,12 +83,8 @@ export class RelayedCloud implements Cloud {
     const unsubscribe = cloud.linkChanged.add(() => this.update());
     const running = cloud.run(stop.signal);
     while (!signal.aborted && this.shouldKeep(leader, cloud)) {
-      const timer =
-        this.options.ownLink.link.state === "online"
-          ? setTimeout(() => this.changed.emit(), this.msUntilStable())
-          : undefined;
-      await this.changed.next(signal);
-      clearTimeout(timer);
+      if (this.options.ownLink.link.state === "online") await sleepUntil(this.msUntilStable(), [this.changed], signal);
+      else await this.changed.next(signal);
     }
     unsubscribe();
     this.relay = undefined;
