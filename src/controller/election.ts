@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { type Log, messageOf, type Problems, sleep } from "../base/index.js";
+import { type Clock, type Log, messageOf, type Problems, systemClock } from "../base/index.js";
 import { type Api, type Call, hasStatus } from "./api.js";
 
 export interface ElectionSettings {
@@ -44,10 +44,11 @@ export class Election {
   constructor(
     private readonly settings: ElectionSettings,
     private readonly options: { api: Api; log: Log; problems: Problems },
+    private readonly clock: Clock = systemClock,
   ) {}
 
   get isLeader(): boolean {
-    return performance.now() < this.deadline;
+    return this.clock.now() < this.deadline;
   }
 
   /** Runs `lead` for each term. When `signal` aborts, the Lease is released once `lead` has ended. */
@@ -56,7 +57,7 @@ export class Election {
       // A shutdown does not abort this, because it must know whether there is a Lease to release.
       await this.acquireOrRenew(AbortSignal.timeout(this.settings.renewMs));
       if (this.isLeader) await this.runTerm(lead, signal);
-      await sleep(this.settings.retryMs * (1 + Math.random() / 5), signal);
+      await this.clock.sleep(this.settings.retryMs * (1 + Math.random() / 5), signal);
     }
     if (this.observed?.spec?.holderIdentity === this.settings.identity) await this.release();
   }
@@ -72,11 +73,11 @@ export class Election {
       signal.throwIfAborted();
     };
     const expire = async (): Promise<void> => {
-      while (this.isLeader && !signal.aborted) await sleep(this.deadline - performance.now(), signal);
+      while (this.isLeader && !signal.aborted) await this.clock.sleep(this.deadline - this.clock.now(), signal);
     };
     const renew = async (): Promise<void> => {
       while (this.isLeader && !signal.aborted) {
-        await sleep(retryMs, signal);
+        await this.clock.sleep(retryMs, signal);
         if (this.isLeader && !signal.aborted) await this.acquireOrRenew(signal);
       }
     };
@@ -95,7 +96,7 @@ export class Election {
   /** Acquires or renews the Lease, unless another holder's has not expired. */
   private async acquireOrRenew(signal: AbortSignal): Promise<void> {
     const { namespace, name, identity, leaseMs, renewMs } = this.settings;
-    const startedAt = performance.now();
+    const startedAt = this.clock.now();
     try {
       const { metadata, spec = {} } = await this.read(signal);
       const isOurs = spec.holderIdentity === identity;
@@ -125,8 +126,8 @@ export class Election {
   }
 
   private isAvailable(spec: NonNullable<Lease["spec"]>): boolean {
-    if (!this.observed || !isDeepStrictEqual(this.observed.spec, spec)) this.observed = { spec, at: performance.now() };
-    return !spec.holderIdentity || performance.now() - this.observed.at > (spec.leaseDurationSeconds ?? 0) * 1000;
+    if (!this.observed || !isDeepStrictEqual(this.observed.spec, spec)) this.observed = { spec, at: this.clock.now() };
+    return !spec.holderIdentity || this.clock.now() - this.observed.at > (spec.leaseDurationSeconds ?? 0) * 1000;
   }
 
   private async release(): Promise<void> {

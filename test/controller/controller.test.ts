@@ -163,7 +163,8 @@ describe("a controller with only --kubeconfig and the shipped RBAC", () => {
     writeFileSync(join(dir, "token"), await controllerToken(cp));
     writeFileSync(join(dir, "ca.crt"), cp.ca.cert);
     const env = { KUBERNETES_SERVICE_HOST: "127.0.0.1", KUBERNETES_SERVICE_PORT: String(cp.port) };
-    const inPod = await whenReady(spawnEdgehub(["controller", "--service-account-dir", dir], { env }));
+    const args = ["controller", "--service-account-dir", dir, "--leader-elect-retry-period=200ms"];
+    const inPod = await whenReady(spawnEdgehub(args, { env }));
     onTestFinished(async () => void (await inPod.program.stop()));
     expect((await inPod.get("/healthz")).status).toBe(200);
     expect([await controller.isLeader(), await inPod.isLeader()]).toEqual([true, false]);

@@ -1,4 +1,4 @@
-import { race, sleep } from "../../base/index.js";
+import { type Clock, race, systemClock } from "../../base/index.js";
 import type { Cloud } from "../../cloud/index.js";
 import type { Leader } from "../contract.js";
 import { type Condition, type Etcd, EtcdError, singleKey, type Write } from "../etcd/client.js";
@@ -20,6 +20,8 @@ export interface Term extends Session {
 
 export type OwnLink = Pick<Cloud, "link" | "linkChanged">;
 
+/** A dead leader's key expires after 8 s, which leaves its successor about half of the 15 s allowed for a failover. */
+export const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
 /** After a lost election, this gives the watch time to deliver the winner's key. */
 const RETRY_MS = 100;
 
@@ -33,6 +35,7 @@ export async function campaign(
   ownLink: OwnLink,
   lead: (term: Term, signal: AbortSignal) => Promise<void>,
   signal: AbortSignal,
+  clock: Clock = systemClock,
 ): Promise<void> {
   const { etcd, lease, roster } = session;
   const key = roster.keys.leader;
@@ -55,7 +58,7 @@ export async function campaign(
     const vacant: Condition[] = [{ key, revision: roster.entry(key)?.revision ?? 0 }];
     const wonAt = await etcd.write(vacant, [{ put: key, value, lease }]);
     if (wonAt === undefined) {
-      await sleep(RETRY_MS, signal);
+      await clock.sleep(RETRY_MS, signal);
       continue;
     }
     await waitFor(() => roster.revision >= wonAt, signal);
@@ -67,4 +70,27 @@ export async function campaign(
     await etcd.write(fence, [{ remove: singleKey(key) }, { remove: singleKey(roster.keys.leaderStatus) }]);
     await waitFor(() => roster.leader?.term !== lease, signal);
   }
+}
+
+/**
+ * Calls `renew` at a steady pace until `signal` aborts. Rejects if a renewal fails, or too many have no response. It
+ * does not wait for the previous response, which may be queued behind a download.
+ */
+export function keepLeaseAlive(
+  renew: () => Promise<void>,
+  signal: AbortSignal,
+  clock: Clock = systemClock,
+): Promise<void> {
+  return new Promise((resolve, reject) => {
+    let unanswered = 0;
+    const repeat = async (): Promise<void> => {
+      for (;;) {
+        await clock.sleep(LEASE.renewMs, signal);
+        if (signal.aborted) return;
+        if (++unanswered > LEASE.maxUnanswered) throw new Error("no answer to the renewals of this hub's lease");
+        renew().then(() => unanswered--, reject);
+      }
+    };
+    repeat().then(resolve, reject);
+  });
 }

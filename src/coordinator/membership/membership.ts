@@ -4,7 +4,7 @@ import { Etcd, keysUnder, type TlsFiles } from "../etcd/client.js";
 import { Keys } from "../etcd/keys.js";
 import { ETCD_PROBLEM, etcdProblem } from "../etcd/problem.js";
 import { Lag } from "../replica/lag.js";
-import { campaign, type OwnLink, type Session, type Term } from "./election.js";
+import { campaign, keepLeaseAlive, LEASE, type OwnLink, type Session, type Term } from "./election.js";
 import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
 import { RosterLoader } from "./roster-loader.js";
@@ -20,10 +20,6 @@ export interface MembershipOptions {
   log: Log;
 }
 
-/**
- * A dead leader's key expires after 8 s, which leaves its successor about half of the 15 s that a failover may take.
- */
-const LEASE = { seconds: 8, renewMs: 2_000, maxUnanswered: 32 };
 const RECONNECT_MS = { first: 200, max: 3_000 };
 /** A session that lasted this long was healthy. Its loss is reported only if the next connection fails too. */
 const STABLE_SESSION_MS = 5_000;
@@ -161,18 +157,7 @@ export class Membership implements Pool {
     if (signal.aborted) return;
     setSession(session);
     signal.addEventListener("abort", () => setSession(undefined));
-    // A renewal does not wait for the previous response, which may be queued behind a download.
-    await new Promise<void>((resolve, reject) => {
-      let unanswered = 0;
-      const timer = setInterval(() => {
-        if (++unanswered > LEASE.maxUnanswered) reject(new Error("no answer to the renewals of this hub's lease"));
-        this.renew(session).then(() => unanswered--, reject);
-      }, LEASE.renewMs);
-      signal.addEventListener("abort", () => {
-        clearInterval(timer);
-        resolve();
-      });
-    });
+    await keepLeaseAlive(() => this.renew(session), signal);
   }
 
   /** Also reads the heads' revisions, because a watch that has fallen behind looks the same as an idle one. */
