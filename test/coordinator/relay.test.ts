@@ -1,10 +1,12 @@
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { createServer } from "node:net";
+import { join } from "node:path";
 import { connect } from "node:tls";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { leaseOf, podsOf } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
-import { createCa, pod, until } from "../lab/index.js";
+import { createCa, pod, scratchDir, until } from "../lab/index.js";
 import { startPool } from "./pool.js";
 import { heartbeatOf, relayFlags } from "./relay-support.js";
 
@@ -78,6 +80,31 @@ test("the relay refuses all but this pool's nodes, and reaches only the leader's
   };
   expect(await preflight(leader, member, `127.0.0.1:${bystander.address().port}`, askVersion)).toBe("HTTP/1.1 200 OK");
   expect([visits, answer.includes("gitVersion")]).toEqual([0, true]);
+});
+
+test("the relay follows a rotation of --relay-client-ca-file, and keeps the last good one", async () => {
+  const [oldCa, newCa] = [await createCa("old"), await createCa("new")];
+  const file = join(scratchDir("relay-ca"), "ca.crt");
+  writeFileSync(file, oldCa.cert);
+  const args = async () => [...(await relayFlags(cloud.cp)), `--relay-client-ca-file=${file}`];
+  const own = await startPool(cloud.cp, { size: 1, etcd: pool.etcd, args });
+  onTestFinished(() => own.stop());
+  const [leader] = own.sites;
+  const isAccepted = async (ca) => {
+    const credential = await ca.issue({ commonName: `system:node:${leader.nodeName}`, groups: ["system:nodes"] });
+    return (await preflight(leader, credential)) === "HTTP/1.1 200 OK";
+  };
+  const isReported = async () =>
+    (await leader.hub.status()).problems.some(({ code }) => code === "relay-client-ca-unreadable");
+  await until(() => isAccepted(oldCa), "the first CA to be trusted");
+
+  writeFileSync(file, newCa.cert.slice(0, 200));
+  await until(isReported, "the damaged file to be reported", 10_000);
+  expect([await isAccepted(oldCa), await isAccepted(newCa)]).toEqual([true, false]);
+
+  writeFileSync(file, newCa.cert);
+  await until(() => isAccepted(newCa), "the new CA to be trusted");
+  expect([await isAccepted(oldCa), await isReported()]).toEqual([false, false]);
 });
 
 test("a follower that is cut off reaches the cloud as itself through the leader, and returns to its own link", async () => {

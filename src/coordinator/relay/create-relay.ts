@@ -1,14 +1,16 @@
 /** Builds both ends of the relay: the client that goes through the leader, and the server for this hub's peers. */
 import type { Socket } from "node:net";
-import { COLLECTOR, parseHostPort, readTextFile } from "../../base/index.js";
+import { COLLECTOR, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
-import { type CloudClient, sideLink } from "../../cloud/index.js";
+import { type CloudClient, certificatesIn, sideLink } from "../../cloud/index.js";
 import type { Feature, Hub, HubBase } from "../../proxy/index.js";
 import type { Leader, Pool } from "../contract.js";
 import type { poolFlags } from "../flags.js";
 import { dialThrough } from "./dial-leader.js";
 import { RelayServer } from "./relay-server.js";
 import { RelayedCloud } from "./relayed-cloud.js";
+
+const CA_UNREADABLE = "relay-client-ca-unreadable";
 
 export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
 
@@ -66,12 +68,29 @@ async function createServer(
   if (!address) return undefined;
   const { serving } = use(certificates);
   const caFile = settings["relay-client-ca-file"];
-  const ca =
-    caFile && (await readTextFile(caFile, "relay's client CA", "give --relay-client-ca-file a readable PEM file"));
-  const tls = () => ({ ...serving.current(), ca: ca || access.credentials.current().ca });
+  const readClientCa = caFile ? await clientCaReader(caFile, problems) : undefined;
+  const tls = async () => ({ ca: (await readClientCa?.()) || access.credentials.current().ca, ...serving.current() });
   const relay = new RelayServer({ address, pool, ownLink, dialCollector, tls, problems });
   metrics.gauge("edgehub_relay_peers", "Peers whose traffic this hub carries.", () => relay.peers.length);
   metrics.counter("edgehub_relay_bytes_total", "Bytes carried for peers, both ways.", () => relay.bytes);
   metrics.counter("edgehub_relay_refusals_total", "Callers that the relay turned away.", () => relay.refusals);
   return relay;
+}
+
+/** Throws if the file cannot be read at the start. Later a bad file is reported, and the last good CA stays in use. */
+async function clientCaReader(file: string, problems: Problems): Promise<() => Promise<string>> {
+  const read = (): Promise<string> =>
+    readTextFile(file, "relay's client CA", "give --relay-client-ca-file a readable PEM file");
+  let ca = await read();
+  return async () => {
+    try {
+      const text = await read();
+      if (text !== ca) ca = certificatesIn({ text, origin: `--relay-client-ca-file ${file}` });
+      problems.clear(CA_UNREADABLE);
+    } catch (error) {
+      const hint = "fix --relay-client-ca-file; until then the relay trusts what it last read";
+      problems.report({ code: CA_UNREADABLE, message: messageOf(error), hint });
+    }
+    return ca;
+  };
 }

@@ -16,8 +16,8 @@ export interface RelayServerOptions {
   };
   /** Returns how to connect to this hub's own collector, if it has one. */
   dialCollector(): ((signal: AbortSignal) => Promise<Socket>) | undefined;
-  /** The serving certificate, and the authority of the nodes' certificates. */
-  tls(): { cert?: string | undefined; key?: string | undefined; ca?: string | undefined };
+  /** The serving certificate, and the authority of the nodes' certificates. It is called at each refresh. */
+  tls(): Promise<{ cert?: string | undefined; key?: string | undefined; ca?: string | undefined }>;
   problems: Problems;
 }
 
@@ -63,7 +63,7 @@ export class RelayServer {
     let applied = "";
     while (!signal.aborted) {
       try {
-        const tls = this.secureOptions();
+        const tls = await this.secureOptions();
         if (`${tls.cert}${tls.ca}` !== applied) trustClients(server, tls);
         applied = `${tls.cert}${tls.ca}`;
         if (!server.listening) await once(server.listen(this.options.address), "listening");
@@ -81,8 +81,8 @@ export class RelayServer {
     for (const socket of this.sockets) socket.destroy();
   }
 
-  private secureOptions(): SecureContextOptions & { ca: string } {
-    const { cert, key, ca } = this.options.tls();
+  private async secureOptions(): Promise<SecureContextOptions & { ca: string }> {
+    const { cert, key, ca } = await this.options.tls();
     if (!cert || !key) throw new Error("it has no serving certificate yet");
     // Without a CA, Node would accept a client certificate from any public authority.
     if (!ca) throw new Error("it knows no authority to check their certificates against");
