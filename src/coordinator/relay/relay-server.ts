@@ -10,7 +10,7 @@ import type { Pool } from "../contract.js";
 export interface RelayServerOptions {
   address: HostPort;
   pool: Pool;
-  ownLink: Pick<Cloud, "link" | "linkChanged"> & {
+  ownLink: Pick<Cloud, "link" | "linkChanged" | "roundTripMs"> & {
     /** Connects to one of this hub's own API servers. `wanted` only chooses among them. */
     openTunnel(wanted: string, signal: AbortSignal): Promise<Socket>;
   };
@@ -27,8 +27,8 @@ const MAX_TUNNELS_PER_NODE = 64;
 const MAX_CONNECTIONS = 384;
 /** The limit for a peer's TLS handshake, and again for its request. Both stay within the site. */
 const HANDSHAKE_TIMEOUT_MS = 10_000;
-/** Connecting to the server takes several round trips of a slow link if it goes through a proxy. */
-const DIAL_TIMEOUT_MS = 60_000;
+/** Connecting to the server through a proxy takes up to four round trips, so the limit grows on a very slow link. */
+const DIAL_TIMEOUT = { minMs: 60_000, roundTrips: 5 };
 /** TCP keep-alive detects dead peers. An idle timeout would not do, because an exec may be quiet for long. */
 const KEEP_ALIVE_MS = 30_000;
 /** How often new certificates are applied, and a port that could not be opened is tried again. */
@@ -148,7 +148,8 @@ export class RelayServer {
       tunnel.upstream?.destroy();
       closed.abort();
     });
-    const timer = setTimeout(() => closed.abort(), DIAL_TIMEOUT_MS);
+    const timeoutMs = Math.max(DIAL_TIMEOUT.minMs, DIAL_TIMEOUT.roundTrips * this.options.ownLink.roundTripMs);
+    const timer = setTimeout(() => closed.abort(), timeoutMs);
     const upstream = await this.open(message.url ?? "", closed.signal).catch(() => undefined);
     clearTimeout(timer);
     if (!upstream) return refuse("502 The server cannot be reached");
