@@ -7,7 +7,7 @@ import { KUBELET_ARGS, pidOfHub, startPods } from "./parts/full-node.js";
 import { figure, printMachine, printTable, refuse } from "./parts/measure.js";
 
 const PODS = 100;
-const GAVE_UP = /Couldn't get (secret|configMap) .*timed out waiting/g;
+const TIMED_OUT = /Couldn't get (secret|configMap) .*timed out waiting/g;
 const SETUPS = [{ name: "kubelet direct", direct: true }, { name: "hub" }, { name: "hub at nice -10", nice: -10 }];
 
 await checkNodeRequirements().catch((error) => refuse(error.message));
@@ -23,7 +23,7 @@ try {
       const started = performance.now();
       await startPods(cp, node, PODS);
       const seconds = (performance.now() - started) / 1000;
-      rows.push([name, `${figure(seconds)} s`, String(node.kubelet.logs.match(GAVE_UP)?.length ?? 0)]);
+      rows.push([name, `${figure(seconds)} s`, String(node.kubelet.logs.match(TIMED_OUT)?.length ?? 0)]);
     } finally {
       await node.stop();
     }

@@ -1,6 +1,6 @@
 // One collector with simulated nodes of 30 pods each, and what reporting costs a real idle node's link.
 // Usage: npm run bench -- fleet [NODES...] [at-once=N] [idle[=DURATION]]
-// By default 500 5000 idle=5m. `idle` needs root. `at-once` limits the calls under way, for a busy machine.
+// By default 500 5000 idle=5m. `idle` needs root. `at-once` limits the concurrent connects, for a busy machine.
 import { cpus, loadavg } from "node:os";
 import { parseDuration } from "../src/base/config/duration.js";
 import { measureIdle } from "./fleet/idle.js";

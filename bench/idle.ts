@@ -18,7 +18,7 @@ import { cpuMs, figure, printMachine, printTable, refuse, residentMb, verdict, w
 
 const TARGET = { memoryRatio: 1.8, diskMbAnHour: 2, linkRatio: 1.1 };
 const HOUR_MS = 3_600_000;
-/** For kubelet's last events and status reports. */
+/** Kubelet sends its last events and status reports within this time. */
 const SETTLE_MS = 30_000;
 /** Kubelet renews a pod's token after four fifths of an hour. */
 const RENEWAL = { minutes: 48, samples: 20, gapMs: 1_000 };
@@ -76,7 +76,7 @@ try {
   }
   const [written, hubLink, directLink, cpu] = read().map((now, index) => ((now - before[index]) * 60) / minutes);
   const bare = await bareNodeMb();
-  // A longer sample holds the renewals already.
+  // A longer sample already includes the renewals.
   const renewals =
     minutes < RENEWAL.minutes ? ((await bytesOfRenewal(cp, withHub, pid)) * pods * 60) / RENEWAL.minutes : 0;
   const disk = (written + renewals) / 1e6;

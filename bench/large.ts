@@ -32,13 +32,13 @@ async function listAndServe(cp: ControlPlane, hub: Hub, headers: Record<string, 
   await until(async () => (await download(hub, ANY_VERSION, headers)).source === "cache", "a live mirror", 60_000);
   for (let round = 0; round < 3; round++)
     await Promise.all(Array.from({ length: READERS }, () => download(hub, ANY_VERSION, headers)));
-  // A cloud that is slow to begin is answered for from the cache, which would spare the hub the second copy.
+  // If the cloud is slow to respond, the hub answers from the cache and never holds a second copy of the list.
   await until(async () => (await download(hub, SLICES, headers)).source === "cloud", "a list from the cloud", 120_000);
   watch.close();
   return (await download(hub, ANY_VERSION, { ...headers, "accept-encoding": "identity" })).bytes;
 }
 
-/** From the spawn until the last byte of the answer. */
+/** Measures from the spawn until the last byte of the response. */
 async function timeStart(hub: Hub, flags: string[], path: string, headers: Record<string, string>) {
   const started = performance.now();
   const program = spawnEdgehub(flags);
@@ -63,17 +63,17 @@ try {
   for (let index = 0; index < PODS; index++) await cp.admin.create(pod(`pod-${index}`, { nodeName: NODE_NAME }));
   for (const size of sizes) {
     await fillSlices(cp, size);
-    for (const [form, headers] of Object.entries({ protobuf: CLIENT_GO, JSON: AS_JSON })) {
-      console.error(`${figure(size)} slices in ${form}`);
+    for (const [format, headers] of Object.entries({ protobuf: CLIENT_GO, JSON: AS_JSON })) {
+      console.error(`${figure(size)} slices in ${format}`);
       const { hub, kubeconfig, link, stop } = await startSite(cp, { nodeName: NODE_NAME });
       await download(hub, KUBELETS_PODS, KUBELET_HEADERS);
       const before = cpuMs(hub.pid as number);
       await download(hub, ANY_VERSION, headers);
-      growth.add(`First list, read and stored, ${form}`, "linear", cpuMs(hub.pid as number) - before);
+      growth.add(`First list, read and stored, ${format}`, "linear", cpuMs(hub.pid as number) - before);
       const bytes = await listAndServe(cp, hub, headers);
       const peak = peakMb(hub.pid as number);
       const target = `${TARGET.peakMb} MB, ${verdict(peak <= TARGET.peakMb)}`;
-      peaks.push([figure(size), form, `${figure(bytes / 1e6)} MB`, `${figure(peak)} MB`, target]);
+      peaks.push([figure(size), format, `${figure(bytes / 1e6)} MB`, `${figure(peak)} MB`, target]);
 
       await Promise.all([hub.kill(), link.cut()]);
       const flags = hubFlags({ kubeconfig, nodeName: NODE_NAME }, hub);
@@ -85,8 +85,8 @@ try {
       const [bare, pods, slices] = await takeTurns(runs, START_ROUNDS, (run) => run());
       const limit = bare.ms * TARGET.start.times + TARGET.start.plusMs;
       const cells = [pods, slices].map(({ ms, cpu }) => `${figure(ms)} ms (${figure(cpu)}), ${verdict(ms <= limit)}`);
-      starts.push([figure(size), form, `${figure(bare.ms)} ms`, `${figure(limit)} ms`, ...cells]);
-      growth.add(`Start, and all the slices from disk, ${form}`, "linear", slices.cpu);
+      starts.push([figure(size), format, `${figure(bare.ms)} ms`, `${figure(limit)} ms`, ...cells]);
+      growth.add(`Start, and all the slices from disk, ${format}`, "linear", slices.cpu);
       await stop();
     }
   }
@@ -95,10 +95,10 @@ try {
 }
 
 printMachine();
-printTable("The hub's peak resident memory.", ["Slices", "Form", "The list", "Peak", "Target"], peaks);
+printTable("The hub's peak resident memory.", ["Slices", "Format", "The list", "Peak", "Target"], peaks);
 printTable(
   "From start to the first offline answer. Medians. In brackets, the hub's ms of CPU.",
-  ["Slices on disk", "Form", "Bare `node`", "Target", `Kubelet's ${PODS} pods`, "All the slices"],
+  ["Slices on disk", "Format", "Bare `node`", "Target", `Kubelet's ${PODS} pods`, "All the slices"],
   starts,
 );
 growth.print();

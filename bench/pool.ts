@@ -24,7 +24,7 @@ const RESOURCES = {
   services: "/api/v1/services",
   "endpointslices.discovery.k8s.io": "/apis/discovery.k8s.io/v1/endpointslices",
 };
-/** As kube-proxy asks. */
+/** The headers that kube-proxy sends. */
 const HEADERS = { accept: PROTOBUF, "accept-encoding": "gzip" };
 
 const [hubs = 10, services = 1_000, changes = 600] = process.argv.slice(2).map(Number);
@@ -92,7 +92,7 @@ try {
 
   const version = (await cp.admin.get("/api/v1/services?limit=1")).metadata.resourceVersion;
   const clients = [direct, lone.hub, ...followers.map(({ hub }) => hub), leader.hub];
-  const heard = await Promise.all(clients.map(async (client) => arrivals(await inform(client, version))));
+  const received = await Promise.all(clients.map(async (client) => arrivals(await inform(client, version))));
   const sentAt: number[] = [];
   for (let change = 0; change < changes; change++) {
     sentAt.push(performance.now());
@@ -101,7 +101,7 @@ try {
       sleep(1000 / CHANGES_PER_SECOND),
     ]);
   }
-  await until(() => heard.every((times) => times.size === changes), "every watcher to have every change");
+  await until(() => received.every((times) => times.size === changes), "every watcher to have every change");
 
   const wire = wireBytes().map((bytes, index) => bytes - before[index]);
   const resourceBytes = async ({ hub }: typeof lone) =>
@@ -117,9 +117,11 @@ try {
   console.log(`\n${services} Services and slices, ${changes} changes. ${cpus().length} x ${cpus()[0].model}\n`);
   console.log("| Setup | Bytes of these resources | All bytes on the links | Delay, median | Delay, 99% |");
   console.log("| --- | --- | --- | --- | --- |");
-  console.log(`| One direct node | | ${kilobytes(wire[0])} | ${delay(heard.slice(0, 1))} |`);
-  console.log(`| One hub | ${kilobytes(one)} | ${kilobytes(wire[1])} | ${delay(heard.slice(1, 2))} |`);
-  console.log(`| ${hubs} hubs in a pool | ${kilobytes(all)} | ${kilobytes(wire[2])} | ${delay(heard.slice(2, -1))} |`);
+  console.log(`| One direct node | | ${kilobytes(wire[0])} | ${delay(received.slice(0, 1))} |`);
+  console.log(`| One hub | ${kilobytes(one)} | ${kilobytes(wire[1])} | ${delay(received.slice(1, 2))} |`);
+  console.log(
+    `| ${hubs} hubs in a pool | ${kilobytes(all)} | ${kilobytes(wire[2])} | ${delay(received.slice(2, -1))} |`,
+  );
   const verdict = all / one <= TARGET_RATIO ? "met" : "MISSED";
   console.log(`\nThe pool to one hub: ${(all / one).toFixed(2)}. Target, at most ${TARGET_RATIO}: ${verdict}`);
   console.log(
@@ -131,10 +133,10 @@ try {
 
   const memory = async () => `${await megabytes(followers[0].hub.pid)} MB`;
   console.log(`A hub alone: ${await megabytes(lone.hub.pid)} MB. The leader: ${await megabytes(leader.hub.pid)} MB`);
-  const course = [await memory()];
+  const samples = [await memory()];
   await pool.etcd.kill();
-  for (let third = 0; third < 3; third++) course.push(await sleep(OUTAGE_SECONDS * 1000).then(memory));
-  console.log(`A follower, with etcd and then every ${OUTAGE_SECONDS} s without: ${course.join(", ")}`);
+  for (let third = 0; third < 3; third++) samples.push(await sleep(OUTAGE_SECONDS * 1000).then(memory));
+  console.log(`A follower, with etcd and then every ${OUTAGE_SECONDS} s without: ${samples.join(", ")}`);
 } finally {
   await Promise.all([pool.stop(), lone.stop(), directLink.stop()]);
   await cp.stop();

@@ -77,7 +77,7 @@ try {
     await node.powerCut();
   }
   for (let round = 0; round < rounds; round++) {
-    // The order turns with each round, so that no setup always follows the same one.
+    // The order rotates with each round, so that no setup always follows the same one.
     for (let turn = 0; turn < arms.length; turn++) {
       const arm = arms[(round + turn) % arms.length];
       const seconds = await timeBoot(cp, arm);

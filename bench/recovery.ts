@@ -1,4 +1,4 @@
-/** What a start costs on a sound store, on one that cannot be opened, and on a damaged one. See docs/faults.md. */
+/** What a start costs on a healthy store, on one that cannot be opened, and on a damaged one. See docs/faults.md. */
 import { randomUUID } from "node:crypto";
 import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
@@ -31,7 +31,7 @@ async function cpuMs(work: () => Promise<unknown>): Promise<number> {
 }
 
 const STATES: Record<string, (store: string) => void> = {
-  sound: () => {},
+  healthy: () => {},
   "cannot be opened": (store) => {
     rmSync(join(store, "LOCK"));
     mkdirSync(join(store, "LOCK"));
@@ -46,10 +46,10 @@ for (const count of [5_000, 50_000]) {
   await view.replace(principal, { representation: "json", listEnvelope, checkpoint: count }, items);
   await original.close();
   const costs = { "the check alone": await cpuMs(() => verifyStore(join(original.folder, "edgehub/bulk.db"))) };
-  for (const [state, bringAbout] of Object.entries(STATES)) {
+  for (const [state, prepare] of Object.entries(STATES)) {
     const started = new Stocked(scratchDir("recovery"));
     cpSync(join(original.folder, "edgehub"), join(started.folder, "edgehub"), { recursive: true });
-    bringAbout(join(started.folder, "edgehub/bulk.db"));
+    prepare(join(started.folder, "edgehub/bulk.db"));
     costs[state] = await cpuMs(async () => {
       await started.storage.open();
       const found = (await started.storage.catalog.find(spec)?.read())?.sorted().length;

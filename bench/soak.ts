@@ -16,23 +16,23 @@ import { Reflector } from "../test/model/reflector.js";
 import { Transport } from "../test/model/transport.js";
 import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-habits.js";
 import { Churn } from "./soak/churn.js";
-import { GAUGES, WEIGHED } from "./soak/gauges.js";
+import { GAUGES, HEAP_REPORT_ENV } from "./soak/gauges.js";
 import { levelling } from "./soak/level.js";
 
 const minutes = Number(process.argv[2] ?? 30);
 if (!Number.isInteger(minutes) || minutes < 3) throw new Error("Give the soak a whole number of minutes, 3 or more.");
 
-/** Every minute is the same, so that what grows from one to the next is a leak. Thirty make 10,000 of each habit. */
+/** Every minute has the same load, so anything that keeps growing is a leak. Thirty minutes make 10,000 of each. */
 const EACH_MINUTE = { watches: 334, reviews: 334, churnSteps: 50 };
 const MINUTE_MS = 60_000;
 const OUTAGE = { fromMs: 20_000, forMs: 8_000 };
-/** The rest of the minute is for work that the outage held up. */
+/** The rest of the minute is for work that the outage delayed. */
 const WORK_MS = 52_000;
 const CONFIG_MAPS = "/api/v1/namespaces/default/configmaps";
 const SLICES = "/apis/discovery.k8s.io/v1/endpointslices";
 
 const cp = await startControlPlane();
-const site = await startSite(cp, { env: WEIGHED });
+const site = await startSite(cp, { env: HEAP_REPORT_ENV });
 const { hub, link } = site;
 await cp.admin.apply(serviceAccount("default"));
 await cp.admin.apply(
@@ -44,7 +44,7 @@ const churn = new Churn(cp.admin, site);
 const slices = new Reflector(new Transport(hub.target, "kube-proxy"), { path: SLICES, protobuf: true });
 const pods = await hub.watch(`${podsOf(site.nodeName)}&timeoutSeconds=${minutes * 600}`, { headers: KUBELET_HEADERS });
 const SHARED = [`${SLICES}?`, `${podsOf(site.nodeName)}&`];
-const deaf: Socket[] = [];
+const stalled: Socket[] = [];
 const done = { watches: 0, begun: 0, reviews: 0, reviewed: 0 };
 
 async function paced(count: number, job: () => Promise<void>): Promise<void> {
@@ -55,7 +55,7 @@ async function paced(count: number, job: () => Promise<void>): Promise<void> {
   }
 }
 
-/** Most have a selector that no one has used, and so a view of their own, until the limit on views is met. */
+/** Most have a selector that no one has used, and so a view of their own, until the limit on views is reached. */
 async function abandonOne(): Promise<void> {
   const index = done.watches++;
   const path = SHARED[index % 11] ?? `${CONFIG_MAPS}?labelSelector=n%3D${index}&`;
@@ -82,7 +82,7 @@ try {
   const startedAt = performance.now();
   console.log(`Minute, ${GAUGES.map(({ name }) => `"${name}"`).join(", ")}, Load`);
   for (let minute = 1; minute <= minutes; minute++) {
-    deaf.push(await neverRead(hub.ports.proxy, `${CONFIG_MAPS}?watch=true`));
+    stalled.push(await neverRead(hub.ports.proxy, `${CONFIG_MAPS}?watch=true`));
     await Promise.all([
       paced(EACH_MINUTE.watches, abandonOne),
       paced(EACH_MINUTE.reviews, reviewOne),
@@ -104,7 +104,7 @@ try {
   // On a busy machine a minute's work takes longer than that.
   const took = Math.round((performance.now() - startedAt) / MINUTE_MS);
   console.log(
-    `\n${took} minutes, ${minutes} outages, ${churn.changes} changes, ${deaf.length} readers that never read,`,
+    `\n${took} minutes, ${minutes} outages, ${churn.changes} changes, ${stalled.length} readers that never read,`,
   );
   console.log(
     `${done.watches} abandoned watches (${done.begun} begun), ${done.reviews} reviews (${done.reviewed} answered).\n`,
@@ -119,7 +119,7 @@ try {
     if (!isLevel) process.exitCode = 1;
   }
 } finally {
-  for (const socket of deaf) socket.destroy();
+  for (const socket of stalled) socket.destroy();
   await slices.stop();
   await site.stop();
   await cp.stop();

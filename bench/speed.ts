@@ -7,7 +7,7 @@ import { download, Watchers, wrk } from "./parts/load.js";
 import { cpuMs, figure, median, printMachine, printTable, refuse, takeTurns, verdict } from "./parts/measure.js";
 import { AS_JSON, CLIENT_GO, fillSlices, ONE_SLICE, SLICES, sizesFrom } from "./parts/slices.js";
 
-/** Each turn opens its connections anew, which should be a small part of it. */
+/** Each turn opens new connections, which should take only a small part of this time. */
 const GET_SECONDS = 2;
 const WATCHERS = 500;
 const EVENTS_A_TURN = 20;
@@ -24,7 +24,7 @@ interface Measure {
   /** Whether the work itself grows with the number of objects. */
   linear?: boolean;
   rounds: number;
-  /** Turns of the hub's that do not count, in which Node compiles the code that they run. The others get one. */
+  /** The hub's uncounted turns, in which V8 compiles its code. The other contenders get one. */
   warmUps?: number;
   run(contender: Contender, cp: ControlPlane): Promise<Sample>;
 }
@@ -41,7 +41,7 @@ function gets(query: string, source: string): Measure["run"] {
 
 function lists(headers: Record<string, string>): Measure["run"] {
   return async ({ name, client, pid }, cp) => {
-    // So that the hub cannot live on what it prepared for the list before.
+    // The change keeps the hub from reusing the response that it encoded for the previous list.
     await change(cp, crypto.randomUUID());
     const [before, started] = [cpuMs(pid), performance.now()];
     const { source } = await download(client, `${SLICES}?resourceVersion=0`, headers);
@@ -78,7 +78,7 @@ async function fanOut(contender: Contender, cp: ControlPlane): Promise<Sample> {
   return { value: median(times), cpu };
 }
 
-/** The hub's CPU time for one event to one watcher and a cached GET after it, which must not sort the view anew. */
+/** The hub's CPU time for one event to one watcher and a cached GET after it, which must not sort the view again. */
 async function eventCost(hub: Contender, cp: ControlPlane): Promise<number> {
   const watchers = await watchFromNow(cp, hub, 1);
   const costs: number[] = [];
@@ -104,7 +104,7 @@ const MEASURES: Measure[] = [
   { name: `Event to ${WATCHERS} watchers`, unit: "ms", target: { rival: DIRECT, times: 1 }, rounds: 3, run: fanOut },
 ];
 
-/** Keeps the hub's view of the slices in this form live, until the result is closed. */
+/** Keeps the hub's view of the slices in this format live, until the result is closed. */
 async function holdMirror(cp: ControlPlane, hub: Contender, headers: typeof CLIENT_GO): Promise<Watchers> {
   const list = () => download(hub.client, `${SLICES}?resourceVersion=0`, headers);
   await list();

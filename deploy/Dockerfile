@@ -7,7 +7,7 @@ COPY . .
 RUN npm pack && tar -xzf edge-hub-*.tgz && chmod -R a+rX package
 
 FROM ${BASE}
-# The hub makes the pods' interface with ip.
+# The hub runs `ip` to create the network interface on which pods reach it.
 RUN apt-get update && apt-get install -y --no-install-recommends iproute2 && rm -rf /var/lib/apt/lists/*
 COPY --from=package /src/package /opt/edge-hub
 RUN ln -s /opt/edge-hub/dist/cli/main.js /usr/local/bin/edgehub && edgehub --version

@@ -1,4 +1,4 @@
-# What kubeadm sets up for joining with a bootstrap token. A cluster that kubeadm made has all this already.
+# The RBAC for joining with a bootstrap token. A cluster that kubeadm made has it already.
 # A token needs the extra group system:bootstrappers:kubeadm:default-node-token, which `kubeadm token create` gives.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -8,7 +8,7 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system
 subjects:
   - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:kubeadm:default-node-token" }
 ---
-# kube-controller-manager approves the requests of those who hold this role and the next.
+# kube-controller-manager approves the certificate requests of subjects with this role or the next.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

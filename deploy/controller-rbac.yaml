@@ -1,4 +1,4 @@
-# All that `edgehub controller` may do. It gives nodes nothing.
+# The permissions of `edgehub controller`. Nodes get none from this file.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,14 +10,14 @@ kind: ClusterRole
 metadata:
   name: edge-hub-controller
 rules:
-  # The label and the taint; the tolerations.
+  # The controller labels and taints nodes, and adds tolerations to pods.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch, patch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # With --approve-certificates="" the next three rules can go.
+  # With --approve-certificates="" the next three rules can be removed.
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [list, watch]
@@ -46,7 +46,7 @@ metadata:
   name: edge-hub-controller
   namespace: kube-system
 rules:
-  # The election.
+  # For leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [edge-hub-controller]
@@ -67,7 +67,7 @@ metadata:
   name: edge-hub-controller
   namespace: kube-node-lease
 rules:
-  # Which heartbeats are delegated.
+  # The nodes' Leases show which heartbeats are delegated.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]

@@ -18,7 +18,7 @@ spec:
         - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
       affinity:
         nodeAffinity:
-          # Whoever holds the node holds this pod's token, so it stays off the edge.
+          # Anyone who controls the node can take this pod's token, so it must not run on an edge node.
           requiredDuringSchedulingIgnoredDuringExecution:
             nodeSelectorTerms:
               - matchExpressions:

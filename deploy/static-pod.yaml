@@ -10,7 +10,7 @@ spec:
   priorityClassName: system-node-critical
   priority: 2000001000
   securityContext:
-    # To read kubelet's key.
+    # The hub needs root to read kubelet's key.
     runAsUser: 0
     runAsGroup: 0
     seccompProfile: { type: RuntimeDefault }
@@ -46,7 +46,7 @@ spec:
         - { name: settings, mountPath: /etc/edgehub, readOnly: true }
         - { name: cache, mountPath: /etc/kubernetes/cache }
         - { name: state, mountPath: /var/lib/yurthub }
-  # Folders, not files: a file that is replaced would not show in the pod.
+  # Folders are mounted, because the pod would not see the replacement of a mounted file.
   volumes:
     - { name: kubernetes, hostPath: { path: /etc/kubernetes, type: Directory } }
     - { name: kubelet-pki, hostPath: { path: /var/lib/kubelet/pki, type: Directory } }

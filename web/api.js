@@ -1,11 +1,11 @@
-/** The collector's HTTP API. Paths are relative, so the page also works behind a proxy's prefix. */
+/** A client of the collector's HTTP API. Paths are relative, so the page also works behind a proxy's prefix. */
 
-const TOKEN = "edgehub-token";
-/** Longer than the collector waits for a node, and than two of a watch's bookmarks. */
-const SILENCE_LIMIT_MS = 35_000;
+const TOKEN_KEY = "edgehub-token";
+/** This is longer than the collector waits for a node, and longer than two bookmark intervals of a watch. */
+const IDLE_TIMEOUT_MS = 35_000;
 
-export class Refused extends Error {
-  /** @param {{code: number, message: string}} refusal */
+export class ApiError extends Error {
+  /** @param {{code: number, message: string}} body */
   constructor({ code, message }) {
     super(message);
     this.code = code;
@@ -13,8 +13,8 @@ export class Refused extends Error {
 }
 
 /** @param {string} token */
-export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
+export const useToken = (token) => sessionStorage.setItem(TOKEN_KEY, token);
+export const hasToken = () => sessionStorage.getItem(TOKEN_KEY) !== null;
 
 /** How far the collector's clock is ahead of this one. */
 let skewMs = 0;
@@ -27,37 +27,37 @@ export const now = () => Date.now() + skewMs;
  */
 async function open(path, query, options) {
   /** @type {Record<string, string>} */
-  const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
+  const headers = hasToken() ? { authorization: `Bearer ${sessionStorage.getItem(TOKEN_KEY)}` } : {};
   const response = await fetch(`v1/${path}?${new URLSearchParams(query)}`, { ...options, headers });
-  if (!response.ok) throw new Refused(await response.json());
+  if (!response.ok) throw new ApiError(await response.json());
   const skew = Date.parse(response.headers.get("date") ?? "") - Date.now();
-  // The header counts in seconds.
+  // The Date header has whole seconds, so a small skew is ignored.
   skewMs = Math.abs(skew) > 2_000 ? skew : 0;
   return response;
 }
 
 /**
- * @template Answer
+ * @template Body
  * @param {string} path
  * @param {Record<string, string>} query
- * @returns {Promise<Answer>}
+ * @returns {Promise<Body>}
  */
 export async function call(path, query = {}, method = "GET") {
-  return (await open(path, query, { method, signal: AbortSignal.timeout(SILENCE_LIMIT_MS) })).json();
+  return (await open(path, query, { method, signal: AbortSignal.timeout(IDLE_TIMEOUT_MS) })).json();
 }
 
 /**
- * Calls `changed` once the watch is open, and whenever the collector speaks, until the watch ends.
+ * Calls `changed` when the watch opens, and whenever data arrives, until the watch ends.
  * @param {() => void} changed
  */
 export async function watch(changed) {
   /** @type {{version: string}} */
   const { version } = await call("nodes", { limit: "1", summary: "true" });
-  const silence = new AbortController();
-  const startTimer = () => setTimeout(() => silence.abort(), SILENCE_LIMIT_MS);
+  const idle = new AbortController();
+  const startTimer = () => setTimeout(() => idle.abort(), IDLE_TIMEOUT_MS);
   let timer = startTimer();
   try {
-    const { body } = await open("nodes", { watch: "true", summary: "true", version }, { signal: silence.signal });
+    const { body } = await open("nodes", { watch: "true", summary: "true", version }, { signal: idle.signal });
     const reader = body?.getReader();
     do {
       clearTimeout(timer);

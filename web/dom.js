@@ -1,9 +1,9 @@
-/** Elements are built, never parsed, so what a node wrote can only be text. */
+/** DOM helpers. They never parse HTML, so text from a node cannot become markup. */
 
 /** @typedef {Node | string | number | false | undefined} Child */
 
-/** The invisible marks that reorder or hide text. */
-const DISGUISES = /[\p{Cc}\p{Cf}]/gu;
+/** Control characters, and invisible marks that reorder or hide text. */
+const UNSAFE_CHARACTERS = /[\p{Cc}\p{Cf}]/gu;
 
 /**
  * @param {string} kind A tag, and any classes after dots.
@@ -15,7 +15,7 @@ export function el(kind, ...children) {
   if (classes.length > 0) element.className = classes.join(" ");
   for (const child of children.flat()) {
     if (child instanceof Node) element.append(child);
-    else if (child !== false && child !== undefined) element.append(String(child).replace(DISGUISES, "\ufffd"));
+    else if (child !== false && child !== undefined) element.append(String(child).replace(UNSAFE_CHARACTERS, "\ufffd"));
   }
   return element;
 }
@@ -26,7 +26,7 @@ export function el(kind, ...children) {
  */
 export function set(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
-    // The page's policy forbids the attribute, and allows the property.
+    // The Content-Security-Policy forbids the attribute, but allows the property.
     if (name === "style") element.style.cssText = value || "";
     else if (value !== false) element.setAttribute(name, value);
   }
@@ -54,7 +54,7 @@ export function section(title, aside, ...content) {
 }
 
 /**
- * Makes `shown` hold what `wanted` does, and leaves alone what is equal, so that focus and selections survive.
+ * Patches `shown` to match `wanted`. Equal nodes stay in place, so that focus and text selection survive.
  * @param {Node} shown
  * @param {Node} wanted
  */

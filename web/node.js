@@ -1,33 +1,33 @@
-/** One node, down to its pods. */
+/** The view of one node and its pods. */
 import { call } from "./api.js";
 import { el, section, set, table } from "./dom.js";
 import { age, chip, count, meter, nothing, quiet, size } from "./parts.js";
-import { link } from "./place.js";
+import { link } from "./route.js";
 import { timeline } from "./timeline.js";
 
 /** @typedef {import("../src/fleet-api/responses.js").NodeView} NodeView */
 /** @typedef {import("./dom.js").Child} Child */
 
 /**
- * @param {import("./place.js").Place} place
+ * @param {import("./route.js").Route} route
  * @param {string} name
  */
-export async function nodeView(place, name) {
+export async function nodeView(route, name) {
   /** @type {NodeView} */
   const node = await call(`nodes/${encodeURIComponent(name)}`);
-  const outages = await timeline(place, { fieldSelector: `name=${node.name}` });
+  const outages = await timeline(route, { fieldSelector: `name=${node.name}` });
   const isSilent = node.state === "unknown";
   /** @type {(action: string, text: string) => HTMLElement} */
   const button = (action, text) => set(el("button", text), { type: "button", "data-action": action });
   const actions = isSilent
     ? [button("retire", "Retire")]
     : [button("snapshot", "Refresh"), button("check", "Check readiness")];
-  const back = link("a.back", { node: undefined }, place.workload ?? "Fleet");
+  const back = link("a.back", { node: undefined }, route.workload ?? "Fleet");
   return [
     el("div.title", back, el("h1", name), chip(node.state), el("div.actions", actions)),
     isSilent && el("p.stale", `Last seen ${age(node.lastSeen)} ago. All below is as of then.`),
     problems(node),
-    el("div.pair", facts(node), outages),
+    el("div.pair", statusSection(node), outages),
     pods(node),
   ];
 }
@@ -44,7 +44,7 @@ function problems({ status: { autonomy, hub, runtime } }) {
 }
 
 /** @param {NodeView} node */
-function facts({ state, reboot, status: { cloud, pool, runtime, cache, resources, hub, node } }) {
+function statusSection({ state, reboot, status: { cloud, pool, runtime, cache, resources, hub, node } }) {
   const role = pool.role === "follower" ? `, following ${pool.leader}` : pool.role && `, ${pool.role}`;
   const isSilent = state === "unknown";
   const link = isSilent ? `was ${cloud.state}` : [chip(cloud.state), ` for ${age(cloud.since)}`];

@@ -1,20 +1,20 @@
-/** The fleet at a glance. */
+/** The home view: totals, groups, rollouts, outages and nodes. */
 import { call } from "./api.js";
 import { el, section, set, table } from "./dom.js";
 import { age, bar, chip, count, figure, filters, meter, more, nothing, quiet } from "./parts.js";
-import { link, nodeLink, selectionOf } from "./place.js";
+import { link, nodeLink, selectionOf } from "./route.js";
 import { timeline } from "./timeline.js";
 import { rolloutBar, rolloutLegend } from "./workload.js";
 
-/** @typedef {import("./place.js").Place} Place */
+/** @typedef {import("./route.js").Route} Route */
 /** @typedef {import("../src/fleet-api/responses.js").GroupList} GroupList */
 /** @typedef {import("../src/fleet-api/responses.js").NodeList} NodeList */
 /** @typedef {GroupList["all"]} Group */
 
-const USUAL = { groups: 18, workloads: 8, nodes: 25 };
-const MOST = 500;
-/** Up to this many, a group's bar has a piece for each node. */
-const MOST_PIECES = 24;
+const DEFAULT_ROWS = { groups: 18, workloads: 8, nodes: 25 };
+const MAX_ROWS = 500;
+/** Up to this many nodes, a group's bar has one segment for each. */
+const MAX_SEGMENTS = 24;
 
 /** @type {[title: string, field: string | undefined, tone: string, amount: (all: Group) => number][]} */
 const TILES = [
@@ -27,47 +27,47 @@ const TILES = [
   ["Runtime differs", "runtime=differs", "bad", (all) => all.differing],
 ];
 
-/** @param {Place} place */
-export async function overview(place) {
-  const selection = selectionOf(place);
+/** @param {Route} route */
+export async function overview(route) {
+  const selection = selectionOf(route);
   /** @type {[GroupList, HTMLElement, HTMLElement, HTMLElement]} */
   const [groups, rollouts, outages, nodes] = await Promise.all([
-    call(place.by ? `labels/${encodeURIComponent(place.by)}` : "pools", selection),
-    workloads(place),
-    timeline(place, selection),
-    nodeList(place),
+    call(route.by ? `labels/${encodeURIComponent(route.by)}` : "pools", selection),
+    workloads(route),
+    timeline(route, selection),
+    nodeList(route),
   ]);
   if (groups.all.nodes === 0) {
     const isAll = !selection.labelSelector && !selection.fieldSelector;
     const why = isAll ? "No node has reported yet. Start a hub with --collector-addr." : "No node matches.";
-    return [filters(place), el("section.card", nothing(why))];
+    return [filters(route), el("section.card", nothing(why))];
   }
   const tiles = TILES.map(([title, only, tone, amountOf]) => {
     const amount = amountOf(groups.all);
     const tile = link(`a.tile.${amount > 0 ? tone : "zero"}`, { only }, el("b", figure(amount)), title);
-    return set(tile, { "aria-current": only !== undefined && only === place.only && "true" });
+    return set(tile, { "aria-current": only !== undefined && only === route.only && "true" });
   });
-  const sums = [groupCards(place, groups.items), el("div.pair", rollouts, outages)];
-  return [filters(place), el("nav.tiles", tiles), ...(place.only ? [nodes, ...sums] : [...sums, nodes])];
+  const totals = [groupCards(route, groups.items), el("div.pair", rollouts, outages)];
+  return [filters(route), el("nav.tiles", tiles), ...(route.only ? [nodes, ...totals] : [...totals, nodes])];
 }
 
 /**
- * @param {Place} place
+ * @param {Route} route
  * @param {Group[]} groups
  */
-function groupCards(place, groups) {
+function groupCards(route, groups) {
   /** @param {Group} it */
-  const trouble = (it) => (2 * (it.unknown + it.offline) + it.relayed + it.rebootAtRisk + it.differing) / it.nodes;
+  const severity = (it) => (2 * (it.unknown + it.offline) + it.relayed + it.rebootAtRisk + it.differing) / it.nodes;
   const cards = groups
-    .toSorted((a, b) => trouble(b) - trouble(a))
-    .slice(0, place.all === "groups" ? MOST : USUAL.groups)
-    .map((group) => groupCard(place, group));
-  const title = place.by ? `By ${place.by}` : "Pools";
-  return section(title, "worst first", el("div.groups", cards), more(cards.length, groups.length, "groups", place));
+    .toSorted((a, b) => severity(b) - severity(a))
+    .slice(0, route.all === "groups" ? MAX_ROWS : DEFAULT_ROWS.groups)
+    .map((group) => groupCard(route, group));
+  const title = route.by ? `By ${route.by}` : "Pools";
+  return section(title, "worst first", el("div.groups", cards), more(cards.length, groups.length, "groups", route));
 }
 
 /**
- * @param {Place} place
+ * @param {Route} route
  * @param {Group} group
  */
 function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods }) {
@@ -77,12 +77,12 @@ function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unkn
     .map(([what, amount]) => `${figure(amount)} ${what}`);
   const term = name ? `${by}=${name}` : `!${by}`;
   const terms = labels?.split(",").includes(term) ? [labels] : [labels, term];
-  const pieces = nodes > MOST_PIECES ? states : states.flatMap(([state, amount]) => Array(amount).fill([state, 1]));
+  const segments = nodes > MAX_SEGMENTS ? states : states.flatMap(([state, amount]) => Array(amount).fill([state, 1]));
   return link(
     "a.group",
     by ? { labels: terms.filter(Boolean).join(",") } : { pool: name },
     el("div.heading", el("b", name || "(none)"), quiet(count(nodes, "node"))),
-    set(bar(pieces), { title: "", "aria-label": `${online} of ${nodes} online` }),
+    set(bar(segments), { title: "", "aria-label": `${online} of ${nodes} online` }),
     troubles.length > 0
       ? el(troubles.length === 1 && relayed > 0 ? "span.trouble.warn" : "span.trouble.bad", troubles.join(", "))
       : quiet("all online"),
@@ -94,25 +94,25 @@ function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unkn
   );
 }
 
-/** @param {Place} place */
-async function workloads(place) {
+/** @param {Route} route */
+async function workloads(route) {
   /** @type {import("../src/fleet-api/responses.js").WorkloadList} */
-  const { items } = await call("workloads", selectionOf(place));
+  const { items } = await call("workloads", selectionOf(route));
   const rows = items
     .toSorted((a, b) => a.ready / a.pods - b.ready / b.pods)
-    .slice(0, place.all === "workloads" ? MOST : USUAL.workloads)
+    .slice(0, route.all === "workloads" ? MAX_ROWS : DEFAULT_ROWS.workloads)
     .map((it) => el("div.rollout", link("a.name", { workload: it.name }, it.name), quiet(it.summary), rolloutBar(it)));
   const content = rows.length > 0 ? [...rows, rolloutLegend()] : nothing("No pod has an owner.");
-  return section("Workloads", "least ready first", content, more(rows.length, items.length, "workloads", place));
+  return section("Workloads", "least ready first", content, more(rows.length, items.length, "workloads", route));
 }
 
-/** Those that need attention come first. @param {Place} place */
-async function nodeList(place) {
-  const limit = place.all === "nodes" ? MOST : USUAL.nodes;
+/** Nodes that need attention come first. @param {Route} route */
+async function nodeList(route) {
+  const limit = route.all === "nodes" ? MAX_ROWS : DEFAULT_ROWS.nodes;
   /** @type {NodeList[]} */
   const lists = await Promise.all(
     ["attention=true", "attention=false"].map((field) =>
-      call("nodes", { ...selectionOf(place, place.only, field), summary: "true", limit: String(limit) }),
+      call("nodes", { ...selectionOf(route, route.only, field), summary: "true", limit: String(limit) }),
     ),
   );
   const rows = lists
@@ -123,9 +123,9 @@ async function nodeList(place) {
   const headings = ["Node", "Pool", "State", "Reboot", "Pods ready", "CPU", "Memory", "Disk", "Note"];
   return section(
     "Nodes",
-    place.only ? link("a.filter", { only: undefined }, place.only) : "those that need attention first",
+    route.only ? link("a.filter", { only: undefined }, route.only) : "those that need attention first",
     rows.length > 0 ? table(headings, rows) : nothing("No node matches."),
-    more(rows.length, total, "nodes", place),
+    more(rows.length, total, "nodes", route),
   );
 }
 

@@ -1,7 +1,7 @@
-/** Small pieces that the views share. */
+/** Small components and formatters that the views share. */
 import { now } from "./api.js";
 import { el, set } from "./dom.js";
-import { link } from "./place.js";
+import { link } from "./route.js";
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -60,8 +60,8 @@ export function size(bytes) {
 export function bar(shares) {
   const present = shares.filter(([, amount]) => amount > 0);
   const label = present.map(([state, amount]) => `${amount} ${state}`).join(", ");
-  const pieces = present.map(([state, amount]) => set(el(`i.${toneOf(state)}`), { style: `flex-grow: ${amount}` }));
-  return set(el("div.bar", pieces), { role: "img", "aria-label": label, title: label });
+  const segments = present.map(([state, amount]) => set(el(`i.${toneOf(state)}`), { style: `flex-grow: ${amount}` }));
+  return set(el("div.bar", segments), { role: "img", "aria-label": label, title: label });
 }
 
 /** @param {number} percent */
@@ -71,21 +71,21 @@ export function meter(percent) {
 }
 
 /**
- * Says what a list leaves out, and leads to more of it.
+ * Shows how much of a list is left out, with a link to more.
  * @param {number} shown
  * @param {number} total
- * @param {string} list Its name in the address.
- * @param {import("./place.js").Place} place
+ * @param {string} list The list's name in the route.
+ * @param {import("./route.js").Route} route
  */
-export function more(shown, total, list, place) {
+export function more(shown, total, list, route) {
   if (shown >= total) return false;
-  const way = place.all === list ? "Narrow it down by pool or label." : link("a", { all: list }, "Show more");
-  return el("p.more", `${figure(shown)} of ${figure(total)}. `, way);
+  const hint = route.all === list ? "Narrow it down by pool or label." : link("a", { all: list }, "Show more");
+  return el("p.more", `${figure(shown)} of ${figure(total)}. `, hint);
 }
 
 /**
- * The filters that hold, each a link that lifts it.
- * @param {import("./place.js").Place} place
+ * The active filters. Each is a link that removes it.
+ * @param {import("./route.js").Route} route
  */
 export function filters({ pool, labels }) {
   const links = [

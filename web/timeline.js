@@ -1,7 +1,7 @@
 import { call } from "./api.js";
 import { el, section, set } from "./dom.js";
 import { chip, duration, more, nothing, toneOf } from "./parts.js";
-import { link, nodeLink } from "./place.js";
+import { link, nodeLink } from "./route.js";
 
 /** @typedef {import("../src/fleet-api/responses.js").OutageList} OutageList */
 /** @typedef {OutageList["items"][number]} Outage */
@@ -12,16 +12,16 @@ const RANGES = new Map([
   ["24h", 86_400],
   ["7d", 604_800],
 ]);
-const ROWS = { usual: 8, most: 200 };
+const ROWS = { default: 8, max: 200 };
 const TICKS = 4;
 
 /**
  * One row for each node that has had an outage.
- * @param {import("./place.js").Place} place
+ * @param {import("./route.js").Route} route
  * @param {Record<string, string>} selection
  */
-export async function timeline(place, selection) {
-  const range = place.range && RANGES.has(place.range) ? place.range : "24h";
+export async function timeline(route, selection) {
+  const range = route.range && RANGES.has(route.range) ? route.range : "24h";
   const seconds = RANGES.get(range) ?? 0;
   /** @type {OutageList} */
   const { items, now } = await call("outages", { ...selection, seconds: String(seconds) });
@@ -34,8 +34,8 @@ export async function timeline(place, selection) {
   /** @type {Map<string, Outage[]>} */
   const byNode = new Map();
   for (const outage of items) byNode.set(outage.node, [...(byNode.get(outage.node) ?? []), outage]);
-  const rows = [...byNode].slice(0, place.all === "outages" ? ROWS.most : ROWS.usual).map(([node, outages]) => {
-    // What the node told of an outage lies over the collector's mere silence.
+  const rows = [...byNode].slice(0, route.all === "outages" ? ROWS.max : ROWS.default).map(([node, outages]) => {
+    // An outage that the node reported is drawn over a period in which it was only silent.
     const layered = outages.toSorted((a, b) => Number(b.state === "unknown") - Number(a.state === "unknown"));
     return el(
       "div.lane",
@@ -51,7 +51,7 @@ export async function timeline(place, selection) {
   );
   const legend = el("p.legend", ["offline", "relayed", "unknown"].map(chip));
   const axis = el("div.lane", el("span"), el("div.axis", ticks));
-  return section("Outages", ranges, rows, axis, legend, more(rows.length, byNode.size, "outages", place));
+  return section("Outages", ranges, rows, axis, legend, more(rows.length, byNode.size, "outages", route));
 }
 
 /**

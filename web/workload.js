@@ -1,12 +1,12 @@
-/** One workload's rollout, down to its pods. */
+/** The view of one workload's rollout and its pods. */
 import { call } from "./api.js";
 import { el, section, table } from "./dom.js";
 import { bar, chip, count, figure, filters, more, quiet } from "./parts.js";
-import { link, nodeLink, selectionOf } from "./place.js";
+import { link, nodeLink, selectionOf } from "./route.js";
 
 /** @typedef {import("../src/fleet-api/responses.js").PodList} PodList */
 
-const PODS = { usual: 50, most: 1_000 };
+const PODS = { default: 50, max: 1_000 };
 
 export const rolloutLegend = () => el("p.legend", ["ready", "not-ready", "old", "unknown"].map(chip));
 
@@ -17,14 +17,14 @@ export function rolloutBar({ pods, ready, unknown, delivered, revisions }) {
 }
 
 /**
- * @param {import("./place.js").Place} place
+ * @param {import("./route.js").Route} route
  * @param {string} name
  */
-export async function workloadView(place, name) {
-  const limit = String(place.all === "pods" ? PODS.most : PODS.usual);
+export async function workloadView(route, name) {
+  const limit = String(route.all === "pods" ? PODS.max : PODS.default);
   /** @type {PodList} */
   const { workload, items, total } = await call(`workloads/${encodeURIComponent(name)}`, {
-    ...selectionOf(place),
+    ...selectionOf(route),
     limit,
   });
   const revisions = workload.revisions.map(({ name: revision, pods }, index) => [
@@ -41,7 +41,7 @@ export async function workloadView(place, name) {
   ]);
   return [
     el("div.title", link("a.back", { workload: undefined }, "Fleet"), el("h1", name)),
-    filters(place),
+    filters(route),
     section(
       "Rollout",
       workload.summary,
@@ -53,7 +53,7 @@ export async function workloadView(place, name) {
       "Pods",
       `${count(total, "pod")}, those that hold it up first`,
       table(["Pod", "Node", "Pool", "Revision", "Phase", "Standing"], pods),
-      more(items.length, total, "pods", place),
+      more(items.length, total, "pods", route),
     ),
   ];
 }

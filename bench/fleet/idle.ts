@@ -10,7 +10,7 @@ const TARGET_KILOBYTES = 100;
 /** IPv4, and TCP with timestamps. */
 const PACKET_HEADER_BYTES = 52;
 
-/** Both ways, bare acknowledgements too, as the kernel counts them for the one connection to `port`. */
+/** The kernel's count of packets on the one connection to `port`, in both directions and including bare ACKs. */
 async function packetsOn(port: number): Promise<number> {
   const details = await mustRun("ss", ["-tinH", "state", "established", `sport = :${port}`]);
   const counts = [...details.matchAll(/ segs_(?:in|out):(\d+)/g)].map(([, count]) => Number(count));

@@ -5,13 +5,13 @@ import { Connect } from "../../test/fleet/simulated-node.js";
 
 const HEADERS = { ":method": "POST", ":path": Connect.path, "content-type": "application/grpc", te: "trailers" };
 
-/** Speaks as a hub does, on a TLS connection of its own, but frames gRPC itself so that thousands fit in one process. */
+/** A simulated hub with its own TLS connection. It frames gRPC by hand, so that thousands fit in one process. */
 export class LightNode {
-  /** Streams that ended without `hangUp`. */
+  /** Streams that ended without `disconnect`. */
   losses = 0;
   #stream: ClientHttp2Stream | undefined;
   #sequence = 0;
-  hangUp = () => {};
+  disconnect = () => {};
 
   constructor(
     readonly name: string,
@@ -46,21 +46,21 @@ export class LightNode {
     this.send({ snapshot: true, node: this.name, ...this.state });
     return new Promise((resolve) => {
       let heartbeat: NodeJS.Timeout | undefined;
-      const hangUp = (): void => {
+      const disconnect = (): void => {
         clearInterval(heartbeat);
         heartbeat = undefined;
         session.destroy();
         socket.destroy();
         resolve(false);
       };
-      this.hangUp = hangUp;
+      this.disconnect = disconnect;
       stream.once("data", () => {
         heartbeat = setInterval(() => this.send({}), HEARTBEAT_MS);
         resolve(true);
       });
       const ended = (): void => {
         if (heartbeat) this.losses++;
-        hangUp();
+        disconnect();
       };
       stream.once("end", ended).once("close", ended);
     });

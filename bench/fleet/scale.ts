@@ -30,7 +30,7 @@ function usageOf({ daemon }: Collector): { cpuSeconds: number; peakMegabytes: nu
   return { cpuSeconds: (Number(user) + Number(system)) / 100, peakMegabytes: (Number(peak) * 1024) / 1e6 };
 }
 
-async function callAtOnce(what: string, collector: Collector, nodes: LightNode[], max: number): Promise<Row> {
+async function connectAll(what: string, collector: Collector, nodes: LightNode[], max: number): Promise<Row> {
   const [began, before] = [performance.now(), usageOf(collector).cpuSeconds];
   const [waiting, attempts] = [nodes.values(), [] as number[]];
   const call = async (): Promise<void> => {
@@ -44,7 +44,7 @@ async function callAtOnce(what: string, collector: Collector, nodes: LightNode[]
   return [what, figure, all.online === nodes.length && all.pods.total === nodes.length * PODS];
 }
 
-/** With one watcher of whole nodes, and a reader that asks for the page's roll-ups every second. */
+/** With one watcher of whole nodes, and a reader that asks for the page's totals every second. */
 async function rollOut(collector: Collector, nodes: LightNode[]): Promise<Row[]> {
   const [sentAt, delays] = [new Map<string, number>(), [] as number[]];
   const watch = await collector.watch(`version=${(await collector.get("/v1/nodes?limit=1")).version}`);
@@ -97,10 +97,10 @@ export async function* measureScale(count: number, maxAtOnce: number): AsyncGene
   const nodes = certificates.map(
     (own, number) => new LightNode(nameOf(number), stateOf(number), collector.grpcPort, own),
   );
-  const hangUp = (): void => {
-    for (const node of nodes) node.hangUp();
+  const disconnect = (): void => {
+    for (const node of nodes) node.disconnect();
   };
-  const connect = (what: string): Promise<Row> => callAtOnce(what, collector, nodes, maxAtOnce);
+  const connect = (what: string): Promise<Row> => connectAll(what, collector, nodes, maxAtOnce);
   const memory = (what: string): Row => {
     const { peakMegabytes } = usageOf(collector);
     return [what, `${peakMegabytes.toFixed(0)} MB`, peakMegabytes < TARGETS.megabytes];
@@ -109,10 +109,10 @@ export async function* measureScale(count: number, maxAtOnce: number): AsyncGene
     yield await connect("All connect");
     yield* await rollOut(collector, nodes);
     yield memory("Peak resident memory so far");
-    hangUp();
+    disconnect();
     yield await connect("All hang up and reconnect");
     yield memory("Peak resident memory");
-    hangUp();
+    disconnect();
     await collector.daemon.restart();
     const { all } = await collector.get("/v1/pools");
     const start = `${all.nodes} nodes from disk, in ${usageOf(collector).cpuSeconds.toFixed(1)} s of CPU`;
@@ -122,7 +122,7 @@ export async function* measureScale(count: number, maxAtOnce: number): AsyncGene
     const losses = nodes.reduce((sum, node) => sum + node.losses, 0);
     yield ["Streams lost", String(losses), losses === 0];
   } finally {
-    hangUp();
+    disconnect();
     await collector.daemon.kill();
   }
 }

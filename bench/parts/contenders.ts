@@ -15,7 +15,7 @@ import {
 
 export const NODE_NAME = "edge-1";
 
-/** One way to the API server, as the node. */
+/** One way for the node to reach the API server. */
 export interface Contender {
   name: "hub" | "kubectl proxy" | "direct";
   client: Client;
@@ -23,7 +23,7 @@ export interface Contender {
   pid: number;
 }
 
-/** wrk has no client certificates, so the direct client is the node by this token. */
+/** wrk cannot send a client certificate, so the direct client authenticates as the node with this token. */
 const NODE_TOKEN = crypto.randomUUID();
 
 /** A control plane on which the node may also GET a slice. */

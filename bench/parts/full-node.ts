@@ -7,11 +7,11 @@ const START_LIMIT_MS = 20 * 60_000;
 export const KUBELET_ARGS = [
   // Kubelet's own scans of its containers would otherwise take most of a small machine.
   "--housekeeping-interval=60s",
-  // With none, kubelet sends a warning for each pod every minute, and the node is not idle.
+  // Without this, kubelet sends a warning for each pod every minute, and the node is not idle.
   "--cluster-dns=10.96.0.10",
 ];
 
-/** The hub runs in the node's PID namespace, under programs that lead it there. */
+/** Finds the hub by its command line, because wrappers start it in the node's PID namespace. */
 export function pidOfHub({ hubCacheDir }: LabNode): number {
   const isHub = (pid: string): boolean => {
     try {

@@ -1,17 +1,17 @@
 import { figure, printTable, verdict } from "./measure.js";
 
-/** What a figure may grow by beyond its target before that counts as growth, and not as noise. */
+/** A figure may exceed its target by this factor before it counts as growth and not as noise. */
 const TOLERANCE = 1.25;
 
 /** The hub's CPU time for each measure, from the fewest slices to the most. */
 export class Growth {
-  readonly #measures = new Map<string, { law: "linear" | "constant"; costs: number[] }>();
+  readonly #measures = new Map<string, { scaling: "linear" | "constant"; costs: number[] }>();
 
   constructor(readonly sizes: number[]) {}
 
-  /** Once for each size, in their order. */
-  add(name: string, law: "linear" | "constant", cpuMs: number): void {
-    this.#measures.set(name, { law, costs: [...(this.#measures.get(name)?.costs ?? []), cpuMs] });
+  /** Call this once for each size, in order. */
+  add(name: string, scaling: "linear" | "constant", cpuMs: number): void {
+    this.#measures.set(name, { scaling, costs: [...(this.#measures.get(name)?.costs ?? []), cpuMs] });
   }
 
   print(): void {
@@ -21,8 +21,8 @@ export class Growth {
     printTable(
       "Growth of the hub's CPU time. A quarter more than the target counts as noise.",
       ["Measure", ...sizes.map(figure), "Growth", "Target"],
-      [...this.#measures].map(([name, { law, costs }]) => {
-        const max = law === "linear" ? ratio(sizes) : 1;
+      [...this.#measures].map(([name, { scaling, costs }]) => {
+        const max = scaling === "linear" ? ratio(sizes) : 1;
         const target = `${figure(max)} ×, ${verdict(ratio(costs) <= max * TOLERANCE)}`;
         return [name, ...costs.map((cost) => `${figure(cost)} ms`), `${figure(ratio(costs))} ×`, target];
       }),

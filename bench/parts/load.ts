@@ -1,4 +1,4 @@
-/** Clients that do next to nothing with what they read, so that the server's side is what is measured. */
+/** These clients barely process what they read, so that the benchmarks measure the server. */
 import { once } from "node:events";
 import http, { type IncomingMessage } from "node:http";
 import https from "node:https";
@@ -26,7 +26,7 @@ export async function wrk(client: Client, path: string, headers: Headers, second
 
 const agents = { "http:": new http.Agent({ keepAlive: true }), "https:": new https.Agent({ keepAlive: true }) };
 
-/** Reads an answer to its last byte, on a connection that is kept. It does not inflate or parse it. */
+/** Reads a whole response on a keep-alive connection, without decompressing or parsing it. */
 export async function download(client: Client, path: string, headers: Headers) {
   const url = new URL(client.url + path);
   const [{ get }, agent] = url.protocol === "https:" ? [https, agents["https:"]] : [http, agents["http:"]];
@@ -41,7 +41,7 @@ export async function download(client: Client, path: string, headers: Headers) {
   return { bytes, source: response.headers["x-edgehub-source"] };
 }
 
-/** Watches on a connection each. */
+/** A set of watches, each on its own connection. */
 export class Watchers {
   readonly #sockets: Socket[] = [];
   #awaited = { mark: "", missing: new Set<Socket>(), done: (_at: number) => {} };

@@ -22,10 +22,10 @@ function procField(pid: number, file: string, name: string): number {
 
 export const residentMb = (pid: number) => (procField(pid, "status", "VmRSS") * 1024) / 1e6;
 export const peakMb = (pid: number) => (procField(pid, "status", "VmHWM") * 1024) / 1e6;
-/** What the process has sent to the block layer, so in whole pages. */
+/** The bytes that the process has sent to the block layer, which counts whole pages. */
 export const writtenBytes = (pid: number) => procField(pid, "io", "write_bytes");
 
-/** Measures each contender in every round, and gives the medians. The order turns, so that none always goes first. */
+/** Measures each contender in every round, and returns the medians. The order rotates, so none is always first. */
 export async function takeTurns<Contender, Sample extends Record<string, number>>(
   contenders: Contender[],
   rounds: number,

@@ -55,7 +55,7 @@ export async function fillSlices(cp: ControlPlane, count: number): Promise<void>
       .replace(new RegExp(`${metadata.uid}|\\d{8}${UID_END}`, "g"), () => crypto.randomUUID());
     return { request_put: { key: btoa(`${ETCD_PREFIX}${name}-1`), value: btoa(value) } };
   };
-  // Real writes never share a revision, so the API server is not shown these as events.
+  // Real writes never share a revision, so the API server is stopped and never sees these as events.
   await cp.apiServer.kill();
   for (let first = present; first < count; first += PUTS_AT_ONCE) {
     const length = Math.min(PUTS_AT_ONCE, count - first);

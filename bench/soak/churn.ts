@@ -4,15 +4,15 @@ import { type Admin, type Client, configMap, endpointSlice, pod, type Site, type
 
 const PODS = 20;
 const SLICES = 100;
-/** A minute's changes to it overflow the kernel's buffers before a reader that never reads. */
+/** A minute's changes to a ConfigMap of this size fill the socket buffers of a client that never reads. */
 const BULKY_BYTES = 96 * 1024;
 /** How many events a mirror remembers. */
 const WINDOW_EVENTS = 1_000;
-/** It is added, reported on and deleted. */
+/** A pod is added, gets a status, and is deleted. */
 const EVENTS_OF_A_POD = 3;
 const STATUS_PATCH = { "content-type": "application/strategic-merge-patch+json" };
 
-/** A cluster that stays the same size while all in it is replaced, and kubelet's part in that. */
+/** Keeps replacing a cluster's objects without changing their number, and sends kubelet's requests for them. */
 export class Churn {
   changes = 0;
   readonly #kubelet: Client;
@@ -51,7 +51,7 @@ export class Churn {
     this.changes++;
   }
 
-  /** Pod and ConfigMap have names that never come again, as under a CronJob or a hashed ConfigMap. */
+  /** The names are never reused, as with a CronJob or a hashed ConfigMap. */
   async #replacePod(name: string): Promise<void> {
     const { admin, site } = this;
     await admin.create(configMap(name, { setting: name }));

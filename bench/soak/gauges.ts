@@ -4,8 +4,8 @@ import { type Hub, until } from "../../test/lab/index.js";
 
 const MB = 1e6;
 
-/** Makes a hub answer `liveBytes`. */
-export const WEIGHED = { NODE_OPTIONS: `--import ${new URL("weigh.mjs", import.meta.url)}` };
+/** A hub needs this environment for `liveBytes` to work. */
+export const HEAP_REPORT_ENV = { NODE_OPTIONS: `--import ${new URL("report-heap.mjs", import.meta.url)}` };
 
 export interface Gauge {
   name: string;
@@ -32,7 +32,7 @@ async function liveBytes(hub: Hub): Promise<number> {
   const last = () => [...hub.logs.matchAll(/live bytes (\d+)\n/g)].at(-1)?.[1];
   const before = last();
   hub.signal("SIGUSR2");
-  return Number(await until(() => last() !== before && last(), "the hub to weigh itself"));
+  return Number(await until(() => last() !== before && last(), "the hub to report its heap"));
 }
 
 function bytesIn(folder: string): number {

@@ -10,18 +10,18 @@ imagePullSecrets: []
 hub:
   # The hubs' --namespace, which holds the ConfigMap yurt-hub-cfg.
   namespace: kube-system
-  # Lets hubs join with a bootstrap token. A cluster that kubeadm made has these rights already.
+  # Lets hubs join with a bootstrap token. A cluster that kubeadm made has these permissions already.
   bootstrapRbac: false
 
 controller:
   enabled: true
   replicas: 2
-  # The kinds of certificate request that it approves. With none, it gets no right to approve.
+  # The kinds of certificate request that it approves. With none, it gets no permission to approve.
   approveCertificates: [serving, client, join]
   # More flags of edgehub controller, such as --cluster-domain=example.local.
   extraArgs: []
   # Empty for control-plane nodes, and those labelled openyurt.io/is-edge-worker=false.
-  # Choose no edge node: whoever holds the node holds the controller's token.
+  # Do not choose an edge node: anyone who controls the node can take the controller's token.
   nodeSelector: {}
   tolerations:
     - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
@@ -32,7 +32,7 @@ collector:
   enabled: false
   # A kubernetes.io/tls Secret. Its certificate must name the host in the hubs' --collector-addr.
   tlsSecret: edge-hub-collector-tls
-  # Its key ca.crt is the authority of the nodes' certificates. This one is the cluster's own.
+  # Its key ca.crt is the CA of the nodes' certificates. The default is the cluster's own.
   clientCaConfigMap: kube-root-ca.crt
   # A Secret whose key `tokens` is the --reader-token-file. Without it, the page is reached by kubectl port-forward.
   tokenSecret: ""
@@ -49,7 +49,7 @@ collector:
     # Empty for the cluster's default.
     className: ""
   extraArgs: []
-  # As the controller's.
+  # The same as for the controller.
   nodeSelector: {}
   tolerations:
     - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }

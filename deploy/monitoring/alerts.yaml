@@ -21,7 +21,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} reports {{ $labels.code }}"
-          description: edgehub status, or the log, names the cause and the cure.
+          description: edgehub status, or the log, gives the cause and how to fix it.
       - alert: EdgeHubRebootAtRisk
         expr: edgehub_autonomy_condition{status="Unknown"} == 1
         for: 10m
@@ -35,7 +35,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: The disk of {{ $labels.instance }} lacks what the node has read
-          description: Free the disk or mend it. The hub then repairs its cache with no restart.
+          description: Free space on the disk, or fix it. The hub then repairs its cache with no restart.
       - alert: EdgeHubCertificateExpiring
         expr: edgehub_certificate_expiry_timestamp_seconds - time() < 7 * 86400
         for: 15m
@@ -139,7 +139,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: The controller keeps failing at its job {{ $labels.job_name }}
-          description: Its log names the objects. Check its rights, and admission webhooks.
+          description: Its log names the objects. Check its permissions, and admission webhooks.
       - alert: EdgeHubNodesSilent
         expr: edgehub_fleet_nodes{state="unknown"} > 0
         for: 30m

@@ -1,9 +1,9 @@
 #!/bin/sh
 # Makes the certificates for one pool's etcd. It needs only openssl.
-# Run it again to renew them or to change the addresses: the authority in FOLDER is kept.
+# Run it again to renew them or to change the addresses: the CA in FOLDER is kept.
 set -eu
 
-# Ten years: at a site with no one to renew them, an expiry is the likelier harm.
+# They last ten years, because at an unattended site an expiry is the greater risk.
 DAYS=3650
 
 fail() {
@@ -30,7 +30,7 @@ done
 umask 077
 mkdir -p -- "$folder"
 cd -- "$folder"
-# All is made beside the old files, so that a failure leaves those as they were.
+# The new files are made in a separate folder, so that a failure leaves the old ones unchanged.
 new=$(mktemp -d ./new.XXXXXX)
 trap 'rm -rf "$new"' EXIT
 

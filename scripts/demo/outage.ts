@@ -62,7 +62,7 @@ async function openShop({ admin }: ControlPlane, { direct }: Site): Promise<void
   await admin.create(service("till"));
   await admin.create(pod("till", { nodeName: NODE, configMaps: ["prices"], secrets: ["card-reader"] }));
   await admin.create(pod("camera", { nodeName: NODE }));
-  // The node's right to read follows a moment after its pods are made.
+  // The node authorizer allows the reads a moment after the pods are created.
   await until(() => readAll(direct), "the node to be allowed to read its objects");
 }
 
@@ -88,7 +88,7 @@ export async function showOutage(cp: ControlPlane, site: Site): Promise<void> {
   const unknown = await hub.request("GET", "/apis/node.k8s.io/v1/runtimeclasses");
   claim(unknown.status === 503, "A list that was never read is a 503, not an empty list.");
 
-  step("Watch the pods, while the cloud changes out of the node's sight");
+  step("Watch the pods, while they change in the cloud during the outage");
   const watch = await hub.watch(`${PODS}&resourceVersion=${offline[1].json.metadata.resourceVersion}`);
   await cp.admin.delete(pod("camera"));
   await cp.admin.patch(pod("till"), { metadata: { labels: { version: "2" } } });

@@ -16,7 +16,7 @@ async function showRoles(sites: Site[]): Promise<void> {
   }
 }
 
-/** Each hub reaches the collector by a line of its own, which fails with its link to the API server. */
+/** Each hub reaches the collector through a separate link, which fails together with its link to the API server. */
 async function startReportingPool(cp: ControlPlane, collector: Collector) {
   const pool = await startPool(cp, { name: "shop-7", size: 0, args: () => relayFlags(cp) });
   const add = async () => {

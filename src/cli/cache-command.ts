@@ -1,4 +1,4 @@
-/** `edgehub cache`: looks at what the hub has on disk, and removes from it. */
+/** `edgehub cache` inspects, verifies, purges and re-encrypts the hub's cache on disk. */
 import { describeFlags, InputError, nearestName } from "../base/index.js";
 import { get } from "./cache/get.js";
 import { list } from "./cache/list.js";
@@ -20,9 +20,9 @@ export function help(): string {
        edgehub cache get RESOURCE [NAME]      The newest state of objects
        edgehub cache verify                   Checks every file and record; exit code ${EXIT_DAMAGED} for damage
        edgehub cache purge RESOURCE [NAME]    Removes the views that may hold these objects; or --all
-       edgehub cache rekey                    Brings a stopped hub's cache under the first key, as a start would
+       edgehub cache rekey                    Re-encrypts a stopped hub's cache with the first key, as a start would
 
-Otherwise the hub may be running or stopped. RESOURCE is such as pods, secrets or serviceaccounts/token.
+Except for rekey, the hub may be running or stopped. RESOURCE is, for example, pods, secrets or serviceaccounts/token.
 
 ${describeFlags(cacheFlags)}`;
 }

@@ -1,5 +1,3 @@
-/** `edgehub collector`: takes the hubs' reports, and serves the view of the fleet. */
-
 import { describeFlags, parseFlags } from "../base/index.js";
 import { collectorFlags, runCollector } from "../collector/index.js";
 

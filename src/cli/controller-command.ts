@@ -1,5 +1,3 @@
-/** `edgehub controller`: builds the cloud's side of autonomy. */
-
 import { describeFlags, parseFlags } from "../base/index.js";
 import { controllerFlags, runController } from "../controller/index.js";
 

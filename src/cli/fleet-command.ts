@@ -1,4 +1,4 @@
-/** `edgehub fleet`: the collector's view, at a terminal. */
+/** `edgehub fleet` prints what the collector knows, as tables or JSON. */
 import {
   addressOf,
   describeFlags,
@@ -28,12 +28,12 @@ const collectorUrl: Flag<URL> = {
 
 export const fleetCommandFlags = {
   "collector-url": collectorUrl,
-  "collector-ca-file": flag.text("FILE", "The authority of the collector's certificate, for an https address."),
+  "collector-ca-file": flag.text("FILE", "The CA of the collector's certificate, for an https address."),
   "token-file": flag.text("FILE", "A file with a token from the collector's --reader-token-file."),
   pool: flag.text("NAME", "Only this pool's nodes."),
   selector: flag.text("SELECTOR", "Only nodes with these labels, such as region=north. Also -l."),
   l: { ...flag.text("SELECTOR", ""), hidden: true },
-  "field-selector": flag.text("SELECTOR", "Only such nodes, as in state!=online or reboot=at-risk."),
+  "field-selector": flag.text("SELECTOR", "Only nodes with these fields, such as state!=online or reboot=at-risk."),
   since: flag.duration("How far back outages go.", "24h"),
   watch: flag.switch("Keep running, and print each change. Also -w."),
   w: { ...flag.switch(""), hidden: true },
@@ -42,7 +42,8 @@ export const fleetCommandFlags = {
 
 type FleetSettings = Settings<typeof fleetCommandFlags>;
 
-const CURES: Record<number, string> = {
+/** Hints by HTTP status. 0 means that there was no response. */
+const HINTS: Record<number, string> = {
   0: "check --collector-url and --collector-ca-file, and that the collector runs",
   401: "give it with --token-file",
 };
@@ -57,41 +58,42 @@ export async function run(args: string[]): Promise<number> {
   const [name = "overview", argument = ""] = positionals;
   const topic = topicNamed(name, argument);
   const [{ pool, json }, watches] = [settings, settings.watch || settings.w];
-  if (watches && topic.acts) throw new InputError(`${name} cannot be watched`, `try edgehub fleet node NAME --watch`);
+  if (watches && topic.isAction)
+    throw new InputError(`${name} cannot be watched`, `try edgehub fleet node NAME --watch`);
   const selection = {
     labelSelector: [settings.selector, settings.l].filter(Boolean).join(","),
     fieldSelector: [settings["field-selector"], pool && `pool=${pool.replace(/[\\,=]/g, "\\$&")}`]
       .filter(Boolean)
       .join(","),
   };
-  const question = {
+  const request = {
     client: await clientOf(settings),
     selection,
     argument,
     json,
     seconds: Math.ceil(settings.since / 1000),
   };
-  // As when `head` has read enough.
+  // The pipe was closed, for example by `head`.
   process.stdout.on("error", () => process.exit(0));
   try {
-    if (watches) return await (json && name === "nodes" ? printEvents(question) : printChanges(topic, question));
-    const { value, text } = await topic.answer(question);
+    if (watches) return await (json && name === "nodes" ? printEvents(request) : printChanges(topic, request));
+    const { value, text } = await topic.fetch(request);
     process.stdout.write(json ? safeJson(value) : text);
     return 0;
   } catch (error) {
     if (!(error instanceof CollectorError)) throw error;
-    process.stderr.write(`edgehub: ${[safeText(error.message), CURES[error.status]].filter(Boolean).join("; ")}\n`);
+    process.stderr.write(`edgehub: ${[safeText(error.message), HINTS[error.status]].filter(Boolean).join("; ")}\n`);
     return 1;
   }
 }
 
 function topicNamed(name: string, argument: string): Topic {
-  // `nodes edge-1`, as with kubectl.
+  // `nodes edge-1` means `node edge-1`, as with kubectl.
   const topic = (argument && TOPICS.get(name.replace(/s$/, ""))) || TOPICS.get(name);
   if (!topic) {
     const nearest = nearestName(name, [...TOPICS.keys()]);
-    const cure = nearest ? `did you mean ${nearest}?` : `choose from ${[...TOPICS.keys()].join(", ")}`;
-    throw new InputError(`there is no topic ${safeText(name)}`, cure);
+    const hint = nearest ? `did you mean ${nearest}?` : `choose from ${[...TOPICS.keys()].join(", ")}`;
+    throw new InputError(`there is no topic ${safeText(name)}`, hint);
   }
   if (!topic.argument === !argument) return topic;
   const cause = argument ? `unexpected argument ${safeText(argument)}` : `${name} needs a ${topic.argument}`;
@@ -106,6 +108,6 @@ async function clientOf(settings: FleetSettings): Promise<CollectorClient> {
   const token = /^[ \t]*([^#\s,][^\s,]*)/m.exec(tokens)?.[1];
   if (tokenFile && !/^[!-~]+$/.test(token ?? ""))
     throw new InputError(`${tokenFile} holds no token`, "put the token on its first line");
-  const ca = caFile && (await readTextFile(caFile, "the collector's authority", "check --collector-ca-file"));
+  const ca = caFile && (await readTextFile(caFile, "the collector's CA", "check --collector-ca-file"));
   return new CollectorClient(url, { token, ca: caFile ? certificatesIn({ text: ca, origin: caFile }) : undefined });
 }

@@ -1,4 +1,4 @@
-/** `edgehub`: reads the hub's settings, and takes kubelet's port before it loads the rest. */
+/** `edgehub` with no subcommand runs the hub. It opens kubelet's port before it loads the rest of the code. */
 import { describeFlags, InputError, parseFlags } from "../base/index.js";
 import { hubFlags, startHub } from "../hub/index.js";
 import { openEarly } from "../proxy/index.js";

@@ -1,5 +1,4 @@
-/** `edgehub install`: turns a kubeadm node into an edge node. */
-
+/** `edgehub install` turns a kubeadm node into an edge node. */
 import { describeFlags, flag, parseCommandLine } from "../base/index.js";
 import { hubFlags } from "../hub/index.js";
 import { install, workOn, workplaceFlags } from "../installer/index.js";
@@ -12,7 +11,7 @@ export const installFlags = {
 export function help(): string {
   return `Usage: edgehub install [--dry-run] [flags of the hub]
 
-Runs the hub under systemd, checks it, and points kubelet at it. A failure is taken back.
+Runs the hub under systemd, checks it, and points kubelet at it. A failure is rolled back.
 The hub's flags are kept in /etc/edgehub/config.yaml. Run it again after a change of settings, or an upgrade.
 
 ${describeFlags(installFlags)}  --version, --help

@@ -2,13 +2,13 @@
 import { inspect } from "node:util";
 import { InputError, VERSION } from "../base/index.js";
 
-export interface Command {
+interface Command {
   help(): string;
   /** Resolves to the exit code. */
   run(args: string[]): Promise<number>;
 }
 
-/** Each is loaded only when it is asked for. With no name, the command is the hub. */
+/** A subcommand's code is loaded only when it runs. Without a subcommand, `edgehub` runs the hub. */
 const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([
   ["status", { summary: "What is going on at this node's hub", load: () => import("./status-command.js") }],
   ["cache", { summary: "Lists, shows, verifies or purges what is on disk", load: () => import("./cache-command.js") }],
@@ -29,13 +29,13 @@ async function main(args: string[]): Promise<number> {
   const command: Command = await (named?.load() ?? import("./hub-command.js"));
   if (!args.includes("--help") && !args.includes("-h")) return command.run(named ? args.slice(1) : args);
   const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(12)}${summary}\n`);
-  process.stdout.write(command.help() + (named || others.length === 0 ? "" : `\nOther commands:\n${others.join("")}`));
+  process.stdout.write(command.help() + (named ? "" : `\nOther commands:\n${others.join("")}`));
   return 0;
 }
 
-// A slow disk can hold six threads, as each store writes, syncs and clears. DNS lookups and gunzip need some too.
+// A slow disk can block six threads, as each store writes, syncs and clears. DNS lookups and gunzip need some too.
 process.env.UV_THREADPOOL_SIZE ||= "8";
-// The cache holds Secrets, and LevelDB takes no file mode.
+// The cache holds Secrets, and LevelDB has no option for the mode of its files.
 process.umask(0o077);
 main(process.argv.slice(2)).then(
   (code) => process.stdout.write("", () => process.exit(code)),

@@ -1,7 +1,7 @@
-/** `edgehub status`: what a person on the node wants to know. */
+/** `edgehub status` fetches the status of this node's hub and prints it. */
 import { codeOf, describeFlags, flag, InputError, parseFlags, safeJson } from "../base/index.js";
 import { coreFlags } from "../proxy/index.js";
-import { askHub, type Management } from "./ask-hub.js";
+import { type HubAddress, requestHub } from "./request-hub.js";
 import { describeStatus } from "./status/describe.js";
 import { EXIT, exitCodeOf, type Report } from "./status/report.js";
 
@@ -11,15 +11,15 @@ export const statusFlags = {
   json: flag.switch("Print the whole status as JSON."),
 };
 
-/** The status is made from memory, so a hub that takes longer is stuck. */
-const ANSWER_LIMIT_MS = 10_000;
+/** The hub builds its status from memory, so one that takes longer is stuck. */
+const TIMEOUT_MS = 10_000;
 
 export function help(): string {
   return `Usage: edgehub status [--serve-port PORT] [--json]
 
-Shows the link, the pool, whether the node would survive an offline reboot, and any problem with its cure.
+Shows the link, the pool, whether the node would survive an offline reboot, and any problem and how to fix it.
 
-Exit code: ${EXIT.well} all is well, ${EXIT.noHub} no hub answers, ${EXIT.linkDown} the node's link is down and all else is well, ${EXIT.needsAttention} something needs a person.
+Exit code: ${EXIT.well} all is well, ${EXIT.noHub} no hub answers, ${EXIT.linkDown} the node's link is down and all else is well, ${EXIT.needsAttention} something needs attention.
 
 ${describeFlags(statusFlags)}`;
 }
@@ -31,25 +31,22 @@ export async function run(args: string[]): Promise<number> {
   return exitCodeOf(report);
 }
 
-async function fetchReport(hub: Management): Promise<Report> {
+async function fetchReport(hub: HubAddress): Promise<Report> {
   const where = `port ${hub.port} of ${hub.host}`;
-  const get = async (path: string): Promise<unknown> => (await askHub(hub, { path, limitMs: ANSWER_LIMIT_MS })).json;
-  const notOurs = new InputError(
+  const get = async (path: string): Promise<unknown> => (await requestHub(hub, { path, timeoutMs: TIMEOUT_MS })).json;
+  const notAHub = new InputError(
     `what answers on ${where} is not a hub's management port`,
     "give the hub's --serve-port",
   );
   const status = (await get("/v1/status").catch((error) => {
     const code = codeOf(error);
     if (code === "ABORT_ERR") {
-      throw new InputError(
-        `${where} gave no answer in ${ANSWER_LIMIT_MS / 1000} s`,
-        "the hub may be stuck; see its log",
-      );
+      throw new InputError(`${where} gave no answer in ${TIMEOUT_MS / 1000} s`, "the hub may be stuck; see its log");
     }
-    if (code === "ECONNRESET" || code?.startsWith("HPE_")) throw notOurs;
+    if (code === "ECONNRESET" || code?.startsWith("HPE_")) throw notAHub;
     throw new InputError(`no hub answers on ${where} (${code})`, "start it, or give its --serve-port");
   })) as Partial<Report> | undefined;
-  if (typeof status?.node !== "string" || typeof status.cloud?.since !== "string") throw notOurs;
+  if (typeof status?.node !== "string" || typeof status.cloud?.since !== "string") throw notAHub;
   const traffic = await get("/v1/traffic").catch(() => undefined);
   return { ...(status as Report), ...(Array.isArray(traffic) && { traffic }) };
 }

@@ -1,4 +1,4 @@
-/** `edgehub uninstall`: puts back what `edgehub install` found. */
+/** `edgehub uninstall` restores what `edgehub install` replaced. */
 import { describeFlags, flag, InputError, parseFlags, type Settings } from "../base/index.js";
 import {
   addressesIn,
@@ -14,7 +14,7 @@ import {
 export const uninstallFlags = {
   ...workplaceFlags,
   "keep-data": flag.switch("Leave the cache and the hub's certificates on the node. The cache holds Secrets."),
-  force: flag.switch("Go on even though the cloud is out of reach."),
+  force: flag.switch("Uninstall even if the cloud is unreachable."),
 };
 
 export function help(): string {
@@ -34,7 +34,7 @@ export function run(args: string[]): Promise<number> {
 async function uninstall(node: Workplace, settings: Settings<typeof uninstallFlags>): Promise<void> {
   const record = readRecord(node.files);
   if (!record) return node.say("edgehub install has not been run here. Nothing had to change.");
-  if (node.systemd && !settings.force && (await isCutOff(record))) {
+  if (node.systemd && !settings.force && (await isLinkDown(record))) {
     throw new InputError(
       "this node has no link of its own to the cloud, so without the hub kubelet would have no API",
       "wait for the link, or give --force",
@@ -48,11 +48,11 @@ async function uninstall(node: Workplace, settings: Settings<typeof uninstallFla
   node.say("The hub is uninstalled. Pods that started under it still look for it: delete those that use the API.");
 }
 
-async function isCutOff({ proven }: InstallRecord): Promise<boolean> {
+async function isLinkDown({ proven }: InstallRecord): Promise<boolean> {
   try {
     return proven !== undefined && (await hubStatus(addressesIn(proven.config))).cloud.state !== "online";
   } catch {
-    // A hub that does not answer is no use to kubelet either.
+    // A hub that does not answer is of no use to kubelet, so removing it loses nothing.
     return false;
   }
 }

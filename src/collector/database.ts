@@ -6,7 +6,7 @@ import { codeOf, type Log, messageOf } from "../base/index.js";
 const CHECKSUM_BYTES = 4;
 const DAMAGE = /Corruption|MANIFEST-\d+: No such file|\.ldb: (No such file|Invalid argument)/;
 
-/** JSON values by key, in LevelDB. That does not check what it reads, so each value has a checksum. */
+/** JSON values by key, in LevelDB. LevelDB does not verify what it reads, so each value has a checksum. */
 export class Database {
   private level: ClassicLevel<string, Buffer> | undefined;
 
@@ -15,7 +15,7 @@ export class Database {
     private readonly log: Log,
   ) {}
 
-  /** Opens it, and gives all that it holds. One that is damaged is set aside, as nodes that run can fill another. */
+  /** Opens the database and reads all of it. A damaged one is moved aside, because running nodes refill a new one. */
   async load(): Promise<Map<string, unknown>> {
     try {
       return await this.readAll();
@@ -30,15 +30,17 @@ export class Database {
     }
   }
 
-  /** All or nothing, and synced. No value deletes the key. */
+  /** Writes atomically and syncs. An undefined value deletes its key. */
   async write(entries: [key: string, value: unknown][]): Promise<void> {
     const operations = entries.map(([key, value]) =>
-      value === undefined ? { type: "del" as const, key } : { type: "put" as const, key, value: sealed(value) },
+      value === undefined
+        ? { type: "del" as const, key }
+        : { type: "put" as const, key, value: encodeWithChecksum(value) },
     );
     try {
       await (await this.opened()).batch(operations, { sync: true });
     } catch (error) {
-      // After one failed write LevelDB may misplace later ones, until it is opened again.
+      // After a failed write, LevelDB may corrupt later ones until it is reopened.
       await this.close();
       throw error;
     }
@@ -73,7 +75,7 @@ export class Database {
   }
 }
 
-function sealed(value: unknown): Buffer {
+function encodeWithChecksum(value: unknown): Buffer {
   const bytes = Buffer.from(" ".repeat(CHECKSUM_BYTES) + JSON.stringify(value));
   bytes.writeUInt32BE(crc32(bytes.subarray(CHECKSUM_BYTES)));
   return bytes;

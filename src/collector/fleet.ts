@@ -1,4 +1,4 @@
-/** What readers can ask, whether over gRPC or HTTP. All is answered from the store, but for `ask`. */
+/** The operations behind the gRPC and HTTP APIs. All are answered from the store, except `request`. */
 import { Emitter } from "../base/index.js";
 import type {
   FleetEvent,
@@ -11,9 +11,9 @@ import type {
   WorkloadList,
 } from "../fleet-api/index.js";
 import { groupOf, groupsOf } from "./groups.js";
-import type { Intake } from "./intake.js";
 import { outagesOf } from "./outages.js";
 import { byName, type NodeRecord } from "./record.js";
+import type { ReportReceiver } from "./report-receiver.js";
 import { RequestError } from "./request-error.js";
 import { matcherOf, type Selection } from "./selection.js";
 import type { FleetStore } from "./store.js";
@@ -22,12 +22,12 @@ import { podsOf, workloadsOf } from "./workloads.js";
 export type ListRequest = Selection & { limit: number; continue: string; summary: boolean };
 export type WatchRequest = Selection & { version: string; summary: boolean };
 
-/** A page is encoded in one go, during which no report is taken. This many nodes take some 30 ms. */
-const MAX_PAGE = 500;
-/** And this many pods keep it under the 4 MiB that gRPC's clients accept unless told otherwise. */
-const MAX_PODS_A_PAGE = 15_000;
+/** Encoding a page blocks the event loop. This many nodes take about 30 ms. */
+const PAGE_SIZE = 500;
+/** This many pods keep a page under gRPC's default message limit of 4 MiB. */
+const MAX_PODS_PER_PAGE = 15_000;
 const MAX_WATCHES = 256;
-/** Keeps a quiet watch's place current, and tells its reader that the collector lives. */
+/** A bookmark keeps an idle watch's version current, and shows the client that the collector is alive. */
 const BOOKMARK_MS = 15_000;
 const DAY_SECONDS = 86_400;
 
@@ -36,12 +36,12 @@ export class Fleet {
 
   constructor(
     private readonly store: FleetStore,
-    private readonly intake: Pick<Intake, "ask" | "retire">,
-    /** Resolves to whether the store is on disk. */
+    private readonly receiver: Pick<ReportReceiver, "request" | "retire">,
+    /** Saves the store, and resolves to whether that succeeded. */
     private readonly save: () => Promise<boolean>,
   ) {}
 
-  /** Every page shows the fleet as it was at the first. */
+  /** Every page shows the fleet at the version of the first page. */
   list(request: ListRequest): NodeList {
     const { store } = this;
     const [version = "", ...last] = Buffer.from(request.continue, "base64url").toString().split(" ");
@@ -51,9 +51,9 @@ export class Fleet {
     const matching = store.at(change).filter(matcherOf(request)).sort(byName);
     const rest = matching.filter(({ name }) => name > last.join(" "));
     let pods = 0;
-    const page = rest.slice(0, Math.min(request.limit || MAX_PAGE, MAX_PAGE)).filter((record) => {
+    const page = rest.slice(0, Math.min(request.limit || PAGE_SIZE, PAGE_SIZE)).filter((record) => {
       pods += request.summary ? 0 : record.pods.length;
-      return pods <= MAX_PODS_A_PAGE;
+      return pods <= MAX_PODS_PER_PAGE;
     });
     const next = page.length < rest.length ? `${store.versionOf(change)} ${page.at(-1)?.name}` : "";
     return {
@@ -64,9 +64,9 @@ export class Fleet {
     };
   }
 
-  /** A bad request throws at once. The watcher sets the pace, and one that falls too far behind is told so. */
+  /** A bad request throws synchronously. The client sets the pace, and gets a 410 if it falls too far behind. */
   watch(request: WatchRequest, signal: AbortSignal): AsyncGenerator<FleetEvent> {
-    if (this.watches >= MAX_WATCHES) throw new RequestError("excessive", `${MAX_WATCHES} watches are open already`);
+    if (this.watches >= MAX_WATCHES) throw new RequestError("exhausted", `${MAX_WATCHES} watches are open already`);
     const matches = matcherOf(request);
     const from = request.version ? this.store.changeOf(request.version) : this.store.latest;
     const first = request.version ? undefined : this.store.all().filter(matches).sort(byName);
@@ -75,7 +75,7 @@ export class Fleet {
 
   get(name: string): NodeView {
     const record = this.store.get(name);
-    if (!record) throw new RequestError("absent", `no node ${JSON.stringify(name)} has reported`);
+    if (!record) throw new RequestError("notFound", `no node ${JSON.stringify(name)} has reported`);
     return this.store.viewOf(record);
   }
 
@@ -90,7 +90,7 @@ export class Fleet {
 
   pods(request: Selection & { workload: string; limit: number }): PodList {
     const { workload, pods } = podsOf(request.workload, this.store.all(), matcherOf(request));
-    const items = pods.slice(0, Math.min(request.limit || MAX_PAGE, MAX_PODS_A_PAGE));
+    const items = pods.slice(0, Math.min(request.limit || PAGE_SIZE, MAX_PODS_PER_PAGE));
     return { version: this.version, items, total: pods.length, workload };
   }
 
@@ -100,19 +100,19 @@ export class Fleet {
     return { version: this.version, now: now.toISOString(), ...outagesOf(this.selected(request), since) };
   }
 
-  async ask(name: string, kind: RequestKind): Promise<NodeView> {
+  async request(name: string, kind: RequestKind): Promise<NodeView> {
     this.get(name);
-    await this.intake.ask(name, kind);
+    await this.receiver.request(name, kind);
     return this.get(name);
   }
 
   async retire(name: string): Promise<NodeView> {
     const last = this.get(name);
-    this.intake.retire(name);
+    this.receiver.retire(name);
     if (await this.save()) return last;
     throw new RequestError(
       "unavailable",
-      "the node is retired, but the disk refused that, so a restart may bring it back",
+      "the node is retired, but that could not be saved, so a restart may bring it back",
     );
   }
 

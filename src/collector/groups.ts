@@ -1,4 +1,4 @@
-/** Sums over nodes. What a silent node last said is never counted as healthy. */
+/** Totals over groups of nodes. A silent node's last report never counts as healthy. */
 
 import type { Group } from "../fleet-api/index.js";
 import { byName, type NodeRecord, podCountsOf, rebootOf, runtimeOf, stateOf } from "./record.js";
@@ -20,7 +20,7 @@ export function groupOf(name: string, records: NodeRecord[]): Group {
   return group;
 }
 
-/** By the value of `label`, or without one by pool. */
+/** Groups by the value of `label`, or by pool if `label` is empty. */
 export function groupsOf(records: NodeRecord[], label: string): Group[] {
   const members = new Map<string, NodeRecord[]>();
   for (const record of records) {

@@ -9,39 +9,39 @@ import {
 } from "@grpc/grpc-js";
 import { nodeNamedBy } from "../cloud/index.js";
 import { type FleetEvent, fleetService, MAX, methodOf, type Reply, reportingService } from "../fleet-api/index.js";
-import { admitCertificate, type Groups, type Role } from "./access.js";
+import { authorizeCertificate, type Groups, type Role } from "./access.js";
 import type { Fleet, WatchRequest } from "./fleet.js";
-import type { Intake } from "./intake.js";
+import type { ReportReceiver } from "./report-receiver.js";
 import { RequestError } from "./request-error.js";
 
 const OPTIONS = {
   "grpc.max_receive_message_length": MAX.reportBytes,
-  /** A hub uses one, and a reader a few. */
+  /** A hub uses one stream, and a reader a few. */
   "grpc.max_concurrent_streams": 32,
   "grpc.max_connection_idle_ms": 60_000,
-  /** Heartbeats tell who is silent. These only free what a vanished peer holds, and so can be rare. */
+  /** Heartbeats detect silent nodes. These pings only free the resources of a dead peer, so they can be rare. */
   "grpc.keepalive_time_ms": 300_000,
   "grpc.keepalive_timeout_ms": 60_000,
   "grpc.enable_channelz": 0,
 };
-/** A hub sends no report before it has read the last reply. */
+/** A hub reads each reply before it sends the next report, so only a faulty client reaches this. */
 const MAX_UNREAD_REPLIES = 64;
 const NODE_NAME = /^[a-z0-9][-a-z0-9.]{0,252}$/;
 
-/** Both gRPC services. */
+/** Serves `Reporting` to hubs and `Fleet` to readers. See proto/fleet.proto. */
 export class GrpcApi {
   private readonly server = new Server(OPTIONS);
-  /** TLS is the entrance's. */
+  /** `TlsAcceptor` has already terminated TLS. */
   private readonly injector = this.server.createConnectionInjector(ServerCredentials.createInsecure());
-  /** By gRPC's name for their peer, since a call does not give its socket. */
+  /** Sockets by gRPC's peer address, because a call does not expose its socket. */
   private readonly sockets = new Map<string, TLSSocket>();
 
   constructor(
-    private readonly intake: Intake,
+    private readonly receiver: ReportReceiver,
     private readonly fleet: Fleet,
     private readonly groups: Groups,
   ) {
-    // A report is decoded only once its sender's allowance has covered it.
+    // Reports stay raw bytes here, so that the rate limit applies before they are decoded.
     const Connect = { ...methodOf(reportingService(), "Connect"), requestDeserialize: (bytes: Buffer) => bytes };
     this.server.addService({ Connect }, { Connect: this.connect.bind(this) });
     type Named = { name: string };
@@ -53,14 +53,14 @@ export class GrpcApi {
       Workloads: this.unary("reader", fleet.workloads.bind(fleet)),
       Pods: this.unary("reader", fleet.pods.bind(fleet)),
       Outages: this.unary("reader", fleet.outages.bind(fleet)),
-      Snapshot: this.unary("operator", ({ name }: Named) => fleet.ask(name, "snapshot")),
-      Check: this.unary("operator", ({ name }: Named) => fleet.ask(name, "check")),
+      Snapshot: this.unary("operator", ({ name }: Named) => fleet.request(name, "snapshot")),
+      Check: this.unary("operator", ({ name }: Named) => fleet.request(name, "check")),
       Retire: this.unary("operator", ({ name }: Named) => fleet.retire(name)),
     });
   }
 
-  /** Takes a connection whose client's certificate has been verified. */
-  take(socket: TLSSocket): void {
+  /** Serves a connection whose client certificate has been verified. */
+  serveConnection(socket: TLSSocket): void {
     const peer = `${socket.remoteAddress}:${socket.remotePort}`;
     this.sockets.set(peer, socket);
     socket.once("close", () => this.sockets.get(peer) === socket && this.sockets.delete(peer));
@@ -75,10 +75,10 @@ export class GrpcApi {
     const certificate = call.getAuthContext()?.sslPeerCertificate;
     const name = nodeNamedBy(certificate ?? {}) ?? "";
     const socket = this.sockets.get(call.getPeer());
-    const end = (why: unknown): void => void call.emit("error", why);
+    const end = (reason: unknown): void => void call.emit("error", reason);
     try {
       if (!NODE_NAME.test(name)) throw new RequestError("forbidden", "only a node's certificate may report");
-      const { receive, closed } = this.intake.accept(name, Date.parse(certificate?.valid_to ?? ""), {
+      const { receive, closed } = this.receiver.accept(name, Date.parse(certificate?.valid_to ?? ""), {
         send: (reply) => call.write(reply) || call.writableLength < MAX_UNREAD_REPLIES,
         end,
         bytesRead: () => socket?.bytesRead ?? 0,
@@ -93,11 +93,11 @@ export class GrpcApi {
     }
   }
 
-  private unary<Request>(role: Role, answer: (request: Request) => unknown): handleUnaryCall<Request, unknown> {
+  private unary<Request>(role: Role, handle: (request: Request) => unknown): handleUnaryCall<Request, unknown> {
     return async (call, respond) => {
       try {
-        admitCertificate(call.getAuthContext()?.sslPeerCertificate, this.groups, role);
-        respond(null, await answer(call.request));
+        authorizeCertificate(call.getAuthContext()?.sslPeerCertificate, this.groups, role);
+        respond(null, await handle(call.request));
       } catch (error) {
         respond(error as Error);
       }
@@ -105,14 +105,14 @@ export class GrpcApi {
   }
 
   private async watch(call: ServerWritableStream<WatchRequest, FleetEvent>): Promise<void> {
-    const gone = new AbortController();
-    call.on("cancelled", () => gone.abort());
+    const cancelled = new AbortController();
+    call.on("cancelled", () => cancelled.abort());
     try {
-      for await (const event of this.watchFor(call, gone.signal)) {
-        if (!call.write(event)) await once(call, "drain", { signal: gone.signal });
+      for await (const event of this.watchFor(call, cancelled.signal)) {
+        if (!call.write(event)) await once(call, "drain", { signal: cancelled.signal });
       }
     } catch (error) {
-      if (!gone.signal.aborted) call.emit("error", error);
+      if (!cancelled.signal.aborted) call.emit("error", error);
     }
   }
 
@@ -121,7 +121,7 @@ export class GrpcApi {
     signal: AbortSignal,
   ): AsyncGenerator<FleetEvent> {
     const certificate = call.getAuthContext()?.sslPeerCertificate;
-    admitCertificate(certificate, this.groups, "reader");
+    authorizeCertificate(certificate, this.groups, "reader");
     const validUntil = Date.parse(certificate?.valid_to ?? "");
     for await (const event of this.fleet.watch(call.request, signal)) {
       if (Date.now() > validUntil) throw new RequestError("unauthenticated", "the certificate has expired");

@@ -3,14 +3,14 @@ import { readdirSync, readFileSync } from "node:fs";
 import type { IncomingMessage, ServerResponse } from "node:http";
 import { extname } from "node:path";
 import { messageOf, packageFile } from "../base/index.js";
-import { admitRequest, type Tokens } from "./access.js";
+import { authorizeRequest, type Tokens } from "./access.js";
 import type { Fleet, WatchRequest } from "./fleet.js";
 import { RequestError } from "./request-error.js";
 import type { Selection } from "./selection.js";
 
 export interface HttpOptions {
   fleet: Fleet;
-  /** Nothing if readers need none. */
+  /** Returns undefined if clients need no token. */
   tokens(): Tokens | undefined;
   metrics(): Promise<{ type: string; body: string }>;
 }
@@ -22,7 +22,7 @@ const TYPES: Record<string, string> = {
   ".js": "text/javascript; charset=utf-8",
   ".svg": "image/svg+xml",
 };
-/** The page shows what nodes wrote. It builds no HTML from text, and with Trusted Types the browser holds it to that. */
+/** The page shows untrusted text from nodes. It never parses text as HTML, and Trusted Types enforce that. */
 const HEADERS = {
   "content-security-policy":
     "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -32,15 +32,15 @@ const HEADERS = {
 const ROUTES =
   "GET /v1/nodes, /v1/nodes/NAME, /v1/pools, /v1/labels/KEY, /v1/workloads, /v1/workloads/NAME and /v1/outages";
 
-/** The reading port: the JSON API, the metrics and the page. */
+/** The handler of the HTTP port: the JSON API, the metrics and the page. */
 export function httpApi(options: HttpOptions): (message: IncomingMessage, response: ServerResponse) => Promise<void> {
-  const open = new Map(
+  const publicFiles = new Map(
     readdirSync(PAGE_FOLDER).map((file) => [
       file === "index.html" ? "/" : `/${file}`,
       { type: TYPES[extname(file)] ?? "text/plain", body: readFileSync(new URL(file, PAGE_FOLDER), "utf8") },
     ]),
   );
-  open.set("/healthz", { type: "text/plain", body: "OK" });
+  publicFiles.set("/healthz", { type: "text/plain", body: "OK" });
 
   return async (message, response) => {
     const send = (status: number, { type, body }: { type: string; body: string }): void =>
@@ -49,18 +49,19 @@ export function httpApi(options: HttpOptions): (message: IncomingMessage, respon
     try {
       const [path = "", ...query] = (message.url ?? "").split("?");
       const method = message.method === "HEAD" ? "GET" : message.method;
-      const file = method === "GET" && open.get(path);
+      const file = method === "GET" && publicFiles.get(path);
       if (file) return send(200, file);
-      const admit = (): void => admitRequest(message, options.tokens(), method === "GET" ? "reader" : "operator");
-      admit();
-      const [route, parameters] = [`${method} ${path}`, new Parameters(query.join("?"))];
+      const authorize = (): void =>
+        authorizeRequest(message, options.tokens(), method === "GET" ? "reader" : "operator");
+      authorize();
+      const [route, parameters] = [`${method} ${path}`, new QueryParameters(query.join("?"))];
       if (route === "GET /metrics") return send(200, await options.metrics());
-      if (route === "GET /v1/nodes" && parameters.truth("watch")) {
-        const request = { ...parameters.selection(), summary: parameters.truth("summary") };
+      if (route === "GET /v1/nodes" && parameters.boolean("watch")) {
+        const request = { ...parameters.selection(), summary: parameters.boolean("summary") };
         const version = parameters.text("version") || parameters.text("resourceVersion");
-        return await stream(options.fleet, parameters.done({ ...request, version }), response, admit);
+        return await stream(options.fleet, parameters.rejectUnknown({ ...request, version }), response, authorize);
       }
-      send(200, json(await answer(options.fleet, route, parameters)));
+      send(200, json(await dispatch(options.fleet, route, parameters)));
     } catch (error) {
       const code = error instanceof RequestError ? error.httpStatus : 500;
       if (code === 401 && !response.headersSent) response.setHeader("www-authenticate", "Bearer");
@@ -70,34 +71,40 @@ export function httpApi(options: HttpOptions): (message: IncomingMessage, respon
   };
 }
 
-function answer(fleet: Fleet, route: string, parameters: Parameters): unknown {
+function dispatch(fleet: Fleet, route: string, parameters: QueryParameters): unknown {
   const [, label] = /^GET \/v1\/labels\/(.+)$/.exec(route) ?? [];
   const [, workload] = /^GET \/v1\/workloads\/(.+)$/.exec(route) ?? [];
   const [, method, name, kind] = /^(\w+) \/v1\/nodes\/([^/]+)(?:\/(snapshot|check))?$/.exec(route) ?? [];
-  const selected = <More>(more: More): Selection & More => parameters.done({ ...parameters.selection(), ...more });
+  const selected = <More>(more: More): Selection & More =>
+    parameters.rejectUnknown({ ...parameters.selection(), ...more });
   if (route === "GET /v1/nodes") {
-    const paging = { limit: parameters.count("limit"), continue: parameters.text("continue") };
-    return fleet.list(selected({ ...paging, summary: parameters.truth("summary") }));
+    const paging = { limit: parameters.integer("limit"), continue: parameters.text("continue") };
+    return fleet.list(selected({ ...paging, summary: parameters.boolean("summary") }));
   }
   if (route === "GET /v1/pools" || label) return fleet.groups(selected({ label: decoded(label ?? "") }));
   if (route === "GET /v1/workloads") return fleet.workloads(selected({}));
-  if (workload) return fleet.pods(selected({ workload: decoded(workload), limit: parameters.count("limit") }));
-  if (route === "GET /v1/outages") return fleet.outages(selected({ seconds: parameters.count("seconds") }));
+  if (workload) return fleet.pods(selected({ workload: decoded(workload), limit: parameters.integer("limit") }));
+  if (route === "GET /v1/outages") return fleet.outages(selected({ seconds: parameters.integer("seconds") }));
   if (name && method === "GET" && !kind) return fleet.get(decoded(name));
   if (name && method === "DELETE" && !kind) return fleet.retire(decoded(name));
-  if (name && method === "POST" && (kind === "snapshot" || kind === "check")) return fleet.ask(decoded(name), kind);
-  throw new RequestError("absent", `no such route; there are ${ROUTES}`);
+  if (name && method === "POST" && (kind === "snapshot" || kind === "check")) return fleet.request(decoded(name), kind);
+  throw new RequestError("notFound", `no such route; there are ${ROUTES}`);
 }
 
-/** One JSON event a line. `admit` runs for each, so that a token that is withdrawn ends its watches. */
-async function stream(fleet: Fleet, request: WatchRequest, response: ServerResponse, admit: () => void): Promise<void> {
-  const gone = new AbortController();
-  response.once("close", () => gone.abort());
-  const events = fleet.watch(request, gone.signal);
+/** Writes one JSON event per line. `authorize` runs for each event, so that revoking a token ends its watches. */
+async function stream(
+  fleet: Fleet,
+  request: WatchRequest,
+  response: ServerResponse,
+  authorize: () => void,
+): Promise<void> {
+  const closed = new AbortController();
+  response.once("close", () => closed.abort());
+  const events = fleet.watch(request, closed.signal);
   response.writeHead(200, { ...HEADERS, "content-type": "application/x-ndjson" }).flushHeaders();
   for await (const event of events) {
-    admit();
-    if (!response.write(`${JSON.stringify(event)}\n`)) await once(response, "drain", { signal: gone.signal });
+    authorize();
+    if (!response.write(`${JSON.stringify(event)}\n`)) await once(response, "drain", { signal: closed.signal });
   }
 }
 
@@ -105,12 +112,12 @@ function decoded(text: string): string {
   try {
     return decodeURIComponent(text);
   } catch {
-    throw new RequestError("invalid", "the path has a % that begins no escape");
+    throw new RequestError("invalid", "the path has an invalid % escape");
   }
 }
 
-/** A query string. One that is mistyped is an error, as it would otherwise select everything. */
-class Parameters {
+/** A query string. An unknown parameter is an error, because a mistyped selector would select everything. */
+class QueryParameters {
   private readonly given: URLSearchParams;
   private readonly known = new Set<string>();
 
@@ -123,13 +130,13 @@ class Parameters {
     return this.given.get(name) ?? "";
   }
 
-  truth(name: string): boolean {
+  boolean(name: string): boolean {
     if (!/^(true|1|false|0|)$/.test(this.text(name)))
       throw new RequestError("invalid", `${name} must be true or false`);
     return /^(true|1)$/.test(this.text(name));
   }
 
-  count(name: string): number {
+  integer(name: string): number {
     if (!/^\d{0,9}$/.test(this.text(name))) throw new RequestError("invalid", `${name} must be a whole number`);
     return Number(this.text(name));
   }
@@ -138,8 +145,8 @@ class Parameters {
     return { labelSelector: this.text("labelSelector"), fieldSelector: this.text("fieldSelector") };
   }
 
-  /** Passes `request` on if nothing was given that it has not read. */
-  done<Request>(request: Request): Request {
+  /** Returns `request`, or throws if the query has a parameter that was not read. */
+  rejectUnknown<Request>(request: Request): Request {
     const unknown = [...this.given.keys()].find((name) => !this.known.has(name));
     if (unknown === undefined) return request;
     throw new RequestError("invalid", `there is no parameter ${unknown}; choose from ${[...this.known].join(", ")}`);

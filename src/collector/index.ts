@@ -1,4 +1,4 @@
-/** `edgehub collector`: takes the hubs' reports, and serves the view of the fleet. */
+/** `edgehub collector` receives the hubs' reports, and serves the state of the fleet. */
 export { isLoopback } from "./access.js";
 export { collectorFlags } from "./flags.js";
 export { runCollector } from "./run-collector.js";

@@ -9,11 +9,11 @@ interface Span {
   until: number;
 }
 
-/** More than a timeline or a table can show. Selectors narrow it down. */
+/** A timeline or table cannot show more. Selectors narrow the list down. */
 const MAX_OUTAGES = 2_000;
 const ONGOING = Number.MAX_SAFE_INTEGER;
 
-/** What the nodes told of their links, and when the collector heard nothing, as far as either lasted past `since`. */
+/** The link outages that nodes reported, and the periods in which they were silent, that lasted past `since`. */
 export function outagesOf(records: NodeRecord[], since: number): { items: Outage[]; total: number } {
   const spans = records.flatMap((record) => spansOf(record).filter(({ until }) => until >= since));
   const isOngoing = ({ until }: Span): number => Number(until === ONGOING);
@@ -33,12 +33,12 @@ export function outagesOf(records: NodeRecord[], since: number): { items: Outage
 
 function spansOf(record: NodeRecord): Span[] {
   const { presence, seenAt, silences, status } = record;
-  const told = status.history.changes.flatMap(({ state, since, cause }, index, changes): Span[] => {
+  const reported = status.history.changes.flatMap(({ state, since, cause }, index, changes): Span[] => {
     if (state === "online") return [];
     const [from, next] = [Date.parse(since), changes[index + 1]];
     const until = next ? Date.parse(next.since) : presence === "reporting" ? ONGOING : seenAt;
     return [{ record, state, cause, from, until: Math.max(from, until) }];
   });
-  const unheard = presence === "silent" ? [...silences, { from: seenAt, until: ONGOING }] : silences;
-  return [...told, ...unheard.map((span): Span => ({ record, state: "unknown", cause: "", ...span }))];
+  const silent = presence === "silent" ? [...silences, { from: seenAt, until: ONGOING }] : silences;
+  return [...reported, ...silent.map((span): Span => ({ record, state: "unknown", cause: "", ...span }))];
 }

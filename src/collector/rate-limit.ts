@@ -1,20 +1,20 @@
-/** A hub sends two reports a second at most, and a large one only when it connects or is asked. */
+/** A hub sends at most two reports a second, and a large one only when it connects or on request. */
 const BYTES_PER_SECOND = 128 * 1024;
 const BURST_BYTES = 4 * 1024 * 1024;
-/** What the smallest report counts as, which allows four a second after a burst of 128. */
-const LEAST_BYTES = 32 * 1024;
+/** Every report costs at least this much, which allows four a second after a burst of 128. */
+const MIN_COST_BYTES = 32 * 1024;
 
-/** How much of the collector's time one node may take. It outlasts the node's streams. */
+/** A token bucket for one node's reports. It outlives the node's streams, so reconnecting does not refill it. */
 export class RateLimit {
   private left = BURST_BYTES;
   private at = performance.now();
 
-  /** False, with nothing taken, if too little is left. */
+  /** Returns false, and takes nothing, if too little is left. */
   take(bytes: number): boolean {
     const now = performance.now();
     this.left = Math.min(BURST_BYTES, this.left + ((now - this.at) / 1000) * BYTES_PER_SECOND);
     this.at = now;
-    const cost = Math.max(LEAST_BYTES, bytes);
+    const cost = Math.max(MIN_COST_BYTES, bytes);
     if (cost > this.left) return false;
     this.left -= cost;
     return true;

@@ -1,4 +1,4 @@
-/** Bytes from a node to a report that is safe to keep. A node is trusted to name itself, and with nothing else. */
+/** Decodes and validates a report. Only the node's identity is trusted, never what it sends. */
 
 import protobuf from "protobufjs";
 import { MAX, protoPath, type Report, SECTIONS } from "../fleet-api/index.js";
@@ -6,10 +6,10 @@ import { RequestError } from "./request-error.js";
 
 const REPORT = protobuf.loadSync(protoPath("fleet.proto")).lookupType("edgehub.fleet.v1.Report");
 
-/** Twice what the largest report takes. A megabyte of empty pods would otherwise hold up the collector for a second. */
+/** This is twice what the largest report needs. A megabyte of empty pods would block the collector for a second. */
 const MAX_READS = 50_000;
 
-/** Every field begins with a call of `uint32`. */
+/** Limits the number of fields decoded. The decoder calls `uint32` at the start of each one. */
 class BoundedReader extends protobuf.BufferReader {
   private reads = 0;
 
@@ -25,8 +25,8 @@ const TIMES = new Set(["since", "created", "clock"]);
 const TIME = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{1,9})?(Z|[+-]\d\d:\d\d)$/;
 const LINK_STATES = new Set(["online", "relayed", "offline"]);
 const RUNTIME_STATES = new Set(["matches", "differs", "unknown", "unchecked"]);
-/** A smaller difference between the clocks may be the time that the report took. */
-const NOTABLE_SKEW_MS = 60_000;
+/** A smaller clock difference may only be the report's time in transit. */
+const MIN_SKEW_MS = 60_000;
 
 function refuse(what: string): never {
   throw new RequestError("invalid", `the report is refused: ${what}`);
@@ -42,17 +42,17 @@ export function readReport(bytes: Buffer, now: number): Report {
   }
   checkBounds("report", report);
   const { status, snapshot, pods, clock } = report;
-  const lacking = snapshot && SECTIONS.find((name) => !status?.[name]);
-  if (lacking) refuse(`a snapshot needs the section ${lacking}`);
+  const missing = snapshot && SECTIONS.find((name) => !status?.[name]);
+  if (missing) refuse(`a snapshot needs the section ${missing}`);
   const links = [...(status?.cloud ? [status.cloud] : []), ...(status?.history?.changes ?? [])];
   if (!links.every(({ state, since }) => LINK_STATES.has(state) && since)) refuse("a link has no known state or time");
   if (status?.runtime && !RUNTIME_STATES.has(status.runtime.state)) refuse("the runtime has no known state");
   if (!pods.every(({ uid, name }) => uid && name)) refuse("a pod has no name or UID");
   if (new Set(pods.map(({ uid }) => uid)).size < pods.length) refuse("two pods have one UID");
 
-  // Many of these machines have no battery for their clock, and the timeline lays all on one axis.
+  // Many nodes have no battery for their clock, so their history is shifted to the collector's clock.
   const skew = clock ? now - Date.parse(clock) : 0;
-  if (Math.abs(skew) < NOTABLE_SKEW_MS) return report;
+  if (Math.abs(skew) < MIN_SKEW_MS) return report;
   for (const change of status?.history?.changes ?? []) {
     change.since = new Date(Math.min(now, Math.max(0, Date.parse(change.since) + skew))).toISOString();
   }

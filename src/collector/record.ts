@@ -1,15 +1,15 @@
 import { hasEnded, type NodeState, type NodeView, type Pod, type PodCounts, type Status } from "../fleet-api/index.js";
 
-/** What the collector holds of one node. It never changes: a change makes another. */
+/** The collector's state of one node, also stored as JSON. It is immutable: a change makes a new record. */
 export interface NodeRecord extends NodeState {
   name: string;
-  /** The store's count of changes when it was made. */
+  /** The number of the change that made this record. */
   change: number;
-  /** When it was made, or for a silent node when that was last heard. In ms since 1970, as are the silences. */
+  /** When the record was made, or when a silent node last reported. All times are in ms since 1970. */
   seenAt: number;
-  /** `awaited` has not been heard since the collector started, and has not had the time to be. */
+  /** `awaited` means that the collector has just started, and the node has not had time to reconnect. */
   presence: "reporting" | "awaited" | "silent";
-  /** Past ones, oldest first. */
+  /** Past periods without reports, oldest first. */
   silences: { from: number; until: number }[];
 }
 
@@ -31,14 +31,16 @@ export function workloadOf({ namespace, owner }: Pod): string {
   return owner && `${namespace}/${owner}`;
 }
 
-/** An offline node may still reach the collector, but its pods' statuses stand still: kubelet cannot write them. */
-export function knowsItsPods({ presence, status }: NodeRecord): boolean {
+/**
+ * An offline node may still reach the collector, but its pods' statuses are stale because kubelet cannot write them.
+ */
+export function hasCurrentPods({ presence, status }: NodeRecord): boolean {
   return presence === "reporting" && status.cloud.state !== "offline" && status.hub.podsKnown;
 }
 
 export function countPod(counts: PodCounts, pod: Pod, record: NodeRecord): void {
   counts.total++;
-  if (!knowsItsPods(record)) counts.unknown++;
+  if (!hasCurrentPods(record)) counts.unknown++;
   else if (pod.ready) counts.ready++;
 }
 
@@ -47,7 +49,7 @@ export function podCountsOf(record: NodeRecord, counts: PodCounts = { total: 0, 
   return counts;
 }
 
-/** By code unit, so that the order is the same in every locale. */
+/** Compares by code unit, so that the order is the same in every locale. */
 export function byName(a: { name: string }, b: { name: string }): number {
   return a.name < b.name ? -1 : Number(a.name > b.name);
 }

@@ -4,18 +4,18 @@ const CODES = {
   invalid: [400, status.INVALID_ARGUMENT],
   unauthenticated: [401, status.UNAUTHENTICATED],
   forbidden: [403, status.PERMISSION_DENIED],
-  absent: [404, status.NOT_FOUND],
+  notFound: [404, status.NOT_FOUND],
   conflict: [409, status.FAILED_PRECONDITION],
   expired: [410, status.OUT_OF_RANGE],
-  excessive: [429, status.RESOURCE_EXHAUSTED],
+  exhausted: [429, status.RESOURCE_EXHAUSTED],
   unavailable: [503, status.UNAVAILABLE],
-  late: [504, status.DEADLINE_EXCEEDED],
+  timeout: [504, status.DEADLINE_EXCEEDED],
 } as const;
 
-/** Why a caller does not get what it asked for, in terms of both HTTP and gRPC. */
+/** A failed request, with both its HTTP status and its gRPC code. */
 export class RequestError extends Error {
   readonly httpStatus: number;
-  /** gRPC reads it under this name. */
+  /** The gRPC library reads the property of this name. */
   readonly code: status;
 
   constructor(kind: keyof typeof CODES, message: string) {

@@ -5,38 +5,40 @@ import { createServer, isIPv6 } from "node:net";
 import { describeRole, InputError, Metrics, Runtime, VERSION } from "../base/index.js";
 import { listen, listenError } from "../proxy/index.js";
 import { isLoopback } from "./access.js";
-import { Archive } from "./archive.js";
-import { Entrance } from "./entrance.js";
+import { CredentialFiles } from "./credential-files.js";
 import type { CollectorSettings } from "./flags.js";
 import { Fleet } from "./fleet.js";
 import { groupOf } from "./groups.js";
 import { GrpcApi } from "./grpc-api.js";
 import { type HttpOptions, httpApi } from "./http-api.js";
-import { Intake } from "./intake.js";
-import { KeyFiles } from "./key-files.js";
+import { ReportReceiver } from "./report-receiver.js";
+import type { FleetStore } from "./store.js";
+import { StorePersister } from "./store-persister.js";
+import { TlsAcceptor } from "./tls-acceptor.js";
 
 /** Resolves when the collector has stopped. */
 export async function runCollector(settings: CollectorSettings): Promise<void> {
   checkSettings(settings);
   const runtime = new Runtime(settings["log-level"]);
-  const keys = await KeyFiles.open(settings);
-  const archive = await Archive.open(settings["root-dir"], runtime);
-  const intake = new Intake(archive.store, runtime.log);
-  const fleet = new Fleet(archive.store, intake, () => archive.save());
-  runtime.start("keys", (signal) => keys.run(runtime.problems, signal));
-  runtime.start("store", (signal) => archive.run(signal));
-  runtime.start("intake", (signal) => intake.run(signal));
+  const credentials = await CredentialFiles.open(settings);
+  const persister = await StorePersister.open(settings["root-dir"], runtime);
+  const receiver = new ReportReceiver(persister.store, runtime.log);
+  const fleet = new Fleet(persister.store, receiver, () => persister.save());
+  runtime.start("keys", (signal) => credentials.run(runtime.problems, signal));
+  runtime.start("store", (signal) => persister.run(signal));
+  runtime.start("intake", (signal) => receiver.run(signal));
 
-  const grpc = new GrpcApi(intake, fleet, { reader: settings["reader-groups"], operator: settings["operator-groups"] });
-  await openGrpc(runtime, keys, settings, grpc);
+  const groups = { reader: settings["reader-groups"], operator: settings["operator-groups"] };
+  const grpc = new GrpcApi(receiver, fleet, groups);
+  await openGrpc(runtime, credentials, settings, grpc);
 
-  const metrics = describe(runtime, archive, intake, fleet);
-  const page = await openHttp(runtime, keys, settings, {
+  const metrics = createMetrics(runtime, persister.store, receiver, fleet);
+  const page = await openHttp(runtime, credentials, settings, {
     fleet,
-    tokens: () => keys.current.tokens,
+    tokens: () => credentials.current.tokens,
     metrics: async () => ({ type: metrics.registry.contentType, body: await metrics.text() }),
   });
-  runtime.log.info({ version: VERSION, grpcPort: settings["grpc-port"], page, nodes: archive.store.size }, "started");
+  runtime.log.info({ version: VERSION, grpcPort: settings["grpc-port"], page, nodes: persister.store.size }, "started");
   await runtime.serve();
 }
 
@@ -53,16 +55,21 @@ function checkSettings(settings: CollectorSettings): void {
 }
 
 /**
- * Every node calls at once after a restart. Node accepts one in each turn of its event loop, so those that are in are
- * still heard. This many take some 7 s: in a longer queue, hubs would give up before their turn. The rest call again.
+ * Every hub connects at once after a restart. Node.js accepts one connection per turn of its event loop, so connected
+ * hubs are still served. This many take about 7 s. In a longer queue hubs would time out, so the rest must retry.
  */
 const BACKLOG = 1_024;
 
-async function openGrpc(runtime: Runtime, keys: KeyFiles, settings: CollectorSettings, grpc: GrpcApi): Promise<void> {
+async function openGrpc(
+  runtime: Runtime,
+  files: CredentialFiles,
+  settings: CollectorSettings,
+  grpc: GrpcApi,
+): Promise<void> {
   const [host, port] = [settings["grpc-bind-address"], settings["grpc-port"]];
-  const entrance = new Entrance(keys.current.tls, runtime.log, (socket) => grpc.take(socket));
-  keys.tlsChanged.add((tls) => entrance.useTls(tls));
-  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => entrance.enter(socket));
+  const acceptor = new TlsAcceptor(files.current.tls, runtime.log, (socket) => grpc.serveConnection(socket));
+  files.tlsChanged.add((tls) => acceptor.useTls(tls));
+  const server = createServer({ noDelay: true, pauseOnConnect: true }, (socket) => acceptor.accept(socket));
   await once(server.listen({ ...(host && { host }), port, backlog: BACKLOG }), "listening").catch((error) => {
     const flags = { hostFlag: "--grpc-bind-address", portFlag: "--grpc-port" };
     throw listenError(error, { host: host || "this machine", port, ...flags });
@@ -77,14 +84,14 @@ async function openGrpc(runtime: Runtime, keys: KeyFiles, settings: CollectorSet
 /** Resolves to the page's address. */
 async function openHttp(
   runtime: Runtime,
-  keys: KeyFiles,
+  files: CredentialFiles,
   settings: CollectorSettings,
   options: HttpOptions,
 ): Promise<string> {
   const [host, port] = [settings["http-bind-address"], settings["http-port"]];
-  const { cert, key } = keys.current.tls;
+  const { cert, key } = files.current.tls;
   const secure = isLoopback(host) ? undefined : createHttpsServer({ cert, key });
-  keys.tlsChanged.add((tls) => secure?.setSecureContext({ cert: tls.cert, key: tls.key }));
+  files.tlsChanged.add((tls) => secure?.setSecureContext({ cert: tls.cert, key: tls.key }));
   const [server, serve] = [secure ?? createHttpServer(), httpApi(options)];
   const listener = await listen(
     server,
@@ -99,7 +106,7 @@ async function openHttp(
   return `${secure ? "https" : "http"}://${isIPv6(host) ? `[${host}]` : host}:${port}/`;
 }
 
-function describe({ problems }: Runtime, { store }: Archive, intake: Intake, fleet: Fleet): Metrics {
+function createMetrics({ problems }: Runtime, store: FleetStore, receiver: ReportReceiver, fleet: Fleet): Metrics {
   const metrics = new Metrics();
   const all = () => groupOf("", store.all());
   describeRole(metrics, problems, "collector");
@@ -118,7 +125,7 @@ function describe({ problems }: Runtime, { store }: Archive, intake: Intake, fle
     () => all().rebootAtRisk,
   );
   metrics.gauge("edgehub_fleet_watches", "Open watches.", () => fleet.watches);
-  metrics.counter("edgehub_fleet_reports_total", "Reports taken, heartbeats too.", () => intake.counts.reports);
-  metrics.counter("edgehub_fleet_refusals_total", "Reports refused.", () => intake.counts.refusals);
+  metrics.counter("edgehub_fleet_reports_total", "Reports taken, heartbeats too.", () => receiver.counts.reports);
+  metrics.counter("edgehub_fleet_refusals_total", "Reports refused.", () => receiver.counts.refusals);
   return metrics;
 }

@@ -24,8 +24,8 @@ const FIELDS = new Map<string, Field>([
   ["attention", field((record) => String(needsAttention(record)), "true", "false")],
 ]);
 
-/** Longer than any that a person writes, and each term is tried on every node. */
-const MAX_SELECTOR = 2_048;
+/** The length is limited because each term is evaluated on every node. No person writes a longer selector. */
+const MAX_SELECTOR_LENGTH = 2_048;
 
 function needsAttention(record: NodeRecord): boolean {
   const { hub, node, runtime } = record.status;
@@ -35,10 +35,10 @@ function needsAttention(record: NodeRecord): boolean {
   return stateOf(record) !== "online" || isNotReady || hasFault;
 }
 
-/** A mistyped field or value is an error, since an empty answer would read as "none is cut off". */
+/** An unknown field or value is an error, because an empty result would look like "no node is offline". */
 export function matcherOf({ labelSelector, fieldSelector }: Selection): (record: NodeRecord) => boolean {
-  if (labelSelector.length + fieldSelector.length > MAX_SELECTOR)
-    throw new RequestError("invalid", `the selectors are longer than ${MAX_SELECTOR} characters`);
+  if (labelSelector.length + fieldSelector.length > MAX_SELECTOR_LENGTH)
+    throw new RequestError("invalid", `the selectors are longer than ${MAX_SELECTOR_LENGTH} characters`);
   try {
     const labels = parseLabelSelector(labelSelector);
     const terms = parseFieldSelector(fieldSelector).map(({ field: name, equal, value }) => {

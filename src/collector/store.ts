@@ -10,26 +10,31 @@ export interface Change {
   after: NodeRecord | undefined;
 }
 
-/** Room for every node of a large fleet to leave and return, while a watcher is away or behind. */
+/** This lets every node of a large fleet go silent and return while a watcher is disconnected or behind. */
 const MAX_CHANGES = 20_000;
-/** Counted as the reports' size on the wire. They take about three times that in memory. */
+/** This counts the reports' size on the wire. They take about three times as much in memory. */
 const MAX_CHANGE_BYTES = 32 * 1024 * 1024;
 
-/** The last state of each node, and the recent changes that watches resume from. */
+/**
+ * The last state of each node, in memory, and a log of the recent changes that watches resume from.
+ *
+ * Changes are numbered from 1 in each run of the collector. A version is `RUN-NUMBER`, such as `9f2c41d0-17`. A watch
+ * from that version starts with change 18, and gets a 410 if the log has dropped it or the run differs.
+ */
 export class FleetStore {
   readonly changed = new Emitter<[Change]>();
   /** The number of the last change. */
   latest = 0;
   private readonly records = new Map<string, NodeRecord>();
-  /** Heartbeats move these, and are no change. */
-  private readonly heardAt = new Map<string, number>();
+  /** When each node last reported. A heartbeat updates this without making a change. */
+  private readonly lastReportAt = new Map<string, number>();
   private readonly changes = new Map<number, Change & { bytes: number }>();
   private changeBytes = 0;
-  /** Versions name the run that gave them, since a restart changes every node and may have lost the last second. */
-  private readonly run = randomBytes(4).toString("hex");
+  /** A restart changes every node and may lose the last second, so versions of an earlier run must be refused. */
+  private readonly runId = randomBytes(4).toString("hex");
 
-  constructor(kept: NodeRecord[]) {
-    for (const record of kept) this.records.set(record.name, { ...record, change: 0 });
+  constructor(stored: NodeRecord[]) {
+    for (const record of stored) this.records.set(record.name, { ...record, change: 0 });
   }
 
   get size(): number {
@@ -44,40 +49,40 @@ export class FleetStore {
     return [...this.records.values()];
   }
 
-  /** `bytes` is the size of the report that caused it. */
+  /** `bytes` is the size of the report that caused the change. */
   put(record: Omit<NodeRecord, "change">, bytes = 0): void {
     this.apply(record.name, { ...record, change: this.latest + 1 }, bytes);
   }
 
   delete(name: string): void {
-    this.heardAt.delete(name);
+    this.lastReportAt.delete(name);
     this.apply(name, undefined, 0);
   }
 
-  hear(name: string, at: number): void {
-    this.heardAt.set(name, at);
+  markSeen(name: string, at: number): void {
+    this.lastReportAt.set(name, at);
   }
 
   lastSeen(record: NodeRecord): number {
-    return (this.records.get(record.name) === record && this.heardAt.get(record.name)) || record.seenAt;
+    return (this.records.get(record.name) === record && this.lastReportAt.get(record.name)) || record.seenAt;
   }
 
   versionOf(change: number): string {
-    return `${this.run}-${change}`;
+    return `${this.runId}-${change}`;
   }
 
-  /** The change that a version names. Throws unless all that followed it is still held. */
+  /** The number of the change that a version names. Throws unless the log still has every later change. */
   changeOf(version: string): number {
-    const [, run, number] = /^([0-9a-f]{8})-(\d{1,15})$/.exec(version) ?? [];
-    if (!run) throw new RequestError("invalid", "that is no version; take one from a list or an event");
-    if (run !== this.run)
+    const [, runId, number] = /^([0-9a-f]{8})-(\d{1,15})$/.exec(version) ?? [];
+    if (!runId) throw new RequestError("invalid", "that is not a version; take one from a list or an event");
+    if (runId !== this.runId)
       throw new RequestError("expired", "the collector has restarted since that version; list again");
     if (Number(number) > this.latest) throw new RequestError("invalid", "that version has not been reached yet");
     this.after(Number(number));
     return Number(number);
   }
 
-  /** The change after that one; nothing if it is the latest. */
+  /** The next change, or undefined if `change` is the latest. */
   after(change: number): Change | undefined {
     const next = this.changes.get(change + 1);
     if (next || change === this.latest) return next;

@@ -1,6 +1,6 @@
-/** How far each workload's rollout has got. */
+/** Computes the progress of each workload's rollout from the pods that nodes report. */
 import { hasEnded, type PlacedPod, type Pod, type PodCounts, type Workload } from "../fleet-api/index.js";
-import { byName, countPod, knowsItsPods, type NodeRecord } from "./record.js";
+import { byName, countPod, hasCurrentPods, type NodeRecord } from "./record.js";
 import { RequestError } from "./request-error.js";
 
 /** Worst first. */
@@ -8,16 +8,16 @@ const STANDINGS: PlacedPod["standing"][] = ["not-ready", "old", "unknown", "read
 
 interface Revision {
   name: string;
-  /** On the selected nodes. */
+  /** Counts the pods on the selected nodes only. */
   pods: PodCounts;
-  /** When its oldest and its youngest pod were made, on any node. The API server's times sort as text. */
+  /** The creation times of its oldest and youngest pod on any node. The API server's timestamps sort as text. */
   oldest: string;
   youngest: string;
 }
 
 type Matcher = (record: NodeRecord) => boolean;
 
-function within<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
+function getOrCreate<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): Value {
   const known = map.get(key);
   if (known) return known;
   const value = make();
@@ -25,24 +25,24 @@ function within<Key, Value>(map: Map<Key, Value>, key: Key, make: () => Value): 
   return value;
 }
 
-/** Every node has a say in which revision is the newest, or a pool that a rollout has not reached would look done. */
+/** The newest revision is found over all nodes. Otherwise a pool that the rollout has not reached would look done. */
 export function workloadsOf(records: NodeRecord[], isSelected: Matcher): Workload[] {
-  // Nested, since joining the names for each of 150,000 pods would take most of the time.
+  // The maps are nested because joining the names for each of 150,000 pods would take most of the time.
   const namespaces = new Map<string, Map<string, Map<string, Revision>>>();
   for (const record of records) {
-    const counts = isSelected(record);
+    const isCounted = isSelected(record);
     for (const pod of record.pods) {
       if (!pod.owner || hasEnded(pod)) continue;
       const { revision: name, created } = pod;
-      const owners = within(namespaces, pod.namespace, () => new Map<string, Map<string, Revision>>());
-      const revisions = within(owners, pod.owner, () => new Map<string, Revision>());
-      const revision = within(revisions, name, () => ({
+      const owners = getOrCreate(namespaces, pod.namespace, () => new Map<string, Map<string, Revision>>());
+      const revisions = getOrCreate(owners, pod.owner, () => new Map<string, Revision>());
+      const revision = getOrCreate(revisions, name, () => ({
         name,
         pods: { total: 0, ready: 0, unknown: 0 },
         oldest: created,
         youngest: created,
       }));
-      if (counts) countPod(revision.pods, pod, record);
+      if (isCounted) countPod(revision.pods, pod, record);
       if (created < revision.oldest) revision.oldest = created;
       if (created > revision.youngest) revision.youngest = created;
     }
@@ -65,18 +65,18 @@ export function podsOf(
   const isOwn = (pod: Pod): boolean => pod.owner === owner && pod.namespace === namespace && !hasEnded(pod);
   const selected = new Set(records.filter(isSelected).map((record) => record.name));
   const narrowed = records.map((record) => ({ ...record, pods: record.pods.filter(isOwn) })).sort(byName);
-  const isKept = (record: NodeRecord): boolean => selected.has(record.name);
-  const [workload] = workloadsOf(narrowed, isKept);
+  const isIncluded = (record: NodeRecord): boolean => selected.has(record.name);
+  const [workload] = workloadsOf(narrowed, isIncluded);
   if (!workload) {
     const hint = "a workload is named like shop/Deployment/till";
-    throw new RequestError("absent", `no selected node has a pod of ${JSON.stringify(name)}; ${hint}`);
+    throw new RequestError("notFound", `no selected node has a pod of ${JSON.stringify(name)}; ${hint}`);
   }
   const standingOf = (pod: Pod, record: NodeRecord): PlacedPod["standing"] => {
-    if (!knowsItsPods(record)) return "unknown";
+    if (!hasCurrentPods(record)) return "unknown";
     if (pod.revision !== workload.revision) return "old";
     return pod.ready ? "ready" : "not-ready";
   };
-  const pods = narrowed.filter(isKept).flatMap((record) =>
+  const pods = narrowed.filter(isIncluded).flatMap((record) =>
     record.pods.map((pod) => ({
       node: record.name,
       pool: record.status.pool.name,
@@ -93,13 +93,13 @@ function workloadOf(name: string, revisions: Revision[]): Workload {
   const [newest] = revisions.sort((a, b) => byName(age(b), age(a)) || byName(a, b)) as [Revision];
   const sum = (count: keyof PodCounts): number => revisions.reduce((total, { pods }) => total + pods[count], 0);
   const [pods, unknown, { total: delivered, ready }] = [sum("total"), sum("unknown"), newest.pods];
-  // Rounded down, so that 100% means all.
-  const share = (part: number): string => `${Math.floor((100 * part) / pods)}%`;
+  // The percentage is rounded down, so that 100% means every pod.
+  const percent = (part: number): string => `${Math.floor((100 * part) / pods)}%`;
   return {
     name,
     revision: newest.name,
     ...{ pods, delivered, ready, unknown },
-    summary: `${share(delivered)} delivered, ${share(ready)} ready${unknown > 0 ? `, ${unknown} unknown` : ""}`,
+    summary: `${percent(delivered)} delivered, ${percent(ready)} ready${unknown > 0 ? `, ${unknown} unknown` : ""}`,
     revisions: revisions.map((revision) => ({ name: revision.name, pods: revision.pods })),
   };
 }

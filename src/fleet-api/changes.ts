@@ -1,14 +1,14 @@
-/** The difference between two states of a node: the hub takes it, and the collector applies it. */
+/** The difference between two states of a node. The hub computes it, and the collector applies it. */
 import { isDeepStrictEqual } from "node:util";
 import { type Changes, type NodeState, type Pod, SECTIONS, type Status } from "./messages.js";
 
 export function changesBetween(before: NodeState, after: NodeState): Changes {
   const sections = SECTIONS.filter((name) => !isDeepStrictEqual(before.status[name], after.status[name]));
-  const [had, has] = [byUid(before.pods), byUid(after.pods)];
+  const [oldPods, newPods] = [byUid(before.pods), byUid(after.pods)];
   return {
     status: sections.length > 0 ? Object.fromEntries(sections.map((name) => [name, after.status[name]])) : null,
-    pods: after.pods.filter((pod) => !isDeepStrictEqual(had.get(pod.uid), pod)),
-    removedPods: [...had.keys()].filter((uid) => !has.has(uid)),
+    pods: after.pods.filter((pod) => !isDeepStrictEqual(oldPods.get(pod.uid), pod)),
+    removedPods: [...oldPods.keys()].filter((uid) => !newPods.has(uid)),
   };
 }
 
@@ -16,7 +16,7 @@ export function isEmpty({ status, pods, removedPods }: Changes): boolean {
   return !status && pods.length === 0 && removedPods.length === 0;
 }
 
-/** What did not change is shared with `before`, so a state's past versions cost little to keep. */
+/** Unchanged parts are shared with `before`, so that keeping old versions costs little memory. */
 export function withChanges(before: NodeState, changes: Changes): NodeState {
   const sections = SECTIONS.map((name) => [name, changes.status?.[name] ?? before.status[name]]);
   const status = Object.fromEntries(sections) as Status;

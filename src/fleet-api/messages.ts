@@ -1,4 +1,4 @@
-/** The messages of proto/fleet.proto that both ends handle, and the bounds that both keep to. */
+/** The messages of the `Reporting` service in proto/fleet.proto, and the limits that hub and collector share. */
 
 export interface Problem {
   code: string;
@@ -72,7 +72,7 @@ export interface Pod {
   created: string;
 }
 
-/** All that a node tells of itself. */
+/** Everything that a node reports about itself. */
 export interface NodeState {
   status: Status;
   pods: Pod[];
@@ -103,26 +103,26 @@ export interface Reply {
 
 export const COLLECTOR_PORTS = { grpc: 10272, http: 10273 };
 
-/** A hub trims its report to these, and the collector refuses one that exceeds them. */
+/** A hub trims its report to these limits, and the collector refuses a report that exceeds them. */
 export const MAX = {
   reportBytes: 1024 * 1024,
-  /** Kubelet's default limit is 110, and finished pods linger beside those. */
+  /** Kubelet's default limit is 110 pods, and finished pods come on top of that. */
   pods: 1_000,
   labels: 128,
-  /** Problems, differences and link changes, each. */
+  /** The length of each list of problems, differences or link changes. */
   entries: 50,
-  /** Of a name, as in Kubernetes, with room for a prefix or a kind. */
+  /** The longest Kubernetes name, with room for a prefix or a kind. */
   nameLength: 320,
   textLength: 1_000,
 };
 
-/** Two heartbeats may go missing before a node counts as silent, and that is still known within 45 s. */
+/** A node counts as silent after two missed heartbeats, which is detected within 45 s. */
 export const HEARTBEAT_MS = 15_000;
 export const SILENCE_MS = 40_000;
 
 const ENDED_PHASES = new Set(["Succeeded", "Failed", "Terminating"]);
 
-/** Nothing is expected of such a pod any more. */
+/** Whether the pod has finished or is terminating, and so is not expected to run. */
 export function hasEnded({ phase }: Pod): boolean {
   return ENDED_PHASES.has(phase);
 }

@@ -1,3 +1,4 @@
+/** Loads the gRPC service definitions from the .proto files. */
 import { fileURLToPath } from "node:url";
 import { loadSync, type ServiceDefinition } from "@grpc/proto-loader";
 import { packageFile } from "../base/index.js";

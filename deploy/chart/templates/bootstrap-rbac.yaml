@@ -1,6 +1,6 @@
-{{/* deploy/bootstrap-rbac.yaml. A test holds the two equal. */}}
+{{/* A copy of deploy/bootstrap-rbac.yaml. A test checks that they are equal. */}}
 {{- if .Values.hub.bootstrapRbac }}
-# What kubeadm sets up for joining with a bootstrap token. A cluster that kubeadm made has all this already.
+# The RBAC for joining with a bootstrap token. A cluster that kubeadm made has it already.
 # A token needs the extra group system:bootstrappers:kubeadm:default-node-token, which `kubeadm token create` gives.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -10,7 +10,7 @@ roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system
 subjects:
   - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:bootstrappers:kubeadm:default-node-token" }
 ---
-# kube-controller-manager approves the requests of those who hold this role and the next.
+# kube-controller-manager approves the certificate requests of subjects with this role or the next.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:

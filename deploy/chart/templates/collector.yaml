@@ -1,6 +1,6 @@
 {{- with .Values.collector }}
 {{- if .enabled }}
-# One replica, as the store has one writer. Hubs call again after a restart, and proxy as usual meanwhile.
+# There is one replica, because the store has one writer. Hubs reconnect after a restart, and keep proxying meanwhile.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -99,7 +99,7 @@ spec:
       {{- end }}
 {{- if .tokenSecret }}
 ---
-# Apart from the hubs' Service, so that what is opened to the edge does not include the page.
+# This is separate from the hubs' Service, so that exposing that one to the edge does not expose the page.
 apiVersion: v1
 kind: Service
 metadata:

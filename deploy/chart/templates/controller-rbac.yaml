@@ -1,6 +1,6 @@
-{{/* deploy/controller-rbac.yaml. A test holds the two equal. */}}
+{{/* A copy of deploy/controller-rbac.yaml. A test checks that they are equal. */}}
 {{- if .Values.controller.enabled }}
-# All that `edgehub controller` may do. It gives nodes nothing.
+# The permissions of `edgehub controller`. Nodes get none from this file.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -12,7 +12,7 @@ kind: ClusterRole
 metadata:
   name: edge-hub-controller
 rules:
-  # The label and the taint; the tolerations.
+  # The controller labels and taints nodes, and adds tolerations to pods.
   - apiGroups: [""]
     resources: [nodes, pods]
     verbs: [list, watch, patch]
@@ -49,7 +49,7 @@ metadata:
   name: edge-hub-controller
   namespace: {{ quote .Release.Namespace }}
 rules:
-  # The election.
+  # For leader election.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [edge-hub-controller]
@@ -70,7 +70,7 @@ metadata:
   name: edge-hub-controller
   namespace: kube-node-lease
 rules:
-  # Which heartbeats are delegated.
+  # The nodes' Leases show which heartbeats are delegated.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [list, watch]

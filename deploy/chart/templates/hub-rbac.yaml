@@ -1,5 +1,5 @@
-{{/* deploy/hub-rbac.yaml. A test holds the two equal. */}}
-# What the hubs need beyond a node's own rights. It grants no write.
+{{/* A copy of deploy/hub-rbac.yaml. A test checks that they are equal. */}}
+# The permissions that hubs need in addition to a node's own. All are read-only.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -52,7 +52,7 @@ metadata:
   name: edge-hub-ca
   namespace: kube-public
 rules:
-  # The cluster's CA, which a hub that joined with a token follows through a rotation.
+  # The cluster's CA. A hub that joined with a token reads it to follow a rotation.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kube-root-ca.crt]

@@ -70,13 +70,13 @@ spec:
             - { name: data, mountPath: /var/lib/pool-etcd }
             - { name: certificates, mountPath: /etc/pool-etcd, readOnly: true }
       volumes:
-        # It outlives a reboot. A new pod starts empty, and the hubs write all of it again.
+        # The volume survives a reboot. A new pod starts empty, and the hubs write everything again.
         - { name: data, emptyDir: {} }
         - name: certificates
           secret:
             secretName: {{ $pool.secret | default (printf "edge-hub-etcd-%s" $name) | quote }}
             defaultMode: 288 # 0440
-            # Only these reach the pod, even if the Secret holds more.
+            # Only these keys are mounted, even if the Secret has more.
             items:
               - { key: ca.crt, path: ca.crt }
               - { key: etcd.crt, path: etcd.crt }

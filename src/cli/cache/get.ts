@@ -26,21 +26,21 @@ export function get(request: CacheRequest): Promise<number> {
   });
 }
 
-type Wishes = CacheRequest["settings"];
+type CacheSettings = CacheRequest["settings"];
 
-async function describeObjects({ views }: Snapshot, selection: Selection, wishes: Wishes): Promise<string> {
+async function describeObjects({ views }: Snapshot, selection: Selection, settings: CacheSettings): Promise<string> {
   const { resource, namespace, name } = selection;
   const chosen = views.filter(({ record }) => selectsView(selection, record));
-  const held = await newestObjects(chosen, selection, ({ record }, error) => {
+  const objects = await newestObjects(chosen, selection, ({ record }, error) => {
     process.stderr.write(
       `edgehub: ${safeText(`${queryPath(record.spec.query)} cannot be read: ${messageOf(error)}`)}\n`,
     );
   });
   const show = (object: HeldObject): JsonObject =>
-    resource === "secrets" && !wishes["show-secrets"] ? hideSecret(readable(object)) : readable(object);
+    resource === "secrets" && !settings["show-secrets"] ? hideSecret(readable(object)) : readable(object);
   if (!name) {
-    if (wishes.json) return asList(held.map(show));
-    const rows = held.map(({ item, record }) => [
+    if (settings.json) return asList(objects.map(show));
+    const rows = objects.map(({ item, record }) => [
       item.namespace || "-",
       item.name,
       item.version,
@@ -49,23 +49,23 @@ async function describeObjects({ views }: Snapshot, selection: Selection, wishes
     ]);
     return table([["NAMESPACE", "NAME", "VERSION", "SIZE", "CONFIRMED"], ...rows]);
   }
-  const [only] = held;
+  const [only] = objects;
   const what = safeText(`${resource} ${namespace ? `${namespace}/` : ""}${name}`);
   if (!only) throw new InputError(`the cache holds no ${what}`, `see \`edgehub cache get ${safeText(resource)}\``);
-  if (held.length > 1) {
-    const namespaces = held.map(({ item }) => safeText(item.namespace));
+  if (objects.length > 1) {
+    const namespaces = objects.map(({ item }) => safeText(item.namespace));
     throw new InputError(`there is more than one ${what}`, `give --namespace, one of ${namespaces.join(", ")}`);
   }
-  return wishes.json ? safeJson(show(only)) : safeLines(stringify(show(only), { lineWidth: 0, version: "1.1" }));
+  return settings.json ? safeJson(show(only)) : safeLines(stringify(show(only), { lineWidth: 0, version: "1.1" }));
 }
 
-async function describeTokens({ records }: Snapshot, selection: Selection, wishes: Wishes): Promise<string> {
+async function describeTokens({ records }: Snapshot, selection: Selection, settings: CacheSettings): Promise<string> {
   const requests: JsonObject[] = [];
   for (const record of records.filter((each) => selectsRecord(selection, each))) {
     const body = await record.read();
-    if (body) requests.push(wishes["show-secrets"] ? readableAnswer(body) : hideToken(readableAnswer(body)));
+    if (body) requests.push(settings["show-secrets"] ? readableAnswer(body) : hideToken(readableAnswer(body)));
   }
-  if (wishes.json) return asList(requests);
+  if (settings.json) return asList(requests);
   const rows = requests.map(({ metadata, spec, status }) => {
     const [{ namespace, name }, { expirationTimestamp, token }] = [asObject(metadata), asObject(status)];
     return [

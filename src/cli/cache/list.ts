@@ -3,7 +3,7 @@ import { type HeldRecord, type HeldView, selectsRecord, selectsView } from "../.
 import { formatFieldTerm, formatLabelTerm, groupResource } from "../../kube/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 
-/** Enough of a caller's hash to tell callers apart. */
+/** This much of an identity's hash is enough to tell identities apart. */
 const IDENTITY_LENGTH = 9;
 
 export function list(request: CacheRequest): Promise<number> {
@@ -17,20 +17,21 @@ export function list(request: CacheRequest): Promise<number> {
   });
 }
 
+/** The result is printed by `--json`, so its field names are public. `shelves` lists the tables. */
 export function listingOf(views: HeldView[], records: HeldRecord[]) {
   const tables = new Map<string, { name: string; records: number; bytes: number }>();
   for (const { table: name, bytes } of records) {
     const before = tables.get(name) ?? { records: 0, bytes: 0 };
     tables.set(name, { name, records: before.records + 1, bytes: before.bytes + bytes });
   }
-  const place = (view: ReturnType<typeof factsOf>): string => `${view.resource} ${view.namespace} ${view.selector}`;
+  const sortKey = (view: ReturnType<typeof summaryOf>): string => `${view.resource} ${view.namespace} ${view.selector}`;
   return {
-    views: views.map(factsOf).sort((a, b) => (place(a) < place(b) ? -1 : 1)),
+    views: views.map(summaryOf).sort((a, b) => (sortKey(a) < sortKey(b) ? -1 : 1)),
     shelves: [...tables.values()],
   };
 }
 
-function factsOf({ store, record }: HeldView) {
+function summaryOf({ store, record }: HeldView) {
   const { query, identity, single } = record.spec;
   return {
     resource: groupResource(query),

@@ -3,12 +3,12 @@ import { isInUse, purgeStopped, removeStores, toPurge } from "../../cache/index.
 import { asObject } from "../../kube/index.js";
 import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.js";
 import { cacheLayout, removeCopies, WrongKey } from "../../storage/index.js";
-import { askHub } from "../ask-hub.js";
+import { requestHub } from "../request-hub.js";
 import { describeListing, listingOf } from "./list.js";
 import { type CacheRequest, prepareToChange, withSnapshot } from "./request.js";
 
-/** The hub rewrites its stores' files before it answers, and flash can be slow. */
-const PURGE_LIMIT_MS = 10 * 60_000;
+/** The hub rewrites its stores' files before it responds, and flash storage can be slow. */
+const PURGE_TIMEOUT_MS = 10 * 60_000;
 
 export async function purge(request: CacheRequest): Promise<number> {
   const { settings, selection } = request;
@@ -67,15 +67,15 @@ async function remove({ settings, keyring }: CacheRequest, keys: string[]): Prom
     if (error instanceof InputError) throw error;
     throw new InputError(
       `cannot purge the cache: ${safeText(messageOf(error))}`,
-      "start the hub, which mends it or names the fault in `edgehub status`, and try again",
+      "start the hub, which repairs it or names the fault in `edgehub status`, and try again",
     );
   }
 }
 
-async function removeThroughHub(settings: CacheRequest["settings"], order: PurgeOrder): Promise<void> {
+async function removeThroughHub(settings: CacheRequest["settings"], purgeRequest: PurgeOrder): Promise<void> {
   const hub = { host: settings["bind-address"], port: settings["serve-port"] };
-  const question = { method: "POST", path: PURGE_PATH, body: JSON.stringify(order), limitMs: PURGE_LIMIT_MS };
-  const { json } = await askHub(hub, question).catch((error) => {
+  const target = { method: "POST", path: PURGE_PATH, body: JSON.stringify(purgeRequest), timeoutMs: PURGE_TIMEOUT_MS };
+  const { json } = await requestHub(hub, target).catch((error) => {
     throw new InputError(
       `a hub is using the cache, and none answers on port ${hub.port} (${codeOf(error)})`,
       "give its --serve-port, or stop it",

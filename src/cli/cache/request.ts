@@ -1,4 +1,4 @@
-/** What was typed after `edgehub cache`. */
+/** Parses the arguments of `edgehub cache`, and has the helpers that its actions share. */
 import { stat } from "node:fs/promises";
 import { flag, InputError, nearestName, parseCommandLine, type Settings, safeText } from "../../base/index.js";
 import {
@@ -15,7 +15,7 @@ import { groupResource } from "../../kube/index.js";
 import { coreFlags } from "../../proxy/index.js";
 import { cacheLayout, type Keyring, readKeyFile } from "../../storage/index.js";
 
-const hubsFlags = {
+const sharedFlags = {
   "disk-cache-path": coreFlags["disk-cache-path"],
   ...encryptionFlags,
   "root-dir": { ...coreFlags["root-dir"], help: "For verify: the hub's own state." },
@@ -34,28 +34,29 @@ const ownFlags = {
   "dry-run": flag.switch("For purge: only say what would be removed."),
 };
 
-export const cacheFlags = { ...ownFlags, ...hubsFlags };
+export const cacheFlags = { ...ownFlags, ...sharedFlags };
 
 export interface CacheRequest {
   action: string;
   settings: Settings<typeof cacheFlags>;
-  /** Its resource is as it was typed. */
+  /** The resource is still as the user typed it. `withSnapshot` resolves it. */
   selection: Selection;
   keyring: Keyring;
 }
 
-/** kubectl's, which only discovery could tell. */
+/** The common short names of kubectl. The rest would need API discovery. */
 const SHORT_NAMES = new Map(
   Object.entries({ po: "pods", cm: "configmaps", svc: "services", ep: "endpoints", no: "nodes", tokens: TOKENS }),
 );
 
 export async function readRequest(args: string[]): Promise<CacheRequest> {
-  const sharedWithHub = Object.keys(hubsFlags) as (keyof typeof hubsFlags)[];
+  const sharedWithHub = Object.keys(sharedFlags) as (keyof typeof sharedFlags)[];
   const { settings, positionals, given } = parseCommandLine("edgehub cache", cacheFlags, args, {
     maxPositionals: 3,
     sharedWithHub,
   });
-  // Only what is typed counts for these: the hub has a `namespace` of its own, and no setting may reveal or purge.
+  // These flags count only on the command line. The hub's configuration has a `namespace` with another meaning, and no
+  // configuration may reveal Secrets or force a purge.
   for (const [name, { parse, fallback }] of Object.entries(ownFlags))
     if (!given.get(name)?.origin.startsWith("--")) Object.assign(settings, { [name]: parse(fallback) });
   const [action = "", resource = "", name = ""] = positionals;
@@ -82,7 +83,7 @@ export async function withSnapshot<Result>(
   }
 }
 
-/** Root goes on as the cache's owner, since files of its own would lock out a hub that runs as another user. */
+/** Checks the cache, and switches from root to its owner. Files owned by root would lock out a non-root hub. */
 export async function prepareToChange(cachePath: string): Promise<void> {
   await assertCacheIn(cachePath);
   const { uid, gid } = await stat(cacheLayout(cachePath).parent);
@@ -96,7 +97,7 @@ export function warnOfDamage({ damage }: Snapshot): void {
   if (damage.length > 0) process.stderr.write("edgehub: the cache is damaged; see `edgehub cache verify`\n");
 }
 
-/** Takes a plural, with or without its group, or a kind. */
+/** Accepts a plural resource name, with or without its group, or a kind. */
 function resolveResource(typed: string, { views, records }: Snapshot): string {
   const wanted = SHORT_NAMES.get(typed) ?? typed;
   if (!wanted || wanted === TOKENS) return wanted;

@@ -5,7 +5,7 @@ import { FailedKeysFile } from "../../storage/index.js";
 import { describeKey } from "./rekey.js";
 import { type CacheRequest, withSnapshot } from "./request.js";
 
-/** As `edgehub status` has it for what needs a person. 1 says that nothing could be checked. */
+/** `edgehub status` uses the same code for "needs attention". Exit code 1 means that nothing could be checked. */
 export const EXIT_DAMAGED = 3;
 
 export async function verify(request: CacheRequest): Promise<number> {
@@ -37,9 +37,9 @@ export async function verify(request: CacheRequest): Promise<number> {
   });
 
   const { sound, views, objects, records, keys, damage } = report;
-  const under = keys.map(describeKey).join(" and partly ");
+  const encryption = keys.map(describeKey).join(" and partly ");
   const lines = [
-    `${sound ? "sound" : "DAMAGED"}: ${count(objects, "object")} in ${count(views, "view")}, and ${count(records, "other record")}${under && `, ${under}`}`,
+    `${sound ? "sound" : "DAMAGED"}: ${count(objects, "object")} in ${count(views, "view")}, and ${count(records, "other record")}${encryption && `, ${encryption}`}`,
     ...damage.map((text) => `  ${text}`),
     ...(sound ? [] : ["The hub keeps what is intact, and fetches the rest once its link is up. See `edgehub status`."]),
   ];

@@ -9,7 +9,7 @@ import type { FleetEvent, NodeList } from "../../fleet-api/index.js";
 
 export type Query = Record<string, string>;
 
-/** The collector gave no answer, or refused. */
+/** The collector did not respond, or responded with an error. */
 export class CollectorError extends Error {
   constructor(
     message: string,
@@ -19,23 +19,22 @@ export class CollectorError extends Error {
     super(message);
   }
 
-  /** Whether asking again may help. */
-  get isPassing(): boolean {
+  get isTransient(): boolean {
     return this.status === 0 || this.status === 410 || this.status === 429 || this.status >= 500;
   }
 }
 
-/** Longer than the collector waits for a node, and than two of a watch's bookmarks. */
-const SILENCE_LIMIT_MS = 35_000;
+/** This is longer than the collector waits for a node, and longer than two bookmark intervals of a watch. */
+const IDLE_TIMEOUT_MS = 35_000;
 
-/** The collector's HTTP API. */
+/** A client of the collector's HTTP API. */
 export class CollectorClient {
   constructor(
     private readonly url: URL,
     private readonly credentials: { token?: string | undefined; ca?: string | undefined },
   ) {}
 
-  async call<Answer>(method: string, path: string, query: Query = {}): Promise<Answer> {
+  async call<Body>(method: string, path: string, query: Query = {}): Promise<Body> {
     try {
       return JSON.parse(await textOf(await this.open(method, path, query)));
     } catch (error) {
@@ -43,7 +42,7 @@ export class CollectorClient {
     }
   }
 
-  /** Every page. */
+  /** Fetches every page of the node list. */
   async nodes(query: Query): Promise<NodeList> {
     const list = await this.call<NodeList>("GET", "v1/nodes", query);
     while (list.continue) {
@@ -54,7 +53,7 @@ export class CollectorClient {
     return list;
   }
 
-  /** It ends only by throwing. */
+  /** Yields events until the watch fails or ends, and then throws. */
   async *watch(query: Query): AsyncGenerator<FleetEvent> {
     let response: IncomingMessage | undefined;
     try {
@@ -79,7 +78,7 @@ export class CollectorClient {
     const options = {
       method,
       ...trusting(ca),
-      timeout: SILENCE_LIMIT_MS,
+      timeout: IDLE_TIMEOUT_MS,
       headers: token ? { authorization: `Bearer ${token}` } : {},
     };
     const request = (url.protocol === "https:" ? httpsRequest : httpRequest)(url, options);

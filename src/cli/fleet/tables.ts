@@ -1,4 +1,6 @@
-/** The collector's answers as text. Whatever a node wrote goes through `table` or `safeText`. */
+/**
+ * Formats the collector's responses as text. Text from nodes is untrusted, so it goes through `table` or `safeText`.
+ */
 
 import { age, count, duration, safeText, size, table } from "../../base/index.js";
 import type {
@@ -24,7 +26,7 @@ function rest(shown: unknown[], total: number): string {
   return total > shown.length ? `... and ${total - shown.length} more\n` : "";
 }
 
-/** The first thing that a person should know of it, beyond its link. */
+/** The NOTE column: up to three things that are wrong with the node, apart from its link. */
 function noteOn({ state, status: { autonomy, runtime, hub, node } }: NodeView): string {
   if (state === "unknown") return "";
   const faults = [...autonomy.problems, ...hub.problems].filter(({ warning }) => !warning);

@@ -11,7 +11,7 @@ import {
   workloadText,
 } from "./tables.js";
 
-export interface Question {
+export interface TopicRequest {
   client: CollectorClient;
   selection: Query;
   argument: string;
@@ -23,39 +23,39 @@ export interface Question {
 export interface Topic {
   help: string;
   argument?: string;
-  /** It acts on a node, and so cannot be watched. */
-  acts?: boolean;
-  answer(question: Question): Promise<{ value: unknown; text: string }>;
+  /** The topic acts on a node, and so cannot be watched. */
+  isAction?: boolean;
+  fetch(request: TopicRequest): Promise<{ value: unknown; text: string }>;
 }
 
-/** A screenful. `edgehub fleet nodes` has them all. */
+/** This many nodes fill a screen. `edgehub fleet nodes` lists them all. */
 const MAX_IN_OVERVIEW = 30;
 const MAX_PODS = 15_000;
 
 function shown<Value>(
-  get: (question: Question) => Promise<Value>,
+  get: (request: TopicRequest) => Promise<Value>,
   text: (value: Value, argument: string) => string,
-): Topic["answer"] {
-  return async (question) => {
-    const value = await get(question);
-    return { value, text: text(value, question.argument) };
+): Topic["fetch"] {
+  return async (request) => {
+    const value = await get(request);
+    return { value, text: text(value, request.argument) };
   };
 }
 
-function ofNode(method: string, suffix: string, text: (node: NodeView) => string): Topic["answer"] {
+function ofNode(method: string, suffix: string, text: (node: NodeView) => string): Topic["fetch"] {
   return shown(
     ({ client, argument }) => client.call<NodeView>(method, `v1/nodes/${encodeURIComponent(argument)}${suffix}`),
     text,
   );
 }
 
-async function overview({ client, selection }: Question) {
+async function overview({ client, selection }: TopicRequest) {
   const fieldSelector = [selection.fieldSelector, "attention=true"].filter(Boolean).join(",");
-  const worrying = { ...selection, fieldSelector, summary: "true", limit: String(MAX_IN_OVERVIEW) };
+  const query = { ...selection, fieldSelector, summary: "true", limit: String(MAX_IN_OVERVIEW) };
   return {
     pools: await client.call<GroupList>("GET", "v1/pools", selection),
     workloads: await client.call<WorkloadList>("GET", "v1/workloads", selection),
-    attention: await client.call<NodeList>("GET", "v1/nodes", worrying),
+    attention: await client.call<NodeList>("GET", "v1/nodes", query),
   };
 }
 
@@ -64,7 +64,7 @@ export const TOPICS = new Map<string, Topic>([
     "overview",
     {
       help: "Pools, workloads, and the nodes that need attention. The default",
-      answer: shown(overview, ({ pools, workloads, attention: { items, total } }) => {
+      fetch: shown(overview, ({ pools, workloads, attention: { items, total } }) => {
         if (pools.all.nodes === 0) return "No nodes.\n";
         const nodes = total > 0 ? nodesTable(items, total) : "No node needs attention.\n";
         return [groupsTable(pools, "POOL"), workloadsTable(workloads), nodes].join("\n");
@@ -75,7 +75,7 @@ export const TOPICS = new Map<string, Topic>([
     "nodes",
     {
       help: "Every node",
-      answer: shown(
+      fetch: shown(
         ({ client, selection, json }) => client.nodes({ ...selection, summary: String(!json) }),
         ({ items }) => nodesTable(items),
       ),
@@ -84,8 +84,8 @@ export const TOPICS = new Map<string, Topic>([
   [
     "pools",
     {
-      help: "Sums by pool",
-      answer: shown(
+      help: "Totals by pool",
+      fetch: shown(
         ({ client, selection }) => client.call<GroupList>("GET", "v1/pools", selection),
         (groups) => groupsTable(groups, "POOL"),
       ),
@@ -94,9 +94,9 @@ export const TOPICS = new Map<string, Topic>([
   [
     "label",
     {
-      help: "Sums by that label's value",
+      help: "Totals by that label's value",
       argument: "KEY",
-      answer: shown(
+      fetch: shown(
         ({ client, selection, argument }) =>
           client.call<GroupList>("GET", `v1/labels/${encodeURIComponent(argument)}`, selection),
         (groups, key) => groupsTable(groups, key.toUpperCase()),
@@ -107,7 +107,7 @@ export const TOPICS = new Map<string, Topic>([
     "workloads",
     {
       help: "How far each rollout has got",
-      answer: shown(
+      fetch: shown(
         ({ client, selection }) => client.call<WorkloadList>("GET", "v1/workloads", selection),
         workloadsTable,
       ),
@@ -116,9 +116,9 @@ export const TOPICS = new Map<string, Topic>([
   [
     "workload",
     {
-      help: "Its pods, those that hold it up first",
+      help: "One workload's pods, those that delay its rollout first",
       argument: "NAME",
-      answer: shown(({ client, selection, argument }) => {
+      fetch: shown(({ client, selection, argument }) => {
         const query = { ...selection, limit: String(MAX_PODS) };
         return client.call<PodList>("GET", `v1/workloads/${encodeURIComponent(argument)}`, query);
       }, workloadText),
@@ -128,21 +128,21 @@ export const TOPICS = new Map<string, Topic>([
     "outages",
     {
       help: "Times when nodes were offline, relayed or silent",
-      answer: shown(
+      fetch: shown(
         ({ client, selection, seconds }) =>
           client.call<OutageList>("GET", "v1/outages", { ...selection, seconds: String(seconds) }),
         outagesTable,
       ),
     },
   ],
-  ["node", { help: "One node and its pods", argument: "NAME", answer: ofNode("GET", "", nodeText) }],
+  ["node", { help: "One node and its pods", argument: "NAME", fetch: ofNode("GET", "", nodeText) }],
   [
     "snapshot",
     {
       help: "Ask a node for its state now",
       argument: "NAME",
-      acts: true,
-      answer: ofNode("POST", "/snapshot", nodeText),
+      isAction: true,
+      fetch: ofNode("POST", "/snapshot", nodeText),
     },
   ],
   [
@@ -150,8 +150,8 @@ export const TOPICS = new Map<string, Topic>([
     {
       help: "Have a node check now that it would survive a reboot",
       argument: "NAME",
-      acts: true,
-      answer: ofNode("POST", "/check", nodeText),
+      isAction: true,
+      fetch: ofNode("POST", "/check", nodeText),
     },
   ],
   [
@@ -159,8 +159,8 @@ export const TOPICS = new Map<string, Topic>([
     {
       help: "Forget a node that has stopped reporting",
       argument: "NAME",
-      acts: true,
-      answer: ofNode("DELETE", "", retiredText),
+      isAction: true,
+      fetch: ofNode("DELETE", "", retiredText),
     },
   ],
 ]);

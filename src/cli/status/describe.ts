@@ -1,11 +1,11 @@
-/** The status in words: a line for each topic, and then what needs a person. */
+/** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
-import { type CertificateFacts, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
+import { type CertificateStatus, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
-/** A topic's first line stands beside its name, and the others below that. */
+/** A topic's first line is printed beside its name, and the others below. Falsy entries are skipped. */
 type Lines = (string | false | undefined)[];
 
-/** So that the status fits one screen. `--json` has the rest. */
+/** These limits keep the status on one screen. `--json` prints everything. */
 const MAX_LINES = { traffic: 5, other: 10 };
 
 export function describeStatus(report: Report, now = Date.now()): string {
@@ -14,7 +14,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Pool", pool(report)],
     ["Offline reboot", reboot(report)],
     ["Cache", cache(report)],
-    ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, facts]) => certificate(kind, facts, now))],
+    ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
     ["Link use", traffic(report)],
     ["Overlaid pods", overlay(report)],
     ["Containers", containers(report, now)],
@@ -22,23 +22,23 @@ export function describeStatus(report: Report, now = Date.now()): string {
   ];
   const rows = topics.flatMap(([name, lines]) => lines.filter(Boolean).map((line, at) => [at === 0 ? name : "", line]));
   const problems = report.problems ?? [];
-  const obstacles = report.autonomy?.problems ?? [];
+  const readinessIssues = report.autonomy?.problems ?? [];
   return [
-    `${safeText(report.node)}: ${safeText(verdict(report))}\n`,
+    `${safeText(report.node)}: ${safeText(headline(report))}\n`,
     table(rows),
-    withCures(
+    problemSection(
       "Problems",
       problems.filter(({ waiting }) => !waiting),
     ),
-    withCures(
+    problemSection(
       "In the way of an offline reboot",
-      obstacles.filter(({ blocking }) => blocking !== false),
+      readinessIssues.filter(({ blocking }) => blocking !== false),
     ),
-    withCures(
+    problemSection(
       "Risks for an offline reboot",
-      obstacles.filter(({ blocking }) => blocking === false),
+      readinessIssues.filter(({ blocking }) => blocking === false),
     ),
-    withCures(
+    problemSection(
       "Waiting",
       problems.filter(({ waiting }) => waiting),
     ),
@@ -47,7 +47,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     .join("\n");
 }
 
-function verdict(report: Report): string {
+function headline(report: Report): string {
   const needsAttention = exitCodeOf(report) === EXIT.needsAttention;
   const version = report.version ? ` (edgehub ${report.version})` : "";
   return `${report.cloud.state}, ${needsAttention ? "NEEDS ATTENTION" : "no problems"}${version}`;
@@ -88,14 +88,14 @@ function cache({ cache, encryption }: Report): Lines {
   return [`${count(cache.objects, "object")} in ${count(cache.views, "view")}, ${size(cache.bytes)}${key}`];
 }
 
-function certificate(kind: string, { expires, renews, pendingRequest }: CertificateFacts, now: number): string {
-  const asked = pendingRequest ? ", a new one is asked for" : "";
-  if (!expires) return `${kind}: none${asked}`;
+function certificate(kind: string, { expires, renews, pendingRequest }: CertificateStatus, now: number): string {
+  const requested = pendingRequest ? ", a new one is asked for" : "";
+  if (!expires) return `${kind}: none${requested}`;
   const [left, day] = [Date.parse(expires) - now, expires.slice(0, 10)];
-  if (left <= 0) return `${kind}: EXPIRED ${age(expires, now)} ago (${day})${asked}`;
+  if (left <= 0) return `${kind}: EXPIRED ${age(expires, now)} ago (${day})${requested}`;
   const dueIn = Date.parse(renews ?? "") - now;
   const renewal = !renews ? "not renewed by the hub" : dueIn > 0 ? `renewed in ${duration(dueIn)}` : "renewal is due";
-  return `${kind}: expires in ${duration(left)} (${day})${asked || `, ${renewal}`}`;
+  return `${kind}: expires in ${duration(left)} (${day})${requested || `, ${renewal}`}`;
 }
 
 function traffic({ traffic }: Report): Lines {
@@ -133,8 +133,8 @@ function collector({ collector }: Report, now: number): Lines {
   return [`${how}${through ? ` through ${through}` : ""} for ${age(since, now)}`, state !== "reporting" && detail];
 }
 
-/** Those with the same cure share it. */
-function withCures(title: string, problems: (PublicProblem & { pod?: string })[]): string {
+/** Problems with the same hint are grouped, and the hint is printed once. */
+function problemSection(title: string, problems: (PublicProblem & { pod?: string })[]): string {
   const groups = new Map<string, string[]>();
   for (const { code, pod, message, cure } of problems) {
     groups.set(cure, [...(groups.get(cure) ?? []), `[${code}] ${pod ? `pod ${pod}: ` : ""}${message}`]);

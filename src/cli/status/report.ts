@@ -1,8 +1,8 @@
-/** What `edgehub status` reads. The hub may be another release than the command, so most of it may be missing. */
+/** The hub's status as `edgehub status` reads it. The hub may be another release, so most fields are optional. */
 import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
 
-export interface CertificateFacts {
+export interface CertificateStatus {
   expires: string | null;
   renews: string | null;
   pendingRequest: string | null;
@@ -32,12 +32,12 @@ export interface Report {
   autonomy?: { enabled: boolean; ready: boolean; problems: (PublicProblem & { pod?: string; blocking?: boolean })[] };
   cache?: { views: number; objects: number; bytes: number };
   encryption?: { key: string | null };
-  certificates?: Record<string, CertificateFacts>;
+  certificates?: Record<string, CertificateStatus>;
   problems?: PublicProblem[];
   overlay?: { pods?: OverlaidPod[] };
   runtime?: { state: string; detail?: string; differences?: { message: string; since: string }[] };
   collector?: { address: string; state: string; since: string; through?: string; detail?: string };
-  /** Since the hub started, the heaviest first. */
+  /** Link traffic by client since the hub started, largest first. */
   traffic?: Traffic[];
 }
 

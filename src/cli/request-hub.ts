@@ -1,39 +1,39 @@
-/** A command's request to the management port of this node's hub. */
+/** Sends a command's request to the management port of this node's hub. */
 import { request } from "node:http";
 import { text } from "node:stream/consumers";
 
-export interface Management {
+export interface HubAddress {
   host: string;
   port: number;
 }
 
-export interface Question {
+export interface ManagementRequest {
   method?: string;
   path: string;
   body?: string;
-  limitMs: number;
+  timeoutMs: number;
 }
 
 /** Where a hub that listens on every address is reached. */
 const LOOPBACK: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
 
-/** `json` is missing if the answer is anything else. */
-export function askHub(
-  { host, port }: Management,
-  { limitMs, body, ...question }: Question,
+/** `json` is undefined if the response is not JSON. */
+export function requestHub(
+  { host, port }: HubAddress,
+  { timeoutMs, body, ...target }: ManagementRequest,
 ): Promise<{ status: number; json?: unknown }> {
   return new Promise((resolve, reject) => {
     const options = {
-      ...question,
+      ...target,
       host: LOOPBACK[host] ?? host,
       port,
       agent: false,
-      signal: AbortSignal.timeout(limitMs),
+      signal: AbortSignal.timeout(timeoutMs),
     };
-    const asking = request(options, (response) => {
+    const outgoing = request(options, (response) => {
       text(response).then((answer) => resolve({ status: response.statusCode ?? 0, json: parsed(answer) }), reject);
     });
-    asking.on("error", reject).end(body);
+    outgoing.on("error", reject).end(body);
   });
 }
 

@@ -1,37 +1,37 @@
-/** Where the reader is. It is all in the address, so every view can be linked to. */
+/** The route is the page's whole navigation state. It lives in the URL's fragment, so every view has a link. */
 import { el, set } from "./dom.js";
 
 const KEYS = /** @type {const} */ (["node", "workload", "pool", "labels", "by", "only", "range", "all"]);
 
-/** @typedef {Partial<Record<(typeof KEYS)[number], string>>} Place */
+/** @typedef {Partial<Record<(typeof KEYS)[number], string>>} Route */
 
-/** @returns {Place} */
-export function currentPlace() {
+/** @returns {Route} */
+export function currentRoute() {
   const given = new URLSearchParams(location.hash.slice(1));
   return Object.fromEntries(KEYS.flatMap((key) => (given.has(key) ? [[key, given.get(key)]] : [])));
 }
 
-/** @param {Place} changes */
-export function addressWith(changes) {
-  const entries = Object.entries({ ...currentPlace(), ...changes }).filter(([, value]) => value !== undefined);
+/** @param {Route} changes */
+export function hrefWith(changes) {
+  const entries = Object.entries({ ...currentRoute(), ...changes }).filter(([, value]) => value !== undefined);
   return `#${new URLSearchParams(entries)}`;
 }
 
 /**
  * @param {string} kind
- * @param {Place} changes
+ * @param {Route} changes
  * @param {Parameters<typeof el>[1][]} children
  */
 export function link(kind, changes, ...children) {
-  return set(el(kind, ...children), { href: addressWith(changes) });
+  return set(el(kind, ...children), { href: hrefWith(changes) });
 }
 
 /** @param {string} node */
 export const nodeLink = (node) => link("a.name", { node }, node);
 
 /**
- * The place's selectors, for the API.
- * @param {Place} place
+ * The route's filters as the API's selectors.
+ * @param {Route} route
  * @param {(string | undefined)[]} fields
  */
 export function selectionOf({ pool, labels = "" }, ...fields) {

@@ -10,45 +10,45 @@ export interface ServingTls {
   clientCa: string;
 }
 
-/** As long as a hub waits. */
-const HANDSHAKE_LIMIT_MS = 30_000;
-/** Anyone can knock, and a wrong authority turns every node away at once. */
-const LOG_GAP_MS = 10_000;
+/** A hub gives up after the same time. */
+const HANDSHAKE_TIMEOUT_MS = 30_000;
+/** Refusals are logged at most this often. Anyone can connect, and a wrong CA refuses every node at once. */
+const LOG_INTERVAL_MS = 10_000;
 
-/** Mutual TLS for the gRPC port. gRPC's own cannot take new certificates from us, or say whom it turned away. */
-export class Entrance {
+/** Terminates mutual TLS for the gRPC port. The gRPC library cannot reload certificates or report refused clients. */
+export class TlsAcceptor {
   private readonly server: Server;
   private loggedAt = Number.NEGATIVE_INFINITY;
 
   constructor(
     tls: ServingTls,
     private readonly log: Log,
-    admit: (socket: TLSSocket) => void,
+    onVerified: (socket: TLSSocket) => void,
   ) {
     this.server = createServer({
       requestCert: true,
-      // Node would drop the connection without a word. It is refused below.
+      // Node would drop the connection silently. `refuse` logs it first.
       rejectUnauthorized: false,
       ALPNProtocols: ["h2"],
-      handshakeTimeout: HANDSHAKE_LIMIT_MS,
+      handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
     });
-    this.server.on("secureConnection", (socket) => (socket.authorized ? admit(socket) : this.refuse(socket)));
+    this.server.on("secureConnection", (socket) => (socket.authorized ? onVerified(socket) : this.refuse(socket)));
     this.server.on("tlsClientError", (_, socket) => socket.destroy());
     this.useTls(tls);
   }
 
-  /** For connections from now on. Those that are open go on as they are. */
+  /** Applies to new connections only. */
   useTls({ cert, key, clientCa }: ServingTls): void {
-    // Hubs resume no sessions, and a ticket holds a copy of the client's certificate, which is slow to make and send.
+    // Hubs never resume a session, and a ticket is slow to make and send because it holds the client's certificate.
     trustClients(this.server, { cert, key, ca: clientCa, secureOptions: constants.SSL_OP_NO_TICKET });
   }
 
-  enter(socket: Socket): void {
+  accept(socket: Socket): void {
     this.server.emit("connection", socket);
   }
 
   private refuse(socket: TLSSocket): void {
-    if (performance.now() - this.loggedAt >= LOG_GAP_MS) {
+    if (performance.now() - this.loggedAt >= LOG_INTERVAL_MS) {
       this.loggedAt = performance.now();
       const claims = String(socket.getPeerCertificate()?.subject?.CN ?? "").slice(0, 300);
       const cause = claims ? String(socket.authorizationError) : "it has no certificate";

@@ -1,4 +1,4 @@
-// Loaded into the hub. On SIGUSR2 it prints what a full collection leaves, which shows a leak that RSS would hide.
+// Preloaded into the hub. On SIGUSR2 it prints the heap after a full collection, to show a leak that RSS would hide.
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 
