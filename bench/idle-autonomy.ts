@@ -14,6 +14,7 @@ import {
   waitUntilReported,
 } from "../test/lab/index.js";
 import { checkNodeRequirements } from "../test/lab/node/requirements.js";
+import { refuse } from "./parts/measure.js";
 
 const PODS = 3;
 /** Kubelet's own requests follow jittered timers, so two nodes may differ by this much, and by one more. */
@@ -66,13 +67,8 @@ async function measure(cp: ControlPlane, [plain, autonomous]: LabNode[], ms: num
 }
 
 const ms = parseDuration(process.argv[2] ?? "1h") ?? 0;
-try {
-  if (ms <= 0) throw new Error("Give the time as a duration, such as 2m or 1h.");
-  await checkNodeRequirements();
-} catch (error) {
-  console.error((error as Error).message);
-  process.exit(1);
-}
+if (ms <= 0) refuse("Give the time as a duration, such as 2m or 1h.");
+await checkNodeRequirements().catch((error) => refuse(error.message));
 
 const cp = await startControlPlane({ audit: true });
 const nodes: LabNode[] = [];

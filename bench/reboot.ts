@@ -10,7 +10,7 @@ import {
   waitUntilRunning,
 } from "../test/lab/index.js";
 import { checkNodeRequirements } from "../test/lab/node/requirements.js";
-import { median } from "./parts/measure.js";
+import { median, refuse } from "./parts/measure.js";
 
 const PODS = 10;
 const TARGET_OFFLINE_RATIO = 1.1;
@@ -59,13 +59,8 @@ function report(arms: Arm[]): void {
 }
 
 const rounds = Number(process.argv[2] ?? 11);
-try {
-  if (!Number.isInteger(rounds) || rounds < 1) throw new Error("Give the rounds as a whole number, such as 5.");
-  await checkNodeRequirements();
-} catch (error) {
-  console.error((error as Error).message);
-  process.exit(1);
-}
+if (!Number.isInteger(rounds) || rounds < 1) refuse("Give the rounds as a whole number, such as 5.");
+await checkNodeRequirements().catch((error) => refuse(error.message));
 
 const cp = await startControlPlane();
 const arms: Arm[] = [];

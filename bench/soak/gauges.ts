@@ -1,6 +1,7 @@
-import { readdirSync, readFileSync, statSync } from "node:fs";
+import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { type Hub, until } from "../../test/lab/index.js";
+import { residentMb } from "../parts/measure.js";
 
 const MB = 1e6;
 
@@ -16,17 +17,13 @@ export interface Gauge {
 }
 
 export const GAUGES: Gauge[] = [
-  { name: "Resident memory, MB", read: (hub) => residentBytes(hub) / MB, share: 0.08, slack: 0 },
+  { name: "Resident memory, MB", read: ({ pid }) => residentMb(pid as number), share: 0.08, slack: 0 },
   { name: "Live heap and buffers, MB", read: async (hub) => (await liveBytes(hub)) / MB, share: 0.05, slack: 0 },
   { name: "Sockets and open files", read: ({ pid }) => readdirSync(`/proc/${pid}/fd`).length, share: 0, slack: 4 },
   // Each store's log grows by a few megabytes, and is then compacted.
   { name: "Disk, MB", read: (hub) => (bytesIn(hub.cacheDir) + bytesIn(hub.rootDir)) / MB, share: 0.1, slack: 2 },
   { name: "Views", read: (hub) => hub.metric("edgehub_cache_views"), share: 0.05, slack: 0 },
 ];
-
-function residentBytes({ pid }: Hub): number {
-  return Number(/VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) * 1024;
-}
 
 async function liveBytes(hub: Hub): Promise<number> {
   const last = () => [...hub.logs.matchAll(/live bytes (\d+)\n/g)].at(-1)?.[1];

@@ -1,45 +1,23 @@
 /** Sends a command's request to the management port of this node's hub. */
 import { request } from "node:http";
 import { text } from "node:stream/consumers";
+import { type HostPort, reachableAt } from "../base/index.js";
 
-export interface HubAddress {
-  host: string;
-  port: number;
-}
-
-export interface ManagementRequest {
-  method?: string;
-  path: string;
-  body?: string;
-  timeoutMs: number;
-}
-
-/** Where a hub that listens on every address is reached. */
-const LOOPBACK: Record<string, string> = { "0.0.0.0": "127.0.0.1", "::": "::1" };
-
-/** `json` is undefined if the response is not JSON. */
-export function requestHub(
-  { host, port }: HubAddress,
-  { timeoutMs, body, ...target }: ManagementRequest,
-): Promise<{ status: number; json?: unknown }> {
-  return new Promise((resolve, reject) => {
-    const options = {
-      ...target,
-      host: LOOPBACK[host] ?? host,
-      port,
-      agent: false,
-      signal: AbortSignal.timeout(timeoutMs),
-    };
-    const outgoing = request(options, (response) => {
-      text(response).then((answer) => resolve({ status: response.statusCode ?? 0, json: parsed(answer) }), reject);
-    });
-    outgoing.on("error", reject).end(body);
+/** Resolves to the response's JSON whatever its status, or to undefined if it is not JSON. */
+export async function requestHub(
+  { host, port }: HostPort,
+  { timeoutMs, body, ...target }: { method?: string; path: string; body?: string; timeoutMs: number },
+): Promise<unknown> {
+  const signal = AbortSignal.timeout(timeoutMs);
+  const outgoing = request({ ...target, host: reachableAt(host), port, agent: false, signal });
+  const content = await new Promise<string>((resolve, reject) => {
+    outgoing
+      .on("response", (response) => text(response).then(resolve, reject))
+      .on("error", reject)
+      .end(body);
   });
-}
-
-function parsed(body: string): unknown {
   try {
-    return JSON.parse(body);
+    return JSON.parse(content);
   } catch {
     return undefined;
   }

@@ -1,7 +1,7 @@
 /** `edgehub status` fetches the status of this node's hub and prints it. */
-import { codeOf, describeFlags, flag, InputError, parseFlags, safeJson } from "../base/index.js";
+import { codeOf, describeFlags, flag, type HostPort, InputError, parseFlags, safeJson } from "../base/index.js";
 import { coreFlags } from "../proxy/index.js";
-import { type HubAddress, requestHub } from "./request-hub.js";
+import { requestHub } from "./request-hub.js";
 import { describeStatus } from "./status/describe.js";
 import { EXIT, exitCodeOf, type Report } from "./status/report.js";
 
@@ -31,9 +31,9 @@ export async function run(args: string[]): Promise<number> {
   return exitCodeOf(report);
 }
 
-async function fetchReport(hub: HubAddress): Promise<Report> {
+async function fetchReport(hub: HostPort): Promise<Report> {
   const where = `port ${hub.port} of ${hub.host}`;
-  const get = async (path: string): Promise<unknown> => (await requestHub(hub, { path, timeoutMs: TIMEOUT_MS })).json;
+  const get = (path: string): Promise<unknown> => requestHub(hub, { path, timeoutMs: TIMEOUT_MS });
   const notAHub = new InputError(
     `what answers on ${where} is not a hub's management port`,
     "give the hub's --serve-port",

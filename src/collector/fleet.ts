@@ -1,5 +1,5 @@
 /** The operations behind the gRPC and HTTP APIs. All are answered from the store, except `request`. */
-import { Emitter } from "../base/index.js";
+import { Notifier } from "../base/index.js";
 import type {
   FleetEvent,
   GroupList,
@@ -132,12 +132,11 @@ export class Fleet {
     signal: AbortSignal,
   ): AsyncGenerator<FleetEvent> {
     const { store } = this;
-    const stirred = new Emitter();
+    const notifier = new Notifier(store.changed);
     let isBookmarkDue = first !== undefined;
-    const unsubscribe = store.changed.add(() => stirred.emit());
     const timer = setInterval(() => {
       isBookmarkDue = true;
-      stirred.emit();
+      notifier.ring();
     }, BOOKMARK_MS);
     this.watches++;
     try {
@@ -150,7 +149,7 @@ export class Fleet {
         }
         const change = store.after(at);
         if (!change) {
-          await stirred.next(signal);
+          await notifier.next(signal);
           continue;
         }
         const version = store.versionOf(++at);
@@ -162,7 +161,7 @@ export class Fleet {
     } finally {
       this.watches--;
       clearInterval(timer);
-      unsubscribe();
+      notifier.close();
     }
   }
 }

@@ -108,24 +108,15 @@ export class GrpcApi {
     const cancelled = new AbortController();
     call.on("cancelled", () => cancelled.abort());
     try {
-      for await (const event of this.watchFor(call, cancelled.signal)) {
+      const certificate = call.getAuthContext()?.sslPeerCertificate;
+      authorizeCertificate(certificate, this.groups, "reader");
+      const validUntil = Date.parse(certificate?.valid_to ?? "");
+      for await (const event of this.fleet.watch(call.request, cancelled.signal)) {
+        if (Date.now() > validUntil) throw new RequestError("unauthenticated", "the certificate has expired");
         if (!call.write(event)) await once(call, "drain", { signal: cancelled.signal });
       }
     } catch (error) {
       if (!cancelled.signal.aborted) call.emit("error", error);
-    }
-  }
-
-  private async *watchFor(
-    call: ServerWritableStream<WatchRequest, FleetEvent>,
-    signal: AbortSignal,
-  ): AsyncGenerator<FleetEvent> {
-    const certificate = call.getAuthContext()?.sslPeerCertificate;
-    authorizeCertificate(certificate, this.groups, "reader");
-    const validUntil = Date.parse(certificate?.valid_to ?? "");
-    for await (const event of this.fleet.watch(call.request, signal)) {
-      if (Date.now() > validUntil) throw new RequestError("unauthenticated", "the certificate has expired");
-      yield event;
     }
   }
 }

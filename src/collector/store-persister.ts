@@ -1,5 +1,5 @@
 import { join } from "node:path";
-import { InputError, type Log, messageOf, type Problems, sleep } from "../base/index.js";
+import { InputError, type Log, Mutex, messageOf, type Problems, sleep } from "../base/index.js";
 import { Database } from "./database.js";
 import type { NodeRecord } from "./record.js";
 import { FleetStore } from "./store.js";
@@ -19,7 +19,7 @@ const UNWRITABLE = "store-unwritable";
 /** Saves the store's records in the background. Reports never wait for it, so a failing disk affects only a restart. */
 export class StorePersister {
   private readonly unsaved = new Set<string>();
-  private saving: Promise<boolean> = Promise.resolve(true);
+  private readonly mutex = new Mutex();
 
   private constructor(
     readonly store: FleetStore,
@@ -66,8 +66,7 @@ export class StorePersister {
 
   /** Resolves to whether every change so far is on disk. */
   save(withLastSeen = false): Promise<boolean> {
-    this.saving = this.saving.then(() => this.write(withLastSeen));
-    return this.saving;
+    return this.mutex.run(() => this.write(withLastSeen));
   }
 
   private async write(withLastSeen: boolean): Promise<boolean> {

@@ -14,7 +14,7 @@ import {
   TOKENS,
 } from "../../cache/index.js";
 import { asObject, type JsonObject, queryPath } from "../../kube/index.js";
-import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
+import { type CacheRequest, type CacheSettings, warnOfDamage, withSnapshot } from "./request.js";
 
 export function get(request: CacheRequest): Promise<number> {
   if (!request.selection.resource) throw new InputError("get needs a resource", "try `edgehub cache get pods`");
@@ -25,8 +25,6 @@ export function get(request: CacheRequest): Promise<number> {
     return 0;
   });
 }
-
-type CacheSettings = CacheRequest["settings"];
 
 async function describeObjects({ views }: Snapshot, selection: Selection, settings: CacheSettings): Promise<string> {
   const { resource, namespace, name } = selection;

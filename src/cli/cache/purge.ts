@@ -5,7 +5,7 @@ import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.
 import { cacheLayout, removeCopies, WrongKey } from "../../storage/index.js";
 import { requestHub } from "../request-hub.js";
 import { describeListing, listingOf } from "./list.js";
-import { type CacheRequest, prepareToChange, withSnapshot } from "./request.js";
+import { type CacheRequest, type CacheSettings, prepareToChange, withSnapshot } from "./request.js";
 
 /** The hub rewrites its stores' files before it responds, and flash storage can be slow. */
 const PURGE_TIMEOUT_MS = 10 * 60_000;
@@ -72,10 +72,10 @@ async function remove({ settings, keyring }: CacheRequest, keys: string[]): Prom
   }
 }
 
-async function removeThroughHub(settings: CacheRequest["settings"], purgeRequest: PurgeOrder): Promise<void> {
+async function removeThroughHub(settings: CacheSettings, purgeRequest: PurgeOrder): Promise<void> {
   const hub = { host: settings["bind-address"], port: settings["serve-port"] };
   const target = { method: "POST", path: PURGE_PATH, body: JSON.stringify(purgeRequest), timeoutMs: PURGE_TIMEOUT_MS };
-  const { json } = await requestHub(hub, target).catch((error) => {
+  const json = await requestHub(hub, target).catch((error) => {
     throw new InputError(
       `a hub is using the cache, and none answers on port ${hub.port} (${codeOf(error)})`,
       "give its --serve-port, or stop it",

@@ -36,9 +36,11 @@ const ownFlags = {
 
 export const cacheFlags = { ...ownFlags, ...sharedFlags };
 
+export type CacheSettings = Settings<typeof cacheFlags>;
+
 export interface CacheRequest {
   action: string;
-  settings: Settings<typeof cacheFlags>;
+  settings: CacheSettings;
   /** The resource is still as the user typed it. `withSnapshot` resolves it. */
   selection: Selection;
   keyring: Keyring;

@@ -32,24 +32,30 @@ export interface Topic {
 const MAX_IN_OVERVIEW = 30;
 const MAX_PODS = 15_000;
 
-function shown<Value>(
-  get: (request: TopicRequest) => Promise<Value>,
-  text: (value: Value, argument: string) => string,
+/** Joins a request to the function that formats its response. */
+function formatted<Value>(
+  load: (request: TopicRequest) => Promise<Value>,
+  format: (value: Value, argument: string) => string,
 ): Topic["fetch"] {
   return async (request) => {
-    const value = await get(request);
-    return { value, text: text(value, request.argument) };
+    const value = await load(request);
+    return { value, text: format(value, request.argument) };
   };
 }
 
-function ofNode(method: string, suffix: string, text: (node: NodeView) => string): Topic["fetch"] {
-  return shown(
-    ({ client, argument }) => client.call<NodeView>(method, `v1/nodes/${encodeURIComponent(argument)}${suffix}`),
-    text,
-  );
+/** A GET with the selectors. The topic's argument, if it has one, is appended to `path`. */
+function get<Value>(path: string, query: Query = {}): (request: TopicRequest) => Promise<Value> {
+  return ({ client, selection, argument }) =>
+    client.call("GET", path + encodeURIComponent(argument), { ...selection, ...query });
 }
 
-async function overview({ client, selection }: TopicRequest) {
+function nodeTopic(help: string, method: string, suffix = "", format = nodeText): Topic {
+  const load = ({ client, argument }: TopicRequest): Promise<NodeView> =>
+    client.call(method, `v1/nodes/${encodeURIComponent(argument)}${suffix}`);
+  return { help, argument: "NAME", isAction: method !== "GET", fetch: formatted(load, format) };
+}
+
+async function loadOverview({ client, selection }: TopicRequest) {
   const fieldSelector = [selection.fieldSelector, "attention=true"].filter(Boolean).join(",");
   const query = { ...selection, fieldSelector, summary: "true", limit: String(MAX_IN_OVERVIEW) };
   return {
@@ -59,108 +65,51 @@ async function overview({ client, selection }: TopicRequest) {
   };
 }
 
-export const TOPICS = new Map<string, Topic>([
-  [
-    "overview",
-    {
+export const TOPICS = new Map(
+  Object.entries<Topic>({
+    overview: {
       help: "Pools, workloads, and the nodes that need attention. The default",
-      fetch: shown(overview, ({ pools, workloads, attention: { items, total } }) => {
+      fetch: formatted(loadOverview, ({ pools, workloads, attention: { items, total } }) => {
         if (pools.all.nodes === 0) return "No nodes.\n";
         const nodes = total > 0 ? nodesTable(items, total) : "No node needs attention.\n";
         return [groupsTable(pools, "POOL"), workloadsTable(workloads), nodes].join("\n");
       }),
     },
-  ],
-  [
-    "nodes",
-    {
+    nodes: {
       help: "Every node",
-      fetch: shown(
+      fetch: formatted(
         ({ client, selection, json }) => client.nodes({ ...selection, summary: String(!json) }),
         ({ items }) => nodesTable(items),
       ),
     },
-  ],
-  [
-    "pools",
-    {
+    pools: {
       help: "Totals by pool",
-      fetch: shown(
-        ({ client, selection }) => client.call<GroupList>("GET", "v1/pools", selection),
-        (groups) => groupsTable(groups, "POOL"),
-      ),
+      fetch: formatted(get<GroupList>("v1/pools"), (groups) => groupsTable(groups, "POOL")),
     },
-  ],
-  [
-    "label",
-    {
+    label: {
       help: "Totals by that label's value",
       argument: "KEY",
-      fetch: shown(
-        ({ client, selection, argument }) =>
-          client.call<GroupList>("GET", `v1/labels/${encodeURIComponent(argument)}`, selection),
-        (groups, key) => groupsTable(groups, key.toUpperCase()),
-      ),
+      fetch: formatted(get<GroupList>("v1/labels/"), (groups, key) => groupsTable(groups, key.toUpperCase())),
     },
-  ],
-  [
-    "workloads",
-    {
+    workloads: {
       help: "How far each rollout has got",
-      fetch: shown(
-        ({ client, selection }) => client.call<WorkloadList>("GET", "v1/workloads", selection),
-        workloadsTable,
-      ),
+      fetch: formatted(get<WorkloadList>("v1/workloads"), workloadsTable),
     },
-  ],
-  [
-    "workload",
-    {
+    workload: {
       help: "One workload's pods, those that delay its rollout first",
       argument: "NAME",
-      fetch: shown(({ client, selection, argument }) => {
-        const query = { ...selection, limit: String(MAX_PODS) };
-        return client.call<PodList>("GET", `v1/workloads/${encodeURIComponent(argument)}`, query);
-      }, workloadText),
+      fetch: formatted(get<PodList>("v1/workloads/", { limit: String(MAX_PODS) }), workloadText),
     },
-  ],
-  [
-    "outages",
-    {
+    outages: {
       help: "Times when nodes were offline, relayed or silent",
-      fetch: shown(
-        ({ client, selection, seconds }) =>
-          client.call<OutageList>("GET", "v1/outages", { ...selection, seconds: String(seconds) }),
+      fetch: formatted(
+        (request) => get<OutageList>("v1/outages", { seconds: String(request.seconds) })(request),
         outagesTable,
       ),
     },
-  ],
-  ["node", { help: "One node and its pods", argument: "NAME", fetch: ofNode("GET", "", nodeText) }],
-  [
-    "snapshot",
-    {
-      help: "Ask a node for its state now",
-      argument: "NAME",
-      isAction: true,
-      fetch: ofNode("POST", "/snapshot", nodeText),
-    },
-  ],
-  [
-    "check",
-    {
-      help: "Have a node check now that it would survive a reboot",
-      argument: "NAME",
-      isAction: true,
-      fetch: ofNode("POST", "/check", nodeText),
-    },
-  ],
-  [
-    "retire",
-    {
-      help: "Forget a node that has stopped reporting",
-      argument: "NAME",
-      isAction: true,
-      fetch: ofNode("DELETE", "", retiredText),
-    },
-  ],
-]);
+    node: nodeTopic("One node and its pods", "GET"),
+    snapshot: nodeTopic("Ask a node for its state now", "POST", "/snapshot"),
+    check: nodeTopic("Have a node check now that it would survive a reboot", "POST", "/check"),
+    retire: nodeTopic("Forget a node that has stopped reporting", "DELETE", "", retiredText),
+  }),
+);

@@ -1,5 +1,5 @@
 /** `edgehub fleet --watch` survives restarts of the collector, and warns when its last output may be stale. */
-import { Backoff, Emitter, safeText, sleep } from "../../base/index.js";
+import { Backoff, Notifier, safeText, sleep } from "../../base/index.js";
 import type { NodeList } from "../../fleet-api/index.js";
 import { CollectorError } from "./client.js";
 import type { Topic, TopicRequest } from "./topics.js";
@@ -71,21 +71,19 @@ export function printChanges(topic: Topic, request: TopicRequest): Promise<never
   const { client, json } = request;
   return withRetries(async (onConnected) => {
     const { version } = await client.call<NodeList>("GET", "v1/nodes", { limit: "1", summary: "true" });
-    const [ended, stirred] = [new AbortController(), new Emitter()];
-    let isDue = true;
+    const [ended, changed] = [new AbortController(), new Notifier()];
+    changed.ring();
     const listen = async (): Promise<void> => {
       // The watch has no selectors, because an unselected node can still bring a workload's new revision.
       for await (const _ of client.watch({ version, summary: "true" })) {
         if (ended.signal.aborted) return;
-        isDue = true;
-        stirred.emit();
+        changed.ring();
       }
     };
     const redraw = async (): Promise<void> => {
       for (let last = ""; !ended.signal.aborted; await sleep(REDRAW_INTERVAL_MS, ended.signal)) {
-        if (!isDue) await stirred.next(ended.signal);
+        await changed.next(ended.signal);
         if (ended.signal.aborted) return;
-        isDue = false;
         const { value, text } = await topic.fetch(request);
         onConnected();
         const printed = json ? JSON.stringify(value, (key, part) => (key === "version" ? undefined : part)) : text;

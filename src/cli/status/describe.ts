@@ -21,28 +21,14 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Collector", collector(report, now)],
   ];
   const rows = topics.flatMap(([name, lines]) => lines.filter(Boolean).map((line, at) => [at === 0 ? name : "", line]));
-  const problems = report.problems ?? [];
-  const readinessIssues = report.autonomy?.problems ?? [];
-  return [
-    `${safeText(report.node)}: ${safeText(headline(report))}\n`,
-    table(rows),
-    problemSection(
-      "Problems",
-      problems.filter(({ waiting }) => !waiting),
-    ),
-    problemSection(
-      "In the way of an offline reboot",
-      readinessIssues.filter(({ blocking }) => blocking !== false),
-    ),
-    problemSection(
-      "Risks for an offline reboot",
-      readinessIssues.filter(({ blocking }) => blocking === false),
-    ),
-    problemSection(
-      "Waiting",
-      problems.filter(({ waiting }) => waiting),
-    ),
-  ]
+  const [problems, issues] = [report.problems ?? [], report.autonomy?.problems ?? []];
+  const sections = Object.entries({
+    Problems: problems.filter(({ waiting }) => !waiting),
+    "In the way of an offline reboot": issues.filter(({ blocking }) => blocking !== false),
+    "Risks for an offline reboot": issues.filter(({ blocking }) => blocking === false),
+    Waiting: problems.filter(({ waiting }) => waiting),
+  }).map(([title, entries]) => problemSection(title, entries));
+  return [`${safeText(report.node)}: ${safeText(headline(report))}\n`, table(rows), ...sections]
     .filter(Boolean)
     .join("\n");
 }
