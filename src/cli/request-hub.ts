@@ -1,7 +1,7 @@
 /** Sends a command's request to the management port of this node's hub. */
 import { request } from "node:http";
 import { text } from "node:stream/consumers";
-import { type HostPort, reachableAt } from "../base/index.js";
+import { type HostPort, isWildcard, reachableAt } from "../base/index.js";
 
 /** Resolves to the response's JSON whatever its status, or to undefined if it is not JSON. */
 export async function requestHub(
@@ -9,7 +9,9 @@ export async function requestHub(
   { timeoutMs, body, ...target }: { method?: string; path: string; body?: string; timeoutMs: number },
 ): Promise<unknown> {
   const signal = AbortSignal.timeout(timeoutMs);
-  const outgoing = request({ ...target, host: reachableAt(host), port, agent: false, signal });
+  // `reachableAt` would drop the zone of a link-local address.
+  const address = isWildcard(host) ? reachableAt(host) : host;
+  const outgoing = request({ ...target, host: address, port, agent: false, signal });
   const content = await new Promise<string>((resolve, reject) => {
     outgoing
       .on("response", (response) => text(response).then(resolve, reject))
