@@ -1,6 +1,4 @@
-/**
- * Single JSON requests to the API server, for the controller's writes and its Lease. Lists and watches use the cache.
- */
+/** Single JSON requests, for the controller's writes and its Lease. Lists and watches go through the cache. */
 import { withinTime } from "../base/index.js";
 import { plainBody, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";

@@ -1,5 +1,6 @@
 import type { Cache } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
+import { everyOf, TYPES } from "../node/index.js";
 import { canonicalAddresses } from "./addresses.js";
 import { readCsr } from "./csr-contents.js";
 import {
@@ -17,35 +18,30 @@ import { type IndexSpec, indexBy, ObjectIndex } from "./object-index.js";
 
 type Spec = CsrSpec & { request: string };
 
+const ENDPOINT_SLICES = { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" };
 const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "certificatesigningrequests" };
 
 /** A CSR's summary is its spec while it is pending, and undefined afterwards. */
 const CSRS: IndexSpec<{ spec: Spec; status?: { conditions?: unknown[] } }, Spec | undefined> = {
-  query: { ...CERTIFICATES, namespace: "", labels: [], fields: [] },
+  query: everyOf(CERTIFICATES),
   representation: "json",
   summarize: ({ spec, status }) => (status?.conditions?.length ? undefined : spec),
 };
 
 const SERVICE: IndexSpec<{ spec: { clusterIPs?: string[] } }, string[]> = {
-  query: queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes"),
+  query: queryForName(TYPES.Service, "default", "kubernetes"),
   representation: "json",
   summarize: ({ spec }) => canonicalAddresses(spec.clusterIPs ?? []),
 };
 
 /** The API servers publish their addresses here. */
 const SERVERS: IndexSpec<{ endpoints?: { addresses: string[] }[] | null }, string[]> = {
-  query: queryForName(
-    { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" },
-    "default",
-    "kubernetes",
-  ),
+  query: queryForName(ENDPOINT_SLICES, "default", "kubernetes"),
   representation: "json",
   summarize: ({ endpoints }) => canonicalAddresses((endpoints ?? []).flatMap(({ addresses }) => addresses)),
 };
 
-/**
- * A pending CSR is checked again, because a change elsewhere may clear it, as when another node gives up an address.
- */
+/** A pending CSR is checked again, because an objection may end, as when another node gives up an address. */
 const RECHECK_MS = 60_000;
 
 /** Approves the hubs' CSRs. It never denies one: any other stays pending, for a person or another approver. */

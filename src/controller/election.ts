@@ -9,9 +9,7 @@ export interface ElectionSettings {
   identity: string;
   /** How long a standby waits for a leader that has stopped renewing. */
   leaseMs: number;
-  /**
-   * How long a leader continues without a renewal. It is less than `leaseMs`, so that writes in flight can end first.
-   */
+  /** How long a leader continues without a renewal. It is below `leaseMs`, so that writes in flight end first. */
   renewMs: number;
   retryMs: number;
 }

@@ -1,23 +1,18 @@
 import { STATUS_LABEL } from "../autonomy/index.js";
 import type { Cache } from "../cache/index.js";
 import { keyOf } from "../kube/index.js";
+import { everyOf } from "../node/index.js";
 import type { Job, Report } from "./job.js";
 import { type NodeSummary, nodeKey } from "./nodes.js";
 import { type IndexSpec, ObjectIndex } from "./object-index.js";
 
+const LEASE_TYPE = { group: "coordination.k8s.io", version: "v1", resource: "leases" };
 const LEASE_NAMESPACE = "kube-node-lease";
 const DELEGATED_TAINT = { key: "node.openyurt.io/unschedulable", value: "true", effect: "NoSchedule" };
 
 /** A Lease's summary is whether another node relayed the heartbeat. */
 const LEASES: IndexSpec<{ metadata: { annotations?: Record<string, string> } }, boolean> = {
-  query: {
-    group: "coordination.k8s.io",
-    version: "v1",
-    resource: "leases",
-    namespace: LEASE_NAMESPACE,
-    labels: [],
-    fields: [],
-  },
+  query: { ...everyOf(LEASE_TYPE), namespace: LEASE_NAMESPACE },
   representation: "metadata-json",
   summarize: ({ metadata }) => metadata.annotations?.["openyurt.io/delegate-heartbeat"] === "true",
 };
@@ -78,15 +73,10 @@ function labelReport(label: string | undefined): Report {
 }
 
 function taintReport(isDelegated: boolean): Report {
+  const message = isDelegated
+    ? "Another node carries its heartbeat, so it gets no new pods"
+    : "Its heartbeat is no longer delegated, so it may get new pods";
   return isDelegated
-    ? {
-        type: "Warning",
-        reason: "HeartbeatDelegated",
-        message: "Another node carries its heartbeat, so it gets no new pods",
-      }
-    : {
-        type: "Normal",
-        reason: "HeartbeatDirect",
-        message: "Its heartbeat is no longer delegated, so it may get new pods",
-      };
+    ? { type: "Warning", reason: "HeartbeatDelegated", message }
+    : { type: "Normal", reason: "HeartbeatDirect", message };
 }

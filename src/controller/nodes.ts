@@ -1,5 +1,6 @@
 import { autonomySpecOf, CONDITION_TYPE, STATUS_LABEL } from "../autonomy/index.js";
 import { keyOf } from "../kube/index.js";
+import { everyOf, TYPES } from "../node/index.js";
 import { canonicalAddresses } from "./addresses.js";
 import type { IndexSpec } from "./object-index.js";
 import type { Taint } from "./tolerations.js";
@@ -22,7 +23,7 @@ export interface NodeSummary {
 }
 
 export const NODES: IndexSpec<NodeJson, NodeSummary> = {
-  query: { group: "", version: "v1", resource: "nodes", namespace: "", labels: [], fields: [] },
+  query: everyOf(TYPES.Node),
   representation: "json",
   summarize({ metadata, spec, status }) {
     const autonomySpec = autonomySpecOf(metadata);

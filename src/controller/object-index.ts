@@ -18,9 +18,7 @@ export interface IndexSpec<Json, Summary> {
   summarize(object: Json): Summary;
 }
 
-/**
- * One query's objects by key. A change that leaves an object's summary as it was, such as a heartbeat, emits nothing.
- */
+/** One query's objects by key. A change that does not alter the summary, such as a heartbeat, emits nothing. */
 export class ObjectIndex<Summary> {
   readonly changed = new Emitter<
     [key: string, now: IndexedObject<Summary> | undefined, before: IndexedObject<Summary> | undefined]

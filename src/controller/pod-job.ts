@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Cache } from "../cache/index.js";
+import { everyOf, TYPES } from "../node/index.js";
 import type { Job, Report, Writer } from "./job.js";
 import { type NodeSummary, nodeKey } from "./nodes.js";
 import { type IndexedObject, type IndexSpec, indexBy, ObjectIndex } from "./object-index.js";
@@ -29,10 +30,7 @@ interface PodSummary extends PodTolerations {
 }
 
 const PODS: IndexSpec<PodJson, PodSummary> = {
-  query: {
-    ...{ group: "", version: "v1", resource: "pods", namespace: "", labels: [] },
-    fields: [{ field: "spec.nodeName", equal: false, value: "" }],
-  },
+  query: { ...everyOf(TYPES.Pod), fields: [{ field: "spec.nodeName", equal: false, value: "" }] },
   representation: "json",
   summarize: ({ metadata: { annotations = {}, ownerReferences = [], deletionTimestamp }, spec }) => ({
     node: nodeKey(spec.nodeName),

@@ -13,9 +13,7 @@ const PROBLEM = "pool-slow";
 export interface ViewLag {
   /** Its positions are resourceVersions. */
   lag: Lag;
-  /**
-   * A view whose watch starts behind the replica may be of any age until it reaches this version. Otherwise it is 0.
-   */
+  /** A watch that starts behind the replica may be of any age until it reaches this version. Otherwise 0. */
   catchUpVersion: number;
   /** How many reads from etcd are under way. */
   transfers: number;

@@ -155,9 +155,7 @@ export class Follower {
     this.changed.emit();
   }
 
-  /**
-   * Checks each replica against the disk. It runs apart from `review`, because it may wait for the cloud or the disk.
-   */
+  /** Checks each replica against the disk. Unlike `review`, it may wait for the cloud or the disk. */
   private async reconcileAll(): Promise<void> {
     const { pool, pooled, cache, cloud, problems, log } = this.options;
     const hasCloud = cloud.origin() !== undefined;

@@ -30,7 +30,7 @@ import { EtcdError } from "../etcd/client.js";
 import type { Membership } from "../membership/membership.js";
 import type { PooledViews } from "../replica/pooled-views.js";
 import { contradicts, DamagedReplicaError, type Head, ReplicaKeys } from "../replica/replica.js";
-import { ReplicaReader } from "../replica/replica-reader.js";
+import { listingOf, ReplicaReader } from "../replica/replica-reader.js";
 import type { Follower } from "./follower.js";
 
 interface PoolSourceOptions {
@@ -203,10 +203,8 @@ export class PoolSource implements Source {
       const keys = new ReplicaKeys(roster.keys, name);
       const replica = session && (await this.readers.list.readReplica(session.etcd, keys, transfer.signal));
       if (replica && replica.head.generation === this.usableHead(request)?.generation) {
-        const { representation, listEnvelope, checkpoint } = replica.head;
-        this.noteProgress(request, checkpoint);
-        const confirmedAt = this.isVouched(spec) ? undefined : replica.head.confirmedAt;
-        return { representation, listEnvelope, checkpoint, confirmedAt, items: [...replica.contents.items.values()] };
+        this.noteProgress(request, replica.head.checkpoint);
+        return { ...listingOf(replica), ...(this.isVouched(spec) && { confirmedAt: undefined }) };
       }
     } catch (error) {
       if (error instanceof DamagedReplicaError) follower.reject(name, error.generation, error.message);
@@ -222,21 +220,30 @@ export class PoolSource implements Source {
   /** Starts a read from etcd. Its signal aborts with the caller's, or when the view's origin becomes the cloud. */
   private startTransfer({ follower, name, spec, signal }: ViewRequest): { signal: AbortSignal; end(): void } {
     const view = follower.lag.of(name);
-    const transfer = new AbortController();
-    const abort = (): void => transfer.abort();
-    const unsubscribe = this.changed.add(() => this.origin(spec) === "cloud" && abort());
-    signal.addEventListener("abort", abort);
-    if (signal.aborted) abort();
+    const transfer = this.abortWhen(signal, () => this.origin(spec) === "cloud");
     view.transfers++;
     view.readAt = performance.now();
     return {
       signal: transfer.signal,
       end() {
         view.transfers--;
-        unsubscribe();
-        signal.removeEventListener("abort", abort);
+        transfer.release();
       },
     };
+  }
+
+  /** A signal that aborts with `outer`, or at a change after which `condition` holds, until it is released. */
+  private abortWhen(outer: AbortSignal, condition: () => boolean): AbortController & { release(): void } {
+    const controller = new AbortController();
+    const abort = (): void => controller.abort();
+    const unsubscribe = this.changed.add(() => condition() && abort());
+    outer.addEventListener("abort", abort);
+    if (outer.aborted) abort();
+    const release = (): void => {
+      unsubscribe();
+      outer.removeEventListener("abort", abort);
+    };
+    return Object.assign(controller, { release });
   }
 
   private noteProgress({ follower, name }: ViewRequest, position: number): void {
@@ -250,15 +257,8 @@ export class PoolSource implements Source {
   private async watchCloud(request: ViewRequest, from: ViewState): Promise<AsyncIterable<WatchEvent[]>> {
     const { follower, name, spec, principal, signal } = request;
     let position = from.checkpoint;
-    const handOver = new AbortController();
     const poolCanTakeOver = (): boolean => position >= (this.usableHead(request)?.logStartVersion ?? Infinity);
-    const abort = (): void => handOver.abort();
-    const unsubscribe = this.changed.add(() => poolCanTakeOver() && abort());
-    const release = (): void => {
-      unsubscribe();
-      signal.removeEventListener("abort", abort);
-    };
-    signal.addEventListener("abort", abort);
+    const handOver = this.abortWhen(signal, poolCanTakeOver);
     async function* forward(batches: AsyncIterable<WatchEvent[]>): AsyncGenerator<WatchEvent[]> {
       try {
         for await (const events of batches) {
@@ -269,8 +269,8 @@ export class PoolSource implements Source {
       } catch (error) {
         if (!handOver.signal.aborted) throw error;
       } finally {
-        release();
-        abort();
+        handOver.release();
+        handOver.abort();
       }
     }
     try {
@@ -280,7 +280,7 @@ export class PoolSource implements Source {
       follower.denied.delete(name);
       return forward(batches);
     } catch (error) {
-      release();
+      handOver.release();
       if (handOver.signal.aborted && !signal.aborted) return this.watch(spec, from, principal, signal);
       throw error;
     }

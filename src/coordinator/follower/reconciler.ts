@@ -11,7 +11,7 @@ import type { Membership } from "../membership/membership.js";
 import type { ClusterNames } from "../replica/cluster-names.js";
 import type { PooledViews } from "../replica/pooled-views.js";
 import { type Head, ReplicaKeys } from "../replica/replica.js";
-import { type Replica, ReplicaReader } from "../replica/replica-reader.js";
+import { listingOf, type Replica, ReplicaReader } from "../replica/replica-reader.js";
 import type { RestoreEpoch } from "../replica/restore-epoch.js";
 
 export interface ReconcilerOptions {
@@ -68,26 +68,20 @@ export class Reconciler {
     const { cache, guard } = this.options;
     const { catalog } = cache;
     if (catalog.about(NODE_IDENTITY, spec.query).length === 0) return;
-    const { head: read, contents } = await this.read(name, head);
-    const { representation, listEnvelope, checkpoint, confirmedAt } = read;
+    const replica = await this.read(name, head);
+    const { checkpoint, digest } = replica.head;
     const own = catalog.find(spec);
     // Another view with a higher version would look newer, and would be served instead of the replica.
     const newerViews = catalog
       .about(NODE_IDENTITY, spec.query)
       .filter((view) => view !== own && view.record.checkpoint > checkpoint && !this.awaitsOwnReplica(view));
-    const isEqual = own?.record.digest === read.digest && own.record.checkpoint <= checkpoint;
+    const isEqual = own?.record.digest === digest && own.record.checkpoint <= checkpoint;
     const outdated = own && !isEqual ? [own, ...newerViews] : newerViews;
     const principal = nodePrincipal(outdated.some(({ record }) => record.pinned) ? "kubelet" : "edgehub");
     await guard.voidThrough(Math.max(0, ...outdated.map(({ record }) => record.checkpoint)));
     await Promise.all(outdated.map((view) => cache.drop(view)));
     if (outdated.length === 0) return;
-    await cache.recordList(spec, principal, {
-      representation,
-      listEnvelope,
-      checkpoint,
-      confirmedAt,
-      items: [...contents.items.values()],
-    });
+    await cache.recordList(spec, principal, listingOf(replica));
     for (const view of newerViews) cache.refetch(view);
   }
 

@@ -3,6 +3,7 @@
 import { Notifier, sleep } from "../../base/index.js";
 import { coversOf, loadViews, NODE_IDENTITY, type ReadonlyCatalog, snapshotOf } from "../../cache/index.js";
 import { type Editable, isWhole, keyOf, type RawObject, readItem } from "../../kube/index.js";
+import { podsQuery, TYPES } from "../../node/index.js";
 import type { Membership } from "./membership.js";
 
 export interface NodeSummary {
@@ -31,8 +32,6 @@ export interface Inventory {
 
 /** Pods start in bursts, and one write covers a whole burst. */
 const DEBOUNCE_MS = 500;
-const NODES = { group: "", version: "v1", resource: "nodes" };
-const PODS = { group: "", version: "v1", resource: "pods" };
 const STATUS = ["status", 3] as const;
 
 /** Publishes the inventory from kubelet's views in the cache. It sends no request to the cloud. */
@@ -59,7 +58,7 @@ export async function publishInventory(
 }
 
 async function nodeIn(catalog: ReadonlyCatalog, name: string): Promise<NodeSummary | null> {
-  const views = catalog.about(NODE_IDENTITY, NODES, name).filter(({ record }) => isWhole(record.representation));
+  const views = catalog.about(NODE_IDENTITY, TYPES.Node, name).filter(({ record }) => isWhole(record.representation));
   const found = (await loadViews(views)).flatMap(({ view, objects }) => {
     const item = objects.get(keyOf({ namespace: "", name }));
     return item ? { item, representation: view.record.representation } : [];
@@ -80,9 +79,7 @@ async function nodeIn(catalog: ReadonlyCatalog, name: string): Promise<NodeSumma
 }
 
 async function podsIn(catalog: ReadonlyCatalog, nodeName: string): Promise<PodSummary[] | null> {
-  const fields = [{ field: "spec.nodeName", equal: true, value: nodeName }];
-  const query = { ...PODS, namespace: "", labels: [], fields };
-  const covers = await coversOf(catalog, NODE_IDENTITY, query, ["protobuf", "json"]);
+  const covers = await coversOf(catalog, NODE_IDENTITY, podsQuery(nodeName), ["protobuf", "json"]);
   const [newest] = covers.sort((a, b) => b.view.record.checkpoint - a.view.record.checkpoint);
   if (!newest) return null;
   return snapshotOf(newest).items.map((item) => summaryOf(item, readItem(item, newest.view.record.representation)));

@@ -39,9 +39,7 @@ export class Membership implements Pool {
   isStarting = true;
   private readonly loader: RosterLoader;
   private isLeading = false;
-  /**
-   * The previous session's lease. etcd may still hold it, and the leader key with it, so the next session revokes it.
-   */
+  /** The previous session's lease. The next session revokes it, because it may still hold the leader key. */
   private lastLease = "";
   private lastEmitted = "";
 

@@ -13,9 +13,7 @@ const WRITE_INTERVAL_MS = 100;
 
 type MemberFields = Omit<Member, "node" | "session">;
 
-/**
- * Keeps this hub's member key and records in etcd. It writes a key whenever etcd's value differs from the desired one.
- */
+/** Keeps this hub's member key and records in etcd. It writes a key whenever etcd has another value. */
 export class OwnKeys {
   private readonly changed = new Emitter();
   private readonly records = new Map<string, unknown>();

@@ -32,9 +32,7 @@ function markLease(body: Buffer, contentType: string, relayed: boolean): Buffer 
   }
 }
 
-/**
- * Annotates the node's Lease updates while they go through the pool's leader, so that the controller taints the node.
- */
+/** Annotates the node's Lease updates while they are relayed, so that the controller taints the node. */
 export function markRelayedLease({ nodeName, cloud }: Hub): Middleware {
   return onWrite(
     (request, principal) => principal.identity === NODE_IDENTITY && isLeaseWrite(request, nodeName),

@@ -1,6 +1,8 @@
 /** Which views may go into the pool, and what they are called there. */
+
 import { NODE_IDENTITY, type ViewSpec } from "../../cache/index.js";
 import { groupResource, type Representation, type ResourceType, selectsAll } from "../../kube/index.js";
+import { everyOf } from "../../node/index.js";
 
 /** Tables are left out, because their cells go out of date with no event. */
 const REPRESENTATIONS: Representation[] = ["json", "protobuf", "metadata-json", "metadata-protobuf"];
@@ -19,10 +21,9 @@ export class PooledViews {
   readonly specs = new Map<string, ViewSpec>();
 
   constructor(types: readonly ResourceType[]) {
-    for (const { group, version, resource } of types.filter((type) => !isSecret(type))) {
-      const query = { group, version, resource, namespace: "", labels: [], fields: [] };
+    for (const type of types.filter((each) => !isSecret(each))) {
       for (const asked of REPRESENTATIONS) {
-        const spec = { identity: NODE_IDENTITY, query, asked, single: false };
+        const spec = { identity: NODE_IDENTITY, query: everyOf(type), asked, single: false };
         this.specs.set(nameOf(spec), spec);
       }
     }

@@ -1,6 +1,8 @@
 /** Reads replicas from etcd. It keeps what has arrived, so a read that fails resumes where it stopped. */
+
 import { LRUCache } from "lru-cache";
 import { messageOf } from "../../base/index.js";
+import type { Listing } from "../../cache/index.js";
 import { type Entry, type Etcd, keysUnder, type Range, singleKey } from "../etcd/client.js";
 import { checkedPayload, decodeJson } from "../etcd/keys.js";
 import { type Batch, decodeBatch } from "./batch.js";
@@ -9,6 +11,11 @@ import { DamagedReplicaError, fromStoredHead, type Head, ReplicaContents, type R
 export interface Replica {
   head: Head;
   contents: ReplicaContents;
+}
+
+export function listingOf({ head, contents }: Replica): Listing {
+  const { representation, listEnvelope, checkpoint, confirmedAt } = head;
+  return { representation, listEnvelope, checkpoint, confirmedAt, items: [...contents.items.values()] };
 }
 
 type VersionedBatch = Batch & { version: number };
