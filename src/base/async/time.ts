@@ -76,12 +76,13 @@ export class Backoff {
   constructor(
     private readonly firstMs: number,
     private readonly maxMs: number,
+    private readonly random: () => number = Math.random,
   ) {}
 
   nextMs(): number {
     const ceiling = Math.min(this.maxMs, this.firstMs * 2 ** this.failures);
     if (ceiling < this.maxMs) this.failures++;
-    return ceiling * (0.5 + Math.random() / 2);
+    return ceiling * (0.5 + this.random() / 2);
   }
 
   reset(): void {
