@@ -14,6 +14,7 @@ import { type OnTraffic, Server } from "./server.js";
 import { type ConnectionAge, sumBytes } from "./transport/connection-pool.js";
 import { type Dial, dialTcp } from "./transport/dial.js";
 import { type Environment, proxyFor } from "./transport/proxy-choice.js";
+import type { WireBytes } from "./transport/upstream-stream.js";
 
 export interface CloudSettings {
   servers: URL[];
@@ -138,7 +139,7 @@ export class CloudClient implements Cloud {
   }
 
   /** The bytes on the TCP sockets since the start, including TLS, probes and upgraded connections. */
-  wireBytes(): { sent: number; received: number } {
+  wireBytes(): WireBytes {
     return sumBytes(this.all.map((server) => server.pool.wireBytes()));
   }
 

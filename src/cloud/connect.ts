@@ -33,15 +33,8 @@ export function connectCloud(
   access: Access,
   balance: "rr" | "priority",
 ): CloudClient {
-  const cloud = new CloudClient({
-    ...access,
-    balance,
-    env: process.env,
-    userAgent: USER_AGENT,
-    log: runtime.log,
-    problems: runtime.problems,
-    onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
-  });
+  const { log, problems } = runtime;
+  const cloud = new CloudClient({ ...commonSettings(access, metrics), balance, log, problems });
   runtime.start("link", (signal) => cloud.run(signal));
   metrics.gauge("edgehub_link_up", "Whether the node's own link to the cloud is up.", () =>
     Number(cloud.link.state === "online"),
@@ -69,14 +62,16 @@ const SILENT: Log = { debug() {}, info() {}, warn() {}, error() {} };
  * outage of the node's own link.
  */
 export function sideLink(access: Access, metrics: Metrics, changes: Partial<CloudSettings>): CloudClient {
+  const problems = new Problems(SILENT);
   return new CloudClient({
-    ...access,
+    ...commonSettings(access, metrics),
     balance: "priority",
-    env: process.env,
-    userAgent: USER_AGENT,
     log: SILENT,
-    problems: new Problems(SILENT),
-    onTraffic: (account, direction, bytes) => metrics.countTraffic(account, direction, bytes),
+    problems,
     ...changes,
   });
+}
+
+function commonSettings(access: Access, metrics: Metrics): Omit<CloudSettings, "balance" | "log" | "problems"> {
+  return { ...access, env: process.env, userAgent: USER_AGENT, onTraffic: metrics.countTraffic.bind(metrics) };
 }

@@ -1,4 +1,6 @@
 /** Builds the `Status` objects with which the Kubernetes API reports an error. */
+import { groupResource } from "./request/request.js";
+
 export interface Status {
   kind: "Status";
   apiVersion: "v1";
@@ -37,7 +39,7 @@ export function objectFailure(
   { group, resource }: { group: string; resource: string },
   name: string,
 ): Status {
-  const what = `${group ? `${resource}.${group}` : resource} ${JSON.stringify(name)}`;
+  const what = `${groupResource({ group, resource })} ${JSON.stringify(name)}`;
   const status = failure(code, `${what} ${code === 404 ? "not found" : "already exists"}`);
   return { ...status, details: { name, ...(group && { group }), kind: resource } };
 }

@@ -11,6 +11,7 @@ const LINK_LABELS = ["client", "verb", "resource", "direction"];
 
 type Labels = Record<string, string>;
 type Samples = number | [labels: Labels, value: number][];
+type ReadSamples = () => Samples | Promise<Samples>;
 
 /** The labels under which a request, or its bytes, are counted. */
 export interface Account {
@@ -51,33 +52,15 @@ export class Metrics {
   }
 
   /** Registers a gauge whose value is read at each scrape. */
-  gauge(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
-    const gauge: Gauge = new Gauge({
-      name,
-      help,
-      labelNames,
-      registers: [this.registry],
-      collect: async () => {
-        const samples = await read();
-        gauge.reset();
-        for (const [labels, value] of labelled(samples)) gauge.set(labels, value);
-      },
-    });
+  gauge(name: string, help: string, read: ReadSamples, labelNames: string[] = []): void {
+    const collect = (): Promise<void> => refill(gauge, read);
+    const gauge: Gauge = new Gauge({ name, help, labelNames, registers: [this.registry], collect });
   }
 
   /** Registers a counter whose total is kept elsewhere, and read at each scrape. */
-  counter(name: string, help: string, read: () => Samples | Promise<Samples>, labelNames: string[] = []): void {
-    const counter: Counter = new Counter({
-      name,
-      help,
-      labelNames,
-      registers: [this.registry],
-      collect: async () => {
-        const samples = await read();
-        counter.reset();
-        for (const [labels, value] of labelled(samples)) counter.inc(labels, value);
-      },
-    });
+  counter(name: string, help: string, read: ReadSamples, labelNames: string[] = []): void {
+    const collect = (): Promise<void> => refill(counter, read);
+    const counter: Counter = new Counter({ name, help, labelNames, registers: [this.registry], collect });
   }
 
   countTraffic({ client, resource, verb }: Account, direction: "sent" | "received", bytes: number): void {
@@ -114,8 +97,13 @@ export class Metrics {
   }
 }
 
-function labelled(samples: Samples): Exclude<Samples, number> {
-  return typeof samples === "number" ? [[{}, samples]] : samples;
+async function refill(metric: Gauge | Counter, read: ReadSamples): Promise<void> {
+  const samples = await read();
+  metric.reset();
+  for (const [labels, value] of typeof samples === "number" ? [[{}, samples] as const] : samples) {
+    if (metric instanceof Gauge) metric.set(labels, value);
+    else metric.inc(labels, value);
+  }
 }
 
 /** Registers the metrics that the hub, the controller and the collector all have. */

@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { pino } from "pino";
-import { Backoff, sleep } from "../async/time.js";
+import { Backoff, sleep, waitAtMost } from "../async/time.js";
 import { messageOf } from "../errors.js";
 import { type Log, quietLog } from "./log.js";
 import { Problems } from "./problems.js";
@@ -55,9 +55,9 @@ export class Runtime {
     });
     for (const [name, task] of this.waiting.splice(0)) this.start(name, task);
     this.log.info({ signal: await this.signalled }, "stopping");
-    await Promise.race([Promise.allSettled(this.cleanups.map((cleanup) => cleanup())), sleep(STOP_LIMIT_MS)]);
+    await waitAtMost(STOP_LIMIT_MS, Promise.allSettled(this.cleanups.map((cleanup) => cleanup())));
     this.stopping.abort();
-    await Promise.race([Promise.all(this.running), sleep(STOP_LIMIT_MS)]);
+    await waitAtMost(STOP_LIMIT_MS, Promise.all(this.running));
   }
 
   private async supervise(name: string, task: Task): Promise<void> {

@@ -3,7 +3,7 @@ import { type CloudResponse, type CredentialMode, type Credentials, LinkError, t
 import { RoundTrip } from "../health/timings.js";
 import { Connection, type Purpose } from "./connection.js";
 import type { Route } from "./handshake.js";
-import type { OutgoingRequest } from "./upstream-stream.js";
+import type { Direction, OutgoingRequest, WireBytes } from "./upstream-stream.js";
 
 /** Over HTTP/1.1 each watch needs a connection. This stays under the usual limit of 1,024 open files. */
 const MAX_CONNECTIONS = 900;
@@ -40,7 +40,7 @@ export type ConnectionAge = "any" | "recent";
 export class ConnectionPool {
   readonly connections = new Set<Connection>();
   readonly roundTrip = new RoundTrip();
-  private readonly closedBytes = { sent: 0, received: 0 };
+  private closedBytes = { sent: 0, received: 0 };
   private readonly busyTicks = new WeakMap<Connection, number>();
   private lacksHttp2: boolean;
 
@@ -125,7 +125,7 @@ export class ConnectionPool {
     if (spared?.opening) spared.markOverdue(new LinkError(failure, false, detail));
   }
 
-  wireBytes(): { sent: number; received: number } {
+  wireBytes(): WireBytes {
     return sumBytes([this.closedBytes, ...[...this.connections].map((each) => each.wireBytes)]);
   }
 
@@ -162,7 +162,7 @@ export class ConnectionPool {
       onResponseTime: (ms) => this.roundTrip.atMost(ms),
       onClosed: (closed) => {
         this.connections.delete(closed);
-        Object.assign(this.closedBytes, sumBytes([this.closedBytes, closed.wireBytes]));
+        this.closedBytes = sumBytes([this.closedBytes, closed.wireBytes]);
       },
     });
     // A connection may be opened with no request waiting for it. Its failure is reported through `onFailure`.
@@ -194,9 +194,7 @@ export class ConnectionPool {
   }
 }
 
-export function sumBytes(parts: { sent: number; received: number }[]): { sent: number; received: number } {
-  return parts.reduce((sum, part) => ({ sent: sum.sent + part.sent, received: sum.received + part.received }), {
-    sent: 0,
-    received: 0,
-  });
+export function sumBytes(parts: WireBytes[]): WireBytes {
+  const sum = (direction: Direction): number => parts.reduce((total, part) => total + part[direction], 0);
+  return { sent: sum("sent"), received: sum("received") };
 }

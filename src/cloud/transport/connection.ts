@@ -6,7 +6,7 @@ import { hasLostPeer } from "./dial.js";
 import { connectError, handshake, type Route } from "./handshake.js";
 import { openHttp1 } from "./http1.js";
 import { openHttp2 } from "./http2.js";
-import { type OutgoingRequest, type Transport, UpstreamStream } from "./upstream-stream.js";
+import { type OutgoingRequest, type Transport, UpstreamStream, type WireBytes } from "./upstream-stream.js";
 
 /**
  * A `probes` connection carries no other request: permanently over HTTP/1.1, and until its probe ends over HTTP/2. An
@@ -89,7 +89,7 @@ export class Connection {
     return this.phase === "open" && this.retiredMs === undefined && this.streams.size < this.capacity;
   }
 
-  get wireBytes(): { sent: number; received: number } {
+  get wireBytes(): WireBytes {
     return { sent: this.tcp?.bytesWritten ?? 0, received: this.tcp?.bytesRead ?? 0 };
   }
 

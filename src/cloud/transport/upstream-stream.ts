@@ -2,6 +2,7 @@ import { Readable } from "node:stream";
 import { type CloudRequest, type CloudResponse, type Headers, LinkError } from "../contract.js";
 
 export type Direction = "sent" | "received";
+export type WireBytes = Record<Direction, number>;
 
 /** A request as it goes on the wire, with the server's path prefix and the node's token already added. */
 export interface OutgoingRequest extends Omit<CloudRequest, "account"> {

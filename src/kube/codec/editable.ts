@@ -5,7 +5,7 @@
 import protobuf from "protobufjs/minimal.js";
 import type { RawObject } from "./codec.js";
 import { asObject, asString, children, member } from "./json-text.js";
-import { field as delimited, fieldsOf, integerField, valueAt, valuesIn } from "./protobuf-wire.js";
+import { field as delimited, fieldsOf, integerField, replaceFields, valueAt, valuesIn } from "./protobuf-wire.js";
 import { type Encoding, encodingOf, isTable, type Representation } from "./representations.js";
 
 /** A field's JSON name and its protobuf number. */
@@ -203,13 +203,9 @@ class ProtobufMessage extends Editable {
 
   private write(number: number, values: readonly Value[]): Editable {
     const fields = fieldsOf(this.raw);
-    const wholes = (keep: (other: number) => boolean): Buffer[] =>
-      fields.filter((other) => keep(other.number)).map((other) => other.whole);
+    const current = Buffer.concat(fields.filter((each) => each.number === number).map(({ whole }) => whole));
     const written = Buffer.concat(values.map((value) => protobufOf(number, value)));
-    if (written.equals(Buffer.concat(wholes((other) => other === number)))) return this;
-    return new ProtobufMessage(
-      Buffer.concat([...wholes((other) => other < number), written, ...wholes((other) => other > number)]),
-    );
+    return written.equals(current) ? this : new ProtobufMessage(replaceFields(fields, number, written));
   }
 }
 

@@ -115,10 +115,14 @@ export function replaceValue(message: Buffer, path: readonly number[], value: Bu
   const [number, ...deeper] = path;
   if (number === undefined) return value;
   const fields = fieldsOf(message);
-  const wholes = (keep: (other: number) => boolean): Buffer[] =>
-    fields.filter((other) => keep(other.number)).map((other) => other.whole);
-  const replaced = field(number, replaceValue(valueIn(fields, number), deeper, value));
-  return Buffer.concat([...wholes((other) => other < number), replaced, ...wholes((other) => other > number)]);
+  return replaceFields(fields, number, field(number, replaceValue(valueIn(fields, number), deeper, value)));
+}
+
+/** Encodes `fields`, with `encoded` in place of those that have this number. */
+export function replaceFields(fields: WireField[], number: number, encoded: Buffer): Buffer {
+  const before = fields.filter((other) => other.number < number).map(({ whole }) => whole);
+  const after = fields.filter((other) => other.number > number).map(({ whole }) => whole);
+  return Buffer.concat([...before, encoded, ...after]);
 }
 
 export function openEnvelope(body: Buffer): { apiVersion: string; kind: string; raw: Buffer } {

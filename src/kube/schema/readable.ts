@@ -60,10 +60,9 @@ function byNumber(fields: WireField[], depth: number): JsonObject {
   const values = new Map<string, unknown[]>();
   for (const field of fields) {
     const name = `#${field.number}`;
-    values
-      .set(name, values.get(name) ?? [])
-      .get(name)
-      ?.push(guess(field, depth));
+    const all = values.get(name) ?? [];
+    all.push(guess(field, depth));
+    values.set(name, all);
   }
   return Object.fromEntries([...values].map(([name, all]) => [name, all.length > 1 ? all : all[0]]));
 }
