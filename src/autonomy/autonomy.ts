@@ -3,14 +3,21 @@ import { type Cache, NODE_IDENTITY, type ResetReason } from "../cache/index.js";
 import { nameIn, type Query, type ResourceType } from "../kube/index.js";
 import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
 import { checkDependencies, type Disk, type Finding, isOutdated } from "./check-dependencies.js";
-import { verdictOn } from "./condition.js";
+import { desiredCondition } from "./condition.js";
 import { type Dependency, keyOfQuery } from "./dependencies.js";
 import { diskIssues, type StoreHealth } from "./disk-health.js";
 import { type FetchOptions, fetchDependency } from "./fetch-dependency.js";
-import { type NodeFacts, readNode } from "./node-facts.js";
+import { type NodeInfo, readNode } from "./node-info.js";
+import { type PodInfo, readPod } from "./pod-info.js";
 import { Prefetcher } from "./prefetcher.js";
-import { badAnnotation, isAwaited, isLacking, issueOf, type ReadinessIssue, warningsOf } from "./readiness-issues.js";
-import { type PodFacts, readPod } from "./references.js";
+import {
+  badAnnotation,
+  isMissing,
+  isPodWaiting,
+  issueOf,
+  type ReadinessIssue,
+  warningsOf,
+} from "./readiness-issues.js";
 import { Reporter, type ReporterOptions } from "./reporter.js";
 import type { AutonomySpec } from "./spec.js";
 import { renewAfterReset } from "./stored-tokens.js";
@@ -20,19 +27,19 @@ export interface AutonomyOptions extends FetchOptions, Omit<ReporterOptions, "is
   /** Holds the views that are kept off the disk. */
   ephemeralCache: Cache;
   storage: StoreHealth;
-  /** Whether the operator keeps kubelet's reads of this off the disk. */
+  /** Whether the operator has excluded kubelet's reads of this type from the disk cache. */
   isExcluded(type: ResourceType, subresource?: string): boolean;
 }
 
-/** A round asks the cloud nothing. One runs at each change, though not more often than `least`, and else at `max`. */
-const ROUND_GAP_MS = { least: 100, max: 1_000 };
-/** Someone waits for a check, so it does not wait for the slowest fetch. */
-const CHECK_FETCHES_MS = 10_000;
-/** Kubelet is about to read what a new pod needs, and the hub would only double its requests. */
+/** A round reads only the cache. One runs after each change, and the time between two stays in these bounds. */
+const ROUND_INTERVAL_MS = { min: 100, max: 1_000 };
+/** A caller is waiting for `check`, so it does not wait for the slowest fetch. */
+const CHECK_TIMEOUT_MS = 10_000;
+/** Delays the prefetch for a new pod. Kubelet is about to request the same objects itself. */
 const HEAD_START_MS = 3_000;
-const SWEEP_MS = 10_000;
-/** A change to one of these can change what is needed or what exists. */
-const SURVEYED = new Set(
+const SWEEP_INTERVAL_MS = 10_000;
+/** A change to one of these resources can change the dependencies, or which of them exist. */
+const CHECKED_RESOURCES = new Set(
   [
     TYPES.Node,
     TYPES.Pod,
@@ -44,26 +51,29 @@ const SURVEYED = new Set(
   ].map(({ resource }) => resource),
 );
 
-/** Judges whether the node would survive an offline reboot, mends what it can, and has the verdict reported. */
+/**
+ * Decides whether the node would survive a reboot without the cloud. Each round looks up the dependencies of kubelet
+ * and its pods on disk, prefetches the missing ones, and reports the result as the Node's `Autonomy` condition.
+ */
 export class Autonomy {
   readonly reporter: Reporter;
-  readonly gaps: Prefetcher;
+  readonly prefetcher: Prefetcher;
   readonly sweeper: Sweeper;
   issues: ReadinessIssue[] = [];
   private autonomySpec: AutonomySpec = { kind: "off" };
   private findings: Finding[] = [];
-  private surveyed: { node: NodeFacts | undefined; pods: PodFacts[] } = { node: undefined, pods: [] };
-  private surveying: Promise<void> | undefined;
+  private lastChecked: { node: NodeInfo | undefined; pods: PodInfo[] } = { node: undefined, pods: [] };
+  private checking: Promise<void> | undefined;
   private lastReset: ResetReason | undefined;
-  private isSurveyDue = true;
+  private isCheckDue = true;
   private isRoundDue = false;
   private sweptAt = 0;
-  private readonly rounds = { begun: 0, ended: 0 };
+  private readonly rounds = { started: 0, ended: 0 };
   private readonly roundEnded = new Emitter();
   private readonly woken = new Emitter();
-  private readonly specChanged = new Emitter();
-  private readonly node: OwnView<NodeFacts>;
-  private readonly pods: OwnView<PodFacts>;
+  private readonly enabledChanged = new Emitter();
+  private readonly node: OwnView<NodeInfo>;
+  private readonly pods: OwnView<PodInfo>;
   private readonly disk: Disk;
 
   constructor(private readonly options: AutonomyOptions) {
@@ -73,8 +83,8 @@ export class Autonomy {
     this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
     this.disk = { cache, tokens: tokens.table };
     this.reporter = new Reporter({ ...options, isLive: () => this.node.isLive });
-    this.gaps = new Prefetcher(
-      (need, signal) => fetchDependency(options, need, signal),
+    this.prefetcher = new Prefetcher(
+      (dependency, signal) => fetchDependency(options, dependency, signal),
       () => this.wake(),
     );
     this.sweeper = new Sweeper(cache, tokens.table);
@@ -82,13 +92,13 @@ export class Autonomy {
     for (const { catalog } of new Set([cache, ephemeralCache])) {
       catalog.changed.add(({ record: { spec } }) => {
         if (spec.identity !== NODE_IDENTITY) return;
-        const isAwaitedType = ({ need, found }: Finding): boolean =>
-          found.kind !== "held" && need.kind !== "token" && need.query.resource === spec.query.resource;
-        if (SURVEYED.has(spec.query.resource) || this.findings.some(isAwaitedType)) this.wake();
+        const isMissingOfType = ({ dependency, lookup }: Finding): boolean =>
+          lookup.kind !== "cached" && dependency.kind !== "token" && dependency.query.resource === spec.query.resource;
+        if (CHECKED_RESOURCES.has(spec.query.resource) || this.findings.some(isMissingOfType)) this.wake();
       });
     }
     options.cloud.linkChanged.add(() => {
-      this.gaps.retrySoon();
+      this.prefetcher.retrySoon();
       this.reporter.retrySoon();
     });
   }
@@ -97,9 +107,9 @@ export class Autonomy {
     return this.autonomySpec.kind === "on";
   }
 
-  /** Unlike the condition, it allows no grace. */
+  /** Unlike the condition, this gives a missing dependency no grace period. */
   get isReady(): boolean {
-    return this.isEnabled && this.issues.every(({ weight }) => weight === "warning");
+    return this.isEnabled && this.issues.every(({ severity }) => severity === "warning");
   }
 
   followNode(signal: AbortSignal): Promise<void> {
@@ -129,11 +139,11 @@ export class Autonomy {
     }
   }
 
-  /** Only an autonomous node needs its pods known while kubelet is not watching them. */
+  /** Keeps the pod list current while autonomy is on. Other nodes need it only while kubelet watches it. */
   async followPods(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const off = new AbortController();
-      const changed = this.specChanged.next(signal).then(() => off.abort());
+      const changed = this.enabledChanged.next(signal).then(() => off.abort());
       if (this.isEnabled) await this.pods.keepCurrent(off.signal);
       await changed;
     }
@@ -142,55 +152,55 @@ export class Autonomy {
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       this.isRoundDue = false;
-      this.rounds.begun++;
+      this.rounds.started++;
       await this.round(signal);
-      this.rounds.ended = this.rounds.begun;
+      this.rounds.ended = this.rounds.started;
       this.roundEnded.emit();
-      await sleep(ROUND_GAP_MS.least, signal);
+      await sleep(ROUND_INTERVAL_MS.min, signal);
       if (!this.isRoundDue) await this.rest(signal);
     }
-    await Promise.all([this.gaps.ended(), this.reporter.ended()]);
+    await Promise.all([this.prefetcher.ended(), this.reporter.ended()]);
   }
 
-  /** Surveys the disk afresh and tries at once to fetch what it lacks. Resolves when the findings show the result. */
+  /** Checks the disk again and fetches what is missing at once. Resolves when `issues` shows the result. */
   async check(signal: AbortSignal): Promise<void> {
-    this.gaps.retryNow();
+    this.prefetcher.retryNow();
     await this.nextRound(signal);
-    await Promise.race([this.gaps.ended(), sleep(CHECK_FETCHES_MS, signal)]);
+    await Promise.race([this.prefetcher.ended(), sleep(CHECK_TIMEOUT_MS, signal)]);
     await this.nextRound(signal);
   }
 
   /** Whether kubelet needs the object that `query` names, to start or for one of the node's pods. */
-  async needs(query: Query): Promise<boolean> {
-    // A starting server refuses hundreds of objects at once, and one survey answers for them all.
-    this.surveying ??= this.surveyNow().finally(() => {
-      this.surveying = undefined;
+  async isRequired(query: Query): Promise<boolean> {
+    // A starting API server refuses hundreds of objects at once, so concurrent callers share one check.
+    this.checking ??= this.refreshFindingsNow().finally(() => {
+      this.checking = undefined;
     });
-    await this.surveying;
+    await this.checking;
     if (query.resource === TYPES.Pod.resource)
-      return this.surveyed.pods.some(({ name }) => name === `${query.namespace}/${nameIn(query)}`);
+      return this.lastChecked.pods.some(({ name }) => name === `${query.namespace}/${nameIn(query)}`);
     const key = keyOfQuery(query);
-    return this.findings.some(({ need }) => need.key === key);
+    return this.findings.some(({ dependency }) => dependency.key === key);
   }
 
-  private async surveyNow(): Promise<void> {
+  private async refreshFindingsNow(): Promise<void> {
     const [node] = (await this.node.read()) ?? [];
-    await this.refreshSurvey(node, (await this.pods.read()) ?? []);
+    await this.refreshFindings(node, (await this.pods.read()) ?? []);
   }
 
   private async nextRound(signal: AbortSignal): Promise<void> {
-    const awaited = this.rounds.begun + 1;
+    const target = this.rounds.started + 1;
     this.wake();
-    while (this.rounds.ended < awaited && !signal.aborted) await this.roundEnded.next(signal);
+    while (this.rounds.ended < target && !signal.aborted) await this.roundEnded.next(signal);
   }
 
   private wake(): void {
-    this.isSurveyDue = this.isRoundDue = true;
+    this.isCheckDue = this.isRoundDue = true;
     this.woken.emit();
   }
 
   private async rest(signal: AbortSignal): Promise<void> {
-    const timer = setTimeout(() => this.woken.emit(), ROUND_GAP_MS.max);
+    const timer = setTimeout(() => this.woken.emit(), ROUND_INTERVAL_MS.max);
     await this.woken.next(signal);
     clearTimeout(timer);
   }
@@ -200,62 +210,67 @@ export class Autonomy {
     const [node] = (await this.node.read()) ?? [];
     const autonomySpec: AutonomySpec = cache.keeps ? (node?.autonomySpec ?? this.autonomySpec) : { kind: "off" };
     const wasEnabled = this.isEnabled;
-    const refused = autonomySpec.kind === "off" && autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
-    if (autonomySpec.kind === "off") this.gaps.update([], 0);
-    this.issues = autonomySpec.kind === "on" ? await this.inspect(node) : refused;
+    const annotationIssues =
+      autonomySpec.kind === "off" && autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
+    if (autonomySpec.kind === "off") this.prefetcher.update([], 0);
+    this.issues = autonomySpec.kind === "on" ? await this.findIssues(node) : annotationIssues;
     this.autonomySpec = autonomySpec;
-    if (this.isEnabled !== wasEnabled) this.specChanged.emit();
+    if (this.isEnabled !== wasEnabled) this.enabledChanged.emit();
 
-    this.reporter.update(node, node && verdictOn(autonomySpec, this.issues));
+    this.reporter.update(node, node && desiredCondition(autonomySpec, this.issues));
     if (cloud.link.state === "offline") return;
-    this.gaps.startDueFetches(signal);
+    this.prefetcher.startDueFetches(signal);
     this.reporter.startPatchIfDue(signal);
-    if (node && cache.keeps && performance.now() - this.sweptAt >= SWEEP_MS) await this.sweep(node);
+    if (node && cache.keeps && performance.now() - this.sweptAt >= SWEEP_INTERVAL_MS) await this.sweep(node);
   }
 
-  private async inspect(node: NodeFacts | undefined): Promise<ReadinessIssue[]> {
+  private async findIssues(node: NodeInfo | undefined): Promise<ReadinessIssue[]> {
     const pods = await this.pods.read();
-    await this.refreshSurvey(node, pods ?? []);
-    const isExcluded = (need: Dependency): boolean =>
-      need.kind === "token"
+    await this.refreshFindings(node, pods ?? []);
+    const isExcluded = (dependency: Dependency): boolean =>
+      dependency.kind === "token"
         ? this.options.isExcluded(TYPES.ServiceAccount, "token")
-        : this.options.isExcluded(need.query);
-    const isWatched = ({ found }: Finding): boolean =>
-      found.kind === "absent" && this.options.cache.reflectorOf(found.view) !== undefined;
-    const isTrusted = this.reporter.status === "True";
-    const lacking = this.findings.filter(isLacking);
-    const fetchable = lacking.filter((each) => !isExcluded(each.need) && !isAwaited(each) && !isWatched(each));
-    this.gaps.update(
-      fetchable.map(({ need }) => need),
-      isTrusted ? HEAD_START_MS : 0,
+        : this.options.isExcluded(dependency.query);
+    const isWatched = ({ lookup }: Finding): boolean =>
+      lookup.kind === "absent" && this.options.cache.reflectorOf(lookup.view) !== undefined;
+    const isConditionTrue = this.reporter.status === "True";
+    const missing = this.findings.filter(isMissing);
+    const fetchable = missing.filter((each) => !isExcluded(each.dependency) && !isPodWaiting(each) && !isWatched(each));
+    this.prefetcher.update(
+      fetchable.map(({ dependency }) => dependency),
+      isConditionTrue ? HEAD_START_MS : 0,
     );
 
-    const circumstances = { isExcluded, isTrusted, gap: (need: Dependency) => this.gaps.about(need) };
-    const ofNeeds = lacking.map((finding) => issueOf(finding, circumstances));
+    const context = {
+      isExcluded,
+      isConditionTrue,
+      progressOf: (dependency: Dependency) => this.prefetcher.progressOf(dependency),
+    };
+    const dependencyIssues = missing.map((finding) => issueOf(finding, context));
     return [
       ...(await diskIssues(this.options.storage)),
-      ...new Map(ofNeeds.map((issue) => [`${issue.pod} ${issue.message}`, issue])).values(),
+      ...new Map(dependencyIssues.map((issue) => [`${issue.pod} ${issue.message}`, issue])).values(),
       ...(pods ?? []).flatMap(warningsOf),
     ];
   }
 
-  private async refreshSurvey(node: NodeFacts | undefined, pods: PodFacts[]): Promise<void> {
-    const { surveyed } = this;
+  private async refreshFindings(node: NodeInfo | undefined, pods: PodInfo[]): Promise<void> {
+    const { lastChecked } = this;
     const isSame =
-      node === surveyed.node &&
-      pods.length === surveyed.pods.length &&
-      pods.every((pod, at) => pod === surveyed.pods[at]);
-    if (isSame && !this.isSurveyDue && !(await isOutdated(this.disk, this.findings))) return;
-    this.isSurveyDue = false;
+      node === lastChecked.node &&
+      pods.length === lastChecked.pods.length &&
+      pods.every((pod, at) => pod === lastChecked.pods[at]);
+    if (isSame && !this.isCheckDue && !(await isOutdated(this.disk, this.findings))) return;
+    this.isCheckDue = false;
     this.findings = await checkDependencies(this.disk, node ?? { name: this.options.nodeName, attached: [] }, pods);
-    this.surveyed = { node, pods };
+    this.lastChecked = { node, pods };
   }
 
-  private async sweep(node: NodeFacts): Promise<void> {
+  private async sweep(node: NodeInfo): Promise<void> {
     const pods = this.pods.isLive ? await this.pods.read() : undefined;
     if (!pods) return;
     this.sweptAt = performance.now();
-    await this.refreshSurvey(node, pods);
+    await this.refreshFindings(node, pods);
     await this.sweeper.sweep(pods, this.findings);
   }
 }

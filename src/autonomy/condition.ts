@@ -3,66 +3,78 @@ import { CONDITION_TYPE, type ConditionStatus, REASONS } from "./names.js";
 import type { ReadinessIssue } from "./readiness-issues.js";
 import type { AutonomySpec } from "./spec.js";
 
-/** The condition as some Node has it. */
-export interface Shown {
+/** The condition as the Node object has it. */
+export interface ObservedCondition {
   status: string;
   reason: string;
   message: string;
 }
 
-export interface Verdict extends Shown {
+export interface DesiredCondition extends ObservedCondition {
   status: ConditionStatus;
 }
 
-/** Every watcher of Nodes in the cluster gets the message. The hub's status has the whole list. */
-const MAX_NAMED = 3;
-const MAX_MESSAGE = 400;
-const ORDER = "$setElementOrder/conditions";
+/** The message is short because every watcher of Nodes receives it. The hub's status lists all issues. */
+const MAX_LISTED_ISSUES = 3;
+const MAX_MESSAGE_LENGTH = 400;
+const ORDER_DIRECTIVE = "$setElementOrder/conditions";
 
-/** Nothing while it is too early to say, which leaves the condition as it is. */
-export function verdictOn(autonomySpec: AutonomySpec, issues: ReadinessIssue[]): Verdict | undefined {
-  const verdict = (status: ConditionStatus, message: string): Verdict => ({ status, reason: REASONS[status], message });
-  if (autonomySpec.kind === "off") return verdict("False", autonomySpec.problem ?? "");
-  const blocking = [...new Set(issues.filter(({ weight }) => weight === "blocks").map(({ message }) => message))];
-  if (blocking.length === 0) return issues.some(({ weight }) => weight === "passing") ? undefined : verdict("True", "");
-  const named = blocking.slice(0, MAX_NAMED).join("; ").slice(0, MAX_MESSAGE);
-  return verdict("Unknown", blocking.length > MAX_NAMED ? `${named}; and more` : named);
+/** Returns undefined while an issue is in its grace period, which leaves the condition unchanged. */
+export function desiredCondition(autonomySpec: AutonomySpec, issues: ReadinessIssue[]): DesiredCondition | undefined {
+  const condition = (status: ConditionStatus, message: string): DesiredCondition => ({
+    status,
+    reason: REASONS[status],
+    message,
+  });
+  if (autonomySpec.kind === "off") return condition("False", autonomySpec.problem ?? "");
+  const blocking = [...new Set(issues.filter(({ severity }) => severity === "blocking").map(({ message }) => message))];
+  if (blocking.length === 0)
+    return issues.some(({ severity }) => severity === "pending") ? undefined : condition("True", "");
+  const listed = blocking.slice(0, MAX_LISTED_ISSUES).join("; ").slice(0, MAX_MESSAGE_LENGTH);
+  return condition("Unknown", blocking.length > MAX_LISTED_ISSUES ? `${listed}; and more` : listed);
 }
 
-export function agrees(verdict: Verdict, shown: Shown | undefined): boolean {
-  return verdict.status === shown?.status && verdict.reason === shown.reason && verdict.message === shown.message;
+export function isSameCondition(desired: DesiredCondition, observed: ObservedCondition | undefined): boolean {
+  return (
+    desired.status === observed?.status && desired.reason === observed.reason && desired.message === observed.message
+  );
 }
 
-/** The condition as an item of a strategic merge patch, which keeps the transition's time unless it names one. */
-export function patchItem(verdict: Verdict, shown: Shown | undefined, since: Date, now: Date): object {
+/** The condition as an item of a strategic merge patch. `lastTransitionTime` is sent only if the status changes. */
+export function patchItem(
+  desired: DesiredCondition,
+  observed: ObservedCondition | undefined,
+  since: Date,
+  now: Date,
+): object {
   const inSeconds = (time: Date): string => time.toISOString().replace(/\.\d+Z$/, "Z");
   return {
     type: CONDITION_TYPE,
-    ...verdict,
+    ...desired,
     lastHeartbeatTime: inSeconds(now),
-    ...(verdict.status !== shown?.status && { lastTransitionTime: inSeconds(since) }),
+    ...(desired.status !== observed?.status && { lastTransitionTime: inSeconds(since) }),
   };
 }
 
-type Typed = { type?: unknown } | null;
+type AnyCondition = { type?: unknown } | null;
 
 /**
- * Kubelet's status patch with `item` among its conditions. Nothing if it is no such patch, or if it has no
- * conditions and ours is not `urgent`. The server wants the items in the order that the patch declares.
+ * Adds `item` to the conditions in kubelet's status patch, and to their declared order, which the API server checks.
+ * Returns undefined if the body is not a status patch, or if it has no conditions and `force` is false.
  */
-export function withCondition(body: Buffer, item: object, urgent: boolean): Buffer | undefined {
+export function withCondition(body: Buffer, item: object, force: boolean): Buffer | undefined {
   const patch = readPatch(body);
-  if (!patch || (!urgent && patch.status.conditions === undefined)) return undefined;
-  const { conditions = [], [ORDER]: declared } = patch.status;
+  if (!patch || (!force && patch.status.conditions === undefined)) return undefined;
+  const { conditions = [], [ORDER_DIRECTIVE]: declared } = patch.status;
   if (!Array.isArray(conditions) || (declared !== undefined && !Array.isArray(declared))) return undefined;
-  const isOurs = (each: Typed): boolean => each?.type === CONDITION_TYPE;
-  // First, as scripts take a Node's last condition for Ready.
-  const items: Typed[] = [item, ...conditions.filter((each) => !isOurs(each))];
-  const order: Typed[] | undefined = declared && [
+  const isOurs = (each: AnyCondition): boolean => each?.type === CONDITION_TYPE;
+  // Ours goes first, because some scripts assume that a Node's last condition is Ready.
+  const items: AnyCondition[] = [item, ...conditions.filter((each) => !isOurs(each))];
+  const order: AnyCondition[] | undefined = declared && [
     { type: CONDITION_TYPE },
     ...declared.filter((each) => !isOurs(each)),
   ];
-  const status = { ...patch.status, conditions: items, [ORDER]: order };
+  const status = { ...patch.status, conditions: items, [ORDER_DIRECTIVE]: order };
   return Buffer.from(JSON.stringify({ ...patch, status }));
 }
 

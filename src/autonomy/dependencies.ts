@@ -1,4 +1,4 @@
-/** What kubelet asks the API server for when it starts, and for each pod. */
+/** A dependency is something that kubelet requests from the API server, either to start or to run a pod. */
 import { nameIn, type Query, queryForName, queryPath } from "../kube/index.js";
 import { everyOf, podsQuery, TYPES } from "../node/index.js";
 
@@ -36,7 +36,7 @@ export function dependencyOfToken(token: TokenDependency): Dependency {
   return { kind: "token", token, key: JSON.stringify([token.boundTo.uid, token.audiences]), what };
 }
 
-/** Equal for a list by name and a GET of one object. */
+/** The key is the same for a list that selects one name and for a GET of that object. */
 export function keyOfQuery(query: Query): string {
   const name = nameIn(query);
   return queryPath(name ? queryForName(query, query.namespace, name) : query);
@@ -54,7 +54,7 @@ export function kubeletDependencies(nodeName: string): Dependency[] {
   const notHeadless = [{ field: "spec.clusterIP", equal: false, value: "None" }];
   return [
     dependencyByName("Node", "", nodeName),
-    // Kubelet makes it, so it is absent until kubelet has first run.
+    // Kubelet creates the CSINode, so it is absent until kubelet has run once.
     dependencyByName("CSINode", "", nodeName, true),
     list("the node's pods", podsQuery(nodeName)),
     list("Services", { ...everyOf(TYPES.Service), fields: notHeadless }),

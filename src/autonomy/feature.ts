@@ -5,7 +5,7 @@ import { Autonomy } from "./autonomy.js";
 import { REASONS } from "./names.js";
 import type { ReadinessIssue } from "./readiness-issues.js";
 export interface AutonomyApi {
-  /** Checks afresh, and tries at once to fetch what the disk lacks. */
+  /** Checks the disk again, and fetches what is missing at once. */
   check(signal: AbortSignal): Promise<void>;
   status(): AutonomyStatus;
 }
@@ -13,7 +13,7 @@ export interface AutonomyApi {
 export interface AutonomyStatus {
   enabled: boolean;
   ready: boolean;
-  problems: (PublicProblem<Omit<ReadinessIssue, "weight">> & { blocking: boolean })[];
+  problems: (PublicProblem<Omit<ReadinessIssue, "severity">> & { blocking: boolean })[];
 }
 
 export function create(hub: Hub): Feature<AutonomyApi> {
@@ -30,14 +30,14 @@ export function create(hub: Hub): Feature<AutonomyApi> {
     log,
     problems,
   });
-  cache.isUsedByPods = (query) => autonomy.needs(query);
+  cache.isUsedByPods = (query) => autonomy.isRequired(query);
   addMetrics(hub.metrics, autonomy);
   const status = (): AutonomyStatus => ({
     enabled: autonomy.isEnabled,
     ready: autonomy.isReady,
-    problems: autonomy.issues.map(({ weight, ...problem }) => ({
+    problems: autonomy.issues.map(({ severity, ...problem }) => ({
       ...publicProblem(problem),
-      blocking: weight !== "warning",
+      blocking: severity !== "warning",
     })),
   });
   return {
@@ -54,7 +54,7 @@ export function create(hub: Hub): Feature<AutonomyApi> {
 }
 
 function addMetrics(metrics: Metrics, autonomy: Autonomy): void {
-  const { reporter, gaps, sweeper } = autonomy;
+  const { reporter, prefetcher, sweeper } = autonomy;
   const each = (label: string, counts: Record<string, number>): [Record<string, string>, number][] =>
     Object.entries(counts).map(([value, count]) => [{ [label]: value }, count]);
   metrics.gauge(
@@ -76,7 +76,7 @@ function addMetrics(metrics: Metrics, autonomy: Autonomy): void {
   metrics.counter(
     "edgehub_autonomy_fetches_total",
     "Fetches of what a reboot needs and the disk lacked.",
-    () => each("result", gaps.fetches),
+    () => each("result", prefetcher.fetches),
     ["result"],
   );
   metrics.counter(

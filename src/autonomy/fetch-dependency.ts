@@ -21,17 +21,19 @@ export interface FetchOptions {
   userAgent: string;
 }
 
-/** Puts one need on disk, as if kubelet had asked for it. */
-export function fetchDependency(options: FetchOptions, need: Dependency, signal: AbortSignal): Promise<void> {
-  if (need.kind === "token") return fetchToken(options, need.token, signal);
-  return need.kind === "list" ? fetchList(options.cache, need.query) : fetchObject(options.cache, need.query, signal);
+/** Stores one dependency on disk, as if kubelet had requested it. */
+export function fetchDependency(options: FetchOptions, dependency: Dependency, signal: AbortSignal): Promise<void> {
+  if (dependency.kind === "token") return fetchToken(options, dependency.token, signal);
+  return dependency.kind === "list"
+    ? fetchList(options.cache, dependency.query)
+    : fetchObject(options.cache, dependency.query, signal);
 }
 
 async function fetchList(cache: Cache, query: Query): Promise<void> {
-  // Older kubelets ask for all Services, older servers know no other question, and that view answers both.
+  // The list of all Services also answers a filtered request. Older kubelets and servers use only that list.
   const spec = kubeletSpec(query.resource === TYPES.Service.resource ? everyOf(query) : query);
-  const held = cache.catalog.find(spec);
-  if (held && !held.record.pinned && cache.reflectorOf(held)) await cache.amend(held, { pinned: true });
+  const view = cache.catalog.find(spec);
+  if (view && !view.record.pinned && cache.reflectorOf(view)) await cache.amend(view, { pinned: true });
   else await cache.refresh(spec, KUBELET, false);
 }
 
@@ -42,8 +44,8 @@ async function fetchObject(cache: Cache, query: Query, signal: AbortSignal): Pro
     await cache.fetchObject(kubeletSpec(query, true), KUBELET, signal);
   } catch (error) {
     if (!(error instanceof UpstreamStatusError) || error.status !== 404) throw error;
-    const said = readObjectAnswer(error.headers, error.body, "json");
-    if (said.kind !== "status" || said.name !== place.name) throw error;
+    const answer = readObjectAnswer(error.headers, error.body, "json");
+    if (answer.kind !== "status" || answer.name !== place.name) throw error;
     await cache.whenVerified(Promise.resolve());
     await cache.singles.noteAbsence(KUBELET, place, { kind: "gone", uid: "" }, highWater);
   }

@@ -1,4 +1,4 @@
-/** Judges whether the node would survive an offline reboot, and fetches what that lacks. */
+/** Checks whether the node would survive a reboot without the cloud, and fetches what is missing for that. */
 import { defineFeature } from "../proxy/index.js";
 
 export const autonomy = defineFeature({

@@ -1,15 +1,15 @@
 import { Backoff, messageOf, withinTime } from "../base/index.js";
 import type { Dependency } from "./dependencies.js";
 
-/** The first retry is quick, as the server's graph of a node's rights lags a new pod by a moment. */
+/** The first retry is quick, because the API server's node authorizer learns of a new pod a moment late. */
 const RETRY_MS = { first: 1_000, max: 60_000 };
 /** A node that has lost its cache must leave room on the link for kubelet. */
-const MAX_FETCHES = 4;
-/** Above the API server's own minute, so that a large object on a slow link gets all the time that it can have. */
-const FETCH_LIMIT_MS = 90_000;
+const MAX_CONCURRENT_FETCHES = 4;
+/** Longer than the API server's own 60 s timeout, so that a large object on a slow link gets all of that time. */
+const FETCH_TIMEOUT_MS = 90_000;
 
-interface Gap {
-  need: Dependency;
+interface MissingDependency {
+  dependency: Dependency;
   since: number;
   dueAt: number;
   backoff: Backoff;
@@ -17,51 +17,52 @@ interface Gap {
   failure?: string | undefined;
 }
 
-/** The needs that the disk lacks, each since when, and their fetches. It is as large as the node's pods make it. */
+/** Fetches the dependencies that are missing from disk, with retries. The node's pods bound their number. */
 export class Prefetcher {
   readonly fetches = { done: 0, failed: 0 };
-  private gaps = new Map<string, Gap>();
+  private missing = new Map<string, MissingDependency>();
   private readonly running = new Map<string, Promise<void>>();
 
   constructor(
-    private readonly fetch: (need: Dependency, signal: AbortSignal) => Promise<void>,
+    private readonly fetch: (dependency: Dependency, signal: AbortSignal) => Promise<void>,
     private readonly onFetched: () => void,
   ) {}
 
-  /** Takes the needs that are lacking now. New ones are left to kubelet for `headStartMs`. */
-  update(lacking: Dependency[], headStartMs: number): void {
+  /** Replaces the set of missing dependencies. A new one is left to kubelet for `headStartMs`. */
+  update(dependencies: Dependency[], headStartMs: number): void {
     const since = performance.now();
-    const gapOf = (need: Dependency): Gap =>
-      this.gaps.get(need.key) ?? {
-        need,
+    const entryOf = (dependency: Dependency): MissingDependency =>
+      this.missing.get(dependency.key) ?? {
+        dependency,
         since,
         dueAt: since + headStartMs,
         backoff: new Backoff(RETRY_MS.first, RETRY_MS.max),
       };
-    this.gaps = new Map(lacking.map((need) => [need.key, gapOf(need)]));
+    this.missing = new Map(dependencies.map((dependency) => [dependency.key, entryOf(dependency)]));
   }
 
-  about(need: Dependency): { ageMs: number; failure: string | undefined } {
-    const gap = this.gaps.get(need.key);
-    return { ageMs: gap ? performance.now() - gap.since : 0, failure: gap?.failure };
+  progressOf(dependency: Dependency): { ageMs: number; failure: string | undefined } {
+    const entry = this.missing.get(dependency.key);
+    return { ageMs: entry ? performance.now() - entry.since : 0, failure: entry?.failure };
   }
 
-  /** For when the link is back: what failed before says nothing about now. */
+  /** Resets the backoff when the link changes, because earlier failures no longer predict anything. */
   retrySoon(): void {
-    for (const gap of this.gaps.values()) {
-      gap.backoff.reset();
-      gap.dueAt = performance.now() + gap.backoff.nextMs();
+    for (const entry of this.missing.values()) {
+      entry.backoff.reset();
+      entry.dueAt = performance.now() + entry.backoff.nextMs();
     }
   }
 
   retryNow(): void {
-    for (const gap of this.gaps.values()) gap.dueAt = 0;
+    for (const entry of this.missing.values()) entry.dueAt = 0;
   }
 
   startDueFetches(signal: AbortSignal): void {
-    for (const [key, gap] of this.gaps) {
-      if (this.running.size >= MAX_FETCHES) return;
-      if (gap.dueAt <= performance.now() && !this.running.has(key)) this.running.set(key, this.fill(gap, signal));
+    for (const [key, entry] of this.missing) {
+      if (this.running.size >= MAX_CONCURRENT_FETCHES) return;
+      if (entry.dueAt <= performance.now() && !this.running.has(key))
+        this.running.set(key, this.fetchOne(entry, signal));
     }
   }
 
@@ -69,12 +70,12 @@ export class Prefetcher {
     await Promise.all(this.running.values());
   }
 
-  private async fill(gap: Gap, signal: AbortSignal): Promise<void> {
-    const fetched = withinTime(FETCH_LIMIT_MS, signal, (limit) => this.fetch(gap.need, limit));
-    gap.failure = await fetched.then(() => undefined, messageOf);
-    this.fetches[gap.failure === undefined ? "done" : "failed"]++;
-    gap.dueAt = performance.now() + gap.backoff.nextMs();
-    this.running.delete(gap.need.key);
+  private async fetchOne(entry: MissingDependency, signal: AbortSignal): Promise<void> {
+    const fetched = withinTime(FETCH_TIMEOUT_MS, signal, (limit) => this.fetch(entry.dependency, limit));
+    entry.failure = await fetched.then(() => undefined, messageOf);
+    this.fetches[entry.failure === undefined ? "done" : "failed"]++;
+    entry.dueAt = performance.now() + entry.backoff.nextMs();
+    this.running.delete(entry.dependency.key);
     this.onFetched();
   }
 }

@@ -4,8 +4,8 @@ import { type Cloud, LinkError } from "../cloud/index.js";
 import { acceptHeader, resourcePath } from "../kube/index.js";
 import { AUTONOMY, TYPES } from "../node/index.js";
 import { cloudStatusOf, isRequestTo, type Middleware, onWrite } from "../proxy/index.js";
-import { agrees, patchItem, type Verdict, withCondition } from "./condition.js";
-import type { NodeFacts } from "./node-facts.js";
+import { type DesiredCondition, isSameCondition, patchItem, withCondition } from "./condition.js";
+import type { NodeInfo } from "./node-info.js";
 
 export interface ReporterOptions {
   nodeName: string;
@@ -18,43 +18,46 @@ export interface ReporterOptions {
 }
 
 const STRATEGIC_MERGE = "application/strategic-merge-patch+json";
-/** How long a change waits for a patch of kubelet's to ride in. An idle kubelet sends one in five minutes. */
+/** How long a change waits to join a status patch from kubelet. An idle kubelet sends one every five minutes. */
 const WAIT_FOR_KUBELET_MS = 3_000;
-/** Between patches for one status, whether they fail, the message keeps changing or someone undoes them. */
-const REPEAT_MS = { first: 4_000, max: 120_000 };
-/** Long enough for a new connection on a slow link. A dead one fails sooner by itself. */
-const PATCH_LIMIT_MS = 30_000;
+/** The delay between patches for one status. They repeat if they fail, are undone, or the message changes. */
+const RETRY_MS = { first: 4_000, max: 120_000 };
+/** Long enough to open a connection on a slow link. A dead link is detected sooner. */
+const PATCH_TIMEOUT_MS = 30_000;
 const REFUSED = "autonomy-condition-refused";
 
-/** Brings the verdict to the Node: in kubelet's status patch, or else in one of its own. It is a `WriteHook`. */
+/** Writes the `Autonomy` condition to the Node: inside kubelet's status patch if one comes, or else in its own. */
 export class Reporter {
   readonly writes = { kubelet: 0, hub: 0 };
-  private node: NodeFacts | undefined;
-  private verdict: Verdict | undefined;
+  private node: NodeInfo | undefined;
+  private desired: DesiredCondition | undefined;
   private since = new Date();
   private differsSince: number | undefined;
   private notBefore = 0;
-  private hasHeardKubelet = false;
-  private readonly backoff = new Backoff(REPEAT_MS.first, REPEAT_MS.max);
+  private hasSeenKubeletPatch = false;
+  private readonly backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
   private patching: Promise<void> | undefined;
 
   constructor(private readonly options: ReporterOptions) {}
 
   get status(): string | undefined {
-    return this.verdict?.status ?? this.node?.shown?.status;
+    return this.desired?.status ?? this.node?.observed?.status;
   }
 
-  /** With no `verdict`, the last one stands, unless that was `False` and so is about another wish. */
-  update(node: NodeFacts | undefined, verdict: Verdict | undefined): void {
-    const last = this.verdict;
+  /** If `desired` is undefined the previous one stays, unless that was `False`, which dates from an earlier spec. */
+  update(node: NodeInfo | undefined, desired: DesiredCondition | undefined): void {
+    const last = this.desired;
     this.node = node;
-    this.verdict = verdict ?? (last?.status === "False" ? undefined : last);
-    if (verdict && (verdict.status !== last?.status || (verdict.status === "False" && !agrees(verdict, last)))) {
-      this.options.log.info({ status: verdict.status, detail: verdict.message }, verdict.reason);
+    this.desired = desired ?? (last?.status === "False" ? undefined : last);
+    if (
+      desired &&
+      (desired.status !== last?.status || (desired.status === "False" && !isSameCondition(desired, last)))
+    ) {
+      this.options.log.info({ status: desired.status, detail: desired.message }, desired.reason);
       this.since = new Date();
       this.retrySoon();
     }
-    const differs = node && this.verdict && !agrees(this.verdict, node.shown);
+    const differs = node && this.desired && !isSameCondition(this.desired, node.observed);
     this.differsSince = differs ? (this.differsSince ?? performance.now()) : undefined;
     if (!differs) this.options.problems.clear(REFUSED);
   }
@@ -71,28 +74,28 @@ export class Reporter {
       request.name === this.options.nodeName &&
       isKubelet(principal),
     async ({ body, contentType }, send) => {
-      const { node, verdict } = this;
-      this.hasHeardKubelet = true;
-      // A Node from the disk may be out of date, and its wish must not replace a newer one's verdict.
-      if (!node || !verdict || (node.shown && !this.options.isLive()) || !contentType.startsWith(STRATEGIC_MERGE))
+      const { node, desired } = this;
+      this.hasSeenKubeletPatch = true;
+      // A Node read from disk may be stale, and its spec must not overwrite the condition of a newer one.
+      if (!node || !desired || (node.observed && !this.options.isLive()) || !contentType.startsWith(STRATEGIC_MERGE))
         return send();
-      const isNews = !agrees(verdict, node.shown);
-      const rewritten = withCondition(body, patchItem(verdict, node.shown, this.since, new Date()), isNews);
-      if (rewritten && isNews) this.differsSince = performance.now();
+      const isChange = !isSameCondition(desired, node.observed);
+      const rewritten = withCondition(body, patchItem(desired, node.observed, this.since, new Date()), isChange);
+      if (rewritten && isChange) this.differsSince = performance.now();
       const answer = await send({ body: rewritten ?? body });
-      if (rewritten && isNews && cloudStatusOf(answer) === 200) this.writes.kubelet++;
+      if (rewritten && isChange && cloudStatusOf(answer) === 200) this.writes.kubelet++;
       return answer;
     },
   );
 
   startPatchIfDue(signal: AbortSignal): void {
-    const { node, verdict, differsSince } = this;
-    if (!node || !verdict || differsSince === undefined || this.patching || !this.options.isLive()) return;
-    // Where no one has asked for autonomy, the first `False` can wait for kubelet.
-    if (!node.shown && !node.isAnnotated && !this.hasHeardKubelet) return;
+    const { node, desired, differsSince } = this;
+    if (!node || !desired || differsSince === undefined || this.patching || !this.options.isLive()) return;
+    // If autonomy was never requested, the first `False` can wait until kubelet is running.
+    if (!node.observed && !node.isAnnotated && !this.hasSeenKubeletPatch) return;
     if (performance.now() < Math.max(differsSince + WAIT_FOR_KUBELET_MS, this.notBefore)) return;
     this.notBefore = performance.now() + this.backoff.nextMs();
-    this.patching = this.patch(patchItem(verdict, node.shown, this.since, new Date()), signal).finally(() => {
+    this.patching = this.patch(patchItem(desired, node.observed, this.since, new Date()), signal).finally(() => {
       this.patching = undefined;
     });
   }
@@ -104,12 +107,12 @@ export class Reporter {
   private async patch(item: object, signal: AbortSignal): Promise<void> {
     const { cloud, nodeName, userAgent, problems, log } = this.options;
     try {
-      const status = await withinTime(PATCH_LIMIT_MS, signal, async (limit) => {
+      const status = await withinTime(PATCH_TIMEOUT_MS, signal, async (limit) => {
         const { status, body } = await cloud.request({
           credentialMode: "node",
           method: "PATCH",
           path: `${resourcePath(TYPES.Node, "", nodeName)}/status`,
-          // The watch brings the whole Node anyway.
+          // Metadata is enough, because the watch delivers the whole Node.
           headers: {
             accept: acceptHeader("metadata-protobuf", false),
             "content-type": STRATEGIC_MERGE,

@@ -1,4 +1,4 @@
-/** The tokens that the node has requested for its pods, as they lie on disk. */
+/** Reads and renews the stored service account tokens that the node requested for its pods. */
 import { Backoff, sleep, withinTime } from "../base/index.js";
 import { NODE_IDENTITY, type ResetReason, tokenKey, UpstreamStatusError } from "../cache/index.js";
 import { editable, encodingOfBytes, openEnvelope, readTokenRequest } from "../kube/index.js";
@@ -7,20 +7,20 @@ import { type FetchOptions, fetchToken } from "./fetch-dependency.js";
 
 const RETRY_MS = { first: 1_000, max: 30_000 };
 /** The API server's own limit for a request. */
-const REQUEST_LIMIT_MS = 60_000;
-/** A refusal by a ready server is believed the third time, by when the server knows the node's pods. */
+const REQUEST_TIMEOUT_MS = 60_000;
+/** A token is deleted at the third refusal by a ready API server. By then its authorizer knows the node's pods. */
 const MAX_REFUSALS = 3;
 
-/** What was asked for, by the cloud's `answer`. Nothing for a token that is not the node's, or not for a pod. */
+/** Rebuilds the TokenRequest from its stored response. Undefined unless the node requested it for a pod. */
 export function requestOfToken(key: string, answer: Buffer): TokenDependency | undefined {
   const encoding = encodingOfBytes(answer);
-  const { audiences: given, boundTo } = readTokenRequest(encoding, answer);
+  const { audiences: granted, boundTo } = readTokenRequest(encoding, answer);
   const request = editable(encoding === "json" ? answer : openEnvelope(answer).raw, encoding);
   const metadata = request.message(["metadata", 1]);
   const [namespace, account] = [metadata.string(["namespace", 3]), metadata.string(["name", 1])];
-  // Where the request named no audience, the answer names the server's own.
-  const audiences = [given, []].find(
-    (asked) => tokenKey(NODE_IDENTITY, namespace, account, { audiences: asked, boundTo }) === key,
+  // If the request named no audience, the response names the API server's default.
+  const audiences = [granted, []].find(
+    (requested) => tokenKey(NODE_IDENTITY, namespace, account, { audiences: requested, boundTo }) === key,
   );
   if (!audiences || boundTo.kind !== "Pod") return undefined;
   const expirationSeconds = request.message(["spec", 2]).integer(["expirationSeconds", 4]);
@@ -28,15 +28,15 @@ export function requestOfToken(key: string, answer: Buffer): TokenDependency | u
 }
 
 /**
- * After a reset of the cache, erases the tokens that its cause disproves, and requests all of them again. Pods outlive
- * a restore, and kubelet would not ask for their tokens until these near their expiry.
+ * Requests every token again after a reset of the cache, and first deletes those that the reset made invalid. Pods
+ * outlive a restore of the cluster, and kubelet would not renew their tokens until they nearly expire.
  */
 export async function renewAfterReset(options: FetchOptions, reason: ResetReason, signal: AbortSignal): Promise<void> {
   const { table } = options.tokens;
   const waiting = new Map<string, { token: TokenDependency; refusals: number }>();
   for (const key of await table.keys()) {
-    const held = await table.get(key);
-    const token = held && requestOfToken(key, held.value);
+    const stored = await table.get(key);
+    const token = stored && requestOfToken(key, stored.value);
     if (token) waiting.set(key, { token, refusals: 0 });
     if (!token || reason === "another-cluster") await table.delete(key);
   }
@@ -44,7 +44,7 @@ export async function renewAfterReset(options: FetchOptions, reason: ResetReason
   while (waiting.size > 0 && !signal.aborted) {
     for (const [key, entry] of waiting) {
       try {
-        await withinTime(REQUEST_LIMIT_MS, signal, (limit) => fetchToken(options, entry.token, limit, true));
+        await withinTime(REQUEST_TIMEOUT_MS, signal, (limit) => fetchToken(options, entry.token, limit, true));
         waiting.delete(key);
       } catch (error) {
         if (!(error instanceof UpstreamStatusError) || error.status >= 429) break;

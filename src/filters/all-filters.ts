@@ -7,7 +7,7 @@ import { nodePortIsolation } from "./rules/node-port-isolation.js";
 import { serviceEnvUpdater } from "./rules/service-env-updater.js";
 import { serviceTopology } from "./rules/service-topology.js";
 
-/** In the order in which they apply. */
+/** Every filter, in the order in which they apply. */
 export const FILTERS: readonly Filter[] = [
   masterService,
   inClusterConfig,

@@ -4,16 +4,16 @@ import { podNetwork } from "../pod-network/index.js";
 import type { coreFlags, Feature, Hub } from "../proxy/index.js";
 import { PersistedValue } from "../storage/index.js";
 import { FILTERS } from "./all-filters.js";
-import type { Facts } from "./filter.js";
-import { Filtering } from "./filtering.js";
+import type { FilterInputs } from "./filter.js";
+import { FilterManager } from "./filter-manager.js";
 import type { filterFlags } from "./flags.js";
-import { OnDemandInformer } from "./follower.js";
-import { Handouts } from "./handouts.js";
+import { InputHistory } from "./input-history.js";
 import { LiveSettings } from "./live-settings.js";
+import { OnDemandInformer } from "./on-demand-informer.js";
 import type { AddedClients } from "./settings.js";
 import { TopologyCache } from "./topology-cache.js";
 
-/** Two records: the last good settings, and the latest facts, which name each Service that has a topology. */
+/** The table has two records: the last valid settings, and recent inputs, which list each Service with a topology. */
 const TABLE_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
 
 type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
@@ -35,8 +35,8 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
     );
   const table = hub.storage.table("filters-v1", "essential", TABLE_BOUNDS);
 
-  const handouts = new Handouts(started(new PersistedValue<Facts[]>(table, "facts")));
-  await handouts.load();
+  const history = new InputHistory(started(new PersistedValue<FilterInputs[]>(table, "facts")));
+  await history.load();
   const live = new LiveSettings({
     namespace: settings.namespace,
     configMap: follow("configmaps", "protobuf"),
@@ -45,18 +45,18 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
   });
   const topologyCache = new TopologyCache({
     nodeName,
-    givenPool: settings["nodepool-name"],
-    // In the form that kubelet and kube-proxy ask for, so that their watches serve these too.
+    poolFromFlag: settings["nodepool-name"],
+    // Kubelet and kube-proxy ask for protobuf, so these informers share their watches.
     services: follow("services", "protobuf"),
     ownNode: follow("nodes", "protobuf"),
     members: follow("nodes", "metadata-protobuf"),
     problems,
   });
   const enabled = FILTERS.filter(({ name, edgeOnly }) => isOn(name, edgeOnly ?? false, settings));
-  const filtering = started(new Filtering({ nodeName, enabled, podPort, settings: live, topologyCache, handouts }));
+  const manager = started(new FilterManager({ nodeName, enabled, podPort, settings: live, topologyCache, history }));
   return {
-    transformers: [(request, principal) => filtering.transformerFor(request, principal)],
-    status: { filters: () => ({ clients: filtering.facts.clients, podAddress: filtering.facts.hub }) },
+    transformers: [(request, principal) => manager.transformerFor(request, principal)],
+    status: { filters: () => ({ clients: manager.inputs.clients, podAddress: manager.inputs.hub }) },
     tasks: Object.fromEntries(tasks.map((task, index) => [`filters ${index + 1}`, task])),
   };
 }

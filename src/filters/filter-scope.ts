@@ -8,16 +8,16 @@ import {
   type ResourceRequest,
 } from "../kube/index.js";
 import { FILTERS } from "./all-filters.js";
-import type { Facts, Filter, Need } from "./filter.js";
+import type { Filter, FilterInputs, Requirement } from "./filter.js";
 
 /** One client's request, and the filters that it would get if the settings named it. */
 export interface FilterScope {
-  /** Tells this client's reads of this resource from all others. */
+  /** Identifies the reader, which is one identity and client reading one resource. */
   reader: string;
   client: string;
   resource: string;
   candidates: Filter[];
-  /** A watch of changes, by a client that holds objects already. */
+  /** Whether a watch starts from a resourceVersion, which means that the client already holds objects. */
   resumes: boolean;
 }
 
@@ -25,7 +25,7 @@ export function filterScopeOf(request: ResourceRequest, { identity, client }: Pr
   const { verb, version, subresource, params } = request;
   const resource = groupResource(request);
   const isObject = version === "v1" && (subresource === "" || subresource === "status");
-  // Those that are off count too: a client may hold what they showed before a restart.
+  // Disabled filters count too, because a client may still hold their output from before a restart.
   const candidates = FILTERS.filter((one) => isObject && one.resources.includes(resource) && one.verbs.includes(verb));
   const sendsState = params.has("sendInitialEvents")
     ? flagOf(params, "sendInitialEvents")
@@ -33,27 +33,27 @@ export function filterScopeOf(request: ResourceRequest, { identity, client }: Pr
   return { reader: `${identity} ${client} ${resource}`, client, resource, candidates, resumes: !sendsState };
 }
 
-export function filtersFor({ candidates, client }: FilterScope, facts: Facts): Filter[] {
-  return candidates.filter(({ name }) => facts.clients[name]?.includes(client));
+export function filtersFor({ candidates, client }: FilterScope, inputs: FilterInputs): Filter[] {
+  return candidates.filter(({ name }) => inputs.clients[name]?.includes(client));
 }
 
-export function needsOf(filterScope: FilterScope, facts: Facts): Need[] {
-  return filtersFor(filterScope, facts).flatMap(({ needs }) => needs ?? []);
+export function requirementsOf(filterScope: FilterScope, inputs: FilterInputs): Requirement[] {
+  return filtersFor(filterScope, inputs).flatMap(({ requires }) => requires ?? []);
 }
 
-export function suffices(filterScope: FilterScope, facts: Facts): boolean {
-  return needsOf(filterScope, facts).every((need) => facts[need] !== undefined);
+export function hasRequiredInputs(filterScope: FilterScope, inputs: FilterInputs): boolean {
+  return requirementsOf(filterScope, inputs).every((requirement) => inputs[requirement] !== undefined);
 }
 
-/** The object as this audience sees it by these facts. */
-export function show(
+/** Returns the object as this client sees it under `inputs`, or undefined if a filter hides it. */
+export function applyFilters(
   filterScope: FilterScope,
-  facts: Facts,
+  inputs: FilterInputs,
   item: RawObject,
   representation: Representation,
 ): RawObject | undefined {
-  return filtersFor(filterScope, facts).reduce<RawObject | undefined>(
-    (seen, filter) => seen && filter.apply(seen, representation, facts, filterScope.resource),
+  return filtersFor(filterScope, inputs).reduce<RawObject | undefined>(
+    (seen, filter) => seen && filter.apply(seen, representation, inputs, filterScope.resource),
     item,
   );
 }

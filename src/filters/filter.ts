@@ -1,35 +1,35 @@
 import type { RawObject, Representation, Verb } from "../kube/index.js";
 import type { FilterName } from "./names.js";
 
-/** Whose endpoints a Service keeps. */
-export type Scope = "node" | "pool";
+/** Which endpoints a Service keeps: those on this node, or those in its pool. */
+export type TopologyScope = "node" | "pool";
 
-/** All that filters decide by, at one moment. It is plain data, so that two moments can be compared and stored. */
-export interface Facts {
+/** Everything that filters decide by, at one moment. It is plain data, so it can be compared and stored as JSON. */
+export interface FilterInputs {
   nodeName: string;
-  /** The programs that each filter serves, by the filter's name. One that is off has no entry. */
+  /** The clients of each filter, by the filter's name. A disabled filter has no entry. */
   clients: Record<string, string[]>;
-  /** Where pods reach the hub. Nothing while that port does not serve. */
+  /** The address at which pods reach the hub. Undefined while that port is not serving. */
   hub?: { ip: string; port: number } | undefined;
-  /** Empty for a node in no pool, and nothing while unknown. */
+  /** The pool's name. Empty for a node in no pool, and undefined while unknown. */
   pool?: string | undefined;
-  /** The Services that have a topology, by `namespace/name`, and the pool's nodes. Nothing while unknown. */
-  topology?: { scopes: Record<string, Scope>; members: string[] } | undefined;
+  /** The scope of each Service that has one, by `namespace/name`, and the pool's nodes. Undefined while unknown. */
+  topology?: { scopes: Record<string, TopologyScope>; members: string[] } | undefined;
 }
 
-/** The facts that cost the link something, and so are followed only while a client needs them. */
-export type Need = "pool" | "topology";
+/** An input that takes a watch of the cloud, and so is kept current only while a client needs it. */
+export type Requirement = "pool" | "topology";
 
 export interface Filter {
   name: FilterName;
   /** Its default clients, by User-Agent. */
   clients: string[];
-  /** As `groupResource` names them, in version v1. */
+  /** The resources that it applies to, as `groupResource` names them. Only version v1 is filtered. */
   resources: string[];
   verbs: Verb[];
   /** Off in `--working-mode cloud`. */
   edgeOnly?: boolean;
-  needs?: Need;
-  /** A pure function. Gives the same `item` if unchanged, and nothing to leave it out. */
-  apply(item: RawObject, representation: Representation, facts: Facts, resource: string): RawObject | undefined;
+  requires?: Requirement;
+  /** A pure function. It returns the same `item` if nothing changes, and undefined to hide the object. */
+  apply(item: RawObject, representation: Representation, inputs: FilterInputs, resource: string): RawObject | undefined;
 }

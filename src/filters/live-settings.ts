@@ -1,13 +1,13 @@
 import { Emitter, type Problems } from "../base/index.js";
 import { CONFIG_MAP, queryForName, readItem } from "../kube/index.js";
 import type { PersistedValue } from "../storage/index.js";
-import type { Followed, OnDemandInformer } from "./follower.js";
 import { FILTER_NAMES, SETTINGS_NAME } from "./names.js";
+import type { OnDemandInformer, Snapshot } from "./on-demand-informer.js";
 import { type AddedClients, parseSettings } from "./settings.js";
 
 const CONFIG_MAPS = { group: "", version: "v1", resource: "configmaps" };
-/** Kubelet's first requests wait this long at most, and only on a node that has never had settings. */
-const FIRST_READ_MS = 1_000;
+/** Bounds how long the first requests wait for the ConfigMap. They wait only if no settings are on disk. */
+const FIRST_READ_TIMEOUT_MS = 1_000;
 
 export interface LiveSettingsOptions {
   namespace: string;
@@ -16,7 +16,7 @@ export interface LiveSettingsOptions {
   problems: Problems;
 }
 
-/** The last good settings, from the ConfigMap or from disk. */
+/** The last valid filter settings, from the ConfigMap or from disk. */
 export class LiveSettings {
   readonly changed = new Emitter();
   added: AddedClients = {};
@@ -35,9 +35,9 @@ export class LiveSettings {
   private async start(): Promise<void> {
     const { namespace, configMap, lastGood } = this.options;
     const saved = await lastGood.read();
-    this.take(saved ?? {});
-    configMap.want(queryForName(CONFIG_MAPS, namespace, SETTINGS_NAME));
-    if (!saved) await configMap.changed.next(AbortSignal.timeout(FIRST_READ_MS));
+    this.apply(saved ?? {});
+    configMap.setQuery(queryForName(CONFIG_MAPS, namespace, SETTINGS_NAME));
+    if (!saved) await configMap.changed.next(AbortSignal.timeout(FIRST_READ_TIMEOUT_MS));
   }
 
   private update(): void {
@@ -47,9 +47,9 @@ export class LiveSettings {
       const message = `the node may not read ${what}, so filters keep the clients that they have`;
       problems.report({ code: "settings-unreadable", message, hint: "apply deploy/hub-rbac.yaml", waiting: true });
     } else problems.clear("settings-unreadable");
-    if (!configMap.known) return;
+    if (!configMap.lastKnown) return;
 
-    const parsed = parseSettings(dataOf(configMap.known));
+    const parsed = parseSettings(dataOf(configMap.lastKnown));
     if (parsed.kind === "bad") {
       const message = `in ${what}, ${parsed.reason}; the last good settings stay`;
       const hint = "list programs as their User-Agent names them before its first slash, separated by commas";
@@ -60,16 +60,16 @@ export class LiveSettings {
       const message = `${what} has the unknown key ${parsed.unknownKey}, which does nothing`;
       problems.report({ code: "settings-invalid", message, hint: `remove it, or use ${FILTER_NAMES.join(", ")}` });
     } else problems.clear("settings-invalid");
-    this.take(parsed.added);
+    this.apply(parsed.added);
   }
 
-  private take(added: AddedClients): void {
+  private apply(added: AddedClients): void {
     this.added = added;
     this.options.lastGood.save(added);
     this.changed.emit();
   }
 }
 
-function dataOf({ items: [configMap], representation }: Followed): Map<string, string> {
+function dataOf({ items: [configMap], representation }: Snapshot): Map<string, string> {
   return configMap ? readItem(configMap, representation).stringMap(CONFIG_MAP.data) : new Map();
 }

@@ -1,4 +1,4 @@
-/** What users call the filters, in flags and in the ConfigMap `SETTINGS_NAME`. */
+/** The filters' public names, as used in flags and in the ConfigMap `SETTINGS_NAME`. */
 const NAMES = [
   "masterservice",
   "inclusterconfig",

@@ -1,16 +1,16 @@
-/** The text of the ConfigMap `yurt-hub-cfg`, as the clients that it adds to each filter. */
+/** Parses the ConfigMap `yurt-hub-cfg`, which adds clients to filters. */
 import { FILTER_NAMES } from "./names.js";
 
-/** Every client is cached, so YurtHub's list of those that are has nothing to do. */
-const IDLE_KEYS = ["cache_agents"];
-/** What is left of a User-Agent before its first slash. */
+/** YurtHub uses this key to list the clients that it caches. This hub caches all of them. */
+const IGNORED_KEYS = ["cache_agents"];
+/** A client's name is its User-Agent up to the first slash. */
 const CLIENT_NAME = /^[a-z0-9._-]{1,63}$/;
-/** Each filtered request searches the list. */
+/** The list is bounded because each filtered request searches it. */
 const MAX_CLIENTS = 100;
-/** Enough of a user's text to find it by, in a message of one line. */
-const QUOTED_LENGTH = 80;
+/** Long enough for the user to find the text, and short enough for a one-line message. */
+const MAX_QUOTED_LENGTH = 80;
 
-/** By the filter's name. */
+/** The added clients, by the filter's name. */
 export type AddedClients = Record<string, string[]>;
 
 export type ParsedSettings =
@@ -26,10 +26,10 @@ export function parseSettings(data: ReadonlyMap<string, string>): ParsedSettings
     if (clients.length > MAX_CLIENTS) return { kind: "bad", reason: `${name} has more than ${MAX_CLIENTS} names` };
     if (clients.length > 0) added[name] = clients;
   }
-  const unknownKey = [...data.keys()].find((key) => !FILTER_NAMES.includes(key) && !IDLE_KEYS.includes(key));
+  const unknownKey = [...data.keys()].find((key) => !FILTER_NAMES.includes(key) && !IGNORED_KEYS.includes(key));
   return { kind: "good", added, unknownKey: unknownKey && quoted(unknownKey) };
 }
 
 function quoted(text: string): string {
-  return JSON.stringify(text.slice(0, QUOTED_LENGTH));
+  return JSON.stringify(text.slice(0, MAX_QUOTED_LENGTH));
 }

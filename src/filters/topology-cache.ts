@@ -1,47 +1,47 @@
 import { Emitter, type Problems, type Unsubscribe } from "../base/index.js";
 import { codecFor, keyOf, type Query, queryForName, type RawObject } from "../kube/index.js";
-import type { Facts, Need, Scope } from "./filter.js";
-import type { Followed, OnDemandInformer } from "./follower.js";
+import type { FilterInputs, Requirement, TopologyScope } from "./filter.js";
+import type { OnDemandInformer, Snapshot } from "./on-demand-informer.js";
 import { scopeOf } from "./rules/service-topology.js";
 
 const POOL_LABEL = "apps.openyurt.io/nodepool";
 const SERVICES: Query = { group: "", version: "v1", resource: "services", namespace: "", labels: [], fields: [] };
 const NODES: Query = { ...SERVICES, resource: "nodes" };
-/** Outlasts a client's restart, and the pause of one that polls. */
+/** How long informers keep running after their last use. It covers a client's restart, or its polling interval. */
 const LINGER_MS = 5 * 60_000;
 
 export interface TopologyCacheOptions {
   nodeName: string;
-  /** Empty to go by the Node's label. */
-  givenPool: string;
+  /** The value of `--nodepool-name`. If it is empty, the Node's label decides. */
+  poolFromFlag: string;
   services: OnDemandInformer;
   ownNode: OnDemandInformer;
   members: OnDemandInformer;
   problems: Problems;
 }
 
-/** The node's pool, its members and the Services' topologies, each followed only while it is needed. */
+/** Tracks the node's pool, the pool's members and each Service's topology, but only while a filter needs them. */
 export class TopologyCache {
   readonly changed = new Emitter();
-  pool: Facts["pool"];
-  topology: Facts["topology"];
-  private readonly demand: Record<Need, { holders: number; lingering?: NodeJS.Timeout | undefined }> = {
+  pool: FilterInputs["pool"];
+  topology: FilterInputs["topology"];
+  private readonly demand: Record<Requirement, { holders: number; lingering?: NodeJS.Timeout | undefined }> = {
     pool: { holders: 0 },
     topology: { holders: 0 },
   };
   /** Every Service, with or without a scope. */
-  private scopes = new Map<string, Scope | undefined>();
-  private readonly parsed = new WeakMap<RawObject, Scope | undefined>();
+  private scopes = new Map<string, TopologyScope | undefined>();
+  private readonly parsed = new WeakMap<RawObject, TopologyScope | undefined>();
 
   constructor(private readonly options: TopologyCacheOptions) {
-    for (const follower of this.followersFor("topology")) follower.changed.add(() => this.update());
+    for (const informer of this.informersFor("topology")) informer.changed.add(() => this.update());
     this.update();
   }
 
-  /** Follows what `need` takes, until a while after the returned function is called. */
-  hold(need: Need): Unsubscribe {
-    const demand = this.demand[need];
-    const wasWanted = this.isWanted(need);
+  /** Runs the informers for `requirement` until `LINGER_MS` after the returned function is called. */
+  retain(requirement: Requirement): Unsubscribe {
+    const demand = this.demand[requirement];
+    const wasWanted = this.isWanted(requirement);
     demand.holders++;
     if (!wasWanted) this.update();
     return () => {
@@ -54,50 +54,52 @@ export class TopologyCache {
     };
   }
 
-  isLoading(need: Need): boolean {
-    return this.followersFor(need).some((follower) => follower.isLoading);
+  isLoading(requirement: Requirement): boolean {
+    return this.informersFor(requirement).some((informer) => informer.isLoading);
   }
 
-  async caughtUp(need: Need, signal: AbortSignal): Promise<void> {
-    for (const follower of this.followersFor(need)) await follower.caughtUp(signal);
+  async caughtUp(requirement: Requirement, signal: AbortSignal): Promise<void> {
+    for (const informer of this.informersFor(requirement)) await informer.caughtUp(signal);
   }
 
-  private followersFor(need: Need): OnDemandInformer[] {
+  private informersFor(requirement: Requirement): OnDemandInformer[] {
     const { services, ownNode, members } = this.options;
-    return need === "pool" ? [ownNode] : [services, ownNode, members];
+    return requirement === "pool" ? [ownNode] : [services, ownNode, members];
   }
 
-  private isWanted(need: Need): boolean {
-    return this.demand[need].holders > 0 || this.demand[need].lingering !== undefined;
+  private isWanted(requirement: Requirement): boolean {
+    return this.demand[requirement].holders > 0 || this.demand[requirement].lingering !== undefined;
   }
 
   private update(): void {
-    const { nodeName, givenPool, services, ownNode, members } = this.options;
-    services.want(this.isWanted("topology") ? SERVICES : undefined);
-    const scopes = this.scopesIn(services.known);
+    const { nodeName, poolFromFlag, services, ownNode, members } = this.options;
+    services.setQuery(this.isWanted("topology") ? SERVICES : undefined);
+    const scopes = this.scopesIn(services.lastKnown);
     const usesPool = [...scopes.values()].includes("pool");
 
-    const readsLabel = !givenPool && (usesPool || this.isWanted("pool"));
-    ownNode.want(readsLabel ? queryForName(NODES, "", nodeName) : undefined);
-    this.pool = givenPool || (ownNode.known && poolOf(ownNode.known));
+    const readsLabel = !poolFromFlag && (usesPool || this.isWanted("pool"));
+    ownNode.setQuery(readsLabel ? queryForName(NODES, "", nodeName) : undefined);
+    this.pool = poolFromFlag || (ownNode.lastKnown && poolOf(ownNode.lastKnown));
     const labels: Query["labels"] = [{ key: POOL_LABEL, operator: "in", values: [this.pool ?? ""] }];
-    members.want(usesPool && this.pool ? { ...NODES, labels } : undefined);
+    members.setQuery(usesPool && this.pool ? { ...NODES, labels } : undefined);
 
     const awaitsMembers = usesPool && (ownNode.isLoading || members.isLoading);
-    // A Service in use keeps its endpoints until the members are known. A new one starts with this node's alone.
+    // Until the members are known, an existing Service keeps its old scope. A new one gets only local endpoints.
     if (awaitsMembers) for (const [key, old] of this.scopes) if (scopes.get(key) === "pool") scopes.set(key, old);
-    const names = awaitsMembers ? this.topology?.members : members.known?.items.map(({ name }) => name);
+    const names = awaitsMembers ? this.topology?.members : members.lastKnown?.items.map(({ name }) => name);
     this.scopes = scopes;
-    this.topology = services.known && {
-      scopes: Object.fromEntries([...scopes].filter((entry): entry is [string, Scope] => entry[1] !== undefined)),
+    this.topology = services.lastKnown && {
+      scopes: Object.fromEntries(
+        [...scopes].filter((entry): entry is [string, TopologyScope] => entry[1] !== undefined),
+      ),
       members: [...new Set([nodeName, ...(names ?? [])])],
     };
     this.report(usesPool && !awaitsMembers && this.pool !== "");
     this.changed.emit();
   }
 
-  private scopesIn(services: Followed | undefined): Map<string, Scope | undefined> {
-    const scopes = new Map<string, Scope | undefined>();
+  private scopesIn(services: Snapshot | undefined): Map<string, TopologyScope | undefined> {
+    const scopes = new Map<string, TopologyScope | undefined>();
     if (!services) return scopes;
     for (const service of services.items) {
       if (!this.parsed.has(service)) this.parsed.set(service, scopeOf(service, services.representation));
@@ -109,16 +111,16 @@ export class TopologyCache {
   private report(needsMembers: boolean): void {
     const { members, problems } = this.options;
     const isRefused = members.refusal?.status === 403;
-    if (needsMembers && (isRefused || !members.known)) {
+    if (needsMembers && (isRefused || !members.lastKnown)) {
       const cause = isRefused ? "the node may not list its pool's Nodes" : "the pool's Nodes could not be read";
-      const persisted = members.known ? "the endpoints of the last known members" : "only this node's endpoints";
-      const message = `${cause}, so Services with pool topology keep ${persisted}`;
+      const endpoints = members.lastKnown ? "the endpoints of the last known members" : "only this node's endpoints";
+      const message = `${cause}, so Services with pool topology keep ${endpoints}`;
       const hint = isRefused ? "apply deploy/hub-rbac.yaml" : "restore the link to the cloud";
       problems.report({ code: "pool-members-unknown", message, hint });
     } else problems.clear("pool-members-unknown");
   }
 }
 
-function poolOf({ items: [node], representation }: Followed): string {
+function poolOf({ items: [node], representation }: Snapshot): string {
   return (node && codecFor(representation).metadata(node).labels.get(POOL_LABEL)) ?? "";
 }

@@ -1,78 +1,78 @@
 import type { Emitter, Unsubscribe } from "../base/index.js";
 import type { RawObject, Representation } from "../kube/index.js";
 import type { Transformer } from "../proxy/index.js";
-import type { Facts, Need } from "./filter.js";
-import { type FilterScope, filtersFor, needsOf, show, suffices } from "./filter-scope.js";
-import { type Handouts, MAX_FACTS } from "./handouts.js";
+import type { FilterInputs, Requirement } from "./filter.js";
+import { applyFilters, type FilterScope, filtersFor, hasRequiredInputs, requirementsOf } from "./filter-scope.js";
+import { type InputHistory, MAX_INPUTS } from "./input-history.js";
 
-export interface FactSource {
-  readonly facts: Facts;
+export interface InputSource {
+  readonly inputs: FilterInputs;
   readonly announced: Emitter;
-  hold(need: Need): Unsubscribe;
+  retain(requirement: Requirement): Unsubscribe;
 }
 
-/** Filters one watch by the latest facts, and sends again what earlier facts showed otherwise. */
+/** Filters one watch with the latest inputs. When they change, it resends the objects that now look different. */
 export class WatchTransformer implements Transformer {
-  /** Facts by which the client may hold objects that have not been sent again yet. */
-  private outdated: Facts[] = [];
-  /** The facts of this watch's life, since it may end before the client has read what was sent again. */
-  private used: Facts[];
+  /** Earlier inputs whose output the client may still hold, because nothing has been resent for them yet. */
+  private outdated: FilterInputs[] = [];
+  /** The inputs that this watch has used. It may end before the client has read the objects that were resent. */
+  private used: FilterInputs[];
 
   constructor(
     private readonly filterScope: FilterScope,
-    private facts: Facts,
-    private readonly source: FactSource,
-    private readonly handouts: Handouts,
+    private inputs: FilterInputs,
+    private readonly source: InputSource,
+    private readonly history: InputHistory,
   ) {
-    this.used = [facts];
+    this.used = [inputs];
   }
 
   apply(item: RawObject, representation: Representation): RawObject | undefined {
     this.adoptLatest();
-    return show(this.filterScope, this.facts, item, representation);
+    return applyFilters(this.filterScope, this.inputs, item, representation);
   }
 
   subscribe(resend: (affects: (item: RawObject, representation: Representation) => boolean) => void): Unsubscribe {
-    const { filterScope, source, handouts } = this;
-    let holds: Unsubscribe[] = [];
-    const hold = (needs: Need[]): void => {
-      const before = holds;
-      holds = needs.map((need) => source.hold(need));
+    const { filterScope, source, history } = this;
+    let releases: Unsubscribe[] = [];
+    const retain = (requirements: Requirement[]): void => {
+      const before = releases;
+      releases = requirements.map((requirement) => source.retain(requirement));
       for (const release of before) release();
     };
     const catchUp = (): void => {
-      hold(needsOf(filterScope, source.facts));
+      retain(requirementsOf(filterScope, source.inputs));
       this.adoptLatest();
-      const { facts } = this;
-      const outdated = this.outdated.splice(0).filter((old) => old !== facts);
-      if (outdated.length === 0 || [facts, ...outdated].every((one) => filtersFor(filterScope, one).length === 0))
+      const { inputs } = this;
+      const outdated = this.outdated.splice(0).filter((old) => old !== inputs);
+      if (outdated.length === 0 || [inputs, ...outdated].every((each) => filtersFor(filterScope, each).length === 0))
         return;
       resend((item, representation) => {
-        const now = show(filterScope, facts, item, representation);
-        return outdated.some((old) => !isSame(show(filterScope, old, item, representation), now));
+        const now = applyFilters(filterScope, inputs, item, representation);
+        return outdated.some((old) => !isSame(applyFilters(filterScope, old, item, representation), now));
       });
     };
     if (filterScope.resumes) {
-      const held = handouts.resume(filterScope.reader);
-      // A stranger has its objects from the cloud itself.
-      this.outdated.push(...(held.length > 0 ? held : [{ ...this.facts, clients: {} }]));
+      const held = history.inputsHeldBy(filterScope.reader);
+      // An unknown reader got its objects from the cloud directly, so they are unfiltered.
+      this.outdated.push(...(held.length > 0 ? held : [{ ...this.inputs, clients: {} }]));
     }
     const unsubscribe = source.announced.add(catchUp);
     catchUp();
     return () => {
       unsubscribe();
-      hold([]);
-      handouts.leave(filterScope.reader, this.used);
+      retain([]);
+      history.noteEnd(filterScope.reader, this.used);
     };
   }
 
   private adoptLatest(): void {
-    const latest = this.source.facts;
-    if (latest === this.facts || !suffices(this.filterScope, latest)) return;
-    this.outdated.push(this.facts);
-    this.facts = latest;
-    this.used = [...this.used, latest].slice(-MAX_FACTS);
-    this.handouts.noteUse(latest);
+    const latest = this.source.inputs;
+    if (latest === this.inputs || !hasRequiredInputs(this.filterScope, latest)) return;
+    this.outdated.push(this.inputs);
+    this.inputs = latest;
+    this.used = [...this.used, latest].slice(-MAX_INPUTS);
+    this.history.noteUse(latest);
   }
 }
 

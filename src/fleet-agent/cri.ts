@@ -16,7 +16,7 @@ interface Container {
 }
 
 const STATES = ["created", "running", "exited"] as const;
-const CALL_LIMIT_MS = 10_000;
+const CALL_TIMEOUT_MS = 10_000;
 const OPTIONS = {
   /** Kubelet's own limit. */
   "grpc.max_receive_message_length": 16 * 1024 * 1024,
@@ -29,17 +29,17 @@ const OPTIONS = {
 export function containerLister(socketPath: string): () => Promise<RuntimeContainer[]> {
   const service = runtimeService();
   const client = new Client(`unix:${socketPath}`, credentials.createInsecure(), OPTIONS);
-  const call = <ProxyResponse>(name: string): Promise<ProxyResponse> =>
+  const call = <Response>(name: string): Promise<Response> =>
     new Promise((resolve, reject) => {
       const { path, requestSerialize, responseDeserialize } = methodOf(service, name);
       const settle = (error: ServiceError | null, answer: unknown): void =>
-        error ? reject(new Error(causeIn(error))) : resolve(answer as ProxyResponse);
-      const options = { deadline: Date.now() + CALL_LIMIT_MS };
+        error ? reject(new Error(causeIn(error))) : resolve(answer as Response);
+      const options = { deadline: Date.now() + CALL_TIMEOUT_MS };
       client.makeUnaryRequest(path, requestSerialize, responseDeserialize, {}, options, settle);
     });
 
   return async () => {
-    // In this order, each container's sandbox is in the second list unless both have gone.
+    // Containers are listed first, so that each one's sandbox is in the second list unless both are gone.
     const { containers } = await call<{ containers: Container[] }>("ListContainers");
     const { items } = await call<{ items: Sandbox[] }>("ListPodSandbox");
     const sandboxes = new Map(items.map((sandbox) => [sandbox.id, sandbox]));

@@ -1,5 +1,5 @@
 import { type Difference, hasEnded } from "../fleet-api/index.js";
-import type { PodFacts } from "./facts.js";
+import type { PodInfo } from "./read-objects.js";
 
 export interface RuntimeContainer {
   podUid: string;
@@ -7,22 +7,22 @@ export interface RuntimeContainer {
   pod: string;
   name: string;
   state: "created" | "running" | "exited" | "unknown";
-  /** From a manifest on the node, so the API need not know of it. */
+  /** A static pod comes from a manifest on the node, so the API server may not know it. */
   isStatic: boolean;
 }
 
 export interface Finding extends Omit<Difference, "since"> {
-  /** It must have lasted this long to be worth telling. */
+  /** The difference is reported only after it has lasted this long. */
   graceMs: number;
 }
 
 /** Kubelet restarts a container, or corrects its status, within a second or two. */
 const CONTRADICTION_GRACE_MS = 4_000;
-/** Time to pull an image, or to stop a pod that was deleted by force. */
+/** This allows time to pull an image, or to stop a pod that was deleted by force. */
 const TRANSITION_GRACE_MS = 60_000;
 
-/** Where what runs is not what the cached pods ask for. */
-export function findDifferences(pods: PodFacts[], containers: RuntimeContainer[]): Finding[] {
+/** Compares the runtime's containers with those that the cached pods specify. */
+export function findDifferences(pods: PodInfo[], containers: RuntimeContainer[]): Finding[] {
   const wanted = new Set(pods.map(({ runtimeUid }) => runtimeUid));
   const unexpected = containers
     .filter(({ state, isStatic, podUid }) => state === "running" && !isStatic && !wanted.has(podUid))
@@ -36,11 +36,11 @@ export function findDifferences(pods: PodFacts[], containers: RuntimeContainer[]
         graceMs: TRANSITION_GRACE_MS,
       }),
     );
-  const ownOf = ({ runtimeUid }: PodFacts): RuntimeContainer[] => containers.filter((it) => it.podUid === runtimeUid);
-  return [...pods.flatMap((facts) => (hasEnded(facts.pod) ? [] : lacking(facts, ownOf(facts)))), ...unexpected];
+  const ownOf = ({ runtimeUid }: PodInfo): RuntimeContainer[] => containers.filter((it) => it.podUid === runtimeUid);
+  return [...pods.flatMap((info) => (hasEnded(info.pod) ? [] : notRunning(info, ownOf(info)))), ...unexpected];
 }
 
-function lacking({ pod, containers, restarts }: PodFacts, own: RuntimeContainer[]): Finding[] {
+function notRunning({ pod, containers, restarts }: PodInfo, own: RuntimeContainer[]): Finding[] {
   const isListed = (name: string): boolean => containers.some((container) => container.name === name);
   const isInitialising =
     pod.phase === "Pending" && own.some(({ name, state }) => state === "running" && !isListed(name));

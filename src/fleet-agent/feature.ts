@@ -7,15 +7,15 @@ import type { ResourceType } from "../kube/index.js";
 import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { containerLister } from "./cri.js";
-import { type PodFacts, readNode, readPod } from "./facts.js";
 import type { fleetFlags } from "./flags.js";
 import { LinkHistory } from "./link-history.js";
 import { observer } from "./observer.js";
+import { type PodInfo, readNode, readPod } from "./read-objects.js";
 import { Reporter } from "./reporter.js";
 import { ResourceGauge } from "./resources.js";
 import { RuntimeCheck } from "./runtime-check.js";
 
-/** One record, of fifty changes. */
+/** The table has one record, which holds fifty changes. */
 const HISTORY_BOUNDS = { entries: 1, bytes: 64 * 1024 };
 
 type FleetHub = Hub<typeof fleetFlags>;
@@ -44,36 +44,36 @@ function cacheOf({ exclusions, cache, ephemeralCache }: Hub, type: ResourceType)
 
 async function createReporter(
   hub: FleetHub,
-  pods: OwnView<PodFacts>,
+  pods: OwnView<PodInfo>,
   check: RuntimeCheck | undefined,
 ): Promise<Reporter> {
   const { settings, nodeName, cloud, cache, problems, metrics } = hub;
-  const [site, readiness] = [hub.use(coordinator), hub.use(autonomy)];
+  const [poolApi, readiness] = [hub.use(coordinator), hub.use(autonomy)];
   const gauge = new ResourceGauge(cache.keeps ? settings["disk-cache-path"] : "/");
   void gauge.readDisk();
   const url = new URL(`https://${settings["collector-addr"]}`);
   const dial = dialerOf(url, hub);
-  site?.shareCollector(dial);
+  poolApi?.shareCollector(dial);
   const reporter = new Reporter({
     nodeName,
     cloud,
     host: addressOf(url).host,
-    ca: await authorityReader(settings["collector-ca-file"]),
+    ca: await caReader(settings["collector-ca-file"]),
     credentials: hub.access.credentials,
     problems,
-    way: () => site?.wayToCollector() ?? { through: undefined, dial },
+    route: () => poolApi?.wayToCollector() ?? { through: undefined, dial },
     observe: observer({
       status: () => ({
         version: VERSION,
         problems: problems.list().map(publicProblem),
         autonomy: readiness.status(),
-        pool: site && { name: site.pool.name, role: site.pool.role, leader: site.pool.leader?.node },
+        pool: poolApi && { name: poolApi.pool.name, role: poolApi.pool.role, leader: poolApi.pool.leader?.node },
         runtime: check?.state,
       }),
       cacheTotals: () => cache.totals(),
       // Autonomy keeps this view current.
       node: new OwnView(cacheOf(hub, TYPES.Node), nodeQuery(nodeName), readNode),
-      history: await keepHistory(hub),
+      history: await recordLinkHistory(hub),
       poolName: settings["nodepool-name"],
       ...{ cloud, pods, gauge },
     }),
@@ -86,7 +86,7 @@ async function createReporter(
   return reporter;
 }
 
-function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<PodFacts>): RuntimeCheck {
+function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<PodInfo>): RuntimeCheck {
   const check = new RuntimeCheck({ pods, listContainers: containerLister(socket), problems });
   metrics.gauge(
     "edgehub_runtime_differences",
@@ -96,7 +96,7 @@ function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<
   return check;
 }
 
-/** Through the proxy that the API server is reached by, if there is one. */
+/** Dials the collector, through the API server's HTTP proxy if there is one. */
 function dialerOf(url: URL, { access }: Hub): DialCollector {
   const route = { url, proxy: proxyFor(url, access.proxyUrl, process.env), tlsServerName: undefined, dial: dialTcp };
   return async (signal) => {
@@ -110,7 +110,7 @@ function dialerOf(url: URL, { access }: Hub): DialCollector {
   };
 }
 
-async function keepHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
+async function recordLinkHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
   const history = new LinkHistory(storage.table("link-history-1", "essential", HISTORY_BOUNDS, false));
   await history.load();
   cloud.linkChanged.add((link) => void history.note(link));
@@ -118,16 +118,16 @@ async function keepHistory({ storage, cloud }: Hub): Promise<LinkHistory> {
   return history;
 }
 
-/** A bad file stops the start. Later, the last good authority stays. */
-async function authorityReader(file: string): Promise<() => Promise<string | undefined>> {
-  let authority = await readAuthority(file);
+/** Rereads the CA file at each call. An invalid file stops the start, but later the last valid CA is kept. */
+async function caReader(file: string): Promise<() => Promise<string | undefined>> {
+  let ca = await readCa(file);
   return async () => {
-    authority = await readAuthority(file).catch(() => authority);
-    return authority;
+    ca = await readCa(file).catch(() => ca);
+    return ca;
   };
 }
 
-async function readAuthority(file: string): Promise<string | undefined> {
+async function readCa(file: string): Promise<string | undefined> {
   if (!file) return undefined;
   const text = await readTextFile(file, "the collector's authority", "give --collector-ca-file a readable PEM file");
   return certificatesIn({ text, origin: file });

@@ -6,7 +6,7 @@ const collectorAddress: Flag<string> = {
   parse: (text) => (text === "" || parseHostPort(text) ? text : undefined),
 };
 
-/** Gives the socket's path. */
+/** Its parsed value is the socket's path. */
 const criEndpoint: Flag<string> = {
   ...flag.text("SOCKET", "The container runtime, to compare what runs with the cached pods. It is only read."),
   expects: "a socket such as unix:///run/containerd/containerd.sock",

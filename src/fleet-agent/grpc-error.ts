@@ -1,7 +1,7 @@
 import type { ServiceError } from "@grpc/grpc-js";
 import { MAX } from "../fleet-api/index.js";
 
-/** The cause alone. gRPC wraps it in times and notes, which would make each failure read as a new one. */
+/** Extracts the cause from a gRPC error. gRPC adds timestamps and notes, which make every failure look new. */
 export function causeIn({ details, message }: Pick<ServiceError, "details" | "message">): string {
   const cause = (details || message)
     .replace(/^No connection established\. Last error: (Error: )?/, "")

@@ -17,8 +17,8 @@ export class LinkHistory {
   constructor(private readonly table: Pick<RecordTable, "get" | "put">) {}
 
   async load(): Promise<void> {
-    const kept = await this.table.get(KEY);
-    if (kept) this.changes = JSON.parse(kept.value.toString());
+    const stored = await this.table.get(KEY);
+    if (stored) this.changes = JSON.parse(stored.value.toString());
   }
 
   async note(link: Link): Promise<void> {

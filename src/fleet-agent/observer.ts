@@ -8,13 +8,13 @@ import {
   type RuntimeState,
   type Status,
 } from "../fleet-api/index.js";
-import type { PodFacts } from "./facts.js";
 import { cloudStateOf } from "./link-history.js";
+import type { PodInfo } from "./read-objects.js";
 import type { ResourceGauge } from "./resources.js";
 
 type OwnProblem = Omit<Problem, "warning"> & { waiting?: boolean; blocking?: boolean };
 
-/** The sections of the hub's own status that the fleet passes on. */
+/** The sections of the hub's own status that are sent to the collector. */
 export interface OwnStatus {
   version: string;
   problems: OwnProblem[];
@@ -28,36 +28,36 @@ export interface ObserverOptions {
   cacheTotals(): Status["cache"];
   cloud: { readonly link: Link };
   node: { read(): Promise<Status["node"][] | undefined> };
-  pods: { read(): Promise<PodFacts[] | undefined> };
+  pods: { read(): Promise<PodInfo[] | undefined> };
   history: Status["history"];
   gauge: ResourceGauge;
   /** From `--nodepool-name`, which a hub may have without a coordinator. */
   poolName: string;
 }
 
-/** `prompt` leaves the figures that always drift as they were. `fresh` measures them anew. */
-export type Depth = "prompt" | "whole" | "fresh";
+/** Cache size and resource usage change all the time. A report repeats them, samples them, or forces a new sample. */
+export type UsageFreshness = "unchanged" | "sampled" | "fresh";
 
-/** The one problem that is not passed on: it is over by the time that the collector could hear of it. */
+/** This problem is never sent, because it is over by the time that a report reaches the collector. */
 export const UNREACHABLE = "collector-unreachable";
 
 const POOL_LABELS = ["apps.openyurt.io/nodepool", "openyurt.io/nodepool"];
 const NO_NODE: Status["node"] = { labels: {}, kubeletVersion: "", ready: "" };
 const UNCHECKED: RuntimeState = { state: "unchecked", detail: "", differences: [] };
 
-/** Gives the node's present state, within the bounds that the collector accepts. It costs the link nothing. */
-export function observer(options: ObserverOptions): (depth: Depth) => Promise<NodeState> {
-  let drifting: Pick<Status, "cache" | "resources"> | undefined;
-  let lastKnown: PodFacts[] = [];
-  return async (depth) => {
+/** Returns a function that reads the node's state, within the collector's bounds. It sends no request. */
+export function observer(options: ObserverOptions): (freshness: UsageFreshness) => Promise<NodeState> {
+  let usage: Pick<Status, "cache" | "resources"> | undefined;
+  let lastKnown: PodInfo[] = [];
+  return async (freshness) => {
     const [[node = NO_NODE] = [], pods] = await Promise.all([options.node.read(), options.pods.read()]);
     const { version, pool, autonomy, runtime = UNCHECKED, ...own } = options.status();
-    if (!drifting || depth !== "prompt") {
+    if (!usage || freshness !== "unchanged") {
       const { views, objects, bytes } = options.cacheTotals();
-      drifting = { cache: { views, objects, bytes }, resources: options.gauge.read(depth === "fresh") };
+      usage = { cache: { views, objects, bytes }, resources: options.gauge.read(freshness === "fresh") };
     }
     const poolName = pool?.name || options.poolName || POOL_LABELS.map((key) => node.labels[key]).find(Boolean);
-    const problems = trimmed(own.problems.filter(({ code }) => code !== UNREACHABLE));
+    const problems = reportedProblems(own.problems.filter(({ code }) => code !== UNREACHABLE));
     const status: Status = {
       hub: { version, problems, podsKnown: pods !== undefined },
       node,
@@ -66,18 +66,18 @@ export function observer(options: ObserverOptions): (depth: Depth) => Promise<No
       autonomy: {
         enabled: autonomy?.enabled ?? false,
         ready: autonomy?.ready ?? false,
-        problems: trimmed(autonomy?.problems ?? []),
+        problems: reportedProblems(autonomy?.problems ?? []),
       },
       runtime,
       history: { changes: options.history.changes },
-      ...drifting,
+      ...usage,
     };
     lastKnown = pods ?? lastKnown;
-    return { status, pods: bounded(lastKnown.map(({ pod }) => asItRuns(pod, runtime))) };
+    return { status, pods: limitPods(lastKnown.map(({ pod }) => withRuntimeReadiness(pod, runtime))) };
   };
 }
 
-function trimmed(problems: OwnProblem[]): Problem[] {
+function reportedProblems(problems: OwnProblem[]): Problem[] {
   return problems.slice(0, MAX.entries).map(({ code, message, cure, waiting, blocking }) => ({
     code,
     warning: waiting === true || blocking === false,
@@ -86,16 +86,16 @@ function trimmed(problems: OwnProblem[]): Problem[] {
   }));
 }
 
-/** The cached status is only as new as kubelet's last word to the cloud. The runtime knows better. */
-function asItRuns(pod: Pod, { differences }: RuntimeState): Pod {
+/** The cached status is only as new as kubelet's last update to the cloud, so the runtime overrides it. */
+function withRuntimeReadiness(pod: Pod, { differences }: RuntimeState): Pod {
   const isDown = differences.some(
     (it) => it.kind !== "unexpected" && it.pod === pod.name && it.namespace === pod.namespace,
   );
   return isDown && pod.ready ? { ...pod, ready: false } : pod;
 }
 
-/** Of too many pods, those that have finished are left out first. */
-function bounded(pods: Pod[]): Pod[] {
+/** If there are too many pods, those that have ended are left out first. */
+function limitPods(pods: Pod[]): Pod[] {
   if (pods.length <= MAX.pods) return pods;
   return pods.toSorted((a, b) => Number(hasEnded(a)) - Number(hasEnded(b))).slice(0, MAX.pods);
 }

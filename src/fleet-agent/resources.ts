@@ -3,30 +3,33 @@ import { cpus, freemem, totalmem } from "node:os";
 import type { Resources } from "../fleet-api/index.js";
 
 const SAMPLE_MS = 60_000;
-/** A machine's load never stands still, and each report of it costs the link. Smaller moves wait for `STALE_MS`. */
-const NOTABLE_POINTS = 5;
+/** Load changes all the time and each report costs traffic, so smaller changes wait for `STALE_MS`. */
+const MIN_CHANGE_POINTS = 5;
 const STALE_MS = 15 * 60_000;
-const SHARES = ["cpuPercent", "memoryPercent", "diskPercent"] as const;
+const PERCENTAGES = ["cpuPercent", "memoryPercent", "diskPercent"] as const;
 
-/** The machine's CPU, memory and disk, as figures that change only when it matters. */
+/** Measures the machine's CPU, memory and disk usage, and hides small changes. */
 export class ResourceGauge {
-  private shown: { resources: Resources; at: number } | undefined;
+  private reported: { resources: Resources; at: number } | undefined;
   private sampled = { at: Number.NEGATIVE_INFINITY, busy: 0, all: 0 };
   private disk = { bytes: 0, percent: 0 };
   private diskReading: Promise<void> | undefined;
 
   constructor(private readonly diskPath: string) {}
 
-  /** It never waits for the disk, since a node whose disk hangs is one that the operator needs to hear from. */
+  /** This never waits for the disk, because a node whose disk hangs must still report. */
   read(fresh: boolean): Resources {
     const now = performance.now();
-    if (this.shown && !fresh && now - this.sampled.at < SAMPLE_MS) return this.shown.resources;
+    if (this.reported && !fresh && now - this.sampled.at < SAMPLE_MS) return this.reported.resources;
     const resources = this.sample(now);
     void this.readDisk();
-    const { shown } = this;
-    const isNotable = SHARES.some((it) => Math.abs(resources[it] - (shown?.resources[it] ?? 0)) >= NOTABLE_POINTS);
-    this.shown = shown && !fresh && !isNotable && now - shown.at < STALE_MS ? shown : { resources, at: now };
-    return this.shown.resources;
+    const { reported } = this;
+    const hasChanged = PERCENTAGES.some(
+      (it) => Math.abs(resources[it] - (reported?.resources[it] ?? 0)) >= MIN_CHANGE_POINTS,
+    );
+    this.reported =
+      reported && !fresh && !hasChanged && now - reported.at < STALE_MS ? reported : { resources, at: now };
+    return this.reported.resources;
   }
 
   readDisk(): Promise<void> {

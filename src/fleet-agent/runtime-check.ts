@@ -1,29 +1,29 @@
 import { messageOf, type Problems, sleep } from "../base/index.js";
 import { MAX, type RuntimeState } from "../fleet-api/index.js";
 import { type Finding, findDifferences, type RuntimeContainer } from "./differences.js";
-import type { PodFacts } from "./facts.js";
+import type { PodInfo } from "./read-objects.js";
 
 export interface RuntimeCheckOptions {
-  pods: { read(): Promise<PodFacts[] | undefined> };
+  pods: { read(): Promise<PodInfo[] | undefined> };
   listContainers(): Promise<RuntimeContainer[]>;
   problems: Problems;
 }
 
-/** Kubelet makes the same two calls every second. */
-const CHECK_MS = 5_000;
+/** This adds little load, as kubelet makes the same two calls every second. */
+const CHECK_INTERVAL_MS = 5_000;
 const UNREADABLE = "runtime-unreadable";
 
 /** Compares the container runtime with the cache. It needs no cloud and no collector. */
 export class RuntimeCheck {
   state: RuntimeState = { state: "unknown", detail: "the runtime has not been read yet", differences: [] };
-  private firstSeen = new Map<string, { at: number; since: string; isTold: boolean }>();
+  private firstSeen = new Map<string, { at: number; since: string; isReported: boolean }>();
 
   constructor(private readonly options: RuntimeCheckOptions) {}
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       await this.check();
-      await sleep(CHECK_MS, signal);
+      await sleep(CHECK_INTERVAL_MS, signal);
     }
   }
 
@@ -36,32 +36,32 @@ export class RuntimeCheck {
       const message = `the container runtime cannot be read: ${messageOf(error)}`;
       const hint = "check that it runs, and that --cri-endpoint names its socket and this user may open it";
       problems.report({ code: UNREADABLE, message, hint });
-      return this.giveUp(message);
+      return this.setUnknown(message);
     }
     problems.clear(UNREADABLE);
     const pods = await this.options.pods.read();
-    return pods ? this.judge(findDifferences(pods, containers)) : this.giveUp("the cache has no list of the pods");
+    return pods ? this.record(findDifferences(pods, containers)) : this.setUnknown("the cache has no list of the pods");
   }
 
-  private giveUp(detail: string): void {
+  private setUnknown(detail: string): void {
     this.firstSeen.clear();
     this.state = { state: "unknown", detail, differences: [] };
   }
 
-  private judge(findings: Finding[]): void {
+  private record(findings: Finding[]): void {
     const [now, earlier] = [performance.now(), this.firstSeen];
     this.firstSeen = new Map();
     const differences = findings.flatMap(({ graceMs, ...difference }) => {
       const key = `${difference.namespace}/${difference.pod}/${difference.container}`;
-      const seen = earlier.get(key) ?? { at: now, since: new Date().toISOString(), isTold: false };
-      seen.isTold ||= now - seen.at >= graceMs;
+      const seen = earlier.get(key) ?? { at: now, since: new Date().toISOString(), isReported: false };
+      seen.isReported ||= now - seen.at >= graceMs;
       this.firstSeen.set(key, seen);
-      return seen.isTold ? { ...difference, since: seen.since } : [];
+      return seen.isReported ? { ...difference, since: seen.since } : [];
     });
-    const beyond = differences.length - MAX.entries;
+    const unlisted = differences.length - MAX.entries;
     this.state = {
       state: differences.length > 0 ? "differs" : "matches",
-      detail: beyond > 0 ? `${beyond} more differences are not listed` : "",
+      detail: unlisted > 0 ? `${unlisted} more differences are not listed` : "",
       differences: differences.slice(0, MAX.entries),
     };
   }

@@ -1,7 +1,7 @@
 import { type Cache, NODE_IDENTITY, nodePrincipal, type View, type ViewSpec } from "../cache/index.js";
 import type { Query, RawObject, Representation } from "../kube/index.js";
 
-/** What kubelet accepts, best first. */
+/** The representations that kubelet accepts, in its order of preference. */
 export const KUBELET_REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
 export const KUBELET = nodePrincipal("kubelet");
 export const AUTONOMY = nodePrincipal("autonomy");
@@ -10,25 +10,25 @@ export function kubeletSpec(query: Query, single = false, asked = KUBELET_REPRES
   return { identity: NODE_IDENTITY, query, asked, single };
 }
 
-/** One of the two views that kubelet lives by, its Node or its pods, read as facts. */
-export class OwnView<Facts> {
-  /** Not weak, since a mirror's window of past events keeps a thousand earlier states alive. */
-  private parsed = new Map<RawObject, Facts>();
+/** Reads this node's Node or its pods from kubelet's view in the cache, and parses each object once. */
+export class OwnView<Parsed> {
+  /** This is not a WeakMap, because a mirror's event history would keep a thousand old entries alive. */
+  private parsed = new Map<RawObject, Parsed>();
 
   constructor(
     readonly cache: Cache,
     private readonly query: Query,
-    private readonly parse: (item: RawObject, representation: Representation) => Facts,
+    private readonly parse: (item: RawObject, representation: Representation) => Parsed,
   ) {}
 
   get isLive(): boolean {
-    const view = this.best();
-    return view !== undefined && this.isFed(view);
+    const view = this.bestView();
+    return view !== undefined && this.isViewLive(view);
   }
 
-  /** Nothing while unknown. It costs no request. */
-  async read(): Promise<Facts[] | undefined> {
-    const view = this.best();
+  /** Returns undefined while the view is unknown. It sends no request. */
+  async read(): Promise<Parsed[] | undefined> {
+    const view = this.bestView();
     const objects = await view?.read();
     if (!view || !objects) return undefined;
     const [items, { parsed }] = [objects.sorted(), this];
@@ -40,26 +40,26 @@ export class OwnView<Facts> {
     return [...this.parsed.values()];
   }
 
-  /** Keeps it current even while kubelet does not watch. Query and form are kubelet's, so the two share one watch. */
+  /** Keeps the view current even while kubelet is not watching. The spec is kubelet's, so both share one watch. */
   async keepCurrent(signal: AbortSignal): Promise<void> {
     const spec = kubeletSpec(this.query);
-    const held = this.cache.catalog.find(spec);
-    // Kubelet's first list is served by a live mirror, so ours must not go live on what the last run left.
-    if (held && !this.cache.reflectorOf(held) && this.cache.origin(spec))
+    const view = this.cache.catalog.find(spec);
+    // A live mirror answers kubelet's first list, so refresh a view left by the last run before it goes live.
+    if (view && !this.cache.reflectorOf(view) && this.cache.origin(spec))
       await this.cache.refresh(spec, AUTONOMY, false).catch(() => {});
     await this.cache.subscribe(AUTONOMY, this.query, spec.asked).run(signal);
   }
 
-  private isFed(view: View): boolean {
+  private isViewLive(view: View): boolean {
     return this.cache.reflectorOf(view)?.state.kind === "live";
   }
 
-  private best(): View | undefined {
+  private bestView(): View | undefined {
     const views = KUBELET_REPRESENTATIONS.flatMap(
       (representation) => this.cache.catalog.find(kubeletSpec(this.query, false, representation)) ?? [],
     );
     return views.sort(
-      (a, b) => Number(this.isFed(b)) - Number(this.isFed(a)) || b.record.checkpoint - a.record.checkpoint,
+      (a, b) => Number(this.isViewLive(b)) - Number(this.isViewLive(a)) || b.record.checkpoint - a.record.checkpoint,
     )[0];
   }
 }

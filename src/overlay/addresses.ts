@@ -1,6 +1,6 @@
 import { BlockList, isIP, SocketAddress } from "node:net";
 
-/** What the API server refuses in an endpoint: unspecified, loopback, link-local and multicast addresses. */
+/** The API server refuses these in an endpoint: unspecified, loopback, link-local and multicast addresses. */
 const UNROUTABLE = new BlockList();
 for (const range of "0.0.0.0/32 127.0.0.0/8 169.254.0.0/16 224.0.0.0/4 ::/127 fe80::/10 ff00::/8".split(" ")) {
   const [network = "", bits] = range.split("/");
@@ -11,7 +11,7 @@ function familyOf(address: string): "ipv4" | "ipv6" {
   return isIP(address) === 4 ? "ipv4" : "ipv6";
 }
 
-/** In the spelling that the API server uses. Nothing if no endpoint could have it. */
+/** Returns the address in the API server's canonical form, or undefined if no endpoint may have it. */
 export function parseAddress(text: unknown): string | undefined {
   if (typeof text !== "string" || !isIP(text) || text.includes("%")) return undefined;
   const family = familyOf(text);
@@ -20,7 +20,7 @@ export function parseAddress(text: unknown): string | undefined {
   return isMapped || UNROUTABLE.check(address, family) ? undefined : address;
 }
 
-/** A pod has one address in each family at most. The first counts. */
+/** Keeps the first address of each IP family, because a pod has at most one in each. */
 export function onePerFamily(addresses: string[]): string[] {
   return [...new Set(addresses)].filter((address) => inFamilyOf(address, addresses) === address);
 }

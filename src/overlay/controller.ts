@@ -2,7 +2,7 @@ import { Announcer, Emitter, sleep } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { ResourceType } from "../kube/index.js";
 import type { PersistedValue } from "../storage/index.js";
-import { bearsOnOverlay, type CachedObjects, isServices } from "./cached-objects.js";
+import { affectsOverlay, type CachedObjects, isServices } from "./cached-objects.js";
 import { MAX_HANDOVER_MS } from "./handover.js";
 import type { KubeletReports } from "./kubelet-reports.js";
 import { Overlay } from "./overlay.js";
@@ -11,10 +11,10 @@ import type { PeerPodStates, Peers } from "./peer-pod-states.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
 import { OverlayTransformer } from "./transformer.js";
 
-/** The limits that a review watches over are all many seconds long. */
-const REVIEW_EVERY_MS = 1_000;
-/** A review looks at every cached slice. In a large cluster it gets a tenth of the time at most. */
-const REST_PER_WORK = 9;
+/** This is often enough, because all the deadlines that `reconcile` checks are many seconds long. */
+const RECONCILE_INTERVAL_MS = 1_000;
+/** `reconcile` reads every cached slice, so in a large cluster it is limited to a tenth of the time. */
+const IDLE_PER_WORK = 9;
 
 export interface OverlayControllerOptions {
   nodeName: string;
@@ -22,41 +22,53 @@ export interface OverlayControllerOptions {
   cached: CachedObjects;
   reports: KubeletReports;
   own: OwnPodStates;
-  pool: { peers: Peers; facts: PeerPodStates } | undefined;
+  pool: { peers: Peers; states: PeerPodStates } | undefined;
   altered: PersistedValue<string[]>;
 }
 
-/** One pod that is served otherwise than the cloud has it. */
+/** A pod whose endpoints are served differently from the cloud's version. */
 export type Overlaid = Pick<PodEndpointState, "namespace" | "name" | "addresses" | "ready"> & { node: string };
 
-/** Joins this node's facts and its peers' into the present overlay, and hands each back to the cloud in its time. */
+/**
+ * Builds the overlay from the pod states of this node and its peers, and retires states once the cloud is back.
+ *
+ * These rules hold:
+ * - The cache keeps only what the cloud sent. States are applied to objects on their way to a client.
+ * - A state from kubelet is on disk before kubelet's patch is answered.
+ * - A node's states apply only to endpoints on that node.
+ *
+ * For example, the node reboots offline and a pod moves from 10.0.0.5 to 10.0.0.9. Kubelet's status patch gets a 503,
+ * but the new address is recorded and kube-proxy is sent the changed slice. The link returns, kubelet repeats the
+ * patch, and the cloud writes the slice at resourceVersion 900. The state gets `until: 900`, so it applies to no newer
+ * object, and it is deleted ten minutes later.
+ */
 export class OverlayController {
   readonly transformer: OverlayTransformer;
   readonly announcer = new Announcer();
   readonly announced = this.announcer.announced;
-  /** Nothing after a change, until it is next needed. */
+  /** Undefined after a change. The overlay is rebuilt when it is next read. */
   private current: Overlay | undefined;
-  private publishingAll: ReadonlySet<string> = new Set();
+  private notReadyPublishers: ReadonlySet<string> = new Set();
   private readonly stirred = new Emitter();
   private hasReadServices = false;
   private isDue = true;
-  private isUnpublished = true;
-  /** When the link came up, on the monotonic clock and on the wall's. */
+  private mustPublish = true;
+  /** When the link came up: `at` on the monotonic clock, and `date` on the wall clock. */
   private up: { at: number; date: number } | undefined;
-  private isPresumed = false;
+  private hasKeptReady = false;
   private busyAt = 0;
-  /** Facts that are wanted only if the cloud turns out to be away. */
+  /** The states that were added at boot. They are withdrawn if the cloud turns out to be reachable. */
   private provisional: PodEndpointState[] = [];
 
   constructor(private readonly options: OverlayControllerOptions) {
     const { cloud, own, pool } = options;
     this.transformer = new OverlayTransformer(this, options.altered);
     own.changed.add(() => {
-      this.isUnpublished = true;
-      this.outdate();
+      this.mustPublish = true;
+      this.invalidate();
     });
-    pool?.facts.changed.add(() => this.outdate());
-    pool?.peers.onChange(() => pool.facts.update(this.up !== undefined));
+    pool?.states.changed.add(() => this.invalidate());
+    pool?.peers.onChange(() => pool.states.update(this.up !== undefined));
     cloud.linkChanged.add(() => this.noteLink());
     this.noteLink();
   }
@@ -65,68 +77,68 @@ export class OverlayController {
     const { nodeName, own, pool } = this.options;
     this.current ??= new Overlay(
       nodeName,
-      new Map([...(pool?.facts.byNode ?? []), [nodeName, own.all]]),
-      this.publishingAll,
+      new Map([...(pool?.states.byNode ?? []), [nodeName, own.all]]),
+      this.notReadyPublishers,
     );
     return this.current;
   }
 
   get overlaid(): Overlaid[] {
     const { overlay } = this;
-    const { lacked } = this.options.cached.survey(overlay, this.up?.date ?? 0);
-    return [...overlay.byNode].flatMap(([node, facts]) =>
-      facts
-        .filter((fact) => lacked.has(fact))
+    const { differing } = this.options.cached.compare(overlay, this.up?.date ?? 0);
+    return [...overlay.byNode].flatMap(([node, states]) =>
+      states
+        .filter((state) => differing.has(state))
         .map(({ namespace, name, addresses, ready }) => ({ namespace, name, node, addresses, ready })),
     );
   }
 
-  /** Before the first request is served. */
+  /** This must finish before the first request is served. */
   async load(hasBooted: boolean): Promise<void> {
     const { own, pool, cached } = this.options;
-    await Promise.all([own.load(), pool?.facts.load()]);
-    if (hasBooted) this.provisional = await own.voidAll((await cached.pods())?.values() ?? []);
-    this.outdate();
-    if (this.overlay.facts.size > 0) await this.readServices();
+    await Promise.all([own.load(), pool?.states.load()]);
+    if (hasBooted) this.provisional = await own.invalidateAll((await cached.pods())?.values() ?? []);
+    this.invalidate();
+    if (this.overlay.states.size > 0) await this.readServices();
   }
 
   noteCacheChange(type: ResourceType): void {
     if (isServices(type)) this.hasReadServices = false;
-    if (bearsOnOverlay(type) && this.overlay.facts.size > 0) this.stir();
+    if (affectsOverlay(type) && this.overlay.states.size > 0) this.stir();
   }
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       this.isDue = false;
       const startedAt = performance.now();
-      await this.review();
-      await sleep(Math.min(REVIEW_EVERY_MS, (performance.now() - startedAt) * REST_PER_WORK), signal);
+      await this.reconcile();
+      await sleep(Math.min(RECONCILE_INTERVAL_MS, (performance.now() - startedAt) * IDLE_PER_WORK), signal);
       if (this.isDue) continue;
-      const hasDeadlines = this.overlay.facts.size > 0 || this.transformer.remembersAny;
-      const timer = hasDeadlines ? setTimeout(() => this.stir(), REVIEW_EVERY_MS) : undefined;
+      const hasDeadlines = this.overlay.states.size > 0 || this.transformer.hasAltered;
+      const timer = hasDeadlines ? setTimeout(() => this.stir(), RECONCILE_INTERVAL_MS) : undefined;
       await this.stirred.next(signal);
       clearTimeout(timer);
     }
   }
 
-  private async review(): Promise<void> {
+  private async reconcile(): Promise<void> {
     const { cloud, own, pool, cached, reports } = this.options;
-    if (cloud.link.state === "offline" && !this.isPresumed) {
-      this.isPresumed = true;
+    if (cloud.link.state === "offline" && !this.hasKeptReady) {
+      this.hasKeptReady = true;
       this.provisional = [];
       await this.readServices();
-      await own.presume((await cached.pods())?.values() ?? []);
+      await own.keepReady((await cached.pods())?.values() ?? []);
     }
     if (this.up) await own.withdraw(this.provisional.splice(0));
-    await reports.heedSilence();
-    pool?.facts.update(this.up !== undefined);
-    if (this.overlay.facts.size > 0) await this.readServices();
+    await reports.confirmUnpatched();
+    pool?.states.update(this.up !== undefined);
+    if (this.overlay.states.size > 0) await this.readServices();
     if (this.up && own.all.length > 0) await this.handOver();
-    if (this.isUnpublished) pool?.peers.publish(own.all);
-    this.isUnpublished = false;
+    if (this.mustPublish) pool?.peers.publish(own.all);
+    this.mustPublish = false;
 
-    if (!this.up || this.overlay.facts.size > 0) this.busyAt = performance.now();
-    if (performance.now() - this.busyAt >= MAX_HANDOVER_MS && this.transformer.remembersAny) this.transformer.forget();
+    if (!this.up || this.overlay.states.size > 0) this.busyAt = performance.now();
+    if (performance.now() - this.busyAt >= MAX_HANDOVER_MS && this.transformer.hasAltered) this.transformer.forget();
   }
 
   private async handOver(): Promise<void> {
@@ -134,28 +146,29 @@ export class OverlayController {
     const isAnyPending = own.all.some(({ until }) => until === undefined);
     const pods = isAnyPending ? await cached.pods() : undefined;
     if (!this.up) return;
-    const survey = cached.survey(isAnyPending ? this.overlay : new Overlay(""));
-    await own.handOver(pods, survey, this.up.at);
+    const comparison = cached.compare(isAnyPending ? this.overlay : new Overlay(""));
+    await own.handOver(pods, comparison, this.up.at);
   }
 
   private async readServices(): Promise<void> {
     if (this.hasReadServices) return;
     this.hasReadServices = true;
-    const keys = await this.options.cached.publishingAll();
-    if (keys.size === this.publishingAll.size && [...keys].every((key) => this.publishingAll.has(key))) return;
-    this.publishingAll = keys;
-    this.outdate();
+    const keys = await this.options.cached.notReadyPublishers();
+    if (keys.size === this.notReadyPublishers.size && [...keys].every((key) => this.notReadyPublishers.has(key)))
+      return;
+    this.notReadyPublishers = keys;
+    this.invalidate();
   }
 
   private noteLink(): void {
     const { state } = this.options.cloud.link;
     const isUp = state === "online" || state === "relayed";
     this.up = isUp ? (this.up ?? { at: performance.now(), date: Date.now() }) : undefined;
-    if (isUp) this.isPresumed = false;
+    if (isUp) this.hasKeptReady = false;
     this.stir();
   }
 
-  private outdate(): void {
+  private invalidate(): void {
     this.current = undefined;
     this.announcer.note();
     this.stir();

@@ -22,16 +22,16 @@ export interface Entry {
   address: string;
 }
 
-export interface Ruling {
-  /** Nothing takes the entry out. */
+export interface EntryEdit {
+  /** Undefined removes the entry. */
   address: string | undefined;
   ready: boolean | undefined;
-  /** Called if the entry said otherwise. */
+  /** Called if the edit changes the entry. */
   onChange(): void;
 }
 
-/** Gives nothing for an entry that stays as it is. */
-export type Rule = (entry: Entry) => Ruling | undefined;
+/** Returns undefined for an entry that stays unchanged. */
+export type EntryEditor = (entry: Entry) => EntryEdit | undefined;
 
 const LAYOUTS = new Map<string, Layout>([
   ["endpointslices.discovery.k8s.io", "slice"],
@@ -42,62 +42,67 @@ export function layoutOf(type: ResourceType): Layout | undefined {
   return type.version === "v1" ? LAYOUTS.get(groupResource(type)) : undefined;
 }
 
-/** `publishesAll` is the Service's `publishNotReadyAddresses`. */
-export function editEntries(object: Editable, layout: Layout, rule: Rule, publishesAll: boolean): Editable {
+/** `publishesNotReady` is the Service's `publishNotReadyAddresses`. */
+export function editEntries(
+  object: Editable,
+  layout: Layout,
+  editor: EntryEditor,
+  publishesNotReady: boolean,
+): Editable {
   return layout === "slice"
-    ? object.editEach(SLICE.endpoints, (endpoint) => editEndpoint(endpoint, rule, publishesAll))
-    : object.editEach(ENDPOINTS.subsets, (subset) => editSubset(subset, rule, publishesAll));
+    ? object.editEach(SLICE.endpoints, (endpoint) => editEndpoint(endpoint, editor, publishesNotReady))
+    : object.editEach(ENDPOINTS.subsets, (subset) => editSubset(subset, editor, publishesNotReady));
 }
 
-function rulingOn(
+function editFor(
   entry: Editable,
   fields: Record<"targetRef" | "nodeName", Field>,
   address: string,
-  rule: Rule,
-): Ruling | undefined {
+  editor: EntryEditor,
+): EntryEdit | undefined {
   const uid = entry.message(fields.targetRef).string(OBJECT_REFERENCE.uid);
-  return uid && isIP(address) ? rule({ uid, node: entry.string(fields.nodeName), address }) : undefined;
+  return uid && isIP(address) ? editor({ uid, node: entry.string(fields.nodeName), address }) : undefined;
 }
 
-function editEndpoint(endpoint: Editable, rule: Rule, publishesAll: boolean): Editable | undefined {
+function editEndpoint(endpoint: Editable, editor: EntryEditor, publishesNotReady: boolean): Editable | undefined {
   const [before = ""] = endpoint.strings(SLICE_ENDPOINT.addresses);
-  const ruling = rulingOn(endpoint, SLICE_ENDPOINT, before, rule);
-  if (!ruling) return endpoint;
-  const { address, ready } = ruling;
+  const edit = editFor(endpoint, SLICE_ENDPOINT, before, editor);
+  if (!edit) return endpoint;
+  const { address, ready } = edit;
   const moved =
     address === before ? endpoint : address ? endpoint.setList(SLICE_ENDPOINT.addresses, [address]) : undefined;
   const edited =
     ready === undefined
       ? moved
-      : moved?.edit(SLICE_ENDPOINT.conditions, (it) => withReadiness(it, ready, publishesAll));
-  if (edited !== endpoint) ruling.onChange();
+      : moved?.edit(SLICE_ENDPOINT.conditions, (it) => withReadiness(it, ready, publishesNotReady));
+  if (edited !== endpoint) edit.onChange();
   return edited;
 }
 
-/** As the EndpointSlice controller would set them. Only the cloud knows that a pod is terminating. */
-function withReadiness(conditions: Editable, serving: boolean, publishesAll: boolean): Editable {
+/** Sets the conditions as the EndpointSlice controller would. `terminating` stays, as only the cloud knows it. */
+function withReadiness(conditions: Editable, serving: boolean, publishesNotReady: boolean): Editable {
   const wasReady = conditions.boolean(SLICE_CONDITIONS.ready) ?? true;
   const wasServing = conditions.boolean(SLICE_CONDITIONS.serving) ?? wasReady;
   const ready =
-    publishesAll || (wasReady && !wasServing) || (serving && !conditions.boolean(SLICE_CONDITIONS.terminating));
+    publishesNotReady || (wasReady && !wasServing) || (serving && !conditions.boolean(SLICE_CONDITIONS.terminating));
   if (ready === wasReady && serving === wasServing) return conditions;
   return conditions.set(SLICE_CONDITIONS.ready, ready).set(SLICE_CONDITIONS.serving, serving);
 }
 
-function editSubset(subset: Editable, rule: Rule, publishesAll: boolean): Editable | undefined {
+function editSubset(subset: Editable, editor: EntryEditor, publishesNotReady: boolean): Editable | undefined {
   const [ready, notReady]: [Editable[], Editable[]] = [[], []];
   let isChanged = false;
   for (const wasReady of [true, false]) {
     for (const entry of subset.messages(wasReady ? SUBSET.addresses : SUBSET.notReadyAddresses)) {
       const before = entry.string(SUBSET_ADDRESS.ip);
-      const ruling = rulingOn(entry, SUBSET_ADDRESS, before, rule);
-      const address = ruling ? ruling.address : before;
-      const isReady = publishesAll ? wasReady : (ruling?.ready ?? wasReady);
+      const edit = editFor(entry, SUBSET_ADDRESS, before, editor);
+      const address = edit ? edit.address : before;
+      const isReady = publishesNotReady ? wasReady : (edit?.ready ?? wasReady);
       if (address !== undefined)
-        (isReady ? ready : notReady).push(ruling ? entry.set(SUBSET_ADDRESS.ip, address) : entry);
+        (isReady ? ready : notReady).push(edit ? entry.set(SUBSET_ADDRESS.ip, address) : entry);
       if (address === before && isReady === wasReady) continue;
       isChanged = true;
-      ruling?.onChange();
+      edit?.onChange();
     }
   }
   if (!isChanged) return subset;

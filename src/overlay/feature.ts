@@ -10,40 +10,40 @@ import { KubeletReports } from "./kubelet-reports.js";
 import { Overlay } from "./overlay.js";
 import { OwnPodStates } from "./own-pod-states.js";
 import { PeerPodStates, type Peers, type SavedPeers } from "./peer-pod-states.js";
-import { MAX_PODS_OF_A_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
+import { MAX_PODS_PER_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
 import { OverlayTransformer } from "./transformer.js";
 
 const MEBIBYTE = 1024 * 1024;
 const TABLE_BOUNDS = {
   /** One record for each pod. */
-  pods: { entries: MAX_PODS_OF_A_NODE, bytes: MEBIBYTE },
-  /** The boot's ID, the peers' facts, and the objects that were handed out altered. */
+  pods: { entries: MAX_PODS_PER_NODE, bytes: MEBIBYTE },
+  /** The boot ID, the peers' states, and the list of objects that were served altered. */
   rest: { entries: 3, bytes: 8 * MEBIBYTE },
 };
-/** These records are rewritten whole, and change in bursts while pods start. Flash wears out. */
-const BETWEEN_WRITES_MS = 2_000;
+/** Limits flash wear. These records are rewritten whole, and change in bursts while pods start. */
+const MIN_WRITE_INTERVAL_MS = 2_000;
 const BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id";
 
 export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
   const { settings, nodeName, cloud, cache, ephemeralCache, storage } = hub;
-  const site = hub.use(coordinator);
+  const poolApi = hub.use(coordinator);
   const tasks: Record<string, Task> = {};
   const table = storage.table("overlay-v1", "essential", TABLE_BOUNDS.rest);
   const podTable = storage.table("overlay-pods-v1", "essential", TABLE_BOUNDS.pods);
   const persisted = <Value>(key: string): PersistedValue<Value> => {
-    const value = new PersistedValue<Value>(table, key, BETWEEN_WRITES_MS);
+    const value = new PersistedValue<Value>(table, key, MIN_WRITE_INTERVAL_MS);
     tasks[`overlay: ${key}`] = (signal) => value.run(signal);
     return value;
   };
-  const peers = site && peersIn(site);
+  const peers = poolApi && peersIn(poolApi);
   const altered = persisted<string[]>("altered");
 
   if (!settings["enable-service-overlay"] || !cache.keeps) {
     peers?.publish([]);
-    // Clients may still hold what it showed them before it was turned off.
+    // Clients may still hold objects that were altered before the overlay was turned off.
     const transformer = new OverlayTransformer({ overlay: new Overlay(nodeName), announced: new Emitter() }, altered);
     await transformer.load();
-    const transformers: TransformerFactory[] = transformer.remembersAny
+    const transformers: TransformerFactory[] = transformer.hasAltered
       ? [(request) => transformer.transformerFor(request)]
       : [];
     await Promise.all([table.clear(), podTable.clear()]);
@@ -53,10 +53,10 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
   const cached = new CachedObjects(nodeName, cache, ephemeralCache);
   const own = new OwnPodStates(podTable);
   const reports = new KubeletReports(nodeName, cached, own);
-  const pool = peers && { peers, facts: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
+  const pool = peers && { peers, states: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
   const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool, altered });
   await controller.transformer.load();
-  await onceEachBoot(table, (hasBooted) => controller.load(hasBooted));
+  await detectBoot(table, (hasBooted) => controller.load(hasBooted));
   for (const { catalog } of [cache, ephemeralCache])
     catalog.changed.add(({ record }) => controller.noteCacheChange(record.spec.query));
   return {
@@ -74,21 +74,21 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
   };
 }
 
-/** Tells `start` whether the machine has booted since the hub last ran. Only Linux says. */
-async function onceEachBoot(table: RecordTable, start: (hasBooted: boolean) => Promise<void>): Promise<void> {
+/** Tells `start` whether the machine has rebooted since the hub last ran. Only Linux provides the boot ID. */
+async function detectBoot(table: RecordTable, start: (hasBooted: boolean) => Promise<void>): Promise<void> {
   const boot = await readFile(BOOT_ID_FILE).catch(() => undefined);
   const last = (await table.get("boot"))?.value;
   await start(boot !== undefined && last !== undefined && !boot.equals(last));
   if (boot) await table.put("boot", boot);
 }
 
-function peersIn(site: PoolApi): Peers {
-  const { pool } = site;
-  const records = site.records<PodEndpointState[]>("overlay-v1");
+function peersIn(poolApi: PoolApi): Peers {
+  const { pool } = poolApi;
+  const records = poolApi.records<PodEndpointState[]>("overlay-v1");
   return {
-    // What does not fit is the oldest, and so the likeliest to have been handed over.
-    publish(facts) {
-      for (let rest = facts; !records.publish(rest); ) rest = rest.slice(Math.ceil(rest.length / 4));
+    // If the record is too large, drop the oldest states. The cloud has most likely caught up with those.
+    publish(states) {
+      for (let rest = states; !records.publish(rest); ) rest = rest.slice(Math.ceil(rest.length / 4));
     },
     records: () => records.others(),
     isPresent: (node) => pool.role !== "pending" && pool.hasMember(node),

@@ -1,43 +1,43 @@
-/** When the cloud's version of a pod takes over from a fact. */
+/** Decides when the cloud's version of a pod's endpoints takes over from the overlay's state. */
 import { areSame } from "./addresses.js";
+import type { ParsedPod } from "./parsed-pod.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
-import type { PodState } from "./pod-state.js";
 
-/** Agreement may be left from before the outage. It counts once it has outlasted a round of kubelet's retries. */
+/** Agreement may date from before the outage, so it counts only after one round of kubelet's retries. */
 export const SETTLE_MS = 15_000;
-/** Six rounds of those retries. A kubelet that says nothing for so long is down, and the cloud knows best. */
+/** Six rounds of kubelet's retries. A kubelet that sends no status for this long is down, so the cloud wins. */
 export const KUBELET_SILENCE_MS = 60_000;
-/** Far beyond any controller's delay: what still differs by then is meant to. It is also how long old events linger. */
+/** No controller is this slow, so a difference that remains is intended. Old events are also gone by then. */
 export const MAX_HANDOVER_MS = 10 * 60_000;
 
-/** All while the link is up. No duration reaches back beyond its return. */
-export interface Evidence {
-  /** Some slice or Endpoints object lacks the fact. */
-  isLacked: boolean;
-  /** Some object names the pod. */
-  isNamed: boolean;
-  /** The cloud's pod says what the fact says. */
+/** What is known about one state while the link is up. No duration starts before the link returned. */
+export interface HandoverInputs {
+  /** Some EndpointSlice or Endpoints object differs from the state. */
+  objectsDiffer: boolean;
+  /** Some such object refers to the pod. */
+  isReferenced: boolean;
+  /** The cloud's pod has the state's addresses and readiness. */
   podAgrees: boolean;
-  /** For how long the pod and all objects have agreed. */
+  /** How long the pod and all objects have agreed with the state. */
   agreedMs: number;
-  /** Since the fact last changed. */
+  /** The time since the state last changed. */
   ageMs: number;
-  /** Since kubelet last sent any pod's status. */
+  /** The time since kubelet last sent any pod's status. */
   silenceMs: number;
 }
 
-/** A fact that is `caught-up` still covers objects from before that moment: replayed events, and peers that lag. */
-export type Verdict = "keep" | "caught-up" | "forget";
+/** A `caught-up` state still applies to older objects, which come from replayed events and from lagging peers. */
+export type HandoverDecision = "keep" | "caught-up" | "forget";
 
-export function verdictOn(fact: PodEndpointState, evidence: Evidence): Verdict {
-  const { isLacked, isNamed, podAgrees, agreedMs, ageMs, silenceMs } = evidence;
-  if (fact.until !== undefined) return ageMs >= MAX_HANDOVER_MS ? "forget" : "keep";
+export function decideHandover(state: PodEndpointState, inputs: HandoverInputs): HandoverDecision {
+  const { objectsDiffer, isReferenced, podAgrees, agreedMs, ageMs, silenceMs } = inputs;
+  if (state.until !== undefined) return ageMs >= MAX_HANDOVER_MS ? "forget" : "keep";
   // Only kubelet can have told the cloud a new address, so there is nothing to wait for.
-  const hasMoved = fact.addresses.length > 0 && fact.addresses.every((address) => !fact.former.includes(address));
-  if (!isLacked && ((hasMoved && isNamed) || (podAgrees && agreedMs >= SETTLE_MS))) return "caught-up";
+  const hasMoved = state.addresses.length > 0 && state.addresses.every((address) => !state.former.includes(address));
+  if (!objectsDiffer && ((hasMoved && isReferenced) || (podAgrees && agreedMs >= SETTLE_MS))) return "caught-up";
   return ageMs >= MAX_HANDOVER_MS || (!podAgrees && silenceMs >= KUBELET_SILENCE_MS) ? "forget" : "keep";
 }
 
-export function agrees(fact: PodEndpointState, pod: Pick<PodState, "addresses" | "ready">): boolean {
-  return areSame(fact.addresses, pod.addresses) && fact.ready === pod.ready;
+export function agrees(state: PodEndpointState, pod: Pick<ParsedPod, "addresses" | "ready">): boolean {
+  return areSame(state.addresses, pod.addresses) && state.ready === pod.ready;
 }

@@ -11,35 +11,35 @@ import {
 } from "../proxy/index.js";
 import type { CachedObjects } from "./cached-objects.js";
 import type { OwnPodStates } from "./own-pod-states.js";
-import { MAX_PODS_OF_A_NODE } from "./pod-endpoint-state.js";
-import { type PodState, patched, stateOf } from "./pod-state.js";
+import { applyStatusPatch, type ParsedPod, parsePod } from "./parsed-pod.js";
+import { MAX_PODS_PER_NODE } from "./pod-endpoint-state.js";
 
-/** Kubelet's patch follows its GET at once, unless its own rate limit holds it back. */
-const PATCH_FOLLOWS_MS = 10_000;
-/** Kubelet sends a patch that failed again every 10 s. After more than two such rounds, it has none to send. */
+/** Kubelet's patch follows its GET at once, unless its own rate limiter delays it. */
+const READ_TO_PATCH_MS = 10_000;
+/** Kubelet retries a failed patch every 10 s. If two rounds pass without one, it has nothing to send. */
 const NO_PATCH_MS = 25_000;
 
 /**
- * Reads pods' states from kubelet's requests. For each change it GETs the pod and sends the difference as a patch, so
- * the state is that very pod plus the patch, and never one patch upon another. With no difference it sends nothing.
+ * Derives pod states from kubelet's requests. For each change, kubelet GETs the pod and sends the difference as a
+ * patch, or nothing if there is none. So a patch is applied to the pod that kubelet read, never to an earlier patch.
  */
 export class KubeletReports {
-  private readonly given = new LRUCache<string, PodState>({ max: MAX_PODS_OF_A_NODE, ttl: PATCH_FOLLOWS_MS });
-  /** Pods with a pending fact that kubelet has read, and not patched since. */
-  private readonly unpatched = new LRUCache<string, { pod: PodState; since: number }>({ max: MAX_PODS_OF_A_NODE });
+  private readonly lastRead = new LRUCache<string, ParsedPod>({ max: MAX_PODS_PER_NODE, ttl: READ_TO_PATCH_MS });
+  /** The pods with a pending state that kubelet has read and has not patched since. */
+  private readonly unpatched = new LRUCache<string, { pod: ParsedPod; since: number }>({ max: MAX_PODS_PER_NODE });
 
   constructor(
     private readonly nodeName: string,
     private readonly cached: Pick<CachedObjects, "pod">,
-    private readonly facts: OwnPodStates,
+    private readonly states: OwnPodStates,
   ) {}
 
-  /** A lens that only looks. */
+  /** Returns a transformer that records the pod that kubelet reads, and changes nothing. */
   transformerFor(request: ResourceRequest, principal: Principal): Transformer | undefined {
     if (!isPod(request, "get", "") || !isKubelet(principal)) return undefined;
     return {
       apply: (item, representation) => {
-        if (isWhole(representation)) this.noteGiven(stateOf(item, representation));
+        if (isWhole(representation)) this.noteRead(parsePod(item, representation));
         return item;
       },
     };
@@ -49,7 +49,7 @@ export class KubeletReports {
   readonly middleware: Middleware = onWrite(
     (request, principal) => isPod(request, "patch", "status") && principal.identity === NODE_IDENTITY,
     async (write, send) => {
-      // The pod is looked up now, as the cloud's answer will replace it.
+      // Look up the pod first, because the cloud's response will replace it in the cache.
       const pod = await this.patchedPod(write.request);
       let answer: ProxyResponse | undefined;
       try {
@@ -62,36 +62,36 @@ export class KubeletReports {
   );
 
   /** The pod that a patch is meant for, as kubelet last read it. */
-  async patchedPod(request: ResourceRequest): Promise<PodState | undefined> {
+  async patchedPod(request: ResourceRequest): Promise<ParsedPod | undefined> {
     const key = keyOf(request);
-    const given = this.given.get(key);
-    this.given.delete(key);
+    const lastRead = this.lastRead.get(key);
+    this.lastRead.delete(key);
     this.unpatched.delete(key);
-    return given ?? this.cached.pod(request.namespace, request.name);
+    return lastRead ?? this.cached.pod(request.namespace, request.name);
   }
 
   private async notePatch(
     { contentType, body }: Write,
-    pod: PodState | undefined,
+    pod: ParsedPod | undefined,
     status: number | undefined,
   ): Promise<void> {
     const cloudHasIt = status !== undefined && status < 300;
     const isRefused = status !== undefined && status >= 300 && status < 500 && status !== 429 && status !== 401;
-    const after = pod?.node === this.nodeName && !isRefused && patched(pod, contentType, body);
-    if (after) await this.facts.learn(after, pod, cloudHasIt);
+    const after = pod?.node === this.nodeName && !isRefused && applyStatusPatch(pod, contentType, body);
+    if (after) await this.states.record(after, pod, cloudHasIt);
   }
 
-  /** A pod that kubelet read and then left alone is as kubelet read it. */
-  async heedSilence(now = performance.now()): Promise<void> {
+  /** Confirms the pods that kubelet read and did not patch, as their status must be the one that it read. */
+  async confirmUnpatched(now = performance.now()): Promise<void> {
     const overdue = [...this.unpatched].filter(([, { since }]) => now - since >= NO_PATCH_MS);
     for (const [key] of overdue) this.unpatched.delete(key);
-    await Promise.all(overdue.map(([, { pod }]) => this.facts.confirm(pod)));
+    await Promise.all(overdue.map(([, { pod }]) => this.states.confirm(pod)));
   }
 
-  private noteGiven(pod: PodState): void {
+  private noteRead(pod: ParsedPod): void {
     const key = keyOf(pod);
-    this.given.set(key, pod);
-    if (this.facts.isPending(pod.uid))
+    this.lastRead.set(key, pod);
+    if (this.states.isPending(pod.uid))
       this.unpatched.set(key, { pod, since: this.unpatched.get(key)?.since ?? performance.now() });
   }
 }

@@ -1,101 +1,113 @@
 import { SERVICE_LABEL } from "../filters/index.js";
 import { editItem, keyOf, METADATA, OBJECT, type RawObject, type Representation } from "../kube/index.js";
 import { inFamilyOf } from "./addresses.js";
-import { type Entry, editEntries, type Layout, type Ruling } from "./endpoints.js";
+import { type Entry, type EntryEdit, editEntries, type Layout } from "./endpoints.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
 
 const MANAGER_LABEL = "endpointslice.kubernetes.io/managed-by";
-const STOCK_MANAGER = "endpointslice-controller.k8s.io";
+const BUILT_IN_MANAGER = "endpointslice-controller.k8s.io";
 
-/** One object with the facts laid over it. */
-export interface Laid {
+/** One object with the overlay applied. */
+export interface OverlayResult {
   item: RawObject;
-  /** The facts whose pods it names. */
-  named: PodEndpointState[];
-  /** The facts that it lacked. */
-  lacked: PodEndpointState[];
+  /** The states of the pods that the object refers to. */
+  referenced: PodEndpointState[];
+  /** The states from which the original object differed. */
+  differing: PodEndpointState[];
 }
 
-interface NodeFacts {
+interface NodeStates {
   byUid: Map<string, PodEndpointState>;
-  /** Who has each address now. */
+  /** The current owner of each address. */
   owners: Map<string, PodEndpointState>;
 }
 
-/** All that is known at one moment, by the node that says so. It never changes. */
+/** An immutable snapshot of all pod states, grouped by the node that reported them. */
 export class Overlay {
-  readonly facts: ReadonlySet<PodEndpointState>;
-  private readonly nodes = new Map<string, NodeFacts>();
-  private readonly concerns: (item: RawObject) => boolean;
-  private readonly laid = new WeakMap<RawObject, Laid>();
+  readonly states: ReadonlySet<PodEndpointState>;
+  private readonly nodes = new Map<string, NodeStates>();
+  private readonly mayAffect: (item: RawObject) => boolean;
+  private readonly results = new WeakMap<RawObject, OverlayResult>();
 
   constructor(
     private readonly nodeName: string,
     readonly byNode: ReadonlyMap<string, readonly PodEndpointState[]> = new Map(),
     /** The Services with `publishNotReadyAddresses`, by `namespace/name`. */
-    readonly publishingAll: ReadonlySet<string> = new Set(),
+    readonly notReadyPublishers: ReadonlySet<string> = new Set(),
   ) {
-    for (const [node, facts] of byNode) {
-      const claimants = facts.filter(({ hostNetwork }) => !hostNetwork).sort((a, b) => a.claim - b.claim);
-      const owners = new Map(claimants.flatMap((fact) => fact.addresses.map((address) => [address, fact] as const)));
-      this.nodes.set(node, { byUid: new Map(facts.map((fact) => [fact.uid, fact])), owners });
+    for (const [node, states] of byNode) {
+      const claimants = states.filter(({ hostNetwork }) => !hostNetwork).sort((a, b) => a.claim - b.claim);
+      const owners = new Map(claimants.flatMap((state) => state.addresses.map((address) => [address, state] as const)));
+      this.nodes.set(node, { byUid: new Map(states.map((state) => [state.uid, state])), owners });
     }
-    this.facts = new Set([...byNode.values()].flat());
-    this.concerns = mentionsAny([...this.facts]);
+    this.states = new Set([...byNode.values()].flat());
+    this.mayAffect = mentionsAny([...this.states]);
   }
 
-  lay(item: RawObject, representation: Representation, layout: Layout): Laid {
-    const known = this.laid.get(item);
+  apply(item: RawObject, representation: Representation, layout: Layout): OverlayResult {
+    const known = this.results.get(item);
     if (known) return known;
-    const laid: Laid = { item, named: [], lacked: [] };
-    if (!this.concerns(item)) return laid;
-    laid.item = editItem(item, representation, (object) => {
+    const result: OverlayResult = { item, referenced: [], differing: [] };
+    if (!this.mayAffect(item)) return result;
+    result.item = editItem(item, representation, (object) => {
       const labels = object.message(OBJECT.metadata).stringMap(METADATA.labels);
-      const isStock = (labels.get(MANAGER_LABEL) ?? STOCK_MANAGER) === STOCK_MANAGER;
+      const isBuiltIn = (labels.get(MANAGER_LABEL) ?? BUILT_IN_MANAGER) === BUILT_IN_MANAGER;
       const name = layout === "slice" ? (labels.get(SERVICE_LABEL) ?? "") : item.name;
-      const publishesAll = this.publishingAll.has(keyOf({ namespace: item.namespace, name }));
-      return editEntries(object, layout, (entry) => this.rule(entry, item.version, isStock, laid), publishesAll);
+      const publishesNotReady = this.notReadyPublishers.has(keyOf({ namespace: item.namespace, name }));
+      return editEntries(
+        object,
+        layout,
+        (entry) => this.editOf(entry, item.version, isBuiltIn, result),
+        publishesNotReady,
+      );
     });
-    this.laid.set(item, laid);
-    return laid;
+    this.results.set(item, result);
+    return result;
   }
 
-  /** Picks the objects that `other` shows otherwise. */
+  /** Returns a predicate for the objects that this overlay and `other` serve differently. */
   differenceFrom(other: Overlay, layout: Layout): (item: RawObject, representation: Representation) => boolean {
-    const all = [...this.facts, ...other.facts];
-    const changed = all.filter((fact) => this.facts.has(fact) !== other.facts.has(fact));
-    // A pod also loses or regains its address by another pod's fact.
+    const all = [...this.states, ...other.states];
+    const changed = all.filter((state) => this.states.has(state) !== other.states.has(state));
+    // A pod can also lose or regain its address through a change in another pod's state.
     const moved = new Set(changed.flatMap(({ addresses }) => addresses));
-    const rivals = all.filter(({ addresses }) => addresses.some((address) => moved.has(address)));
-    const mayDiffer = mentionsAny(this.publishingAll === other.publishingAll ? [...changed, ...rivals] : all);
+    const conflicting = all.filter(({ addresses }) => addresses.some((address) => moved.has(address)));
+    const mayDiffer = mentionsAny(
+      this.notReadyPublishers === other.notReadyPublishers ? [...changed, ...conflicting] : all,
+    );
     return (item, representation) =>
       mayDiffer(item) &&
-      !this.lay(item, representation, layout).item.raw.equals(other.lay(item, representation, layout).item.raw);
+      !this.apply(item, representation, layout).item.raw.equals(other.apply(item, representation, layout).item.raw);
   }
 
-  private rule({ uid, node, address }: Entry, version: number, isStock: boolean, laid: Laid): Ruling | undefined {
-    // A node speaks only for endpoints that are on it.
+  private editOf(
+    { uid, node, address }: Entry,
+    version: number,
+    isBuiltIn: boolean,
+    result: OverlayResult,
+  ): EntryEdit | undefined {
+    // A node's states apply only to endpoints on that node.
     const known = this.nodes.get(node || this.nodeName);
-    const holds = (fact: PodEndpointState | undefined): fact is PodEndpointState =>
-      fact !== undefined && version <= (fact.until ?? Infinity);
-    const fact = known?.byUid.get(uid);
-    if (!holds(fact)) {
+    const applies = (state: PodEndpointState | undefined): state is PodEndpointState =>
+      state !== undefined && version <= (state.until ?? Infinity);
+    const state = known?.byUid.get(uid);
+    if (!applies(state)) {
       const owner = known?.owners.get(address);
-      if (!holds(owner) || owner.uid === uid) return undefined;
-      return { address: undefined, ready: undefined, onChange: () => laid.lacked.push(owner) };
+      if (!applies(owner) || owner.uid === uid) return undefined;
+      return { address: undefined, ready: undefined, onChange: () => result.differing.push(owner) };
     }
-    // Another controller may list the pod's address on a second network, of which kubelet says nothing.
-    if (!isStock && !fact.former.includes(address) && !fact.addresses.includes(address)) return undefined;
-    laid.named.push(fact);
-    const own = fact.addresses.filter((one) => fact.hostNetwork || known?.owners.get(one) === fact);
-    return { address: inFamilyOf(address, own), ready: fact.ready, onChange: () => laid.lacked.push(fact) };
+    // Another controller may list the pod's address on a second network, which kubelet does not report.
+    if (!isBuiltIn && !state.former.includes(address) && !state.addresses.includes(address)) return undefined;
+    result.referenced.push(state);
+    const own = state.addresses.filter((one) => state.hostNetwork || known?.owners.get(one) === state);
+    return { address: inFamilyOf(address, own), ready: state.ready, onChange: () => result.differing.push(state) };
   }
 }
 
-/** Both encodings hold a UID or an address as plain text, so most of a large cluster's objects need no parsing. */
-function mentionsAny(facts: PodEndpointState[]): (item: RawObject) => boolean {
-  if (facts.length === 0) return () => false;
-  const words = new Set(facts.flatMap(({ uid, addresses }) => [uid, ...addresses]));
-  const pattern = new RegExp([...words].map((word) => word.replace(/[^\w:-]/g, "\\$&")).join("|"));
+/** A quick test that saves parsing most objects. JSON and protobuf both hold UIDs and addresses as plain text. */
+function mentionsAny(states: PodEndpointState[]): (item: RawObject) => boolean {
+  if (states.length === 0) return () => false;
+  const texts = new Set(states.flatMap(({ uid, addresses }) => [uid, ...addresses]));
+  const pattern = new RegExp([...texts].map((text) => text.replace(/[^\w:-]/g, "\\$&")).join("|"));
   return ({ raw }) => pattern.test(raw.toString("latin1"));
 }

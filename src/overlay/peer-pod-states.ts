@@ -1,72 +1,75 @@
 import { Emitter } from "../base/index.js";
 import type { PersistedValue } from "../storage/index.js";
-import { type PodEndpointState, soundFacts } from "./pod-endpoint-state.js";
+import { type PodEndpointState, validStates } from "./pod-endpoint-state.js";
 
-/** Outlasts a restart of a member's hub, or of the pool's etcd. */
+/** How long an absent member's states stay. It covers a restart of its hub, or of the pool's etcd. */
 export const ABSENCE_MS = 30_000;
 
 /** What the overlay needs of a pool. */
 export interface Peers {
-  publish(facts: PodEndpointState[]): void;
-  /** Each other member's record, as last seen. It outlasts its member. */
+  publish(states: PodEndpointState[]): void;
+  /** The last seen record of each other member. A record remains after its member has left. */
   records(): Map<string, unknown>;
-  /** False for all while the pool's etcd is out of reach. */
+  /** False for every node while the pool's etcd is unreachable. */
   isPresent(node: string): boolean;
-  /** Some member has a link, and feeds this one what the cloud says. */
+  /** Whether some member has a link, through which this node gets the cloud's data. */
   hasLeader(): boolean;
   onChange(listener: () => void): void;
 }
 
-export type SavedPeers = [node: string, facts: PodEndpointState[]][];
+export type SavedPeers = [node: string, states: PodEndpointState[]][];
 
-/** The facts of the pool's other members. */
+/** The pod states that the pool's other members have published. */
 export class PeerPodStates {
   readonly changed = new Emitter();
   readonly byNode = new Map<string, PodEndpointState[]>();
-  /** Since when a member has been absent although the cloud could be heard. */
+  /** When each member was first found absent while the cloud was reachable. */
   private readonly absentSince = new Map<string, number>();
-  private readonly taken = new Map<string, unknown>();
+  private readonly lastRecords = new Map<string, unknown>();
 
   constructor(
     private readonly peers: Peers,
     private readonly persisted: PersistedValue<SavedPeers>,
   ) {}
 
-  /** So that a restart shows no old address until etcd answers. */
+  /** Loads the stored states, so that a restarted hub serves no old address while it waits for etcd. */
   async load(): Promise<void> {
-    for (const [node, facts] of (await this.persisted.read()) ?? []) this.byNode.set(node, facts);
+    for (const [node, states] of (await this.persisted.read()) ?? []) this.byNode.set(node, states);
   }
 
-  /** A member that is gone cannot take its word back. That stands while nothing better can be had, and no longer. */
+  /** Reads the peers' records. An absent member cannot withdraw its states, so they expire once the cloud is back. */
   update(hasLink: boolean, now = performance.now()): void {
-    const { peers, byNode, absentSince, taken } = this;
+    const { peers, byNode, absentSince, lastRecords } = this;
     let isChanged = false;
     for (const [node, record] of peers.records()) {
-      if (taken.get(node) === record || !(peers.isPresent(node) || byNode.has(node))) continue;
-      taken.set(node, record);
-      isChanged = this.take(node, soundFacts(record)) || isChanged;
+      if (lastRecords.get(node) === record || !(peers.isPresent(node) || byNode.has(node))) continue;
+      lastRecords.set(node, record);
+      isChanged = this.replace(node, validStates(record)) || isChanged;
     }
-    const hearsCloud = hasLink || peers.hasLeader();
+    const isCloudReachable = hasLink || peers.hasLeader();
     for (const node of [...byNode.keys()]) {
-      if (!hearsCloud || peers.isPresent(node)) absentSince.delete(node);
+      if (!isCloudReachable || peers.isPresent(node)) absentSince.delete(node);
       else if (!absentSince.has(node)) absentSince.set(node, now);
       if (now - (absentSince.get(node) ?? now) < ABSENCE_MS) continue;
-      for (const table of [byNode, absentSince, taken]) table.delete(node);
+      for (const table of [byNode, absentSince, lastRecords]) table.delete(node);
       isChanged = true;
     }
     if (!isChanged) return;
-    const learned = [...byNode].map(([node, facts]): SavedPeers[0] => [node, facts.filter(({ claim }) => claim > 0)]);
-    this.persisted.save(learned.filter(([, facts]) => facts.length > 0));
+    const reported = [...byNode].map(([node, states]): SavedPeers[0] => [
+      node,
+      states.filter(({ claim }) => claim > 0),
+    ]);
+    this.persisted.save(reported.filter(([, states]) => states.length > 0));
     this.changed.emit();
   }
 
-  /** Keeps each fact that is unchanged as the same object, by which open watches know to pass it over. */
-  private take(node: string, facts: PodEndpointState[]): boolean {
-    const before = new Map(this.byNode.get(node)?.map((fact) => [JSON.stringify(fact), fact]));
-    if (facts.length === 0) return this.byNode.delete(node);
+  /** Reuses the object of each unchanged state, because open watches detect changes by identity. */
+  private replace(node: string, states: PodEndpointState[]): boolean {
+    const before = new Map(this.byNode.get(node)?.map((state) => [JSON.stringify(state), state]));
+    if (states.length === 0) return this.byNode.delete(node);
     this.byNode.set(
       node,
-      facts.map((fact) => before.get(JSON.stringify(fact)) ?? fact),
+      states.map((state) => before.get(JSON.stringify(state)) ?? state),
     );
     return true;
   }

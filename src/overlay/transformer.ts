@@ -5,19 +5,19 @@ import type { PersistedValue } from "../storage/index.js";
 import { type Layout, layoutOf } from "./endpoints.js";
 import type { Overlay } from "./overlay.js";
 
-/** A slice and an Endpoints object for each Service of a large pool. */
+/** This allows an EndpointSlice and an Endpoints object for each Service of a large pool. */
 const MAX_ALTERED = 10_000;
 
-type Picker = (item: RawObject, representation: Representation) => boolean;
+type ObjectPredicate = (item: RawObject, representation: Representation) => boolean;
 
 export interface OverlaySource {
   readonly overlay: Overlay;
   readonly announced: Emitter;
 }
 
-/** Gives each read of slices or Endpoints its lens, and sees to it that no client is left with an outdated object. */
+/** Applies the overlay to reads of EndpointSlices and Endpoints, and resends objects to watches when it changes. */
 export class OverlayTransformer {
-  /** The objects that were handed out altered, oldest first, each at the version that was. */
+  /** The objects that were served altered, with their resourceVersions, oldest first. */
   private readonly altered = new Set<string>();
 
   constructor(
@@ -25,7 +25,7 @@ export class OverlayTransformer {
     private readonly persisted: PersistedValue<string[]>,
   ) {}
 
-  get remembersAny(): boolean {
+  get hasAltered(): boolean {
     return this.altered.size > 0;
   }
 
@@ -33,7 +33,7 @@ export class OverlayTransformer {
     for (const key of (await this.persisted.read()) ?? []) this.altered.add(key);
   }
 
-  /** For when every client has long had the cloud's version. */
+  /** Call this only when every client has long had the cloud's version. */
   forget(): void {
     this.altered.clear();
     this.persisted.save([]);
@@ -42,7 +42,7 @@ export class OverlayTransformer {
   transformerFor(request: ResourceRequest): Transformer | undefined {
     const layout = layoutOf(request);
     if (!layout || request.subresource || !["get", "list", "watch"].includes(request.verb)) return undefined;
-    /** The overlays by which the client may hold objects that it has not been sent again. The last is in use. */
+    /** The last overlay is in use. The client may still hold objects from the earlier ones. */
     const used = [this.source.overlay];
     const latest = (): Overlay => {
       const { overlay } = this.source;
@@ -50,33 +50,34 @@ export class OverlayTransformer {
       return overlay;
     };
     const apply = (item: RawObject, representation: Representation): RawObject => {
-      const shown = latest().lay(item, representation, layout).item;
-      if (shown !== item) this.noteAltered(keyFor(item, layout));
-      return shown;
+      const overlaid = latest().apply(item, representation, layout).item;
+      if (overlaid !== item) this.noteAltered(keyFor(item, layout));
+      return overlaid;
     };
-    const subscribe = (resend: (affects: Picker) => void): Unsubscribe => {
-      const follow = (): void => {
+    const subscribe = (resend: (affects: ObjectPredicate) => void): Unsubscribe => {
+      const resendChanged = (): void => {
         const overlay = latest();
         const differences = used.splice(0, used.length - 1).map((old) => overlay.differenceFrom(old, layout));
         if (differences.length > 0)
           resend((item, representation) => differences.some((differs) => differs(item, representation)));
       };
-      follow();
-      this.refresh(layout, resend);
-      return this.source.announced.add(follow);
+      resendChanged();
+      this.resendOverlaid(layout, resend);
+      return this.source.announced.add(resendChanged);
     };
     return { apply, subscribe };
   }
 
   /**
-   * A resourceVersion says nothing of what the overlay did between two requests, so a new watch gets all that it may
-   * have touched. It gets that twice: the client ignores the spelling of the version that it holds, which is unknown.
+   * Sends a new watch every object that the overlay may have altered, because a resourceVersion does not show what the
+   * overlay did between two requests. Each is sent twice, with two spellings of its version (`812` and `0812`). A
+   * client ignores an update with the spelling that it holds, and the hub does not know which that is.
    */
-  private refresh(layout: Layout, resend: (affects: Picker) => void): void {
+  private resendOverlaid(layout: Layout, resend: (affects: ObjectPredicate) => void): void {
     const { overlay } = this.source;
-    if (overlay.facts.size === 0 && !this.remembersAny) return;
-    const mayBeOutdated: Picker = (item, representation) =>
-      this.altered.has(keyFor(item, layout)) || overlay.lay(item, representation, layout).item !== item;
+    if (overlay.states.size === 0 && !this.hasAltered) return;
+    const mayBeOutdated: ObjectPredicate = (item, representation) =>
+      this.altered.has(keyFor(item, layout)) || overlay.apply(item, representation, layout).item !== item;
     resend(mayBeOutdated);
     resend(mayBeOutdated);
   }

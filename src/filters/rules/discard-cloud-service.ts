@@ -4,7 +4,7 @@ import type { Filter } from "../filter.js";
 const DISCARD_ANNOTATION = "svc.openyurt.io/discard";
 const TUNNEL_SERVICE = "kube-system/x-tunnel-server-internal-svc";
 
-/** kube-proxy would short-cut a load balancer's address to pods that the edge cannot reach. */
+/** Hides cloud-only Services. kube-proxy would route a load balancer's address to pods that the edge cannot reach. */
 export const discardCloudService: Filter = {
   name: "discardcloudservice",
   clients: ["kube-proxy"],

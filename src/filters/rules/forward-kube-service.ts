@@ -2,7 +2,7 @@ import { isIPv6 } from "node:net";
 import { editItem, keyOf, SLICE, SLICE_CONDITIONS, SLICE_ENDPOINT, SLICE_PORT } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
-/** Pods that call `kubernetes.default.svc` or its cluster address are led to the hub by kube-proxy. */
+/** Makes kube-proxy route `kubernetes.default.svc` and its cluster IP to the hub. */
 export const forwardKubeService: Filter = {
   name: "forwardkubesvctraffic",
   clients: ["kube-proxy"],

@@ -4,7 +4,7 @@ import type { Filter } from "../filter.js";
 const CONFIG_KEY = "config.conf";
 const KUBECONFIG_LINE = /^([ \t]*)(kubeconfig[ \t]*:[^:\r\n]*)$/gm;
 
-/** kube-proxy's kubeconfig names the cloud. Without it, kube-proxy takes the in-cluster address, which is the hub. */
+/** Disables kube-proxy's kubeconfig, which names the cloud. It then uses the in-cluster address, which is the hub. */
 export const inClusterConfig: Filter = {
   name: "inclusterconfig",
   clients: ["kubelet"],

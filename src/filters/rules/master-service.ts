@@ -1,7 +1,7 @@
 import { editItem, keyOf, OBJECT, SERVICE_PORT, SERVICE_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
-/** Kubelet makes each pod's KUBERNETES_SERVICE_HOST and _PORT from this Service, so pods then call the hub. */
+/** Points the `kubernetes` Service at the hub. Kubelet sets each pod's KUBERNETES_SERVICE_HOST and _PORT from it. */
 export const masterService: Filter = {
   name: "masterservice",
   clients: ["kubelet"],

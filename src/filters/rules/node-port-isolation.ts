@@ -10,7 +10,7 @@ export const nodePortIsolation: Filter = {
   clients: ["kube-proxy"],
   resources: ["services"],
   verbs: ["list", "watch"],
-  needs: "pool",
+  requires: "pool",
   apply(item, representation, { pool }) {
     const service = readItem(item, representation);
     if (!pool || !TYPES_WITH_NODE_PORTS.includes(service.message(OBJECT.spec).string(SERVICE_SPEC.type))) return item;

@@ -1,7 +1,7 @@
 import { CONTAINER, type Editable, ENV_VAR, editItem, OBJECT, POD_SPEC } from "../../kube/index.js";
 import type { Filter } from "../filter.js";
 
-/** A container that sets the API's address itself would pass the hub by, as its own values outrank kubelet's. */
+/** Rewrites KUBERNETES_SERVICE_* in a container's spec. Those values override kubelet's, and would bypass the hub. */
 export const serviceEnvUpdater: Filter = {
   name: "serviceenvupdater",
   clients: ["kubelet"],

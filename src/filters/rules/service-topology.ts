@@ -14,17 +14,17 @@ import {
   SUBSET,
   SUBSET_ADDRESS,
 } from "../../kube/index.js";
-import type { Filter, Scope } from "../filter.js";
+import type { Filter, TopologyScope } from "../filter.js";
 
 const TOPOLOGY_ANNOTATION = "openyurt.io/topologyKeys";
 export const SERVICE_LABEL = "kubernetes.io/service-name";
-const SCOPES = new Map<string | undefined, Scope>([
+const SCOPES = new Map<string | undefined, TopologyScope>([
   ["kubernetes.io/hostname", "node"],
   ["openyurt.io/nodepool", "pool"],
   ["kubernetes.io/zone", "pool"],
 ]);
 
-export function scopeOf(service: RawObject, representation: Representation): Scope | undefined {
+export function scopeOf(service: RawObject, representation: Representation): TopologyScope | undefined {
   const annotations = readItem(service, representation).message(OBJECT.metadata).stringMap(METADATA.annotations);
   return SCOPES.get(annotations.get(TOPOLOGY_ANNOTATION));
 }
@@ -35,7 +35,7 @@ export const serviceTopology: Filter = {
   clients: ["kube-proxy", "coredns", "nginx-ingress-controller"],
   resources: ["endpointslices.discovery.k8s.io", "endpoints"],
   verbs: ["list", "watch"],
-  needs: "topology",
+  requires: "topology",
   apply(item, representation, { topology, nodeName }, resource) {
     const isSlice = resource !== "endpoints";
     const name = isSlice ? serviceOfSlice(item, representation) : item.name;
@@ -55,7 +55,7 @@ function serviceOfSlice(slice: RawObject, representation: Representation): strin
   return readItem(slice, representation).message(OBJECT.metadata).stringMap(METADATA.labels).get(SERVICE_LABEL) ?? "";
 }
 
-/** The API allows no subset without an address, so an emptied one goes. */
+/** The API allows no subset without an address, so one that becomes empty is removed. */
 function narrowSubset(subset: Editable, keep: (address: Editable) => boolean): Editable | undefined {
   const lists = [SUBSET.addresses, SUBSET.notReadyAddresses];
   const narrowed = lists.reduce((edited, list) => edited.filter(list, keep), subset);

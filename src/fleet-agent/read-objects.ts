@@ -1,15 +1,15 @@
-/** What the fleet needs of the Node and its pods. Fields are picked one by one, so nothing secret slips in. */
+/** Reads what the collector needs from the Node and its pods. Fields are picked one by one, so no secret is sent. */
 
 import { MAX, type Pod, type Status } from "../fleet-api/index.js";
 import { type Editable, encodingOf, type Field, type RawObject, type Representation, readItem } from "../kube/index.js";
 
-export interface PodFacts {
+export interface PodInfo {
   pod: Pod;
-  /** The UID under which the runtime knows it. A static pod's is not that of its mirror in the API. */
+  /** The pod's UID in the container runtime. For a static pod it differs from the mirror pod's UID. */
   runtimeUid: string;
-  /** False if a container that ends may stay so. */
+  /** Whether the pod's `restartPolicy` is `Always`. */
   restarts: boolean;
-  /** Those that should run once the pod has started, and whether its status says that they do. */
+  /** The containers that should run once the pod has started, and whether its status says that they do. */
   containers: { name: string; running: boolean }[];
 }
 
@@ -28,7 +28,7 @@ export function readNode(item: RawObject, representation: Representation): Statu
   };
 }
 
-export function readPod(item: RawObject, representation: Representation): PodFacts {
+export function readPod(item: RawObject, representation: Representation): PodInfo {
   const object = readItem(item, representation);
   const [metadata, spec, status] = [object.message(METADATA), object.message(["spec", 2]), object.message(STATUS)];
   const labels = metadata.stringMap(LABELS);
@@ -56,7 +56,7 @@ export function readPod(item: RawObject, representation: Representation): PodFac
   };
 }
 
-/** A node may not read ReplicaSets, but a Deployment names each of its own after itself and the template's hash. */
+/** A node may not read ReplicaSets, so the Deployment's name is derived from `<deployment>-<template hash>`. */
 function ownerOf(metadata: Editable, hash: string | undefined): string {
   const owner = metadata.messages(["ownerReferences", 13]).find((it) => it.boolean(["controller", 6]));
   const [kind, name = ""] = [owner?.string(["kind", 1]), owner?.string(["name", 3])];
@@ -69,7 +69,7 @@ function readyIn(conditions: Editable[]): string {
   return conditions.find((it) => it.string(["type", 1]) === "Ready")?.string(["status", 2]) ?? "";
 }
 
-/** Empty where it is not set. */
+/** Reads a timestamp in RFC 3339 form. Returns an empty string if it is not set. */
 function timeIn(message: Editable, field: Field, representation: Representation): string {
   if (encodingOf(representation) === "json") return message.string(field);
   const seconds = message.message(field).integer(["seconds", 1]);

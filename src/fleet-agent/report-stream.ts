@@ -12,9 +12,9 @@ const CONNECT = methodOf(reportingService(), "Connect");
 const MAX_REPLY_BYTES = 4096;
 
 /**
- * Opens the stream to the collector at `host` over `socket`, which may lead through a proxy or the pool's leader.
- * gRPC takes no socket of ours, so it is given a loopback port that is joined to this one. Its TLS runs inside, so
- * another process that got to the port first would gain nothing. All is closed when `signal` aborts.
+ * Opens the stream to the collector at `host` over `socket`, which may lead through a proxy or the pool's leader. gRPC
+ * cannot use an existing socket, so it connects to a loopback port that is piped to this one. TLS runs end to end, so
+ * another process that reached the port first would gain nothing. Everything closes when `signal` aborts.
  */
 export async function openReportStream(
   socket: Socket,
@@ -22,28 +22,28 @@ export async function openReportStream(
   { ca, cert, key }: Credentials,
   signal: AbortSignal,
 ): Promise<ReportStream> {
-  const atEnd = (close: () => void): void => {
+  const onAbort = (close: () => void): void => {
     if (signal.aborted) close();
     else signal.addEventListener("abort", close);
   };
   socket.on("error", () => socket.destroy());
-  atEnd(() => socket.destroy());
-  const door = createServer({ noDelay: true }, (inner) => {
-    door.close();
+  onAbort(() => socket.destroy());
+  const bridge = createServer({ noDelay: true }, (inner) => {
+    bridge.close();
     inner.on("error", () => inner.destroy());
-    atEnd(() => inner.destroy());
+    onAbort(() => inner.destroy());
     if (socket.destroyed) inner.destroy();
     socket.once("close", () => inner.end());
     inner.pipe(socket).pipe(inner);
   });
-  await once(door.listen(0, "127.0.0.1"), "listening");
-  const { port } = door.address() as AddressInfo;
-  atEnd(() => door.close());
+  await once(bridge.listen(0, "127.0.0.1"), "listening");
+  const { port } = bridge.address() as AddressInfo;
+  onAbort(() => bridge.close());
 
   const tls = credentials.createFromSecureContext(createSecureContext({ ...trusting(ca), cert, key }), {
     checkServerIdentity: (_, certificate) => checkServerName(host, certificate),
   });
-  // TLS allows no address as the server's name. The certificate is checked against `host` all the same.
+  // SNI allows no IP address. The certificate is still checked against `host`.
   const name = isIP(host) ? "collector" : host;
   const client = new Client(`ipv4:127.0.0.1:${port}`, tls, {
     "grpc.ssl_target_name_override": name,
@@ -56,7 +56,7 @@ export async function openReportStream(
   });
   const stream = client.makeBidiStreamRequest(CONNECT.path, CONNECT.requestSerialize, CONNECT.responseDeserialize);
   stream.on("error", () => {});
-  atEnd(() => {
+  onAbort(() => {
     stream.cancel();
     client.close();
   });

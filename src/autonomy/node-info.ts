@@ -1,18 +1,18 @@
 import { type RawObject, type Representation, readItem } from "../kube/index.js";
-import type { Shown } from "./condition.js";
+import type { ObservedCondition } from "./condition.js";
 import { ANNOTATIONS, CONDITION_TYPE } from "./names.js";
-import type { VolumeHost } from "./references.js";
+import type { VolumeHost } from "./pod-info.js";
 import { type AutonomySpec, autonomySpecOf } from "./spec.js";
 
-export interface NodeFacts extends VolumeHost {
+export interface NodeInfo extends VolumeHost {
   autonomySpec: AutonomySpec;
-  /** It has one of autonomy's annotations, whatever that says. */
+  /** Whether the Node has one of autonomy's annotations, with any value. */
   isAnnotated: boolean;
   /** The `Autonomy` condition as the cloud has it. */
-  shown: Shown | undefined;
+  observed: ObservedCondition | undefined;
 }
 
-export function readNode(item: RawObject, representation: Representation): NodeFacts {
+export function readNode(item: RawObject, representation: Representation): NodeInfo {
   const node = readItem(item, representation);
   const [metadata, status] = [node.message(["metadata", 1]), node.message(["status", 3])];
   const annotations = Object.fromEntries(metadata.stringMap(["annotations", 12]));
@@ -22,7 +22,7 @@ export function readNode(item: RawObject, representation: Representation): NodeF
     name: item.name,
     autonomySpec: autonomySpecOf({ annotations, labels }),
     isAnnotated: Object.values(ANNOTATIONS).some((name) => name in annotations),
-    shown: condition && {
+    observed: condition && {
       status: condition.string(["status", 2]),
       reason: condition.string(["reason", 5]),
       message: condition.string(["message", 6]),

@@ -1,4 +1,4 @@
-/** What of a pod decides its endpoints, and how a status patch changes that. */
+/** Reads the fields of a pod that decide its endpoints, and applies a status patch to them. */
 import { fieldsNumbered, OBJECT, type RawObject, type Representation, readItem } from "../kube/index.js";
 import { onePerFamily, parseAddress } from "./addresses.js";
 
@@ -12,7 +12,7 @@ const MERGE = "application/merge-patch+json";
 /** A pod that has ended keeps its address in its status, and another pod may have it by now. */
 const ENDED: unknown[] = ["Succeeded", "Failed"];
 
-export interface PodState {
+export interface ParsedPod {
   namespace: string;
   name: string;
   uid: string;
@@ -20,15 +20,15 @@ export interface PodState {
   node: string;
   hostNetwork: boolean;
   addresses: string[];
-  /** Nothing while it has no such condition. */
+  /** Undefined while the pod has no Ready condition. */
   ready: boolean | undefined;
 }
 
-type Members = Record<string, unknown>;
+type JsonObject = Record<string, unknown>;
 
-class NotAStatus extends Error {}
+class InvalidStatus extends Error {}
 
-export function stateOf(item: RawObject, representation: Representation): PodState {
+export function parsePod(item: RawObject, representation: Representation): ParsedPod {
   const pod = readItem(item, representation);
   const [spec, status] = [pod.message(OBJECT.spec), pod.message(OBJECT.status)];
   const listed = [status.string(STATUS.podIP), ...status.messages(STATUS.podIPs).map((it) => it.string(POD_IP.ip))];
@@ -46,60 +46,60 @@ export function stateOf(item: RawObject, representation: Representation): PodSta
   };
 }
 
-/** The pod after the patch. Nothing if the patch is for another pod, or is not a sound status. */
-export function patched(pod: PodState, contentType: string, body: Buffer): PodState | undefined {
+/** Returns the pod after the patch, or undefined if the patch is for another pod or is not a valid status. */
+export function applyStatusPatch(pod: ParsedPod, contentType: string, body: Buffer): ParsedPod | undefined {
   const type = contentType.split(";")[0]?.trim().toLowerCase();
   if (type !== STRATEGIC_MERGE && type !== MERGE) return undefined;
   try {
-    const patch = membersOf(JSON.parse(body.toString()));
-    if ((membersOf(patch.metadata ?? {}).uid ?? pod.uid) !== pod.uid) return undefined;
-    const status = membersOf(patch.status);
+    const patch = objectOf(JSON.parse(body.toString()));
+    if ((objectOf(patch.metadata ?? {}).uid ?? pod.uid) !== pod.uid) return undefined;
+    const status = objectOf(patch.status);
     const addresses = addressesAfter(pod.addresses, status, type === STRATEGIC_MERGE);
     const ready = readinessAfter(pod.ready, status, type === STRATEGIC_MERGE);
     return { ...pod, addresses: ENDED.includes(status.phase) ? [] : addresses, ready };
   } catch (error) {
-    if (error instanceof NotAStatus || error instanceof SyntaxError) return undefined;
+    if (error instanceof InvalidStatus || error instanceof SyntaxError) return undefined;
     throw error;
   }
 }
 
-function addressesAfter(before: string[], status: Members, mergesLists: boolean): string[] {
+function addressesAfter(before: string[], status: JsonObject, mergesLists: boolean): string[] {
   const { podIP, podIPs, "$setElementOrder/podIPs": order } = status;
-  const addressesIn = (entries: Members[]): string[] => entries.map(({ ip }) => parseAddress(ip) ?? refuse());
+  const addressesIn = (entries: JsonObject[]): string[] => entries.map(({ ip }) => parseAddress(ip) ?? invalid());
   const entries = entriesOf(podIPs);
   const deleted = addressesIn(entries.filter((entry) => entry.$patch === "delete"));
   const added = addressesIn(entries.filter((entry) => entry.$patch === undefined));
   const first = addressesIn((podIP ?? "") === "" ? [] : [{ ip: podIP }]);
   if (order !== undefined) return onePerFamily([...first, ...addressesIn(entriesOf(order))]);
   const replaces = podIPs === null || (podIPs !== undefined && !mergesLists) || entries.some(isReplacement);
-  const persisted = replaces ? [] : before.filter((address) => !deleted.includes(address));
-  return onePerFamily([...first, ...added, ...persisted]);
+  const remaining = replaces ? [] : before.filter((address) => !deleted.includes(address));
+  return onePerFamily([...first, ...added, ...remaining]);
 }
 
-function readinessAfter(before: boolean | undefined, status: Members, mergesLists: boolean): boolean | undefined {
+function readinessAfter(before: boolean | undefined, status: JsonObject, mergesLists: boolean): boolean | undefined {
   if (status.conditions === undefined) return before;
   const entries = entriesOf(status.conditions);
   const ready = entries.find(({ type }) => type === "Ready");
-  if (ready?.status !== undefined) return typeof ready.status === "string" ? ready.status === "True" : refuse();
+  if (ready?.status !== undefined) return typeof ready.status === "string" ? ready.status === "True" : invalid();
   const isRemoved =
     status.conditions === null || !mergesLists || entries.some(isReplacement) || ready?.$patch === "delete";
-  // Otherwise only its time has changed, which is how kubelet says that it is back to what the cloud has.
+  // Otherwise only the timestamp changed, which means that readiness is back to what the cloud has.
   return isRemoved ? false : before;
 }
 
-function isReplacement(entry: Members): boolean {
+function isReplacement(entry: JsonObject): boolean {
   return entry.$patch === "replace";
 }
 
-function membersOf(value: unknown): Members {
-  return typeof value === "object" && value !== null && !Array.isArray(value) ? (value as Members) : refuse();
+function objectOf(value: unknown): JsonObject {
+  return typeof value === "object" && value !== null && !Array.isArray(value) ? (value as JsonObject) : invalid();
 }
 
-function entriesOf(value: unknown): Members[] {
+function entriesOf(value: unknown): JsonObject[] {
   if (value === undefined || value === null) return [];
-  return Array.isArray(value) ? value.map(membersOf) : refuse();
+  return Array.isArray(value) ? value.map(objectOf) : invalid();
 }
 
-function refuse(): never {
-  throw new NotAStatus();
+function invalid(): never {
+  throw new InvalidStatus();
 }

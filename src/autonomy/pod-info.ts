@@ -1,15 +1,15 @@
-/** Reads what pods, claims and volumes refer to. The numbers are those of k8s.io/api/core/v1/generated.proto. */
+/** Reads the dependencies of a pod, of its claims and of their volumes. */
 import { createHash } from "node:crypto";
 import { type Editable, type Field, type RawObject, type Representation, readItem } from "../kube/index.js";
 import { type Dependency, dependencyByName, dependencyOfToken, type Kind } from "./dependencies.js";
 
-export interface PodFacts {
+export interface PodInfo {
   /** As `namespace/name`. */
   name: string;
   uid: string;
-  /** `ended` also stands for a pod that is being deleted: neither is started after a reboot. */
+  /** `ended` includes a pod that is being deleted. Kubelet starts neither after a reboot. */
   stage: "starting" | "running" | "ended";
-  needs: Dependency[];
+  dependencies: Dependency[];
   /** Containers and volumes whose image is pulled at every start. */
   alwaysPulled: string[];
 }
@@ -31,7 +31,7 @@ const WITH_SECRET_REF = [
   { type: "cephfs", secretRef: 5, inPod: 14, inVolume: 9 },
 ];
 
-/** A struct that Go embeds: its fields are the outer object's in JSON, and a message of their own in protobuf. */
+/** Reads an embedded Go struct. JSON inlines its fields in the outer object, and protobuf nests them. */
 function embedded(outer: Editable, number: number, representation: Representation): Editable {
   return representation === "protobuf" ? outer.message(["", number]) : outer;
 }
@@ -40,18 +40,18 @@ function isSet(message: Editable): boolean {
   return !message.raw.equals(message.blank().raw);
 }
 
-export function readPod(item: RawObject, representation: Representation): PodFacts {
+export function readPod(item: RawObject, representation: Representation): PodInfo {
   const pod = readItem(item, representation);
   const spec = pod.message(SPEC);
-  const needs: Dependency[] = [];
+  const dependencies: Dependency[] = [];
   const alwaysPulled: string[] = [];
   const add = (kind: Kind, name: string, optional = false): void => {
-    if (name) needs.push(dependencyByName(kind, item.namespace, name, optional));
+    if (name) dependencies.push(dependencyByName(kind, item.namespace, name, optional));
   };
   const addReference = (kind: Kind, reference: Editable, optionalAt: number): void =>
     add(kind, embedded(reference, 1, representation).string(NAME), reference.boolean(["optional", optionalAt]));
 
-  // Kubelet goes on without a pull secret that does not exist.
+  // Pull secrets are optional, because kubelet continues without one that does not exist.
   for (const secret of spec.messages(["imagePullSecrets", 15])) add("Secret", secret.string(NAME), true);
 
   for (const container of [...spec.messages(["initContainers", 20]), ...spec.messages(["containers", 2])]) {
@@ -85,10 +85,10 @@ export function readPod(item: RawObject, representation: Representation): PodFac
       addReference("Secret", projection.message(["secret", 1]), 4);
       addReference("ConfigMap", projection.message(["configMap", 3]), 4);
       const token = projection.message(["serviceAccountToken", 4]);
-      if (isSet(token)) needs.push(tokenOf(item, spec, token));
+      if (isSet(token)) dependencies.push(tokenOf(item, spec, token));
     }
   }
-  return { name: `${item.namespace}/${item.name}`, uid: item.uid, stage: stageOf(pod), needs, alwaysPulled };
+  return { name: `${item.namespace}/${item.name}`, uid: item.uid, stage: stageOf(pod), dependencies, alwaysPulled };
 }
 
 function tokenOf({ namespace, name, uid }: RawObject, spec: Editable, projection: Editable): Dependency {
@@ -102,7 +102,7 @@ function tokenOf({ namespace, name, uid }: RawObject, spec: Editable, projection
   });
 }
 
-function stageOf(pod: Editable): PodFacts["stage"] {
+function stageOf(pod: Editable): PodInfo["stage"] {
   const phase = pod.message(["status", 3]).string(["phase", 1]);
   const isBeingDeleted = pod.message(["metadata", 1]).string(["deletionTimestamp", 9]) !== "";
   if (isBeingDeleted || phase === "Succeeded" || phase === "Failed") return "ended";
@@ -126,7 +126,7 @@ export function dependenciesOfVolume(item: RawObject, representation: Representa
     ),
   ];
   const claimNamespace = spec.message(["claimRef", 4]).string(["namespace", 2]);
-  const needs = references
+  const dependencies = references
     .filter((reference) => reference.string(NAME))
     .map((reference) =>
       dependencyByName("Secret", reference.string(["namespace", 2]) || claimNamespace, reference.string(NAME)),
@@ -135,7 +135,7 @@ export function dependenciesOfVolume(item: RawObject, representation: Representa
   const [driver, handle] = [csi.string(["driver", 1]), csi.string(["volumeHandle", 2])];
   if (node.attached.includes(`kubernetes.io/csi/${driver}^${handle}`)) {
     const hash = createHash("sha256").update(`${handle}${driver}${node.name}`).digest("hex");
-    needs.push(dependencyByName("VolumeAttachment", "", `csi-${hash}`));
+    dependencies.push(dependencyByName("VolumeAttachment", "", `csi-${hash}`));
   }
-  return needs;
+  return dependencies;
 }
