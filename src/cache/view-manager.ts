@@ -1,4 +1,4 @@
-import { allOrNone, type Log, messageOf, SingleFlight, waitAtMost, withinTime } from "../base/index.js";
+import { allOrNone, type Log, messageOf, SingleFlight, systemClock, waitAtMost, withinTime } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
 import { type GetRead, nameIn, type Query, queryPath, type Representation, WireError } from "../kube/index.js";
 import type { Cache, RefusedRead } from "./cache.js";
@@ -250,6 +250,7 @@ export class ViewManager implements Cache {
     const { spec } = view.record;
     const reflector = new Reflector(new Mirror(view, objects), principal, {
       source,
+      clock: systemClock,
       log,
       relist: (by) => this.refresh(spec, by, false),
       verify: async (afterFailure) => {

@@ -124,7 +124,7 @@ test("a kill between the two renames of a salvage loses nothing", async () => {
   expect(await recover(folder, "half renamed")).toEqual([]);
 });
 
-test("a kill between a deletion and its receipt is not taken for damage", async () => {
+test("a kill between a deletion and its manifest entry is not taken for damage", async () => {
   const running = await Stocked.open(original.copy());
   await running.change("essential-view-0", random);
   const manifest = readFileSync(manifestOf(running.folder, "essential"));

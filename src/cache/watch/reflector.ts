@@ -12,13 +12,14 @@
  * no watcher for a while, when its view is dropped, or when the server refuses the watch.
  */
 import { isDeepStrictEqual } from "node:util";
-import { Backoff, Emitter, type Log, messageOf, sleep } from "../../base/index.js";
+import { Backoff, type Clock, Emitter, type Log, messageOf } from "../../base/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { failure, queryPath, StatusError, type WatchEvent } from "../../kube/index.js";
 import type { Principal } from "../principal.js";
 import { PARTIAL_EVENT, type Source, UpstreamStatusError } from "../source/source.js";
 import type { View } from "../views/view.js";
 import { expired, type Mirror, type Watcher } from "./mirror.js";
+import { Timer } from "./timer.js";
 
 export type ReflectorState =
   | { kind: "starting" }
@@ -30,7 +31,8 @@ export type ReflectorState =
   | { kind: "ended"; refusal?: UpstreamStatusError | undefined };
 
 export interface ReflectorOptions {
-  source: Source;
+  source: Pick<Source, "origin" | "changed" | "watch">;
+  clock: Clock;
   log: Log;
   /** Brings the view up to date by a list. */
   relist(principal: Principal): Promise<unknown>;
@@ -74,7 +76,7 @@ export class Reflector {
   private truncatedWatches = 0;
   /** The request that the current attempt is making. */
   private verb: "list" | "watch" = "watch";
-  private lingerTimer: NodeJS.Timeout | undefined;
+  private readonly lingerTimer: Timer;
 
   constructor(
     private readonly mutableMirror: Mirror,
@@ -82,7 +84,9 @@ export class Reflector {
     private principal: Principal,
     private readonly options: ReflectorOptions,
   ) {
-    this.linger();
+    this.lingerTimer = new Timer(options.clock, LINGER_MS, () => {
+      if (mutableMirror.watchers + this.holders === 0) this.stop();
+    });
     this.done = this.run();
   }
 
@@ -95,8 +99,8 @@ export class Reflector {
   watch(watcher: Watcher, from: number, principal: Principal): () => void {
     this.principal = principal;
     this.principals.set(watcher, principal);
-    const sourceIsUp = this.options.source.origin(this.mutableMirror.view.record.spec) !== undefined;
-    const { view } = this.mutableMirror;
+    const { view } = this.mirror;
+    const sourceIsUp = this.options.source.origin(view.record.spec) !== undefined;
     // A client's list and its watch need not come from the same view.
     const corrected = from > view.record.correctedVersion && this.options.correctedElsewhere(from);
     // This makes the client's next list a fresh one, instead of this view at the same version.
@@ -109,7 +113,7 @@ export class Reflector {
     return () => {
       this.principals.delete(watcher);
       this.mutableMirror.leave(watcher);
-      this.linger();
+      this.lingerTimer.restart();
     };
   }
 
@@ -118,7 +122,7 @@ export class Reflector {
     this.holders++;
     return () => {
       this.holders--;
-      this.linger();
+      this.lingerTimer.restart();
     };
   }
 
@@ -132,18 +136,12 @@ export class Reflector {
     if (this.lifetime.signal.aborted) return;
     this.lifetime.abort();
     this.attempt.abort();
-    clearTimeout(this.lingerTimer);
+    this.lingerTimer.cancel();
     this.mutableMirror.detach();
     const code = refusal?.status === 401 || refusal?.status === 403 ? refusal.status : undefined;
     this.mutableMirror.end(() => true, code && failure(code, "the API server no longer allows this watch"));
     this.setState({ kind: "ended", refusal });
     this.noteProgress();
-  }
-
-  private linger(): void {
-    clearTimeout(this.lingerTimer);
-    if (this.lifetime.signal.aborted) return;
-    this.lingerTimer = setTimeout(() => this.mutableMirror.watchers + this.holders === 0 && this.stop(), LINGER_MS);
   }
 
   private setState(state: ReflectorState): void {
@@ -153,12 +151,12 @@ export class Reflector {
   }
 
   private async run(): Promise<void> {
-    const { source, log } = this.options;
+    const { source, clock, log } = this.options;
     const { spec } = this.mutableMirror.view.record;
     const backoff = new Backoff(RETRY_MS.first, RETRY_MS.max);
     let failed = false;
     // The first watcher joins during this pause, and may rewind the position.
-    await sleep(0);
+    await clock.sleep(0);
     while (!this.lifetime.signal.aborted) {
       if (!source.origin(spec)) {
         this.setState({ kind: "waiting" });
@@ -168,7 +166,7 @@ export class Reflector {
         continue;
       }
       this.attempt = new AbortController();
-      const [{ signal }, startedAt, principal] = [this.attempt, performance.now(), this.principal];
+      const [{ signal }, startedAt, principal] = [this.attempt, clock.now(), this.principal];
       try {
         await this.options.verify(failed);
         failed = false;
@@ -186,22 +184,20 @@ export class Reflector {
         this.setState({ kind: "waiting" });
         this.noteFailure(error);
       }
-      if (performance.now() - startedAt > HEALTHY_WATCH_MS) backoff.reset();
-      else if (source.origin(spec)) await sleep(backoff.nextMs(), signal);
+      if (clock.now() - startedAt > HEALTHY_WATCH_MS) backoff.reset();
+      else if (source.origin(spec)) await clock.sleep(backoff.nextMs(), signal);
     }
   }
 
+  /** Counts a failed attempt, and reports the view as behind after `BEHIND_AFTER`. */
   private noteFailure(error: unknown): void {
+    const { source, clock } = this.options;
     const isMissingChanges = this.verb === "list" || this.truncatedWatches > 0;
     // An outage has a problem code of its own.
-    if (
-      !this.options.source.origin(this.mutableMirror.view.record.spec) ||
-      (error instanceof LinkError && !isMissingChanges)
-    )
-      return;
-    this.failures ??= { count: 0, since: performance.now(), isBehind: false };
+    if (!source.origin(this.mirror.view.record.spec) || (error instanceof LinkError && !isMissingChanges)) return;
+    this.failures ??= { count: 0, since: clock.now(), isBehind: false };
     const { failures } = this;
-    if (++failures.count < BEHIND_AFTER.failures || performance.now() - failures.since < BEHIND_AFTER.ms) return;
+    if (++failures.count < BEHIND_AFTER.failures || clock.now() - failures.since < BEHIND_AFTER.ms) return;
     // An open watch cannot carry a warning. It is ended, so that its client lists again and gets one.
     if (isMissingChanges && !failures.isBehind) this.mutableMirror.end(() => true);
     failures.isBehind = true;
@@ -274,15 +270,15 @@ export class Reflector {
       if (this.failures?.isBehind) return;
       if (this.state.kind !== "live") this.setState({ kind: "live" });
     };
-    const quiet = setTimeout(markLive, SETTLE_MS.quiet);
-    const max = setTimeout(async () => {
+    const quiet = new Timer(options.clock, SETTLE_MS.quiet, markLive);
+    const max = new Timer(options.clock, SETTLE_MS.max, async () => {
       if (this.state.kind === "live") return;
       const isSilent = !stream.hasMoved && !stream.isWithinEvent;
       // Nothing has arrived in all this time, so nothing was missed.
       if (isSilent) this.noteProgress();
       stream.targetVersion = isSilent ? 0 : await options.currentVersion(principal, signal);
       if (mirror.position >= stream.targetVersion) markLive();
-    }, SETTLE_MS.max);
+    });
     try {
       for await (const events of batches) {
         if (signal.aborted) break;
@@ -297,14 +293,14 @@ export class Reflector {
         if (error) return error;
         if (this.state.kind === "live") continue;
         if (mirror.position >= stream.targetVersion) markLive();
-        else quiet.refresh();
+        else quiet.restart();
       }
       return undefined;
     } finally {
       if (stream.isWithinEvent && !stream.hasMoved && !signal.aborted) this.truncatedWatches++;
       stream.isOver = true;
-      clearTimeout(quiet);
-      clearTimeout(max);
+      quiet.cancel();
+      max.cancel();
     }
   }
 }
