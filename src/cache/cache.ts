@@ -6,15 +6,16 @@
  */
 
 import type { Emitter } from "../base/index.js";
-import type { GetRead, Query, Representation } from "../kube/index.js";
+import type { Headers } from "../cloud/index.js";
+import type { GetRead, Query, Read, Representation, ResourceRequest } from "../kube/index.js";
 import type { ResetReason } from "./consistency/cluster-guard.js";
 import type { LoadedView } from "./consistency/loaded-view.js";
-import type { PendingWrite, WriteResult } from "./consistency/own-writes.js";
 import type { Revocations } from "./consistency/revocations.js";
 import type { Principal } from "./principal.js";
+import type { ListSnapshot } from "./reads/cached-list.js";
 import type { CachedObject } from "./reads/cached-object.js";
-import type { Attempt, Served, ViewRead } from "./reads/list.js";
 import type { ReadVerb } from "./source/cloud-source.js";
+import type { readObjectAnswer } from "./source/responses.js";
 import type { Listing } from "./source/source.js";
 import type { CacheTotals, ReadonlyCatalog } from "./views/catalog.js";
 import type { SingleObjects } from "./views/single-objects.js";
@@ -115,4 +116,46 @@ export interface RefusedRead {
   verb: ReadVerb;
   principal: Principal;
   status: number;
+}
+
+/** A list or a watch, with the view that serves it. */
+export interface ViewRead {
+  read: Read;
+  /** Whose views serve it: the client's own, or the node's where the resource is shared. */
+  owner: Principal;
+  /** The view that is mirrored for it. Wider than the read's query where the resource is shared. */
+  spec: ViewSpec;
+}
+
+/** One try at getting an answer from the cloud. */
+export interface Attempt {
+  signal: AbortSignal;
+  /** Called as bytes arrive, so that a slow answer is not taken for a stalled one. */
+  onProgress(): void;
+}
+
+export type Served = ListSnapshot & { origin: Origin };
+
+/** Where an answer comes from, and how current it is. */
+export interface Origin {
+  source: "cloud" | "cache" | "pool";
+  /** Set when the answer may be stale: when the cloud last confirmed it, in ms since 1970. */
+  asOf?: number | undefined;
+}
+
+/** A write that is about to be sent. */
+export interface PendingWrite {
+  request: ResourceRequest;
+  principal: Principal;
+  /** The node's principal, if all clients share the node's view of this resource. */
+  sharedOwner: Principal | undefined;
+  /** The object changes often and matters little, so its disk write may be deferred. */
+  lazy: boolean;
+}
+
+/** The cloud's response to a write. */
+export interface WriteResult {
+  status: number;
+  /** Undefined if the response was too large to read. `body` is decompressed. */
+  read?: { headers: Headers; body: Buffer; said: ReturnType<typeof readObjectAnswer> | undefined };
 }

@@ -1,5 +1,5 @@
 /** Views of what was read, and the watches that keep them current. Start at cache.ts. */
-export type { Cache } from "./cache.js";
+export type { Attempt, Cache, Origin, Served, ViewRead } from "./cache.js";
 export { ClusterGuard, type ResetReason } from "./consistency/cluster-guard.js";
 export { type LoadedView, loadViews } from "./consistency/loaded-view.js";
 export { changesAnObject } from "./consistency/own-writes.js";
@@ -11,15 +11,20 @@ export { IMPORT_TABLE, type Selection, selectsRecord, selectsView, TOKENS, toPur
 export { assertCacheIn, type HeldRecord, type HeldView, type Snapshot, takeSnapshot } from "./inspect/snapshot.js";
 export { openCache } from "./open.js";
 export { CacheStorage } from "./persistence/cache-storage.js";
-export { tableKey } from "./persistence/table-keys.js";
-export { tokenKey } from "./persistence/token-key.js";
-export { TokenStore } from "./persistence/token-store.js";
-export type { Changes } from "./persistence/view-disk.js";
-export { isKubelet, type MemoryBudget, type Meter, NODE_IDENTITY, nodePrincipal, type Principal } from "./principal.js";
+export { TokenStore, tokenKey } from "./persistence/token-store.js";
+export {
+  isKubelet,
+  type MemoryBudget,
+  type Meter,
+  NODE_IDENTITY,
+  nodePrincipal,
+  type Principal,
+  tableKey,
+} from "./principal.js";
 export { type Cover, correctionsFor, coversOf, readCachedList, snapshotOf } from "./reads/cached-list.js";
 export type { CachedObject } from "./reads/cached-object.js";
-export { type Attempt, coverFor, type Served, type ViewRead } from "./reads/list.js";
-export { FROM_CLOUD, fromPool, type Held, heldIn, type Origin, recalledFrom } from "./reads/origin.js";
+export { coverFor } from "./reads/list.js";
+export { FROM_CLOUD, fromPool, type Held, heldIn, recalledFrom } from "./reads/origin.js";
 export { CloudSource } from "./source/cloud-source.js";
 export {
   isVersioned,
@@ -33,7 +38,7 @@ export {
 export { type Listing, type Source, UpstreamStatusError } from "./source/source.js";
 export type { CacheTotals, ReadonlyCatalog } from "./views/catalog.js";
 export { keepCallersWithin } from "./views/eviction.js";
-export { Objects } from "./views/objects.js";
+export { type Changes, Objects } from "./views/objects.js";
 export type { View } from "./views/view.js";
 export {
   decodeItem,

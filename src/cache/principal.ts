@@ -1,4 +1,5 @@
 import type { CredentialMode } from "../cloud/index.js";
+import { CALLER_PREFIX } from "../storage/index.js";
 import type { Reflector } from "./watch/reflector.js";
 
 export const NODE_IDENTITY = "node";
@@ -39,4 +40,9 @@ export function nodePrincipal(client: string): Principal {
 /** Kubelet's reads get special care, because an offline reboot depends on them. */
 export function isKubelet({ identity, client }: Principal): boolean {
   return identity === NODE_IDENTITY && client === "kubelet";
+}
+
+/** Marks a key in a `RecordTable` as a caller's, unless the principal is the node. */
+export function tableKey({ identity }: Pick<Principal, "identity">, key: string): string {
+  return identity === NODE_IDENTITY ? key : CALLER_PREFIX + key;
 }

@@ -1,7 +1,7 @@
 import { matcherFor, placeFits, queryForName, type RawObject } from "../../kube/index.js";
-import type { Changes } from "../persistence/view-disk.js";
 import { nodePrincipal } from "../principal.js";
 import type { Catalog } from "../views/catalog.js";
+import type { Changes } from "../views/objects.js";
 import type { View } from "../views/view.js";
 import { provesAbsence } from "./loaded-view.js";
 

@@ -26,7 +26,7 @@ import {
   type Representation,
   remainder,
 } from "../../kube/index.js";
-import type { Changes } from "../persistence/view-disk.js";
+import type { Changes } from "../views/objects.js";
 import type { View } from "../views/view.js";
 import { impliedTombstone, type LoadedView } from "./loaded-view.js";
 

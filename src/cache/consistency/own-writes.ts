@@ -1,7 +1,6 @@
 /** Read-your-writes: stores what a write's response shows, so that its client sees it even if the link then drops. */
 import { Readable } from "node:stream";
 import { Cancellation, sleep } from "../../base/index.js";
-import type { Headers } from "../../cloud/index.js";
 import {
   codecFor,
   matcherFor,
@@ -10,9 +9,9 @@ import {
   type ResourceRequest,
   unlessWireError,
 } from "../../kube/index.js";
-import type { Cache } from "../cache.js";
+import type { Cache, PendingWrite, WriteResult } from "../cache.js";
 import type { Principal } from "../principal.js";
-import { readListing, type readObjectAnswer } from "../source/responses.js";
+import { readListing } from "../source/responses.js";
 import type { Place } from "../views/single-objects.js";
 
 /** These subresources respond with the whole object. */
@@ -23,27 +22,8 @@ const UNSEEN_CHANGE = new Set(["scale", "eviction", "binding"]);
 /** A write's watch event leaves the API server within milliseconds of the response, and must then be synced to disk. */
 const WATCH_EVENT_WAIT_MS = 100;
 
-type ParsedBody = ReturnType<typeof readObjectAnswer>;
-
 export function changesAnObject({ subresource, params }: ResourceRequest): boolean {
   return !params.has("dryRun") && (WHOLE_OBJECT.has(subresource) || UNSEEN_CHANGE.has(subresource));
-}
-
-/** A write that is about to be sent. */
-export interface PendingWrite {
-  request: ResourceRequest;
-  principal: Principal;
-  /** The node's principal, if all clients share the node's view of this resource. */
-  sharedOwner: Principal | undefined;
-  /** The object changes often and matters little, so its disk write may be deferred. */
-  lazy: boolean;
-}
-
-/** The cloud's response to a write. */
-export interface WriteResult {
-  status: number;
-  /** Undefined if the response was too large to read. `body` is decompressed. */
-  read?: { headers: Headers; body: Buffer; said: ParsedBody | undefined };
 }
 
 /** Notes the versions that are cached before the write. The returned function stores the write's result. */

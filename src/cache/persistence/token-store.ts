@@ -1,6 +1,6 @@
 import { waitAtMost } from "../../base/index.js";
 import type { TokenPurpose } from "../../kube/index.js";
-import type { RecordTable } from "../../storage/index.js";
+import { hashKey, type RecordTable } from "../../storage/index.js";
 
 /** Kubelet gives up on a request after ten seconds, and a slow disk must not use them up. */
 const RECORD_WAIT_MS = 2_000;
@@ -22,4 +22,14 @@ export class TokenStore {
       waitAtMost(RECORD_WAIT_MS, this.onIssued(answer, purpose)),
     ]);
   }
+}
+
+/** A token's key in the `TokenStore`. */
+export function tokenKey(
+  identity: string,
+  namespace: string,
+  account: string,
+  { audiences, boundTo }: TokenPurpose,
+): string {
+  return hashKey(identity, namespace, account, [...audiences].sort(), boundTo.kind, boundTo.name, boundTo.uid);
 }

@@ -4,6 +4,7 @@ import { messageOf } from "../../base/index.js";
 import { keyOf, type RawObject } from "../../kube/index.js";
 import type { Store, Write } from "../../storage/index.js";
 import { Slabs } from "../views/object-memory.js";
+import type { Changes } from "../views/objects.js";
 import {
   decodeItem,
   encodeItem,
@@ -26,9 +27,6 @@ export interface Placement {
   store: Store;
   generation: string;
 }
-
-/** The new state of objects, by key. Undefined means deleted. */
-export type Changes = Map<string, RawObject | undefined>;
 
 export function newGeneration(): string {
   return randomBytes(9).toString("base64url");

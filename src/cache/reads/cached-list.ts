@@ -25,7 +25,7 @@ export interface Cover extends LoadedView {
   matcher: Matcher | undefined;
 }
 
-export interface Snapshot extends Cover {
+export interface ListSnapshot extends Cover {
   version: number;
   items: readonly RawObject[];
   /** Whether newer objects are overlaid on it. */
@@ -74,7 +74,7 @@ export async function coversOf(
     .sort((a, b) => rank(a) - rank(b) || b.view.record.checkpoint - a.view.record.checkpoint);
 }
 
-export function snapshotOf(cover: Cover): Snapshot {
+export function snapshotOf(cover: Cover): ListSnapshot {
   const all = cover.objects.sorted();
   const items = cover.matcher ? all.filter(cover.matcher) : all;
   const { view, objects, matcher } = cover;
@@ -87,7 +87,7 @@ export async function correctionsFor(
   cover: Cover,
   query: Query,
   consult: (view: View) => boolean = () => true,
-): Promise<{ snapshot: Snapshot } & Corrections> {
+): Promise<{ snapshot: ListSnapshot } & Corrections> {
   const { view, objects, matcher } = cover;
   const others = catalog.about(view.record.spec.identity, query, nameIn(query));
   const consulted = others.filter((other) => mayCorrect(other, view) && consult(other));
@@ -109,8 +109,8 @@ export async function readCachedList(
   query: Query,
   representations: Representation[],
   fits: (view: View) => boolean = () => true,
-): Promise<Snapshot | undefined> {
-  let best: ({ snapshot: Snapshot } & Corrections) | undefined;
+): Promise<ListSnapshot | undefined> {
+  let best: ({ snapshot: ListSnapshot } & Corrections) | undefined;
   for (const cover of await coversOf(catalog, principal.identity, query, representations)) {
     if (!fits(cover.view)) continue;
     const found = await correctionsFor(catalog, cover, query);

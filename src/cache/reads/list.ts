@@ -1,31 +1,11 @@
 /** Gets the objects for a list, or for the start of a watch, from a mirror or from disk. */
 
-import { groupResource, isTable, type Read, WireError } from "../../kube/index.js";
-import type { Cache } from "../cache.js";
+import { groupResource, isTable, WireError } from "../../kube/index.js";
+import type { Attempt, Cache, Origin, Served, ViewRead } from "../cache.js";
 import type { LoadedView } from "../consistency/loaded-view.js";
-import type { Principal } from "../principal.js";
 import { mutable, type View } from "../views/view.js";
-import type { ViewSpec } from "../views/view-record.js";
-import { type Cover, correctionsFor, coverOf, readCachedList, type Snapshot, snapshotOf } from "./cached-list.js";
-import { FROM_CLOUD, fromPool, heldIn, type Origin, recalledFrom } from "./origin.js";
-
-/** A list or a watch, with the view that serves it. */
-export interface ViewRead {
-  read: Read;
-  /** Whose views serve it: the client's own, or the node's where the resource is shared. */
-  owner: Principal;
-  /** The view that is mirrored for it. Wider than the read's query where the resource is shared. */
-  spec: ViewSpec;
-}
-
-/** One try at getting an answer from the cloud. */
-export interface Attempt {
-  signal: AbortSignal;
-  /** Called as bytes arrive, so that a slow answer is not taken for a stalled one. */
-  onProgress(): void;
-}
-
-export type Served = Snapshot & { origin: Origin };
+import { type Cover, correctionsFor, coverOf, type ListSnapshot, readCachedList, snapshotOf } from "./cached-list.js";
+import { FROM_CLOUD, fromPool, heldIn, recalledFrom } from "./origin.js";
 
 /** A smaller view is listed again, because the bytes saved are not worth the wait for a resumed watch. */
 const RESUME_ABOVE_BYTES = 32 * 1024;
@@ -64,7 +44,7 @@ export async function fromRefresh(cache: Cache, context: ViewRead, attempt: Atte
   return recordRead(context, snapshot, fromPool(cache, cover.view) ?? { ...recalledFrom(cover.view), source });
 }
 
-async function snapshotIfNewest(cache: Cache, { read }: ViewRead, cover: Cover): Promise<Snapshot | undefined> {
+async function snapshotIfNewest(cache: Cache, { read }: ViewRead, cover: Cover): Promise<ListSnapshot | undefined> {
   const isDormant = (other: View): boolean => heldIn(cache, other).kind !== "live";
   const { snapshot, changes, conflicts } = await correctionsFor(cache.catalog, cover, read.query, isDormant);
   return changes.size > 0 || conflicts.length > 0 ? undefined : snapshot;
@@ -102,7 +82,7 @@ export async function fromDisk(cache: Cache, context: ViewRead): Promise<Served 
 }
 
 /** Stores the version and the reader before the client gets the list. */
-async function recordRead({ owner }: ViewRead, snapshot: Snapshot, origin: Origin): Promise<Served> {
+async function recordRead({ owner }: ViewRead, snapshot: ListSnapshot, origin: Origin): Promise<Served> {
   await mutable(snapshot.view).use(owner);
   await mutable(snapshot.view).saveCheckpoint();
   return { origin, ...snapshot };

@@ -1,12 +1,6 @@
-/** Where an answer comes from, and how current it is. */
-import type { Cache } from "../cache.js";
+/** Decides whether a view is live, and which `Origin` its answers have. */
+import type { Cache, Origin } from "../cache.js";
 import type { View } from "../views/view.js";
-
-export interface Origin {
-  source: "cloud" | "cache" | "pool";
-  /** Set when the answer may be stale: when the cloud last confirmed it, in ms since 1970. */
-  asOf?: number | undefined;
-}
 
 export const FROM_CLOUD: Origin = { source: "cloud" };
 

@@ -3,8 +3,7 @@ import { Emitter, type Log, type Unsubscribe } from "../../base/index.js";
 import { nameIn, queryPath, type ResourceType } from "../../kube/index.js";
 import type { FailedKeys, Store, Stores } from "../../storage/index.js";
 import { isOutdatedBy, type Loss } from "../persistence/losses.js";
-import type { Changes } from "../persistence/view-disk.js";
-import type { Objects } from "./objects.js";
+import type { Changes, Objects } from "./objects.js";
 import { MutableView, type View, type ViewOwner } from "./view.js";
 import { type ViewRecord, type ViewSpec, viewKey } from "./view-record.js";
 

@@ -1,8 +1,10 @@
 import { keyOf, type RawObject } from "../../kube/index.js";
-import type { Changes } from "../persistence/view-disk.js";
 
 /** The sorted snapshot keeps replaced objects alive, so it is discarded once this fraction of it is outdated. */
 const MAX_OUTDATED_FRACTION = 1 / 16;
+
+/** The new state of objects, by key. Undefined means deleted. */
+export type Changes = Map<string, RawObject | undefined>;
 
 /** A view's objects in memory. */
 export class Objects {

@@ -10,10 +10,10 @@ import {
 } from "../../kube/index.js";
 import { keepDeparted } from "../consistency/departures.js";
 import { loadViews, provesAbsence } from "../consistency/loaded-view.js";
-import type { Changes } from "../persistence/view-disk.js";
 import { isKubelet, type Principal } from "../principal.js";
 import type { Listing } from "../source/source.js";
 import type { Catalog } from "./catalog.js";
+import type { Changes } from "./objects.js";
 import type { MutableView } from "./view.js";
 import type { Tombstone, ViewSpec } from "./view-record.js";
 

@@ -2,7 +2,6 @@ import { Emitter, Mutex } from "../../base/index.js";
 import { keyOf, queryPath, type RawObject, type WatchEvent } from "../../kube/index.js";
 import type { FailedKeys, Stores } from "../../storage/index.js";
 import {
-  type Changes,
   eraseView,
   MAX_BATCH_BYTES,
   newGeneration,
@@ -16,7 +15,7 @@ import { isKubelet, type Principal } from "../principal.js";
 import type { Listing } from "../source/source.js";
 import { accessTime } from "./access-time.js";
 import { withOwnMemory } from "./object-memory.js";
-import { Objects } from "./objects.js";
+import { type Changes, Objects } from "./objects.js";
 import { tally, type ViewRecord } from "./view-record.js";
 
 /** One query's objects at one resourceVersion, as code outside the cache sees it. */

@@ -1,6 +1,5 @@
 import { type Change, codecFor, keyOf, type RawObject, type Representation } from "../../kube/index.js";
-import type { Changes } from "../persistence/view-disk.js";
-import type { Objects } from "../views/objects.js";
+import type { Changes, Objects } from "../views/objects.js";
 
 export interface ChangeEvent {
   type: Change;

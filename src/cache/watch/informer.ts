@@ -1,13 +1,25 @@
 import { Backoff, Emitter, sleep } from "../../base/index.js";
 import type { Query, RawObject, Representation } from "../../kube/index.js";
-import type { Cache } from "../cache.js";
 import type { LoadedView } from "../consistency/loaded-view.js";
 import type { Principal } from "../principal.js";
 import { UpstreamStatusError } from "../source/source.js";
+import type { ReadonlyCatalog } from "../views/catalog.js";
+import type { View } from "../views/view.js";
 import type { ViewSpec } from "../views/view-record.js";
+import type { Reflector } from "./reflector.js";
 
 /** A refusal usually lasts until someone fixes the RBAC rules, so retries must be rare. */
 const RETRY_MS = { first: 500, max: 120_000 };
+
+/** The part of `Cache` that an informer uses. */
+interface InformerCache {
+  readonly catalog: ReadonlyCatalog;
+  readonly originChanged: Emitter;
+  origin(spec: ViewSpec): string | undefined;
+  noteReader(view: View, principal: Principal): Promise<void>;
+  refresh(spec: ViewSpec, principal: Principal, latest: boolean): Promise<LoadedView>;
+  watch(loaded: LoadedView, principal: Principal): Reflector;
+}
 
 /** Keeps one view current for a component of the hub, online and offline. It shares the view's reflector. */
 export class Informer {
@@ -21,7 +33,7 @@ export class Informer {
   private readonly spec: ViewSpec;
 
   constructor(
-    private readonly cache: Cache,
+    private readonly cache: InformerCache,
     private readonly principal: Principal,
     query: Query,
     asked: Representation,

@@ -21,8 +21,7 @@
  *   BOOKMARK at 20. A watcher with a cursor between 10 and 20 gets 410, because the difference does not apply to it.
  */
 import { failure, keyOf, type RawObject, type Status, type WatchEvent } from "../../kube/index.js";
-import type { Changes } from "../persistence/view-disk.js";
-import type { Objects } from "../views/objects.js";
+import type { Changes, Objects } from "../views/objects.js";
 import type { MutableView } from "../views/view.js";
 import { difference, History, type MirrorEvent } from "./history.js";
 

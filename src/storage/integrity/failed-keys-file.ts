@@ -3,7 +3,6 @@ import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync,
 import { dirname, resolve } from "node:path";
 import { makeFolder, messageOf, syncFolder } from "../../base/index.js";
 import { hashKey } from "../keys.js";
-import type { FailedKey, StaleCopyStore } from "./failed-keys.js";
 import { bootId } from "./manifest-file.js";
 
 /** The file is preallocated, so that it can still be written when the disk is full. */
@@ -14,6 +13,20 @@ export const MAX_ENTRY_BYTES = 500;
 const FORMAT_VERSION = 1;
 /** The version is written twice, so that one flipped bit cannot look like a newer release. */
 const SECOND_LINE = `Edge Hub's failed keys, format ${FORMAT_VERSION}`;
+
+/** A record whose stored value is older than what clients were given. */
+export interface FailedKey {
+  /** Its key in the store. */
+  key: string;
+  /** A view's path, or the kind of record, for messages. */
+  what: string;
+  /** A pinned view's spec, so that it can be fetched again after a restart. */
+  refetch?: unknown;
+}
+
+/** The stores that may hold a stale copy of a key, least severe first. */
+export const STALE_COPY_STORES = ["none", "bulk", "essential"] as const;
+export type StaleCopyStore = (typeof STALE_COPY_STORES)[number];
 
 export interface FailedList {
   keys: FailedKey[];

@@ -1,20 +1,13 @@
 import { Emitter } from "../../base/index.js";
 import type { Stores } from "../folder.js";
-import { FailedKeysFile, MAX_ENTRY_BYTES, MAX_KEYS } from "./failed-keys-file.js";
-
-/** A record whose copy on disk is older than what clients were given. */
-export interface FailedKey {
-  /** Its key in the store. */
-  key: string;
-  /** A view's path, or the kind of record, for messages. */
-  what: string;
-  /** A pinned view's spec, so that it can be fetched again after a restart. */
-  refetch?: unknown;
-}
-
-/** The stores that may hold a stale copy of a key, least severe first. */
-export const STALE_COPY_STORES = ["none", "bulk", "essential"] as const;
-export type StaleCopyStore = (typeof STALE_COPY_STORES)[number];
+import {
+  type FailedKey,
+  FailedKeysFile,
+  MAX_ENTRY_BYTES,
+  MAX_KEYS,
+  STALE_COPY_STORES,
+  type StaleCopyStore,
+} from "./failed-keys-file.js";
 
 /**
  * The records that could not be written, listed in a file outside the store. After a restart their stale copies are not
