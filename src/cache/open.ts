@@ -8,6 +8,7 @@ import { CloudSource } from "./source/cloud-source.js";
 import type { Source } from "./source/source.js";
 import { ViewManager } from "./view-manager.js";
 import { ViewsBehind } from "./watch/views-behind.js";
+
 export interface OpenCache {
   cache: Cache;
   storage: CacheStorage;

@@ -158,16 +158,14 @@ export class ViewManager implements Cache {
         timer.refresh();
         progress();
       };
-      let isResumed: boolean | undefined;
-      let stored: LoadedView;
       try {
         const origin = this.origin(spec);
         const before = this.catalog.find(spec);
         const floor = origin === "cloud" ? before?.record.checkpoint : 0;
         const listing = this.options.source.list(spec, principal, onBytes, idle.signal, await before?.read());
-        const { isResumed: wasResumed, ...listed } = await (origin === "cloud" ? this.whenVerified(listing) : listing);
-        isResumed = wasResumed;
-        stored = await this.recordList(spec, principal, listed, before?.isDropped || isResumed ? 0 : floor);
+        const { isResumed, ...listed } = await (origin === "cloud" ? this.whenVerified(listing) : listing);
+        const stored = await this.recordList(spec, principal, listed, before?.isDropped || isResumed ? 0 : floor);
+        if (!isResumed || !latest) return stored;
       } catch (error) {
         if (error instanceof UpstreamStatusError)
           await this.refused({ spec, verb: "list", principal, status: error.status }, error);
@@ -176,7 +174,8 @@ export class ViewManager implements Cache {
         clearTimeout(timer);
         idle.abort();
       }
-      return isResumed && latest ? fetch(progress) : stored;
+      // An earlier request began that list, so it is not the latest.
+      return fetch(progress);
     };
     return this.lists.join(viewKey(spec), latest, fetch, onProgress);
   }

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from "node:timers/promises";
-import { Backoff, InputError, messageOf, type Problem } from "../base/index.js";
+import { Backoff, InputError, Mutex, messageOf, type Problem } from "../base/index.js";
 import { GroupCommit } from "./group-commit.js";
 import { addChecksum, verifyChecksum } from "./integrity/checksum.js";
 import { syncLogs } from "./integrity/salvage.js";
@@ -44,7 +44,7 @@ export class DiskStore implements Store {
     (batch) => this.commit(batch),
     (batch) => this.failLate(batch),
   );
-  private clearing: Promise<void> = Promise.resolve();
+  private readonly clearing = new Mutex();
   private readonly readErrors = new ReadErrors();
   /** A read has failed since the files were last checked. */
   private isSuspect = false;
@@ -118,10 +118,11 @@ export class DiskStore implements Store {
 
   clear(prefix: string): Promise<void> {
     // It runs after the writes that made these objects garbage, and does not block later writes.
-    const turn = Promise.all([this.clearing, this.queue.settled]);
-    const cleared = turn.then(() => this.change((db) => db.clear(rangeOf(prefix))));
-    this.clearing = cleared.catch(() => {});
-    return cleared;
+    const earlierWrites = this.queue.idle();
+    return this.clearing.run(async () => {
+      await earlierWrites;
+      await this.change((db) => db.clear(rangeOf(prefix)));
+    });
   }
 
   async unlessSlow(work: Promise<void>): Promise<void> {
@@ -129,7 +130,7 @@ export class DiskStore implements Store {
   }
 
   async compact(): Promise<void> {
-    await Promise.all([this.clearing, this.queue.settled]);
+    await Promise.all([this.clearing.idle(), this.queue.idle()]);
     await this.change(compactAll);
   }
 
@@ -203,7 +204,7 @@ export class DiskStore implements Store {
     await this.reopening;
     // A write that closing interrupted would count as failed, and its record would be dropped at the next start.
     while (this.writes.size > 0) await Promise.allSettled(this.writes).then(() => nextTurn());
-    await this.queue.settled;
+    await this.queue.idle();
     await this.groupCommit.finish();
     this.fail("it is closed");
     await this.release();
@@ -211,7 +212,7 @@ export class DiskStore implements Store {
 
   private async reopen(prepareError: unknown): Promise<Findings | undefined> {
     const { folder } = this.options;
-    await this.queue.settled;
+    await this.queue.idle();
     await this.release();
     const contents = await this.manifest.load();
     let opened: Opened | undefined;

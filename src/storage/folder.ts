@@ -6,7 +6,7 @@ import { DiskStore } from "./disk-store.js";
 import { type Store, StoreFault } from "./store.js";
 
 /** Raise it, with a migration, when an older release could misread what we write. See docs/cache.md. */
-export const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 1;
 /** The version is written twice, so that one flipped bit cannot look like a newer release. */
 const FORMAT_TEXT = { number: `${FORMAT_VERSION}\n`, words: `Edge Hub's cache, format ${FORMAT_VERSION}\n` };
 
@@ -17,7 +17,7 @@ export interface Stores {
 }
 
 /** Wraps the store in `folder`, as encryption does. */
-export type WrapStore = (store: Store, folder: string, assertOurs: () => Promise<void>) => Store;
+export type WrapStore = (store: Store, folder: string) => Store;
 
 /** Opening a store writes out its log, which is at most about this long. */
 export const ROOM_TO_REOPEN_BYTES = 2 * 1024 * 1024;
@@ -54,7 +54,7 @@ export function diskStores(cachePath: string, wrap: WrapStore = (store) => store
       if (reopening) await assertFreeSpace(`${folder}.probe`);
     };
     const syncsAtOnce = name === "essential";
-    return wrap(new DiskStore({ folder, manifestFile, syncsAtOnce, assertOurs, prepare }), folder, assertOurs);
+    return wrap(new DiskStore({ folder, manifestFile, syncsAtOnce, assertOurs, prepare }), folder);
   };
   return { essential: store("essential"), bulk: store("bulk") };
 }

@@ -1,3 +1,5 @@
+import { Mutex, waitAtMost } from "../base/index.js";
+
 /** Writes are promised to be on disk within a second. This leaves half of that for the fsync itself. */
 const SYNC_DELAY_MS = 500;
 /** Flash that is busy with an image pull can take many seconds to sync, and kubelet times out after ten. */
@@ -6,7 +8,7 @@ const WAIT_LIMIT_MS = 2_000;
 /** Runs a store's syncs one at a time, so that all earlier writes share each one. `sync` must never reject. */
 export class GroupCommit {
   private timer: NodeJS.Timeout | undefined;
-  private last: Promise<void> = Promise.resolve();
+  private readonly mutex = new Mutex();
   /** The sync that is queued and has not begun. */
   private next: Promise<void> | undefined;
   private runningSince = Infinity;
@@ -16,6 +18,7 @@ export class GroupCommit {
 
   constructor(private readonly sync: () => Promise<void>) {}
 
+  /** Schedules a sync within `SYNC_DELAY_MS`. */
   soon(): void {
     this.timer ??= setTimeout(() => void this.enqueue(), SYNC_DELAY_MS);
   }
@@ -23,13 +26,7 @@ export class GroupCommit {
   /** Resolves when the writes so far are on disk, or when the sync has taken too long. */
   now(): Promise<void> {
     const waitedMs = this.isSlow ? WAIT_LIMIT_MS : Math.max(0, performance.now() - this.runningSince);
-    return new Promise((resolve) => {
-      const timer = setTimeout(resolve, Math.max(0, WAIT_LIMIT_MS - waitedMs));
-      void this.enqueue().then(() => {
-        clearTimeout(timer);
-        resolve();
-      });
-    });
+    return waitAtMost(WAIT_LIMIT_MS - waitedMs, this.enqueue());
   }
 
   /** Like `now`, but waits to share the next sync, which begins within `SYNC_DELAY_MS`. */
@@ -39,19 +36,18 @@ export class GroupCommit {
   }
 
   finish(): Promise<void> {
-    return this.timer ? this.enqueue() : this.last;
+    return this.timer ? this.enqueue() : this.mutex.idle();
   }
 
   private enqueue(): Promise<void> {
     clearTimeout(this.timer);
     this.timer = undefined;
-    this.next ??= this.last.then(async () => {
+    this.next ??= this.mutex.run(async () => {
       [this.next, this.runningSince] = [undefined, performance.now()];
       await this.sync();
       this.isSlow = performance.now() - this.runningSince > WAIT_LIMIT_MS;
       this.runningSince = Infinity;
     });
-    this.last = this.next;
     for (const join of this.delayedWriters.splice(0)) join();
     return this.next;
   }

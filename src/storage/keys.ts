@@ -1,5 +1,8 @@
 import { hash } from "node:crypto";
 
+export const TABLE_PREFIX = "r/";
+export const VIEW_PREFIX = "v/";
+
 /** User input enters a key only through this hash, so that no name can reach another identity's records. */
 export function hashKey(...parts: unknown[]): string {
   return hash("sha256", JSON.stringify(parts)).slice(0, 32);

@@ -1,6 +1,7 @@
+import { Mutex } from "../base/index.js";
 import { checksumOf } from "./integrity/checksum.js";
 import type { FailedKeys } from "./integrity/failed-keys.js";
-import { isCallerKey } from "./keys.js";
+import { isCallerKey, TABLE_PREFIX } from "./keys.js";
 import type { Store } from "./store.js";
 
 export interface TableBounds {
@@ -28,7 +29,8 @@ interface Batch {
   saved: Promise<boolean>;
 }
 
-const TIME_BYTES = 8;
+/** A stored value starts with the time at which it was saved. */
+export const TIME_BYTES = 8;
 /** Enough for the tokens of a full node, which kubelet requests all at once. */
 const BATCH_BYTES = 256 * 1024;
 
@@ -46,7 +48,7 @@ export class RecordTable {
   /** The callers' share of the index. */
   private readonly callerRecords = { keys: new Set<string>(), bytes: 0 };
   /** Writes run one at a time, because LevelDB could reorder two writes of one key. */
-  private writing: Promise<unknown> = Promise.resolve();
+  private readonly writing = new Mutex();
   private openBatch: Batch | undefined;
   private indexed: Promise<void> | undefined;
 
@@ -56,7 +58,7 @@ export class RecordTable {
     private readonly bounds: TableBounds,
     private readonly failedKeys: FailedKeys,
   ) {
-    this.prefix = `r/${name}/`;
+    this.prefix = `${TABLE_PREFIX}${name}/`;
   }
 
   async get(key: string): Promise<StoredRecord | undefined> {
@@ -152,12 +154,11 @@ export class RecordTable {
   }
 
   private nextBatch(): Batch {
-    const saved = this.writing.then(() => {
+    const saved = this.writing.run(() => {
       if (this.openBatch === batch) this.openBatch = undefined;
       return this.write(batch);
     });
     const batch: Batch = { keys: new Set(), bytes: 0, mayDelaySync: true, saved };
-    this.writing = saved;
     return batch;
   }
 

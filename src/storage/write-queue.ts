@@ -1,3 +1,4 @@
+import { Mutex } from "../base/index.js";
 import type { Write } from "./store.js";
 
 /** A writer waits this long, and then the disk counts as slow until a batch takes less than `quickMs`. */
@@ -28,8 +29,7 @@ export class WriteQueue {
   private readonly batches = new Set<Batch>();
   /** The one that new writes join. */
   private open: Batch | undefined;
-  /** Resolves when the writes so far have succeeded or failed. */
-  settled: Promise<void> = Promise.resolve();
+  private readonly mutex = new Mutex();
   private isSlow = false;
 
   /** `onLateFailure` gets a batch that failed after its writers had returned. */
@@ -64,6 +64,11 @@ export class WriteQueue {
     });
   }
 
+  /** Resolves when the writes so far have succeeded or failed. */
+  idle(): Promise<void> {
+    return this.mutex.idle();
+  }
+
   /** The last queued write of this key. */
   find(key: string): Write | undefined {
     let found: Write | undefined;
@@ -80,7 +85,7 @@ export class WriteQueue {
   }
 
   private nextBatch(): Batch {
-    const written = this.settled.then(async () => {
+    const written = this.mutex.run(async () => {
       this.open = undefined;
       const [writes, startedAt] = [[...batch.writes.values()].map(({ write }) => write), performance.now()];
       try {
@@ -95,7 +100,6 @@ export class WriteQueue {
     });
     const batch: Batch = { writes: new Map(), bytes: { large: 0, small: 0 }, isAcknowledged: false, written };
     this.batches.add(batch);
-    this.settled = written.catch(() => {});
     return batch;
   }
 }

@@ -8,14 +8,13 @@
  */
 import { Backoff, Emitter, type Log, waitAtMost } from "../../base/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { groupResource, nameIn, type Query, queryForName, queryPath, WireError } from "../../kube/index.js";
+import { groupResource, nameIn, type Query, queryForName, WireError } from "../../kube/index.js";
 import type { RecordTable } from "../../storage/index.js";
 import type { CacheStorage } from "../persistence/cache-storage.js";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../principal.js";
 import type { CloudSource, ListProbe } from "../source/cloud-source.js";
 import { UpstreamStatusError } from "../source/source.js";
 import type { MutableView } from "../views/view.js";
-import { viewKey } from "../views/view-record.js";
 
 /** Every cluster has this Service, and every node may read it. Its UID changes only if someone deletes it. */
 const KUBERNETES_SERVICE = queryForName({ group: "", version: "v1", resource: "services" }, "default", "kubernetes");
@@ -211,7 +210,7 @@ export class ClusterGuard {
     const { catalog } = this.storage;
     const views = catalog.all().filter(({ record }) => groupResource(record.spec.query) === resource);
     await Promise.all(views.map((view) => catalog.drop(view)));
-    this.refetch(views);
+    catalog.refetchPinned(views.map(({ record }) => record));
   }
 
   private async reset(reason: ResetReason, cause: string): Promise<void> {
@@ -219,16 +218,8 @@ export class ClusterGuard {
     const views = this.storage.catalog.all();
     const newest = views.reduce((max, { record }) => Math.max(max, record.checkpoint), 0);
     await Promise.all([this.voidThrough(Math.max(newest, this.voidUpTo + 1)), this.storage.forgetCluster()]);
-    this.refetch(views);
+    this.storage.catalog.refetchPinned(views.map(({ record }) => record));
     this.wasReset.emit(reason);
-  }
-
-  private refetch(dropped: MutableView[]): void {
-    const { catalog, failedKeys } = this.storage;
-    const wanted = dropped.filter(({ record }) => record.pinned && !record.tombstone && !catalog.find(record.spec));
-    failedKeys.addLost(
-      wanted.map(({ record: { spec } }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
-    );
   }
 
   /**

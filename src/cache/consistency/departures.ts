@@ -1,8 +1,9 @@
-import { matcherFor, placeFits, queryForName, type RawObject } from "../../kube/index.js";
+import { matcherFor, placeFits, type RawObject } from "../../kube/index.js";
 import { nodePrincipal } from "../principal.js";
 import type { Catalog } from "../views/catalog.js";
 import type { Changes } from "../views/objects.js";
 import type { View } from "../views/view.js";
+import { singleSpec } from "../views/view-record.js";
 import { provesAbsence } from "./loaded-view.js";
 
 /** Prefixes the list's client names in the views that are made here. No User-Agent gives a name with a slash. */
@@ -44,8 +45,7 @@ export async function keepDeparted(catalog: Catalog, list: View, changes: Change
   await Promise.all([
     ...obsolete.map((view) => catalog.drop(view)),
     ...wanted.map(async (item) => {
-      const query = queryForName(spec.query, item.namespace, item.name);
-      const single = await catalog.ensure({ identity: spec.identity, query, asked: representation, single: true });
+      const single = await catalog.ensure(singleSpec(spec.identity, spec.query, item, representation));
       if (single.record.tombstone?.uid === item.uid) return;
       for (const reader of readers) {
         if (single.record.checkpoint >= item.version) await single.use(reader);

@@ -9,11 +9,12 @@ import {
   type Keyring,
   removeCopies,
   type Store,
+  TABLE_PREFIX,
+  VIEW_PREFIX,
 } from "../../storage/index.js";
 import type { CacheStorage } from "../persistence/cache-storage.js";
-import { collectGarbage, eraseView } from "../persistence/view-disk.js";
-import { decodeRecord, GARBAGE_PREFIX, VIEW_PREFIX } from "../views/view-record.js";
-import { TABLE_PREFIX } from "./snapshot.js";
+import { collectGarbage, eraseView, markedGenerations } from "../persistence/view-disk.js";
+import { decodeRecord } from "../views/view-record.js";
 
 /** Whether a hub has the cache open. */
 export async function isInUse(cachePath: string): Promise<boolean> {
@@ -59,9 +60,7 @@ async function purgeStore(store: Store, keys: Set<string>): Promise<void> {
     const record = key.startsWith(VIEW_PREFIX) ? decodeRecord(value) : undefined;
     await (record ? eraseView(key, { store, generation: record.generation }) : store.write([{ key }]));
   }
-  const garbage: string[] = [];
-  await store.scan(GARBAGE_PREFIX, (key) => garbage.push(key.slice(GARBAGE_PREFIX.length)));
-  for (const generation of garbage) await collectGarbage({ store, generation });
+  for (const generation of await markedGenerations(store)) await collectGarbage({ store, generation });
   await store.compact();
 }
 

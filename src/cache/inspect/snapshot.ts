@@ -13,12 +13,15 @@ import {
   type Records,
   StoreFault,
   type Stores,
+  TABLE_PREFIX,
+  TIME_BYTES,
+  VIEW_PREFIX,
   type Visit,
   verifyChecksum,
 } from "../../storage/index.js";
 import { parseLoss } from "../persistence/losses.js";
 import { readItems } from "../persistence/view-disk.js";
-import { decodeRecord, VIEW_PREFIX, type ViewRecord } from "../views/view-record.js";
+import { decodeRecord, type ViewRecord } from "../views/view-record.js";
 
 export interface HeldView {
   key: string;
@@ -46,8 +49,6 @@ export interface Snapshot {
   close(): Promise<void>;
 }
 
-export const TABLE_PREFIX = "r/";
-const TIME_BYTES = 8;
 /** A running hub may be in the middle of a write or a compaction, so damage counts only if every attempt sees it. */
 const MAX_ATTEMPTS = 4;
 

@@ -109,6 +109,7 @@ export class CacheStorage {
     ]);
   }
 
+  /** Inspects and repairs the stores, and flushes deferred writes, until `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
     const unsubscribe = this.failedKeys.changed.add(() => this.report());
     const backoff = new Backoff(REPAIR_MS.first, REPAIR_MS.max);

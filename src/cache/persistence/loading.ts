@@ -1,13 +1,11 @@
 /** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
 
-import type { Findings, Store } from "../../storage/index.js";
+import { type Findings, type Store, TABLE_PREFIX, VIEW_PREFIX } from "../../storage/index.js";
 import { raiseAccessTime } from "../views/access-time.js";
 import type { Catalog } from "../views/catalog.js";
-import { decodeRecord, OBJECT_PREFIX, VIEW_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
+import { decodeRecord, OBJECT_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
 import { encodeLoss, type Loss, parseLoss } from "./losses.js";
 import { garbageMark, markedGenerations } from "./view-disk.js";
-
-const TABLE_PREFIX = "r/";
 
 export interface Loaded {
   losses: Loss[];

@@ -62,9 +62,12 @@ export class Catalog implements ViewOwner {
     const gone = losses.filter(({ spec }) => !this.find(spec));
     const outdated = new Set(gone.flatMap((loss) => this.outdatedBy(loss)));
     await Promise.all([...outdated].map((view) => this.drop(view)));
-    const wanted = [...gone, ...[...outdated].map(({ record }) => record)].filter(
-      ({ pinned, tombstone, spec }) => pinned && !tombstone && !this.find(spec),
-    );
+    this.refetchPinned([...gone, ...[...outdated].map(({ record }) => record)]);
+  }
+
+  /** Schedules the pinned views among `dropped` to be fetched again, as kubelet reads some only when a pod starts. */
+  refetchPinned(dropped: Loss[]): void {
+    const wanted = dropped.filter(({ pinned, tombstone, spec }) => pinned && !tombstone && !this.find(spec));
     this.failedKeys.addLost(
       wanted.map(({ spec }) => ({ key: viewKey(spec), what: queryPath(spec.query), refetch: spec })),
     );

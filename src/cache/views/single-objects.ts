@@ -3,7 +3,6 @@ import {
   type ListEnvelope,
   nameIn,
   placeFits,
-  queryForName,
   type RawObject,
   type Representation,
   type ResourceType,
@@ -15,7 +14,7 @@ import type { Listing } from "../source/source.js";
 import type { Catalog } from "./catalog.js";
 import type { Changes } from "./objects.js";
 import type { MutableView } from "./view.js";
-import type { Tombstone, ViewSpec } from "./view-record.js";
+import { singleSpec, type Tombstone, type ViewSpec } from "./view-record.js";
 
 export interface Place extends ResourceType {
   namespace: string;
@@ -58,25 +57,13 @@ export class SingleObjects {
       return (pinned || !isKubelet(principal)) && view.peek()?.get(keyOf(item))?.raw.equals(item.raw);
     });
     if (listed) return listed.use(principal);
-    const query = queryForName(type, item.namespace, item.name);
-    const view = await this.catalog.ensure({
-      identity: principal.identity,
-      query,
-      asked: representation,
-      single: true,
-    });
+    const view = await this.catalog.ensure(singleSpec(principal.identity, type, item, representation));
     await view.replace(principal, { representation, listEnvelope, checkpoint: item.version }, [item], lazy);
   }
 
   /** Stores a tombstone. It outdates every version up to `upTo`, and every version with the tombstone's UID. */
   async noteAbsence(principal: Principal, place: Place, tombstone: Tombstone, upTo: number): Promise<void> {
-    const query = queryForName(place, place.namespace, place.name);
-    const view = await this.catalog.ensure({
-      identity: principal.identity,
-      query,
-      asked: TOMBSTONE_REPRESENTATION,
-      single: true,
-    });
+    const view = await this.catalog.ensure(singleSpec(principal.identity, place, place, TOMBSTONE_REPRESENTATION));
     const held = view.peek()?.get(keyOf(place));
     const checkpoint = held && held.uid === tombstone.uid ? Math.max(upTo, held.version) : upTo;
     // A client may poll for a missing object. The tombstone is written at once only if it changes what is stored.

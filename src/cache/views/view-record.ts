@@ -4,11 +4,13 @@ import {
   keyOf,
   type ListEnvelope,
   type Query,
+  queryForName,
   queryPath,
   type RawObject,
   type Representation,
+  type ResourceType,
 } from "../../kube/index.js";
-import { hashKey } from "../../storage/index.js";
+import { hashKey, VIEW_PREFIX } from "../../storage/index.js";
 
 export interface ViewSpec {
   identity: string;
@@ -55,12 +57,21 @@ export interface ViewRecord extends ViewState {
   digest: number;
 }
 
-export const VIEW_PREFIX = "v/";
 /** Marks a set of object records that no view refers to. */
 export const GARBAGE_PREFIX = "g/";
 
 export function viewKey({ identity, query, asked, single }: ViewSpec): string {
   return VIEW_PREFIX + hashKey(identity, queryPath(query), asked, single);
+}
+
+/** The spec of the view that holds one object. */
+export function singleSpec(
+  identity: string,
+  type: ResourceType,
+  { namespace, name }: Pick<RawObject, "namespace" | "name">,
+  asked: Representation,
+): ViewSpec {
+  return { identity, query: queryForName(type, namespace, name), asked, single: true };
 }
 
 export const OBJECT_PREFIX = "o/";

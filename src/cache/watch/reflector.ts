@@ -99,7 +99,7 @@ export class Reflector {
   watch(watcher: Watcher, from: number, principal: Principal): () => void {
     this.principal = principal;
     this.principals.set(watcher, principal);
-    const { view } = this.mirror;
+    const { view } = this.mutableMirror;
     const sourceIsUp = this.options.source.origin(view.record.spec) !== undefined;
     // A client's list and its watch need not come from the same view.
     const corrected = from > view.record.correctedVersion && this.options.correctedElsewhere(from);

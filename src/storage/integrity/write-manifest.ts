@@ -15,7 +15,8 @@
  * query that the entry's note names.
  */
 import { type FileHandle, open, readFile } from "node:fs/promises";
-import { codeOf, messageOf, pageByPage, replaceFile } from "../../base/index.js";
+import { codeOf, Mutex, messageOf, pageByPage, replaceFile } from "../../base/index.js";
+import { TABLE_PREFIX, VIEW_PREFIX } from "../keys.js";
 import type { Records } from "../leveldb/reader.js";
 import { isDamage, type Verification } from "../leveldb/verify.js";
 import { verifyChecksum } from "./checksum.js";
@@ -29,8 +30,8 @@ import {
   syncedLine,
 } from "./manifest-file.js";
 
-/** Table records and view records. Objects need no entries, because their view's record counts them. */
-const MANIFEST_PREFIXES = ["r/", "v/"];
+/** Objects need no entries, because their view's record counts them. */
+const MANIFEST_PREFIXES = [TABLE_PREFIX, VIEW_PREFIX];
 
 /** Every batch with a manifest entry writes this key, so its sequence number shows how far the store has come. */
 export const SEQUENCE_NUMBER_KEY = "stamp";
@@ -104,7 +105,7 @@ export class WriteManifest {
   private room = { usedBytes: 0, size: 0 };
   /** While the file is being replaced: the lines that the new file still lacks. */
   private pendingLines: string[] | undefined;
-  private appending: Promise<unknown> = Promise.resolve();
+  private readonly appending = new Mutex();
   private readonly boot = bootId();
 
   constructor(private readonly file: string) {}
@@ -171,7 +172,7 @@ export class WriteManifest {
   async close(): Promise<void> {
     const { handle } = this;
     this.handle = undefined;
-    await this.appending;
+    await this.appending.idle();
     await handle?.close().catch(() => {});
   }
 
@@ -180,14 +181,12 @@ export class WriteManifest {
    */
   private append(lines: string): Promise<void> {
     const [{ handle, room }, bytes] = [this, Buffer.from(lines)];
-    const appended = this.appending.then(async () => {
+    return this.appending.run(async () => {
       for (let at = 0; handle && at < bytes.length; ) {
         const { bytesWritten } = await handle.write(bytes, at, bytes.length - at, room.usedBytes);
         room.usedBytes += bytesWritten;
         at += bytesWritten;
       }
     });
-    this.appending = appended.catch(() => {});
-    return appended;
   }
 }
