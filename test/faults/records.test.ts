@@ -2,7 +2,7 @@ import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import fc from "fast-check";
 import { beforeAll, expect, test } from "vitest";
-import { decodeItem, encodeItem, viewKey } from "../../src/cache/views/view-record.js";
+import { decodeItem, encodeItem, isSpec, viewKey } from "../../src/cache/views/view-record.js";
 import { addChecksum, verifyChecksum } from "../../src/storage/integrity/checksum.js";
 import { parseFailedList } from "../../src/storage/integrity/failed-keys-file.js";
 import { formatWriteManifest, parseWriteManifest } from "../../src/storage/integrity/manifest-file.js";
@@ -152,7 +152,11 @@ test(
           const list = parseFailedList(text);
           if (typeof list !== "object") return;
           expect([undefined, "none", "bulk", "essential"]).toContain(list.unnamedIn);
-          for (const entry of list.keys) expect(entry).toEqual({ key: expect.any(String), what: expect.any(String) });
+          for (const { refetch, ...entry } of list.keys) {
+            expect(entry).toEqual({ key: expect.any(String), what: expect.any(String) });
+            // The storage does not know view specs. The cache checks them before it fetches.
+            expect(isSpec(refetch)).toBe(false);
+          }
         },
       ),
       runs(500),
