@@ -6,7 +6,7 @@
  *
  * Invariants:
  * 1. Only resourceVersions and UIDs decide which state is newer, never clocks.
- * 2. Corrections change the response alone. The stored view stays exactly what the server listed.
+ * 2. Corrections change the response alone. The view's objects stay exactly what the server listed.
  * 3. An object is removed only if another view proves that it is deleted, or no longer matches the query.
  * 4. A newer state that cannot be overlaid is a conflict. The caller must not serve the list to a client that has
  *    seen the conflicting view.

@@ -9,7 +9,8 @@
  *
  * Invariants:
  * 1. An event is stored in the view before any watcher receives it.
- * 2. A watcher receives every change after its cursor, once and in order, or it is ended. It never has a silent gap.
+ * 2. A watcher never has a silent gap. It receives every event after its cursor once and in order, or their net
+ *    effect if the server has lost them. Otherwise it is ended with 410.
  * 3. While a list has put the view ahead of the history, `behind.undo` restores the objects at `behind.version`.
  *
  * Example: the view holds pods A and B at version 10, and kubelet watches from 10. The link drops. Kubelet's watch
