@@ -1,4 +1,13 @@
-import { type RawObject, type Representation, readItem } from "../kube/index.js";
+import {
+  ATTACHED_VOLUME,
+  CONDITION,
+  METADATA,
+  NODE_STATUS,
+  OBJECT,
+  type RawObject,
+  type Representation,
+  readItem,
+} from "../kube/index.js";
 import type { ObservedCondition } from "./condition.js";
 import { ANNOTATIONS, CONDITION_TYPE } from "./names.js";
 import type { VolumeHost } from "./pod-info.js";
@@ -14,19 +23,21 @@ export interface NodeInfo extends VolumeHost {
 
 export function readNode(item: RawObject, representation: Representation): NodeInfo {
   const node = readItem(item, representation);
-  const [metadata, status] = [node.message(["metadata", 1]), node.message(["status", 3])];
-  const annotations = Object.fromEntries(metadata.stringMap(["annotations", 12]));
-  const labels = Object.fromEntries(metadata.stringMap(["labels", 11]));
-  const condition = status.messages(["conditions", 4]).find((each) => each.string(["type", 1]) === CONDITION_TYPE);
+  const [metadata, status] = [node.message(OBJECT.metadata), node.message(OBJECT.status)];
+  const annotations = Object.fromEntries(metadata.stringMap(METADATA.annotations));
+  const labels = Object.fromEntries(metadata.stringMap(METADATA.labels));
+  const condition = status
+    .messages(NODE_STATUS.conditions)
+    .find((each) => each.string(CONDITION.type) === CONDITION_TYPE);
   return {
     name: item.name,
     autonomySpec: autonomySpecOf({ annotations, labels }),
     isAnnotated: Object.values(ANNOTATIONS).some((name) => name in annotations),
     observed: condition && {
-      status: condition.string(["status", 2]),
-      reason: condition.string(["reason", 5]),
-      message: condition.string(["message", 6]),
+      status: condition.string(CONDITION.status),
+      reason: condition.string(CONDITION.reason),
+      message: condition.string(CONDITION.message),
     },
-    attached: status.messages(["volumesAttached", 10]).map((volume) => volume.string(["name", 1])),
+    attached: status.messages(NODE_STATUS.volumesAttached).map((volume) => volume.string(ATTACHED_VOLUME.name)),
   };
 }

@@ -1,6 +1,38 @@
 /** Reads the dependencies of a pod, of its claims and of their volumes. */
 import { createHash } from "node:crypto";
-import { type Editable, type Field, type RawObject, type Representation, readItem } from "../kube/index.js";
+import {
+  CLAIM_VOLUME,
+  CONTAINER,
+  CSI_VOLUME,
+  type Editable,
+  EMBEDDED,
+  ENV_FROM,
+  ENV_VAR,
+  ENV_VAR_SOURCE,
+  type Field,
+  IMAGE_VOLUME,
+  METADATA_TIMES,
+  NAME_REFERENCE,
+  OBJECT,
+  OBJECT_REFERENCE,
+  OPTIONAL_IN,
+  POD_SPEC,
+  POD_STATUS,
+  PROJECTED_VOLUME,
+  PROJECTION,
+  PV_CSI,
+  PV_SOURCE,
+  PV_SPEC,
+  PVC_SPEC,
+  type RawObject,
+  type Representation,
+  readItem,
+  SECRET_REF_IN,
+  SECRET_VOLUME,
+  TOKEN_PROJECTION,
+  VOLUME,
+  VOLUME_SOURCE,
+} from "../kube/index.js";
 import { type Dependency, dependencyByName, dependencyOfToken, type Kind } from "./dependencies.js";
 
 export interface PodInfo {
@@ -20,20 +52,15 @@ export interface VolumeHost {
   attached: string[];
 }
 
-const NAME: Field = ["name", 1];
-const SPEC: Field = ["spec", 2];
-
-/** Volume types with a `secretRef`: its number, and the type's own in a pod and in a PersistentVolume. */
-const WITH_SECRET_REF = [
-  { type: "iscsi", secretRef: 10, inPod: 8, inVolume: 7 },
-  { type: "flexVolume", secretRef: 3, inPod: 12, inVolume: 12 },
-  { type: "rbd", secretRef: 7, inPod: 11, inVolume: 6 },
-  { type: "cephfs", secretRef: 5, inPod: 14, inVolume: 9 },
-];
+const TYPES_WITH_SECRET_REF = Object.keys(SECRET_REF_IN) as (keyof typeof SECRET_REF_IN)[];
 
 /** Reads an embedded Go struct. JSON inlines its fields in the outer object, and protobuf nests them. */
 function embedded(outer: Editable, number: number, representation: Representation): Editable {
   return representation === "protobuf" ? outer.message(["", number]) : outer;
+}
+
+function nameOf(reference: Editable): string {
+  return reference.string(NAME_REFERENCE.name);
 }
 
 function isSet(message: Editable): boolean {
@@ -42,49 +69,50 @@ function isSet(message: Editable): boolean {
 
 export function readPod(item: RawObject, representation: Representation): PodInfo {
   const pod = readItem(item, representation);
-  const spec = pod.message(SPEC);
+  const spec = pod.message(OBJECT.spec);
   const dependencies: Dependency[] = [];
   const alwaysPulled: string[] = [];
   const add = (kind: Kind, name: string, optional = false): void => {
     if (name) dependencies.push(dependencyByName(kind, item.namespace, name, optional));
   };
-  const addReference = (kind: Kind, reference: Editable, optionalAt: number): void =>
-    add(kind, embedded(reference, 1, representation).string(NAME), reference.boolean(["optional", optionalAt]));
+  const addReference = (kind: Kind, reference: Editable, optional: Field): void =>
+    add(kind, nameOf(embedded(reference, EMBEDDED.nameReference, representation)), reference.boolean(optional));
 
   // Pull secrets are optional, because kubelet continues without one that does not exist.
-  for (const secret of spec.messages(["imagePullSecrets", 15])) add("Secret", secret.string(NAME), true);
+  for (const secret of spec.messages(POD_SPEC.imagePullSecrets)) add("Secret", nameOf(secret), true);
 
-  for (const container of [...spec.messages(["initContainers", 20]), ...spec.messages(["containers", 2])]) {
-    if (container.string(["imagePullPolicy", 14]) === "Always")
-      alwaysPulled.push(`container ${container.string(NAME)}`);
-    for (const variable of container.messages(["env", 7])) {
-      const source = variable.message(["valueFrom", 3]);
-      addReference("ConfigMap", source.message(["configMapKeyRef", 3]), 3);
-      addReference("Secret", source.message(["secretKeyRef", 4]), 3);
+  for (const container of [...spec.messages(POD_SPEC.initContainers), ...spec.messages(POD_SPEC.containers)]) {
+    if (container.string(CONTAINER.imagePullPolicy) === "Always")
+      alwaysPulled.push(`container ${container.string(CONTAINER.name)}`);
+    for (const variable of container.messages(CONTAINER.env)) {
+      const source = variable.message(ENV_VAR.valueFrom);
+      addReference("ConfigMap", source.message(ENV_VAR_SOURCE.configMapKeyRef), OPTIONAL_IN.env);
+      addReference("Secret", source.message(ENV_VAR_SOURCE.secretKeyRef), OPTIONAL_IN.env);
     }
-    for (const source of container.messages(["envFrom", 19])) {
-      addReference("ConfigMap", source.message(["configMapRef", 2]), 2);
-      addReference("Secret", source.message(["secretRef", 3]), 2);
+    for (const source of container.messages(CONTAINER.envFrom)) {
+      addReference("ConfigMap", source.message(ENV_FROM.configMapRef), OPTIONAL_IN.envFrom);
+      addReference("Secret", source.message(ENV_FROM.secretRef), OPTIONAL_IN.envFrom);
     }
   }
 
-  for (const volume of spec.messages(["volumes", 1])) {
-    const source = embedded(volume, 2, representation);
-    const secret = source.message(["secret", 6]);
-    add("Secret", secret.string(["secretName", 1]), secret.boolean(["optional", 4]));
-    addReference("ConfigMap", source.message(["configMap", 19]), 4);
-    add("Secret", source.message(["csi", 28]).message(["nodePublishSecretRef", 5]).string(NAME));
-    for (const { type, inPod, secretRef } of WITH_SECRET_REF)
-      add("Secret", source.message([type, inPod]).message(["secretRef", secretRef]).string(NAME));
-    add("PersistentVolumeClaim", source.message(["persistentVolumeClaim", 10]).string(["claimName", 1]));
-    if (isSet(source.message(["ephemeral", 29]))) add("PersistentVolumeClaim", `${item.name}-${volume.string(NAME)}`);
-    if (source.message(["image", 30]).string(["pullPolicy", 2]) === "Always")
-      alwaysPulled.push(`volume ${volume.string(NAME)}`);
+  for (const volume of spec.messages(POD_SPEC.volumes)) {
+    const source = embedded(volume, EMBEDDED.volumeSource, representation);
+    const secret = source.message(VOLUME_SOURCE.secret);
+    add("Secret", secret.string(SECRET_VOLUME.secretName), secret.boolean(OPTIONAL_IN.volume));
+    addReference("ConfigMap", source.message(VOLUME_SOURCE.configMap), OPTIONAL_IN.volume);
+    add("Secret", nameOf(source.message(VOLUME_SOURCE.csi).message(CSI_VOLUME.nodePublishSecretRef)));
+    for (const type of TYPES_WITH_SECRET_REF)
+      add("Secret", nameOf(source.message(VOLUME_SOURCE[type]).message(SECRET_REF_IN[type])));
+    add("PersistentVolumeClaim", source.message(VOLUME_SOURCE.persistentVolumeClaim).string(CLAIM_VOLUME.claimName));
+    if (isSet(source.message(VOLUME_SOURCE.ephemeral)))
+      add("PersistentVolumeClaim", `${item.name}-${volume.string(VOLUME.name)}`);
+    if (source.message(VOLUME_SOURCE.image).string(IMAGE_VOLUME.pullPolicy) === "Always")
+      alwaysPulled.push(`volume ${volume.string(VOLUME.name)}`);
 
-    for (const projection of source.message(["projected", 26]).messages(["sources", 1])) {
-      addReference("Secret", projection.message(["secret", 1]), 4);
-      addReference("ConfigMap", projection.message(["configMap", 3]), 4);
-      const token = projection.message(["serviceAccountToken", 4]);
+    for (const projection of source.message(VOLUME_SOURCE.projected).messages(PROJECTED_VOLUME.sources)) {
+      addReference("Secret", projection.message(PROJECTION.secret), OPTIONAL_IN.volume);
+      addReference("ConfigMap", projection.message(PROJECTION.configMap), OPTIONAL_IN.volume);
+      const token = projection.message(PROJECTION.serviceAccountToken);
       if (isSet(token)) dependencies.push(tokenOf(item, spec, token));
     }
   }
@@ -92,47 +120,45 @@ export function readPod(item: RawObject, representation: Representation): PodInf
 }
 
 function tokenOf({ namespace, name, uid }: RawObject, spec: Editable, projection: Editable): Dependency {
-  const audience = projection.string(["audience", 1]);
+  const audience = projection.string(TOKEN_PROJECTION.audience);
   return dependencyOfToken({
     namespace,
-    account: spec.string(["serviceAccountName", 8]),
+    account: spec.string(POD_SPEC.serviceAccountName),
     audiences: audience ? [audience] : [],
-    expirationSeconds: projection.integer(["expirationSeconds", 2]),
+    expirationSeconds: projection.integer(TOKEN_PROJECTION.expirationSeconds),
     boundTo: { kind: "Pod", name, uid },
   });
 }
 
 function stageOf(pod: Editable): PodInfo["stage"] {
-  const phase = pod.message(["status", 3]).string(["phase", 1]);
-  const isBeingDeleted = pod.message(["metadata", 1]).string(["deletionTimestamp", 9]) !== "";
+  const phase = pod.message(OBJECT.status).string(POD_STATUS.phase);
+  const isBeingDeleted = pod.message(OBJECT.metadata).string(METADATA_TIMES.deletionTimestamp) !== "";
   if (isBeingDeleted || phase === "Succeeded" || phase === "Failed") return "ended";
   return phase === "Running" ? "running" : "starting";
 }
 
 export function dependenciesOfClaim(item: RawObject, representation: Representation): Dependency[] {
-  const volume = readItem(item, representation).message(SPEC).string(["volumeName", 3]);
+  const volume = readItem(item, representation).message(OBJECT.spec).string(PVC_SPEC.volumeName);
   return volume ? [dependencyByName("PersistentVolume", "", volume)] : [];
 }
 
 export function dependenciesOfVolume(item: RawObject, representation: Representation, node: VolumeHost): Dependency[] {
-  const spec = readItem(item, representation).message(SPEC);
-  const source = embedded(spec, 2, representation);
-  const csi = source.message(["csi", 22]);
+  const spec = readItem(item, representation).message(OBJECT.spec);
+  const source = embedded(spec, EMBEDDED.volumeSource, representation);
+  const csi = source.message(PV_SOURCE.csi);
   const references = [
-    csi.message(["nodeStageSecretRef", 7]),
-    csi.message(["nodePublishSecretRef", 8]),
-    ...WITH_SECRET_REF.map(({ type, inVolume, secretRef }) =>
-      source.message([type, inVolume]).message(["secretRef", secretRef]),
-    ),
+    csi.message(PV_CSI.nodeStageSecretRef),
+    csi.message(PV_CSI.nodePublishSecretRef),
+    ...TYPES_WITH_SECRET_REF.map((type) => source.message(PV_SOURCE[type]).message(SECRET_REF_IN[type])),
   ];
-  const claimNamespace = spec.message(["claimRef", 4]).string(["namespace", 2]);
+  const claimNamespace = spec.message(PV_SPEC.claimRef).string(OBJECT_REFERENCE.namespace);
   const dependencies = references
-    .filter((reference) => reference.string(NAME))
+    .filter(nameOf)
     .map((reference) =>
-      dependencyByName("Secret", reference.string(["namespace", 2]) || claimNamespace, reference.string(NAME)),
+      dependencyByName("Secret", reference.string(NAME_REFERENCE.namespace) || claimNamespace, nameOf(reference)),
     );
 
-  const [driver, handle] = [csi.string(["driver", 1]), csi.string(["volumeHandle", 2])];
+  const [driver, handle] = [csi.string(PV_CSI.driver), csi.string(PV_CSI.volumeHandle)];
   if (node.attached.includes(`kubernetes.io/csi/${driver}^${handle}`)) {
     const hash = createHash("sha256").update(`${handle}${driver}${node.name}`).digest("hex");
     dependencies.push(dependencyByName("VolumeAttachment", "", `csi-${hash}`));

@@ -1,7 +1,15 @@
 /** Reads and renews the stored service account tokens that the node requested for its pods. */
 import { Backoff, sleep, withinTime } from "../base/index.js";
 import { NODE_IDENTITY, type ResetReason, tokenKey, UpstreamStatusError } from "../cache/index.js";
-import { editable, encodingOfBytes, openEnvelope, readTokenRequest } from "../kube/index.js";
+import {
+  editable,
+  encodingOfBytes,
+  METADATA,
+  OBJECT,
+  openEnvelope,
+  readTokenRequest,
+  TOKEN_REQUEST_SPEC,
+} from "../kube/index.js";
 import type { TokenDependency } from "./dependencies.js";
 import { type FetchOptions, fetchToken } from "./fetch-dependency.js";
 
@@ -16,14 +24,14 @@ export function requestOfToken(key: string, answer: Buffer): TokenDependency | u
   const encoding = encodingOfBytes(answer);
   const { audiences: granted, boundTo } = readTokenRequest(encoding, answer);
   const request = editable(encoding === "json" ? answer : openEnvelope(answer).raw, encoding);
-  const metadata = request.message(["metadata", 1]);
-  const [namespace, account] = [metadata.string(["namespace", 3]), metadata.string(["name", 1])];
+  const metadata = request.message(OBJECT.metadata);
+  const [namespace, account] = [metadata.string(METADATA.namespace), metadata.string(METADATA.name)];
   // If the request named no audience, the response names the API server's default.
   const audiences = [granted, []].find(
     (requested) => tokenKey(NODE_IDENTITY, namespace, account, { audiences: requested, boundTo }) === key,
   );
   if (!audiences || boundTo.kind !== "Pod") return undefined;
-  const expirationSeconds = request.message(["spec", 2]).integer(["expirationSeconds", 4]);
+  const expirationSeconds = request.message(OBJECT.spec).integer(TOKEN_REQUEST_SPEC.expirationSeconds);
   return { namespace, account, audiences, expirationSeconds, boundTo: { ...boundTo, kind: "Pod" } };
 }
 

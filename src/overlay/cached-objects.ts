@@ -8,7 +8,6 @@ import {
   type Objects,
 } from "../cache/index.js";
 import {
-  fieldsNumbered,
   type GetRead,
   isWhole,
   keyOf,
@@ -19,6 +18,7 @@ import {
   type Representation,
   type ResourceType,
   readItem,
+  SERVICE_SPEC,
 } from "../kube/index.js";
 import { type Layout, layoutOf } from "./endpoints.js";
 import type { Overlay } from "./overlay.js";
@@ -27,7 +27,6 @@ import type { PodEndpointState } from "./pod-endpoint-state.js";
 
 const PODS = { group: "", version: "v1", resource: "pods" };
 const SERVICES = { ...PODS, resource: "services" };
-const SERVICE_SPEC = fieldsNumbered({ publishNotReadyAddresses: 13 });
 const REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
 
 /** How the cached EndpointSlices and Endpoints compare with the overlay's states. */

@@ -1,11 +1,15 @@
 /** Reads the fields of a pod that decide its endpoints, and applies a status patch to them. */
-import { fieldsNumbered, OBJECT, type RawObject, type Representation, readItem } from "../kube/index.js";
+import {
+  CONDITION,
+  OBJECT,
+  POD_IP,
+  POD_SPEC,
+  POD_STATUS,
+  type RawObject,
+  type Representation,
+  readItem,
+} from "../kube/index.js";
 import { onePerFamily, parseAddress } from "./addresses.js";
-
-const SPEC = fieldsNumbered({ nodeName: 10, hostNetwork: 11 });
-const STATUS = fieldsNumbered({ phase: 1, conditions: 2, podIP: 6, podIPs: 12 });
-const CONDITION = fieldsNumbered({ type: 1, status: 2 });
-const POD_IP = fieldsNumbered({ ip: 1 });
 
 const STRATEGIC_MERGE = "application/strategic-merge-patch+json";
 const MERGE = "application/merge-patch+json";
@@ -31,16 +35,19 @@ class InvalidStatus extends Error {}
 export function parsePod(item: RawObject, representation: Representation): ParsedPod {
   const pod = readItem(item, representation);
   const [spec, status] = [pod.message(OBJECT.spec), pod.message(OBJECT.status)];
-  const listed = [status.string(STATUS.podIP), ...status.messages(STATUS.podIPs).map((it) => it.string(POD_IP.ip))];
-  const ready = status.messages(STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
-  const hasEnded = ENDED.includes(status.string(STATUS.phase));
+  const listed = [
+    status.string(POD_STATUS.podIP),
+    ...status.messages(POD_STATUS.podIPs).map((it) => it.string(POD_IP.ip)),
+  ];
+  const ready = status.messages(POD_STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
+  const hasEnded = ENDED.includes(status.string(POD_STATUS.phase));
   return {
     namespace: item.namespace,
     name: item.name,
     uid: item.uid,
     version: item.version,
-    node: spec.string(SPEC.nodeName),
-    hostNetwork: spec.boolean(SPEC.hostNetwork) ?? false,
+    node: spec.string(POD_SPEC.nodeName),
+    hostNetwork: spec.boolean(POD_SPEC.hostNetwork) ?? false,
     addresses: hasEnded ? [] : onePerFamily(listed.flatMap((text) => parseAddress(text) ?? [])),
     ready: ready && ready.string(CONDITION.status) === "True",
   };
