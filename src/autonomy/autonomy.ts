@@ -1,12 +1,13 @@
-import { Emitter, sleep } from "../base/index.js";
-import { type Cache, NODE_IDENTITY, type ResetReason } from "../cache/index.js";
-import { nameIn, type Query, type ResourceType } from "../kube/index.js";
-import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
+import { Emitter, Notifier, race, sleep } from "../base/index.js";
+import { NODE_IDENTITY, type ResetReason } from "../cache/index.js";
+import { nameIn, type Query } from "../kube/index.js";
+import { OwnView, type OwnViewSource, TYPES } from "../node/index.js";
 import { checkDependencies, type Disk, type Finding, isOutdated } from "./check-dependencies.js";
 import { desiredCondition } from "./condition.js";
-import { type Dependency, keyOfQuery } from "./dependencies.js";
+import { type Dependency, keyOfQuery, POD_DEPENDENCY_TYPES } from "./dependencies.js";
 import { diskIssues, type StoreHealth } from "./disk-health.js";
 import { type FetchOptions, fetchDependency } from "./fetch-dependency.js";
+import { AUTONOMY } from "./names.js";
 import { type NodeInfo, readNode } from "./node-info.js";
 import { type PodInfo, readPod } from "./pod-info.js";
 import { Prefetcher } from "./prefetcher.js";
@@ -23,12 +24,8 @@ import type { AutonomySpec } from "./spec.js";
 import { renewAfterReset } from "./stored-tokens.js";
 import { Sweeper } from "./sweeper.js";
 
-export interface AutonomyOptions extends FetchOptions, Omit<ReporterOptions, "isLive"> {
-  /** Holds the views that are kept off the disk. */
-  ephemeralCache: Cache;
+export interface AutonomyOptions extends OwnViewSource, FetchOptions, Omit<ReporterOptions, "isLive"> {
   storage: StoreHealth;
-  /** Whether the operator has excluded kubelet's reads of this type from the disk cache. */
-  isExcluded(type: ResourceType, subresource?: string): boolean;
 }
 
 /** A round reads only the cache. One runs after each change, and the time between two stays in these bounds. */
@@ -39,17 +36,7 @@ const CHECK_TIMEOUT_MS = 10_000;
 const HEAD_START_MS = 3_000;
 const SWEEP_INTERVAL_MS = 10_000;
 /** A change to one of these resources can change the dependencies, or which of them exist. */
-const CHECKED_RESOURCES = new Set(
-  [
-    TYPES.Node,
-    TYPES.Pod,
-    TYPES.ConfigMap,
-    TYPES.Secret,
-    TYPES.PersistentVolumeClaim,
-    TYPES.PersistentVolume,
-    TYPES.VolumeAttachment,
-  ].map(({ resource }) => resource),
-);
+const CHECKED_RESOURCES = new Set([TYPES.Node, TYPES.Pod, ...POD_DEPENDENCY_TYPES].map(({ resource }) => resource));
 
 /**
  * Decides whether the node would survive a reboot without the cloud. Each round looks up the dependencies of kubelet
@@ -66,21 +53,19 @@ export class Autonomy {
   private checking: Promise<void> | undefined;
   private lastReset: ResetReason | undefined;
   private isCheckDue = true;
-  private isRoundDue = false;
   private sweptAt = 0;
   private readonly rounds = { started: 0, ended: 0 };
   private readonly roundEnded = new Emitter();
-  private readonly woken = new Emitter();
+  private readonly roundDue = new Notifier();
   private readonly enabledChanged = new Emitter();
   private readonly node: OwnView<NodeInfo>;
   private readonly pods: OwnView<PodInfo>;
   private readonly disk: Disk;
 
   constructor(private readonly options: AutonomyOptions) {
-    const { nodeName, cache, ephemeralCache, tokens } = options;
-    const cacheOf = (type: ResourceType): Cache => (options.isExcluded(type) ? ephemeralCache : cache);
-    this.node = new OwnView(cacheOf(TYPES.Node), nodeQuery(nodeName), readNode);
-    this.pods = new OwnView(cacheOf(TYPES.Pod), podsQuery(nodeName), readPod);
+    const { cache, ephemeralCache, tokens } = options;
+    this.node = new OwnView(options, "Node", readNode);
+    this.pods = new OwnView(options, "Pod", readPod);
     this.disk = { cache, tokens: tokens.table };
     this.reporter = new Reporter({ ...options, isLive: () => this.node.isLive });
     this.prefetcher = new Prefetcher(
@@ -113,29 +98,25 @@ export class Autonomy {
   }
 
   followNode(signal: AbortSignal): Promise<void> {
-    return this.node.keepCurrent(signal);
+    return this.node.keepCurrent(AUTONOMY, signal);
   }
 
   /** Renews the pods' tokens after each reset of the cache, also where autonomy is off. */
   async followResets(signal: AbortSignal): Promise<void> {
     const { wasReset } = this.options.cache;
-    let renewing = new AbortController();
     const unsubscribe = wasReset.add((reason) => {
       this.lastReset = reason;
-      renewing.abort();
     });
-    const stop = (): void => renewing.abort();
-    signal.addEventListener("abort", stop);
+    const nextReset = (stop: AbortSignal): Promise<void> => wasReset.next(stop);
     try {
       while (!signal.aborted) {
         const reason = this.lastReset;
-        [this.lastReset, renewing] = [undefined, new AbortController()];
-        if (reason) await renewAfterReset(this.options, reason, renewing.signal);
-        else await wasReset.next(signal);
+        this.lastReset = undefined;
+        if (reason) await race(signal, [nextReset, (stop) => renewAfterReset(this.options, reason, stop)]);
+        else await nextReset(signal);
       }
     } finally {
       unsubscribe();
-      signal.removeEventListener("abort", stop);
     }
   }
 
@@ -144,20 +125,19 @@ export class Autonomy {
     while (!signal.aborted) {
       const off = new AbortController();
       const changed = this.enabledChanged.next(signal).then(() => off.abort());
-      if (this.isEnabled) await this.pods.keepCurrent(off.signal);
+      if (this.isEnabled) await this.pods.keepCurrent(AUTONOMY, off.signal);
       await changed;
     }
   }
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      this.isRoundDue = false;
       this.rounds.started++;
       await this.round(signal);
       this.rounds.ended = this.rounds.started;
       this.roundEnded.emit();
       await sleep(ROUND_INTERVAL_MS.min, signal);
-      if (!this.isRoundDue) await this.rest(signal);
+      await this.roundDue.next(signal, ROUND_INTERVAL_MS.max);
     }
     await Promise.all([this.prefetcher.ended(), this.reporter.ended()]);
   }
@@ -195,14 +175,8 @@ export class Autonomy {
   }
 
   private wake(): void {
-    this.isCheckDue = this.isRoundDue = true;
-    this.woken.emit();
-  }
-
-  private async rest(signal: AbortSignal): Promise<void> {
-    const timer = setTimeout(() => this.woken.emit(), ROUND_INTERVAL_MS.max);
-    await this.woken.next(signal);
-    clearTimeout(timer);
+    this.isCheckDue = true;
+    this.roundDue.ring();
   }
 
   private async round(signal: AbortSignal): Promise<void> {
@@ -227,10 +201,11 @@ export class Autonomy {
   private async findIssues(node: NodeInfo | undefined): Promise<ReadinessIssue[]> {
     const pods = await this.pods.read();
     await this.refreshFindings(node, pods ?? []);
+    const { exclusions } = this.options;
     const isExcluded = (dependency: Dependency): boolean =>
       dependency.kind === "token"
-        ? this.options.isExcluded(TYPES.ServiceAccount, "token")
-        : this.options.isExcluded(dependency.query);
+        ? exclusions.hasKubelets(TYPES.ServiceAccount, "token")
+        : exclusions.hasKubelets(dependency.query);
     const isWatched = ({ lookup }: Finding): boolean =>
       lookup.kind === "absent" && this.options.cache.reflectorOf(lookup.view) !== undefined;
     const isConditionTrue = this.reporter.status === "True";
@@ -241,11 +216,7 @@ export class Autonomy {
       isConditionTrue ? HEAD_START_MS : 0,
     );
 
-    const context = {
-      isExcluded,
-      isConditionTrue,
-      progressOf: (dependency: Dependency) => this.prefetcher.progressOf(dependency),
-    };
+    const context = { isExcluded, isConditionTrue, prefetcher: this.prefetcher };
     const dependencyIssues = missing.map((finding) => issueOf(finding, context));
     return [
       ...(await diskIssues(this.options.storage)),

@@ -19,6 +19,15 @@ export interface TokenDependency {
 
 export type Kind = keyof typeof TYPES;
 
+/** The types of object that kubelet reads on behalf of a pod. */
+export const POD_DEPENDENCY_TYPES = [
+  TYPES.ConfigMap,
+  TYPES.Secret,
+  TYPES.PersistentVolumeClaim,
+  TYPES.PersistentVolume,
+  TYPES.VolumeAttachment,
+];
+
 export function dependencyByName(kind: Kind, namespace: string, name: string, optional = false): Dependency {
   const query = queryForName(TYPES[kind], namespace, name);
   const readAs = kind === "ConfigMap" || kind === "Secret" || kind === "Node" ? "list" : "object";

@@ -4,6 +4,7 @@ import type { Feature, Hub } from "../proxy/index.js";
 import { Autonomy } from "./autonomy.js";
 import { REASONS } from "./names.js";
 import type { ReadinessIssue } from "./readiness-issues.js";
+
 export interface AutonomyApi {
   /** Checks the disk again, and fetches what is missing at once. */
   check(signal: AbortSignal): Promise<void>;
@@ -17,20 +18,8 @@ export interface AutonomyStatus {
 }
 
 export function create(hub: Hub): Feature<AutonomyApi> {
-  const { nodeName, cloud, cache, ephemeralCache, storage, exclusions, log, problems } = hub;
-  const autonomy = new Autonomy({
-    nodeName,
-    cloud,
-    cache,
-    ephemeralCache,
-    storage,
-    tokens: hub.use(auth).issuedTokens,
-    isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
-    userAgent: USER_AGENT,
-    log,
-    problems,
-  });
-  cache.isUsedByPods = (query) => autonomy.isRequired(query);
+  const autonomy = new Autonomy({ ...hub, tokens: hub.use(auth).issuedTokens, userAgent: USER_AGENT });
+  hub.cache.isUsedByPods = (query) => autonomy.isRequired(query);
   addMetrics(hub.metrics, autonomy);
   const status = (): AutonomyStatus => ({
     enabled: autonomy.isEnabled,

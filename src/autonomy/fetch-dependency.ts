@@ -10,9 +10,10 @@ import {
 } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { JSON_TYPE, nameIn, type Query, resourcePath } from "../kube/index.js";
-import { AUTONOMY, everyOf, KUBELET, kubeletSpec, TYPES } from "../node/index.js";
+import { everyOf, KUBELET, kubeletSpec, TYPES } from "../node/index.js";
 import { tableKeyOf } from "./check-dependencies.js";
 import type { Dependency, TokenDependency } from "./dependencies.js";
+import { AUTONOMY } from "./names.js";
 
 export interface FetchOptions {
   cloud: Cloud;

@@ -5,5 +5,5 @@ export const autonomy = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export { CONDITION_TYPE, STATUS_LABEL } from "./names.js";
+export { AUTONOMY, CONDITION_TYPE, STATUS_LABEL } from "./names.js";
 export { autonomySpecOf } from "./spec.js";

@@ -1,4 +1,8 @@
-/** The public names of autonomy, which the hub and the controller share. They are OpenYurt's. */
+/** Autonomy's public names, which the hub and the controller share. Those on the Node are OpenYurt's. */
+import { nodePrincipal } from "../cache/index.js";
+
+/** The client under which autonomy's own requests are counted. */
+export const AUTONOMY = nodePrincipal("autonomy");
 
 export const ANNOTATIONS = {
   autonomy: "node.beta.openyurt.io/autonomy",

@@ -1,8 +1,10 @@
 /** Describes what would keep the node from recovering after a reboot without the cloud. */
+
 import type { Problem } from "../base/index.js";
 import type { Finding } from "./check-dependencies.js";
 import type { Dependency } from "./dependencies.js";
 import type { PodInfo } from "./pod-info.js";
+import type { Prefetcher } from "./prefetcher.js";
 
 export interface ReadinessIssue extends Problem {
   /** The pod's `namespace/name`. Undefined if the issue concerns the whole node. */
@@ -13,7 +15,7 @@ export interface ReadinessIssue extends Problem {
 
 export interface IssueContext {
   isExcluded(dependency: Dependency): boolean;
-  progressOf(dependency: Dependency): { ageMs: number; failure: string | undefined };
+  prefetcher: Prefetcher;
   isConditionTrue: boolean;
 }
 
@@ -34,7 +36,7 @@ export function isPodWaiting({ pod, lookup }: Finding): boolean {
   return lookup.kind === "absent" && pod?.stage === "starting";
 }
 
-export function issueOf(finding: Finding, { isExcluded, progressOf, isConditionTrue }: IssueContext): ReadinessIssue {
+export function issueOf(finding: Finding, { isExcluded, prefetcher, isConditionTrue }: IssueContext): ReadinessIssue {
   const { dependency, pod, lookup } = finding;
   if (isExcluded(dependency)) {
     const hint = "take it out of --no-cache-resources and --no-cache-clients, or do without it";
@@ -51,7 +53,7 @@ export function issueOf(finding: Finding, { isExcluded, progressOf, isConditionT
     const severity = isPodWaiting(finding) ? "warning" : "blocking";
     return { code: "does-not-exist", pod: pod?.name, message: `${dependency.what} does not exist`, hint, severity };
   }
-  const { ageMs, failure } = progressOf(dependency);
+  const { ageMs, failure } = prefetcher.progressOf(dependency);
   const graceMs = isConditionTrue && pod?.stage === "starting" ? GRACE_MS.newPod : GRACE_MS.usual;
   return {
     code: "not-on-disk",

@@ -2,9 +2,10 @@ import { Backoff, type Log, messageOf, type Problems, withinTime } from "../base
 import { isKubelet, readAll } from "../cache/index.js";
 import { type Cloud, LinkError } from "../cloud/index.js";
 import { acceptHeader, resourcePath } from "../kube/index.js";
-import { AUTONOMY, TYPES } from "../node/index.js";
+import { TYPES } from "../node/index.js";
 import { cloudStatusOf, isRequestTo, type Middleware, onWrite } from "../proxy/index.js";
 import { type DesiredCondition, isSameCondition, patchItem, withCondition } from "./condition.js";
+import { AUTONOMY } from "./names.js";
 import type { NodeInfo } from "./node-info.js";
 
 export interface ReporterOptions {

@@ -1,19 +1,11 @@
 import { type Cache, NODE_IDENTITY, type View } from "../cache/index.js";
 import { nameIn } from "../kube/index.js";
-import { KUBELET, TYPES } from "../node/index.js";
+import { KUBELET } from "../node/index.js";
 import type { RecordTable } from "../storage/index.js";
 import type { Finding } from "./check-dependencies.js";
-import { keyOfQuery } from "./dependencies.js";
+import { keyOfQuery, POD_DEPENDENCY_TYPES } from "./dependencies.js";
 import type { PodInfo } from "./pod-info.js";
 import { requestOfToken } from "./stored-tokens.js";
-
-const SWEPT_TYPES = [
-  TYPES.ConfigMap,
-  TYPES.Secret,
-  TYPES.PersistentVolumeClaim,
-  TYPES.PersistentVolume,
-  TYPES.VolumeAttachment,
-];
 
 /** Removes the views and tokens that kubelet read for pods that have left the node. Eviction never does. */
 export class Sweeper {
@@ -48,7 +40,7 @@ export class Sweeper {
     const areVolumesKnown = !findings.some(
       ({ dependency, pod, lookup }) => pod && dependency.kind === "object" && lookup.kind === "unknown",
     );
-    return SWEPT_TYPES.flatMap((type) => this.cache.catalog.about(NODE_IDENTITY, type)).filter((view) => {
+    return POD_DEPENDENCY_TYPES.flatMap((type) => this.cache.catalog.about(NODE_IDENTITY, type)).filter((view) => {
       const { pinned, tombstone, spec } = view.record;
       if (!pinned || tombstone || !nameIn(spec.query) || this.cache.reflectorOf(view)) return false;
       return !required.has(keyOfQuery(spec.query)) && (areVolumesKnown || !spec.single);

@@ -1,5 +1,6 @@
-import type { Settings, Task } from "../base/index.js";
-import type { Representation } from "../kube/index.js";
+import { type Settings, systemClock } from "../base/index.js";
+import type { Representation, ResourceType } from "../kube/index.js";
+import { TYPES } from "../node/index.js";
 import { podNetwork } from "../pod-network/index.js";
 import type { coreFlags, Feature, Hub } from "../proxy/index.js";
 import { PersistedValue } from "../storage/index.js";
@@ -8,9 +9,8 @@ import type { FilterInputs } from "./filter.js";
 import { FilterManager } from "./filter-manager.js";
 import type { filterFlags } from "./flags.js";
 import { InputHistory } from "./input-history.js";
-import { LiveSettings } from "./live-settings.js";
+import { type AddedClients, LiveSettings } from "./live-settings.js";
 import { OnDemandInformer } from "./on-demand-informer.js";
-import type { AddedClients } from "./settings.js";
 import { TopologyCache } from "./topology-cache.js";
 
 /** The table has two records: the last valid settings, and recent inputs, which list each Service with a topology. */
@@ -21,43 +21,47 @@ type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
 export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
   const { settings, nodeName, problems } = hub;
   const podPort = hub.use(podNetwork);
-  const tasks: Task[] = [];
-  const started = <Part extends { run(signal: AbortSignal): Promise<void> }>(part: Part): Part => {
-    tasks.push((signal) => part.run(signal));
-    return part;
-  };
-  const follow = (resource: string, representation: Representation): OnDemandInformer =>
-    started(
-      new OnDemandInformer(
-        hub.exclusions.hasResource({ group: "", version: "v1", resource }, "") ? hub.ephemeralCache : hub.cache,
-        representation,
-      ),
-    );
-  const table = hub.storage.table("filters-v1", "essential", TABLE_BOUNDS);
+  const informerOf = (type: ResourceType, representation: Representation): OnDemandInformer =>
+    new OnDemandInformer(hub.exclusions.hasResource(type) ? hub.ephemeralCache : hub.cache, representation);
+  // Kubelet and kube-proxy ask for protobuf, so these informers share their watches.
+  const configMap = informerOf(TYPES.ConfigMap, "protobuf");
+  const services = informerOf(TYPES.Service, "protobuf");
+  const ownNode = informerOf(TYPES.Node, "protobuf");
+  const members = informerOf(TYPES.Node, "metadata-protobuf");
 
-  const history = new InputHistory(started(new PersistedValue<FilterInputs[]>(table, "facts")));
+  const table = hub.storage.table("filters-v1", "essential", TABLE_BOUNDS);
+  const recentInputs = new PersistedValue<FilterInputs[]>(table, "facts");
+  const lastGood = new PersistedValue<AddedClients>(table, "settings");
+  const history = new InputHistory(recentInputs);
   await history.load();
-  const live = new LiveSettings({
-    namespace: settings.namespace,
-    configMap: follow("configmaps", "protobuf"),
-    lastGood: started(new PersistedValue<AddedClients>(table, "settings")),
-    problems,
-  });
+
+  const live = new LiveSettings({ namespace: settings.namespace, configMap, lastGood, problems });
+  const poolFromFlag = settings["nodepool-name"];
   const topologyCache = new TopologyCache({
     nodeName,
-    poolFromFlag: settings["nodepool-name"],
-    // Kubelet and kube-proxy ask for protobuf, so these informers share their watches.
-    services: follow("services", "protobuf"),
-    ownNode: follow("nodes", "protobuf"),
-    members: follow("nodes", "metadata-protobuf"),
+    poolFromFlag,
+    services,
+    ownNode,
+    members,
     problems,
+    clock: systemClock,
   });
   const enabled = FILTERS.filter(({ name, edgeOnly }) => isOn(name, edgeOnly ?? false, settings));
-  const manager = started(new FilterManager({ nodeName, enabled, podPort, settings: live, topologyCache, history }));
+  const manager = new FilterManager({ nodeName, enabled, podPort, settings: live, topologyCache, history });
+  const parts = Object.entries({
+    recentInputs,
+    configMap,
+    lastGood,
+    services,
+    ownNode,
+    members,
+    topologyCache,
+    manager,
+  });
   return {
     transformers: [(request, principal) => manager.transformerFor(request, principal)],
     status: { filters: () => ({ clients: manager.inputs.clients, podAddress: manager.inputs.hub }) },
-    tasks: Object.fromEntries(tasks.map((task, index) => [`filters ${index + 1}`, task])),
+    tasks: Object.fromEntries(parts.map(([name, part]) => [`filters: ${name}`, (signal) => part.run(signal)])),
   };
 }
 

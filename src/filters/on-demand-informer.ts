@@ -1,6 +1,7 @@
 import { Emitter } from "../base/index.js";
-import { type Cache, type Informer, NODE_IDENTITY, nodePrincipal, type UpstreamStatusError } from "../cache/index.js";
+import { type Cache, type Informer, nodePrincipal, type UpstreamStatusError } from "../cache/index.js";
 import { type Query, queryPath, type RawObject, type Representation } from "../kube/index.js";
+import { kubeletSpec } from "../node/index.js";
 
 export interface Snapshot {
   representation: Representation;
@@ -55,8 +56,7 @@ export class OnDemandInformer {
   /** Waits until the watch has replayed the missed events, if it can. A view loaded from disk may be stale. */
   async caughtUp(signal: AbortSignal): Promise<void> {
     const query = this.active?.query;
-    const view =
-      query && this.cache.catalog.find({ identity: NODE_IDENTITY, query, asked: this.representation, single: false });
+    const view = query && this.cache.catalog.find(kubeletSpec(query, false, this.representation));
     if (view) await this.cache.reflectorOf(view)?.past(["starting", "catching-up"], signal);
   }
 

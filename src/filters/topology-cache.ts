@@ -1,14 +1,13 @@
-import { Emitter, type Problems, type Unsubscribe } from "../base/index.js";
-import { codecFor, keyOf, type Query, queryForName, type RawObject } from "../kube/index.js";
+import { type Clock, Emitter, type Problems, type Unsubscribe } from "../base/index.js";
+import { codecFor, keyOf, type Query, type RawObject } from "../kube/index.js";
+import { everyOf, nodeQuery, TYPES } from "../node/index.js";
 import type { FilterInputs, Requirement, TopologyScope } from "./filter.js";
 import type { OnDemandInformer, Snapshot } from "./on-demand-informer.js";
 import { scopeOf } from "./rules/service-topology.js";
 
 const POOL_LABEL = "apps.openyurt.io/nodepool";
-const SERVICES: Query = { group: "", version: "v1", resource: "services", namespace: "", labels: [], fields: [] };
-const NODES: Query = { ...SERVICES, resource: "nodes" };
 /** How long informers keep running after their last use. It covers a client's restart, or its polling interval. */
-const LINGER_MS = 5 * 60_000;
+export const LINGER_MS = 5 * 60_000;
 
 export interface TopologyCacheOptions {
   nodeName: string;
@@ -18,6 +17,7 @@ export interface TopologyCacheOptions {
   ownNode: OnDemandInformer;
   members: OnDemandInformer;
   problems: Problems;
+  clock: Clock;
 }
 
 /** Tracks the node's pool, the pool's members and each Service's topology, but only while a filter needs them. */
@@ -25,10 +25,10 @@ export class TopologyCache {
   readonly changed = new Emitter();
   pool: FilterInputs["pool"];
   topology: FilterInputs["topology"];
-  private readonly demand: Record<Requirement, { holders: number; lingering?: NodeJS.Timeout | undefined }> = {
-    pool: { holders: 0 },
-    topology: { holders: 0 },
-  };
+  private readonly holders: Record<Requirement, number> = { pool: 0, topology: 0 };
+  /** When the linger of each requirement ends, on `clock`. */
+  private readonly lingerEnds = new Map<Requirement, number>();
+  private readonly released = new Emitter();
   /** Every Service, with or without a scope. */
   private scopes = new Map<string, TopologyScope | undefined>();
   private readonly parsed = new WeakMap<RawObject, TopologyScope | undefined>();
@@ -40,18 +40,26 @@ export class TopologyCache {
 
   /** Runs the informers for `requirement` until `LINGER_MS` after the returned function is called. */
   retain(requirement: Requirement): Unsubscribe {
-    const demand = this.demand[requirement];
     const wasWanted = this.isWanted(requirement);
-    demand.holders++;
+    this.holders[requirement]++;
     if (!wasWanted) this.update();
     return () => {
-      demand.holders--;
-      clearTimeout(demand.lingering);
-      demand.lingering = setTimeout(() => {
-        demand.lingering = undefined;
-        this.update();
-      }, LINGER_MS).unref();
+      this.holders[requirement]--;
+      this.lingerEnds.set(requirement, this.options.clock.now() + LINGER_MS);
+      this.released.emit();
     };
+  }
+
+  /** Stops the informers whose linger has ended. */
+  async run(signal: AbortSignal): Promise<void> {
+    const { clock } = this.options;
+    while (!signal.aborted) {
+      if (this.lingerEnds.size === 0) await this.released.next(signal);
+      else await clock.sleep(Math.min(...this.lingerEnds.values()) - clock.now(), signal);
+      const ended = [...this.lingerEnds].filter(([, end]) => end <= clock.now());
+      for (const [requirement] of ended) this.lingerEnds.delete(requirement);
+      if (ended.length > 0) this.update();
+    }
   }
 
   isLoading(requirement: Requirement): boolean {
@@ -68,20 +76,20 @@ export class TopologyCache {
   }
 
   private isWanted(requirement: Requirement): boolean {
-    return this.demand[requirement].holders > 0 || this.demand[requirement].lingering !== undefined;
+    return this.holders[requirement] > 0 || this.lingerEnds.has(requirement);
   }
 
   private update(): void {
     const { nodeName, poolFromFlag, services, ownNode, members } = this.options;
-    services.setQuery(this.isWanted("topology") ? SERVICES : undefined);
+    services.setQuery(this.isWanted("topology") ? everyOf(TYPES.Service) : undefined);
     const scopes = this.scopesIn(services.lastKnown);
     const usesPool = [...scopes.values()].includes("pool");
 
     const readsLabel = !poolFromFlag && (usesPool || this.isWanted("pool"));
-    ownNode.setQuery(readsLabel ? queryForName(NODES, "", nodeName) : undefined);
+    ownNode.setQuery(readsLabel ? nodeQuery(nodeName) : undefined);
     this.pool = poolFromFlag || (ownNode.lastKnown && poolOf(ownNode.lastKnown));
     const labels: Query["labels"] = [{ key: POOL_LABEL, operator: "in", values: [this.pool ?? ""] }];
-    members.setQuery(usesPool && this.pool ? { ...NODES, labels } : undefined);
+    members.setQuery(usesPool && this.pool ? { ...everyOf(TYPES.Node), labels } : undefined);
 
     const awaitsMembers = usesPool && (ownNode.isLoading || members.isLoading);
     // Until the members are known, an existing Service keeps its old scope. A new one gets only local endpoints.

@@ -1,10 +1,8 @@
-import { autonomy } from "../autonomy/index.js";
+import { AUTONOMY, autonomy } from "../autonomy/index.js";
 import { addressOf, publicProblem, readTextFile, VERSION } from "../base/index.js";
-import type { Cache } from "../cache/index.js";
 import { certificatesIn, dialTcp, passProxy, proxyFor } from "../cloud/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
-import type { ResourceType } from "../kube/index.js";
-import { nodeQuery, OwnView, podsQuery, TYPES } from "../node/index.js";
+import { OwnView } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { containerLister } from "./cri.js";
 import type { fleetFlags } from "./flags.js";
@@ -21,8 +19,8 @@ const HISTORY_BOUNDS = { entries: 1, bytes: 64 * 1024 };
 type FleetHub = Hub<typeof fleetFlags>;
 
 export async function create(hub: FleetHub): Promise<Feature> {
-  const { settings, nodeName } = hub;
-  const pods = new OwnView(cacheOf(hub, TYPES.Pod), podsQuery(nodeName), readPod);
+  const { settings } = hub;
+  const pods = new OwnView(hub, "Pod", readPod);
   const check = settings["cri-endpoint"] ? checkRuntime(hub, settings["cri-endpoint"], pods) : undefined;
   const address = settings["collector-addr"];
   const reporter = address ? await createReporter(hub, pods, check) : undefined;
@@ -31,15 +29,12 @@ export async function create(hub: FleetHub): Promise<Feature> {
     tasks: {
       ...(check && { "runtime check": (signal) => check.run(signal) }),
       ...(reporter && {
-        "fleet's pods": (signal) => pods.keepCurrent(signal),
+        // Autonomy may keep the same view current, so both count as one client.
+        "fleet's pods": (signal) => pods.keepCurrent(AUTONOMY, signal),
         reporter: (signal) => reporter.run(signal),
       }),
     },
   };
-}
-
-function cacheOf({ exclusions, cache, ephemeralCache }: Hub, type: ResourceType): Cache {
-  return exclusions.hasKubelets(type) ? ephemeralCache : cache;
 }
 
 async function createReporter(
@@ -72,7 +67,7 @@ async function createReporter(
       }),
       cacheTotals: () => cache.totals(),
       // Autonomy keeps this view current.
-      node: new OwnView(cacheOf(hub, TYPES.Node), nodeQuery(nodeName), readNode),
+      node: new OwnView(hub, "Node", readNode),
       history: await recordLinkHistory(hub),
       poolName: settings["nodepool-name"],
       ...{ cloud, pods, gauge },

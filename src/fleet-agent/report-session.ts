@@ -1,4 +1,4 @@
-import { Emitter } from "../base/index.js";
+import { Emitter, Notifier } from "../base/index.js";
 import { changesBetween, HEARTBEAT_MS, isEmpty, type NodeState, type Reply, type Report } from "../fleet-api/index.js";
 import type { UsageFreshness } from "./observer.js";
 import type { ReportStream } from "./report-stream.js";
@@ -29,7 +29,7 @@ export class ReportSession {
   private fullReportAt = 0;
   private openRequests = 0;
   private readonly answers: number[] = [];
-  private readonly stirred = new Emitter();
+  private readonly answered = new Notifier();
 
   constructor(
     private readonly stream: ReportStream,
@@ -38,14 +38,9 @@ export class ReportSession {
 
   async run(signal: AbortSignal): Promise<void> {
     this.stream.on("data", (reply: Reply) => void this.onReply(reply, signal));
-    const timer = setInterval(() => this.stirred.emit(), POLL_MS);
-    try {
-      while (!signal.aborted) {
-        if (this.waitingSince === undefined) await this.sendReport(signal);
-        await this.stirred.next(signal);
-      }
-    } finally {
-      clearInterval(timer);
+    while (!signal.aborted) {
+      if (this.waitingSince === undefined) await this.sendReport(signal);
+      await this.answered.next(signal, POLL_MS);
     }
   }
 
@@ -80,6 +75,6 @@ export class ReportSession {
     this.openRequests++;
     if (request.kind === "check") await this.options.check(signal);
     this.answers.push(request.id);
-    this.stirred.emit();
+    this.answered.ring();
   }
 }

@@ -1,25 +1,39 @@
-import { type Cache, NODE_IDENTITY, nodePrincipal, type View, type ViewSpec } from "../cache/index.js";
-import type { Query, RawObject, Representation } from "../kube/index.js";
+import { type Cache, NODE_IDENTITY, nodePrincipal, type Principal, type View, type ViewSpec } from "../cache/index.js";
+import type { Query, RawObject, Representation, ResourceType } from "../kube/index.js";
+import { nodeQuery, podsQuery, TYPES } from "./queries.js";
 
 /** The representations that kubelet accepts, in its order of preference. */
 export const KUBELET_REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
 export const KUBELET = nodePrincipal("kubelet");
-export const AUTONOMY = nodePrincipal("autonomy");
 
 export function kubeletSpec(query: Query, single = false, asked = KUBELET_REPRESENTATIONS[0]): ViewSpec {
   return { identity: NODE_IDENTITY, query, asked, single };
+}
+
+/** The parts of the hub that an `OwnView` reads from. A feature passes its `Hub`. */
+export interface OwnViewSource {
+  nodeName: string;
+  cache: Cache;
+  /** Holds the views that are excluded from the disk. */
+  ephemeralCache: Cache;
+  exclusions: { hasKubelets(type: ResourceType, subresource?: string): boolean };
 }
 
 /** Reads this node's Node or its pods from kubelet's view in the cache, and parses each object once. */
 export class OwnView<Parsed> {
   /** This is not a WeakMap, because a mirror's event history would keep a thousand old entries alive. */
   private parsed = new Map<RawObject, Parsed>();
+  private readonly cache: Cache;
+  private readonly query: Query;
 
   constructor(
-    readonly cache: Cache,
-    private readonly query: Query,
+    { nodeName, cache, ephemeralCache, exclusions }: OwnViewSource,
+    kind: "Node" | "Pod",
     private readonly parse: (item: RawObject, representation: Representation) => Parsed,
-  ) {}
+  ) {
+    this.cache = exclusions.hasKubelets(TYPES[kind]) ? ephemeralCache : cache;
+    this.query = kind === "Node" ? nodeQuery(nodeName) : podsQuery(nodeName);
+  }
 
   get isLive(): boolean {
     const view = this.bestView();
@@ -41,13 +55,13 @@ export class OwnView<Parsed> {
   }
 
   /** Keeps the view current even while kubelet is not watching. The spec is kubelet's, so both share one watch. */
-  async keepCurrent(signal: AbortSignal): Promise<void> {
+  async keepCurrent(principal: Principal, signal: AbortSignal): Promise<void> {
     const spec = kubeletSpec(this.query);
     const view = this.cache.catalog.find(spec);
     // A live mirror answers kubelet's first list, so refresh a view left by the last run before it goes live.
     if (view && !this.cache.reflectorOf(view) && this.cache.origin(spec))
-      await this.cache.refresh(spec, AUTONOMY, false).catch(() => {});
-    await this.cache.subscribe(AUTONOMY, this.query, spec.asked).run(signal);
+      await this.cache.refresh(spec, principal, false).catch(() => {});
+    await this.cache.subscribe(principal, this.query, spec.asked).run(signal);
   }
 
   private isViewLive(view: View): boolean {

@@ -1,18 +1,9 @@
-import {
-  type Cache,
-  correctionsFor,
-  coversOf,
-  loadViews,
-  NODE_IDENTITY,
-  nodePrincipal,
-  type Objects,
-} from "../cache/index.js";
+import { type Cache, correctionsFor, coversOf, loadViews, NODE_IDENTITY, type Objects } from "../cache/index.js";
 import {
   type GetRead,
   isWhole,
   keyOf,
   OBJECT,
-  type Query,
   queryForName,
   type RawObject,
   type Representation,
@@ -20,14 +11,11 @@ import {
   readItem,
   SERVICE_SPEC,
 } from "../kube/index.js";
+import { KUBELET, KUBELET_REPRESENTATIONS, podsQuery, TYPES } from "../node/index.js";
 import { type Layout, layoutOf } from "./endpoints.js";
 import type { Overlay } from "./overlay.js";
 import { type ParsedPod, parsePod } from "./parsed-pod.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
-
-const PODS = { group: "", version: "v1", resource: "pods" };
-const SERVICES = { ...PODS, resource: "services" };
-const REPRESENTATIONS: [Representation, Representation] = ["protobuf", "json"];
 
 /** How the cached EndpointSlices and Endpoints compare with the overlay's states. */
 export interface Comparison {
@@ -68,18 +56,18 @@ export class CachedObjects {
 
   /** The pod as kubelet would get it now. */
   async pod(namespace: string, name: string): Promise<ParsedPod | undefined> {
-    const query = queryForName(PODS, namespace, name);
-    const read: GetRead = { verb: "get", name, query, representations: REPRESENTATIONS, freshness: { need: "any" } };
-    const cached = await this.cache.get(nodePrincipal("kubelet"), read);
+    const query = queryForName(TYPES.Pod, namespace, name);
+    const representations = KUBELET_REPRESENTATIONS;
+    const read: GetRead = { verb: "get", name, query, representations, freshness: { need: "any" } };
+    const cached = await this.cache.get(KUBELET, read);
     return cached?.kind === "present" ? this.parsePod(cached.item, cached.view.record.representation) : undefined;
   }
 
   /** This node's pods by UID, or undefined while they are unknown. */
   async pods(): Promise<Map<string, ParsedPod> | undefined> {
     const { catalog } = this.cache;
-    const fields = [{ field: "spec.nodeName", equal: true, value: this.nodeName }];
-    const query: Query = { ...PODS, namespace: "", labels: [], fields };
-    const covers = await coversOf(catalog, NODE_IDENTITY, query, REPRESENTATIONS);
+    const query = podsQuery(this.nodeName);
+    const covers = await coversOf(catalog, NODE_IDENTITY, query, KUBELET_REPRESENTATIONS);
     const [newest] = covers.sort((a, b) => b.view.record.checkpoint - a.view.record.checkpoint);
     if (!newest) return undefined;
     const { snapshot, changes } = await correctionsFor(catalog, newest, query);
@@ -92,7 +80,7 @@ export class CachedObjects {
   /** The Services with `publishNotReadyAddresses`, by `namespace/name`. */
   async notReadyPublishers(): Promise<Set<string>> {
     const views = this.cache.catalog
-      .about(NODE_IDENTITY, SERVICES)
+      .about(NODE_IDENTITY, TYPES.Service)
       .filter(({ record }) => isWhole(record.representation));
     const keys = new Set<string>();
     for (const { view, objects } of await loadViews(views.sort((a, b) => a.record.checkpoint - b.record.checkpoint))) {

@@ -1,4 +1,4 @@
-import { Announcer, Emitter, sleep } from "../base/index.js";
+import { Announcer, Notifier, sleep } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { ResourceType } from "../kube/index.js";
 import type { PersistedValue } from "../storage/index.js";
@@ -49,9 +49,8 @@ export class OverlayController {
   /** Undefined after a change. The overlay is rebuilt when it is next read. */
   private current: Overlay | undefined;
   private notReadyPublishers: ReadonlySet<string> = new Set();
-  private readonly stirred = new Emitter();
+  private readonly reconcileDue = new Notifier();
   private hasReadServices = false;
-  private isDue = true;
   private mustPublish = true;
   /** When the link came up: `at` on the monotonic clock, and `date` on the wall clock. */
   private up: { at: number; date: number } | undefined;
@@ -104,20 +103,16 @@ export class OverlayController {
 
   noteCacheChange(type: ResourceType): void {
     if (isServices(type)) this.hasReadServices = false;
-    if (affectsOverlay(type) && this.overlay.states.size > 0) this.stir();
+    if (affectsOverlay(type) && this.overlay.states.size > 0) this.reconcileDue.ring();
   }
 
   async run(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
-      this.isDue = false;
       const startedAt = performance.now();
       await this.reconcile();
       await sleep(Math.min(RECONCILE_INTERVAL_MS, (performance.now() - startedAt) * IDLE_PER_WORK), signal);
-      if (this.isDue) continue;
       const hasDeadlines = this.overlay.states.size > 0 || this.transformer.hasAltered;
-      const timer = hasDeadlines ? setTimeout(() => this.stir(), RECONCILE_INTERVAL_MS) : undefined;
-      await this.stirred.next(signal);
-      clearTimeout(timer);
+      await this.reconcileDue.next(signal, hasDeadlines ? RECONCILE_INTERVAL_MS : undefined);
     }
   }
 
@@ -165,17 +160,12 @@ export class OverlayController {
     const isUp = state === "online" || state === "relayed";
     this.up = isUp ? (this.up ?? { at: performance.now(), date: Date.now() }) : undefined;
     if (isUp) this.hasKeptReady = false;
-    this.stir();
+    this.reconcileDue.ring();
   }
 
   private invalidate(): void {
     this.current = undefined;
     this.announcer.note();
-    this.stir();
-  }
-
-  private stir(): void {
-    this.isDue = true;
-    this.stirred.emit();
+    this.reconcileDue.ring();
   }
 }

@@ -3,6 +3,7 @@ import { isKubelet, NODE_IDENTITY, type Principal } from "../cache/index.js";
 import { isWhole, keyOf, type ResourceRequest } from "../kube/index.js";
 import {
   cloudStatusOf,
+  isRequestTo,
   type Middleware,
   onWrite,
   type ProxyResponse,
@@ -36,7 +37,7 @@ export class KubeletReports {
 
   /** Returns a transformer that records the pod that kubelet reads, and changes nothing. */
   transformerFor(request: ResourceRequest, principal: Principal): Transformer | undefined {
-    if (!isPod(request, "get", "") || !isKubelet(principal)) return undefined;
+    if (!isRequestTo(request, "get", "", "pods") || !isKubelet(principal)) return undefined;
     return {
       apply: (item, representation) => {
         if (isWhole(representation)) this.noteRead(parsePod(item, representation));
@@ -47,7 +48,7 @@ export class KubeletReports {
 
   /** Reads kubelet's status patches, and changes nothing. */
   readonly middleware: Middleware = onWrite(
-    (request, principal) => isPod(request, "patch", "status") && principal.identity === NODE_IDENTITY,
+    (request, principal) => isRequestTo(request, "patch", "", "pods", "status") && principal.identity === NODE_IDENTITY,
     async (write, send) => {
       // Look up the pod first, because the cloud's response will replace it in the cache.
       const pod = await this.patchedPod(write.request);
@@ -62,7 +63,7 @@ export class KubeletReports {
   );
 
   /** The pod that a patch is meant for, as kubelet last read it. */
-  async patchedPod(request: ResourceRequest): Promise<ParsedPod | undefined> {
+  private async patchedPod(request: ResourceRequest): Promise<ParsedPod | undefined> {
     const key = keyOf(request);
     const lastRead = this.lastRead.get(key);
     this.lastRead.delete(key);
@@ -94,10 +95,4 @@ export class KubeletReports {
     if (this.states.isPending(pod.uid))
       this.unpatched.set(key, { pod, since: this.unpatched.get(key)?.since ?? performance.now() });
   }
-}
-
-function isPod(request: ResourceRequest, verb: string, subresource: string): boolean {
-  return (
-    request.verb === verb && request.group === "" && request.resource === "pods" && request.subresource === subresource
-  );
 }
