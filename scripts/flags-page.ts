@@ -1,4 +1,4 @@
-/** docs/flags.md, made from what each command prints for --help. */
+/** docs/reference/flags.md, made from what each command prints for --help. */
 const HEAD = `# Flags
 
 \`npm run docs:flags\` writes this page from the code.

@@ -6,4 +6,4 @@ import { flagsPage } from "./flags-page.js";
 const helpOf = async (command: string[]): Promise<string> =>
   execFileSync(process.execPath, ["--import", "tsx", "src/cli/main.ts", ...command, "--help"], { encoding: "utf8" });
 
-writeFileSync("docs/flags.md", await flagsPage(helpOf));
+writeFileSync("docs/reference/flags.md", await flagsPage(helpOf));

@@ -10,9 +10,9 @@ import { controllerFlags } from "../../src/controller/flags.js";
 import { hubFlags } from "../../src/hub/features.js";
 import { runEdgehub } from "../lab/index.js";
 
-const page = readFileSync(new URL("../../docs/flags.md", import.meta.url), "utf8");
+const page = readFileSync(new URL("../../docs/reference/flags.md", import.meta.url), "utf8");
 
-test("docs/flags.md is what the commands print; if not, run: npm run docs:flags", async () => {
+test("docs/reference/flags.md is what the commands print; if not, run: npm run docs:flags", async () => {
   expect(page).toBe(await flagsPage(async (command) => (await runEdgehub([...command, "--help"])).stdout));
 });
 

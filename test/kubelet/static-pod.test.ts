@@ -35,7 +35,7 @@ test("kubelet runs the hub as a static pod, goes through it, and brings its pods
   await systemd.boot();
   await importHubImage(node, parse(manifest).spec.containers[0].image);
 
-  // The steps of docs/install.md.
+  // The steps of docs/guide/install.md.
   root.write("/etc/kubernetes/manifests/edge-hub.yaml", manifest);
   await statusIs(({ cloud }) => cloud.state === "online");
   root.write("/etc/edgehub/kubelet.conf", shipped("kubelet.conf"));

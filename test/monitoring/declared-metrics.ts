@@ -1,4 +1,4 @@
-/** The metrics as the source declares them, and as docs/monitoring.md lists them. */
+/** The metrics as the source declares them, and as docs/reference/metrics.md lists them. */
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -11,7 +11,7 @@ export interface Metric {
 
 const SOURCE = fileURLToPath(new URL("../../src", import.meta.url));
 export const OUR_NAME = /^(edgehub|node_yurthub)_[a-z_]+$/;
-export const MANUAL = readFileSync(new URL("../../docs/monitoring.md", import.meta.url), "utf8");
+export const MANUAL = readFileSync(new URL("../../docs/reference/metrics.md", import.meta.url), "utf8");
 
 export function documentedMetrics(): Record<string, Metric> {
   const rows = MANUAL.matchAll(/^\| `(\w+)(?:\{([\w,]+)\})?` \| (gauge|counter|histogram) \| \S/gm);

@@ -3,7 +3,7 @@ import { expect, test } from "vitest";
 import { parse } from "yaml";
 import { declaredMetrics, documentedMetrics, MANUAL } from "./declared-metrics.js";
 
-test("docs/monitoring.md lists exactly the metrics of the code, with their types and labels", () => {
+test("docs/reference/metrics.md lists exactly the metrics of the code, with their types and labels", () => {
   const { declared, mentioned } = declaredMetrics();
   expect(Object.keys(declared).sort()).toEqual([...mentioned].sort());
   expect(declared.edgehub_requests_total.labels).toContain("source");

@@ -23,9 +23,9 @@ function problemCodes(): string[] {
   return [...new Set(codes)].sort();
 }
 
-test("docs/troubleshooting.md has every problem's code, and no other", () => {
-  const page = readFileSync(new URL("../../docs/troubleshooting.md", import.meta.url), "utf8");
-  const firstCells = page.slice(page.indexOf("## By code")).match(/^\| `[^|]+/gm) ?? [];
+test("docs/reference/problems.md has every problem's code, and no other", () => {
+  const page = readFileSync(new URL("../../docs/reference/problems.md", import.meta.url), "utf8");
+  const firstCells = page.match(/^\| `[^|]+/gm) ?? [];
   const documented = firstCells.flatMap((cell) => [...cell.matchAll(/`([a-z-]+)`/g)].map(([, code]) => code));
   expect(documented.sort()).toEqual(problemCodes());
 });

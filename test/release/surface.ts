@@ -30,9 +30,9 @@ function get(path: string): string {
 
 /** What the build's help and its shipped files say. */
 export async function declaredSurface(build: Build): Promise<string[]> {
-  const codes = build.read("docs/troubleshooting.md").match(/^\| `[^|]+/gm) ?? [];
+  const codes = build.read("docs/reference/problems.md").match(/^\| `[^|]+/gm) ?? [];
   const metrics = build
-    .read("docs/monitoring.md")
+    .read("docs/reference/metrics.md")
     .matchAll(/^\| `(\w+)(?:\{([\w,]+)\})?` \| (gauge|counter|histogram) /gm);
   return [
     ...(await flagsOf(build)),

@@ -120,6 +120,6 @@ test("a flag that is left out takes its value along, and no more", () => {
 });
 
 test("the manual names every flag that is ignored", () => {
-  const manual = readFileSync(new URL("../../docs/yurthub.md", import.meta.url), "utf8");
+  const manual = readFileSync(new URL("../../docs/guide/yurthub.md", import.meta.url), "utf8");
   expect(IGNORED_FLAGS.filter((name) => !manual.includes(`\`--${name}\``))).toEqual([]);
 });

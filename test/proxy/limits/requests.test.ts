@@ -193,8 +193,8 @@ test("a pod's downloads on a narrow link leave room for kubelet's requests to th
   expect([answer.status, answer.headers["x-edgehub-source"]]).toEqual([200, "cloud"]);
 });
 
-test("docs/limits.md states every number", () => {
-  const text = readFileSync(new URL("../../../docs/limits.md", import.meta.url), "utf8");
+test("docs/reference/limits.md states every number", () => {
+  const text = readFileSync(new URL("../../../docs/reference/limits.md", import.meta.url), "utf8");
   const numbers = (value) => (typeof value === "number" ? [value] : Object.values(value).flatMap(numbers));
   for (const [name, value] of Object.entries({ ...LIMITS, MAX_VIEWS })) {
     for (const number of numbers(value)) {
