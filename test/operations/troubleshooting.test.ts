@@ -10,10 +10,10 @@ function problemCodes(): string[] {
   );
   const everything = sources.join("\n");
   const codes = sources
-    .filter((source) => /\bcure\b/.test(source))
+    .filter((source) => /\bhint\b/.test(source))
     .flatMap((source) =>
       [
-        ...source.matchAll(/(?:\bcode(?::| =) |obstacle\()(?:"([a-z-]+)"|([A-Z_]+)\b|`\$\{[\w.]*kind\}([a-z-]+)`)/g),
+        ...source.matchAll(/(?:\bcode(?::| =) |\bissue\()(?:"([a-z-]+)"|([A-Z_]+)\b|`\$\{[\w.]*kind\}([a-z-]+)`)/g),
       ].flatMap(([, literal, constant, ending]) => {
         if (ending) return [`client${ending}`, `serving${ending}`];
         const definition = new RegExp(`const ${constant} = "([a-z-]+)"`);
