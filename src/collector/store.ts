@@ -74,7 +74,7 @@ export class FleetStore {
   /** The number of the change that a version names. Throws unless the log still has every later change. */
   changeOf(version: string): number {
     const [, runId, number] = /^([0-9a-f]{8})-(\d{1,15})$/.exec(version) ?? [];
-    if (!runId) throw new RequestError("invalid", "that is not a version; take one from a list or an event");
+    if (!runId) throw new RequestError("invalid", "that is no version; take one from a list or an event");
     if (runId !== this.runId)
       throw new RequestError("expired", "the collector has restarted since that version; list again");
     if (Number(number) > this.latest) throw new RequestError("invalid", "that version has not been reached yet");
