@@ -14,7 +14,8 @@ const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
 
 const tasks = {
   demo: () => script("scripts/demo/main.ts", extra),
-  test: () => vitest("default", extra),
+  test: () => vitest("default", ["--project", "unit", ...extra]),
+  "test:unit": () => vitest("unit", extra),
   "test:kubelet": () => {
     script("scripts/fetch-servers.ts", ["--node"]);
     vitest("kubelet", extra);
@@ -22,7 +23,7 @@ const tasks = {
   "test:tools": () => vitest("tools", extra),
   "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:faults": () => {
-    const others = ["--project", "tools", "--project", "kubelet"];
+    const others = ["--project", "unit", "--project", "tools", "--project", "kubelet"];
     const files = ["test/faults/", ".fuzz.test", "test/tools/sync", "test/tools/clock", "test/kubelet/disk"];
     vitest("default", [...others, ...(extra.length ? extra : files)], { EDGEHUB_FAULTS_LONG: "1" });
   },
@@ -94,7 +95,9 @@ if (major < 20 || (major === 20 && minor < 19)) fail(`This is Node ${process.ver
 if (process.platform === "win32") fail("The Kubernetes servers do not run on Windows. Use WSL.");
 
 installDependencies();
-console.error("Building Edge Hub");
-run("npm", ["run", "--silent", "build"]);
-script("scripts/fetch-servers.ts", []);
+if (taskName !== "test:unit") {
+  console.error("Building Edge Hub");
+  run("npm", ["run", "--silent", "build"]);
+  script("scripts/fetch-servers.ts", []);
+}
 tasks[taskName]();

@@ -3,6 +3,7 @@ import type { ResourceRequest } from "../kube/index.js";
 import { isForObjects, type RequestContext } from "./context.js";
 import { type ProxyResponse, statusOf } from "./response.js";
 import { readWrite, type Write } from "./writes/write.js";
+
 /** Wraps the handling of one request. It may answer by itself, or pass `next` a changed copy of the context. */
 export type Middleware = (context: RequestContext, next: Handler) => Promise<ProxyResponse>;
 
