@@ -16,6 +16,7 @@ export {
   isKubelet,
   type MemoryBudget,
   type Meter,
+  type MeteredWatch,
   NODE_IDENTITY,
   nodePrincipal,
   type Principal,

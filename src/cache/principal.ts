@@ -1,6 +1,6 @@
+import type { Emitter } from "../base/index.js";
 import type { CredentialMode } from "../cloud/index.js";
 import { CALLER_PREFIX } from "../storage/index.js";
-import type { Reflector } from "./watch/reflector.js";
 
 export const NODE_IDENTITY = "node";
 
@@ -23,7 +23,15 @@ export interface MemoryBudget {
   /** Counts bytes that stay in memory until `until` aborts. */
   meter(until: AbortSignal): Meter | undefined;
   /** Counts a new upstream watch until it ends. Over the limit, it stops the watch and throws a 429. */
-  keep(reflector: Reflector): void;
+  keep(watch: MeteredWatch): void;
+}
+
+/** The part of a reflector that a budget needs. */
+export interface MeteredWatch {
+  readonly mirror: { view: { record: { bytes: number; count: number } } };
+  readonly state: { kind: string };
+  readonly stateChanged: Pick<Emitter, "add">;
+  stop(): void;
 }
 
 export interface Meter {

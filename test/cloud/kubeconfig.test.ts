@@ -133,7 +133,7 @@ test("a missing kubeconfig is named", async () => {
 test("F05: an expired certificate loads, and its dates are a problem, not an error", async () => {
   const { credentials, path } = await loadKubeconfig(save(config(inline(other.cert, other.key))));
   expect(validityProblem(credentials.cert, path, new Date())?.code).toBe("certificate-expired");
-  expect(validityProblem(node.cert, path, new Date(0))?.cure).toMatch(/clock/);
+  expect(validityProblem(node.cert, path, new Date(0))?.hint).toMatch(/clock/);
   expect(validityProblem(node.cert, path, new Date())).toBeUndefined();
 });
 

@@ -1,5 +1,7 @@
 import { expect, onTestFinished, test, vi } from "vitest";
-import { Emitter, type Log, Problems } from "../../src/base/index.js";
+import { Emitter } from "../../src/base/async/emitter.js";
+import type { Log } from "../../src/base/runtime/log.js";
+import { Problems } from "../../src/base/runtime/problems.js";
 import { type Api, ApiError } from "../../src/controller/api.js";
 import { Election, type Term } from "../../src/controller/election.js";
 import { ManualClock } from "../base/manual-clock.js";

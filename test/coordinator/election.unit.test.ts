@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test } from "vitest";
-import { Emitter } from "../../src/base/index.js";
+import { Emitter } from "../../src/base/async/emitter.js";
 import type { Condition, Etcd, Write } from "../../src/coordinator/etcd/client.js";
 import { Keys } from "../../src/coordinator/etcd/keys.js";
 import { campaign, keepLeaseAlive, LEASE } from "../../src/coordinator/membership/election.js";

@@ -12,7 +12,7 @@ import type { Cloud } from "../../cloud/index.js";
 const MIN_REFUSED_MS = 30_000;
 const RETRY_MS = { first: 200, max: 10_000 };
 /** The refused client waits this long for the verdict, so that an outage just after its refusal finds the data gone. */
-const CLIENT_WAIT_MS = 1_000;
+const CLIENT_WAIT_MS = 2_000;
 /** The API server's own limit for a request. */
 const ATTEMPT_TIMEOUT_MS = 60_000;
 /** Kubelet's views and tokens on the largest node. Callers may use half. */
@@ -85,9 +85,9 @@ export class Revocations {
       const isRefused = await withinTime(ATTEMPT_TIMEOUT_MS, signal, revocation.isRefusedAgain).catch(() => undefined);
       if (isRefused === false) return;
       refusedSince = isRefused ? Math.min(refusedSince, performance.now()) : Infinity;
-      if (!isRefused) answerClient();
-      else if (performance.now() - refusedSince >= MIN_REFUSED_MS || !(await revocation.isNeeded?.()))
+      if (isRefused && (performance.now() - refusedSince >= MIN_REFUSED_MS || !(await revocation.isNeeded?.())))
         return void (await revocation.erase());
+      answerClient();
       if (this.cloud.link.state === "offline") await this.cloud.linkChanged.next(signal);
       else await sleep(backoff.nextMs(), signal);
     }

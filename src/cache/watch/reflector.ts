@@ -225,12 +225,14 @@ export class Reflector {
     return true;
   }
 
-  /** A new watch gets the server's refusal at once. A running one survives a 403 or 404 until that is confirmed. */
+  /** A new watch gets the server's refusal. A running one survives a 403 or 404 until that is confirmed. */
   private async onRefusal(refusal: UpstreamStatusError, principal: Principal): Promise<void> {
-    const mayBeTransient = refusal.status === 403 || refusal.status === 404;
-    if (!mayBeTransient || this.state.kind === "starting") this.stop(refusal);
-    else this.setState({ kind: "waiting" });
+    const isNew = this.state.kind === "starting";
+    if (refusal.status !== 403 && refusal.status !== 404) this.stop(refusal);
+    else if (!isNew) this.setState({ kind: "waiting" });
     await this.options.refused(refusal, this.verb, principal);
+    // The client is answered only now, so that it cannot read the revoked view after it has seen the refusal.
+    if (isNew) this.stop(refusal);
   }
 
   /** One attempt: a watch, and then a list if the watch cannot deliver the missed events. */

@@ -1,5 +1,5 @@
 /** Counts and limits the memory that each client makes the hub hold, in buffered responses and watched views. */
-import type { Changes, MemoryBudget, Meter, Reflector, View } from "../../cache/index.js";
+import type { Changes, MemoryBudget, Meter, MeteredWatch, View } from "../../cache/index.js";
 import { LIMITS, LimitError } from "./limits.js";
 import { bytesFor, NODE_PROGRAMS, Quota, type QuotaKey } from "./quota.js";
 
@@ -15,7 +15,7 @@ const HISTORY_BYTES = 2 * 1024 * 1024;
 
 interface WatchedView {
   quotaKey: QuotaKey;
-  reflector: Reflector;
+  reflector: MeteredWatch;
   bytes: number;
   historyBytes: number;
 }
@@ -26,7 +26,7 @@ export class MemoryBudgets {
     unit: "watched views",
     hint: "watch with fewer different selectors",
   });
-  private readonly watched = new Map<View, WatchedView>();
+  private readonly watched = new Map<object, WatchedView>();
 
   constructor(private readonly callerBytes: number) {
     this.memory = new Quota("memory", bytesFor(callerBytes), {
@@ -82,7 +82,7 @@ export class MemoryBudgets {
     return { take, tryTake };
   }
 
-  private keep(quotaKey: QuotaKey, reflector: Reflector): void {
+  private keep(quotaKey: QuotaKey, reflector: MeteredWatch): void {
     const { view } = reflector.mirror;
     if (reflector.state.kind === "ended") return;
     const watched = { quotaKey, reflector, bytes: 0, historyBytes: 0 };
