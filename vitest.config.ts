@@ -10,7 +10,8 @@ export default defineConfig({
     // Each worker runs a control plane of its own.
     maxWorkers: 2,
     projects: [
-      { test: { name: "unit", include: [UNIT_TESTS], testTimeout: 60_000 } },
+      // These share their modules, because loading them takes longer than the tests do.
+      { test: { name: "unit", include: [UNIT_TESTS], isolate: false, testTimeout: 60_000 } },
       {
         test: {
           name: "default",

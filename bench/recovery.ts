@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { nodePrincipal } from "../src/cache/principal.js";
 import { verifyStore } from "../src/storage/leveldb/verify.js";
 import { TYPE } from "../test/cache/world.js";
-import { Stocked } from "../test/faults/stocked.js";
+import { Stocked } from "../test/storage/filled-storage.js";
 import { endpointSlice, scratchDir } from "../test/lab/index.js";
 
 const principal = nodePrincipal("kube-proxy");

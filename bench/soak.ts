@@ -14,7 +14,7 @@ import {
 } from "../test/lab/index.js";
 import { Reflector } from "../test/model/reflector.js";
 import { Transport } from "../test/model/transport.js";
-import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-habits.js";
+import { abandonWatch, neverRead, postReview } from "../test/proxy/limits/bad-clients.js";
 import { Churn } from "./soak/churn.js";
 import { GAUGES, HEAP_REPORT_ENV } from "./soak/gauges.js";
 import { levelling } from "./soak/level.js";

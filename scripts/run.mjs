@@ -24,7 +24,7 @@ const tasks = {
   "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:faults": () => {
     const others = ["--project", "unit", "--project", "tools", "--project", "kubelet"];
-    const files = ["test/faults/", ".fuzz.test", "test/tools/sync", "test/tools/clock", "test/kubelet/disk"];
+    const files = ["test/faults/", ".fuzz.", "test/tools/sync", "test/tools/clock", "test/kubelet/disk"];
     vitest("default", [...others, ...(extra.length ? extra : files)], { EDGEHUB_FAULTS_LONG: "1" });
   },
   "test:versions": () => {

@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { useCloud } from "../hub/setup.js";
 import { long, problemsOf, seeded } from "./campaign.js";
-import { ALL_HARMS, filesWithData, HARMS } from "./harms.js";
+import { ALL_HARMS, filesWithData, HARMS } from "./corruptions.js";
 import { warmSite } from "./warm-site.js";
 
 const cloud = useCloud();

@@ -4,8 +4,8 @@ import * as files from "node:fs/promises";
 import { join } from "node:path";
 import { afterEach, expect, onTestFinished, test, vi } from "vitest";
 import { until } from "../lab/index.js";
+import { Stocked, stock } from "../storage/filled-storage.js";
 import { seeded } from "./campaign.js";
-import { Stocked, stock } from "./stocked.js";
 
 vi.mock("node:fs/promises", { spy: true });
 afterEach(() => void vi.resetAllMocks());

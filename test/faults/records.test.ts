@@ -12,9 +12,9 @@ import { batchEntries, readLog, readManifest } from "../../src/storage/leveldb/l
 import { FileReader } from "../../src/storage/leveldb/reader.js";
 import { blockEntries, readableBlocks, unlessDamaged } from "../../src/storage/leveldb/table.js";
 import { scratchDir } from "../lab/index.js";
+import { type Contents, Stocked, stock } from "../storage/filled-storage.js";
 import { long, seed, seeded } from "./campaign.js";
-import { filesWithData } from "./harms.js";
-import { type Contents, Stocked, stock } from "./stocked.js";
+import { filesWithData } from "./corruptions.js";
 
 const runs = (count) => ({ seed, numRuns: count * (long ? 20 : 1) });
 const LIMIT_MS = long ? 1_800_000 : 120_000;

@@ -15,9 +15,9 @@ import { DiskStore } from "../../src/storage/disk-store.js";
 import { bootId } from "../../src/storage/integrity/manifest-file.js";
 import { loadWriteManifest } from "../../src/storage/integrity/write-manifest.js";
 import { scratchDir, until } from "../lab/index.js";
+import { type Contents, NAMES, STORES, Stocked, stock } from "../storage/filled-storage.js";
 import { long, seeded } from "./campaign.js";
-import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./harms.js";
-import { type Contents, NAMES, STORES, Stocked, stock } from "./stocked.js";
+import { ALL_HARMS, filesWithData, HARMS, type Harm } from "./corruptions.js";
 
 const random = seeded();
 const TIMES = long ? 10 : 1;

@@ -3,7 +3,7 @@ import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { MAX_EARLY } from "../../src/proxy/server/early-port.js";
 import { pod, service, until } from "../lab/index.js";
-import { getRequest, openSocket } from "../proxy/limits/bad-habits.js";
+import { getRequest, openSocket } from "../proxy/limits/bad-clients.js";
 import { names, podsOf } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
 import { startHalfway } from "./start-halfway.js";

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, onTestFinished, test } from "vitest";
 import { configMap, until } from "../lab/index.js";
-import { openSocket } from "../proxy/limits/bad-habits.js";
+import { openSocket } from "../proxy/limits/bad-clients.js";
 import { leaseOf } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
 import { startHalfway } from "./start-halfway.js";

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from "vitest";
 import { openDatabase } from "../../src/storage/leveldb/database.js";
 import { problemsOf } from "../faults/campaign.js";
 import { Collection, stateIn } from "../faults/collection.js";
-import { filesWithData, HARMS } from "../faults/harms.js";
+import { filesWithData, HARMS } from "../faults/corruptions.js";
 import { warmSite } from "../faults/warm-site.js";
 import { AS_KUBELET, event } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";

@@ -7,7 +7,7 @@ import { outcome, usePodCloud } from "../auth/setup.js";
 import { Bystander } from "../faults/link-bystander.js";
 import { configMap, namespace, until } from "../lab/index.js";
 import { CgroupSubtree } from "../lab/node/cgroups.js";
-import { inLanes } from "../proxy/limits/bad-habits.js";
+import { inLanes } from "../proxy/limits/bad-clients.js";
 import { Greedy, statuses } from "../proxy/limits/greedy.js";
 
 const MIB = 1024 * 1024;

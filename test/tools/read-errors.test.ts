@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { Collection, stateIn } from "../faults/collection.js";
-import { filesWithData } from "../faults/harms.js";
+import { filesWithData } from "../faults/corruptions.js";
 import { trace } from "../faults/trace.js";
 import { AS_KUBELET } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";

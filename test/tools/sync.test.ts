@@ -1,7 +1,7 @@
 import { dirname, join } from "node:path";
 import { expect, test } from "vitest";
 import { Collection } from "../faults/collection.js";
-import { filesWithData } from "../faults/harms.js";
+import { filesWithData } from "../faults/corruptions.js";
 import { type Call, trace } from "../faults/trace.js";
 import { warmSite } from "../faults/warm-site.js";
 import { AS_KUBELET, event } from "../hub/kubelet-requests.js";

@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { names, usePodCloud } from "../../auth/setup.js";
 import { configMap, namespace, PROTOBUF, until } from "../../lab/index.js";
-import { getRequest, openSocket } from "../limits/bad-habits.js";
+import { getRequest, openSocket } from "../limits/bad-clients.js";
 import { HANDSHAKE, openWebSocket } from "./websocket.js";
 
 const cloud = usePodCloud();

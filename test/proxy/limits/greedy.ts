@@ -2,7 +2,7 @@
 import { once } from "node:events";
 import { connect, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
-import { inLanes } from "./bad-habits.js";
+import { inLanes } from "./bad-clients.js";
 
 export interface Door {
   port: number;

@@ -12,8 +12,8 @@ import { Outbox } from "../../src/offline-writes/outbox.js";
 import { Pipeline } from "../../src/proxy/pipeline.js";
 import { bufferedResponse } from "../../src/proxy/response.js";
 import { staleIfError } from "../../src/proxy/stale-if-error.js";
-import { Stocked } from "../faults/stocked.js";
 import { Client, until } from "../lab/index.js";
+import { Stocked } from "../storage/filled-storage.js";
 
 const log = pino({ enabled: false });
 

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { chooseEvictions, MAX_VIEWS } from "../../../src/cache/views/eviction.js";
+import { chooseEvictions, MAX_VIEWS } from "../../src/cache/views/eviction.js";
 
 let clock = 0;
 /** Later ones were used more recently. */

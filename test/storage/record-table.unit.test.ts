@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import { expect, test, vi } from "vitest";
 import { GroupCommit } from "../../src/storage/group-commit.js";
-import { Stocked } from "../faults/stocked.js";
+import { Stocked } from "./filled-storage.js";
 
 const BOUNDS = { entries: 200, bytes: 1 << 24 };
 const KEYS = Array.from({ length: 100 }, (_, index) => `pod-${index}`);
