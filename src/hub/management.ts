@@ -7,11 +7,11 @@ import { compileWhenNeeded } from "../v8-tuning/index.js";
 
 export function coreFeature(hub: Hub): Feature {
   const { metrics, problems, cloud, ownLink, cache, ephemeralCache, storage } = hub;
-  const kept = (): CacheTotals => cache.totals();
+  const totals = (): CacheTotals => cache.totals();
   describeRole(metrics, problems, "hub");
-  metrics.gauge("edgehub_cache_views", "Views in the cache.", () => kept().views);
-  metrics.gauge("edgehub_cache_objects", "Objects in the cache.", () => kept().objects);
-  metrics.gauge("edgehub_cache_bytes", "Bytes of objects in the cache.", () => kept().bytes);
+  metrics.gauge("edgehub_cache_views", "Views in the cache.", () => totals().views);
+  metrics.gauge("edgehub_cache_objects", "Objects in the cache.", () => totals().objects);
+  metrics.gauge("edgehub_cache_bytes", "Bytes of objects in the cache.", () => totals().bytes);
   metrics.gauge(
     "edgehub_cache_failed_keys",
     "Records that the disk lacks after a fault.",
@@ -26,11 +26,11 @@ export function coreFeature(hub: Hub): Feature {
       version: () => VERSION,
       cloud: () => ({
         ...cloud.link,
-        // The first verdict takes a moment, and until then the cloud has not been reached.
+        // The first health check takes a moment, and until then the cloud has not been reached.
         ...(cloud.link.state === "connecting" && { state: "offline", cause: "connecting" }),
         servers: ownLink.servers(),
       }),
-      cache: kept,
+      cache: totals,
       problems: () => problems.list().map(publicProblem),
     },
     tasks: { compilers: (signal) => compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal) },

@@ -22,7 +22,7 @@ import { notifySystemd } from "./systemd-notify.js";
 
 export interface HubStart {
   settings: HubSettings;
-  /** The flags of YurtHub's that have no meaning here, and why. */
+  /** YurtHub's flags that have no meaning here, each with the reason. */
   ignored: Map<string, string>;
   plainPort: ListenAddress;
 }

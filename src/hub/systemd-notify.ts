@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { promisify } from "node:util";
 import { messageOf, type Runtime, sleep } from "../base/index.js";
 
-/** Several can be lost, or slow on a busy node, before systemd kills the hub. */
+/** Several messages can be lost, or be slow on a busy node, before systemd kills the hub. */
 const REPORTS_PER_WATCHDOG = 4;
 /** systemd-notify waits up to 5 s for systemd to take the message. */
 const REPORT_LIMIT_MS = 10_000;
@@ -10,7 +10,7 @@ const RETRY_MS = 1_000;
 const PROBLEM = "systemd-notify-failed";
 
 /**
- * Tells systemd that the hub is ready, which holds once the runtime serves, and then that its event loop still turns.
+ * Tells systemd that the hub is ready, and then at intervals that its event loop is not stuck.
  * Node has no datagram Unix sockets, so systemd's own program sends each message.
  */
 export function notifySystemd(runtime: Pick<Runtime, "start" | "problems">): void {

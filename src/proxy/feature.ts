@@ -35,7 +35,7 @@ export interface Feature<Api = undefined> {
 /** Serves the Kubernetes API on `server`, to the clients that `authenticate` accepts. */
 export type ServeApi = (server: Server, address: ListenAddress, authenticate: Authenticate) => Promise<Listener>;
 
-/** Says who a request is from, or throws a `StatusError`. */
+/** Returns the sender of a request, or throws a `StatusError`. */
 export type Authenticate = (message: IncomingMessage) => Promise<Principal> | Principal;
 
 /** What exists before the cache is opened. */
@@ -52,7 +52,7 @@ export interface HubBase<Flags extends FlagTable = Record<never, never>> {
 
 /** What a feature is built from. */
 export interface Hub<Flags extends FlagTable = Record<never, never>> extends HubBase<Flags> {
-  /** The way to the cloud for all ordinary requests. */
+  /** The connection to the cloud for all ordinary requests. It may be relayed. */
   cloud: Cloud;
   /** On disk, or in memory alone in `--working-mode cloud`. */
   cache: Cache;
@@ -71,7 +71,7 @@ export interface CoreLayers {
   wrapCloud?(cloud: Cloud): Cloud;
   /** Puts another source of views before the cloud. Only one feature may have this. */
   wrapSource?(source: CloudSource, guard: ClusterGuard): Source;
-  /** Stands before each store on disk. Only one feature may have this. */
+  /** Wraps each store on disk. Only one feature may have this. */
   wrapStore?: WrapStore;
 }
 

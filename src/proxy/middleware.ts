@@ -33,7 +33,7 @@ export function onWrite(
   };
 }
 
-/** The status with which the cloud answered; nothing if the hub answered in its place. */
-export function cloudStatusOf(answer: ProxyResponse | undefined): number | undefined {
-  return answer?.source === "cloud" ? statusOf(answer) : undefined;
+/** The status with which the cloud answered, or undefined if the hub answered instead. */
+export function cloudStatusOf(response: ProxyResponse | undefined): number | undefined {
+  return response?.source === "cloud" ? statusOf(response) : undefined;
 }
