@@ -1,12 +1,12 @@
-/** What a start costs on a healthy store, on one that cannot be opened, and on a damaged one. See docs/faults.md. */
+/** What a start costs on a healthy store, on one that cannot be opened, and on a damaged one. See docs/internals/cache.md. */
 import { randomUUID } from "node:crypto";
 import { cpSync, mkdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { nodePrincipal } from "../src/cache/principal.js";
 import { verifyStore } from "../src/storage/leveldb/verify.js";
 import { TYPE } from "../test/cache/world.js";
-import { Stocked } from "../test/storage/filled-storage.js";
 import { endpointSlice, scratchDir } from "../test/lab/index.js";
+import { Stocked } from "../test/storage/filled-storage.js";
 
 const principal = nodePrincipal("kube-proxy");
 const query = { ...TYPE, namespace: "", labels: [], fields: [] };

@@ -1,4 +1,4 @@
-# The hub as a static pod, for nodes without systemd. See docs/install.md.
+# The hub as a static pod, for nodes without systemd. See docs/guide/install.md.
 apiVersion: v1
 kind: Pod
 metadata:

@@ -1,4 +1,4 @@
-# Critical: pods are at risk. Warning: someone should look today. docs/monitoring.md lists them all.
+# Critical: pods are at risk. Warning: someone should look today. docs/reference/metrics.md lists them all.
 groups:
   - name: edgehub-node
     rules:

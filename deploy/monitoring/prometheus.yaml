@@ -1,5 +1,5 @@
 # The rules and the dashboard rely on these job names. Leave out the jobs that you do not run.
-# See docs/monitoring.md for how to reach a hub's port, which is on loopback.
+# See docs/guide/operations.md for how to reach a hub's port, which is on loopback.
 global:
   scrape_interval: 1m
   evaluation_interval: 1m

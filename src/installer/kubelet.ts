@@ -28,7 +28,7 @@ export class Kubelet {
     if (!original) {
       throw new InputError(
         `there is no ${KUBELET_UNIT} under ${files.root}`,
-        "join the node with kubeadm first, or run the hub by hand as docs/install.md says",
+        "join the node with kubeadm first, or run the hub by hand as docs/guide/install.md says",
       );
     }
     this.original = original;
@@ -89,7 +89,7 @@ After=${HUB_UNIT}
     if (working && !isWrapped) return working;
     throw new InputError(
       `${KUBELET_UNIT} runs a shell, or has a drop-in that would overrule ${PATHS.dropIn}`,
-      "see systemctl cat kubelet, or set the node up by hand as docs/install.md says",
+      "see systemctl cat kubelet, or set the node up by hand as docs/guide/install.md says",
     );
   }
 }

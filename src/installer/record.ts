@@ -71,6 +71,6 @@ export function readRecord(files: NodeFiles): InstallRecord | undefined {
     return record;
   throw new InputError(
     `${PATHS.record} is damaged`,
-    "restore it, or delete it and undo the install as docs/install.md says",
+    "restore it, or delete it and undo the install as docs/guide/install.md says",
   );
 }

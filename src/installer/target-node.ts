@@ -60,7 +60,7 @@ function checkThisMachine(systemctl: string): void {
   if (process.getuid?.() !== 0)
     throw new InputError("only root can read and change kubelet's files", "run it with sudo");
   if (!systemctl && !existsSync("/run/systemd/system"))
-    throw new InputError("systemd does not run this machine", "use the static pod, as docs/install.md says");
+    throw new InputError("systemd does not run this machine", "use the static pod, as docs/guide/install.md says");
 }
 
 /** Locks with an abstract socket, which is released however this process ends. Only Linux has them. */

@@ -5,7 +5,7 @@ import { makeFolder, replaceFile, writeSynced } from "../base/index.js";
 import { DiskStore } from "./disk-store.js";
 import { type Store, StoreFault } from "./store.js";
 
-/** Raise it, with a migration, when an older release could misread what we write. See docs/cache.md. */
+/** Raise it, with a migration, when an older release could misread what we write. See docs/internals/cache.md. */
 const FORMAT_VERSION = 1;
 /** The version is written twice, so that one flipped bit cannot look like a newer release. */
 const FORMAT_TEXT = { number: `${FORMAT_VERSION}\n`, words: `Edge Hub's cache, format ${FORMAT_VERSION}\n` };

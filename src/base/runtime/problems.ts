@@ -3,7 +3,7 @@ import type { Log } from "./log.js";
 
 /** Something that is wrong now, described for the operator who has to fix it. */
 export interface Problem {
-  /** A stable name that labels a metric, such as `cache-unwritable`. docs/troubleshooting.md explains each one. */
+  /** A stable name that labels a metric, such as `cache-unwritable`. docs/reference/problems.md explains each one. */
   code: string;
   message: string;
   hint: string;

@@ -1,4 +1,4 @@
-/** A view's description, and how it and its objects are encoded in the store. See docs/cache.md. */
+/** A view's description, and how it and its objects are encoded in the store. See docs/internals/cache.md. */
 import { crc32 } from "node:zlib";
 import {
   keyOf,

@@ -1,4 +1,4 @@
-/** Parses `--cache-key-file`. No error message quotes its contents. See docs/security.md. */
+/** Parses `--cache-key-file`. No error message quotes its contents. See docs/guide/security.md. */
 import { decodeText, InputError, readSmallFile } from "../../base/index.js";
 import { KEY_BYTES, type Key, Keyring, NO_KEY } from "./keyring.js";
 

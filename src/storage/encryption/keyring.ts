@@ -1,4 +1,4 @@
-/** Encrypts and decrypts the stores' values. docs/security.md has the format. */
+/** Encrypts and decrypts the stores' values. docs/internals/cache.md has the format. */
 import { createCipheriv, createDecipheriv, hkdfSync, randomBytes } from "node:crypto";
 import { LRUCache } from "lru-cache";
 import { InputError } from "../../base/index.js";

@@ -1,4 +1,4 @@
-/** LevelDB does not check what it reads, so every record carries a checksum of its own. See docs/cache.md. */
+/** LevelDB does not check what it reads, so every record carries a checksum of its own. See docs/internals/cache.md. */
 import { crc32 } from "node:zlib";
 
 const CHECKSUM_BYTES = 4;

@@ -1,4 +1,4 @@
-/** The list of failed keys on disk. See docs/cache.md. */
+/** The list of failed keys on disk. See docs/internals/cache.md. */
 import { closeSync, constants, fdatasyncSync, fstatSync, openSync, readFileSync, rmSync, writeSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import { makeFolder, messageOf, syncFolder } from "../../base/index.js";

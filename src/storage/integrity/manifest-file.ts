@@ -1,4 +1,4 @@
-/** The file format of the write manifest. See write-manifest.ts and docs/cache.md. */
+/** The file format of the write manifest. See write-manifest.ts and docs/internals/cache.md. */
 import { readFileSync } from "node:fs";
 import { crc32 } from "node:zlib";
 
