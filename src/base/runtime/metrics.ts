@@ -45,7 +45,7 @@ export class Metrics {
     );
     this.counter(
       "edgehub_link_bytes_total",
-      "Bytes exchanged with the cloud on a client's account. A shared watch is on its newest reader's.",
+      "Bytes exchanged with the cloud for a client. A shared watch counts for its newest reader.",
       () => this.linkBytes.samples(),
       LINK_LABELS,
     );
