@@ -3,13 +3,13 @@ import { afterAll, beforeAll, test, vi } from "vitest";
 import { LinkError } from "../../src/cloud/contract.js";
 import { IDLE_MS, SUSPECT_MS } from "../../src/cloud/health/timings.js";
 import { clusterRoleBinding, configMap, startControlPlane, startLink, until } from "../lab/index.js";
-import { json, PATIENCE_MS, startCloud } from "./rig.js";
+import { json, PATIENCE_MS, startCloud, startCloudOnManualClock } from "./rig.js";
 
 const MAPS = "/api/v1/namespaces/default/configmaps";
 const WATCH = `${MAPS}?watch=true&resourceVersion=0&fieldSelector=metadata.name%3Dnone`;
 const MOBILE = { bytesPerSecond: 8_000, delayMs: 600 };
 
-// These tests mostly wait, each on a link of its own.
+// Each test has a link of its own.
 vi.setConfig({ maxConcurrency: 20 });
 
 let cp: Awaited<ReturnType<typeof startControlPlane>>;
@@ -39,11 +39,17 @@ async function online(context) {
   return { ...rig, link };
 }
 
+async function onlineOnManualClock(context) {
+  const rig = startCloudOnManualClock(context, await newLink(context), cp.admin.target);
+  await rig.reaches("online");
+  return rig;
+}
+
 const probesOf = ({ traffic }) => traffic.edgehub.sent / 100;
 
 test.concurrent("a cut link is known at once, fails what is open, and is found again", async (context) => {
   const { expect } = context;
-  const { cloud, link, call, watch, reaches, states, log } = await online(context);
+  const { cloud, link, call, watch, reaches, states, log } = await onlineOnManualClock(context);
   const watching = await watch(WATCH);
   await link.cut();
   expect(await reaches("offline")).toBeLessThan(SUSPECT_MS);
@@ -60,31 +66,32 @@ test.concurrent.for(["node", "caller"])(
   "a %s's request finds a black hole within 6 s",
   async (credentialMode, context) => {
     const { expect } = context;
-    const { cloud, link, call, watch, reaches } = await online(context);
+    const { cloud, link, call, watch, reaches, blackHole, restoreNewConnectionsOnly } =
+      await onlineOnManualClock(context);
     const as = credentialMode === "caller" ? { token } : {};
     const watching = await watch(WATCH, as);
-    await link.blackHole();
+    await blackHole();
     const write = call("POST", MAPS, { ...as, body: json(configMap("lost")) }).catch(Object);
     context.expect(await reaches("offline")).toBeLessThan(6_000);
     expect(await write).toMatchObject({ failure: "stalled", maybeSent: true });
     expect(watching.error).toBeInstanceOf(LinkError);
-    await link.restoreNewConnectionsOnly();
+    await restoreNewConnectionsOnly();
     await reaches("online");
     expect(cloud.servers()).toEqual([{ url: link.url, healthy: true }]);
   },
 );
 
 test.concurrent("a caller with no connection yet finds a black hole within 6 s", async (context) => {
-  const { link, call, reaches } = await online(context);
-  await link.blackHole();
+  const { call, reaches, blackHole } = await onlineOnManualClock(context);
+  await blackHole();
   const read = call("GET", "/version", { token }).catch(Object);
   context.expect(await reaches("offline")).toBeLessThan(6_000);
   context.expect(await read).toMatchObject({ failure: "stalled", maybeSent: false });
 });
 
 test.concurrent("clients that give up quickly still reveal a black hole", async (context) => {
-  const { cloud, link, call, reaches } = await online(context);
-  await link.blackHole();
+  const { cloud, call, reaches, blackHole } = await onlineOnManualClock(context);
+  await blackHole();
   const [leaving, sent] = [new AbortController(), cloud.wireBytes().sent];
   const read = call("GET", "/version", { signal: leaving.signal }).catch(Object);
   await until(() => cloud.wireBytes().sent > sent, "the request to leave");
@@ -94,56 +101,54 @@ test.concurrent("clients that give up quickly still reveal a black hole", async 
 });
 
 test.concurrent("F02: a start in a black hole reaches its verdict within 6 s", async (context) => {
-  const link = await newLink(context);
-  await link.blackHole();
-  const { cloud, call, reaches } = startCloud(context, link.url, cp.admin.target);
+  const rig = startCloudOnManualClock(context, await newLink(context), cp.admin.target);
+  const { cloud, link, call, reaches, tickUntil, blackHole, restoreNewConnectionsOnly } = rig;
+  await blackHole();
   const early = call("GET", "/version").catch(Object);
   context.expect(cloud.link.state).toBe("connecting");
   context.expect(await reaches("offline")).toBeLessThan(6_000);
   context.expect(await early).toMatchObject({ failure: "stalled", maybeSent: false });
+  await tickUntil(() => cloud.connections() >= 3);
   await until(() => link.connections >= 3);
-  await link.restoreNewConnectionsOnly();
+  await restoreNewConnectionsOnly();
   await reaches("online");
 });
 
 test.concurrent("a black hole is found with no request at all", async (context) => {
-  const { link, reaches, cloud } = await online(context);
-  await link.blackHole();
+  const { reaches, cloud, blackHole } = await onlineOnManualClock(context);
+  await blackHole();
   context.expect(await reaches("offline")).toBeLessThan(IDLE_MS + 6_000);
   context.expect(cloud.link.cause).toBe("stalled");
 });
 
 test.concurrent("F20: quiet watches on dead connections end, while the link stays up", async (context) => {
-  const { link, watch, states } = await online(context);
+  const { watch, states, tickUntil, blackHole, restoreNewConnectionsOnly } = await onlineOnManualClock(context);
   const watches = [await watch(WATCH), await watch(WATCH, { token })];
-  await link.blackHole();
-  await link.restoreNewConnectionsOnly();
-  await until(() => watches.every((each) => each.error instanceof LinkError), "the watches to end", PATIENCE_MS);
+  await blackHole();
+  await restoreNewConnectionsOnly();
+  await tickUntil(() => watches.every((each) => each.error instanceof LinkError));
   context.expect(states).toEqual(["online"]);
 });
 
 test.concurrent("F20: a caller's dead connection is found while the node's is busy", async (context) => {
-  const { link, watch, call, states } = await online(context);
+  const { watch, call, states, settle, tickUntil, blackHole, restoreNewConnectionsOnly } =
+    await onlineOnManualClock(context);
   const watching = await watch(WATCH, { token });
-  await link.blackHole();
-  await link.restoreNewConnectionsOnly();
-  await until(
-    async () => (await call("GET", "/version")).status === 200 && watching.error,
-    "the watch to end",
-    PATIENCE_MS,
-  );
+  await blackHole();
+  await restoreNewConnectionsOnly();
+  await tickUntil(async () => (await settle(call("GET", "/version"))).status === 200 && watching.error);
   context.expect(states).toEqual(["online"]);
 });
 
 test.concurrent("F20: a read on a dead connection is tried again, and a write is not", async (context) => {
-  const { link, call, states } = await online(context);
+  const { call, states, settle, blackHole, restoreNewConnectionsOnly } = await onlineOnManualClock(context);
   await call("GET", "/version", { token });
-  await link.blackHole();
-  await link.restoreNewConnectionsOnly();
+  await blackHole();
+  await restoreNewConnectionsOnly();
   const write = call("POST", MAPS, { body: json(configMap("not-resent")) }).catch(Object);
-  const reads = await Promise.all([call("GET", "/version"), call("GET", "/version", { token })]);
+  const reads = await settle(Promise.all([call("GET", "/version"), call("GET", "/version", { token })]));
   context.expect(reads.map((read) => read.status)).toEqual([200, 200]);
-  context.expect(await write).toMatchObject({ failure: "stalled", maybeSent: true });
+  context.expect(await settle(write)).toMatchObject({ failure: "stalled", maybeSent: true });
   context.expect((await call("GET", `${MAPS}/not-resent`)).status).toBe(404);
   context.expect(states).toEqual(["online"]);
 });
@@ -175,20 +180,19 @@ test.concurrent("on a slow link the node's Lease does not wait behind a download
 });
 
 test.concurrent("a request every 10 s makes probes needless, and a quiet watch stays open", async (context) => {
-  const rig = await online(context);
+  const rig = await onlineOnManualClock(context);
   const watching = await rig.watch(WATCH, { token });
   for (let beat = 0; beat < 2; beat++) {
-    // A busy server may be slow enough with this to earn a probe.
     await rig.call("GET", "/version");
     const [since, probes] = [rig.clock(), probesOf(rig)];
-    await until(() => rig.clock() - since >= 10_000, "the client to count ten seconds", PATIENCE_MS);
+    await rig.tickUntil(() => rig.clock() - since >= 10_000);
     context.expect(probesOf(rig)).toBe(probes);
   }
   context.expect(watching.body.destroyed).toBe(false);
 });
 
-test.concurrent("one broken aggregated API is not a broken link, and earns few probes", async (context) => {
-  const rig = await online(context);
+test.concurrent("one broken aggregated API is not a broken link, and triggers few probes", async (context) => {
+  const rig = await onlineOnManualClock(context);
   await cp.admin.create({
     apiVersion: "apiregistration.k8s.io/v1",
     kind: "APIService",
@@ -205,8 +209,8 @@ test.concurrent("one broken aggregated API is not a broken link, and earns few p
   await until(fails);
   const [since, probes] = [rig.clock(), probesOf(rig)];
   let failures = 0;
-  await until(async () => (await fails()) && ++failures > 20 && probesOf(rig) >= probes + 2, "probes", PATIENCE_MS);
-  // Failures earn one in each gap, and a slow answer may earn one a little sooner.
+  await rig.tickUntil(async () => (await fails()) && ++failures > 20 && probesOf(rig) >= probes + 2);
+  // Failures trigger at most one probe in each gap.
   context.expect(probesOf(rig) - probes).toBeLessThanOrEqual(2 + (rig.clock() - since) / SUSPECT_MS);
   context.expect(rig.states).toEqual(["online"]);
 });

@@ -5,6 +5,8 @@ import { text } from "node:stream/consumers";
 import { Emitter } from "../../src/base/async/emitter.js";
 import { Problems } from "../../src/base/runtime/problems.js";
 import { CloudClient } from "../../src/cloud/cloud.js";
+import { TICK_MS } from "../../src/cloud/health/timings.js";
+import { ManualClock } from "../base/manual-clock.js";
 import { until } from "../lab/index.js";
 
 /** Only a test that fails waits this long. */
@@ -93,6 +95,63 @@ export function startCloud(context, urls, credentials, settings = {}) {
   }
 
   return { cloud, log, problems, traffic, states, stop, open, call, watch, reaches, clock };
+}
+
+/**
+ * As `startCloud` with one link, on a manual clock. The sockets are real, so the clock stands still while a working
+ * connection waits for the server. The server thus takes no time, however busy this machine is.
+ */
+export function startCloudOnManualClock(context, link, credentials) {
+  const clock = new ManualClock();
+  const rig = startCloud(context, link.url, credentials, { clock });
+  const { connections } = rig.cloud.all[0].pool;
+  const silenced = new WeakSet();
+  let isBlackHole = false;
+  const isWaiting = (each) => each.opening || each.awaitsReply || [...each.streams].some(({ waiting }) => waiting);
+
+  /** Lets one tick pass. */
+  async function tick(): Promise<void> {
+    const isSettled = () => isBlackHole || [...connections].every((each) => silenced.has(each) || !isWaiting(each));
+    await until(isSettled, "the server to reply", PATIENCE_MS);
+    await clock.advance(TICK_MS);
+  }
+
+  async function tickUntil(condition): Promise<void> {
+    for (const since = clock.now(); !(await condition()); await tick()) {
+      if (clock.now() - since > PATIENCE_MS) throw new Error(`Waited ${PATIENCE_MS} ms of the clock for ${condition}`);
+    }
+  }
+
+  /** Lets time pass until `promise` settles, and returns it. */
+  async function settle(promise) {
+    let isSettled = false;
+    const note = () => {
+      isSettled = true;
+    };
+    promise.then(note, note);
+    await tickUntil(() => isSettled);
+    return promise;
+  }
+
+  /** Resolves with how long that took, by the clock. */
+  async function reaches(state): Promise<number> {
+    const since = clock.now();
+    await tickUntil(() => rig.cloud.link.state === state);
+    return clock.now() - since;
+  }
+
+  async function blackHole(): Promise<void> {
+    await link.blackHole();
+    isBlackHole = true;
+  }
+
+  async function restoreNewConnectionsOnly(): Promise<void> {
+    await link.restoreNewConnectionsOnly();
+    for (const each of connections) silenced.add(each);
+    isBlackHole = false;
+  }
+
+  return { ...rig, link, tick, tickUntil, settle, reaches, blackHole, restoreNewConnectionsOnly };
 }
 
 export const json = (value) => Buffer.from(JSON.stringify(value));
