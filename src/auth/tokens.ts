@@ -163,7 +163,8 @@ export class Tokens {
     return async (known) => {
       let result = await this.reviews.whoami(requester);
       // A server that is starting, or has lost its etcd, rejects good tokens.
-      if (result.kind === "rejected" && known) result = await this.reviews.whoami({ ...requester, requireReady: true });
+      if (result.kind === "rejected" && (known || implied))
+        result = await this.reviews.whoami({ ...requester, requireReady: true });
       // The server accepts a token for a minute after its expiry. An outage must not extend that.
       if (result.kind === "rejected" || (claimsOf(token).expiresAt ?? Infinity) <= this.reviews.cloudNow())
         return undefined;

@@ -1,0 +1,35 @@
+/** The records of tokens, under faults whose timing cannot be arranged from outside the process. */
+import { expect, onTestFinished, test, vi } from "vitest";
+import { Tokens } from "../../src/auth/tokens.js";
+import { Stocked } from "../faults/stocked.js";
+
+const AUDIENCE = "https://kubernetes.default.svc";
+
+function tokenOf(name: string): string {
+  const claims = { aud: [AUDIENCE], "kubernetes.io": { namespace: "default", serviceaccount: { name, uid: name } } };
+  return `header.${Buffer.from(JSON.stringify(claims)).toString("base64url")}.signature`;
+}
+
+async function openTokens(folder?: string) {
+  const stocked = await Stocked.open(folder);
+  onTestFinished(() => stocked.close());
+  const table = stocked.storage.table("callers", "essential", { entries: 10, bytes: 10_000 });
+  const link = { isUp: true };
+  const whoami = vi.fn(async () => ({ kind: "unnamed" }));
+  const tokens = new Tokens({ whoami, cloudNow: Date.now }, table, () => link.isUp);
+  const isAccepted = (token: string) => tokens.userOf({ token, client: "pod" }, "", 0).then(Boolean, () => false);
+  return { stocked, tokens, link, whoami, isAccepted };
+}
+
+test("one 401 from a server that is not ready does not keep an audience's tokens from working offline", async () => {
+  const { tokens, link, whoami, isAccepted } = await openTokens();
+  whoami.mockImplementation(async ({ requireReady }) => {
+    if (requireReady) throw new Error("the server is not ready");
+    return { kind: "rejected" };
+  });
+  await tokens.issued(tokenOf("first"), false);
+  whoami.mockResolvedValue({ kind: "unnamed" });
+  await tokens.issued(tokenOf("second"), false);
+  link.isUp = false;
+  expect(await isAccepted(tokenOf("second"))).toBe(true);
+});
