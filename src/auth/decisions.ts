@@ -214,20 +214,25 @@ export class Decisions<G extends Grant> {
     return this.options.table.delete(key);
   }
 
+  /** Reads the stored grants. If the disk did not give them all, the next call tries again. */
   private load(): Promise<void> {
-    const { table } = this.options;
-    this.loaded ??= table.keys().then(async (keys) => {
-      const records = await Promise.all(keys.map(async (key) => ({ key, stored: await table.get(key) })));
-      for (const { key, stored } of records) {
-        if (stored)
-          this.entries.set(key, {
-            grant: JSON.parse(String(stored.value)),
-            confirmedAt: -Infinity,
-            retryAt: 0,
-            failures: 0,
-          });
-      }
+    this.loaded ??= this.readMissing().then((isComplete) => {
+      if (!isComplete) this.loaded = undefined;
     });
     return this.loaded;
+  }
+
+  private async readMissing(): Promise<boolean> {
+    const { table } = this.options;
+    // The table is never full, so it lacks room only while it cannot be listed.
+    const isListed = await table.hasRoom(0);
+    const keys = (await table.keys()).filter((key) => !this.entries.has(key));
+    const records = await Promise.all(keys.map(async (key) => ({ key, stored: await table.get(key) })));
+    for (const { key, stored } of records) {
+      if (!stored || this.entries.has(key)) continue;
+      const grant = JSON.parse(String(stored.value));
+      this.entries.set(key, { grant, confirmedAt: -Infinity, retryAt: 0, failures: 0 });
+    }
+    return isListed && records.every(({ stored }) => stored);
   }
 }

@@ -33,3 +33,14 @@ test("one 401 from a server that is not ready does not keep an audience's tokens
   link.isUp = false;
   expect(await isAccepted(tokenOf("second"))).toBe(true);
 });
+
+test.each(["scan", "get"])("tokens work offline again once the store's %s stops failing", async (method) => {
+  const before = await openTokens();
+  expect(await before.isAccepted("kept")).toBe(true);
+  const { stocked, link, isAccepted } = await openTokens(before.stocked.copy());
+  link.isUp = false;
+  const fault = vi.spyOn(stocked.storage.stores.essential, method).mockRejectedValue(new Error("EIO"));
+  expect(await isAccepted("kept")).toBe(false);
+  fault.mockRestore();
+  expect(await isAccepted("kept")).toBe(true);
+});
