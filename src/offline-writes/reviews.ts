@@ -66,9 +66,8 @@ export function reviews(table: RecordTable, reviewToken: AuthApi["reviewToken"])
       const verdict = verdictOf(write, buffered, body);
       if (verdict && isPositive(encoding, verdict)) return save(write, buffered.status, verdict);
       const cached = (await load(write))?.value ?? (await reviewLocally(write));
-      const losesAccess = cached
-        ? isPositive(encoding, cached)
-        : buffered.status === 403 && (await table.has(reviewerKey(write)));
+      const losesAccess =
+        (cached && isPositive(encoding, cached)) || (buffered.status === 403 && (await table.has(reviewerKey(write))));
       if (!losesAccess) return save(write, buffered.status, verdict);
       await cache.revocations.confirm({
         key: `review ${keyOf(write)} ${buffered.status}`,

@@ -20,6 +20,9 @@ async function mint(client, account, spec = {}): Promise<string> {
   return until(async () => (await ask()).json.status.token, "a token");
 }
 
+const reviewToken = (client, token, audiences?) =>
+  client.request("POST", TOKEN_REVIEWS, { body: { spec: { token, audiences } } });
+
 test("F34: a token that a pod requested for another account works offline before its first use", async (context) => {
   const site = await cloud.site(context);
   await cloud.cp.admin.create(serviceAccount("plugin"));
@@ -42,8 +45,6 @@ test("kubelet's reviews of a renewed token get offline what the API server would
   const site = await cloud.site(context);
   const kubelet = site.hub.withHeaders(AS_KUBELET);
   const { spec } = await cloud.pod("scraper", site.nodeName);
-  const review = async (client, token, audiences?) =>
-    client.request("POST", TOKEN_REVIEWS, { body: { spec: { token, audiences } } });
   const reviewInProtobuf = async (client, token) => {
     const body = Buffer.concat(envelope("authentication.k8s.io/v1", "TokenReview", [field(2, field(1, token))]));
     const answer = await client.request("POST", TOKEN_REVIEWS, { body, headers: IN_PROTOBUF });
@@ -52,22 +53,22 @@ test("kubelet's reviews of a renewed token get offline what the API server would
   const access = ({ username, ...user }) => ({
     body: { spec: { user: username, ...user, nonResourceAttributes: { verb: "get", path: "/api" } } },
   });
-  const first = (await review(kubelet, await mint(kubelet, "scraper", spec))).json.status;
+  const first = (await reviewToken(kubelet, await mint(kubelet, "scraper", spec))).json.status;
   expect((await kubelet.request("POST", ACCESS_REVIEWS, access(first.user))).json.status.allowed).toBe(true);
   const token = await mint(kubelet, "scraper", spec);
   const unseen = await cloud.cp.serviceAccountToken("default", "scraper", { ...spec, expirationSeconds: 999 });
   await site.link.cut();
   await site.restartOffline();
 
-  const real = (await review(site.direct, token)).json.status;
+  const real = (await reviewToken(site.direct, token)).json.status;
   expect(real.authenticated).toBe(true);
-  expect((await review(kubelet, token)).json.status).toEqual(real);
-  expect((await review(kubelet, token, real.audiences)).json.status).toEqual(real);
+  expect((await reviewToken(kubelet, token)).json.status).toEqual(real);
+  expect((await reviewToken(kubelet, token, real.audiences)).json.status).toEqual(real);
   expect(await reviewInProtobuf(kubelet, token)).toEqual(await reviewInProtobuf(site.direct, token));
   expect((await kubelet.request("POST", ACCESS_REVIEWS, access(real.user))).json.status.allowed).toBe(true);
-  expect((await review(kubelet, token, ["vault"])).status).toBe(503);
-  expect((await review(kubelet, unseen)).status).toBe(503);
-  expect((await review(site.as(token), token)).status).toBe(503);
+  expect((await reviewToken(kubelet, token, ["vault"])).status).toBe(503);
+  expect((await reviewToken(kubelet, unseen)).status).toBe(503);
+  expect((await reviewToken(site.as(token), token)).status).toBe(503);
 });
 
 test("a 429 on the hub's review of a new token does not fail its request", async (context) => {
@@ -98,4 +99,21 @@ test("F33: a starting API server takes away no pod's identity, rights or views",
   }
   await site.restartOffline();
   expect(await outcomes()).toEqual(["200 cache", "200 cache"]);
+});
+
+test("a starting API server does not take away a pod's right to review tokens offline", async (context) => {
+  const site = await cloud.site(context);
+  await cloud.grant("gate", { apiGroups: ["authentication.k8s.io"], resources: ["tokenreviews"], verbs: ["create"] });
+  const token = await cloud.token("gate");
+  const statusOf = async (reviewed) => (await reviewToken(site.as(token), reviewed)).status;
+  expect(await statusOf("made-up")).toBe(201);
+  const start = await restartApiServerSlowly(cloud.cp);
+  try {
+    await expect.poll(() => statusOf("made-up"), { timeout: 10_000 }).toBe(403);
+    await site.link.cut();
+  } finally {
+    await start.release();
+  }
+  await site.restartOffline();
+  expect(await statusOf(token)).toBe(201);
 });
