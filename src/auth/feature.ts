@@ -36,8 +36,8 @@ export interface AuthApi {
   sharedTypes: ResourceType[];
   /** The service-account tokens that the cloud has issued through the hub. */
   issuedTokens: TokenStore;
-  /** The result that a TokenReview would have, if the hub knows the token to be valid. */
-  reviewToken: Tokens["review"];
+  /** The tokens that the hub knows to be valid. */
+  knownTokens: Pick<Tokens, "review" | "forget">;
 }
 
 type Prepared = CoreLayers & { tokenRejected: Emitter<[Bearer]> };
@@ -87,7 +87,7 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
     api: {
       onPlainPort: (message) => callers.onPlainPort(message),
       onSecurePort: (message) => callers.onSecurePort(message),
-      reviewToken: (token, audiences) => tokens.review(token, audiences),
+      knownTokens: tokens,
       guardNode,
       sharedTypes,
       issuedTokens,

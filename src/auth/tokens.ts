@@ -110,6 +110,12 @@ export class Tokens {
     return undefined;
   }
 
+  /** Erases every record of a token that the cloud has proven invalid. */
+  async forget(token: string): Promise<void> {
+    const keys = [keyOf({ token }), issuedKey(token)];
+    await this.decisions.forget((_, key) => keys.includes(key));
+  }
+
   /** The returned signal aborts if the token is rejected before `finished`. */
   subscribe(bearer: Bearer, finished: AbortSignal): AbortSignal {
     return this.decisions.subscribe(keyOf(bearer), this.reviewer(bearer), finished);
@@ -166,8 +172,11 @@ export class Tokens {
       if (result.kind === "rejected" && (known || implied))
         result = await this.reviews.whoami({ ...requester, requireReady: true });
       // The server accepts a token for a minute after its expiry. An outage must not extend that.
-      if (result.kind === "rejected" || (claimsOf(token).expiresAt ?? Infinity) <= this.reviews.cloudNow())
+      if (result.kind === "rejected" || (claimsOf(token).expiresAt ?? Infinity) <= this.reviews.cloudNow()) {
+        // The server accepted this token before, so its audience is not the reason.
+        if (known) await this.forget(token);
         return undefined;
+      }
       // The token keeps its user, because it would otherwise lose access to all that it has cached.
       if (known && (result.kind === "unnamed" || known.isUnnamed)) return known;
       return (result.kind === "unnamed" && implied) || grantOf(token, result);

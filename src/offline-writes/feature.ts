@@ -14,7 +14,7 @@ const REVIEW_BOUNDS = { entries: 2_000, bytes: 2 * MEBIBYTE };
 const OUTBOX_BOUNDS = { entries: 5_000, bytes: 8 * MEBIBYTE };
 
 export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Feature {
-  const { issuedTokens, reviewToken } = use(auth);
+  const { issuedTokens, knownTokens } = use(auth);
   const outboxTable = storage.table("outbox", "essential", OUTBOX_BOUNDS, false);
   const outbox = new Outbox(cloud, outboxTable, log, storage.stores.essential);
   metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => outbox.size());
@@ -27,7 +27,7 @@ export function create({ nodeName, cloud, storage, metrics, log, use }: Hub): Fe
     registration(),
     lease(nodeName),
     tokens(issuedTokens),
-    reviews(storage.table("reviews", "essential", REVIEW_BOUNDS), reviewToken),
+    reviews(storage.table("reviews", "essential", REVIEW_BOUNDS), knownTokens),
     new Events(outbox),
   ];
   return { middleware: handlers.map(middlewareOf), tasks: { outbox: (signal) => outbox.run(signal) } };

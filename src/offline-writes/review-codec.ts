@@ -25,6 +25,11 @@ export function specOf({ encoding, body }: DecodableWrite): Editable {
   return editable(encoding === "json" ? body : openEnvelope(body).raw, encoding).message(["spec", SPEC]);
 }
 
+export function tokenReviewOf(write: DecodableWrite): { token: string; audiences: string[] } {
+  const spec = specOf(write);
+  return { token: spec.string(["token", 1]), audiences: spec.strings(["audiences", 2]) };
+}
+
 /** An access review's spec, without the extra that names its user's token. */
 export function withoutCredentialId(spec: Editable, encoding: Encoding): Editable {
   return encoding === "json"

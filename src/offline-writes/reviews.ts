@@ -9,6 +9,7 @@ import {
   encodeVerdict,
   isPositive,
   specOf,
+  tokenReviewOf,
   verdictOf,
   withoutCredentialId,
   withVerdict,
@@ -35,7 +36,7 @@ function reviewerKey({ principal }: DecodableWrite): string {
 }
 
 /** Answers a review with the cloud's last verdict on the same spec. The spec is not stored, as it may hold a token. */
-export function reviews(table: RecordTable, reviewToken: AuthApi["reviewToken"]): OfflineWriteHandler {
+export function reviews(table: RecordTable, knownTokens: AuthApi["knownTokens"]): OfflineWriteHandler {
   const save = async (write: DecodableWrite, status: number, verdict: Buffer | undefined): Promise<void> => {
     const key = keyOf(write);
     const isTokenReview = write.request.resource === TOKEN_REVIEWS;
@@ -53,8 +54,8 @@ export function reviews(table: RecordTable, reviewToken: AuthApi["reviewToken"])
     const { principal, request, encoding } = write;
     if (request.resource !== TOKEN_REVIEWS) return undefined;
     if (principal.identity !== NODE_IDENTITY && !(await table.has(reviewerKey(write)))) return undefined;
-    const spec = specOf(write);
-    const reviewed = await reviewToken(spec.string(["token", 1]), spec.strings(["audiences", 2]));
+    const { token, audiences } = tokenReviewOf(write);
+    const reviewed = await knownTokens.review(token, audiences);
     return reviewed && encodeVerdict(encoding, reviewed);
   };
   return {
@@ -65,7 +66,8 @@ export function reviews(table: RecordTable, reviewToken: AuthApi["reviewToken"])
       const { cache, principal, encoding } = write;
       const verdict = verdictOf(write, buffered, body);
       if (verdict && isPositive(encoding, verdict)) return save(write, buffered.status, verdict);
-      const cached = (await load(write))?.value ?? (await reviewLocally(write));
+      const local = await reviewLocally(write);
+      const cached = local ?? (await load(write))?.value;
       const losesAccess =
         (cached && isPositive(encoding, cached)) || (buffered.status === 403 && (await table.has(reviewerKey(write))));
       if (!losesAccess) return save(write, buffered.status, verdict);
@@ -77,7 +79,11 @@ export function reviews(table: RecordTable, reviewToken: AuthApi["reviewToken"])
           const again = verdictOf(write, response, await readAll(plainBody(response)));
           return again ? !isPositive(encoding, again) : isSameRefusal(buffered.status, response.status);
         },
-        erase: () => save(write, buffered.status, verdict),
+        async erase() {
+          // The hub would pass this review, so a negative verdict is about the token and not about its audiences.
+          if (verdict && local) await knownTokens.forget(tokenReviewOf(write).token);
+          await save(write, buffered.status, verdict);
+        },
       });
     },
     async answer(write) {

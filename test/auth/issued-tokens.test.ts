@@ -117,3 +117,35 @@ test("a starting API server does not take away a pod's right to review tokens of
   await site.restartOffline();
   expect(await statusOf(token)).toBe(201);
 });
+
+/** A site, and a way to get tokens of `account` through its hub. `revoke` ends them all. */
+async function siteWithAccount(context, account: string) {
+  const site = await cloud.site(context);
+  const made = await cloud.cp.admin.create(serviceAccount(account));
+  await cloud.grant(`${account}-issuer`, { resources: ["serviceaccounts/token"], verbs: ["create"] });
+  const issuer = site.as(await cloud.token(`${account}-issuer`));
+  return {
+    site,
+    issue: (audiences?) => mint(issuer, account, { audiences }),
+    revoke: () => cloud.cp.admin.delete(made),
+    passesReview: async (token, audiences?) =>
+      (await reviewToken(site.hub, token, audiences)).json.status?.authenticated === true,
+    untilRejected: (token) =>
+      until(async () => (await outcome(site.as(token), "/api")).startsWith("401"), "a 401", 30_000),
+  };
+}
+
+test("a token that the cloud has rejected in a request or a review is accepted in neither offline", async (context) => {
+  const { site, issue, revoke, passesReview, untilRejected } = await siteWithAccount(context, "ended");
+  const audiences = ["https://kubernetes.default.svc"];
+  const [used, reviewed] = [await issue(audiences), await issue()];
+  expect(await outcome(site.as(reviewed), "/api")).toBe("200 cloud");
+  await revoke();
+  await untilRejected(used);
+  await until(async () => !(await passesReview(reviewed, audiences)), "a negative review", 30_000);
+  await site.link.cut();
+  await site.restartOffline();
+  expect.soft(await passesReview(used, audiences)).toBe(false);
+  expect.soft(await passesReview(reviewed)).toBe(false);
+  expect.soft(await outcome(site.as(reviewed), "/api")).toBe("503 cache");
+});
