@@ -1,5 +1,6 @@
 /** Reads and writes TokenReviews and SubjectAccessReviews, in JSON and protobuf. A verdict is a review's `status`. */
 
+import { isDeepStrictEqual } from "node:util";
 import type { AccountToken } from "../auth/index.js";
 import {
   asObject,
@@ -53,6 +54,10 @@ function inKeyOrder(value: unknown): unknown {
 export function isPositive(encoding: Encoding, verdict: Buffer): boolean {
   const status = editable(verdict, encoding);
   return Boolean(status.boolean(["allowed", 1]) ?? status.boolean(["authenticated", 1]));
+}
+
+export function isSameVerdict(encoding: Encoding, a: Buffer, b: Buffer): boolean {
+  return encoding === "json" ? isDeepStrictEqual(parseObject(a), parseObject(b)) : a.equals(b);
 }
 
 export function encodeVerdict(encoding: Encoding, { user, audiences }: AccountToken): Buffer {

@@ -8,6 +8,7 @@ import {
   canonical,
   encodeVerdict,
   isPositive,
+  isSameVerdict,
   specOf,
   tokenReviewOf,
   verdictOf,
@@ -65,8 +66,10 @@ export function reviews(table: RecordTable, knownTokens: AuthApi["knownTokens"])
       if (buffered.status === 429) return;
       const { cache, principal, encoding } = write;
       const verdict = verdictOf(write, buffered, body);
-      if (verdict && isPositive(encoding, verdict)) return save(write, buffered.status, verdict);
       const local = await reviewLocally(write);
+      // The hub's own record of the token gives this verdict, and ends with the token. A stored copy would outlive it.
+      if (verdict && local && isSameVerdict(encoding, verdict, local)) return save(write, buffered.status, undefined);
+      if (verdict && isPositive(encoding, verdict)) return save(write, buffered.status, verdict);
       const cached = local ?? (await load(write))?.value;
       const losesAccess =
         (cached && isPositive(encoding, cached)) || (buffered.status === 403 && (await table.has(reviewerKey(write))));

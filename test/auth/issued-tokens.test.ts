@@ -149,3 +149,14 @@ test("a token that the cloud has rejected in a request or a review is accepted i
   expect.soft(await passesReview(reviewed)).toBe(false);
   expect.soft(await outcome(site.as(reviewed), "/api")).toBe("503 cache");
 });
+
+test("a review that a token once passed does not outlive that token offline", async (context) => {
+  const { site, issue, revoke, passesReview, untilRejected } = await siteWithAccount(context, "passed");
+  const token = await issue();
+  expect(await passesReview(token)).toBe(true);
+  await revoke();
+  await untilRejected(token);
+  await site.link.cut();
+  await site.restartOffline();
+  expect(await passesReview(token)).toBe(false);
+});
