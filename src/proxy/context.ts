@@ -74,7 +74,7 @@ export function endToEnd(headers: Headers): Headers {
   return kept;
 }
 
-export function isCredentialHeader(name: string): boolean {
+function isCredentialHeader(name: string): boolean {
   return name === "authorization" || name.startsWith("impersonate-");
 }
 
