@@ -30,6 +30,7 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
   const members = informerOf(TYPES.Node, "metadata-protobuf");
 
   const table = hub.storage.table("filters-v1", "essential", TABLE_BOUNDS);
+  // The stored format calls the inputs "facts".
   const recentInputs = new PersistedValue<FilterInputs[]>(table, "facts");
   const lastGood = new PersistedValue<AddedClients>(table, "settings");
   const history = new InputHistory(recentInputs);

@@ -2,7 +2,7 @@ import { LRUCache } from "lru-cache";
 import type { PersistedValue } from "../storage/index.js";
 import type { FilterInputs } from "./filter.js";
 
-/** This is far more than a node has. A reader that is evicted is treated as a new one. */
+/** Far more readers than a node has. One that is evicted is treated as new. */
 const MAX_READERS = 1_000;
 /** How many sets of inputs are kept for one watch, and on disk. Inputs rarely change. */
 export const MAX_INPUTS = 8;
@@ -33,9 +33,7 @@ export class InputHistory {
     if (this.recent.includes(inputs)) return;
     this.recent = [...this.recent, inputs].slice(-MAX_INPUTS);
     // Inputs from before the restart are saved again, because their reader may not return before the next one.
-    const latest = new Map(
-      [...this.beforeRestart, ...this.recent].reverse().map((inputs) => [JSON.stringify(inputs), inputs]),
-    );
+    const latest = new Map([...this.beforeRestart, ...this.recent].reverse().map((it) => [JSON.stringify(it), it]));
     this.persisted.save([...latest.values()].slice(0, MAX_INPUTS).reverse());
   }
 

@@ -58,13 +58,11 @@ export class OwnPodStates {
     // Update a state that was handed over. It still applies to old objects, and to all after a cloud restore.
     const handedOver = this.entries.get(pod.uid);
     if (!handedOver || agrees(handedOver.state, pod)) return;
-    await this.set(
-      { ...handedOver.state, addresses: pod.addresses, ready: pod.ready, claim: claim() },
-      handedOver.changedAt,
-    );
+    const { addresses, ready } = pod;
+    await this.set({ ...handedOver.state, addresses, ready, claim: claim() }, handedOver.changedAt);
   }
 
-  /** Kubelet read `pod` and sent no patch. If the addresses differ, it must have died first, so nothing changes. */
+  /** Kubelet read `pod` and sent no patch. If the addresses differ, kubelet must have died before it could. */
   async confirm(pod: ParsedPod): Promise<void> {
     const addresses = this.pending(pod.uid)?.addresses;
     if (addresses && (addresses.length === 0 || areSame(addresses, pod.addresses))) await this.record(pod, pod, true);
@@ -103,10 +101,8 @@ export class OwnPodStates {
       const pod = pods?.get(state.uid);
       const isGone = pods !== undefined && !pod && comparison.isCurrent;
       if (isGone && state.until === undefined && !agrees(state, ABSENT)) return this.set({ ...state, ...ABSENT });
-      const [objectsDiffer, referencedVersion] = [
-        comparison.differing.has(state),
-        comparison.referencedVersion.get(state),
-      ];
+      const objectsDiffer = comparison.differing.has(state);
+      const referencedVersion = comparison.referencedVersion.get(state);
       const podAgrees = pod ? agrees(state, pod) : isGone;
       entry.agreedAt = podAgrees && !objectsDiffer && comparison.isCurrent ? (entry.agreedAt ?? now) : undefined;
       const decision = decideHandover(state, {

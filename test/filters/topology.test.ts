@@ -164,7 +164,7 @@ test("a change after a list, between two watches or while the hub is down reache
   expect([first, second, third].flatMap(({ changes }) => changes.map(({ name }) => name))).not.toContain("bystander");
 });
 
-test("no slice goes out unfiltered while the facts are loading or unknown", async () => {
+test("no slice goes out unfiltered while the topology is loading or unknown", async () => {
   const { own, near, site, shop, proxy } = await poolOfTwo();
   await shop.add("web", BY_POOL);
   await reader(site.hub, "operator", "protobuf", nodesOf).list(shop.slices);

@@ -224,7 +224,7 @@ test("only changes travel, and an outage with a restart in it leaves the present
   watch.close();
 });
 
-test("a collector that is frozen, down or a stranger never affects proxying, and the status says what is wrong", async () => {
+test("a collector that is frozen, down or untrusted never affects proxying, and the status says what is wrong", async () => {
   const collector = await ownCollector();
   const { nodeName, hub, uplink } = await reportingSite(collector);
   await collector.untilNode(nodeName, isOnline);

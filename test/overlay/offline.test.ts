@@ -147,7 +147,7 @@ test("the topology filter sees the overlaid object", async () => {
   await expectServed({ ...AS_CACHED, web: ["p 10.1.0.9"] });
 });
 
-test("facts survive a kill, and a watch that resumes learns what it missed", async () => {
+test("pod states survive a kill, and a watch that resumes learns what it missed", async () => {
   const { site, kubelet, slices } = await arrange();
   const before = await slices.list();
   await site.goOffline();

@@ -90,7 +90,7 @@ test("a patch that the cloud refuses changes nothing", async () => {
   expect(await slices.objects()).toEqual({ web: ["p 10.1.0.5", "q 10.1.0.6"] });
 });
 
-test("in a pool with no link, members share their own pods' facts, and hand them over when one link returns", async () => {
+test("in a pool with no link, members share their own pods' states, and hand them over when one link returns", async () => {
   const [pool, shop] = await Promise.all([startPool(cloud.cp, { size: 2 }), openShop(cloud.cp)]);
   onTestFinished(() => pool.stop());
   const [a, b] = pool.sites;
