@@ -152,7 +152,7 @@ describe.concurrent("the readiness check", () => {
     await untilReady(hub);
   });
 
-  test("a running pod's deleted ConfigMap gives Unknown until it is back; what cannot be mended is a warning", async (context) => {
+  test("a running pod's deleted ConfigMap gives Unknown until it is back; what the hub cannot fix is a warning", async (context) => {
     const { cp } = cloud;
     const { nodeName, hub } = await start(context, ON);
     await untilCondition(cp, nodeName, "True");
@@ -202,7 +202,7 @@ describe.concurrent("the readiness check", () => {
     expect((await asKubelet(hub, byName("secrets", "revoked"))).text).toContain("kept-after-all");
   });
 
-  test("what the cloud refuses, or the operator keeps off the disk, gives Unknown and names the pod and the cure", async (context) => {
+  test("what the cloud refuses, or the operator keeps off the disk, gives Unknown and names the pod and the fix", async (context) => {
     const { cp } = cloud;
     const { nodeName, hub } = await start(context, { ...ON, args: ["--no-cache-resources", "secrets"] });
     await cp.admin.create(secret("private"));

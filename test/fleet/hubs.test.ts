@@ -162,7 +162,7 @@ test("a relayed node reports through its leader, and goes back to its own link",
   await until(async () => uplink.openConnections === 1 && !(await hub.status()).collector.through);
 });
 
-test("a node that would not survive a reboot says why, and a check finds that it has been mended", async () => {
+test("a node that would not survive a reboot says why, and a check finds that it has been fixed", async () => {
   const collector = await ownCollector();
   const { nodeName } = await reportingSite(collector, { annotations: { [SWITCH]: "true" } });
   const till = pod("needy", {
