@@ -31,7 +31,7 @@ export class Callers {
   constructor(
     private readonly tokens: Tokens,
     /** Throws unless the request may act as the node. */
-    private readonly guardNode: (message: IncomingMessage) => Promise<void>,
+    private readonly requireNodeUser: (message: IncomingMessage) => Promise<void>,
     private readonly isOnline: () => boolean,
   ) {}
 
@@ -51,7 +51,7 @@ export class Callers {
   async onPlainPort(message: IncomingMessage): Promise<Principal> {
     const token = takeToken(message);
     if (token) return this.confirm(message, token);
-    await this.guardNode(message);
+    await this.requireNodeUser(message);
     const node = nodePrincipal(clientOf(message));
     const credentials = impersonationOf(message);
     return Object.keys(credentials).length === 0

@@ -31,7 +31,7 @@ export interface AuthApi {
   onPlainPort: Authenticate;
   onSecurePort: Authenticate;
   /** Throws a 403 unless the local user who sent the request may act as the node. */
-  guardNode(message: IncomingMessage): Promise<void>;
+  requireNodeUser(message: IncomingMessage): Promise<void>;
   /** The pool-scoped resources, without those that are kept off the disk. */
   sharedTypes: ResourceType[];
   /** The service-account tokens that the cloud has issued through the hub. */
@@ -57,8 +57,8 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
   const rights = new Rights(reviews, table("rights", MAX_RIGHTS), isOnline);
   const nodeRights = new Rights(reviews, table("node-rights", MAX_RIGHTS), isOnline, TRUST_MS);
   const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
-  const guardNode = plainPortGuard(new PeerUsers(), allowed);
-  const callers = new Callers(tokens, guardNode, isOnline);
+  const requireNodeUser = plainPortGuard(new PeerUsers(), allowed);
+  const callers = new Callers(tokens, requireNodeUser, isOnline);
   const listed = [...POOL_SCOPED, ...settings["pool-scope-resources"]].filter((type) => !exclusions.hasResource(type));
   const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
   const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
@@ -88,7 +88,7 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
       onPlainPort: (message) => callers.onPlainPort(message),
       onSecurePort: (message) => callers.onSecurePort(message),
       knownTokens: tokens,
-      guardNode,
+      requireNodeUser,
       sharedTypes,
       issuedTokens,
     },

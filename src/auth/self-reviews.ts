@@ -2,7 +2,7 @@
  * Sends SelfSubjectReviews and SelfSubjectAccessReviews. They use the caller's credentials, so the node needs no right
  * for them.
  */
-import { type Principal, plainBody, readAll } from "../cache/index.js";
+import { decompressedStream, type Principal, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { asObject, JSON_TYPE, type JsonObject, parseObject } from "../kube/index.js";
 
@@ -89,7 +89,7 @@ export class SelfReviews {
     });
     const cloud = Date.parse(String(response.headers.date));
     if (cloud) this.clock = { cloud, monotonic: performance.now() };
-    const answer = await readAll(plainBody(response));
+    const answer = await readAll(decompressedStream(response));
     const code = response.status;
     // API Priority and Fairness runs after authentication. A 429 from anything else says nothing about the token.
     const isThrottled = code === 429 && response.headers["x-kubernetes-pf-flowschema-uid"] !== undefined;

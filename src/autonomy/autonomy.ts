@@ -176,13 +176,13 @@ export class Autonomy {
 
   private wake(): void {
     this.isCheckDue = true;
-    this.roundDue.ring();
+    this.roundDue.notify();
   }
 
   private async round(signal: AbortSignal): Promise<void> {
     const { cache, cloud } = this.options;
     const [node] = (await this.node.read()) ?? [];
-    const autonomySpec: AutonomySpec = cache.keeps ? (node?.autonomySpec ?? this.autonomySpec) : { kind: "off" };
+    const autonomySpec: AutonomySpec = cache.isPersistent ? (node?.autonomySpec ?? this.autonomySpec) : { kind: "off" };
     const wasEnabled = this.isEnabled;
     const annotationIssues =
       autonomySpec.kind === "off" && autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
@@ -195,7 +195,7 @@ export class Autonomy {
     if (cloud.link.state === "offline") return;
     this.prefetcher.startDueFetches(signal);
     this.reporter.startPatchIfDue(signal);
-    if (node && cache.keeps && performance.now() - this.sweptAt >= SWEEP_INTERVAL_MS) await this.sweep(node);
+    if (node && cache.isPersistent && performance.now() - this.sweptAt >= SWEEP_INTERVAL_MS) await this.sweep(node);
   }
 
   private async findIssues(node: NodeInfo | undefined): Promise<ReadinessIssue[]> {
@@ -204,8 +204,8 @@ export class Autonomy {
     const { exclusions } = this.options;
     const isExcluded = (dependency: Dependency): boolean =>
       dependency.kind === "token"
-        ? exclusions.hasKubelets(TYPES.ServiceAccount, "token")
-        : exclusions.hasKubelets(dependency.query);
+        ? exclusions.excludesForKubelet(TYPES.ServiceAccount, "token")
+        : exclusions.excludesForKubelet(dependency.query);
     const isWatched = ({ lookup }: Finding): boolean =>
       lookup.kind === "absent" && this.options.cache.reflectorOf(lookup.view) !== undefined;
     const isConditionTrue = this.reporter.status === "True";

@@ -1,9 +1,9 @@
 import {
   type Cache,
+  decompressedStream,
   NODE_IDENTITY,
-  plainBody,
   readAll,
-  readObjectAnswer,
+  readObjectResponse,
   refusalOf,
   type TokenStore,
   UpstreamStatusError,
@@ -45,7 +45,7 @@ async function fetchObject(cache: Cache, query: Query, signal: AbortSignal): Pro
     await cache.fetchObject(kubeletSpec(query, true), KUBELET, signal);
   } catch (error) {
     if (!(error instanceof UpstreamStatusError) || error.status !== 404) throw error;
-    const answer = readObjectAnswer(error.headers, error.body, "json");
+    const answer = readObjectResponse(error.headers, error.body, "json");
     if (answer.kind !== "status" || answer.name !== place.name) throw error;
     await cache.whenVerified(Promise.resolve());
     await cache.singles.noteAbsence(KUBELET, place, { kind: "gone", uid: "" }, highWater);
@@ -71,6 +71,6 @@ export async function fetchToken(
     account: { client: AUTONOMY.client, resource: TYPES.ServiceAccount.resource, verb: "create" },
   });
   if (response.status !== 201) throw await refusalOf(response);
-  const body = await options.cache.whenVerified(readAll(plainBody(response)));
+  const body = await options.cache.whenVerified(readAll(decompressedStream(response)));
   await options.tokens.keep(tableKeyOf(token), token, body);
 }

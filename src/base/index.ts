@@ -39,7 +39,7 @@ export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt }
 export { addressOf, COLLECTOR, type HostPort, parseHostPort } from "./net/host-port.js";
 export { packageFile } from "./package-file.js";
 export type { Log } from "./runtime/log.js";
-export { type Account, describeRole, Metrics } from "./runtime/metrics.js";
+export { Metrics, registerRoleMetrics, type TrafficLabels } from "./runtime/metrics.js";
 export { type Problem, Problems, type PublicProblem, publicProblem } from "./runtime/problems.js";
 export { Runtime, type Task } from "./runtime/runtime.js";
 export { age, count, duration, safeJson, safeLines, safeText, size, table } from "./terminal.js";

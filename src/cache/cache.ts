@@ -15,7 +15,7 @@ import type { Principal } from "./principal.js";
 import type { ListSnapshot } from "./reads/cached-list.js";
 import type { CachedObject } from "./reads/cached-object.js";
 import type { ReadVerb } from "./source/cloud-source.js";
-import type { readObjectAnswer } from "./source/responses.js";
+import type { readObjectResponse } from "./source/responses.js";
 import type { Listing } from "./source/source.js";
 import type { CacheTotals, ReadonlyCatalog } from "./views/catalog.js";
 import type { SingleObjects } from "./views/single-objects.js";
@@ -28,7 +28,7 @@ export interface Cache extends CacheReads, CacheWatches, CacheWrites, CacheErasu
   /**
    * False in `--working-mode cloud`, and for the cache of excluded reads. A view then lasts only while it is watched.
    */
-  readonly keeps: boolean;
+  readonly isPersistent: boolean;
   /** For code that must look at the views themselves, such as the readiness check. */
   readonly catalog: ReadonlyCatalog;
   /** The size of what is stored on disk. */
@@ -66,7 +66,7 @@ interface CacheWatches {
   /** Looks up the kind of the view's objects if it is not known yet. A bookmark event needs it. */
   learnItemKind(view: View, principal: Principal, signal: AbortSignal): Promise<void>;
   /** Whether a leader keeps the pool's replica of this view current. */
-  isVouched(spec: ViewSpec): boolean;
+  isReplicaCurrent(spec: ViewSpec): boolean;
   /** Emits when the result of `origin` may have changed. */
   readonly originChanged: Emitter;
   readonly upstreamWatches: number;
@@ -157,5 +157,5 @@ export interface PendingWrite {
 export interface WriteResult {
   status: number;
   /** Undefined if the response was too large to read. `body` is decompressed. */
-  read?: { headers: Headers; body: Buffer; said: ReturnType<typeof readObjectAnswer> | undefined };
+  read?: { headers: Headers; body: Buffer; parsedBody: ReturnType<typeof readObjectResponse> | undefined };
 }

@@ -5,10 +5,16 @@ export { type LoadedView, loadViews } from "./consistency/loaded-view.js";
 export { changesAnObject } from "./consistency/own-writes.js";
 export { isSameRefusal } from "./consistency/revocations.js";
 export { hideSecret, hideToken } from "./inspect/hiding.js";
-export { type HeldObject, kindOf, newestObjects, readable, readableAnswer } from "./inspect/objects.js";
+export { kindOf, newestObjects, readable, readableResponse, type StoredObject } from "./inspect/objects.js";
 export { isInUse, purgeRunning, purgeStopped, removeStores } from "./inspect/purge.js";
 export { IMPORT_TABLE, type Selection, selectsRecord, selectsView, TOKENS, toPurge } from "./inspect/selection.js";
-export { assertCacheIn, type HeldRecord, type HeldView, type Snapshot, takeSnapshot } from "./inspect/snapshot.js";
+export {
+  assertCacheIn,
+  type Snapshot,
+  type StoredTableRecord,
+  type StoredView,
+  takeSnapshot,
+} from "./inspect/snapshot.js";
 export { openCache } from "./open.js";
 export { CacheStorage } from "./persistence/cache-storage.js";
 export { TokenStore, tokenKey } from "./persistence/token-store.js";
@@ -25,15 +31,15 @@ export {
 export { type Cover, correctionsFor, coversOf, readCachedList, snapshotOf } from "./reads/cached-list.js";
 export type { CachedObject } from "./reads/cached-object.js";
 export { coverFor } from "./reads/list.js";
-export { FROM_CLOUD, fromPool, type Held, heldIn, recalledFrom } from "./reads/origin.js";
+export { cachedOrigin, FROM_CLOUD, fromPool, type Liveness, livenessOf } from "./reads/origin.js";
 export { CloudSource } from "./source/cloud-source.js";
 export {
+  decompressedStream,
   isVersioned,
   listGrew,
-  plainBody,
   readAll,
   readListing,
-  readObjectAnswer,
+  readObjectResponse,
   refusalOf,
 } from "./source/responses.js";
 export { type Listing, type Source, UpstreamStatusError } from "./source/source.js";

@@ -31,7 +31,7 @@ export async function openCache(runtime: Runtime, cloud: Cloud, options: CacheOp
   await storage.open();
   const cloudSource = new CloudSource(cloud, USER_AGENT);
   const guard = new ClusterGuard(cloudSource, storage, log);
-  cloud.linkChanged.add(() => guard.doubt());
+  cloud.linkChanged.add(() => guard.markUnverified());
   guard.wasReset.add(() => cloudSource.lists.clear());
   const cache = new ViewManager({
     storage,

@@ -28,7 +28,7 @@ export interface ViewManagerOptions {
   storage: CacheStorage;
   source: Source;
   guard: ClusterGuard;
-  cloud: Pick<CloudSource, "object" | "glance" | "statusOf">;
+  cloud: Pick<CloudSource, "object" | "probeList" | "statusOf">;
   revocations: Revocations;
   behind: ViewsBehind;
   maxBytes: number;
@@ -60,12 +60,12 @@ export class ViewManager implements Cache {
     });
   }
 
-  get keeps(): boolean {
+  get isPersistent(): boolean {
     return this.options.storage.folders !== undefined;
   }
 
   totals(): CacheTotals {
-    return this.keeps ? this.catalog.totals() : { views: 0, objects: 0, bytes: 0 };
+    return this.isPersistent ? this.catalog.totals() : { views: 0, objects: 0, bytes: 0 };
   }
 
   get upstreamWatches(): number {
@@ -76,8 +76,8 @@ export class ViewManager implements Cache {
     return this.options.source.origin(spec);
   }
 
-  isVouched(spec: ViewSpec): boolean {
-    return this.options.source.isVouched?.(spec) ?? false;
+  isReplicaCurrent(spec: ViewSpec): boolean {
+    return this.options.source.isReplicaCurrent?.(spec) ?? false;
   }
 
   get originChanged(): Source["changed"] {
@@ -229,7 +229,7 @@ export class ViewManager implements Cache {
   ): Promise<void> {
     return this.revocations.confirm({
       key: `${what} ${viewKey(spec)} ${verb} ${status}`,
-      isCallers: spec.identity !== NODE_IDENTITY,
+      isCallerData: spec.identity !== NODE_IDENTITY,
       isRefusedAgain: async (signal) =>
         isSameRefusal(status, await this.options.cloud.statusOf(spec.query, verb, principal, signal)),
       isNeeded: () => this.isNeeded(spec),
@@ -266,7 +266,7 @@ export class ViewManager implements Cache {
       currentVersion: async (by, signal) => {
         if (source.origin(spec) !== "cloud") return 0;
         const probing = withinTime(LIST_IDLE_TIMEOUT_MS, signal, (limit) =>
-          this.options.cloud.glance(spec.query, by, limit),
+          this.options.cloud.probeList(spec.query, by, limit),
         );
         return (await probing.catch(() => undefined))?.version ?? 0;
       },
@@ -307,7 +307,7 @@ export class ViewManager implements Cache {
         async () => giveUp(),
       );
     await allOrNone(signal, [
-      (each) => keepWithinLimits(this.catalog, this.keeps ? maxBytes : undefined, this.reflectors, each),
+      (each) => keepWithinLimits(this.catalog, this.isPersistent ? maxBytes : undefined, this.reflectors, each),
       (each) => refetchLost(storage, each, (spec) => fetch(spec, each), confirm),
       (each) => this.revocations.run(each),
     ]);

@@ -2,12 +2,10 @@ import { isIP } from "node:net";
 import { Backoff, canonicalIp, Emitter, isWildcard, messageOf, sleepUntil } from "../base/index.js";
 import type { Informer } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { fieldsNumbered, OBJECT, readItem } from "../kube/index.js";
+import { NODE_ADDRESS, NODE_STATUS, OBJECT, readItem } from "../kube/index.js";
 import { ApiClient } from "./api-client.js";
 
 const KUBERNETES_SERVICE = "/api/v1/namespaces/default/services/kubernetes";
-const NODE_STATUS = fieldsNumbered({ addresses: 5 });
-const NODE_ADDRESS = fieldsNumbered({ type: 1, address: 2 });
 
 /** An error from the server lasts until someone fixes it, so the backoff is long. A link change ends the wait. */
 const RETRY_MS = { first: 2_000, max: 600_000 };

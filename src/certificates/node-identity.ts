@@ -36,8 +36,9 @@ export class CredentialFiles {
   current(): Credentials {
     const { ca } = this;
     const pair = this.pair.holder.current();
-    if (!pair) return { ca, lacking: this.pair.readError ?? `the node has no client certificate in ${this.pair.path}` };
-    return ca ? { ca, ...pair } : { lacking: `${this.caPath} does not hold the cluster's CA` };
+    if (!pair)
+      return { ca, missingReason: this.pair.readError ?? `the node has no client certificate in ${this.pair.path}` };
+    return ca ? { ca, ...pair } : { missingReason: `${this.caPath} does not hold the cluster's CA` };
   }
 }
 
@@ -89,10 +90,10 @@ export class NodeIdentity implements NodeCredentials {
   /** Returns nothing for a kubeconfig, whose reader reports its own problems. */
   problem(): Problem | undefined {
     if (this.external && "kubeconfig" in this.external) return undefined;
-    const { cert, lacking } = this.active;
+    const { cert, missingReason } = this.active;
     const { path, readError } = (this.kubelet ?? this.own).pair;
     const hint = `${NEW_TOKEN_HINT}, or put a certificate and its key in ${path}; the cache is kept`;
-    if (!cert) return { code: "certificate-missing", message: lacking ?? "", hint };
+    if (!cert) return { code: "certificate-missing", message: missingReason ?? "", hint };
     const dates = validityProblem(cert, path, new Date());
     if (dates) return hasExpired(cert) ? { ...dates, hint } : dates;
     if (!readError) return undefined;
@@ -111,7 +112,7 @@ export class NodeIdentity implements NodeCredentials {
     const external = this.externalCredentials();
     const own = this.own.current();
     this.managesCertificate =
-      !external || Boolean(external.lacking) || (external.cert !== undefined && hasExpired(external.cert));
+      !external || Boolean(external.missingReason) || (external.cert !== undefined && hasExpired(external.cert));
     const next = !external || (this.managesCertificate && own.cert) ? own : external;
     if (isDeepStrictEqual(next, this.active)) return;
     if (this.active.ca && next.ca !== this.active.ca) this.caChangedAt = Date.now();

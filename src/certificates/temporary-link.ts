@@ -5,7 +5,7 @@ import {
   type CloudRequest,
   type Credentials,
   LinkError,
-  sideLink,
+  secondaryLink,
   TICK_MS,
 } from "../cloud/index.js";
 import type { Hub } from "../proxy/index.js";
@@ -21,7 +21,9 @@ export function temporaryLinks({ access, metrics }: Hub): WithLink {
   // The first stall is reported at once. Later attempts wait longer, in case the link is only slow.
   let hasStalled = false;
   return async (credentials, work) => {
-    const cloud = sideLink(access, metrics, { credentials: { current: () => credentials, changed: new Emitter() } });
+    const cloud = secondaryLink(access, metrics, {
+      credentials: { current: () => credentials, changed: new Emitter() },
+    });
     const done = new AbortController();
     const running = cloud.run(done.signal);
     const request = async (request: CloudRequest) => {

@@ -1,10 +1,10 @@
 /** `edgehub install` turns a kubeadm node into an edge node. */
 import { describeFlags, flag, parseCommandLine } from "../base/index.js";
 import { hubFlags } from "../hub/index.js";
-import { install, workOn, workplaceFlags } from "../installer/index.js";
+import { install, targetNodeFlags, withTargetNode } from "../installer/index.js";
 
 export const installFlags = {
-  ...workplaceFlags,
+  ...targetNodeFlags,
   timeout: flag.duration("How long the hub, and then kubelet, may take to pass their checks.", "2m"),
 };
 
@@ -20,5 +20,5 @@ ${describeFlags(installFlags)}  --version, --help
 
 export function run(args: string[]): Promise<number> {
   const { settings, given } = parseCommandLine("edgehub install", { ...hubFlags, ...installFlags }, args);
-  return workOn(settings, (node) => install(node, given, settings.timeout));
+  return withTargetNode(settings, (node) => install(node, given, settings.timeout));
 }

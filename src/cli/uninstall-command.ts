@@ -6,13 +6,13 @@ import {
   type InstallRecord,
   readRecord,
   revert,
-  type Workplace,
-  workOn,
-  workplaceFlags,
+  type TargetNode,
+  targetNodeFlags,
+  withTargetNode,
 } from "../installer/index.js";
 
 export const uninstallFlags = {
-  ...workplaceFlags,
+  ...targetNodeFlags,
   "keep-data": flag.switch("Leave the cache and the hub's certificates on the node. The cache holds Secrets."),
   force: flag.switch("Uninstall even if the cloud is unreachable."),
 };
@@ -28,12 +28,12 @@ ${describeFlags(uninstallFlags)}  --version, --help
 
 export function run(args: string[]): Promise<number> {
   const settings = parseFlags("edgehub uninstall", uninstallFlags, args, { sharedWithHub: [] });
-  return workOn(settings, (node) => uninstall(node, settings));
+  return withTargetNode(settings, (node) => uninstall(node, settings));
 }
 
-async function uninstall(node: Workplace, settings: Settings<typeof uninstallFlags>): Promise<void> {
+async function uninstall(node: TargetNode, settings: Settings<typeof uninstallFlags>): Promise<void> {
   const record = readRecord(node.files);
-  if (!record) return node.say("edgehub install has not been run here. Nothing had to change.");
+  if (!record) return node.print("edgehub install has not been run here. Nothing had to change.");
   if (node.systemd && !settings.force && (await isLinkDown(record))) {
     throw new InputError(
       "this node has no link of its own to the cloud, so without the hub kubelet would have no API",
@@ -44,8 +44,8 @@ async function uninstall(node: Workplace, settings: Settings<typeof uninstallFla
     restartsKubelet: true,
     record: undefined,
   });
-  if (node.dryRun) return node.say("This was a dry run: nothing was changed.");
-  node.say("The hub is uninstalled. Pods that started under it still look for it: delete those that use the API.");
+  if (node.dryRun) return node.print("This was a dry run: nothing was changed.");
+  node.print("The hub is uninstalled. Pods that started under it still look for it: delete those that use the API.");
 }
 
 async function isLinkDown({ proven }: InstallRecord): Promise<boolean> {

@@ -171,7 +171,7 @@ export class CloudClient implements Cloud {
     const { verdict } = server.health;
     if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
     // A node that is still joining has tried no server. Its missing certificate is reported as a problem instead.
-    if (this.settings.credentials.current().lacking) return;
+    if (this.settings.credentials.current().missingReason) return;
     this.logged.set(server, server.healthy);
     const subject = before === this.link.state ? "an API server" : "the link to the cloud";
     const fields = { server: nameOf(server) };

@@ -61,7 +61,7 @@ const SILENT: Log = { debug() {}, info() {}, warn() {}, error() {} };
  * A second link, such as one through the pool's leader. It logs nothing, so that its failures are not mistaken for an
  * outage of the node's own link.
  */
-export function sideLink(access: Access, metrics: Metrics, changes: Partial<CloudSettings>): CloudClient {
+export function secondaryLink(access: Access, metrics: Metrics, changes: Partial<CloudSettings>): CloudClient {
   const problems = new Problems(SILENT);
   return new CloudClient({
     ...commonSettings(access, metrics),

@@ -1,7 +1,7 @@
 /** The interface through which the rest of the hub reaches the cloud. */
 import type { Agent } from "node:http";
 import type { Readable } from "node:stream";
-import type { Account, Emitter } from "../base/index.js";
+import type { Emitter, TrafficLabels } from "../base/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
@@ -42,7 +42,7 @@ export interface Credentials {
    * Why the node has no credentials yet. While this is set no connection is made, because the 401s and 403s that an
    * anonymous node gets would erase its cache.
    */
-  lacking?: string | undefined;
+  missingReason?: string | undefined;
 }
 
 export interface CloudRequest {
@@ -61,7 +61,7 @@ export interface CloudRequest {
    */
   requireReady?: boolean | undefined;
   /** The labels under which the traffic metrics count this request. */
-  account: Account;
+  account: TrafficLabels;
 }
 
 export interface CloudResponse {

@@ -1,6 +1,6 @@
 /** The link to the API servers: connections, their health, and the node's credentials. */
 export { CloudClient } from "./cloud.js";
-export { type Access, accessByKubeconfig, connectCloud, sideLink } from "./connect.js";
+export { type Access, accessByKubeconfig, connectCloud, secondaryLink } from "./connect.js";
 export {
   type Cloud,
   type CloudRequest,
@@ -17,9 +17,9 @@ export { accessInCluster } from "./credentials/in-cluster.js";
 export { type Kubeconfig, loadKubeconfig } from "./credentials/kubeconfig.js";
 export { currentSections, type Section, textOf } from "./credentials/kubeconfig-document.js";
 export { certificatesIn, keyPairIn, type Pem } from "./credentials/pem.js";
-export { checkServerName, nodeNamedBy, trustClients, trusting } from "./credentials/trust.js";
+export { checkServerName, nodeNameOf, tlsTrustOptions, trustClients } from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
 export { type Dial, dialTcp } from "./transport/dial.js";
-export { handshake, passProxy, type Route } from "./transport/handshake.js";
+export { handshake, type Route, tunnelThroughProxy } from "./transport/handshake.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";

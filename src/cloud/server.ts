@@ -8,7 +8,7 @@ import { Health } from "./health/health.js";
 import { assertReady, linkErrorOf } from "./health/probe.js";
 import { PROBE_GAP_MS } from "./health/timings.js";
 import { type ConnectionAge, ConnectionPool } from "./transport/connection-pool.js";
-import { passProxy, type Route } from "./transport/handshake.js";
+import { type Route, tunnelThroughProxy } from "./transport/handshake.js";
 import type { Direction, OutgoingRequest } from "./transport/upstream-stream.js";
 
 export type OnTraffic = (account: CloudRequest["account"], direction: Direction, bytes: number) => void;
@@ -105,7 +105,7 @@ export class Server {
   /** Opens a raw TCP connection, over which another hub runs its own TLS. It lasts until `signal` aborts. */
   async openTunnel(signal: AbortSignal): Promise<Socket> {
     const { route } = this.settings;
-    return passProxy(
+    return tunnelThroughProxy(
       await route.dial(addressOf(route.proxy ?? route.url), signal),
       route,
       signal,

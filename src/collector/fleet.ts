@@ -136,7 +136,7 @@ export class Fleet {
     let isBookmarkDue = first !== undefined;
     const timer = setInterval(() => {
       isBookmarkDue = true;
-      notifier.ring();
+      notifier.notify();
     }, BOOKMARK_MS);
     this.watches++;
     try {

@@ -7,15 +7,22 @@ import {
   type ServerDuplexStream,
   type ServerWritableStream,
 } from "@grpc/grpc-js";
-import { nodeNamedBy } from "../cloud/index.js";
-import { type FleetEvent, fleetService, MAX, methodOf, type Reply, reportingService } from "../fleet-api/index.js";
+import { nodeNameOf } from "../cloud/index.js";
+import {
+  type FleetEvent,
+  fleetService,
+  methodOf,
+  REPORT_LIMITS,
+  type Reply,
+  reportingService,
+} from "../fleet-api/index.js";
 import { authorizeCertificate, type Groups, type Role } from "./access.js";
 import type { Fleet, WatchRequest } from "./fleet.js";
 import type { ReportReceiver } from "./report-receiver.js";
 import { RequestError } from "./request-error.js";
 
 const OPTIONS = {
-  "grpc.max_receive_message_length": MAX.reportBytes,
+  "grpc.max_receive_message_length": REPORT_LIMITS.reportBytes,
   /** A hub uses one stream, and a reader a few. */
   "grpc.max_concurrent_streams": 32,
   "grpc.max_connection_idle_ms": 60_000,
@@ -73,7 +80,7 @@ export class GrpcApi {
 
   private connect(call: ServerDuplexStream<Buffer, Partial<Reply>>): void {
     const certificate = call.getAuthContext()?.sslPeerCertificate;
-    const name = nodeNamedBy(certificate ?? {}) ?? "";
+    const name = nodeNameOf(certificate ?? {}) ?? "";
     const socket = this.sockets.get(call.getPeer());
     const end = (reason: unknown): void => void call.emit("error", reason);
     try {

@@ -1,7 +1,7 @@
 /** Decodes and validates a report. Only the node's identity is trusted, never what it sends. */
 
 import protobuf from "protobufjs";
-import { MAX, protoPath, type Report, SECTIONS } from "../fleet-api/index.js";
+import { protoPath, REPORT_LIMITS, type Report, SECTIONS } from "../fleet-api/index.js";
 import { RequestError } from "./request-error.js";
 
 const REPORT = protobuf.loadSync(protoPath("fleet.proto")).lookupType("edgehub.fleet.v1.Report");
@@ -62,16 +62,16 @@ export function readReport(bytes: Buffer, now: number): Report {
 /** Walks the whole message, so that a field added to the .proto is bounded too. */
 function checkBounds(field: string, value: unknown): void {
   if (typeof value === "string") {
-    const max = LONG_TEXTS.has(field) ? MAX.textLength : MAX.nameLength;
+    const max = LONG_TEXTS.has(field) ? REPORT_LIMITS.textLength : REPORT_LIMITS.nameLength;
     if (value.length > max) refuse(`${field} is longer than ${max} characters`);
     if (TIMES.has(field) && value && !(TIME.test(value) && Date.parse(value) >= 0)) refuse(`${field} is not a time`);
   } else if (Array.isArray(value)) {
-    const max = LONG_LISTS.has(field) ? MAX.pods : MAX.entries;
+    const max = LONG_LISTS.has(field) ? REPORT_LIMITS.pods : REPORT_LIMITS.entries;
     if (value.length > max) refuse(`it has more than ${max} ${field}`);
     for (const entry of value) checkBounds(field, entry);
   } else if (field === "labels") {
     const labels = Object.entries(value as object);
-    if (labels.length > MAX.labels) refuse(`it has more than ${MAX.labels} labels`);
+    if (labels.length > REPORT_LIMITS.labels) refuse(`it has more than ${REPORT_LIMITS.labels} labels`);
     for (const text of labels.flat()) checkBounds("a label", text);
   } else if (value && typeof value === "object") {
     for (const [name, member] of Object.entries(value)) checkBounds(name, member);

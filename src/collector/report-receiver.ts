@@ -2,8 +2,8 @@ import { type Log, sleep } from "../base/index.js";
 import {
   changesBetween,
   isEmpty,
-  MAX,
   type NodeState,
+  REPORT_LIMITS,
   type Report,
   type RequestKind,
   SILENCE_MS,
@@ -129,11 +129,12 @@ export class ReportReceiver {
     const changes = before && report.snapshot ? changesBetween(before, report as NodeState) : report;
     if (before?.presence !== "reporting" || !isEmpty(changes)) {
       const { status, pods } = before ? withChanges(before, changes) : (report as NodeState);
-      if (pods.length > MAX.pods) throw new RequestError("invalid", `the node has more than ${MAX.pods} pods`);
+      if (pods.length > REPORT_LIMITS.pods)
+        throw new RequestError("invalid", `the node has more than ${REPORT_LIMITS.pods} pods`);
       let silences = before?.silences ?? [];
       if (before?.presence === "silent") silences = [...silences, { from: before.seenAt, until: now }];
       store.put(
-        { name, status, pods, seenAt: now, presence: "reporting", silences: silences.slice(-MAX.entries) },
+        { name, status, pods, seenAt: now, presence: "reporting", silences: silences.slice(-REPORT_LIMITS.entries) },
         bytes,
       );
     }

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttpsServer } from "node:https";
 import { createServer, isIPv6 } from "node:net";
-import { describeRole, InputError, Metrics, Runtime, VERSION } from "../base/index.js";
+import { InputError, Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
 import { listen, listenError } from "../proxy/index.js";
 import { isLoopback } from "./access.js";
 import { CredentialFiles } from "./credential-files.js";
@@ -109,7 +109,7 @@ async function openHttp(
 function createMetrics({ problems }: Runtime, store: FleetStore, receiver: ReportReceiver, fleet: Fleet): Metrics {
   const metrics = new Metrics();
   const all = () => groupOf("", store.all());
-  describeRole(metrics, problems, "collector");
+  registerRoleMetrics(metrics, problems, "collector");
   metrics.gauge(
     "edgehub_fleet_nodes",
     "Nodes, by the state of their link.",

@@ -1,6 +1,6 @@
 /** Single JSON requests, for the controller's writes and its Lease. Lists and watches go through the cache. */
 import { withinTime } from "../base/index.js";
-import { plainBody, readAll } from "../cache/index.js";
+import { decompressedStream, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { JSON_TYPE } from "../kube/index.js";
 
@@ -51,7 +51,7 @@ export function apiOf(cloud: Pick<Cloud, "request">, userAgent: string): Api {
         signal,
         account: { client: "controller", resource, verb },
       });
-      const text = (await readAll(plainBody(response))).toString();
+      const text = (await readAll(decompressedStream(response))).toString();
       if (response.status >= 300) throw new ApiError(response.status, messageIn(text).slice(0, MAX_MESSAGE_LENGTH));
       return JSON.parse(text);
     });

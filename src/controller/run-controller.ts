@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
-import { describeRole, InputError, Metrics, Runtime, USER_AGENT, VERSION } from "../base/index.js";
+import { InputError, Metrics, Runtime, registerRoleMetrics, USER_AGENT, VERSION } from "../base/index.js";
 import { type Cache, openCache } from "../cache/index.js";
 import {
   type Access,
@@ -102,7 +102,7 @@ function readiness(controller: Controller, cloud: Cloud): Reply {
 }
 
 function registerMetrics(metrics: Metrics, controller: Controller, election: Election, { problems }: Runtime): void {
-  describeRole(metrics, problems, "controller");
+  registerRoleMetrics(metrics, problems, "controller");
   metrics.gauge("edgehub_controller_leader", "Whether this controller leads.", () => Number(election.isLeader));
   metrics.gauge(
     "edgehub_controller_queue_depth",

@@ -93,7 +93,7 @@ export class FilterManager implements InputSource {
     const inputs = this.currentInputs();
     if (JSON.stringify(inputs) === JSON.stringify(this.inputs)) return;
     this.inputs = inputs;
-    this.announcer.note();
+    this.announcer.notify();
   }
 
   private currentInputs(): FilterInputs {

@@ -57,7 +57,7 @@ export class OnDemandInformer {
   async caughtUp(signal: AbortSignal): Promise<void> {
     const query = this.active?.query;
     const view = query && this.cache.catalog.find(kubeletSpec(query, false, this.representation));
-    if (view) await this.cache.reflectorOf(view)?.past(["starting", "catching-up"], signal);
+    if (view) await this.cache.reflectorOf(view)?.waitWhile(["starting", "catching-up"], signal);
   }
 
   async run(signal: AbortSignal): Promise<void> {

@@ -1,6 +1,6 @@
 import { AUTONOMY, autonomy } from "../autonomy/index.js";
 import { addressOf, publicProblem, readTextFile, VERSION } from "../base/index.js";
-import { certificatesIn, dialTcp, passProxy, proxyFor } from "../cloud/index.js";
+import { certificatesIn, dialTcp, proxyFor, tunnelThroughProxy } from "../cloud/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
 import { OwnView } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
@@ -44,7 +44,7 @@ async function createReporter(
 ): Promise<Reporter> {
   const { settings, nodeName, cloud, cache, problems, metrics } = hub;
   const [poolApi, readiness] = [hub.use(coordinator), hub.use(autonomy)];
-  const gauge = new ResourceGauge(cache.keeps ? settings["disk-cache-path"] : "/");
+  const gauge = new ResourceGauge(cache.isPersistent ? settings["disk-cache-path"] : "/");
   void gauge.readDisk();
   const url = new URL(`https://${settings["collector-addr"]}`);
   const dial = dialerOf(url, hub);
@@ -56,7 +56,7 @@ async function createReporter(
     ca: await caReader(settings["collector-ca-file"]),
     credentials: hub.access.credentials,
     problems,
-    route: () => poolApi?.wayToCollector() ?? { through: undefined, dial },
+    route: () => poolApi?.routeToCollector() ?? { through: undefined, dial },
     observe: observer({
       status: () => ({
         version: VERSION,
@@ -98,7 +98,7 @@ function dialerOf(url: URL, { access }: Hub): DialCollector {
     const tcp = await dialTcp(addressOf(route.proxy ?? url), signal);
     // The stream has heartbeats, so the kernel's probes would only add to its cost.
     tcp.setKeepAlive(false);
-    return passProxy(tcp, route, signal, access.credentials.current().ca).catch((error) => {
+    return tunnelThroughProxy(tcp, route, signal, access.credentials.current().ca).catch((error) => {
       tcp.destroy();
       throw error;
     });

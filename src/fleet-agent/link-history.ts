@@ -1,5 +1,5 @@
 import type { Link } from "../cloud/index.js";
-import { type CloudState, MAX } from "../fleet-api/index.js";
+import { type CloudState, REPORT_LIMITS } from "../fleet-api/index.js";
 import type { RecordTable } from "../storage/index.js";
 
 const KEY = "changes";
@@ -23,7 +23,7 @@ export class LinkHistory {
 
   async note(link: Link): Promise<void> {
     if (link.state === "connecting" || link.state === this.changes.at(-1)?.state) return;
-    this.changes = [...this.changes, cloudStateOf(link)].slice(-MAX.entries);
+    this.changes = [...this.changes, cloudStateOf(link)].slice(-REPORT_LIMITS.entries);
     await this.table.put(KEY, Buffer.from(JSON.stringify(this.changes)));
   }
 }

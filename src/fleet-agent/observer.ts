@@ -1,10 +1,10 @@
 import type { Link } from "../cloud/index.js";
 import {
   hasEnded,
-  MAX,
   type NodeState,
   type Pod,
   type Problem,
+  REPORT_LIMITS,
   type RuntimeState,
   type Status,
 } from "../fleet-api/index.js";
@@ -62,7 +62,11 @@ export function observer(options: ObserverOptions): (freshness: UsageFreshness) 
       hub: { version, problems, podsKnown: pods !== undefined },
       node,
       cloud: cloudStateOf(options.cloud.link),
-      pool: { name: poolName?.slice(0, MAX.nameLength) ?? "", role: pool?.role ?? "", leader: pool?.leader ?? "" },
+      pool: {
+        name: poolName?.slice(0, REPORT_LIMITS.nameLength) ?? "",
+        role: pool?.role ?? "",
+        leader: pool?.leader ?? "",
+      },
       autonomy: {
         enabled: autonomy?.enabled ?? false,
         ready: autonomy?.ready ?? false,
@@ -78,11 +82,11 @@ export function observer(options: ObserverOptions): (freshness: UsageFreshness) 
 }
 
 function reportedProblems(problems: OwnProblem[]): Problem[] {
-  return problems.slice(0, MAX.entries).map(({ code, message, cure, waiting, blocking }) => ({
+  return problems.slice(0, REPORT_LIMITS.entries).map(({ code, message, cure, waiting, blocking }) => ({
     code,
     warning: waiting === true || blocking === false,
-    message: message.slice(0, MAX.textLength),
-    cure: cure.slice(0, MAX.textLength),
+    message: message.slice(0, REPORT_LIMITS.textLength),
+    cure: cure.slice(0, REPORT_LIMITS.textLength),
   }));
 }
 
@@ -96,6 +100,6 @@ function withRuntimeReadiness(pod: Pod, { differences }: RuntimeState): Pod {
 
 /** If there are too many pods, those that have ended are left out first. */
 function limitPods(pods: Pod[]): Pod[] {
-  if (pods.length <= MAX.pods) return pods;
-  return pods.toSorted((a, b) => Number(hasEnded(a)) - Number(hasEnded(b))).slice(0, MAX.pods);
+  if (pods.length <= REPORT_LIMITS.pods) return pods;
+  return pods.toSorted((a, b) => Number(hasEnded(a)) - Number(hasEnded(b))).slice(0, REPORT_LIMITS.pods);
 }

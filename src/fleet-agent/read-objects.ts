@@ -1,6 +1,6 @@
 /** Reads what the collector needs from the Node and its pods. Fields are picked one by one, so no secret is sent. */
 
-import { MAX, type Pod, type Status } from "../fleet-api/index.js";
+import { type Pod, REPORT_LIMITS, type Status } from "../fleet-api/index.js";
 import {
   CONDITION,
   CONTAINER,
@@ -38,9 +38,14 @@ export function readNode(item: RawObject, representation: Representation): Statu
   const node = readItem(item, representation);
   const status = node.message(OBJECT.status);
   return {
-    labels: Object.fromEntries([...node.message(OBJECT.metadata).stringMap(METADATA.labels)].slice(0, MAX.labels)),
-    kubeletVersion: status.message(NODE_STATUS.nodeInfo).string(NODE_INFO.kubeletVersion).slice(0, MAX.nameLength),
-    ready: readyIn(status.messages(NODE_STATUS.conditions)).slice(0, MAX.nameLength),
+    labels: Object.fromEntries(
+      [...node.message(OBJECT.metadata).stringMap(METADATA.labels)].slice(0, REPORT_LIMITS.labels),
+    ),
+    kubeletVersion: status
+      .message(NODE_STATUS.nodeInfo)
+      .string(NODE_INFO.kubeletVersion)
+      .slice(0, REPORT_LIMITS.nameLength),
+    ready: readyIn(status.messages(NODE_STATUS.conditions)).slice(0, REPORT_LIMITS.nameLength),
   };
 }
 
@@ -63,9 +68,9 @@ export function readPod(item: RawObject, representation: Representation): PodInf
       uid: item.uid,
       namespace: item.namespace,
       name: item.name,
-      owner: ownerOf(metadata, labels.get("pod-template-hash")).slice(0, MAX.nameLength),
+      owner: ownerOf(metadata, labels.get("pod-template-hash")).slice(0, REPORT_LIMITS.nameLength),
       revision: labels.get("pod-template-hash") ?? labels.get("controller-revision-hash") ?? "",
-      phase: isTerminating ? "Terminating" : status.string(POD_STATUS.phase).slice(0, MAX.nameLength),
+      phase: isTerminating ? "Terminating" : status.string(POD_STATUS.phase).slice(0, REPORT_LIMITS.nameLength),
       ready: readyIn(status.messages(POD_STATUS.conditions)) === "True",
       created: timeIn(metadata, METADATA_TIMES.creationTimestamp, representation),
     },

@@ -75,6 +75,6 @@ export class ReportSession {
     this.openRequests++;
     if (request.kind === "check") await this.options.check(signal);
     this.answers.push(request.id);
-    this.answered.ring();
+    this.answered.notify();
   }
 }

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { type AddressInfo, createServer, isIP, type Socket } from "node:net";
 import { createSecureContext } from "node:tls";
 import { Client, type ClientDuplexStream, credentials } from "@grpc/grpc-js";
-import { type Credentials, checkServerName, trusting } from "../cloud/index.js";
+import { type Credentials, checkServerName, tlsTrustOptions } from "../cloud/index.js";
 import { methodOf, type Reply, type Report, reportingService } from "../fleet-api/index.js";
 
 export type ReportStream = ClientDuplexStream<Partial<Report>, Reply>;
@@ -40,7 +40,7 @@ export async function openReportStream(
   const { port } = bridge.address() as AddressInfo;
   onAbort(() => bridge.close());
 
-  const tls = credentials.createFromSecureContext(createSecureContext({ ...trusting(ca), cert, key }), {
+  const tls = credentials.createFromSecureContext(createSecureContext({ ...tlsTrustOptions(ca), cert, key }), {
     checkServerIdentity: (_, certificate) => checkServerName(host, certificate),
   });
   // SNI allows no IP address. The certificate is still checked against `host`.

@@ -1,5 +1,5 @@
 import { messageOf, type Problems, sleep } from "../base/index.js";
-import { MAX, type RuntimeState } from "../fleet-api/index.js";
+import { REPORT_LIMITS, type RuntimeState } from "../fleet-api/index.js";
 import { type Finding, findDifferences, type RuntimeContainer } from "./differences.js";
 import type { PodInfo } from "./read-objects.js";
 
@@ -58,11 +58,11 @@ export class RuntimeCheck {
       this.firstSeen.set(key, seen);
       return seen.isReported ? { ...difference, since: seen.since } : [];
     });
-    const unlisted = differences.length - MAX.entries;
+    const unlisted = differences.length - REPORT_LIMITS.entries;
     this.state = {
       state: differences.length > 0 ? "differs" : "matches",
       detail: unlisted > 0 ? `${unlisted} more differences are not listed` : "",
-      differences: differences.slice(0, MAX.entries),
+      differences: differences.slice(0, REPORT_LIMITS.entries),
     };
   }
 }

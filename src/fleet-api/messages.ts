@@ -104,7 +104,7 @@ export interface Reply {
 export const COLLECTOR_PORTS = { grpc: 10272, http: 10273 };
 
 /** A hub trims its report to these limits, and the collector refuses a report that exceeds them. */
-export const MAX = {
+export const REPORT_LIMITS = {
   reportBytes: 1024 * 1024,
   /** Kubelet's default limit is 110 pods, and finished pods come on top of that. */
   pods: 1_000,

@@ -1,6 +1,6 @@
 /** The management port, and the core's own part of its status and metrics. */
 import { createServer } from "node:http";
-import { describeRole, publicProblem, type Runtime, VERSION } from "../base/index.js";
+import { publicProblem, type Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
 import { type CacheTotals, listGrew } from "../cache/index.js";
 import { type Feature, type Hub, jsonReply, listen, type Routes, serveManagement } from "../proxy/index.js";
 import { compileWhenNeeded } from "../v8-tuning/index.js";
@@ -8,7 +8,7 @@ import { compileWhenNeeded } from "../v8-tuning/index.js";
 export function coreFeature(hub: Hub): Feature {
   const { metrics, problems, cloud, ownLink, cache, ephemeralCache, storage } = hub;
   const totals = (): CacheTotals => cache.totals();
-  describeRole(metrics, problems, "hub");
+  registerRoleMetrics(metrics, problems, "hub");
   metrics.gauge("edgehub_cache_views", "Views in the cache.", () => totals().views);
   metrics.gauge("edgehub_cache_objects", "Objects in the cache.", () => totals().objects);
   metrics.gauge("edgehub_cache_bytes", "Bytes of objects in the cache.", () => totals().bytes);
@@ -33,7 +33,9 @@ export function coreFeature(hub: Hub): Feature {
       cache: totals,
       problems: () => problems.list().map(publicProblem),
     },
-    tasks: { compilers: (signal) => compileWhenNeeded({ cache, listGrew, answers: () => metrics.answers }, signal) },
+    tasks: {
+      compilers: (signal) => compileWhenNeeded({ cache, listGrew, responseCount: () => metrics.responseCount }, signal),
+    },
   };
 }
 

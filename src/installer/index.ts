@@ -4,4 +4,4 @@ export { install } from "./install.js";
 export { addressesIn } from "./plan.js";
 export { type InstallRecord, readRecord } from "./record.js";
 export { revert } from "./steps.js";
-export { type Workplace, workOn, workplaceFlags } from "./target-node.js";
+export { type TargetNode, targetNodeFlags, withTargetNode } from "./target-node.js";

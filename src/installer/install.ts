@@ -22,14 +22,14 @@ import {
   writeRecord,
 } from "./record.js";
 import { controlUnit, revert, runStep, writeEntry } from "./steps.js";
-import type { Workplace } from "./target-node.js";
+import type { TargetNode } from "./target-node.js";
 
-export async function install(node: Workplace, given: GivenFlags, timeoutMs: number): Promise<void> {
-  const { files, systemd, dryRun, signal, say } = node;
+export async function install(node: TargetNode, given: GivenFlags, timeoutMs: number): Promise<void> {
+  const { files, systemd, dryRun, signal, print } = node;
   const earlier = readRecord(files);
   const program = thisProgram(files.root);
   const plan = planInstall(files, given, program, (await systemd?.version()) ?? Number.NaN);
-  for (const warning of plan.warnings) say(`warning: ${warning}`);
+  for (const warning of plan.warnings) print(`warning: ${warning}`);
 
   const hubIsRunning = (await systemd?.isRunning(HUB_UNIT)) ?? false;
   if (systemd && !hubIsRunning) await checkPortsAreFree(plan);
@@ -38,7 +38,8 @@ export async function install(node: Workplace, given: GivenFlags, timeoutMs: num
   const isStale = !hubIsRunning || earlier?.proven?.build !== proven.build || earlier.proven.config !== proven.config;
   const restartsHub = plan.forHub.length > 0 || isUnfinished || (systemd !== undefined && isStale);
   const restartsKubelet = plan.forKubelet.length > 0 || isUnfinished;
-  if (!restartsHub && !restartsKubelet) return say(`Edge Hub is installed on ${plan.nodeName}. Nothing had to change.`);
+  if (!restartsHub && !restartsKubelet)
+    return print(`Edge Hub is installed on ${plan.nodeName}. Nothing had to change.`);
 
   // A node that already depends on a hub may be reconfigured offline, but a change must not break a working link.
   const mustBeOnline = !plan.kubeletUsesPort || (hubIsRunning && (await wasOnline(earlier, plan)));
@@ -79,7 +80,7 @@ export async function install(node: Workplace, given: GivenFlags, timeoutMs: num
       isOverwritten ? downgradeHint : earlier ? "the node runs as it did before" : "the node is as it was",
     );
   }
-  say(await conclusion(node, plan));
+  print(await conclusion(node, plan));
 }
 
 async function checkPortsAreFree({ plainUrl, managementUrl }: Plan): Promise<void> {
@@ -101,14 +102,14 @@ async function wasOnline(earlier: InstallRecord | undefined, plan: Plan): Promis
 }
 
 async function rollBack(
-  node: Workplace,
+  node: TargetNode,
   prior: PriorState,
   earlier: InstallRecord | undefined,
   failedUnit: string,
 ): Promise<void> {
-  const { systemd, say } = node;
-  if (systemd && !node.signal.aborted) say(await systemd.describe(failedUnit));
-  say("The install failed, and is rolled back:");
+  const { systemd, print } = node;
+  if (systemd && !node.signal.aborted) print(await systemd.describe(failedUnit));
+  print("The install failed, and is rolled back:");
   const updatedRecord = earlier && rejectEditedConfig(node, prior, earlier);
   const hubWasRunning = prior.hubWasRunning || earlier?.proven !== undefined;
   const options = { restartsKubelet: failedUnit === KUBELET_UNIT, record: updatedRecord ?? earlier };
@@ -119,7 +120,7 @@ async function rollBack(
  * If the configuration was edited since it last worked, it would fail again. This saves the edited file under another
  * name, and makes the rollback restore the last working one.
  */
-function rejectEditedConfig(node: Workplace, prior: PriorState, earlier: InstallRecord): InstallRecord | undefined {
+function rejectEditedConfig(node: TargetNode, prior: PriorState, earlier: InstallRecord): InstallRecord | undefined {
   const { files } = node;
   const existing = prior.before[HUB_CONFIG_FILE];
   const edited =
@@ -130,11 +131,11 @@ function rejectEditedConfig(node: Workplace, prior: PriorState, earlier: Install
   files.put(PATHS.rejectedConfig, fileEntry(edited, 0o600));
   const now = files.entry(HUB_CONFIG_FILE);
   prior.before[HUB_CONFIG_FILE] = fileEntry(earlier.proven.config, now.kind === "file" ? now.mode : 0o600);
-  node.say(`keep the edited settings in ${PATHS.rejectedConfig}`);
+  node.print(`keep the edited settings in ${PATHS.rejectedConfig}`);
   return { ...record, settled: earlier.settled };
 }
 
-async function conclusion({ dryRun, systemd, files }: Workplace, plan: Plan): Promise<string> {
+async function conclusion({ dryRun, systemd, files }: TargetNode, plan: Plan): Promise<string> {
   if (dryRun) return "This was a dry run: nothing was changed.";
   if (!systemd)
     return `The files are in ${files.root}. Nothing was started or checked: they take effect when it boots.`;

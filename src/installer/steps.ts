@@ -3,28 +3,28 @@ import { HUB_CONFIG_FILE } from "../base/index.js";
 import type { Entry } from "./node-files.js";
 import { HUB_UNIT, KUBELET_UNIT, PATHS } from "./paths.js";
 import { type InstallRecord, type PriorState, writeRecord } from "./record.js";
-import type { Workplace } from "./target-node.js";
+import type { TargetNode } from "./target-node.js";
 
 /** A dry run does not print these files, because they may hold a token or a proxy's password. */
 const SENSITIVE_PATHS = [PATHS.environment, PATHS.nodeKubeconfig];
 
-export async function runStep(node: Workplace, what: string, act: () => unknown): Promise<void> {
-  node.say(node.dryRun ? `would ${what}` : what);
+export async function runStep(node: TargetNode, what: string, act: () => unknown): Promise<void> {
+  node.print(node.dryRun ? `would ${what}` : what);
   if (!node.dryRun) await act();
 }
 
-export async function writeEntry(node: Workplace, path: string, entry: Entry): Promise<void> {
+export async function writeEntry(node: TargetNode, path: string, entry: Entry): Promise<void> {
   await runStep(node, entry.kind === "link" ? `link ${path} to ${entry.target}` : `write ${path}`, () =>
     node.files.put(path, entry),
   );
   if (!node.dryRun || entry.kind !== "file" || SENSITIVE_PATHS.includes(path)) return;
   const text = Buffer.from(entry.base64, "base64").toString().trimEnd();
   const shown = path === HUB_CONFIG_FILE ? text.replace(/\b[a-z0-9]{6}\.[a-z0-9]{16}\b/g, "(hidden)") : text;
-  node.say(shown.replace(/^/gm, "    "));
+  node.print(shown.replace(/^/gm, "    "));
 }
 
 /** Restarts or stops a unit, after a `daemon-reload`. */
-export async function controlUnit(node: Workplace, verb: "restart" | "stop", unit: string): Promise<void> {
+export async function controlUnit(node: TargetNode, verb: "restart" | "stop", unit: string): Promise<void> {
   const { systemd } = node;
   if (!systemd) return;
   await runStep(node, `${verb} ${unit}`, async () => {
@@ -38,7 +38,7 @@ export async function controlUnit(node: Workplace, verb: "restart" | "stop", uni
  * last, so this can be interrupted at any point and run again. `record` is the record to leave on the node.
  */
 export async function revert(
-  node: Workplace,
+  node: TargetNode,
   { before, folders, data, hubWasRunning }: PriorState,
   { restartsKubelet, record }: { restartsKubelet: boolean; record: InstallRecord | undefined },
 ): Promise<void> {

@@ -7,25 +7,25 @@ import { codeOf, flag, InputError, messageOf, type Settings, safeLines } from ".
 import { NodeFiles } from "./node-files.js";
 import { Systemd } from "./systemd.js";
 
-export const workplaceFlags = {
+export const targetNodeFlags = {
   "dry-run": flag.switch("Print what would be done, and do nothing."),
   root: flag.text("DIR", "The node's root folder. In any other than /, only files are changed.", "/"),
   systemctl: flag.text("PROGRAM", "The systemctl to use. With --root, one that governs that root's services."),
 };
 
-export interface Workplace {
+export interface TargetNode {
   files: NodeFiles;
   /** Undefined for a root folder that is not a running system, such as an image. */
   systemd: Systemd | undefined;
   dryRun: boolean;
   /** Aborts on Ctrl-C and SIGTERM. */
   signal: AbortSignal;
-  say(line: string): void;
+  print(line: string): void;
 }
 
-export async function workOn(
-  settings: Settings<typeof workplaceFlags>,
-  work: (node: Workplace) => Promise<void>,
+export async function withTargetNode(
+  settings: Settings<typeof targetNodeFlags>,
+  work: (node: TargetNode) => Promise<void>,
 ): Promise<number> {
   if (!statSync(settings.root, { throwIfNoEntry: false })?.isDirectory())
     throw new InputError(`--root ${settings.root} is not a folder`, "give the folder that holds the node's etc");
@@ -47,7 +47,7 @@ export async function workOn(
       systemd: systemctl === undefined ? undefined : new Systemd(systemctl),
       dryRun,
       signal: interruption.signal,
-      say: (line) => process.stdout.write(`${safeLines(line)}\n`),
+      print: (line) => process.stdout.write(`${safeLines(line)}\n`),
     });
   } catch (error) {
     if (error instanceof InputError || error instanceof TypeError) throw error;

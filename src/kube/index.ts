@@ -3,15 +3,15 @@ export { Chunks } from "./codec/chunks.js";
 export {
   type Change,
   type Codec,
+  ignoreWireError,
   keyOf,
   kindOfBareItems,
   type ListEnvelope,
   type ListPosition,
   MAX_OBJECT_BYTES,
-  type ObjectAnswer,
+  type ObjectResponse,
   parseVersion,
   type RawObject,
-  unlessWireError,
   type WatchEvent,
   WireError,
 } from "./codec/codec.js";
@@ -30,10 +30,10 @@ export {
   JSON_TYPE,
   PROTOBUF_TYPE,
   type Representation,
-  representationOfAnswer,
+  representationOfResponse,
   statusRepresentation,
 } from "./codec/representations.js";
-export { type Matcher, matcherFor, placeFits, selectsByPlace } from "./request/matching.js";
+export { keyMatches, type Matcher, matcherFor, selectsByKey } from "./request/matching.js";
 export { isLeaseWrite, isNodeLease } from "./request/node-lease.js";
 export { nameIn, type Query, queryForName, queryPath, remainder, selectsAll } from "./request/query.js";
 export {
@@ -79,11 +79,11 @@ export {
   ENV_FROM,
   ENV_VAR,
   ENV_VAR_SOURCE,
-  fieldsNumbered,
   IMAGE_VOLUME,
   METADATA,
   METADATA_TIMES,
   NAME_REFERENCE,
+  NODE_ADDRESS,
   NODE_INFO,
   NODE_STATUS,
   OBJECT,

@@ -16,7 +16,7 @@ export interface OwnViewSource {
   cache: Cache;
   /** Holds the views that are excluded from the disk. */
   ephemeralCache: Cache;
-  exclusions: { hasKubelets(type: ResourceType, subresource?: string): boolean };
+  exclusions: { excludesForKubelet(type: ResourceType, subresource?: string): boolean };
 }
 
 /** Reads this node's Node or its pods from kubelet's view in the cache, and parses each object once. */
@@ -31,7 +31,7 @@ export class OwnView<Parsed> {
     kind: "Node" | "Pod",
     private readonly parse: (item: RawObject, representation: Representation) => Parsed,
   ) {
-    this.cache = exclusions.hasKubelets(TYPES[kind]) ? ephemeralCache : cache;
+    this.cache = exclusions.excludesForKubelet(TYPES[kind]) ? ephemeralCache : cache;
     this.query = kind === "Node" ? nodeQuery(nodeName) : podsQuery(nodeName);
   }
 

@@ -4,9 +4,9 @@ import {
   acceptedRepresentations,
   codecFor,
   type Encoding,
+  ignoreWireError,
   type Query,
   type ResourceRequest,
-  unlessWireError,
 } from "../kube/index.js";
 import {
   type BufferedResponse,
@@ -52,11 +52,11 @@ export function middlewareOf(handler: OfflineWriteHandler): Middleware {
         if (buffered && handler.record)
           await decompressedBody(buffered)
             .then((body) => handler.record?.(write, buffered, body))
-            .catch(unlessWireError);
+            .catch(ignoreWireError);
         return answer;
       };
       const locally = (maybeSent: boolean): Promise<ProxyResponse | undefined> =>
-        handler.answer(write, maybeSent).catch(unlessWireError);
+        handler.answer(write, maybeSent).catch(ignoreWireError);
       if (handler.idempotent) return staleIfError(write, fromCloud, () => locally(true));
       return fromCloud().catch(
         async (error) => (error instanceof LinkError && (await locally(error.maybeSent))) || Promise.reject(error),
@@ -64,7 +64,7 @@ export function middlewareOf(handler: OfflineWriteHandler): Middleware {
     },
   );
   return (context, next) => {
-    const isHandled = context.message.method !== "GET" && context.cache.keeps && encodingOfBody(context);
+    const isHandled = context.message.method !== "GET" && context.cache.isPersistent && encodingOfBody(context);
     return isHandled ? intercept(context, next) : next(context);
   };
 }

@@ -1,14 +1,14 @@
 /** Answers kubelet's writes of its own Node and Lease. */
-import { NODE_IDENTITY, readObjectAnswer } from "../cache/index.js";
+import { NODE_IDENTITY, readObjectResponse } from "../cache/index.js";
 import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
-import { isRequestTo, statusAnswer } from "../proxy/index.js";
+import { isRequestTo, statusResponse } from "../proxy/index.js";
 import { cachedObject, type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 
 function objectIn({
   encoding,
   body,
-}: DecodableWrite): Extract<ReturnType<typeof readObjectAnswer>, { kind: "object" }> | undefined {
-  const sent = readObjectAnswer({ "content-type": codecFor(encoding).contentType }, body, encoding);
+}: DecodableWrite): Extract<ReturnType<typeof readObjectResponse>, { kind: "object" }> | undefined {
+  const sent = readObjectResponse({ "content-type": codecFor(encoding).contentType }, body, encoding);
   return sent.kind === "object" ? sent : undefined;
 }
 
@@ -22,7 +22,7 @@ export function registration(): OfflineWriteHandler {
       if (!name) return undefined;
       const cached = await cachedObject(write, queryForName(write.request, "", name), name);
       if (cached?.kind !== "present") return undefined;
-      return statusAnswer(objectFailure(409, write.request, name), {
+      return statusResponse(objectFailure(409, write.request, name), {
         source: "cache",
         asOf: cached.view.record.confirmedAt,
       });

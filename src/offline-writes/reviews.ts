@@ -1,5 +1,5 @@
 import type { AuthApi } from "../auth/index.js";
-import { isSameRefusal, NODE_IDENTITY, plainBody, readAll, tableKey } from "../cache/index.js";
+import { decompressedStream, isSameRefusal, NODE_IDENTITY, readAll, tableKey } from "../cache/index.js";
 import { groupResource } from "../kube/index.js";
 import { sendUpstream } from "../proxy/index.js";
 import { hashKey, type RecordTable, type StoredRecord } from "../storage/index.js";
@@ -76,10 +76,10 @@ export function reviews(table: RecordTable, knownTokens: AuthApi["knownTokens"])
       if (!losesAccess) return save(write, buffered.status, verdict);
       await cache.revocations.confirm({
         key: `review ${keyOf(write)} ${buffered.status}`,
-        isCallers: principal.identity !== NODE_IDENTITY,
+        isCallerData: principal.identity !== NODE_IDENTITY,
         async isRefusedAgain(signal) {
           const response = await sendUpstream(write, { body: write.body, signal, requireReady: true });
-          const again = verdictOf(write, response, await readAll(plainBody(response)));
+          const again = verdictOf(write, response, await readAll(decompressedStream(response)));
           return again ? !isPositive(encoding, again) : isSameRefusal(buffered.status, response.status);
         },
         async erase() {

@@ -38,7 +38,7 @@ export function tokens(store: TokenStore): OfflineWriteHandler {
       if ((status !== 403 && status !== 404) || !(await table.has(key))) return;
       await cache.revocations.confirm({
         key: `token ${key} ${status}`,
-        isCallers: principal.identity !== NODE_IDENTITY,
+        isCallerData: principal.identity !== NODE_IDENTITY,
         isRefusedAgain: (signal) => isRefusedAgain(write, status, { body, signal }),
         isNeeded: () => isForLivePod(write),
         erase: () => table.delete(key),

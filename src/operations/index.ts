@@ -5,5 +5,5 @@ export const operations = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export { folderIdOf, PURGE_PATH, type PurgeOrder } from "./purge-route.js";
+export { folderIdOf, PURGE_PATH, type PurgeRequest } from "./purge-route.js";
 export type { Traffic } from "./traffic.js";

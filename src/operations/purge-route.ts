@@ -12,7 +12,7 @@ export const PURGE_PATH = "/v1/cache/purge";
 /** This is several times the size of all keys of the fullest cache. */
 const MAX_REQUEST_BYTES = 16 * 1024 * 1024;
 
-export interface PurgeOrder {
+export interface PurgeRequest {
   /** The cache folder's ID, so that a wrong port cannot purge another hub's cache. */
   folder: string;
   keys: string[];

@@ -103,7 +103,7 @@ export class OverlayController {
 
   noteCacheChange(type: ResourceType): void {
     if (isServices(type)) this.hasReadServices = false;
-    if (affectsOverlay(type) && this.overlay.states.size > 0) this.reconcileDue.ring();
+    if (affectsOverlay(type) && this.overlay.states.size > 0) this.reconcileDue.notify();
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -160,12 +160,12 @@ export class OverlayController {
     const isUp = state === "online" || state === "relayed";
     this.up = isUp ? (this.up ?? { at: performance.now(), date: Date.now() }) : undefined;
     if (isUp) this.hasKeptReady = false;
-    this.reconcileDue.ring();
+    this.reconcileDue.notify();
   }
 
   private invalidate(): void {
     this.current = undefined;
-    this.announcer.note();
-    this.reconcileDue.ring();
+    this.announcer.notify();
+    this.reconcileDue.notify();
   }
 }

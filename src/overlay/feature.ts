@@ -38,7 +38,7 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
   const peers = poolApi && peersIn(poolApi);
   const altered = persisted<string[]>("altered");
 
-  if (!settings["enable-service-overlay"] || !cache.keeps) {
+  if (!settings["enable-service-overlay"] || !cache.isPersistent) {
     peers?.publish([]);
     // Clients may still hold objects that were altered before the overlay was turned off.
     const transformer = new OverlayTransformer({ overlay: new Overlay(nodeName), announced: new Emitter() }, altered);

@@ -19,7 +19,7 @@ export class Exclusions {
   }
 
   /** Whether kubelet's reads of this resource are kept off the disk. */
-  hasKubelets(type: ResourceType, subresource = ""): boolean {
+  excludesForKubelet(type: ResourceType, subresource = ""): boolean {
     return this.hasClient({ client: "kubelet" }) || this.hasResource(type, subresource);
   }
 

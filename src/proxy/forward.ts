@@ -1,6 +1,6 @@
 /** Sends a client's request to the cloud, and streams or buffers the response. */
 import { Readable } from "node:stream";
-import { FROM_CLOUD, isSameRefusal, plainBody, readAll } from "../cache/index.js";
+import { decompressedStream, FROM_CLOUD, isSameRefusal, readAll } from "../cache/index.js";
 import type { CloudResponse, Headers } from "../cloud/index.js";
 import { failure, groupResource, StatusError } from "../kube/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
@@ -106,7 +106,7 @@ export function asCloudResponse({ headers, chunks }: BufferedResponse): Pick<Clo
 }
 
 export async function decompressedBody(buffered: BufferedResponse): Promise<Buffer> {
-  if (buffered.headers["content-encoding"] === "gzip") return readAll(plainBody(asCloudResponse(buffered)));
+  if (buffered.headers["content-encoding"] === "gzip") return readAll(decompressedStream(asCloudResponse(buffered)));
   return buffered.chunks.length === 1 && buffered.chunks[0] ? buffered.chunks[0] : Buffer.concat(buffered.chunks);
 }
 

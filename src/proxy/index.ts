@@ -14,7 +14,7 @@ export {
 export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
 export { cloudStatusOf, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
-export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusAnswer, statusOf } from "./response.js";
+export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusOf, statusResponse } from "./response.js";
 export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";

@@ -48,7 +48,7 @@ export interface PipelineOptions {
   responseCache: ResponseCache;
   gets: Gets;
   lists: Lists;
-  metrics: Pick<Metrics, "countAnswer">;
+  metrics: Pick<Metrics, "countResponse">;
   log: Log;
 }
 
@@ -100,7 +100,7 @@ export class Pipeline {
       answer = overWebSocket(answer, message);
     const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
     const account = { client: principal?.client ?? "", verb, resource };
-    const ended = this.options.metrics.countAnswer(account, statusOf(answer), answer.source);
+    const ended = this.options.metrics.countResponse(account, statusOf(answer), answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
     // Once the response has begun, only a broken connection can tell the client that it is incomplete.
@@ -127,7 +127,7 @@ export class Pipeline {
   private async answer(context: RequestContext): Promise<ProxyResponse> {
     const { request, cache, transformer } = context;
     if (request.kind === "malformed") return this.forwardMalformed(context, request.reason);
-    if (request.kind === "document" && cache.keeps) return this.options.responseCache.answer(context);
+    if (request.kind === "document" && cache.isPersistent) return this.options.responseCache.answer(context);
     if (!isForObjects(context)) return this.forwardOrTunnel(context);
     const answer = await this.answerResource(context);
     return transformer ? transformResponse(answer, transformer, context.request) : answer;

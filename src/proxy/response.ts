@@ -54,7 +54,7 @@ export function bufferedResponse(
 }
 
 /** No `Retry-After`: client-go would wait and retry inside the call, and a blocked kubelet call delays pods. */
-export function statusAnswer(
+export function statusResponse(
   status: Status,
   origin: Origin = { source: "cache" },
   representation: Representation = "json",

@@ -1,5 +1,5 @@
 import { objectFailure, type ResourceRequest, statusRepresentation } from "../kube/index.js";
-import { type BufferedResponse, type ProxyResponse, statusAnswer } from "./response.js";
+import { type BufferedResponse, type ProxyResponse, statusResponse } from "./response.js";
 import type { Transformer } from "./transformer.js";
 
 /** Keeps the cloud's status and headers, and makes the encoder write a new body. */
@@ -16,7 +16,7 @@ export function transformResponse(
   if (answer.kind === "object") {
     const item = transformer.apply(answer.item, answer.representation);
     if (!item)
-      return statusAnswer(
+      return statusResponse(
         objectFailure(404, request, answer.item.name),
         { source: answer.source, asOf: answer.asOf },
         statusRepresentation([answer.representation]),

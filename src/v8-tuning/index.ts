@@ -76,11 +76,14 @@ export interface Workload {
   cache: Cache;
   listGrew: Emitter<[objects: number]>;
   /** How many responses have begun since the start. */
-  answers(): number;
+  responseCount(): number;
 }
 
 /** Starts the compilers once the hub is busy or has a large view. They stay on, as their memory is never freed. */
-export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, signal: AbortSignal): Promise<void> {
+export async function compileWhenNeeded(
+  { cache, listGrew, responseCount }: Workload,
+  signal: AbortSignal,
+): Promise<void> {
   let isNeeded = false;
   const start = (): void => {
     if (isNeeded) return;
@@ -100,13 +103,13 @@ export async function compileWhenNeeded({ cache, listGrew, answers }: Workload, 
   ];
   for (let busySteps = 0; !isNeeded && !signal.aborted; ) {
     // This uses CPU time. Event loop utilisation would also count the wait for a core while pods start.
-    const [cpuBefore, responsesBefore] = [process.cpuUsage(), answers()];
+    const [cpuBefore, responsesBefore] = [process.cpuUsage(), responseCount()];
     await sleep(BUSY.stepMs, signal);
     const { user, system } = process.cpuUsage(cpuBefore);
     const share = (user + system) / 1000 / BUSY.stepMs;
     setIdle(!isNeeded && share < IDLE.shareOfCore);
     busySteps = share > BUSY.shareOfCore ? busySteps + 1 : 0;
-    if (busySteps >= BUSY.steps || answers() - responsesBefore >= BUSY.floodResponses) start();
+    if (busySteps >= BUSY.steps || responseCount() - responsesBefore >= BUSY.floodResponses) start();
   }
   for (const unsubscribe of subscriptions) unsubscribe();
 }

@@ -29,7 +29,7 @@ export async function create(hub: YurtHubHub): Promise<Feature> {
     count(context);
     return next(context);
   };
-  const imported = hub.cache.keeps ? await setUpImport(hub) : {};
+  const imported = hub.cache.isPersistent ? await setUpImport(hub) : {};
   return { ...imported, middleware: [countRequest, ...(imported.middleware ?? [])], routes: routesOf(hub) };
 }
 
@@ -52,7 +52,7 @@ async function setUpImport(hub: YurtHubHub): Promise<Feature> {
     cache,
     isOwnCacheReadable: hub.storage.stores.essential.readable,
     tokens: hub.use(auth).issuedTokens.table,
-    isExcluded: (type, subresource) => exclusions.hasKubelets(type, subresource),
+    isExcluded: (type, subresource) => exclusions.excludesForKubelet(type, subresource),
     log,
   });
   if (!hadYurtHub) return {};
@@ -94,11 +94,11 @@ async function setUpImport(hub: YurtHubHub): Promise<Feature> {
 }
 
 function routesOf({ nodeName, settings, use }: YurtHubHub): Record<string, Route> {
-  const { guardNode } = use(auth);
+  const { requireNodeUser } = use(auth);
   const asNode =
     (route: Route): Route =>
     (message, params) =>
-      guardNode(message).then(() => route(message, params));
+      requireNodeUser(message).then(() => route(message, params));
   const api = new NodeApi({ host: reachableAt(settings["bind-proxy-address"]), port: settings["proxy-port"] });
   const backupDir = join(settings["root-dir"], "manifest-backups");
   const ota = { nodeName, api, manifestDir: settings["pod-manifest-path"], backupDir };

@@ -16,10 +16,10 @@ import { expired, isKubelet, NODE_IDENTITY, type Origin, UpstreamStatusError } f
 import { LinkError } from "../cloud/index.js";
 import {
   codecFor,
+  keyMatches,
   matcherFor,
   objectFailure,
   parseRead,
-  placeFits,
   queryForName,
   queryPath,
   type RawObject,
@@ -29,7 +29,7 @@ import {
   StatusError,
   type WatchRead,
 } from "../kube/index.js";
-import { type Middleware, type ProxyResponse, type RequestContext, statusAnswer, statusOf } from "../proxy/index.js";
+import { type Middleware, type ProxyResponse, type RequestContext, statusOf, statusResponse } from "../proxy/index.js";
 import { IMPORT_VERSION, listEnvelopeOf } from "./imported-cache.js";
 import { type EntryRef, kindOf, NODES, queryOf } from "./kinds.js";
 import { isUp, type RefetchOptions, removeIfRefused } from "./refetch.js";
@@ -72,7 +72,7 @@ export class ImportFallback {
     const version = "version" in read.freshness ? read.freshness.version : 0;
     if (version === IMPORT_VERSION) {
       // The cloud would treat this version as real, and send the cluster's initial empty state or its whole history.
-      if (read.freshness.need === "exact") return statusAnswer(expired(version));
+      if (read.freshness.need === "exact") return statusResponse(expired(version));
       if (read.verb === "watch" && read.start === "changes") return this.watch(read, await this.find(context, read));
     }
     try {
@@ -110,7 +110,7 @@ export class ImportFallback {
     if (!ref || query.version !== ref.kind.version || !read.representations.includes("json")) return undefined;
     if ((query.namespace && !ref.kind.namespaced) || (read.verb === "list" && read.continueToken)) return undefined;
     const rest = remainder(queryOf(ref, nodeName), query);
-    const isExact = (item: RawObject): boolean => item.namespace === query.namespace && placeFits(query, item);
+    const isExact = (item: RawObject): boolean => item.namespace === query.namespace && keyMatches(query, item);
     const matcher = read.verb === "get" ? isExact : rest && matcherFor(rest, "json");
     const entry = matcher && (await imported.read(ref));
     if (!matcher || !entry || (entry.kubeletOnly && !isKubelet(principal))) return undefined;
@@ -125,7 +125,7 @@ export class ImportFallback {
     const { imported, nodeName } = this.options;
     const isRegistration = kindOf(request) === NODES && isKubelet(principal) && isUnavailable(error);
     if (!isRegistration || !imported.refFor(queryForName(NODES, "", nodeName))) throw error;
-    return statusAnswer(objectFailure(409, NODES, nodeName), this.origin);
+    return statusResponse(objectFailure(409, NODES, nodeName), this.origin);
   }
 
   /** The watch is silent while the cloud is unreachable. Then it ends with 410, so that the client lists again. */

@@ -3,7 +3,7 @@
  * cannot prove that an object is absent.
  */
 import { Emitter } from "../base/index.js";
-import { apiVersionOf, codecFor, type ListEnvelope, nameIn, placeFits, type Query } from "../kube/index.js";
+import { apiVersionOf, codecFor, keyMatches, type ListEnvelope, nameIn, type Query } from "../kube/index.js";
 import type { RecordTable, TableBounds } from "../storage/index.js";
 import { type EntryRef, KINDS, type Kind, kindOf } from "./kinds.js";
 import type { Entry } from "./validation.js";
@@ -109,7 +109,7 @@ export class ImportedCache {
   /** Permanently removes every entry that the cloud's response to `query` may have made stale. */
   async removeCoveredBy(query: Query): Promise<void> {
     const kind = this.size > 0 ? kindOf(query) : undefined;
-    const isWithin = (ref: EntryRef): boolean => ref.kind === kind && (!ref.name || placeFits(query, ref));
+    const isWithin = (ref: EntryRef): boolean => ref.kind === kind && (!ref.name || keyMatches(query, ref));
     if (kind) await this.remove([...this.byKey.values()].filter(isWithin));
   }
 

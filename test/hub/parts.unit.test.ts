@@ -30,7 +30,7 @@ test("equal writes do not share the request by which middleware may key its stat
     requests.add(request);
     return bufferedResponse({ source: "cloud" }, 200, {}, Buffer.alloc(0));
   };
-  const metrics = { countAnswer: () => () => {} };
+  const metrics = { countResponse: () => () => {} };
   const pipeline = new Pipeline({ fairQueue: around, middleware: [], transformers: [], cacheFor() {}, metrics, log });
   const server = createServer((message, response) =>
     pipeline.handle(() => nodePrincipal("kubelet"), message, response, performance.now()),

@@ -13,7 +13,7 @@ export class Announcer {
   private readonly noted = new Emitter();
   private isDue = false;
 
-  note(): void {
+  notify(): void {
     this.isDue = true;
     this.noted.emit();
   }

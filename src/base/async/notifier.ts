@@ -7,17 +7,17 @@ export class Notifier {
   private readonly subscriptions: Unsubscribe[];
 
   constructor(...changes: { add(listener: () => void): Unsubscribe }[]) {
-    this.subscriptions = changes.map((change) => change.add(() => this.ring()));
+    this.subscriptions = changes.map((change) => change.add(() => this.notify()));
   }
 
-  ring(): void {
+  notify(): void {
     this.isPending = true;
     this.notified.emit();
   }
 
   /** Resolves if notified since the last call, or at the next notification, after `limitMs` or when `signal` aborts. */
   async next(signal: AbortSignal, limitMs?: number): Promise<void> {
-    const timer = limitMs === undefined ? undefined : setTimeout(() => this.ring(), limitMs);
+    const timer = limitMs === undefined ? undefined : setTimeout(() => this.notify(), limitMs);
     if (!this.isPending) await this.notified.next(signal);
     clearTimeout(timer);
     this.isPending = false;

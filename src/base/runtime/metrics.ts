@@ -14,7 +14,7 @@ type Samples = number | [labels: Labels, value: number][];
 type ReadSamples = () => Samples | Promise<Samples>;
 
 /** The labels under which a request, or its bytes, are counted. */
-export interface Account {
+export interface TrafficLabels {
   client: string;
   resource: string;
   verb: string;
@@ -23,7 +23,7 @@ export interface Account {
 export class Metrics {
   readonly registry = new Registry();
   /** How many responses have begun since the start. */
-  answers = 0;
+  responseCount = 0;
   private readonly seen = { client: new Set<string>(), resource: new Set<string>(), subresource: new Set<string>() };
   private readonly requests = new LabelledTotals(REQUEST_LABELS);
   private readonly inFlight = new LabelledTotals(["verb"]);
@@ -63,7 +63,7 @@ export class Metrics {
     const counter: Counter = new Counter({ name, help, labelNames, registers: [this.registry], collect });
   }
 
-  countTraffic({ client, resource, verb }: Account, direction: "sent" | "received", bytes: number): void {
+  countTraffic({ client, resource, verb }: TrafficLabels, direction: "sent" | "received", bytes: number): void {
     this.linkBytes.add([this.label("client", client), verb, this.label("resource", resource), direction], bytes);
   }
 
@@ -73,9 +73,9 @@ export class Metrics {
   }
 
   /** Counts a response that begins. Returns the function to call when it ends. */
-  countAnswer({ client, resource, verb }: Account, code: number, source: string): () => void {
+  countResponse({ client, resource, verb }: TrafficLabels, code: number, source: string): () => void {
     this.requests.add([this.label("client", client), verb, this.label("resource", resource), code, source], 1);
-    this.answers++;
+    this.responseCount++;
     this.inFlight.add([verb], 1);
     return () => this.inFlight.add([verb], -1);
   }
@@ -107,7 +107,11 @@ async function refill(metric: Gauge | Counter, read: ReadSamples): Promise<void>
 }
 
 /** Registers the metrics that the hub, the controller and the collector all have. */
-export function describeRole(metrics: Metrics, problems: Problems, role: "hub" | "controller" | "collector"): void {
+export function registerRoleMetrics(
+  metrics: Metrics,
+  problems: Problems,
+  role: "hub" | "controller" | "collector",
+): void {
   metrics.gauge("edgehub_build_info", `The ${role}'s version.`, () => [[{ version: VERSION }, 1]], ["version"]);
   metrics.gauge(
     "edgehub_problem",

@@ -50,7 +50,7 @@ export class ClusterGuard {
   private retryTimer: NodeJS.Timeout | undefined;
 
   constructor(
-    private readonly cloud: Pick<CloudSource, "glance" | "object" | "origin">,
+    private readonly cloud: Pick<CloudSource, "probeList" | "object" | "origin">,
     private readonly storage: CacheStorage,
     private readonly log: Log,
   ) {
@@ -68,13 +68,13 @@ export class ClusterGuard {
   }
 
   /** Makes the next `verify` ask the cloud again. */
-  doubt(): void {
+  markUnverified(): void {
     this.currentCheck = undefined;
   }
 
   /** Skips that after a very recent check, because one broken connection ends many watches at once. */
   markUnverifiedUnlessFresh(): void {
-    if (performance.now() - this.checkedAt > FRESH_MS) this.doubt();
+    if (performance.now() - this.checkedAt > FRESH_MS) this.markUnverified();
   }
 
   /** Rejects if the cloud could not be asked. The check is then repeated in the background. */
@@ -104,7 +104,7 @@ export class ClusterGuard {
    * Call it when a consistent list was older than `checkpoint`. It asks again, and erases if the cloud has gone back.
    */
   async checkVersion(query: Query, principal: Principal, checkpoint: number): Promise<void> {
-    await this.compareVersion(query, principal, checkpoint, await this.glance(KUBERNETES_SERVICE));
+    await this.compareVersion(query, principal, checkpoint, await this.probeList(KUBERNETES_SERVICE));
   }
 
   async voidThrough(version: number): Promise<void> {
@@ -114,7 +114,7 @@ export class ClusterGuard {
   }
 
   /** Loads the guard's stored state. */
-  async recall(): Promise<void> {
+  async loadState(): Promise<void> {
     const read = async (key: string): Promise<string | undefined> => (await this.table.get(key))?.value.toString();
     const [voidUpTo, cluster, uids] = [await read("void"), await read("uid"), await read("uids-v1")];
     this.voidUpTo ||= Number(voidUpTo ?? 0);
@@ -128,7 +128,7 @@ export class ClusterGuard {
     const reused = error instanceof LinkError && error.failure !== "unhealthy" ? undefined : failed;
     this.currentCheck = reused;
     const retry = (): void => {
-      if (this.currentCheck === reused) this.doubt();
+      if (this.currentCheck === reused) this.markUnverified();
       if (this.cloud.origin()) this.verify().catch(() => {});
     };
     clearTimeout(this.retryTimer);
@@ -136,10 +136,10 @@ export class ClusterGuard {
   }
 
   private async check(): Promise<void> {
-    await this.recall();
+    await this.loadState();
     // The checkpoints are read first, so that a view which advances meanwhile does not seem newer than the cloud.
     const held = this.newestOfEachResource();
-    const probing = this.glance(KUBERNETES_SERVICE);
+    const probing = this.probeList(KUBERNETES_SERVICE);
     // One request may succeed when the other is refused.
     const [probed, lease] = await Promise.allSettled([probing, this.isLeaseOlder()]);
     const service = probed.status === "fulfilled" ? probed.value : undefined;
@@ -196,9 +196,9 @@ export class ClusterGuard {
     checkpoint: number,
     before?: ListProbe,
   ): Promise<void> {
-    const own = await this.glance(query, principal);
+    const own = await this.probeList(query, principal);
     if (!own || own.version === 0 || own.version >= checkpoint) return;
-    const after = before && (await this.glance(KUBERNETES_SERVICE));
+    const after = before && (await this.probeList(KUBERNETES_SERVICE));
     const sharesCounter = !before || !after || (before.version <= own.version && own.version <= after.version);
     if (sharesCounter)
       return this.reset(
@@ -247,8 +247,8 @@ export class ClusterGuard {
     return [...newest.values()];
   }
 
-  private glance(query: Query, principal = PRINCIPAL): Promise<ListProbe | undefined> {
-    const probing = this.tryRequest((by, signal) => this.cloud.glance(query, by, signal), principal);
+  private probeList(query: Query, principal = PRINCIPAL): Promise<ListProbe | undefined> {
+    const probing = this.tryRequest((by, signal) => this.cloud.probeList(query, by, signal), principal);
     // A broken aggregated API may fail for weeks, and must not keep the check from ending.
     return probing.catch((error) => {
       if (query === KUBERNETES_SERVICE || !(error instanceof UpstreamStatusError) || error.status === 429) throw error;

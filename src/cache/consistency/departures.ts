@@ -1,4 +1,4 @@
-import { matcherFor, placeFits, type RawObject } from "../../kube/index.js";
+import { keyMatches, matcherFor, type RawObject } from "../../kube/index.js";
 import { nodePrincipal } from "../principal.js";
 import type { Catalog } from "../views/catalog.js";
 import type { Changes } from "../views/objects.js";
@@ -30,7 +30,7 @@ export async function keepDeparted(catalog: Catalog, list: View, changes: Change
   const views = catalog.about(spec.identity, spec.query);
   const others = views.filter(({ record }) => !record.spec.single || record.tombstone);
   const matters = (version: number, place: Pick<RawObject, "namespace" | "name">): boolean =>
-    others.some(({ record }) => record.checkpoint < version && placeFits(record.spec.query, place));
+    others.some(({ record }) => record.checkpoint < version && keyMatches(record.spec.query, place));
   const readers = list.record.clients.map((client) => ({
     ...nodePrincipal(READER_PREFIX + client),
     identity: spec.identity,

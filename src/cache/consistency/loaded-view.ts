@@ -1,5 +1,5 @@
 /** What a view proves about an object that it lacks. Only resourceVersions decide this, never clocks. */
-import { matcherFor, type RawObject, type Representation, selectsByPlace } from "../../kube/index.js";
+import { matcherFor, type RawObject, type Representation, selectsByKey } from "../../kube/index.js";
 import type { Objects } from "../views/objects.js";
 import type { View } from "../views/view.js";
 import type { Tombstone, ViewRecord } from "../views/view-record.js";
@@ -21,7 +21,7 @@ export async function loadViews(views: View[]): Promise<LoadedView[]> {
 
 /** Whether an object that is missing from this view, and fits its namespace and name, does not exist. */
 export function provesAbsence({ spec, tombstone }: ViewRecord): boolean {
-  return spec.single ? tombstone?.kind === "gone" : selectsByPlace(spec.query);
+  return spec.single ? tombstone?.kind === "gone" : selectsByKey(spec.query);
 }
 
 /** For a view that could hold `item` but lacks it: whether that proves this version of it to be gone or changed. */

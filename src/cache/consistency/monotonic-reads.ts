@@ -17,10 +17,10 @@
  * into a JSON list. That is a conflict, and this client gets a 503 instead of the old A.
  */
 import {
+  keyMatches,
   keyOf,
   matcherFor,
   nameIn,
-  placeFits,
   type Query,
   type RawObject,
   type Representation,
@@ -86,7 +86,7 @@ function collectEvidence(
   const unlisted = new Map<string, RawObject>();
   for (const { view, objects } of loadedViews) {
     for (const item of objects.sorted()) {
-      if (item.version <= checkpoint || !placeFits(query, item)) continue;
+      if (item.version <= checkpoint || !keyMatches(query, item)) continue;
       evidenceFor(keyOf(item)).newer.push({ item, view });
       if (!held.get(keyOf(item))) unlisted.set(keyOf(item), item);
     }
@@ -97,7 +97,7 @@ function collectEvidence(
     // Most views hold one object, and there may be a thousand of them, so they must not each scan the list.
     const only = name !== undefined && other.namespace ? keyOf({ ...other, name }) : undefined;
     for (const item of only ? [held.get(only) ?? unlisted.get(only)] : [...held.all(), ...unlisted.values()])
-      if (item && placeFits(other, item) && !objects.get(keyOf(item))) evidenceFor(keyOf(item)).lacking.push(view);
+      if (item && keyMatches(other, item) && !objects.get(keyOf(item))) evidenceFor(keyOf(item)).lacking.push(view);
   }
   return evidence;
 }

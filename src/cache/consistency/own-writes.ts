@@ -3,11 +3,11 @@ import { Readable } from "node:stream";
 import { Cancellation, sleep } from "../../base/index.js";
 import {
   codecFor,
+  ignoreWireError,
   matcherFor,
   type RawObject,
   type Representation,
   type ResourceRequest,
-  unlessWireError,
 } from "../../kube/index.js";
 import type { Cache, PendingWrite, WriteResult } from "../cache.js";
 import type { Principal } from "../principal.js";
@@ -43,8 +43,8 @@ export function recordWrite(
     for (const outcome of outcomes) {
       const isCached = cache.catalog.about(outcome.owner.identity, request, request.name).length > 0;
       if (!read) await (status < 300 && dropAffectedViews(outcome));
-      else if (isCached || (cache.keeps && outcome.owner === principal))
-        await noteOutcome(outcome, status, read).catch(unlessWireError);
+      else if (isCached || (cache.isPersistent && outcome.owner === principal))
+        await noteOutcome(outcome, status, read).catch(ignoreWireError);
     }
   };
 }
@@ -59,21 +59,22 @@ interface Outcome {
 }
 
 async function noteOutcome(outcome: Outcome, status: number, read: NonNullable<WriteResult["read"]>): Promise<void> {
-  const { said } = read;
+  const { parsedBody } = read;
   const { cache, owner, request, highWater } = outcome;
   const { verb, subresource, name } = request;
   const gone = (place: Place, uid: string): Promise<void> =>
     cache.singles.noteAbsence(owner, place, { kind: "gone", uid }, highWater);
-  if (status === 404 && said?.kind === "status" && name && said.name === name && !subresource) return gone(request, "");
+  if (status === 404 && parsedBody?.kind === "status" && name && parsedBody.name === name && !subresource)
+    return gone(request, "");
   if (status >= 300) return;
   if (verb === "deletecollection") return noteCollection(outcome, read);
-  if (!said) return;
+  if (!parsedBody) return;
   if (UNSEEN_CHANGE.has(subresource)) {
-    const upTo = said.kind === "object" && said.item.version > 0 ? said.item.version - 1 : highWater;
+    const upTo = parsedBody.kind === "object" && parsedBody.item.version > 0 ? parsedBody.item.version - 1 : highWater;
     return cache.singles.noteAbsence(owner, request, { kind: "changed", uid: "" }, upTo);
   }
-  if (said.kind === "status") return verb === "delete" ? gone(request, said.uid) : undefined;
-  const { representation, listEnvelope, item } = said;
+  if (parsedBody.kind === "status") return verb === "delete" ? gone(request, parsedBody.uid) : undefined;
+  const { representation, listEnvelope, item } = parsedBody;
   if (item.version === 0) return;
   if (isRemoved(request, representation, item)) return gone(placeOf(request, item), item.uid);
   // Events are numerous, so they are stored only if this identity has read some.

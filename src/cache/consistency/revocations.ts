@@ -22,7 +22,7 @@ export interface Revocation {
   /** Refusals with one key are checked once. */
   key: string;
   /** Whether it concerns a pod's or a user's data, and not the node's. */
-  isCallers: boolean;
+  isCallerData: boolean;
   /** Repeats the request with `requireReady`. It rejects if the response is inconclusive. */
   isRefusedAgain(signal: AbortSignal): Promise<boolean>;
   /** Whether a reboot needs the data. */
@@ -47,10 +47,10 @@ export class Revocations {
 
   /** Resolves with the verdict, or sooner if that takes long. The check then goes on in the background. */
   confirm(revocation: Revocation): Promise<void> {
-    const { key, isCallers, erase } = revocation;
+    const { key, isCallerData, erase } = revocation;
     const known = this.pending.get(key);
     if (known) return known;
-    if (isCallers && this.pending.size >= MAX_PENDING / 2) return waitAtMost(CLIENT_WAIT_MS, erase());
+    if (isCallerData && this.pending.size >= MAX_PENDING / 2) return waitAtMost(CLIENT_WAIT_MS, erase());
     if (this.pending.size >= MAX_PENDING) return Promise.resolve();
     const checked = new Promise<void>((answerClient) => {
       this.queued.push((signal) =>

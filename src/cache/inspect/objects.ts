@@ -5,10 +5,10 @@ import {
   encodingOf,
   isTable,
   type JsonObject,
+  keyMatches,
   keyOf,
   kindOfBareItems,
   openEnvelope,
-  placeFits,
   type RawObject,
   type Representation,
   readableObject,
@@ -16,9 +16,9 @@ import {
 import { impliedTombstone } from "../consistency/loaded-view.js";
 import type { ViewRecord } from "../views/view-record.js";
 import type { Selection } from "./selection.js";
-import type { HeldView } from "./snapshot.js";
+import type { StoredView } from "./snapshot.js";
 
-export interface HeldObject {
+export interface StoredObject {
   item: RawObject;
   record: ViewRecord;
 }
@@ -35,11 +35,11 @@ const BY_DETAIL: Representation[] = [
 
 /** The newest state of each selected object, unless a view shows that it was deleted since. */
 export async function newestObjects(
-  views: HeldView[],
+  views: StoredView[],
   { namespace, name }: Selection,
-  onDamage: (view: HeldView, error: unknown) => void,
-): Promise<HeldObject[]> {
-  const newest = new Map<string, HeldObject>();
+  onDamage: (view: StoredView, error: unknown) => void,
+): Promise<StoredObject[]> {
+  const newest = new Map<string, StoredObject>();
   const loadedViews: { record: ViewRecord; keys: Set<string> }[] = [];
   for (const view of views.toSorted(
     (a, b) => BY_DETAIL.indexOf(a.record.representation) - BY_DETAIL.indexOf(b.record.representation),
@@ -53,11 +53,11 @@ export async function newestObjects(
       if (isWanted && item.version > (newest.get(key)?.item.version ?? -1)) newest.set(key, { item, record });
     }
   }
-  const isGone = ({ item, record: { representation } }: HeldObject): boolean =>
+  const isGone = ({ item, record: { representation } }: StoredObject): boolean =>
     loadedViews.some(
       ({ record, keys }) =>
         !keys.has(keyOf(item)) &&
-        placeFits(record.spec.query, item) &&
+        keyMatches(record.spec.query, item) &&
         impliedTombstone(item, representation, record) === "gone",
     );
   return [...newest]
@@ -71,7 +71,7 @@ export function kindOf({ listEnvelope, spec }: ViewRecord): string {
 }
 
 /** Integers past 2^53 are `bigint`. */
-export function readable({ item, record }: HeldObject): JsonObject {
+export function readable({ item, record }: StoredObject): JsonObject {
   const { representation, listEnvelope } = record;
   if (encodingOf(representation) === "protobuf")
     return readableObject(listEnvelope.apiVersion, kindOf(record), item.raw);
@@ -82,7 +82,7 @@ export function readable({ item, record }: HeldObject): JsonObject {
 }
 
 /** Decodes a response that was stored whole, in JSON or protobuf. */
-export function readableAnswer(body: Buffer): JsonObject {
+export function readableResponse(body: Buffer): JsonObject {
   if (body.toString("latin1", 0, 1) === "{") return parseExactly(body);
   const { apiVersion, kind, raw } = openEnvelope(body);
   return readableObject(apiVersion, kind, raw);

@@ -2,7 +2,7 @@
 import { groupResource, nameIn } from "../../kube/index.js";
 import { isOutdatedBy } from "../persistence/losses.js";
 import type { ViewRecord } from "../views/view-record.js";
-import type { HeldRecord, HeldView, Snapshot } from "./snapshot.js";
+import type { Snapshot, StoredTableRecord, StoredView } from "./snapshot.js";
 
 /** An empty field selects everything. */
 export interface Selection {
@@ -32,7 +32,10 @@ export function selectsView({ resource, namespace, name, client }: Selection, { 
   );
 }
 
-export function selectsRecord({ resource, namespace, name, client }: Selection, { key, table }: HeldRecord): boolean {
+export function selectsRecord(
+  { resource, namespace, name, client }: Selection,
+  { key, table }: StoredTableRecord,
+): boolean {
   if (resource === TOKENS) return table === "tokens";
   if (client) return false;
   if (!resource && !namespace) return true;
@@ -47,7 +50,10 @@ export function selectsRecord({ resource, namespace, name, client }: Selection, 
 }
 
 /** What a purge removes: the selection, and the older views that would answer in its place. */
-export function toPurge(snapshot: Snapshot, selection: Selection): { views: HeldView[]; records: HeldRecord[] } {
+export function toPurge(
+  snapshot: Snapshot,
+  selection: Selection,
+): { views: StoredView[]; records: StoredTableRecord[] } {
   const scopeOf = ({ spec }: ViewRecord): string => `${spec.identity} ${groupResource(spec.query)}`;
   const selected = new Map<string, ViewRecord[]>();
   for (const { record } of snapshot.views) {

@@ -23,7 +23,7 @@ import { parseLoss } from "../persistence/losses.js";
 import { readItems } from "../persistence/view-disk.js";
 import { decodeRecord, type ViewRecord } from "../views/view-record.js";
 
-export interface HeldView {
+export interface StoredView {
   key: string;
   store: keyof Stores;
   record: ViewRecord;
@@ -31,7 +31,7 @@ export interface HeldView {
   items(): Promise<Map<string, RawObject>>;
 }
 
-export interface HeldRecord {
+export interface StoredTableRecord {
   key: string;
   store: keyof Stores;
   table: string;
@@ -40,8 +40,8 @@ export interface HeldRecord {
 }
 
 export interface Snapshot {
-  views: HeldView[];
-  records: HeldRecord[];
+  views: StoredView[];
+  records: StoredTableRecord[];
   /** The IDs of the encryption keys that its records use. */
   keys: Set<string>;
   /** Describes what is damaged or lost. */

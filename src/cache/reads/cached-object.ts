@@ -1,4 +1,4 @@
-import { type GetRead, keyOf, placeFits, type RawObject } from "../../kube/index.js";
+import { type GetRead, keyMatches, keyOf, type RawObject } from "../../kube/index.js";
 import { wasShownTo } from "../consistency/departures.js";
 import { impliedTombstone, loadViews, provesAbsence } from "../consistency/loaded-view.js";
 import type { Principal } from "../principal.js";
@@ -15,7 +15,7 @@ export async function readCachedObject(
 ): Promise<CachedObject | undefined> {
   const place = { namespace: read.query.namespace, name: read.name };
   const views = catalog.about(principal.identity, read.query, read.name);
-  const fitting = views.filter(({ record }) => placeFits(record.spec.query, place));
+  const fitting = views.filter(({ record }) => keyMatches(record.spec.query, place));
   const loadedViews = await loadViews(fitting);
   if (fitting.some((view) => view.isUnreadable)) return undefined;
   const holders: { view: View; item: RawObject }[] = [];

@@ -5,7 +5,7 @@ import type { Attempt, Cache, Origin, Served, ViewRead } from "../cache.js";
 import type { LoadedView } from "../consistency/loaded-view.js";
 import { mutable, type View } from "../views/view.js";
 import { type Cover, correctionsFor, coverOf, type ListSnapshot, readCachedList, snapshotOf } from "./cached-list.js";
-import { FROM_CLOUD, fromPool, heldIn, recalledFrom } from "./origin.js";
+import { cachedOrigin, FROM_CLOUD, fromPool, livenessOf } from "./origin.js";
 
 /** A smaller view is listed again, because the bytes saved are not worth the wait for a resumed watch. */
 const RESUME_ABOVE_BYTES = 32 * 1024;
@@ -22,7 +22,7 @@ export async function fromMirror(cache: Cache, context: ViewRead): Promise<Serve
   const { spec } = context;
   const view = cache.catalog.find(spec);
   const objects = view?.peek();
-  if (!view || !objects || heldIn(cache, view).kind !== "live") return undefined;
+  if (!view || !objects || livenessOf(cache, view).kind !== "live") return undefined;
   const snapshot = await snapshotIfNewest(cache, context, coverFor(context, { view, objects }));
   return snapshot && recordRead(context, snapshot, fromPool(cache, view) ?? { source: "cache" });
 }
@@ -41,11 +41,11 @@ export async function fromRefresh(cache: Cache, context: ViewRead, attempt: Atte
   if (source === "cloud" || cache.origin(spec) === "cloud") return recordRead(context, snapshotOf(cover), FROM_CLOUD);
   const snapshot = await snapshotIfNewest(cache, context, cover);
   if (!snapshot) throw new WireError("the pool has yet to receive what the client was already given");
-  return recordRead(context, snapshot, fromPool(cache, cover.view) ?? { ...recalledFrom(cover.view), source });
+  return recordRead(context, snapshot, fromPool(cache, cover.view) ?? { ...cachedOrigin(cover.view), source });
 }
 
 async function snapshotIfNewest(cache: Cache, { read }: ViewRead, cover: Cover): Promise<ListSnapshot | undefined> {
-  const isDormant = (other: View): boolean => heldIn(cache, other).kind !== "live";
+  const isDormant = (other: View): boolean => livenessOf(cache, other).kind !== "live";
   const { snapshot, changes, conflicts } = await correctionsFor(cache.catalog, cover, read.query, isDormant);
   return changes.size > 0 || conflicts.length > 0 ? undefined : snapshot;
 }
@@ -58,13 +58,13 @@ async function resume(cache: Cache, context: ViewRead, attempt: Attempt): Promis
   if (!view || view.record.bytes < RESUME_ABOVE_BYTES || groupResource(spec.query) === "pods") return undefined;
   const objects = isTable(view.record.representation) ? undefined : await view.read();
   if (!objects) return undefined;
-  await cache.watch({ view, objects }, owner).past(["starting", "catching-up"], attempt.signal);
+  await cache.watch({ view, objects }, owner).waitWhile(["starting", "catching-up"], attempt.signal);
   return fromMirror(cache, context);
 }
 
 export async function fromDisk(cache: Cache, context: ViewRead): Promise<Served | undefined> {
   const { owner, read } = context;
-  if (!cache.keeps) return undefined;
+  if (!cache.isPersistent) return undefined;
   const { freshness } = read;
   const fits = ({ record }: View): boolean => {
     if (freshness.need === "exact")
@@ -74,11 +74,11 @@ export async function fromDisk(cache: Cache, context: ViewRead): Promise<Served 
   const snapshot = await readCachedList(cache.catalog, owner, read.query, read.representations, fits);
   if (!snapshot) return undefined;
   if (freshness.need === "exact") {
-    return recordRead(context, { ...snapshotOf(snapshot), version: freshness.version }, recalledFrom(snapshot.view));
+    return recordRead(context, { ...snapshotOf(snapshot), version: freshness.version }, cachedOrigin(snapshot.view));
   }
   const { view, corrected, version } = snapshot;
   if (corrected && view.record.correctedVersion < version) await mutable(view).amend({ correctedVersion: version });
-  return recordRead(context, snapshot, recalledFrom(view));
+  return recordRead(context, snapshot, cachedOrigin(view));
 }
 
 /** Stores the version and the reader before the client gets the list. */

@@ -5,21 +5,21 @@ import type { View } from "../views/view.js";
 export const FROM_CLOUD: Origin = { source: "cloud" };
 
 /** A view is `live` when its reflector has caught up, to `checkpoint`. */
-export type Held = { kind: "live"; checkpoint: number } | { kind: "not-live" };
+export type Liveness = { kind: "live"; checkpoint: number } | { kind: "not-live" };
 
-export function heldIn(cache: Cache, view: View | undefined): Held {
+export function livenessOf(cache: Cache, view: View | undefined): Liveness {
   if (!view || cache.reflectorOf(view)?.state.kind !== "live") return { kind: "not-live" };
   const { checkpoint, correctedVersion } = view.record;
   return checkpoint > correctedVersion ? { kind: "live", checkpoint } : { kind: "not-live" };
 }
 
 /** The origin of an answer from a stored view that may be stale. */
-export function recalledFrom(view: View): Origin {
+export function cachedOrigin(view: View): Origin {
   return { source: "cache", asOf: view.record.confirmedAt };
 }
 
 /** The origin of a view that comes from the pool. It may be stale unless a leader keeps the replica current. */
 export function fromPool(cache: Cache, { record }: View): Origin | undefined {
   if (cache.origin(record.spec) !== "pool") return undefined;
-  return { source: "pool", asOf: cache.isVouched(record.spec) ? undefined : record.confirmedAt };
+  return { source: "pool", asOf: cache.isReplicaCurrent(record.spec) ? undefined : record.confirmedAt };
 }

@@ -11,7 +11,7 @@ import {
   groupResource,
   JSON_TYPE,
   nameIn,
-  type ObjectAnswer,
+  type ObjectResponse,
   parseObject,
   type Query,
   queryPath,
@@ -24,7 +24,15 @@ import { NODE_IDENTITY, type Principal } from "../principal.js";
 import type { Objects } from "../views/objects.js";
 import { type ViewSpec, type ViewState, viewKey } from "../views/view-record.js";
 import { PagedLists } from "./paged-list.js";
-import { isVersioned, listGrew, plainBody, readAll, readListing, readObjectAnswer, refusalOf } from "./responses.js";
+import {
+  decompressedStream,
+  isVersioned,
+  listGrew,
+  readAll,
+  readListing,
+  readObjectResponse,
+  refusalOf,
+} from "./responses.js";
 import { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError } from "./source.js";
 
 /**
@@ -103,7 +111,7 @@ export class CloudSource implements Source {
     });
   }
 
-  async glance(query: Query, principal: Principal, signal: AbortSignal): Promise<ListProbe> {
+  async probeList(query: Query, principal: Principal, signal: AbortSignal): Promise<ListProbe> {
     const representation = "metadata-protobuf";
     const path = queryPath(query, { limit: "1" });
     const response = await this.get(query, "list", path, acceptHeader(representation, true), principal, signal);
@@ -151,15 +159,15 @@ export class CloudSource implements Source {
     { query, asked }: ViewSpec,
     principal: Principal,
     signal: AbortSignal,
-  ): Promise<ObjectAnswer & { representation: Representation }> {
+  ): Promise<ObjectResponse & { representation: Representation }> {
     const path = resourcePath(query, query.namespace, nameIn(query));
     const response = await this.get(query, "get", path, acceptHeader(asked, false), principal, signal);
-    return readObjectAnswer(response.headers, await readAll(plainBody(response)), asked);
+    return readObjectResponse(response.headers, await readAll(decompressedStream(response)), asked);
   }
 
   async itemKind({ query }: ViewSpec, principal: Principal, signal: AbortSignal): Promise<string | undefined> {
     const response = await this.get(query, "get", discoveryPath(query), JSON_TYPE, principal, signal);
-    const { resources } = parseObject(await readAll(plainBody(response)));
+    const { resources } = parseObject(await readAll(decompressedStream(response)));
     const listed = Array.isArray(resources) ? resources.map(asObject) : [];
     return asString(listed.find(({ name }) => name === query.resource)?.kind) || undefined;
   }
@@ -192,7 +200,7 @@ function representationParams(representation: Representation): Record<string, st
 
 async function* events(response: CloudResponse, representation: Representation): AsyncGenerator<WatchEvent[]> {
   const read = codecFor(representation).watchReader();
-  for await (const chunk of plainBody(response)) {
+  for await (const chunk of decompressedStream(response)) {
     const batch = read(chunk);
     yield batch.length > 0 ? batch : PARTIAL_EVENT;
   }

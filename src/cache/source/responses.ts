@@ -8,10 +8,10 @@ import {
   type Encoding,
   encodingOfContentType,
   MAX_OBJECT_BYTES,
-  type ObjectAnswer,
+  type ObjectResponse,
   type RawObject,
   type Representation,
-  representationOfAnswer,
+  representationOfResponse,
   WireError,
 } from "../../kube/index.js";
 import { repack } from "../views/object-memory.js";
@@ -24,7 +24,7 @@ const INFLATE_CHUNK_BYTES = 128 * 1024;
 /** Emits the number of objects so far while any list is being read, so that a large list is noticed early. */
 export const listGrew = new Emitter<[objects: number]>();
 
-export function plainBody({ headers, body }: Pick<CloudResponse, "headers" | "body">): Readable {
+export function decompressedStream({ headers, body }: Pick<CloudResponse, "headers" | "body">): Readable {
   if (headers["content-encoding"] !== "gzip") return body;
   // An error reaches the reader through the last stream.
   return pipeline(body, createGunzip({ chunkSize: INFLATE_CHUNK_BYTES }), () => {});
@@ -44,7 +44,7 @@ export async function readAll(body: AsyncIterable<Buffer>, onProgress?: () => vo
 
 export async function refusalOf(response: CloudResponse): Promise<UpstreamStatusError> {
   const { "content-encoding": _, ...headers } = response.headers;
-  return new UpstreamStatusError(response.status, headers, await readAll(plainBody(response)));
+  return new UpstreamStatusError(response.status, headers, await readAll(decompressedStream(response)));
 }
 
 function encodingIn(headers: Headers): Encoding {
@@ -64,13 +64,13 @@ export async function readListing(
     const encoding = encodingIn(response.headers);
     const reader = codecFor(encoding).listReader();
     const items: RawObject[] = [];
-    for await (const chunk of plainBody(response)) {
+    for await (const chunk of decompressedStream(response)) {
       for (const item of repack(reader.push(chunk), held)) items.push(item);
       listGrew.emit(items.length);
       onProgress?.(chunk.length, items.length);
     }
     const { listEnvelope, position } = reader.end();
-    const representation = representationOfAnswer(encoding, listEnvelope, asked);
+    const representation = representationOfResponse(encoding, listEnvelope, asked);
     return {
       representation,
       listEnvelope,
@@ -88,15 +88,16 @@ export function isVersioned({ checkpoint, items }: Listing): boolean {
   return checkpoint > 0 && items.every((item) => item.version > 0 && item.name !== "");
 }
 
-export function readObjectAnswer(
+export function readObjectResponse(
   headers: Headers,
   body: Buffer,
   asked: Representation,
-): ObjectAnswer & { representation: Representation } {
+): ObjectResponse & { representation: Representation } {
   const encoding = encodingIn(headers);
   const answer = codecFor(encoding).readObject(body);
   return {
-    representation: answer.kind === "object" ? representationOfAnswer(encoding, answer.listEnvelope, asked) : encoding,
+    representation:
+      answer.kind === "object" ? representationOfResponse(encoding, answer.listEnvelope, asked) : encoding,
     ...answer,
   };
 }

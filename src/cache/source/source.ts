@@ -33,7 +33,7 @@ export interface Source {
   /** Where this view would be fetched from now. Undefined if no source is reachable. */
   origin(spec: ViewSpec): "cloud" | "pool" | undefined;
   /** Whether a leader keeps the pool's replica of this view current. */
-  isVouched?(spec: ViewSpec): boolean;
+  isReplicaCurrent?(spec: ViewSpec): boolean;
   /** Emits when the result of `origin` may have changed. */
   readonly changed: Emitter;
   /** Lists the whole view. It may reuse the objects in `held` that are unchanged. */

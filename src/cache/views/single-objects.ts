@@ -1,8 +1,8 @@
 import {
+  keyMatches,
   keyOf,
   type ListEnvelope,
   nameIn,
-  placeFits,
   type RawObject,
   type Representation,
   type ResourceType,
@@ -104,7 +104,7 @@ export class SingleObjects {
   private singlesAt(identity: string, place: Place): MutableView[] {
     const views = this.catalog.about(identity, place, place.name);
     return views.filter(
-      ({ record }) => record.spec.single && nameIn(record.spec.query) && placeFits(record.spec.query, place),
+      ({ record }) => record.spec.single && nameIn(record.spec.query) && keyMatches(record.spec.query, place),
     );
   }
 

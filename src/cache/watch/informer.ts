@@ -100,7 +100,7 @@ export class Informer {
   private async hold(loaded: LoadedView, signal: AbortSignal): Promise<void> {
     const reflector = this.cache.watch(loaded, this.principal);
     const release = reflector.hold();
-    const state = await reflector.past(["starting", "catching-up", "live", "waiting"], signal);
+    const state = await reflector.waitWhile(["starting", "catching-up", "live", "waiting"], signal);
     release();
     if (state.kind === "ended") this.refusal = state.refusal;
     this.changed.emit(undefined);

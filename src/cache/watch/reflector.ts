@@ -127,7 +127,7 @@ export class Reflector {
   }
 
   /** Resolves once the state is none of `kinds`, or when `signal` aborts. */
-  async past(kinds: ReflectorState["kind"][], signal: AbortSignal): Promise<ReflectorState> {
+  async waitWhile(kinds: ReflectorState["kind"][], signal: AbortSignal): Promise<ReflectorState> {
     while (kinds.includes(this.state.kind) && !signal.aborted) await this.stateChanged.next(signal);
     return this.state;
   }

@@ -1,14 +1,14 @@
 import { stringify } from "yaml";
 import { age, InputError, messageOf, safeJson, safeLines, safeText, size, table } from "../../base/index.js";
 import {
-  type HeldObject,
   hideSecret,
   hideToken,
   newestObjects,
   readable,
-  readableAnswer,
+  readableResponse,
   type Selection,
   type Snapshot,
+  type StoredObject,
   selectsRecord,
   selectsView,
   TOKENS,
@@ -34,7 +34,7 @@ async function describeObjects({ views }: Snapshot, selection: Selection, settin
       `edgehub: ${safeText(`${queryPath(record.spec.query)} cannot be read: ${messageOf(error)}`)}\n`,
     );
   });
-  const show = (object: HeldObject): JsonObject =>
+  const show = (object: StoredObject): JsonObject =>
     resource === "secrets" && !settings["show-secrets"] ? hideSecret(readable(object)) : readable(object);
   if (!name) {
     if (settings.json) return asList(objects.map(show));
@@ -61,7 +61,7 @@ async function describeTokens({ records }: Snapshot, selection: Selection, setti
   const requests: JsonObject[] = [];
   for (const record of records.filter((each) => selectsRecord(selection, each))) {
     const body = await record.read();
-    if (body) requests.push(settings["show-secrets"] ? readableAnswer(body) : hideToken(readableAnswer(body)));
+    if (body) requests.push(settings["show-secrets"] ? readableResponse(body) : hideToken(readableResponse(body)));
   }
   if (settings.json) return asList(requests);
   const rows = requests.map(({ metadata, spec, status }) => {

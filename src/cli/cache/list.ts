@@ -1,5 +1,5 @@
 import { age, count, safeJson, size, table } from "../../base/index.js";
-import { type HeldRecord, type HeldView, selectsRecord, selectsView } from "../../cache/index.js";
+import { type StoredTableRecord, type StoredView, selectsRecord, selectsView } from "../../cache/index.js";
 import { formatFieldTerm, formatLabelTerm, groupResource } from "../../kube/index.js";
 import { type CacheRequest, warnOfDamage, withSnapshot } from "./request.js";
 
@@ -18,7 +18,7 @@ export function list(request: CacheRequest): Promise<number> {
 }
 
 /** The result is printed by `--json`, so its field names are public. `shelves` lists the tables. */
-export function listingOf(views: HeldView[], records: HeldRecord[]) {
+export function listingOf(views: StoredView[], records: StoredTableRecord[]) {
   const tables = new Map<string, { name: string; records: number; bytes: number }>();
   for (const { table: name, bytes } of records) {
     const before = tables.get(name) ?? { records: 0, bytes: 0 };
@@ -31,7 +31,7 @@ export function listingOf(views: HeldView[], records: HeldRecord[]) {
   };
 }
 
-function summaryOf({ store, record }: HeldView) {
+function summaryOf({ store, record }: StoredView) {
   const { query, identity, single } = record.spec;
   return {
     resource: groupResource(query),

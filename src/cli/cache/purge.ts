@@ -1,7 +1,7 @@
 import { codeOf, count, InputError, messageOf, safeJson, safeText } from "../../base/index.js";
 import { isInUse, purgeStopped, removeStores, toPurge } from "../../cache/index.js";
 import { asObject } from "../../kube/index.js";
-import { folderIdOf, PURGE_PATH, type PurgeOrder } from "../../operations/index.js";
+import { folderIdOf, PURGE_PATH, type PurgeRequest } from "../../operations/index.js";
 import { cacheLayout, removeCopies, WrongKey } from "../../storage/index.js";
 import { requestHub } from "../request-hub.js";
 import { describeListing, listingOf } from "./list.js";
@@ -72,7 +72,7 @@ async function remove({ settings, keyring }: CacheRequest, keys: string[]): Prom
   }
 }
 
-async function removeThroughHub(settings: CacheSettings, purgeRequest: PurgeOrder): Promise<void> {
+async function removeThroughHub(settings: CacheSettings, purgeRequest: PurgeRequest): Promise<void> {
   const hub = { host: settings["bind-address"], port: settings["serve-port"] };
   const target = { method: "POST", path: PURGE_PATH, body: JSON.stringify(purgeRequest), timeoutMs: PURGE_TIMEOUT_MS };
   const json = await requestHub(hub, target).catch((error) => {

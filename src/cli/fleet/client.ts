@@ -4,7 +4,7 @@ import { request as httpsRequest } from "node:https";
 import { createInterface } from "node:readline";
 import { text as textOf } from "node:stream/consumers";
 import { codeOf, messageOf } from "../../base/index.js";
-import { trusting } from "../../cloud/index.js";
+import { tlsTrustOptions } from "../../cloud/index.js";
 import type { FleetEvent, NodeList } from "../../fleet-api/index.js";
 
 export type Query = Record<string, string>;
@@ -77,7 +77,7 @@ export class CollectorClient {
     url.search = new URLSearchParams(Object.entries(query).filter(([, value]) => value)).toString();
     const options = {
       method,
-      ...trusting(ca),
+      ...tlsTrustOptions(ca),
       timeout: IDLE_TIMEOUT_MS,
       headers: token ? { authorization: `Bearer ${token}` } : {},
     };

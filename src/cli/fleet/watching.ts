@@ -72,12 +72,12 @@ export function printChanges(topic: Topic, request: TopicRequest): Promise<never
   return withRetries(async (onConnected) => {
     const { version } = await client.call<NodeList>("GET", "v1/nodes", { limit: "1", summary: "true" });
     const [ended, changed] = [new AbortController(), new Notifier()];
-    changed.ring();
+    changed.notify();
     const listen = async (): Promise<void> => {
       // The watch has no selectors, because an unselected node can still bring a workload's new revision.
       for await (const _ of client.watch({ version, summary: "true" })) {
         if (ended.signal.aborted) return;
-        changed.ring();
+        changed.notify();
       }
     };
     const redraw = async (): Promise<void> => {

@@ -14,7 +14,7 @@ import {
 } from "node:tls";
 
 /** Options for `tls.connect`, `https.request` and `createSecureContext`. With no `ca`, Node's own CAs apply. */
-export function trusting(
+export function tlsTrustOptions(
   ca: string | undefined,
 ): SecureContextOptions & { checkServerIdentity: typeof checkServerName } {
   return { ...(ca && { ca, allowPartialTrustChain: holdsIntermediate(ca) }), checkServerIdentity: checkServerName };
@@ -70,7 +70,7 @@ function extraCas(): string | undefined {
 const NODE_PREFIX = "system:node:";
 
 /** The node that a verified certificate names, by the API server's own rule. */
-export function nodeNamedBy({ subject }: Partial<PeerCertificate>): string | undefined {
+export function nodeNameOf({ subject }: Partial<PeerCertificate>): string | undefined {
   const [name, groups] = [subject?.CN, [subject?.O].flat()];
   const isNode = typeof name === "string" && name.startsWith(NODE_PREFIX) && groups.includes("system:nodes");
   return isNode ? name.slice(NODE_PREFIX.length) : undefined;

@@ -151,7 +151,7 @@ export class ConnectionPool {
       throw new LinkError("unreachable", false, `${max} connections to the server are open already`);
     }
     const all = this.credentials();
-    if (all.lacking) throw new LinkError("tls", false, all.lacking);
+    if (all.missingReason) throw new LinkError("tls", false, all.missingReason);
     const credentials =
       credentialMode === "node" ? all : { ca: all.ca, insecureSkipTlsVerify: all.insecureSkipTlsVerify };
     const connection = new Connection(credentialMode, purpose, this.route, credentials, {

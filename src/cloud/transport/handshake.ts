@@ -3,7 +3,7 @@ import { isIP, type Socket } from "node:net";
 import { type ConnectionOptions, connect } from "node:tls";
 import { addressOf, codeOf, messageOf } from "../../base/index.js";
 import { type Credentials, LinkError, type LinkFailure } from "../contract.js";
-import { checkServerName, proxyContext, trusting } from "../credentials/trust.js";
+import { checkServerName, proxyContext, tlsTrustOptions } from "../credentials/trust.js";
 import type { Dial } from "./dial.js";
 import { tunnel } from "./tunnel.js";
 
@@ -47,7 +47,12 @@ async function secure(socket: Socket, name: string, options: ConnectionOptions, 
 }
 
 /** Opens a tunnel to the server on a new TCP connection, if the route has a proxy. */
-export async function passProxy(tcp: Socket, { url, proxy }: Route, signal: AbortSignal, ca?: string): Promise<Socket> {
+export async function tunnelThroughProxy(
+  tcp: Socket,
+  { url, proxy }: Route,
+  signal: AbortSignal,
+  ca?: string,
+): Promise<Socket> {
   if (!proxy) return tcp;
   const trust = (): ConnectionOptions => ({ secureContext: proxyContext(ca), checkServerIdentity: checkServerName });
   const socket = proxy.protocol === "https:" ? await secure(tcp, addressOf(proxy).host, trust(), signal) : tcp;
@@ -64,8 +69,14 @@ export async function handshake(
   signal: AbortSignal,
 ): Promise<Socket> {
   const { url, tlsServerName } = route;
-  const socket = await passProxy(tcp, route, signal, ca);
+  const socket = await tunnelThroughProxy(tcp, route, signal, ca);
   if (url.protocol === "http:") return socket;
-  const options = { ...trusting(ca), cert, key, rejectUnauthorized: !insecureSkipTlsVerify, ALPNProtocols: protocols };
+  const options = {
+    ...tlsTrustOptions(ca),
+    cert,
+    key,
+    rejectUnauthorized: !insecureSkipTlsVerify,
+    ALPNProtocols: protocols,
+  };
   return secure(socket, tlsServerName ?? addressOf(url).host, options, signal);
 }

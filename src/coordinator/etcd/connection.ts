@@ -6,7 +6,7 @@ import { type ClientHttp2Session, type ClientHttp2Stream, connect, type Incoming
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 import { addressOf, Emitter, messageOf } from "../../base/index.js";
-import { trusting } from "../../cloud/index.js";
+import { tlsTrustOptions } from "../../cloud/index.js";
 
 export interface TlsCredentials {
   ca: string;
@@ -39,7 +39,7 @@ export class EtcdConnection {
   constructor(url: URL, tls: TlsCredentials | undefined) {
     const { host, port } = addressOf(url);
     this.socket = connectTcp({ host, port, noDelay: true });
-    const secure = tls && { ...tls, ...trusting(tls.ca), ...(!isIP(host) && { servername: host }) };
+    const secure = tls && { ...tls, ...tlsTrustOptions(tls.ca), ...(!isIP(host) && { servername: host }) };
     const stream = secure ? connectTls({ ...secure, socket: this.socket, host, ALPNProtocols: ["h2"] }) : this.socket;
     this.session = connect(url, { createConnection: () => stream });
     for (const part of [this.socket, stream, this.session]) part.on("error", (error) => this.close(messageOf(error)));

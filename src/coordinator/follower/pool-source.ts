@@ -85,7 +85,7 @@ export class PoolSource implements Source {
     return origin === "expected" ? "pool" : origin;
   }
 
-  isVouched(spec: ViewSpec): boolean {
+  isReplicaCurrent(spec: ViewSpec): boolean {
     const name = this.options?.pooled.nameOf(spec);
     return name !== undefined && this.options?.follower.isCurrent(name, spec) === true;
   }
@@ -181,9 +181,9 @@ export class PoolSource implements Source {
     const isRefusal = (error: unknown): boolean =>
       error instanceof UpstreamStatusError && [403, 404].includes(error.status);
     try {
-      const { version } = await this.cloud.glance(spec.query, principal, signal).catch((error) => {
+      const { version } = await this.cloud.probeList(spec.query, principal, signal).catch((error) => {
         // A server that is starting refuses everyone, and does not know custom resources yet.
-        if (isRefusal(error)) return this.cloud.glance(spec.query, { ...principal, requireReady: true }, signal);
+        if (isRefusal(error)) return this.cloud.probeList(spec.query, { ...principal, requireReady: true }, signal);
         throw error;
       });
       if (version > 0 && version < head.checkpoint) follower.reject(name, head.generation, "it is ahead of the cloud");
@@ -204,7 +204,7 @@ export class PoolSource implements Source {
       const replica = session && (await this.readers.list.readReplica(session.etcd, keys, transfer.signal));
       if (replica && replica.head.generation === this.usableHead(request)?.generation) {
         this.noteProgress(request, replica.head.checkpoint);
-        return { ...listingOf(replica), ...(this.isVouched(spec) && { confirmedAt: undefined }) };
+        return { ...listingOf(replica), ...(this.isReplicaCurrent(spec) && { confirmedAt: undefined }) };
       }
     } catch (error) {
       if (error instanceof DamagedReplicaError) follower.reject(name, error.generation, error.message);
@@ -312,7 +312,7 @@ export class PoolSource implements Source {
             if (events.includes(HISTORY_LOST)) return;
             position = events.reduce((max, event) => Math.max(max, versionOf(event)), position);
             this.noteProgress(request, position);
-            if (view && !this.isVouched(spec)) await cache.amend(view, { confirmedAt });
+            if (view && !this.isReplicaCurrent(spec)) await cache.amend(view, { confirmedAt });
           }
           if (position < head.checkpoint) await notifier.next(signal, RETRY_MS);
           continue;

@@ -39,7 +39,7 @@ export class Reconciler {
   async isOwnCluster(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<boolean> {
     const { guard, names, cache } = this.options;
     if (hasCloud) {
-      if (guard.cluster && !names.matches(head) && this.askedAbout !== head.cluster) guard.doubt();
+      if (guard.cluster && !names.matches(head) && this.askedAbout !== head.cluster) guard.markUnverified();
       this.askedAbout = head.cluster;
       await guard.verify();
     }
@@ -57,7 +57,7 @@ export class Reconciler {
   async accept(name: string, spec: ViewSpec, head: Head, hasCloud: boolean): Promise<void> {
     const { guard, epoch } = this.options;
     if (epoch.hasNewEpoch(name, head) && hasCloud) {
-      guard.doubt();
+      guard.markUnverified();
       await guard.verify();
     } else if (epoch.hasNewEpoch(name, head)) await this.replace(name, spec, head);
     await epoch.agree(name, head.restoreEpoch);

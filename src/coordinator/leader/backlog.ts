@@ -39,7 +39,7 @@ export class Backlog {
   close(): void {
     this.isBroken = true;
     this.unsubscribe?.();
-    this.notifier.ring();
+    this.notifier.notify();
   }
 
   private add(events: readonly MirrorEvent[]): void {
@@ -53,6 +53,6 @@ export class Backlog {
       this.events.push({ type: event.type, item: event.item });
       this.bytes += event.item.raw.length;
     }
-    this.notifier.ring();
+    this.notifier.notify();
   }
 }

@@ -43,7 +43,7 @@ async function refreshClusterName(
       continue;
     }
     try {
-      guard.doubt();
+      guard.markUnverified();
       await guard.verify();
       await names.learn(names.own);
       checked = new Set(unknown);
@@ -78,7 +78,7 @@ async function replicateWanted(
         if (job && wanted.has(name)) job.wantedAt = performance.now();
         else if (job && performance.now() - job.wantedAt > LINGER_MS) job.stop.abort();
         if (job || !wanted.has(name)) continue;
-        const publisher = new Publisher(term, name, spec, options, () => notifier.ring());
+        const publisher = new Publisher(term, name, spec, options, () => notifier.notify());
         const stop = new AbortController();
         running.set(name, { publisher, stop, wantedAt: performance.now() });
         // This is not awaited, because it may be waiting on a dead link and a leader must resign at once. Its writes
@@ -88,7 +88,7 @@ async function replicateWanted(
           .catch((error) => failures.push(error))
           .finally(() => {
             running.delete(name);
-            notifier.ring();
+            notifier.notify();
           });
       }
       const stateOf = (name: string) => running.get(name)?.publisher.state;

@@ -20,7 +20,7 @@ import { Backlog } from "./backlog.js";
 
 export interface PublisherOptions {
   cache: Cache;
-  cloud: Pick<CloudSource, "glance">;
+  cloud: Pick<CloudSource, "probeList">;
   guard: ClusterGuard;
   names: ClusterNames;
   epoch: RestoreEpoch;
@@ -89,7 +89,7 @@ export class Publisher {
     const reflector = cache.watch(loaded, PRINCIPAL);
     const release = reflector.hold();
     try {
-      const state = await reflector.past(["starting", "catching-up", "waiting"], signal);
+      const state = await reflector.waitWhile(["starting", "catching-up", "waiting"], signal);
       if (state.kind === "ended" && state.refusal) throw state.refusal;
       if (state.kind !== "live" || signal.aborted) return;
       const writer = await this.open(reflector, signal);
@@ -109,8 +109,8 @@ export class Publisher {
       log.warn({ view: this.name, cause: error.message }, "writing the pool's replica again");
     });
     const before = found?.head ?? this.term.roster.head(this.name);
-    const { version } = await cloud.glance(this.spec.query, PRINCIPAL, signal);
-    if (version > 0 && version < view.record.checkpoint) guard.doubt();
+    const { version } = await cloud.probeList(this.spec.query, PRINCIPAL, signal);
+    if (version > 0 && version < view.record.checkpoint) guard.markUnverified();
     await Promise.all([guard.verify(), cache.learnItemKind(view, PRINCIPAL, signal)]);
     const isOwnCluster =
       found && (names.matches(found.head) || (await names.sharesAnObject(this.spec, found.contents)));

@@ -44,7 +44,7 @@ export async function publishInventory(
   const notifier = new Notifier();
   const unsubscribe = catalog.changed.add(({ record: { spec } }) => {
     const { group, resource } = spec.query;
-    if (spec.identity === NODE_IDENTITY && !group && (resource === "pods" || resource === "nodes")) notifier.ring();
+    if (spec.identity === NODE_IDENTITY && !group && (resource === "pods" || resource === "nodes")) notifier.notify();
   });
   try {
     while (!signal.aborted) {

@@ -58,7 +58,7 @@ export class OwnKeys {
       }
     };
     const ownEnding = `/${encodeURIComponent(node)}`;
-    const unsubscribe = roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && notifier.ring());
+    const unsubscribe = roster.changed.add((keys) => keys.some((key) => key.endsWith(ownEnding)) && notifier.notify());
     await race(signal, [renew, write]).finally(() => {
       unsubscribe();
       notifier.close();

@@ -2,7 +2,7 @@
 import type { Socket } from "node:net";
 import { COLLECTOR, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
-import { type CloudClient, certificatesIn, sideLink } from "../../cloud/index.js";
+import { type CloudClient, certificatesIn, secondaryLink } from "../../cloud/index.js";
 import type { Feature, Hub, HubBase } from "../../proxy/index.js";
 import type { Leader, Pool } from "../contract.js";
 import type { poolFlags } from "../flags.js";
@@ -16,7 +16,7 @@ export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
 
 export interface RelayApi {
   /** How to reach the collector while this node is relayed. */
-  wayToCollector(): { through: string; dial: DialCollector } | undefined;
+  routeToCollector(): { through: string; dial: DialCollector } | undefined;
   /** Lets the peers that this hub relays reach its collector. */
   shareCollector(dial: DialCollector): void;
 }
@@ -24,7 +24,7 @@ export interface RelayApi {
 export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
   // The leader goes through its own proxy, if it has one.
   const linkThrough = (leader: Leader): CloudClient =>
-    sideLink(access, metrics, { dial: dialThrough(leader, access.credentials), proxyUrl: undefined, env: {} });
+    secondaryLink(access, metrics, { dial: dialThrough(leader, access.credentials), proxyUrl: undefined, env: {} });
   const cloud = new RelayedCloud({ ownLink, pool, linkThrough, problems, log });
   metrics.gauge("edgehub_link_relayed", "Whether the cloud is reached through the pool's leader.", () =>
     Number(cloud.link.state === "relayed"),
@@ -46,7 +46,7 @@ export async function createRelay(
       ...(server && { relay: (signal) => server.run(signal) }),
     },
     api: {
-      wayToCollector() {
+      routeToCollector() {
         const { relayLeader } = relayed;
         if (!relayLeader) return undefined;
         const dial = dialThrough(relayLeader, hub.access.credentials);

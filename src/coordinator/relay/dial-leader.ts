@@ -7,8 +7,8 @@ import {
   dialTcp,
   LinkError,
   type NodeCredentials,
-  nodeNamedBy,
-  trusting,
+  nodeNameOf,
+  tlsTrustOptions,
   tunnel,
 } from "../../cloud/index.js";
 import type { Leader } from "../contract.js";
@@ -23,11 +23,11 @@ export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial 
     const socket = connect({
       socket: tcp,
       host: address.host,
-      ...trusting(ca),
+      ...tlsTrustOptions(ca),
       cert,
       key,
       checkServerIdentity: (host, certificate) =>
-        nodeNamedBy(certificate) === leader.node ? undefined : checkServerName(host, certificate),
+        nodeNameOf(certificate) === leader.node ? undefined : checkServerName(host, certificate),
     });
     socket.on("error", () => tcp.destroy());
     try {

@@ -4,7 +4,7 @@ import { createServer, type Server } from "node:https";
 import type { Socket } from "node:net";
 import type { SecureContextOptions, TLSSocket } from "node:tls";
 import { COLLECTOR, codeOf, type HostPort, messageOf, type Problems, sleep } from "../../base/index.js";
-import { type Cloud, nodeNamedBy, trustClients } from "../../cloud/index.js";
+import { type Cloud, nodeNameOf, trustClients } from "../../cloud/index.js";
 import type { Pool } from "../contract.js";
 
 export interface RelayServerOptions {
@@ -134,7 +134,7 @@ export class RelayServer {
       this.refusals++;
       socket.end(`HTTP/1.1 ${status}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n`, () => socket.destroy());
     };
-    const node = socket.authorized ? nodeNamedBy(socket.getPeerCertificate()) : undefined;
+    const node = socket.authorized ? nodeNameOf(socket.getPeerCertificate()) : undefined;
     if (!node) return refuse(NOT_A_MEMBER);
     const refusal = this.refusalOf(node);
     if (refusal) return refuse(refusal);

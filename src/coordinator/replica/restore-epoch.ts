@@ -31,7 +31,7 @@ export class RestoreEpoch {
   ) {}
 
   async load(): Promise<void> {
-    await Promise.all([this.guard.recall(), this.names.load()]);
+    await Promise.all([this.guard.loadState(), this.names.load()]);
     this.agreements = new Map(JSON.parse((await this.table.get(TABLE_KEY))?.value.toString() ?? "[]"));
     if (!this.agreements.has(AT_JOINING)) await this.save(AT_JOINING, { voidUpTo: this.guard.voidUpTo, restored: "" });
   }

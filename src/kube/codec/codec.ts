@@ -58,7 +58,7 @@ export interface ListReader {
   end(): { listEnvelope: ListEnvelope; position: ListPosition };
 }
 
-export type ObjectAnswer =
+export type ObjectResponse =
   { kind: "object"; item: RawObject; listEnvelope: ListEnvelope } | { kind: "status"; name: string; uid: string };
 
 /** Reads and writes one representation. Readers throw a `WireError` on malformed bytes. */
@@ -67,7 +67,7 @@ export interface Codec {
   watchContentType: string;
   listReader(): ListReader;
   watchReader(): (chunk: Buffer) => WatchEvent[];
-  readObject(body: Buffer): ObjectAnswer;
+  readObject(body: Buffer): ObjectResponse;
   writeList(listEnvelope: ListEnvelope, position: ListPosition, items: readonly RawObject[]): Buffer[];
   writeObject(listEnvelope: ListEnvelope, item: RawObject): Buffer;
   /** `first` matters for Tables, which send their columns only in the first event of a watch. */
@@ -110,7 +110,7 @@ export function isChange(type: unknown): type is Change {
 }
 
 /** A `catch` handler that ignores a `WireError`, so that a response the hub cannot parse is still passed on. */
-export function unlessWireError(error: unknown): undefined {
+export function ignoreWireError(error: unknown): undefined {
   if (error instanceof WireError) return undefined;
   throw error;
 }

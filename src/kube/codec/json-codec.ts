@@ -8,7 +8,7 @@ import {
   type ListPosition,
   type ListReader,
   type Metadata,
-  type ObjectAnswer,
+  type ObjectResponse,
   parseVersion,
   type RawObject,
   type WatchEvent,
@@ -69,7 +69,7 @@ function listReader(): ListReader {
   };
 }
 
-function readObject(body: Buffer, object = parseObject(body)): ObjectAnswer {
+function readObject(body: Buffer, object = parseObject(body)): ObjectResponse {
   const [kind, apiVersion] = [asString(object.kind), asString(object.apiVersion)];
   if (kind === "Status" && apiVersion === "v1") {
     const { name, uid } = asObject(object.details);

@@ -101,7 +101,7 @@ export function acceptHeader(representation: Representation, forList: boolean): 
 }
 
 /** The representation that the server chose, as its response shows. */
-export function representationOfAnswer(
+export function representationOfResponse(
   encoding: Encoding,
   type: { apiVersion: string; kind: string },
   asked: Representation,

@@ -44,7 +44,7 @@ export function matcherFor(query: Query, representation: Representation): Matche
     tests.push((item) => (codec.stringAt(item.raw, path) === value) === equal);
   }
   if (query.labels.length > 0) tests.push((item) => labelsMatch(query.labels, codec.metadata(item).labels));
-  return (item) => placeFits(query, item) && tests.every((test) => test(item));
+  return (item) => keyMatches(query, item) && tests.every((test) => test(item));
 }
 
 function isKeyField(field: FieldTerm["field"]): boolean {
@@ -52,7 +52,7 @@ function isKeyField(field: FieldTerm["field"]): boolean {
 }
 
 /** Whether an object with this namespace and name could be in `query`. */
-export function placeFits(query: Query, key: { namespace: string; name: string }): boolean {
+export function keyMatches(query: Query, key: { namespace: string; name: string }): boolean {
   if (query.namespace && query.namespace !== key.namespace) return false;
   return query.fields.every(
     ({ field, equal, value }) =>
@@ -61,6 +61,6 @@ export function placeFits(query: Query, key: { namespace: string; name: string }
 }
 
 /** Whether `query` selects only by namespace and name. If so, a matching name that it lacks does not exist. */
-export function selectsByPlace(query: Query): boolean {
+export function selectsByKey(query: Query): boolean {
   return query.labels.length === 0 && query.fields.every(({ field }) => isKeyField(field));
 }

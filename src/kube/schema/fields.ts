@@ -5,7 +5,7 @@
 import type { Field } from "../codec/editable.js";
 
 /** Builds a table from each field's JSON name and protobuf number. */
-export function fieldsNumbered<Name extends string>(numbers: Record<Name, number>): Record<Name, Field> {
+function fieldsNumbered<Name extends string>(numbers: Record<Name, number>): Record<Name, Field> {
   const fields = Object.entries<number>(numbers).map(([name, number]) => [name, [name, number]]);
   return Object.fromEntries(fields);
 }

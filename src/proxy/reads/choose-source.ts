@@ -1,4 +1,4 @@
-import type { Held } from "../../cache/index.js";
+import type { Liveness } from "../../cache/index.js";
 import { type Freshness, isTable, type Read } from "../../kube/index.js";
 
 /** What the hub can reach: the cloud, only the pool, or neither. */
@@ -14,7 +14,7 @@ export type Choice =
   /** Serve what is on disk, marked with its age, or a 503. */
   | "cached";
 
-export function chooseSource(read: Read, reach: Reach, held: Held): Choice {
+export function chooseSource(read: Read, reach: Reach, held: Liveness): Choice {
   const { freshness } = read;
   if (reach === "none") return "cached";
   // Only the API server can list at a past version, or issue and follow its own continue tokens.

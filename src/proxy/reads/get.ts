@@ -2,27 +2,27 @@
 import {
   type Attempt,
   type CachedObject,
+  cachedOrigin,
   FROM_CLOUD,
   fromPool,
-  heldIn,
+  livenessOf,
   NODE_IDENTITY,
   type Origin,
   type Principal,
-  readObjectAnswer,
-  recalledFrom,
+  readObjectResponse,
   tableKey,
 } from "../../cache/index.js";
 import {
   type GetRead,
   groupResource,
+  ignoreWireError,
   objectFailure,
   type ResourceRequest,
   statusRepresentation,
-  unlessWireError,
 } from "../../kube/index.js";
 import { hashKey, type RecordTable } from "../../storage/index.js";
 import { asProxyResponse, consistentPath, decompressedBody, isRefusedAgain } from "../forward.js";
-import { type BufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
+import { type BufferedResponse, type ProxyResponse, statusResponse } from "../response.js";
 import { staleIfError } from "../stale-if-error.js";
 import { chooseSource } from "./choose-source.js";
 import { cacheMiss, forwardRead, type ReadContext, reachOf } from "./read-context.js";
@@ -44,7 +44,7 @@ export class Gets {
     const isMirrorFreshEnough = reach === "pool" || (reach === "cloud" && read.freshness.need !== "latest");
     const mayMirror = isMirrorFreshEnough && principal.identity === NODE_IDENTITY;
     const cached = mayMirror ? await this.find(context) : undefined;
-    const choice = chooseSource(read, reach, heldIn(cache, cached?.view));
+    const choice = chooseSource(read, reach, livenessOf(cache, cached?.view));
     if (choice === "mirror" && cached) {
       await cache.noteReader(cached.view, context.owner);
       return answerOf(context, cached, fromPool(cache, cached.view) ?? { source: "cache" });
@@ -66,11 +66,11 @@ export class Gets {
   }
 
   private async readCached(context: ReadContext<GetRead>): Promise<ProxyResponse | undefined> {
-    if (!context.cache.keeps) return undefined;
+    if (!context.cache.isPersistent) return undefined;
     const cached = await this.find(context);
     if (!cached) return this.responseCache.readCached(context);
     await context.cache.noteReader(cached.view, context.owner);
-    return answerOf(context, cached, recalledFrom(cached.view));
+    return answerOf(context, cached, cachedOrigin(cached.view));
   }
 
   /** `path` replaces the client's path and query. */
@@ -79,8 +79,8 @@ export class Gets {
     const highWater = cache.singles.highWater(owner.identity, request);
     const buffered = await forwardRead(context, attempt, path);
     const parsed = await decompressedBody(buffered)
-      .then((body) => readObjectAnswer(buffered.headers, body, read.representations[0]))
-      .catch(unlessWireError);
+      .then((body) => readObjectResponse(buffered.headers, body, read.representations[0]))
+      .catch(ignoreWireError);
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
     if (!isConsistent && (buffered.status === 200 || buffered.status === 404)) {
       // A server whose watch cache lags must not give the client older state than the hub has.
@@ -94,11 +94,11 @@ export class Gets {
       const isGone =
         buffered.status === 404 && parsed?.kind === "status" && parsed.name === read.name && !request.subresource;
       const provenUpTo = isConsistent ? highWater : 0;
-      if (cache.keeps) await this.noteRefusal(context, buffered, isGone ? provenUpTo : undefined);
+      if (cache.isPersistent) await this.noteRefusal(context, buffered, isGone ? provenUpTo : undefined);
       return asProxyResponse(buffered);
     }
     const { representation, listEnvelope, item } = parsed;
-    if (cache.keeps) {
+    if (cache.isPersistent) {
       await this.marks.delete(refusedKey(context));
       if (request.subresource) await this.marks.put(subresourceKey(context), Buffer.alloc(0));
       if (item.version === 0 || item.name !== read.name) await this.responseCache.keep(context, buffered);
@@ -139,7 +139,7 @@ export class Gets {
     if (!hasViews(principal) && !hasViews(owner)) return erase();
     await cache.revocations.confirm({
       key: `get ${key} ${status}`,
-      isCallers: principal.identity !== NODE_IDENTITY,
+      isCallerData: principal.identity !== NODE_IDENTITY,
       isRefusedAgain: (signal) => isRefusedAgain(context, status, { signal }),
       isNeeded: () => cache.isNeeded(spec),
       erase,
@@ -175,7 +175,11 @@ function subresourceKey({ principal, request }: ReadContext): string {
 
 function answerOf({ read }: ReadContext<GetRead>, cached: CachedObject, origin: Origin): ProxyResponse {
   if (cached.kind === "gone")
-    return statusAnswer(objectFailure(404, read.query, read.name), origin, statusRepresentation(read.representations));
+    return statusResponse(
+      objectFailure(404, read.query, read.name),
+      origin,
+      statusRepresentation(read.representations),
+    );
   const { representation, listEnvelope } = cached.view.record;
   return { kind: "object", representation, listEnvelope, item: cached.item, ...origin };
 }

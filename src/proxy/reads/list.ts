@@ -3,14 +3,14 @@ import { LRUCache } from "lru-cache";
 import {
   type Attempt,
   FROM_CLOUD,
-  heldIn,
   isVersioned,
+  livenessOf,
   readListing,
   UpstreamStatusError,
   viewKey,
 } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { type ListRead, queryPath, unlessWireError } from "../../kube/index.js";
+import { ignoreWireError, type ListRead, queryPath } from "../../kube/index.js";
 import { asCloudResponse, asProxyResponse, consistentPath } from "../forward.js";
 import type { ProxyResponse } from "../response.js";
 import { staleIfError } from "../stale-if-error.js";
@@ -33,9 +33,9 @@ export class Lists {
   async answer(context: ReadContext<ListRead>): Promise<ProxyResponse> {
     const { cache, spec, read } = context;
     if (isOwnToken(read.continueToken)) return this.pages.next(context);
-    const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
+    const choice = chooseSource(read, reachOf(context), livenessOf(cache, cache.catalog.find(spec)));
     if (choice === "cached") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
-    const live = choice === "mirror" && (await cache.listLive(context).catch(unlessWireError));
+    const live = choice === "mirror" && (await cache.listLive(context).catch(ignoreWireError));
     if (live) return this.pages.first(context, live);
     const fromCloud = async (attempt: Attempt): Promise<ProxyResponse> =>
       (choice !== "forward" && (await this.refresh(context, attempt))) || this.forwardOrPage(context, attempt);
@@ -44,7 +44,7 @@ export class Lists {
 
   private async readCached(context: ReadContext<ListRead>): Promise<ProxyResponse | undefined> {
     // The rest of a list that the cloud began is at a version that only the cloud has.
-    if (context.read.continueToken || !context.cache.keeps) return undefined;
+    if (context.read.continueToken || !context.cache.isPersistent) return undefined;
     const served = await context.cache.listCached(context);
     return served ? this.pages.first(context, served) : this.responseCache.readCached(context);
   }
@@ -59,7 +59,7 @@ export class Lists {
     // The list of a shared view differs from the client's request, so the cloud may refuse one and not the other.
     const isShared = spec.identity !== principal.identity || queryPath(spec.query) !== queryPath(read.query);
     const unlessOwnListError = (error: unknown): undefined =>
-      isShared && error instanceof UpstreamStatusError ? undefined : unlessWireError(error);
+      isShared && error instanceof UpstreamStatusError ? undefined : ignoreWireError(error);
     const served = continueToken
       ? undefined
       : await context.cache.listFresh(context, attempt).catch(unlessOwnListError);
@@ -76,7 +76,8 @@ export class Lists {
    */
   private async forwardOrPage(context: ReadContext<ListRead>, attempt: Attempt): Promise<ProxyResponse> {
     const { cache, read } = context;
-    if (!cache.keeps || read.continueToken || read.freshness.need === "exact") return this.forward(context, attempt);
+    if (!cache.isPersistent || read.continueToken || read.freshness.need === "exact")
+      return this.forward(context, attempt);
     const own = { ...context, spec: { ...context.spec, query: read.query } };
     const key = viewKey(own.spec);
     const paged = this.unfinished.has(key) && (await this.refresh(own, attempt));
@@ -121,23 +122,23 @@ export class Lists {
       read.representations[0],
       attempt.onProgress,
       held,
-    ).catch(unlessWireError);
+    ).catch(ignoreWireError);
     if (!listed) return asProxyResponse(buffered);
     const { continueToken, ...page } = listed;
     if (!isVersioned(page)) {
-      if (cache.keeps) await this.responseCache.keep(context, buffered);
+      if (cache.isPersistent) await this.responseCache.keep(context, buffered);
       return asProxyResponse(buffered);
     }
     const isConsistent = read.freshness.need === "latest" || path !== undefined;
     // A server whose watch cache lags must not give the client older state than the hub has.
     if (!isConsistent && !before?.isDropped && page.checkpoint < lastChange)
       return this.forward(context, attempt, consistentPath(context));
-    const listing = cache.keeps ? this.pages.collect(context, page, continueToken) : undefined;
+    const listing = cache.isPersistent ? this.pages.collect(context, page, continueToken) : undefined;
     if (listing && continueToken) await cache.singles.notePages(owner, spec, listing);
     else if (listing)
       await cache
         .recordList(spec, owner, listing, isConsistent && !before?.isDropped ? floor : 0)
-        .catch(unlessWireError);
+        .catch(ignoreWireError);
     const position = { version: page.checkpoint, continueToken };
     return {
       kind: "list",

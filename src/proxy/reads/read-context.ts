@@ -27,7 +27,7 @@ export function cacheMiss(): StatusError {
 export async function forwardRead(context: ReadContext, attempt: Attempt, path?: string): Promise<BufferedResponse> {
   const { cache } = context;
   const forwarding = forwardBuffered(context, { ...attempt, path });
-  const buffered = await (cache.keeps ? cache.whenVerified(forwarding) : forwarding);
+  const buffered = await (cache.isPersistent ? cache.whenVerified(forwarding) : forwarding);
   if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
   return buffered;
 }

@@ -60,7 +60,7 @@ export class ResponseCache {
     if ((status !== 403 && status !== 404) || !(await this.table.has(key))) return;
     await this.revocations.confirm({
       key: `document ${key} ${status}`,
-      isCallers: isCallerKey(key),
+      isCallerData: isCallerKey(key),
       isRefusedAgain: (signal) => isRefusedAgain(context, status, { signal }),
       erase: () => (status === 404 && keepNotFound ? keepNotFound() : this.table.delete(key)),
     });

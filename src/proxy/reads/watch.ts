@@ -4,16 +4,16 @@
 import { parseDuration } from "../../base/index.js";
 import {
   type Cover,
+  cachedOrigin,
   coverFor,
   coversOf,
   expired,
   FROM_CLOUD,
   fromPool,
-  heldIn,
   type LoadedView,
+  livenessOf,
   type Origin,
   type Reflector,
-  recalledFrom,
   snapshotOf,
   UpstreamStatusError,
 } from "../../cache/index.js";
@@ -48,7 +48,7 @@ async function findStart(context: ReadContext<WatchRead>): Promise<Start> {
   const { cache, spec, read } = context;
   if (read.start === "changes" && read.freshness.need === "notOlderThan")
     return resumeAt(context, read.freshness.version);
-  const choice = chooseSource(read, reachOf(context), heldIn(cache, cache.catalog.find(spec)));
+  const choice = chooseSource(read, reachOf(context), livenessOf(cache, cache.catalog.find(spec)));
   if (choice === "cached") return (await cache.listCached(context)) ?? Promise.reject(cacheMiss());
   const live = choice === "mirror" && (await cache.listLive(context));
   return (
@@ -64,7 +64,9 @@ async function findStart(context: ReadContext<WatchRead>): Promise<Start> {
 async function resumeAt(context: ReadContext<WatchRead>, version: number): Promise<Start> {
   const { cache, spec, owner, read } = context;
   const readCached = async (): Promise<Start | undefined> => {
-    const covers = cache.keeps ? await coversOf(cache.catalog, owner.identity, read.query, read.representations) : [];
+    const covers = cache.isPersistent
+      ? await coversOf(cache.catalog, owner.identity, read.query, read.representations)
+      : [];
     const canResume = ({ view }: Cover): boolean =>
       cache.reflectorOf(view)?.mirror.remembers(version) ?? version >= view.record.unchangedSinceVersion;
     const resumable = covers.filter(canResume);
@@ -73,7 +75,7 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
     const shared = resumable.find(({ view }) => view === cache.catalog.find(spec));
     const isAsGood = shared && first && (shared.view.record.checkpoint >= version || haveSameObjects(shared, first));
     const cover = isAsGood ? shared : first;
-    return cover && { ...cover, version, origin: recalledFrom(cover.view) };
+    return cover && { ...cover, version, origin: cachedOrigin(cover.view) };
   };
   if (!cache.origin(spec)) return (await readCached()) ?? Promise.reject(cacheMiss());
   const view = cache.catalog.find(spec);
@@ -81,7 +83,7 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
   const startIn = (loaded: LoadedView): Start => ({
     ...coverFor(context, loaded),
     version,
-    origin: fromPool(cache, loaded.view) ?? (cache.origin(spec) ? FROM_CLOUD : recalledFrom(loaded.view)),
+    origin: fromPool(cache, loaded.view) ?? (cache.origin(spec) ? FROM_CLOUD : cachedOrigin(loaded.view)),
   });
   if (view && objects) return startIn({ view, objects });
   return staleIfError<Start>(
@@ -124,7 +126,7 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
   if (!isVoid) stream.onClose(reflector.watch(stream, version, owner));
   // A view that is behind the client would resend objects that are older than the client's.
   if (view.record.checkpoint >= version) stream.followTransformer();
-  else void reflector.past(["starting", "catching-up"], signal).then(() => stream.followTransformer());
+  else void reflector.waitWhile(["starting", "catching-up"], signal).then(() => stream.followTransformer());
 
   const timer = setTimeout(() => stream.timeOut(), lifetimeOf(context));
   const revoke = (): void => stream.end(failure(403, "the right to watch this resource was taken away"));
@@ -142,7 +144,7 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
     throw refusal;
   }
   const origin =
-    reflector.state.kind === "waiting" || reflector.state.kind === "starting" ? recalledFrom(view) : start.origin;
+    reflector.state.kind === "waiting" || reflector.state.kind === "starting" ? cachedOrigin(view) : start.origin;
   return { ...origin, kind: "watch", stream };
 }
 
@@ -150,7 +152,7 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
 async function refusalOf(reflector: Reflector): Promise<UpstreamStatusError | undefined> {
   const state =
     reflector.state.kind === "starting"
-      ? await reflector.past(["starting"], AbortSignal.timeout(STALL_TIMEOUT_MS))
+      ? await reflector.waitWhile(["starting"], AbortSignal.timeout(STALL_TIMEOUT_MS))
       : reflector.state;
   return state.kind === "ended" ? state.refusal : undefined;
 }

@@ -5,7 +5,7 @@ import { FROM_CLOUD, UpstreamStatusError } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
 import { failure, type Status, StatusError } from "../../kube/index.js";
 import { endToEnd } from "../context.js";
-import { bufferedResponse, type ProxyResponse, statusAnswer } from "../response.js";
+import { bufferedResponse, type ProxyResponse, statusResponse } from "../response.js";
 
 /** What the API server asks for when it is busy. client-go waits this long, and tries again by itself. */
 const RETRY_AFTER_SECONDS = 1;
@@ -19,16 +19,16 @@ export function errorResponse(error: unknown, log: Log): ProxyResponse {
     return bufferedResponse(FROM_CLOUD, error.status, endToEnd(error.headers), error.body);
   if (error instanceof LinkError) {
     const outcome = error.maybeSent ? "did not answer" : "cannot be reached";
-    return statusAnswer(
+    return statusResponse(
       failure(503, `the cloud ${outcome} (${error.failure}), and Edge Hub cannot answer in its place`),
     );
   }
   log.error({ cause: messageOf(error), stack: (error as Error)?.stack }, "a request failed");
-  return statusAnswer(failure(503, `Edge Hub could not answer: ${messageOf(error)}`));
+  return statusResponse(failure(503, `Edge Hub could not answer: ${messageOf(error)}`));
 }
 
 export function failureResponse(status: Status): ProxyResponse {
-  const answer = statusAnswer(status);
+  const answer = statusResponse(status);
   if (status.code === 429 && answer.kind === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
   return answer;
 }

@@ -1,6 +1,6 @@
 import { Readable } from "node:stream";
-import { changesAnObject, FROM_CLOUD, plainBody, readObjectAnswer } from "../../cache/index.js";
-import { type ResourceRequest, unlessWireError } from "../../kube/index.js";
+import { changesAnObject, decompressedStream, FROM_CLOUD, readObjectResponse } from "../../cache/index.js";
+import { ignoreWireError, type ResourceRequest } from "../../kube/index.js";
 import { endToEnd, type RequestContext } from "../context.js";
 import { asProxyResponse, decompressedBody, forward, inflatedBytes, type Overrides, sendUpstream } from "../forward.js";
 import { checkDeclaredLength } from "../limits/body.js";
@@ -25,15 +25,15 @@ export async function answerWrite(context: RequestContext<ResourceRequest>, lazy
   if (!body && !changesAnObject(request)) return forward(context);
   const record = cache.recordWrite({ request, principal, sharedOwner: share?.owner, lazy });
   const sending = sendWrite(context, { ...attempt, body });
-  const reply = await (cache.keeps ? cache.whenVerified(sending) : sending);
+  const reply = await (cache.isPersistent ? cache.whenVerified(sending) : sending);
   if (reply.kind === "unread") {
     await record({ status: reply.status });
     return reply.answer;
   }
   const { buffered, plain } = reply;
   const asked = request.params.get("includeObject") === "Object" ? "table-objects" : "json";
-  const parsed = await (async () => readObjectAnswer(buffered.headers, plain, asked))().catch(unlessWireError);
-  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, said: parsed } });
+  const parsed = await (async () => readObjectResponse(buffered.headers, plain, asked))().catch(ignoreWireError);
+  await record({ status: reply.status, read: { headers: buffered.headers, body: plain, parsedBody: parsed } });
   const isWholeObject =
     parsed?.kind === "object" &&
     buffered.status < 300 &&
@@ -78,10 +78,10 @@ async function sendWrite(context: RequestContext, overrides: Overrides): Promise
     return {
       kind: "unread",
       status,
-      answer: { ...FROM_CLOUD, kind: "stream", status, headers, body: plainBody({ ...buffered, body: rest }) },
+      answer: { ...FROM_CLOUD, kind: "stream", status, headers, body: decompressedStream({ ...buffered, body: rest }) },
     };
   }
-  const plain = fits(inflatedBytes(buffered)) ? await decompressedBody(buffered).catch(unlessWireError) : undefined;
+  const plain = fits(inflatedBytes(buffered)) ? await decompressedBody(buffered).catch(ignoreWireError) : undefined;
   return plain
     ? { kind: "read", status, buffered, plain }
     : { kind: "unread", status, answer: asProxyResponse(buffered) };
