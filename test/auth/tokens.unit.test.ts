@@ -1,7 +1,7 @@
 /** The records of tokens, under faults whose timing cannot be arranged from outside the process. */
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Tokens } from "../../src/auth/tokens.js";
-import { Stocked } from "../faults/stocked.js";
+import { Stocked } from "../storage/filled-storage.js";
 
 const AUDIENCE = "https://kubernetes.default.svc";
 
