@@ -1,6 +1,7 @@
 import { defineConfig } from "vitest/config";
 
 const KUBELET_TESTS = "test/kubelet/**/*.test.ts";
+const SHOP_TESTS = "test/shop/**/*.test.ts";
 const UNIT_TESTS = "test/**/*.unit.test.ts";
 const TOOL_TESTS = "test/tools/**/*.test.ts";
 const globalSetup = "test/lab/global-setup.ts";
@@ -16,7 +17,7 @@ export default defineConfig({
         test: {
           name: "default",
           include: ["test/**/*.test.ts"],
-          exclude: [UNIT_TESTS, KUBELET_TESTS, TOOL_TESTS],
+          exclude: [UNIT_TESTS, KUBELET_TESTS, SHOP_TESTS, TOOL_TESTS],
           globalSetup,
           testTimeout: 120_000,
           hookTimeout: 180_000,
@@ -34,6 +35,7 @@ export default defineConfig({
           hookTimeout: 300_000,
         },
       },
+      { test: { name: "shop", include: [SHOP_TESTS], globalSetup, testTimeout: 600_000, hookTimeout: 600_000 } },
     ],
   },
 });

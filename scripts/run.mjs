@@ -20,6 +20,10 @@ const tasks = {
     script("scripts/fetch-servers.ts", ["--node"]);
     vitest("kubelet", extra);
   },
+  "test:shop": () => {
+    script("scripts/fetch-servers.ts", ["--node"]);
+    vitest("shop", extra);
+  },
   "test:tools": () => vitest("tools", extra),
   "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:faults": () => {
