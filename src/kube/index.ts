@@ -16,7 +16,7 @@ export {
   WireError,
 } from "./codec/codec.js";
 export { codecFor } from "./codec/codecs.js";
-export { Editable, editable, editItem, type Field, isWhole, readItem } from "./codec/editable.js";
+export { Editable, editable, editItem, editMetadata, type Field, isWhole, readItem } from "./codec/editable.js";
 export { eventPayload, eventSplitter } from "./codec/event-frames.js";
 export { asObject, asString, type JsonObject, parseObject } from "./codec/json-text.js";
 export { envelope, field, integerField, lengthOf, openEnvelope, replaceValue, valueAt } from "./codec/protobuf-wire.js";

@@ -1,15 +1,12 @@
-import { Announcer, Notifier, sleep } from "../base/index.js";
+import { Emitter, Notifier, sleep } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { ResourceType } from "../kube/index.js";
-import type { PersistedValue } from "../storage/index.js";
 import { affectsOverlay, type CachedObjects, isServices } from "./cached-objects.js";
-import { MAX_HANDOVER_MS } from "./handover.js";
 import type { KubeletReports } from "./kubelet-reports.js";
 import { Overlay } from "./overlay.js";
 import type { OwnPodStates } from "./own-pod-states.js";
 import type { PeerPodStates, Peers } from "./peer-pod-states.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
-import { OverlayTransformer } from "./transformer.js";
 
 /** This is often enough, because all the deadlines that `reconcile` checks are many seconds long. */
 const RECONCILE_INTERVAL_MS = 1_000;
@@ -23,7 +20,6 @@ export interface OverlayControllerOptions {
   reports: KubeletReports;
   own: OwnPodStates;
   pool: { peers: Peers; states: PeerPodStates } | undefined;
-  altered: PersistedValue<string[]>;
 }
 
 /** A pod whose endpoints are served differently from the cloud's version. */
@@ -43,9 +39,7 @@ export type Overlaid = Pick<PodEndpointState, "namespace" | "name" | "addresses"
  * object, and it is deleted ten minutes later.
  */
 export class OverlayController {
-  readonly transformer: OverlayTransformer;
-  readonly announcer = new Announcer();
-  readonly announced = this.announcer.announced;
+  readonly changed = new Emitter();
   /** Undefined after a change. The overlay is rebuilt when it is next read. */
   private current: Overlay | undefined;
   private notReadyPublishers: ReadonlySet<string> = new Set();
@@ -55,13 +49,11 @@ export class OverlayController {
   /** When the link came up: `at` on the monotonic clock, and `date` on the wall clock. */
   private up: { at: number; date: number } | undefined;
   private hasKeptReady = false;
-  private busyAt = 0;
   /** The states that were added at boot. They are withdrawn if the cloud turns out to be reachable. */
   private provisional: PodEndpointState[] = [];
 
   constructor(private readonly options: OverlayControllerOptions) {
     const { cloud, own, pool } = options;
-    this.transformer = new OverlayTransformer(this, options.altered);
     own.changed.add(() => {
       this.mustPublish = true;
       this.invalidate();
@@ -111,7 +103,7 @@ export class OverlayController {
       const startedAt = performance.now();
       await this.reconcile();
       await sleep(Math.min(RECONCILE_INTERVAL_MS, (performance.now() - startedAt) * IDLE_PER_WORK), signal);
-      const hasDeadlines = this.overlay.states.size > 0 || this.transformer.hasAltered;
+      const hasDeadlines = this.overlay.states.size > 0;
       await this.reconcileDue.next(signal, hasDeadlines ? RECONCILE_INTERVAL_MS : undefined);
     }
   }
@@ -131,9 +123,6 @@ export class OverlayController {
     if (this.up && own.all.length > 0) await this.handOver();
     if (this.mustPublish) pool?.peers.publish(own.all);
     this.mustPublish = false;
-
-    if (!this.up || this.overlay.states.size > 0) this.busyAt = performance.now();
-    if (performance.now() - this.busyAt >= MAX_HANDOVER_MS && this.transformer.hasAltered) this.transformer.forget();
   }
 
   private async handOver(): Promise<void> {
@@ -165,7 +154,7 @@ export class OverlayController {
 
   private invalidate(): void {
     this.current = undefined;
-    this.announcer.notify();
+    this.changed.emit();
     this.reconcileDue.notify();
   }
 }

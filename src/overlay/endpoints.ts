@@ -33,13 +33,16 @@ export interface EntryEdit {
 /** Returns undefined for an entry that stays unchanged. */
 export type EntryEditor = (entry: Entry) => EntryEdit | undefined;
 
-const LAYOUTS = new Map<string, Layout>([
-  ["endpointslices.discovery.k8s.io", "slice"],
-  ["endpoints", "endpoints"],
-]);
+export const ENDPOINT_TYPES: Record<Layout, ResourceType> = {
+  slice: { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" },
+  endpoints: { group: "", version: "v1", resource: "endpoints" },
+};
+export const LAYOUTS: Layout[] = ["slice", "endpoints"];
 
 export function layoutOf(type: ResourceType): Layout | undefined {
-  return type.version === "v1" ? LAYOUTS.get(groupResource(type)) : undefined;
+  return type.version === "v1"
+    ? LAYOUTS.find((layout) => groupResource(ENDPOINT_TYPES[layout]) === groupResource(type))
+    : undefined;
 }
 
 /** `publishesNotReady` is the Service's `publishNotReadyAddresses`. */

@@ -3,15 +3,17 @@ import { Emitter, type Task } from "../base/index.js";
 import { coordinator, type PoolApi } from "../coordinator/index.js";
 import type { Feature, Hub, TransformerFactory } from "../proxy/index.js";
 import { PersistedValue, type RecordTable } from "../storage/index.js";
+import { AlteredObjects } from "./altered-objects.js";
 import { CachedObjects } from "./cached-objects.js";
 import { type Overlaid, OverlayController } from "./controller.js";
 import type { overlayFlags } from "./flags.js";
 import { KubeletReports } from "./kubelet-reports.js";
+import { LocalState } from "./local-state.js";
 import { Overlay } from "./overlay.js";
 import { OwnPodStates } from "./own-pod-states.js";
 import { PeerPodStates, type Peers, type SavedPeers } from "./peer-pod-states.js";
 import { MAX_PODS_PER_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
-import { OverlayTransformer } from "./transformer.js";
+import { addSources } from "./sources.js";
 
 const MEBIBYTE = 1024 * 1024;
 const TABLE_BOUNDS = {
@@ -24,7 +26,9 @@ const TABLE_BOUNDS = {
 const MIN_WRITE_INTERVAL_MS = 2_000;
 const BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id";
 
-export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
+export type OverlayApi = Pick<LocalState, "add" | "apply">;
+
+export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<OverlayApi>> {
   const { settings, nodeName, cloud, cache, ephemeralCache, storage } = hub;
   const poolApi = hub.use(coordinator);
   const tasks: Record<string, Task> = {};
@@ -36,41 +40,37 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature> {
     return value;
   };
   const peers = poolApi && peersIn(poolApi);
-  const altered = persisted<string[]>("altered");
+  const altered = new AlteredObjects(persisted<string[]>("altered"));
+  await altered.load();
+  const localState = new LocalState(altered);
+  const transformers: TransformerFactory[] = [(request, principal) => localState.transformerFor(request, principal)];
+  tasks["overlay: watches"] = (signal) => localState.announcer.run(signal);
+  tasks["overlay: expiry"] = (signal) =>
+    altered.expire(() => cloud.link.state !== "offline" && !localState.isActive, signal);
 
   if (!settings["enable-service-overlay"] || !cache.isPersistent) {
     peers?.publish([]);
     // Clients may still hold objects that were altered before the overlay was turned off.
-    const transformer = new OverlayTransformer({ overlay: new Overlay(nodeName), announced: new Emitter() }, altered);
-    await transformer.load();
-    const transformers: TransformerFactory[] = transformer.hasAltered
-      ? [(request) => transformer.transformerFor(request)]
-      : [];
-    await Promise.all([table.clear(), podTable.clear()]);
-    return { transformers, tasks, status: describe(hub, false, () => []) };
+    addSources(localState, { overlay: new Overlay(nodeName), changed: new Emitter() });
+    await Promise.all([table.delete("boot"), table.delete("peers"), podTable.clear()]);
+    return { api: localState, transformers, tasks, status: describe(hub, false, () => []) };
   }
 
   const cached = new CachedObjects(nodeName, cache, ephemeralCache);
   const own = new OwnPodStates(podTable);
   const reports = new KubeletReports(nodeName, cached, own);
   const pool = peers && { peers, states: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
-  const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool, altered });
-  await controller.transformer.load();
+  const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool });
+  addSources(localState, controller);
   await detectBoot(table, (hasBooted) => controller.load(hasBooted));
   for (const { catalog } of [cache, ephemeralCache])
     catalog.changed.add(({ record }) => controller.noteCacheChange(record.spec.query));
   return {
     middleware: [reports.middleware],
-    transformers: [
-      (request, principal) =>
-        reports.transformerFor(request, principal) ?? controller.transformer.transformerFor(request),
-    ],
+    api: localState,
+    transformers: [(request, principal) => reports.transformerFor(request, principal), ...transformers],
     status: describe(hub, true, () => controller.overlaid),
-    tasks: {
-      ...tasks,
-      overlay: (signal) => controller.run(signal),
-      "overlay: watches": (signal) => controller.announcer.run(signal),
-    },
+    tasks: { ...tasks, overlay: (signal) => controller.run(signal) },
   };
 }
 

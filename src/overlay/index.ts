@@ -1,6 +1,9 @@
-/** Puts pods' new addresses and readiness into endpoints while the cloud is away. */
+/** Lays local state over the cloud's objects, such as pods' new addresses and readiness while the cloud is away. */
 import { defineFeature } from "../proxy/index.js";
 import { overlayFlags } from "./flags.js";
+
+export type { OverlayApi } from "./feature.js";
+export type { OverlaySource } from "./local-state.js";
 
 export const overlay = defineFeature({
   flags: overlayFlags,

@@ -65,21 +65,6 @@ export class Overlay {
     return result;
   }
 
-  /** Returns a predicate for the objects that this overlay and `other` serve differently. */
-  differenceFrom(other: Overlay, layout: Layout): (item: RawObject, representation: Representation) => boolean {
-    const all = [...this.states, ...other.states];
-    const changed = all.filter((state) => this.states.has(state) !== other.states.has(state));
-    // A pod can also lose or regain its address through a change in another pod's state.
-    const moved = new Set(changed.flatMap(({ addresses }) => addresses));
-    const conflicting = all.filter(({ addresses }) => addresses.some((address) => moved.has(address)));
-    const mayDiffer = mentionsAny(
-      this.notReadyPublishers === other.notReadyPublishers ? [...changed, ...conflicting] : all,
-    );
-    return (item, representation) =>
-      mayDiffer(item) &&
-      !this.apply(item, representation, layout).item.raw.equals(other.apply(item, representation, layout).item.raw);
-  }
-
   private editOf(
     { uid, node, address }: Entry,
     version: number,

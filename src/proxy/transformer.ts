@@ -2,6 +2,9 @@ import type { Unsubscribe } from "../base/index.js";
 import type { Principal } from "../cache/index.js";
 import type { RawObject, Representation, ResourceRequest } from "../kube/index.js";
 
+/** Sends an open watch the objects that `affects` picks again. */
+export type Resend = (affects: (item: RawObject, representation: Representation) => boolean) => void;
+
 /** Changes objects on their way to one client. The view underneath keeps them as the cloud sent them. */
 export interface Transformer {
   /** The object as this client should see it: the same `item` if unchanged, and nothing to leave it out. */
@@ -10,7 +13,9 @@ export interface Transformer {
    * For an open watch. Call `resend` when `apply` would now give another result for the objects that `affects`
    * picks. It may be called at once, for changes that the client could have missed between two requests.
    */
-  subscribe?(resend: (affects: (item: RawObject, representation: Representation) => boolean) => void): Unsubscribe;
+  subscribe?(resend: Resend): Unsubscribe;
+  /** The cloud's own objects are a right answer too, so a watch that the hub cannot serve may be forwarded. */
+  readonly isOptional?: boolean;
 }
 
 /** Returns the transformer for a request, if it needs one. It may wait briefly for data, or throw a `StatusError`. */
@@ -23,6 +28,7 @@ export type TransformerFactory = (
 export function stackTransformers(transformers: Transformer[]): Transformer | undefined {
   if (transformers.length <= 1) return transformers[0];
   return {
+    isOptional: transformers.every(({ isOptional }) => isOptional),
     apply: (item, representation) =>
       transformers.reduce<RawObject | undefined>(
         (seen, transformer) => seen && transformer.apply(seen, representation),

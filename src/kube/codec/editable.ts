@@ -3,6 +3,7 @@
  * unknown fields and 64-bit integers survive.
  */
 import protobuf from "protobufjs/minimal.js";
+import { OBJECT } from "../schema/fields.js";
 import type { RawObject } from "./codec.js";
 import { asObject, asString, children, member } from "./json-text.js";
 import { field as delimited, fieldsOf, integerField, replaceFields, valueAt, valuesIn } from "./protobuf-wire.js";
@@ -239,7 +240,23 @@ export function editItem(
   representation: Representation,
   change: (object: Editable) => Editable,
 ): RawObject {
-  if (!isWhole(representation)) return item;
+  return isWhole(representation) ? editObject(item, representation, change) : item;
+}
+
+/** Edits the metadata, which every representation carries. Returns the same `item` if that made no difference. */
+export function editMetadata(
+  item: RawObject,
+  representation: Representation,
+  change: (metadata: Editable) => Editable,
+): RawObject {
+  return editObject(item, representation, (object) => object.edit(OBJECT.metadata, change));
+}
+
+function editObject(
+  item: RawObject,
+  representation: Representation,
+  change: (object: Editable) => Editable,
+): RawObject {
   const before = editable(item.raw, encodingOf(representation));
   const after = isTable(representation) ? before.edit(ROW_OBJECT, change) : change(before);
   return after === before ? item : { ...item, raw: after.raw };

@@ -39,7 +39,7 @@ export async function answerWatch(context: ReadContext<WatchRead>): Promise<Prox
   } catch (error) {
     // It was the hub's own list that failed. The client's request may succeed, or get an error that names it.
     const isOwnListError = error instanceof WireError || (error instanceof UpstreamStatusError && error.status < 429);
-    if (isOwnListError && !context.transformer) return forward(context);
+    if (isOwnListError && (!context.transformer || context.transformer.isOptional)) return forward(context);
     throw error;
   }
 }
