@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { configMap, namespace, pod, until } from "../lab/index.js";
+import { configMap, namespace, pod, service, until } from "../lab/index.js";
 import { names, podsOf } from "./kubelet-requests.js";
 import { OWN_MIRRORS, useCloud } from "./setup.js";
 
@@ -136,4 +136,26 @@ test("a cloud that was restored from a backup resets the cache, and ends its wat
   expect(resumed.changes).toEqual(["ERROR 410"]);
   await site.goOffline();
   expect(names(await hub.request("GET", podsOf(nodeName)))).toEqual(["in-backup"]);
+});
+
+test("offline, a watch from an old list gets 410 if a wider view holds a later change", async () => {
+  const { hub, goOffline } = await cloud.site();
+  const { admin } = cloud.cp;
+  await admin.create(namespace("narrow"));
+  const path = "/api/v1/namespaces/narrow/services";
+  const from = (await hub.request("GET", path)).json.metadata.resourceVersion;
+  const watch = await hub.watch(`${path}?resourceVersion=${from}`);
+  await admin.create(service("later", { namespace: "narrow" }));
+  await watch.waitFor(({ type }) => type === "ADDED");
+  await goOffline();
+  await hub.restart();
+
+  const resumed = await hub.watch(`${path}?resourceVersion=${from}`);
+  await until(() => resumed.ended, "the watch to end");
+  expect(resumed.changes).toEqual(["ERROR 410"]);
+  const list = (await hub.request("GET", path)).json;
+  expect(list.items.map(({ metadata }) => metadata.name)).toEqual(["later"]);
+  const next = await hub.watch(`${path}?resourceVersion=${list.metadata.resourceVersion}&timeoutSeconds=1`);
+  await until(() => next.ended, "the next watch to time out");
+  expect(next.changes).toEqual([]);
 });

@@ -74,8 +74,14 @@ async function resumeAt(context: ReadContext<WatchRead>, version: number): Promi
     // A pool updates only the shared view, so that is preferred to a narrower view from an earlier list.
     const shared = resumable.find(({ view }) => view === cache.catalog.find(spec));
     const isAsGood = shared && first && (shared.view.record.checkpoint >= version || haveSameObjects(shared, first));
-    const cover = isAsGood ? shared : first;
-    return cover && { ...cover, version, origin: cachedOrigin(cover.view) };
+    const chosen = isAsGood ? shared : first;
+    if (!chosen) return undefined;
+    // A dormant view would never tell of a change that a newer view holds. That view gives the change, or a 410.
+    const supersedes = (other: Cover): boolean =>
+      other.view.record.checkpoint > Math.max(version, chosen.view.record.checkpoint) &&
+      !haveSameObjects(other, chosen);
+    const cover = (!cache.reflectorOf(chosen.view) && covers.find(supersedes)) || chosen;
+    return { ...cover, version, origin: cachedOrigin(cover.view) };
   };
   if (!cache.origin(spec)) return (await readCached()) ?? Promise.reject(cacheMiss());
   const view = cache.catalog.find(spec);
