@@ -12,7 +12,6 @@ test("after one check of the pods' port has failed, the next still notices an ex
   const port = new TlsPort({
     ...{ host: "127.0.0.1", port: 0, serving, renewalHint: "", podInterface: undefined },
     hasRetiredIssuer: () => false,
-    listen: async () => {},
   });
   const problems = new Problems(recordingLog());
   const unsubscribe = port.changed.add(() => {

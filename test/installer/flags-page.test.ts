@@ -1,31 +1,10 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { flagsPage } from "../../scripts/flags-page.js";
-import { fleetCommandFlags } from "../../src/cli/fleet-command.js";
-import { installFlags } from "../../src/cli/install-command.js";
-import { statusFlags } from "../../src/cli/status-command.js";
-import { uninstallFlags } from "../../src/cli/uninstall-command.js";
-import { collectorFlags } from "../../src/collector/flags.js";
-import { controllerFlags } from "../../src/controller/flags.js";
-import { hubFlags } from "../../src/hub/features.js";
 import { runEdgehub } from "../lab/index.js";
 
 const page = readFileSync(new URL("../../docs/reference/flags.md", import.meta.url), "utf8");
 
 test("docs/reference/flags.md is what the commands print; if not, run: npm run docs:flags", async () => {
   expect(page).toBe(await flagsPage(async (command) => (await runEdgehub([...command, "--help"])).stdout));
-});
-
-test.each([
-  ["edgehub", hubFlags],
-  ["edgehub controller", controllerFlags],
-  ["edgehub collector", collectorFlags],
-  ["edgehub status", statusFlags],
-  ["edgehub fleet", fleetCommandFlags],
-  ["edgehub install", installFlags],
-  ["edgehub uninstall", uninstallFlags],
-])("the page has a row for each flag of %s", (command, table) => {
-  const section = page.split("\n## ").find((part) => part.startsWith(`${command}\n`));
-  const shown = Object.keys(table).filter((flag) => !table[flag].hidden);
-  expect(section?.match(/(?<=^\| `--)[\w-]+/gm)).toEqual(expect.arrayContaining([...shown, "config"]));
 });

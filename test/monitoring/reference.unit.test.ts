@@ -7,7 +7,7 @@ test("docs/reference/metrics.md lists exactly the metrics of the code, with thei
   const { declared, mentioned } = declaredMetrics();
   expect(Object.keys(declared).sort()).toEqual([...mentioned].sort());
   expect(declared.edgehub_requests_total.labels).toContain("source");
-  expect(documentedMetrics()).toEqual(declared);
+  expect(documentedMetrics(), "add, correct or remove the row in docs/reference/metrics.md").toEqual(declared);
 });
 
 test("it lists exactly the alerts that are shipped, with their severity and delay", () => {

@@ -11,7 +11,7 @@
  * 1. An event is stored in the view before any watcher receives it.
  * 2. A watcher never has a silent gap. It receives every event after its cursor once and in order, or their net
  *    effect if the server has lost them. Otherwise it is ended with 410.
- * 3. While a list has put the view ahead of the history, `behind.undo` restores the objects at `behind.version`.
+ * 3. While a list has put the view ahead of the history, `overtaken.undo` restores the objects at `overtaken.version`.
  *
  * Example: the view holds pods A and B at version 10, and kubelet watches from 10. The link drops. Kubelet's watch
  * stays open and silent. In the cloud, B is deleted (11) and C is created (12). When the link returns, the reflector
@@ -41,7 +41,7 @@ export class Mirror {
   /** Each watcher's cursor. */
   private readonly cursors = new Map<Watcher, number>();
   /** Set while the view is ahead of the history. Applying `undo` to the view gives the objects at `version`. */
-  private behind: { version: number; undo: Changes } | undefined;
+  private overtaken: { version: number; undo: Changes } | undefined;
   /**
    * Watchers whose list had newer objects overlaid (see monotonic-reads.ts). Real events would take them back in time.
    */
@@ -55,7 +55,7 @@ export class Mirror {
   ) {
     this.history = new History(view.record.unchangedSinceVersion, view.record.checkpoint);
     this.detach = view.jumped.add((from, undo) => {
-      this.behind ??= { version: from, undo: new Map() };
+      this.overtaken ??= { version: from, undo: new Map() };
       for (const [key, item] of undo) this.addToUndo(key, item);
     });
   }
@@ -125,12 +125,12 @@ export class Mirror {
         const previous = replaced.has(event) ? replaced.get(event) : this.catchUp(event.item, event.type === "DELETED");
         entry = { type: event.type, item: event.item, version, previous };
       }
-      if (this.behind) this.behind.version = Math.max(this.behind.version, version);
+      if (this.overtaken) this.overtaken.version = Math.max(this.overtaken.version, version);
       this.history.add(entry);
       fresh.push(entry);
     }
     const { head } = this.history;
-    if (head >= this.view.record.checkpoint) this.behind = undefined;
+    if (head >= this.view.record.checkpoint) this.overtaken = undefined;
     for (const [watcher, cursor] of this.cursors) {
       const isUnseen = (event: MirrorEvent): boolean =>
         event.version > cursor || (event.type === "BOOKMARK" && event.version === cursor);
@@ -143,7 +143,7 @@ export class Mirror {
   async bridgeGap(relist: () => Promise<unknown>): Promise<void> {
     const lost = this.position;
     this.expiredUpTo = Math.max(this.expiredUpTo, lost);
-    const known = this.behind?.version ?? this.view.record.checkpoint;
+    const known = this.overtaken?.version ?? this.view.record.checkpoint;
     if (lost < known) {
       // A rewind went too far back. The watchers that needed it must list again, and the rest continue.
       this.end((_, cursor) => cursor <= lost);
@@ -151,16 +151,16 @@ export class Mirror {
       this.history = new History(next, next);
       return;
     }
-    if (!this.behind) await relist();
+    if (!this.overtaken) await relist();
     // Another list may move the view while this is written.
     while (this.view.isKnown && this.view.record.historyStartVersion < this.view.record.checkpoint)
       await this.view.amend({ historyStartVersion: this.view.record.checkpoint });
-    if (!this.behind || this.view.isDropped) return;
+    if (!this.overtaken || this.view.isDropped) return;
     const { checkpoint, representation } = this.view.record;
-    const { version: from, undo } = this.behind;
+    const { version: from, undo } = this.overtaken;
     const bridge: MirrorEvent[] = difference(from, undo, this.objects, representation);
     bridge.push({ type: "BOOKMARK", version: checkpoint });
-    this.behind = undefined;
+    this.overtaken = undefined;
     this.history = new History(checkpoint, checkpoint);
     this.end((_, cursor) => cursor !== from && cursor < checkpoint);
     for (const [watcher, cursor] of this.cursors) {
@@ -171,15 +171,15 @@ export class Mirror {
   }
 
   private addToUndo(key: string, before: RawObject | undefined): void {
-    if (this.behind && !this.behind.undo.has(key)) this.behind.undo.set(key, before);
+    if (this.overtaken && !this.overtaken.undo.has(key)) this.overtaken.undo.set(key, before);
   }
 
   /** Applies to `undo` an event that a list had already overtaken, and returns the object before that event. */
   private catchUp(item: RawObject, deleted: boolean): RawObject | undefined | "unknown" {
-    if (!this.behind || item.version <= this.behind.version) return "unknown";
+    if (!this.overtaken || item.version <= this.overtaken.version) return "unknown";
     const key = keyOf(item);
-    const previous = this.behind.undo.has(key) ? this.behind.undo.get(key) : this.objects.get(key);
-    this.behind.undo.set(key, deleted ? undefined : item);
+    const previous = this.overtaken.undo.has(key) ? this.overtaken.undo.get(key) : this.objects.get(key);
+    this.overtaken.undo.set(key, deleted ? undefined : item);
     return previous;
   }
 }
