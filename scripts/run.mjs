@@ -21,7 +21,7 @@ const tasks = {
     vitest("kubelet", extra);
   },
   "test:shop": () => {
-    script("scripts/fetch-servers.ts", ["--node"]);
+    script("scripts/fetch-servers.ts", ["--node", "--add-ons"]);
     vitest("shop", extra);
   },
   "test:tools": () => vitest("tools", extra),

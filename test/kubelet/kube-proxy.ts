@@ -3,6 +3,7 @@ import { join } from "node:path";
 import {
   type ControlPlane,
   clusterRoleBinding,
+  KUBE_PROXY_CONFIG,
   KUBERNETES_SERVICE_IP,
   type LabNode,
   scratchDir,
@@ -33,16 +34,10 @@ export async function addKubeProxy(cp: ControlPlane, node: LabNode) {
   );
   const url = `https://${POD_ADDRESS}:${node.hub.ports.secure}`;
   const config = {
-    apiVersion: "kubeproxy.config.k8s.io/v1alpha1",
-    kind: "KubeProxyConfiguration",
+    ...KUBE_PROXY_CONFIG,
     clientConnection: { kubeconfig: writeKubeconfig({ url, ca: cp.ca.cert, token }) },
     hostnameOverride: node.nodeName,
     clusterCIDR: node.podCidr,
-    mode: "iptables",
-    iptables: { localhostNodePorts: false },
-    // Zero leaves each of these alone. Some are the whole machine's.
-    conntrack: { maxPerCore: 0, min: 0, tcpEstablishedTimeout: "0s", tcpCloseWaitTimeout: "0s" },
-    oomScoreAdj: 0,
   };
   const file = join(scratchDir("kube-proxy"), "config.json");
   writeFileSync(file, JSON.stringify(config));

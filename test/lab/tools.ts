@@ -14,6 +14,10 @@ const IN_ARCHIVE = ["etcd", "kube-apiserver", "kubectl"] as const;
 export type Tool =
   (typeof IN_ARCHIVE)[number] | "kubelet" | "kube-controller-manager" | "kube-scheduler" | "kube-proxy";
 
+/** The add-ons that conda-forge has, at the versions that the docs name. */
+const CONDA_ADD_ONS = { coredns: "1.8.4", traefik: "3.7.1" };
+export const ADD_ONS = ["coredns", "traefik", "prometheus"] as const;
+
 /** Room for a 200 MB download on a slow line. */
 const INSTALL_LIMIT_MS = 30 * 60_000;
 
@@ -24,6 +28,21 @@ export function tool(name: Tool): Promise<string> {
   const path = found.get(name) ?? locate(name);
   found.set(name, path);
   return path;
+}
+
+/** The path of an add-on's program: the one on PATH, or else conda-forge's. */
+export async function addOnProgram(name: (typeof ADD_ONS)[number]): Promise<string> {
+  const own = findProgram(name);
+  if (own) return own;
+  if (name === "prometheus") throw new Error("prometheus is missing. On Debian: apt-get install prometheus");
+  const version = CONDA_ADD_ONS[name];
+  const target = join(cacheDir(), `${name}-${version}`);
+  await installOnce(target, (dir) => {
+    const conda = findConda();
+    if (!conda) throw new Error(`${name} is missing. Put it on PATH, or install micromamba so that it can be fetched.`);
+    return installWithConda(conda, `${name} ${version}`, [`${name}=${version}`], dir);
+  });
+  return join(target, "bin", name);
 }
 
 export function findProgram(name: string, dirs = searchPath()): string | undefined {
@@ -38,7 +57,7 @@ async function locate(name: Tool): Promise<string> {
   const own = await fromUser(name, asked);
   if (own) return own;
 
-  const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "edge-hub");
+  const cache = cacheDir();
   const version = asked ?? NEWEST_KUBERNETES;
   const condaDir = join(cache, `kubernetes-${version}`);
   const archiveDir = join(cache, `envtest-${ENVTEST_VERSION}`);
@@ -47,10 +66,11 @@ async function locate(name: Tool): Promise<string> {
   const installed = () =>
     findProgram(name, [join(condaDir, "bin"), ...(archiveWillDo ? [join(archiveDir, "bin")] : [])]);
 
-  const conda = findProgram("micromamba") ?? findProgram("mamba") ?? findProgram("conda");
+  const conda = findConda();
   if (!installed() && conda) {
     try {
-      await installOnce(condaDir, (dir) => installWithConda(conda, version, dir));
+      const packages = [`kubernetes-server=${version}`, `kubernetes-client=${version}`, "etcd"];
+      await installOnce(condaDir, (dir) => installWithConda(conda, `Kubernetes ${version} and etcd`, packages, dir));
     } catch (error) {
       if (!archiveWillDo) throw error;
       process.stderr.write(`${(error as Error).message}\n`);
@@ -78,10 +98,17 @@ async function fromUser(name: Tool, version: string | undefined): Promise<string
   return findProgram(name, dirs);
 }
 
-function installWithConda(conda: string, version: string, dir: string): Promise<string> {
-  const packages = [`kubernetes-server=${version}`, `kubernetes-client=${version}`, "etcd"];
+function cacheDir(): string {
+  return join(process.env.XDG_CACHE_HOME || join(homedir(), ".cache"), "edge-hub");
+}
+
+function findConda(): string | undefined {
+  return findProgram("micromamba") ?? findProgram("mamba") ?? findProgram("conda");
+}
+
+function installWithConda(conda: string, what: string, packages: string[], dir: string): Promise<string> {
   const args = ["create", "--yes", "--quiet", "--prefix", dir, "--override-channels", "-c", "conda-forge", ...packages];
-  return withProgress(`Installing Kubernetes ${version} and etcd with ${basename(conda)}`, () =>
+  return withProgress(`Installing ${what} with ${basename(conda)}`, () =>
     mustRun(conda, args, { timeoutMs: INSTALL_LIMIT_MS }),
   );
 }

@@ -40,6 +40,6 @@ export function containerOutput(machine: Machine, { namespace, pod, name }: Cont
   return [...lines].map(([, tag, text]) => (tag === "F" ? `${text}\n` : text)).join("");
 }
 
-function entries(dir: string): string[] {
+export function entries(dir: string): string[] {
   return existsSync(dir) ? readdirSync(dir) : [];
 }

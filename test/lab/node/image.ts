@@ -7,15 +7,37 @@ import { BUSYBOX_IMAGE } from "../objects.js";
 import { scratchDir } from "../scratch.js";
 import { findProgram } from "../tools.js";
 
+let layer: Buffer | undefined;
 let archive: string | undefined;
 
-/** A Docker archive around the machine's static busybox. It is the sandbox image too, so no registry is needed. */
+export const digestOf = (bytes: Buffer | string) => `sha256:${createHash("sha256").update(bytes).digest("hex")}`;
+
+/** The layer and the configuration of an image around the machine's static busybox. Other labels give another image. */
+export function busyboxImage(labels?: Record<string, string>) {
+  layer ??= makeLayer(findProgram("busybox") as string);
+  const config = {
+    architecture: process.arch === "x64" ? "amd64" : process.arch,
+    os: "linux",
+    config: { Env: ["PATH=/bin"], Cmd: ["sleep", "2147483647"], Labels: labels },
+    rootfs: { type: "layers", diff_ids: [digestOf(layer)] },
+  };
+  return { layer, config: Buffer.from(JSON.stringify(config)) };
+}
+
+/** That image as a Docker archive. It is the sandbox image too, so no registry is needed. */
 export function busyboxArchive(): string {
-  archive ??= assemble(findProgram("busybox") as string);
+  if (archive) return archive;
+  const dir = scratchDir("image");
+  const image = busyboxImage();
+  const manifest = [{ Config: "config.json", RepoTags: [BUSYBOX_IMAGE], Layers: ["layer.tar"] }];
+  const files = { "manifest.json": JSON.stringify(manifest), "config.json": image.config, "layer.tar": image.layer };
+  for (const [name, content] of Object.entries(files)) writeFileSync(join(dir, name), content);
+  archive = join(dir, "image.tar");
+  create({ sync: true, cwd: dir, file: archive }, Object.keys(files));
   return archive;
 }
 
-function assemble(busybox: string): string {
+function makeLayer(busybox: string): Buffer {
   const dir = scratchDir("image");
   const root = join(dir, "root");
   const folders = ["bin", "etc", "tmp"];
@@ -26,20 +48,5 @@ function assemble(busybox: string): string {
     if (applet !== "busybox") symlinkSync("busybox", join(root, "bin", applet));
   }
   create({ sync: true, cwd: root, file: join(dir, "layer.tar") }, folders);
-
-  const digest = createHash("sha256")
-    .update(readFileSync(join(dir, "layer.tar")))
-    .digest("hex");
-  const config = {
-    architecture: process.arch === "x64" ? "amd64" : process.arch,
-    os: "linux",
-    config: { Env: ["PATH=/bin"], Cmd: ["sleep", "2147483647"] },
-    rootfs: { type: "layers", diff_ids: [`sha256:${digest}`] },
-  };
-  const manifest = [{ Config: "config.json", RepoTags: [BUSYBOX_IMAGE], Layers: ["layer.tar"] }];
-  writeFileSync(join(dir, "config.json"), JSON.stringify(config));
-  writeFileSync(join(dir, "manifest.json"), JSON.stringify(manifest));
-  const file = join(dir, "image.tar");
-  create({ sync: true, cwd: dir, file }, ["manifest.json", "config.json", "layer.tar"]);
-  return file;
+  return readFileSync(join(dir, "layer.tar"));
 }

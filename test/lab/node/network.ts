@@ -21,15 +21,14 @@ export class Network {
     // No other lab holds this port, so none picks this /30 of 198.18.0.0/15, the range set aside for tests.
     const id = await freePort();
     const address = (host: number) => `198.${18 + (id >> 14)}.${(id >> 6) & 255}.${(id & 63) * 4 + host}`;
-    const holder = new Program("unshare", ["--net", "sh", "-c", "echo ready; exec sleep infinity"]);
-    await holder.waitUntil(() => holder.stdout);
+    const holder = await startSwitch();
     const name = `edgehub${id}`;
     await ip(undefined, [
       `link add ${name} type veth peer name uplink netns ${holder.pid}`,
       `address add ${address(1)}/30 dev ${name}`,
       `link set ${name} up`,
     ]);
-    await ip(holder.pid, ["link add switch type bridge", "link set uplink master switch up", "link set switch up"]);
+    await ip(holder.pid, ["link set uplink master switch up"]);
     return new Network(address(1), address(2), holder, name);
   }
 
@@ -59,7 +58,15 @@ export class Network {
   }
 }
 
-async function ip(namespaceOf: number | undefined, commands: string[]): Promise<void> {
+/** A process that holds a network namespace with the bridge "switch". */
+export async function startSwitch(): Promise<Program> {
+  const holder = new Program("unshare", ["--net", "sh", "-c", "echo ready; exec sleep infinity"]);
+  await holder.waitUntil(() => holder.stdout);
+  await ip(holder.pid, ["link add switch type bridge", "link set switch up"]);
+  return holder;
+}
+
+export async function ip(namespaceOf: number | undefined, commands: string[]): Promise<void> {
   const input = `${commands.join("\n")}\n`;
   if (namespaceOf === undefined) await mustRun("ip", ["-batch", "-"], { input });
   else await mustRun("nsenter", [`--target=${namespaceOf}`, "--net", "ip", "-batch", "-"], { input });

@@ -16,7 +16,9 @@ import { Network } from "./network.js";
 import { forwardPort } from "./port-forward.js";
 import { checkNodeRequirements } from "./requirements.js";
 import { NodeService } from "./service.js";
-import { CONTAINERD_SOCKET, writeContainerdConfig, writeKubeletConfig } from "./settings.js";
+import { CONTAINERD_SOCKET, writeContainerdConfig, writeKubeletConfig, writeRegistryAddress } from "./settings.js";
+import { forgetCsiMounts, LOG_DEREGISTRATIONS, stopPods } from "./shutdown.js";
+import type { SiteNetwork } from "./site-network.js";
 
 export interface NodeOptions {
   nodeName?: string;
@@ -27,6 +29,8 @@ export interface NodeOptions {
   kubeletArgs?: string[];
   /** Laid over the lab's KubeletConfiguration. */
   kubeletConfig?: Json;
+  /** Joins the node and its pods to the others on this network. */
+  siteNetwork?: SiteNetwork;
   /** False gives a node that is switched off, to arrange things before its first `powerOn()`. */
   powerOn?: boolean;
 }
@@ -43,6 +47,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
   const podCidr = `10.244.${number % 256}.0/24`;
   const dir = scratchDir("node");
   const network = await Network.create();
+  const sitePort = await options.siteNetwork?.addPort(network.nodeAddress, podCidr);
   const link = await startLink(cp.port, network.hostAddress);
   const links = [link];
   const kubeconfig = writeKubeconfig({ ...(await cp.nodeTarget(nodeName, link.url)), serverName: "localhost" });
@@ -66,6 +71,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
     `--kubeconfig=${options.direct ? kubeconfig : hub.kubeconfig}`,
     `--hostname-override=${nodeName}`,
     `--node-ip=${network.nodeAddress}`,
+    LOG_DEREGISTRATIONS,
     ...(options.kubeletArgs ?? []),
   ]);
   const services = [...(options.direct ? [] : [hubService]), containerd];
@@ -97,6 +103,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
     async powerOn(): Promise<void> {
       if (machine) return;
       machine = await Machine.boot(nodeName, join(dir, "disk"), network);
+      await sitePort?.plugIn(machine.initPid);
       for (const service of services) service.start();
       // As under systemd: kubelet gives up at once if the runtime's socket is missing.
       await containerd.waitUntil(() => existsSync(powered().path(CONTAINERD_SOCKET)));
@@ -109,8 +116,19 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
     async powerCut(): Promise<void> {
       const dying = machine;
       machine = undefined;
+      await sitePort?.unplug();
       await dying?.powerCut();
       await until(() => [...services, kubelet].every((service) => !service.running), "the node's programs to end");
+    },
+
+    /** A clean shutdown: pods get SIGTERM, CSI drivers deregister, their volumes are unmounted, and the hub stops last. */
+    async shutDown(): Promise<void> {
+      // With the runtime gone, kubelet cannot start the pods again.
+      await containerd.stop();
+      await stopPods(powered(), kubelet);
+      for (const service of [kubelet, ...services.toReversed()]) await service.stop();
+      await node.powerCut();
+      forgetCsiMounts(join(dir, "disk/lib/kubelet"));
     },
 
     async reboot(): Promise<void> {
@@ -145,6 +163,13 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
       const extra = await startLink(port, network.hostAddress);
       links.push(extra);
       return extra;
+    },
+
+    /** Has containerd pull the images of `registry` from a port on the host's loopback, over the returned link. */
+    async reachRegistry(registry: string, port: number): Promise<Link> {
+      const way = await node.reach(port);
+      writeRegistryAddress(dir, registry, `http://${way.host}:${way.port}`);
+      return way;
     },
 
     containers: () => runningContainers(powered()),

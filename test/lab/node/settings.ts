@@ -6,6 +6,14 @@ import { cniPluginDir } from "./requirements.js";
 
 export const CONTAINERD_SOCKET = "/run/containerd/containerd.sock";
 
+/** Holds a folder for each registry, which containerd reads at every pull. */
+const registriesDir = (dir: string) => join(dir, "registries");
+
+export function writeRegistryAddress(dir: string, registry: string, url: string): void {
+  mkdirSync(join(registriesDir(dir), registry), { recursive: true });
+  writeFileSync(join(registriesDir(dir), registry, "hosts.toml"), `server = "${url}"\n[host."${url}"]\n`);
+}
+
 /** Writes containerd's settings and its pod network's, and returns the path of the former. */
 export function writeContainerdConfig(dir: string, podCidr: string): string {
   const cniDir = join(dir, "cni");
@@ -29,6 +37,9 @@ disable_hugetlb_controller = true
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "${cniPluginDir()}"
 conf_dir = "${cniDir}"
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "${registriesDir(dir)}"
 `,
   );
   return file;
