@@ -25,15 +25,15 @@ export class ClusterAddresses {
   constructor(
     private readonly cloud: Cloud,
     private readonly own: string[],
-    /** Undefined if `--node-ip` put the node's addresses in `own`. */
+    /** Undefined if `own` has every address at which the hub listens. */
     private readonly node: Pick<Informer, "state" | "refusal" | "changed"> | undefined,
   ) {
     node?.changed.add(() => this.changed.emit());
   }
 
-  /** Returns undefined until all the addresses are known. */
-  current(): string[] | undefined {
-    const nodeIps = this.nodeIps();
+  /** Returns undefined until all the addresses are known. Pods do not need the Node's, so `shared` ones are left out. */
+  current(shared: ReadonlySet<string>): string[] | undefined {
+    const nodeIps = this.nodeIps()?.filter((ip) => isIP(ip) && !shared.has(canonicalIp(ip)));
     if (!this.service || !nodeIps) return undefined;
     return [...this.own, ...this.service.ips, ...nodeIps].filter((ip) => isIP(ip) && !isWildcard(ip)).map(canonicalIp);
   }

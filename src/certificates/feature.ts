@@ -1,4 +1,4 @@
-import { defaultPodAddress, InputError, type Problem, reachableAt, type Task } from "../base/index.js";
+import { defaultPodAddress, InputError, isWildcard, type Problem, reachableAt, type Task } from "../base/index.js";
 import { type Informer, nodePrincipal } from "../cache/index.js";
 import { queryForName } from "../kube/index.js";
 import type { Feature, Hub, Route } from "../proxy/index.js";
@@ -9,6 +9,7 @@ import { CertificateManager } from "./certificate-manager.js";
 import { clientSpec } from "./certificate-spec.js";
 import { ClientCertificate } from "./client-certificate.js";
 import { ClusterAddresses } from "./cluster-addresses.js";
+import { type Expiry, expiriesOf } from "./expiries.js";
 import type { certificateFlags } from "./flags.js";
 import type { Issuance } from "./issuance.js";
 import { expiryOf, type KeyPairHolder, validityOf } from "./key-pair.js";
@@ -29,6 +30,8 @@ export interface CertificatesApi {
   /** Tells the operator how to get the hub a new serving certificate. */
   renewalHint: string;
   hasRetiredIssuer: ReturnType<typeof retiredIssuerCheck>;
+  /** When the certificates in use expire, earliest first. It parses them, so do not call it often. */
+  expiries(): Expiry[];
 }
 
 interface Serving {
@@ -61,6 +64,7 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
       serving: serving.holder,
       renewalHint: serving.renewalHint,
       hasRetiredIssuer: retiredIssuerCheck(() => identity.current(), serving.issuance !== undefined),
+      expiries: () => expiriesOf(identity.current(), serving.holder.current()?.cert),
     },
   };
 }
@@ -117,7 +121,8 @@ async function servingFromCsr(hub: CertificateHub, identity: NodeIdentity, podIp
   const file = new KeyPairFile(layoutOf(settings).serving, () => identity.bundle());
   await file.read();
   let node: Informer | undefined;
-  if (settings["node-ip"].length === 0) {
+  // Many sites use the same addresses, so the certificate names the Node's only if the hub listens there.
+  if (settings["node-ip"].length === 0 && isWildcard(settings["bind-proxy-address"])) {
     // Kubelet watches the same view, so this adds no traffic on the link.
     const query = queryForName({ group: "", version: "v1", resource: "nodes" }, "", nodeName);
     const informer = hub.cache.subscribe(nodePrincipal("edgehub"), query, "protobuf");

@@ -36,7 +36,11 @@ export const certificateFlags = {
     "/var/lib/kubelet/pki/kubelet-client-current.pem",
   ),
   "kubelet-ca-file": flag.text("FILE", "The cluster's CA, for that mode.", "/etc/kubernetes/pki/ca.crt"),
-  "node-ip": flag.list("IP", "Addresses for the serving certificate. Default: the Node's InternalIPs.", nodeAddress),
+  "node-ip": flag.list(
+    "IP",
+    "More addresses for the serving certificate. Default: the Node's, if the hub listens there.",
+    nodeAddress,
+  ),
   "tls-cert-file": flag.text("FILE", "The serving certificate for the pods' port, in place of one by CSR."),
   "tls-private-key-file": flag.text("FILE", "The key of --tls-cert-file."),
   "dummy-if-ip": podAddress,

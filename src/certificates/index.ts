@@ -7,7 +7,8 @@ export const certificates = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
+export type { Expiry } from "./expiries.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
 export { kubeconfigText } from "./joined-kubeconfig.js";
-export { expiryOf, hasExpired, type KeyPair, KeyPairHolder } from "./key-pair.js";
+export { expiryOf, hasExpired, type KeyPair, KeyPairHolder, OUTAGE_RESERVE_MS } from "./key-pair.js";
 export { nodeAccess } from "./node-access.js";

@@ -1,6 +1,7 @@
 import { rm } from "node:fs/promises";
 import { Backoff, type Problem, sleep } from "../base/index.js";
 import { type Cloud, keyPairIn } from "../cloud/index.js";
+import { CSR_ANNOTATIONS } from "../kube/index.js";
 import { ApiClient, ApiStatusError } from "./api-client.js";
 import { type JobContext, ProblemError } from "./certificate-manager.js";
 import type { CertificateSpec } from "./certificate-spec.js";
@@ -15,7 +16,7 @@ const WATCH_SECONDS = 3_600;
 const REWATCH_MS = { first: 1_000, max: 300_000 };
 
 interface SigningRequest {
-  metadata: { resourceVersion: string };
+  metadata: { resourceVersion: string; annotations?: Record<string, string> };
   status?: { certificate?: string; conditions?: { type: string; status: string; reason?: string; message?: string }[] };
 }
 
@@ -23,6 +24,8 @@ interface SigningRequest {
 export class Issuance {
   /** The name of the CertificateSigningRequest that is pending. */
   pendingName: string | undefined;
+  /** The addresses that the controller would not approve, because another Node lists them too. */
+  readonly sharedAddresses = new Set<string>();
   private readonly pendingPath: string;
 
   constructor(readonly file: KeyPairFile) {
@@ -40,7 +43,11 @@ export class Issuance {
     try {
       const pending = await this.prepare(api, spec, purposeOf(spec, requester));
       this.pendingName = pending.name;
-      const text = await awaitCertificate(api, spec, pending, context);
+      const text = await awaitCertificate(api, spec, pending, context.signal, (request) => {
+        const shared = request.metadata.annotations?.[CSR_ANNOTATIONS.sharedAddresses]?.split(",") ?? [];
+        for (const ip of spec.ips) if (shared.includes(ip)) this.sharedAddresses.add(ip);
+        context.report(problemOf(spec.kind, pending.name, request));
+      });
       const origin = `the answer to ${pending.name}`;
       await this.file.install(keyPairIn({ text, origin }, { text: pending.key, origin: this.pendingPath }));
       await rm(this.pendingPath, { force: true });
@@ -75,15 +82,16 @@ async function awaitCertificate(
   api: ApiClient,
   spec: CertificateSpec,
   pending: PendingRequest,
-  context: JobContext,
+  signal: AbortSignal,
+  onPending: (request: SigningRequest) => void,
 ): Promise<string> {
   const rewatch = new Backoff(REWATCH_MS.first, REWATCH_MS.max);
   for (;;) {
-    for await (const { status } of statesOf(api, spec, pending)) {
-      if (status?.certificate) return Buffer.from(status.certificate, "base64").toString();
-      context.report(problemOf(spec.kind, pending.name, status));
+    for await (const request of statesOf(api, spec, pending)) {
+      if (request.status?.certificate) return Buffer.from(request.status.certificate, "base64").toString();
+      onPending(request);
     }
-    await sleep(rewatch.nextMs(), context.signal);
+    await sleep(rewatch.nextMs(), signal);
   }
 }
 
@@ -117,7 +125,7 @@ async function* statesOf(
   }
 }
 
-function problemOf(kind: CertificateSpec["kind"], name: string, status: SigningRequest["status"]): Problem {
+function problemOf(kind: CertificateSpec["kind"], name: string, { metadata, status }: SigningRequest): Problem {
   const trueCondition = (type: string) =>
     status?.conditions?.find((each) => each.type === type && each.status === "True");
   const what = `the request for a ${kind} certificate, ${name},`;
@@ -134,6 +142,13 @@ function problemOf(kind: CertificateSpec["kind"], name: string, status: SigningR
   if (trueCondition("Approved")) {
     const hint = "check that kube-controller-manager runs with --cluster-signing-cert-file";
     return { code, message: `${what} is approved and not yet signed`, hint, waiting: true };
+  }
+  const objection = metadata.annotations?.[CSR_ANNOTATIONS.objection];
+  if (objection) {
+    const hint = metadata.annotations?.[CSR_ANNOTATIONS.sharedAddresses]
+      ? "do not approve it, as this node could then pose as the other; take the address out of --node-ip and --bind-proxy-address, or give --tls-cert-file"
+      : "remove that cause; the controller judges the request again within a minute";
+    return { code, message: `${what} is left pending by the controller: ${objection}`, hint };
   }
   const approver = kind === "serving" ? "run `edgehub controller`" : "apply deploy/bootstrap-rbac.yaml";
   return {

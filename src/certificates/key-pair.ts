@@ -38,13 +38,19 @@ export function expiryOf(cert: string): string {
   return new Date(validityOf(cert).to).toISOString();
 }
 
+const DAY_MS = 24 * 3_600_000;
+/** The hub renews its certificates so that they outlast an outage of this length. */
+export const OUTAGE_RESERVE_MS = 30 * DAY_MS;
+
 /**
- * Returns a time between 70 and 90% of the lifetime. It is derived from the certificate's hash, so it differs between
- * nodes and is stable across restarts. Signers backdate by minutes, so the lifetime counts from `receivedAt`.
+ * Returns a time between 70 and 90% of the lifetime. If the lifetime exceeds the reserve by a day, the reserve is taken
+ * off first. The time is derived from the certificate's hash, so it differs between nodes and is stable across
+ * restarts. Signers backdate by minutes, so the lifetime counts from `receivedAt`.
  */
 export function renewalTime(cert: string, receivedAt: number): number {
   const { from, to } = validityOf(cert);
   const start = receivedAt > from && receivedAt < to ? receivedAt : from;
   const fraction = createHash("sha256").update(cert).digest().readUInt16BE() / 2 ** 16;
-  return start + (to - start) * (0.7 + 0.2 * fraction);
+  const end = to - start >= OUTAGE_RESERVE_MS + DAY_MS ? to - OUTAGE_RESERVE_MS : to;
+  return start + (end - start) * (0.7 + 0.2 * fraction);
 }

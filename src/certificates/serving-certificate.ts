@@ -43,7 +43,7 @@ export class ServingCertificate implements Planner {
   }
 
   plan(): Job | undefined {
-    const ips = this.addresses.current();
+    const ips = this.addresses.current(this.issuance.sharedAddresses);
     if (!ips || this.cloud.link.state === "offline" || this.isUpToDate(ips)) return undefined;
     const spec = servingSpec(this.nodeName, ips);
     return { id: spec.ips.join(), run: (context) => this.issuance.obtain(this.cloud, spec, "node", context) };

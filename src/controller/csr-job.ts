@@ -1,5 +1,5 @@
 import type { Cache } from "../cache/index.js";
-import { queryForName } from "../kube/index.js";
+import { CSR_ANNOTATIONS, queryForName } from "../kube/index.js";
 import { everyOf, TYPES } from "../node/index.js";
 import { canonicalAddresses } from "./addresses.js";
 import { readCsr } from "./csr-contents.js";
@@ -11,6 +11,7 @@ import {
   objectionTo,
   purposeOf,
   requestingNode,
+  sharedAddresses,
 } from "./csr-policy.js";
 import type { Job } from "./job.js";
 import { type NodeSummary, nodeKey } from "./nodes.js";
@@ -18,14 +19,21 @@ import { type IndexSpec, indexBy, ObjectIndex } from "./object-index.js";
 
 type Spec = CsrSpec & { request: string };
 
+interface Csr {
+  metadata: { annotations?: Record<string, string> };
+  spec: Spec;
+  status?: { conditions?: unknown[] };
+}
+
 const ENDPOINT_SLICES = { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" };
 const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "certificatesigningrequests" };
 
-/** A CSR's summary is its spec while it is pending, and undefined afterwards. */
-const CSRS: IndexSpec<{ spec: Spec; status?: { conditions?: unknown[] } }, Spec | undefined> = {
+/** A CSR's summary is its spec and the last objection while it is pending, and undefined afterwards. */
+const CSRS: IndexSpec<Csr, (Spec & { objection: string | undefined }) | undefined> = {
   query: everyOf(CERTIFICATES),
   representation: "json",
-  summarize: ({ spec, status }) => (status?.conditions?.length ? undefined : spec),
+  summarize: ({ metadata, spec, status }) =>
+    status?.conditions?.length ? undefined : { ...spec, objection: metadata.annotations?.[CSR_ANNOTATIONS.objection] },
 };
 
 const SERVICE: IndexSpec<{ spec: { clusterIPs?: string[] } }, string[]> = {
@@ -56,9 +64,6 @@ export function csrJob(
   const servers = new ObjectIndex(cache, SERVERS);
   const nodesAt = indexBy(nodes, ({ addresses }) => addresses);
   const pendingOf = indexBy(csrs, (spec) => (spec ? [nodeKey(requestingNode(spec) ?? "")] : []));
-  /** The last objection to each pending CSR, so that each objection makes only one Event. */
-  const reported = new Map<string, string>();
-  csrs.changed.add((key) => reported.delete(key));
 
   function cluster(certified: string[]): Cluster {
     const all = (index: ObjectIndex<string[]>): string[] => [...index.values()].flatMap(({ summary }) => summary);
@@ -89,22 +94,29 @@ export function csrJob(
       const contents = await readCsr(csr.summary.request);
       if (!concernsNodes(csr.summary, contents)) return undefined;
       const certified = purpose === "serving" ? await certifiedServerAddresses() : [];
-      const objection = objectionTo(csr.summary, contents, cluster(certified), settings);
+      const known = cluster(certified);
+      const objection = objectionTo(csr.summary, contents, known, settings);
       const subject = { ...csr, apiVersion: `${CERTIFICATES.group}/v1`, kind: "CertificateSigningRequest" };
+      const shared = objection && sharedAddresses(csr.summary, contents, known).join();
+      const annotations = {
+        [CSR_ANNOTATIONS.objection]: objection ?? null,
+        [CSR_ANNOTATIONS.sharedAddresses]: shared || null,
+      };
+      const patch = (status: object): Promise<void> =>
+        writer.patch({
+          resource: CERTIFICATES.resource,
+          path: `/apis/${CERTIFICATES.group}/v1/${CERTIFICATES.resource}/${encodeURIComponent(csr.name)}/approval`,
+          body: { metadata: { resourceVersion: String(csr.version), annotations }, status },
+        });
       if (objection) {
-        if (reported.get(key) === objection) return RECHECK_MS;
-        if (csrs.get(key)?.summary) reported.set(key, objection);
+        if (objection === csr.summary.objection) return RECHECK_MS;
+        await patch({});
         const message = `Left pending: ${objection}`;
         await writer.report(subject, { type: "Warning", reason: "CertificateNotApproved", message });
         return RECHECK_MS;
       }
       const message = `The requester, subject, usages and addresses fit a hub's ${purpose} certificate`;
-      const approved = { type: "Approved", status: "True", reason: "EdgeHubApproved", message };
-      await writer.patch({
-        resource: CERTIFICATES.resource,
-        path: `/apis/${CERTIFICATES.group}/v1/${CERTIFICATES.resource}/${encodeURIComponent(csr.name)}/approval`,
-        body: { metadata: { resourceVersion: String(csr.version) }, status: { conditions: [approved] } },
-      });
+      await patch({ conditions: [{ type: "Approved", status: "True", reason: "EdgeHubApproved", message }] });
       await writer.report(subject, { type: "Normal", reason: "CertificateApproved", message });
       return undefined;
     },

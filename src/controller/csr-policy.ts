@@ -1,5 +1,5 @@
 /** Pure functions that decide which certificate requests may be approved. */
-import { canonicalAddress, isLinkLocal, isLoopback } from "./addresses.js";
+import { canonicalAddress, canonicalAddresses, isLinkLocal, isLoopback } from "./addresses.js";
 import type { CsrContents } from "./csr-contents.js";
 
 /** The part of a CSR's spec that is not in the request itself. The API server fills in the user and the groups. */
@@ -88,6 +88,12 @@ export function objectionTo(
   if (!cluster.hasNode(node)) return `node ${node} is not registered`;
   if (contents.names.length === 0) return "a serving certificate needs a name or an address";
   return contents.names.map((name) => nameObjection(name, node, cluster, settings)).find(Boolean);
+}
+
+/** The request's addresses that a Node other than the requester lists. Sites often share one address plan. */
+export function sharedAddresses(spec: CsrSpec, { names }: CsrContents, cluster: Cluster): string[] {
+  const addresses = canonicalAddresses(names.filter(({ type }) => type === "ip").map(({ value }) => value));
+  return addresses.filter((address) => cluster.nodesAt(address).some((name) => name !== requestingNode(spec)));
 }
 
 function valuesOf({ subject }: CsrContents, wanted: string): string[] {

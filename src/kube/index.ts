@@ -33,6 +33,7 @@ export {
   representationOfResponse,
   statusRepresentation,
 } from "./codec/representations.js";
+export { CSR_ANNOTATIONS } from "./csr-annotations.js";
 export { keyMatches, type Matcher, matcherFor, selectsByKey } from "./request/matching.js";
 export { isLeaseWrite, isNodeLease } from "./request/node-lease.js";
 export { nameIn, type Query, queryForName, queryPath, remainder, selectsAll } from "./request/query.js";

@@ -145,7 +145,7 @@ export class TlsPort {
     this.servers.push(server);
   }
 
-  private faults(): Problem[] {
+  faults(): Problem[] {
     const cert = this.certificate()?.cert;
     if (!cert) return [];
     const hint = this.options.renewalHint;

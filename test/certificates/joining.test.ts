@@ -137,7 +137,7 @@ describe("the client certificate", () => {
 describe("the serving certificate", () => {
   test("one request is waited for across restarts, and a new address brings another", async (context) => {
     const { cp } = cloud;
-    const { hub, link, nodePath } = await cloud.edge(context, "serving", [], true);
+    const { hub, link, nodePath } = await cloud.edge(context, "serving", ["--bind-proxy-address=0.0.0.0"], true);
     const { message } = await problem(hub, "serving-certificate-pending");
     await hub.restart();
     await problem(hub, "serving-certificate-pending");

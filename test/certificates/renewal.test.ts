@@ -78,7 +78,20 @@ test.concurrent("the serving certificate is renewed before it expires, with no r
   await until(async () => (await servedCertificate(hub, cp.ca.cert)).serialNumber !== first.serialNumber);
 });
 
-test("renewal falls between 70 and 90% of the lifetime, and differs from node to node", async () => {
+test.each([32, 45, 90, 365])(
+  "a certificate for %i days is renewed while 30 are left, and not at once",
+  async (days) => {
+    const DAY_MS = 86_400_000;
+    for (let i = 0; i < 10; i++) {
+      const { cert } = await cloud.cp.ca.issue({ commonName: `node-${i}`, lifetimeMs: days * DAY_MS });
+      const { from, to } = validityOf(cert);
+      expect(to - renewalTime(cert, from)).toBeGreaterThan(30 * DAY_MS);
+      expect(renewalTime(cert, from) - from).toBeGreaterThanOrEqual(0.7 * (days - 30) * DAY_MS);
+    }
+  },
+);
+
+test("with a lifetime of 30 days, renewal falls between 70 and 90% of the lifetime, and differs from node to node", async () => {
   const shares = [];
   for (let i = 0; i < 20; i++) {
     const { cert } = await cloud.cp.ca.issue({ commonName: `node-${i}` });
