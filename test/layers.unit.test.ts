@@ -12,7 +12,7 @@ const LAYERS = [
   ["hub", "controller", "collector"],
   "features",
   ["proxy", "fleet-api", "v8-tuning"],
-  ["node"],
+  ["node", "container-runtime"],
   ["cache"],
   ["storage", "cloud"],
   ["kube"],

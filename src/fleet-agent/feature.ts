@@ -1,11 +1,11 @@
 import { AUTONOMY, autonomy } from "../autonomy/index.js";
 import { addressOf, publicProblem, readTextFile, VERSION } from "../base/index.js";
 import { certificatesIn, dialTcp, proxyFor, tunnelThroughProxy } from "../cloud/index.js";
+import { ContainerRuntime } from "../container-runtime/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
 import { OwnView } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
-import { containerLister } from "./cri.js";
-import type { fleetFlags } from "./flags.js";
+import { comparesRuntime, type fleetFlags } from "./flags.js";
 import { LinkHistory } from "./link-history.js";
 import { observer } from "./observer.js";
 import { type PodInfo, readNode, readPod } from "./read-objects.js";
@@ -21,7 +21,7 @@ type FleetHub = Hub<typeof fleetFlags>;
 export async function create(hub: FleetHub): Promise<Feature> {
   const { settings } = hub;
   const pods = new OwnView(hub, "Pod", readPod);
-  const check = settings["cri-endpoint"] ? checkRuntime(hub, settings["cri-endpoint"], pods) : undefined;
+  const check = comparesRuntime(settings) ? checkRuntime(hub, settings["cri-endpoint"], pods) : undefined;
   const address = settings["collector-addr"];
   const reporter = address ? await createReporter(hub, pods, check) : undefined;
   return {
@@ -82,7 +82,9 @@ async function createReporter(
 }
 
 function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<PodInfo>): RuntimeCheck {
-  const check = new RuntimeCheck({ pods, listContainers: containerLister(socket), problems });
+  const runtime = new ContainerRuntime(socket);
+  const listContainers = async () => (await runtime.containers()).map(({ sandbox, ...own }) => ({ ...sandbox, ...own }));
+  const check = new RuntimeCheck({ pods, listContainers, problems });
   metrics.gauge(
     "edgehub_runtime_differences",
     "Containers that do not run as the cached pods say.",

@@ -6,18 +6,15 @@ const collectorAddress: Flag<string> = {
   parse: (text) => (text === "" || parseHostPort(text) ? text : undefined),
 };
 
-/** Its parsed value is the socket's path. */
-const criEndpoint: Flag<string> = {
-  ...flag.text("SOCKET", "The container runtime, to compare what runs with the cached pods. It is only read."),
-  expects: "a socket such as unix:///run/containerd/containerd.sock",
-  parse: (text) => (text === "" ? text : /^(?:unix:(?:\/\/)?)?(\/.+)$/.exec(text)?.[1]),
-};
-
 export const fleetFlags = {
   "collector-addr": collectorAddress,
   "collector-ca-file": flag.text(
     "FILE",
     "The authority of the collector's certificate, where it is not the cluster's.",
   ),
-  "cri-endpoint": criEndpoint,
 };
+
+/** The comparison polls the runtime, so it runs only where `--cri-endpoint` names a socket. */
+export function comparesRuntime(settings: { "cri-endpoint": string }): boolean {
+  return settings["cri-endpoint"].startsWith("/");
+}

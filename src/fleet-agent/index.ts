@@ -2,7 +2,7 @@
 
 import { InputError } from "../base/index.js";
 import { defineFeature } from "../proxy/index.js";
-import { fleetFlags } from "./flags.js";
+import { comparesRuntime, fleetFlags } from "./flags.js";
 
 export const fleetAgent = defineFeature({
   flags: fleetFlags,
@@ -12,5 +12,5 @@ export const fleetAgent = defineFeature({
   },
   // With neither flag, none of its code and none of gRPC's is loaded.
   create: async (hub) =>
-    hub.settings["collector-addr"] || hub.settings["cri-endpoint"] ? (await import("./feature.js")).create(hub) : {},
+    hub.settings["collector-addr"] || comparesRuntime(hub.settings) ? (await import("./feature.js")).create(hub) : {},
 });

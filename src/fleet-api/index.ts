@@ -33,4 +33,4 @@ export type {
   Workload,
   WorkloadList,
 } from "./responses.js";
-export { fleetService, methodOf, protoPath, reportingService, runtimeService } from "./services.js";
+export { fleetService, methodOf, protoPath, reportingService } from "./services.js";

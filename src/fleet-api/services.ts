@@ -11,7 +11,6 @@ function serviceIn(file: string, name: string): ServiceDefinition {
 
 export const reportingService = (): ServiceDefinition => serviceIn("fleet.proto", "edgehub.fleet.v1.Reporting");
 export const fleetService = (): ServiceDefinition => serviceIn("fleet.proto", "edgehub.fleet.v1.Fleet");
-export const runtimeService = (): ServiceDefinition => serviceIn("cri.proto", "runtime.v1.RuntimeService");
 
 export function methodOf(service: ServiceDefinition, name: string): ServiceDefinition[string] {
   const method = service[name];

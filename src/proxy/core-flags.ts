@@ -26,6 +26,16 @@ const callerMemory = flag.size(
   "auto",
 );
 
+/** Its parsed value is the socket's path, `none`, or empty. */
+const criEndpoint: Flag<string> = {
+  ...flag.text(
+    "SOCKET",
+    "The container runtime, or `none`. By default kubelet's is found. If given, the hub also compares what runs with the cached pods.",
+  ),
+  expects: "a socket such as unix:///run/containerd/containerd.sock, or none",
+  parse: (text) => (text === "" || text === "none" ? text : /^(?:unix:(?:\/\/)?)?(\/.+)$/.exec(text)?.[1]),
+};
+
 /** The flags that belong to no feature. */
 export const coreFlags = {
   kubeconfig: flag.text("FILE", "The node's own credentials and server, such as kubelet's existing file."),
@@ -49,5 +59,6 @@ export const coreFlags = {
   "proxy-secure-port": flag.port("The TLS port, for pods.", 10268),
   "bind-address": address("The address of the management port."),
   "serve-port": flag.port("The management port: health, status and metrics.", 10267),
+  "cri-endpoint": criEndpoint,
   "log-level": flag.choice("The least that is logged.", "info", "debug", "warn", "error"),
 };

@@ -26,7 +26,7 @@ export interface HubOptions extends Partial<HubPlace> {
   env?: ProgramOptions["env"];
   /** Shell commands that its process runs first, as to enter a cgroup. */
   prelude?: string;
-  /** It runs in a network namespace of the lab's. Any other hub is kept from making an interface. */
+  /** It runs in a network namespace of the lab's. Any other hub is kept from the host's interfaces and runtime. */
   ownNetwork?: boolean;
 }
 
@@ -40,7 +40,7 @@ export async function newHubPlace(given: Partial<HubPlace> = {}): Promise<HubPla
 }
 
 export function hubFlags(
-  { kubeconfig, nodeName, args = [], ownNetwork }: HubOptions,
+  { kubeconfig, nodeName, args = [], ownNetwork, command }: HubOptions,
   { rootDir, cacheDir, ports }: HubPlace,
 ): string[] {
   const flags = {
@@ -52,7 +52,9 @@ export function hubFlags(
     "--serve-port": ports.serve,
     "--proxy-secure-port": ports.secure,
   };
-  return [...Object.entries(flags).flat().map(String), ...(ownNetwork ? [] : ["--enable-dummy-if=false"]), ...args];
+  // An earlier build does not know `none`, and never looks for a runtime.
+  const offHost = ["--enable-dummy-if=false", ...(command ? [] : ["--cri-endpoint=none"])];
+  return [...Object.entries(flags).flat().map(String), ...(ownNetwork ? [] : offHost), ...args];
 }
 
 /** A client of a hub's plain port, which also reads its management port. */
