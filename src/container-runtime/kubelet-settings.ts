@@ -59,7 +59,8 @@ export class KubeletProcess {
 }
 
 async function findKubelet(): Promise<string> {
-  for (const name of await readdir("/proc").catch(() => [])) if (/^\d+$/.test(name) && (await isKubelet(name))) return name;
+  for (const name of await readdir("/proc").catch(() => []))
+    if (/^\d+$/.test(name) && (await isKubelet(name))) return name;
   return "";
 }
 

@@ -1,5 +1,13 @@
 /** The calls of the Container Runtime Interface that the hub makes. Field numbers are those of its `api.proto`. */
-import { type Editable, editable, type Field, field, integerField, type JsonObject, parseObject } from "../kube/index.js";
+import {
+  type Editable,
+  editable,
+  type Field,
+  field,
+  integerField,
+  type JsonObject,
+  parseObject,
+} from "../kube/index.js";
 import { findSocket } from "./find-socket.js";
 import { GrpcSocket } from "./grpc-socket.js";
 import { KubeletProcess } from "./kubelet-settings.js";

@@ -83,7 +83,8 @@ async function createReporter(
 
 function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<PodInfo>): RuntimeCheck {
   const runtime = new ContainerRuntime(socket);
-  const listContainers = async () => (await runtime.containers()).map(({ sandbox, ...own }) => ({ ...sandbox, ...own }));
+  const listContainers = async () =>
+    (await runtime.containers()).map(({ sandbox, ...own }) => ({ ...sandbox, ...own }));
   const check = new RuntimeCheck({ pods, listContainers, problems });
   metrics.gauge(
     "edgehub_runtime_differences",
