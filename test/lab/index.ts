@@ -2,7 +2,7 @@ export { CLUSTER_DNS, deployCoreDns } from "./add-ons/coredns.js";
 export { type CsiDriver, installCsiDriver } from "./add-ons/csi-driver.js";
 export { deployKubeProxy, KUBE_PROXY_CONFIG } from "./add-ons/kube-proxy.js";
 export { deployLeaderElected } from "./add-ons/leader-elected.js";
-export { deployProgram } from "./add-ons/program-pod.js";
+export { deployProgram, readyAt } from "./add-ons/program-pod.js";
 export { deployPrometheus } from "./add-ons/prometheus.js";
 export { type Registry, startRegistry } from "./add-ons/registry.js";
 export { deployTraefik, ingress } from "./add-ons/traefik.js";

@@ -14,9 +14,8 @@ const IN_ARCHIVE = ["etcd", "kube-apiserver", "kubectl"] as const;
 export type Tool =
   (typeof IN_ARCHIVE)[number] | "kubelet" | "kube-controller-manager" | "kube-scheduler" | "kube-proxy";
 
-/** The add-ons that conda-forge has, at the versions that the docs name. */
-const CONDA_ADD_ONS = { coredns: "1.8.4", traefik: "3.7.1" };
-export const ADD_ONS = ["coredns", "traefik", "prometheus"] as const;
+/** The add-ons' versions on conda-forge, which the docs name. */
+export const ADD_ONS = { coredns: "1.8.4", traefik: "3.7.1", prometheus: "2.34.0" };
 
 /** Room for a 200 MB download on a slow line. */
 const INSTALL_LIMIT_MS = 30 * 60_000;
@@ -30,16 +29,13 @@ export function tool(name: Tool): Promise<string> {
   return path;
 }
 
-/** The path of an add-on's program: the one on PATH, or else conda-forge's. */
-export async function addOnProgram(name: (typeof ADD_ONS)[number]): Promise<string> {
-  const own = findProgram(name);
-  if (own) return own;
-  if (name === "prometheus") throw new Error("prometheus is missing. On Debian: apt-get install prometheus");
-  const version = CONDA_ADD_ONS[name];
+/** The path of an add-on's program. PATH is not searched: Debian's Prometheus has no Kubernetes discovery. */
+export async function addOnProgram(name: keyof typeof ADD_ONS): Promise<string> {
+  const version = ADD_ONS[name];
   const target = join(cacheDir(), `${name}-${version}`);
   await installOnce(target, (dir) => {
     const conda = findConda();
-    if (!conda) throw new Error(`${name} is missing. Put it on PATH, or install micromamba so that it can be fetched.`);
+    if (!conda) throw new Error(`${name} ${version} is missing. Install micromamba so that it can be fetched.`);
     return installWithConda(conda, `${name} ${version}`, [`${name}=${version}`], dir);
   });
   return join(target, "bin", name);

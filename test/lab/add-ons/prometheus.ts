@@ -6,7 +6,7 @@ import { addOnProgram } from "../tools.js";
 import { type AddOnOptions, deployProgram, mayRead, readyAt } from "./program-pod.js";
 
 export interface Target {
-  role: "pod" | "endpointslice";
+  role: "pod" | "endpoints";
   pod: string;
   /** With the port. */
   address: string;
@@ -28,18 +28,21 @@ const CONFIG = {
   global: { scrape_interval: "3s" },
   scrape_configs: [
     job("pod", "__meta_kubernetes_pod_container_port_name"),
-    job("endpointslice", "__meta_kubernetes_endpointslice_port_name"),
+    job("endpoints", "__meta_kubernetes_endpoint_port_name"),
   ],
 };
 
-/** Prometheus, which scrapes every port named `metrics` of a pod, and of an EndpointSlice. */
+/**
+ * Prometheus, which scrapes every port named `metrics` of a pod, and of a Service.
+ * The role `endpointslice` needs version 2.35: this one asks for discovery.k8s.io/v1beta1.
+ */
 export async function deployPrometheus(cp: ControlPlane, node: LabNode, options: AddOnOptions = {}) {
   const pod = await deployProgram(cp, node, {
     app: "prometheus",
     program: await addOnProgram("prometheus"),
     args: ["--config.file=/config/prometheus/prometheus.yaml", "--storage.tsdb.path=/tmp/data"],
     files: { "prometheus.yaml": stringify(CONFIG) },
-    rules: [mayRead("", ["pods", "services"]), mayRead("discovery.k8s.io", ["endpointslices"])],
+    rules: [mayRead("", ["pods", "services", "endpoints"])],
     ...options,
     container: { readinessProbe: readyAt("/-/ready", 9090), ...options.container },
   });
