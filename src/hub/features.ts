@@ -6,6 +6,7 @@ import { coordinator } from "../coordinator/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
+import { healthPaths } from "../health-paths/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
 import { operations } from "../operations/index.js";
 import { overlay } from "../overlay/index.js";
@@ -32,6 +33,7 @@ export const FEATURES: readonly FeatureDefinition[] = [
   filters,
   autonomy,
   fleetAgent,
+  healthPaths,
   // Last, so that it sends or stores a write as the others have changed it.
   offlineWrites,
 ];
