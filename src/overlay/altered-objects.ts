@@ -8,11 +8,14 @@ const MAX_ALTERED = 10_000;
 const REMEMBER_MS = 10 * 60_000;
 /** Local state lasts longer than this, so a check cannot miss it for long. */
 const CHECK_INTERVAL_MS = 5_000;
+const COMPANION = "companion ";
 
 /** The objects that were served altered. A client may still hold one after its state is gone, or the hub restarts. */
 export class AlteredObjects {
-  /** Each key has the source, the object and its resourceVersion. The oldest is first. */
+  /** The oldest key is first. */
   private readonly keys = new Set<string>();
+  /** An index of `keys`, by the parent's UID. It is rebuilt when next read after a change. */
+  private companions: Map<string, string[]> | undefined;
   private busyAt = performance.now();
 
   constructor(private readonly persisted: PersistedValue<string[]>) {}
@@ -30,12 +33,17 @@ export class AlteredObjects {
   }
 
   note(source: string, item: RawObject): void {
-    this.busyAt = performance.now();
-    if (this.has(source, item)) return;
-    this.keys.add(keyFor(source, item));
-    const [oldest = ""] = this.keys;
-    if (this.keys.size > MAX_ALTERED) this.keys.delete(oldest);
-    this.persisted.save([...this.keys]);
+    this.add(keyFor(source, item));
+  }
+
+  /** The companions that were served with this object, at any of its versions. */
+  companionsOf({ uid }: RawObject): string[] {
+    this.companions ??= companionsIn(this.keys);
+    return this.companions.get(uid) ?? [];
+  }
+
+  noteCompanion({ uid }: RawObject, suffix: string): void {
+    this.add(`${COMPANION}${uid} ${suffix}`);
   }
 
   /** Forgets all objects once `isIdle` has long been true, as every client has the cloud's versions by then. */
@@ -45,11 +53,35 @@ export class AlteredObjects {
       if (!isIdle()) this.busyAt = performance.now();
       if (this.isEmpty || performance.now() - this.busyAt < REMEMBER_MS) continue;
       this.keys.clear();
-      this.persisted.save([]);
+      this.save();
     }
+  }
+
+  private add(key: string): void {
+    this.busyAt = performance.now();
+    if (this.keys.has(key)) return;
+    this.keys.add(key);
+    const [oldest = ""] = this.keys;
+    if (this.keys.size > MAX_ALTERED) this.keys.delete(oldest);
+    this.save();
+  }
+
+  private save(): void {
+    this.companions = undefined;
+    this.persisted.save([...this.keys]);
   }
 }
 
 function keyFor(source: string, item: RawObject): string {
   return `${source} ${keyOf(item)} ${item.version}`;
+}
+
+function companionsIn(keys: Iterable<string>): Map<string, string[]> {
+  const companions = new Map<string, string[]>();
+  for (const key of keys) {
+    if (!key.startsWith(COMPANION)) continue;
+    const [, uid = "", suffix = ""] = key.split(" ");
+    companions.set(uid, [...(companions.get(uid) ?? []), suffix]);
+  }
+  return companions;
 }

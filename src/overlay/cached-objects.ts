@@ -1,21 +1,23 @@
 import { type Cache, correctionsFor, coversOf, loadViews, NODE_IDENTITY, type Objects } from "../cache/index.js";
 import {
+  codecFor,
   type GetRead,
   isWhole,
   keyOf,
-  OBJECT,
+  nameIn,
   queryForName,
   type RawObject,
   type Representation,
   type ResourceType,
-  readItem,
-  SERVICE_SPEC,
 } from "../kube/index.js";
-import { KUBELET, KUBELET_REPRESENTATIONS, podsQuery, TYPES } from "../node/index.js";
+import { KUBELET, KUBELET_REPRESENTATIONS, nodeQuery, podsQuery, TYPES } from "../node/index.js";
 import { type Layout, layoutOf } from "./endpoints.js";
 import type { Overlay } from "./overlay.js";
 import { type ParsedPod, parsePod } from "./parsed-pod.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
+import { type IndexedView, ServiceIndex } from "./service-index.js";
+
+const ZONE_LABEL = "topology.kubernetes.io/zone";
 
 /** How the cached EndpointSlices and Endpoints compare with the overlay's states. */
 export interface Comparison {
@@ -34,7 +36,7 @@ interface EndpointsView {
   isDormant: boolean;
 }
 
-export function isServices(type: ResourceType): boolean {
+function isServices(type: ResourceType): boolean {
   return type.group === "" && type.resource === "services";
 }
 
@@ -45,7 +47,6 @@ export function affectsOverlay(type: ResourceType): boolean {
 /** Reads pods, Services and endpoints from the cache. It sends no request. */
 export class CachedObjects {
   private readonly parsedPods = new WeakMap<RawObject, ParsedPod>();
-  private readonly publishesByService = new WeakMap<RawObject, boolean>();
 
   constructor(
     private readonly nodeName: string,
@@ -77,19 +78,17 @@ export class CachedObjects {
     );
   }
 
-  /** The Services with `publishNotReadyAddresses`, by `namespace/name`. */
-  async notReadyPublishers(): Promise<Set<string>> {
-    const views = this.cache.catalog
-      .about(NODE_IDENTITY, TYPES.Service)
-      .filter(({ record }) => isWhole(record.representation));
-    const keys = new Set<string>();
-    for (const { view, objects } of await loadViews(views.sort((a, b) => a.record.checkpoint - b.record.checkpoint))) {
-      for (const item of objects.sorted()) {
-        if (this.publishesNotReady(item, view.record.representation)) keys.add(keyOf(item));
-        else if (keys.size > 0) keys.delete(keyOf(item));
-      }
-    }
-    return keys;
+  async zone(): Promise<string> {
+    const { nodeName: name } = this;
+    const representations = KUBELET_REPRESENTATIONS;
+    const read: GetRead = { verb: "get", name, query: nodeQuery(name), representations, freshness: { need: "any" } };
+    const cached = await this.cache.get(KUBELET, read);
+    if (cached?.kind !== "present") return "";
+    return codecFor(cached.view.record.representation).metadata(cached.item).labels.get(ZONE_LABEL) ?? "";
+  }
+
+  async services(): Promise<ServiceIndex> {
+    return new ServiceIndex(await this.viewsOf(isServices), await this.viewsOf((type) => layoutOf(type) === "slice"));
   }
 
   /** Compares with the views in memory: watched ones, and dormant ones confirmed at `dormantSince` or later. */
@@ -116,13 +115,24 @@ export class CachedObjects {
     return pod;
   }
 
-  private publishesNotReady(service: RawObject, representation: Representation): boolean {
-    const known = this.publishesByService.get(service);
-    if (known !== undefined) return known;
-    const publishes =
-      readItem(service, representation).message(OBJECT.spec).boolean(SERVICE_SPEC.publishNotReadyAddresses) ?? false;
-    this.publishesByService.set(service, publishes);
-    return publishes;
+  /**
+   * The views of a type, best first. The slowest live view leads, so that no watch loses an added endpoint before it
+   * gets the cloud's. The others follow from the newest, and last come those of single objects.
+   */
+  private async viewsOf(isWanted: (type: ResourceType) => boolean): Promise<IndexedView[]> {
+    const found: (IndexedView & { rank: number })[] = [];
+    for (const cache of [this.cache, this.ephemeralCache]) {
+      const views = cache.catalog
+        .all()
+        .filter(({ record }) => isWanted(record.spec.query) && isWhole(record.representation));
+      for (const { view, objects } of await loadViews(views)) {
+        const { spec, representation, checkpoint } = view.record;
+        const isLive = cache.reflectorOf(view)?.state.kind === "live";
+        const rank = nameIn(spec.query) ? 2 : isLive ? 0 : 1;
+        found.push({ items: objects.sorted(), representation, checkpoint, rank });
+      }
+    }
+    return found.sort((a, b) => a.rank - b.rank || (a.checkpoint - b.checkpoint) * (a.rank === 0 ? 1 : -1));
   }
 }
 

@@ -1,12 +1,13 @@
 import { Emitter, Notifier, sleep } from "../base/index.js";
 import type { Cloud } from "../cloud/index.js";
 import type { ResourceType } from "../kube/index.js";
-import { affectsOverlay, type CachedObjects, isServices } from "./cached-objects.js";
+import { affectsOverlay, type CachedObjects } from "./cached-objects.js";
 import type { KubeletReports } from "./kubelet-reports.js";
 import { Overlay } from "./overlay.js";
 import type { OwnPodStates } from "./own-pod-states.js";
 import type { PeerPodStates, Peers } from "./peer-pod-states.js";
 import type { PodEndpointState } from "./pod-endpoint-state.js";
+import type { ServiceIndex } from "./service-index.js";
 
 /** This is often enough, because all the deadlines that `reconcile` checks are many seconds long. */
 const RECONCILE_INTERVAL_MS = 1_000;
@@ -42,9 +43,10 @@ export class OverlayController {
   readonly changed = new Emitter();
   /** Undefined after a change. The overlay is rebuilt when it is next read. */
   private current: Overlay | undefined;
-  private notReadyPublishers: ReadonlySet<string> = new Set();
+  /** Undefined while no state needs it. */
+  private services: ServiceIndex | undefined;
   private readonly reconcileDue = new Notifier();
-  private hasReadServices = false;
+  private hasCacheChanged = true;
   private mustPublish = true;
   /** When the link came up: `at` on the monotonic clock, and `date` on the wall clock. */
   private up: { at: number; date: number } | undefined;
@@ -69,7 +71,7 @@ export class OverlayController {
     this.current ??= new Overlay(
       nodeName,
       new Map([...(pool?.states.byNode ?? []), [nodeName, own.all]]),
-      this.notReadyPublishers,
+      this.services,
     );
     return this.current;
   }
@@ -88,14 +90,15 @@ export class OverlayController {
   async load(hasBooted: boolean): Promise<void> {
     const { own, pool, cached } = this.options;
     await Promise.all([own.load(), pool?.states.load()]);
-    if (hasBooted) this.provisional = await own.invalidateAll((await cached.pods())?.values() ?? []);
     this.invalidate();
-    if (this.overlay.states.size > 0) await this.readServices();
+    if (hasBooted || this.overlay.states.size > 0) await this.readCache();
+    if (hasBooted) this.provisional = await own.invalidateAll((await cached.pods())?.values() ?? []);
   }
 
   noteCacheChange(type: ResourceType): void {
-    if (isServices(type)) this.hasReadServices = false;
-    if (affectsOverlay(type) && this.overlay.states.size > 0) this.reconcileDue.notify();
+    if (!affectsOverlay(type)) return;
+    this.hasCacheChanged = true;
+    if (this.overlay.states.size > 0) this.reconcileDue.notify();
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -113,13 +116,14 @@ export class OverlayController {
     if (cloud.link.state === "offline" && !this.hasKeptReady) {
       this.hasKeptReady = true;
       this.provisional = [];
-      await this.readServices();
+      await this.readCache();
       await own.keepReady((await cached.pods())?.values() ?? []);
     }
     if (this.up) await own.withdraw(this.provisional.splice(0));
     await reports.confirmUnpatched();
     pool?.states.update(this.up !== undefined);
-    if (this.overlay.states.size > 0) await this.readServices();
+    if (cloud.link.state === "offline" || this.overlay.states.size > 0) await this.readCache();
+    else this.services = undefined;
     if (this.up && own.all.length > 0) await this.handOver();
     if (this.mustPublish) pool?.peers.publish(own.all);
     this.mustPublish = false;
@@ -134,14 +138,17 @@ export class OverlayController {
     await own.handOver(pods, comparison, this.up.at);
   }
 
-  private async readServices(): Promise<void> {
-    if (this.hasReadServices) return;
-    this.hasReadServices = true;
-    const keys = await this.options.cached.notReadyPublishers();
-    if (keys.size === this.notReadyPublishers.size && [...keys].every((key) => this.notReadyPublishers.has(key)))
-      return;
-    this.notReadyPublishers = keys;
-    this.invalidate();
+  /** Reads what decides the pods' Services, and rebuilds the overlay if that has changed in a namespace with states. */
+  private async readCache(): Promise<void> {
+    if (this.services && !this.hasCacheChanged) return;
+    const { own, cached } = this.options;
+    this.hasCacheChanged = false;
+    await own.updateTraits(await cached.pods(), await cached.zone());
+    const [before, after] = [this.services, await cached.services()];
+    this.services = after;
+    const differs = ({ namespace }: PodEndpointState): boolean =>
+      before?.in(namespace).fingerprint !== after.in(namespace).fingerprint;
+    if ([...this.overlay.states].some(differs)) this.invalidate();
   }
 
   private noteLink(): void {

@@ -37,7 +37,7 @@ export const ENDPOINT_TYPES: Record<Layout, ResourceType> = {
   slice: { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" },
   endpoints: { group: "", version: "v1", resource: "endpoints" },
 };
-export const LAYOUTS: Layout[] = ["slice", "endpoints"];
+const LAYOUTS: Layout[] = ["slice", "endpoints"];
 
 export function layoutOf(type: ResourceType): Layout | undefined {
   return type.version === "v1"

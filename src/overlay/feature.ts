@@ -18,7 +18,7 @@ import { addSources } from "./sources.js";
 const MEBIBYTE = 1024 * 1024;
 const TABLE_BOUNDS = {
   /** One record for each pod. */
-  pods: { entries: MAX_PODS_PER_NODE, bytes: MEBIBYTE },
+  pods: { entries: MAX_PODS_PER_NODE, bytes: 4 * MEBIBYTE },
   /** The boot ID, the peers' states, and the list of objects that were served altered. */
   rest: { entries: 3, bytes: 8 * MEBIBYTE },
 };

@@ -2,8 +2,9 @@
 import { Announcer, type Emitter, type Unsubscribe } from "../base/index.js";
 import type { Principal } from "../cache/index.js";
 import { keyOf, type RawObject, type Representation, type ResourceRequest, type ResourceType } from "../kube/index.js";
-import type { Resend, Transformer } from "../proxy/index.js";
+import type { Companion, Occasion, Resend, Transformer } from "../proxy/index.js";
 import type { AlteredObjects } from "./altered-objects.js";
+import { type CompanionSource, Companions } from "./companions.js";
 
 /** One kind of local state, for one resource type. */
 export interface OverlaySource {
@@ -16,6 +17,8 @@ export interface OverlaySource {
   isActive(): boolean;
   /** The object with the current state applied, or the same `item`. It keeps the cloud's resourceVersion. */
   alter(item: RawObject, representation: Representation): RawObject;
+  /** Objects that the cloud does not have. Only one source of a type may have them. */
+  companions?: CompanionSource;
   /** Emits after each change of the state, including its withdrawal. */
   changed: Pick<Emitter, "add">;
 }
@@ -50,7 +53,12 @@ export class LocalState {
     const { verb, subresource } = request;
     if (!["get", "list", "watch"].includes(verb) || (subresource && subresource !== "status")) return undefined;
     const sources = this.sourcesFor(request, principal);
-    return sources.length > 0 ? new LocalStateTransformer(this, sources) : undefined;
+    if (sources.length === 0) return undefined;
+    // A companion has its parent's labels and namespace, but another name.
+    const isByName = request.name !== "" || request.params.get("fieldSelector")?.includes("metadata.name=");
+    const source = isByName ? undefined : sources.find(({ companions }) => companions);
+    const companions = source?.companions && new Companions(source.companions, () => source.isActive(), this.altered);
+    return new LocalStateTransformer(this, sources, companions);
   }
 
   changeCount(sources: OverlaySource[]): number {
@@ -74,6 +82,7 @@ class LocalStateTransformer implements Transformer {
   constructor(
     private readonly state: LocalState,
     private readonly sources: OverlaySource[],
+    private readonly ownCompanions: Companions | undefined,
   ) {}
 
   apply(item: RawObject, representation: Representation): RawObject {
@@ -87,6 +96,10 @@ class LocalStateTransformer implements Transformer {
     return seen;
   }
 
+  companions(item: RawObject, representation: Representation, occasion: Occasion): Companion[] {
+    return this.ownCompanions?.changesFor(item, representation, occasion) ?? [];
+  }
+
   subscribe(resend: Resend): Unsubscribe {
     const { state, sources } = this;
     let changeCount = state.changeCount(sources);
@@ -94,7 +107,11 @@ class LocalStateTransformer implements Transformer {
     return state.announcer.announced.add(() => {
       if (changeCount === state.changeCount(sources)) return;
       changeCount = state.changeCount(sources);
-      resend((item, representation) => !alter(sources, item, representation).raw.equals(this.heldFor(item).raw));
+      resend(
+        (item, representation) =>
+          !alter(sources, item, representation).raw.equals(this.heldFor(item).raw) ||
+          this.ownCompanions?.areOutdated(item, representation) === true,
+      );
     });
   }
 
@@ -112,7 +129,9 @@ class LocalStateTransformer implements Transformer {
     const { state, sources } = this;
     if (state.altered.isEmpty && !sources.some((source) => source.isActive())) return;
     const mayBeOutdated = (item: RawObject, representation: Representation): boolean =>
-      sources.some(({ name }) => state.altered.has(name, item)) || alter(sources, item, representation) !== item;
+      sources.some(({ name }) => state.altered.has(name, item)) ||
+      alter(sources, item, representation) !== item ||
+      this.ownCompanions?.mayExist(item, representation) === true;
     resend(mayBeOutdated);
     resend(mayBeOutdated);
   }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { Emitter } from "../base/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
 import { areSame } from "./addresses.js";
@@ -23,6 +24,8 @@ export class OwnPodStates {
   private readonly entries = new Map<string, Entry>();
   private lastClaim = 0;
   private lastReportAt = 0;
+  /** This node's zone. */
+  private zone = "";
 
   constructor(private readonly table: Pick<RecordTable, "keys" | "get" | "put" | "delete">) {}
 
@@ -49,17 +52,28 @@ export class OwnPodStates {
   async record(pod: ParsedPod, before: ParsedPod, cloudHasIt: boolean): Promise<void> {
     this.lastReportAt = performance.now();
     const old = this.pending(pod.uid);
-    if (old && agrees(old, pod) && (old.claim > 0 || cloudHasIt)) return;
+    if (old && isUpToDate(old, pod) && (old.claim > 0 || cloudHasIt)) return;
     // Kubelet keeps reporting the address of a dead sandbox. That must not take it back from its new owner.
     const isClaim = pod.ready === true || !areSame(pod.addresses, (old ?? before).addresses);
     const claim = (): number => (isClaim ? this.nextClaim() : Math.max(old?.claim ?? 0, 1));
     if (!cloudHasIt || old || this.hasAddressConflict(pod))
-      return this.set(stateOf(pod, old?.former ?? before.addresses, claim()));
+      return this.set(this.stateOf(pod, old?.former ?? before.addresses, claim()));
     // Update a state that was handed over. It still applies to old objects, and to all after a cloud restore.
     const handedOver = this.entries.get(pod.uid);
-    if (!handedOver || agrees(handedOver.state, pod)) return;
-    const { addresses, ready } = pod;
-    await this.set({ ...handedOver.state, addresses, ready, claim: claim() }, handedOver.changedAt);
+    if (!handedOver || isUpToDate(handedOver.state, pod)) return;
+    const { former, until } = handedOver.state;
+    await this.set({ ...this.stateOf(pod, former, claim()), until }, handedOver.changedAt);
+  }
+
+  /** Follows the cloud's changes to the pods' labels and the like, which decide their Services. */
+  async updateTraits(pods: Map<string, ParsedPod> | undefined, zone: string): Promise<void> {
+    this.zone = zone;
+    const update = ({ state, changedAt }: Entry): Promise<void> | undefined => {
+      const pod = pods?.get(state.uid);
+      const traits = pod && { zone, ...pod.traits };
+      return !traits || isDeepStrictEqual(traits, state.traits) ? undefined : this.set({ ...state, traits }, changedAt);
+    };
+    await Promise.all([...this.entries.values()].map(update));
   }
 
   /** Kubelet read `pod` and sent no patch. If the addresses differ, kubelet must have died before it could. */
@@ -74,14 +88,14 @@ export class OwnPodStates {
    */
   async keepReady(pods: Iterable<ParsedPod>): Promise<void> {
     const unreported = [...pods].filter((pod) => pod.ready && pod.addresses.length > 0 && !this.isPending(pod.uid));
-    await Promise.all(unreported.map((pod) => this.set(stateOf(pod, pod.addresses, 0))));
+    await Promise.all(unreported.map((pod) => this.set(this.stateOf(pod, pod.addresses, 0))));
   }
 
   /** Clears every pod's addresses after a reboot, since none is valid any more. Returns the states that it adds. */
   async invalidateAll(pods: Iterable<ParsedPod>): Promise<PodEndpointState[]> {
     const pending = this.all.filter(({ uid }) => this.isPending(uid));
     const unreported = [...pods].filter((pod) => pod.addresses.length > 0 && !this.isPending(pod.uid));
-    const added = unreported.map((pod) => stateOf({ ...pod, ...ABSENT }, pod.addresses, 1));
+    const added = unreported.map((pod) => this.stateOf({ ...pod, ...ABSENT }, pod.addresses, 1));
     await Promise.all([...pending.map((state) => ({ ...state, ...ABSENT })), ...added].map((state) => this.set(state)));
     return added;
   }
@@ -133,6 +147,12 @@ export class OwnPodStates {
     );
   }
 
+  private stateOf(pod: ParsedPod, former: string[], claim: number): PodEndpointState {
+    const { namespace, name, uid, addresses, ready, hostNetwork, phase, hostAddresses } = pod;
+    const traits = { zone: this.zone, ...pod.traits };
+    return { namespace, name, uid, addresses, ready, hostNetwork, former, claim, phase, hostAddresses, traits };
+  }
+
   private nextClaim(): number {
     this.lastClaim = Math.max(this.lastClaim, 1) + 1;
     return this.lastClaim;
@@ -157,10 +177,6 @@ export class OwnPodStates {
   }
 }
 
-function stateOf(
-  { namespace, name, uid, addresses, ready, hostNetwork }: ParsedPod,
-  former: string[],
-  claim: number,
-): PodEndpointState {
-  return { namespace, name, uid, addresses, ready, hostNetwork, former, claim };
+function isUpToDate(state: PodEndpointState, pod: ParsedPod): boolean {
+  return agrees(state, pod) && state.phase === pod.phase && areSame(state.hostAddresses ?? [], pod.hostAddresses);
 }

@@ -1,6 +1,11 @@
 /** Reads the fields of a pod that decide its endpoints, and applies a status patch to them. */
 import {
   CONDITION,
+  CONTAINER,
+  CONTAINER_PORT,
+  codecFor,
+  type Editable,
+  type Field,
   OBJECT,
   POD_IP,
   POD_SPEC,
@@ -10,11 +15,11 @@ import {
   readItem,
 } from "../kube/index.js";
 import { onePerFamily, parseAddress } from "./addresses.js";
+import { type PodTraits, portName } from "./pod-endpoint-state.js";
 
 const STRATEGIC_MERGE = "application/strategic-merge-patch+json";
 const MERGE = "application/merge-patch+json";
-/** A pod that has ended keeps its address in its status, and another pod may have it by now. */
-const ENDED: unknown[] = ["Succeeded", "Failed"];
+const PHASES: unknown[] = ["Pending", "Running", "Succeeded", "Failed", "Unknown"];
 
 export interface ParsedPod {
   namespace: string;
@@ -26,21 +31,32 @@ export interface ParsedPod {
   addresses: string[];
   /** Undefined while the pod has no Ready condition. */
   ready: boolean | undefined;
+  phase: string;
+  hostAddresses: string[];
+  traits: Omit<PodTraits, "zone">;
 }
 
 type JsonObject = Record<string, unknown>;
 
 class InvalidStatus extends Error {}
 
+/** A pod that has ended keeps its address in its status, and another pod may have it by now. */
+export function hasEnded(phase: string): boolean {
+  return phase === "Succeeded" || phase === "Failed";
+}
+
+/** Reads `podIP` and `podIPs`, or `hostIP` and `hostIPs`. */
+export function addressesOf(status: Editable, first: Field, all: Field): string[] {
+  const listed = [status.string(first), ...status.messages(all).map((it) => it.string(POD_IP.ip))];
+  return onePerFamily(listed.flatMap((text) => parseAddress(text) ?? []));
+}
+
 export function parsePod(item: RawObject, representation: Representation): ParsedPod {
   const pod = readItem(item, representation);
   const [spec, status] = [pod.message(OBJECT.spec), pod.message(OBJECT.status)];
-  const listed = [
-    status.string(POD_STATUS.podIP),
-    ...status.messages(POD_STATUS.podIPs).map((it) => it.string(POD_IP.ip)),
-  ];
   const ready = status.messages(POD_STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
-  const hasEnded = ENDED.includes(status.string(POD_STATUS.phase));
+  const phase = status.string(POD_STATUS.phase);
+  const { labels, terminating } = codecFor(representation).metadata(item);
   return {
     namespace: item.namespace,
     name: item.name,
@@ -48,9 +64,33 @@ export function parsePod(item: RawObject, representation: Representation): Parse
     version: item.version,
     node: spec.string(POD_SPEC.nodeName),
     hostNetwork: spec.boolean(POD_SPEC.hostNetwork) ?? false,
-    addresses: hasEnded ? [] : onePerFamily(listed.flatMap((text) => parseAddress(text) ?? [])),
+    addresses: hasEnded(phase) ? [] : addressesOf(status, POD_STATUS.podIP, POD_STATUS.podIPs),
     ready: ready && ready.string(CONDITION.status) === "True",
+    phase,
+    hostAddresses: addressesOf(status, POD_STATUS.hostIP, POD_STATUS.hostIPs),
+    traits: {
+      labels: Object.fromEntries(labels),
+      ports: namedPorts(spec),
+      hostname: spec.string(POD_SPEC.hostname),
+      subdomain: spec.string(POD_SPEC.subdomain),
+      terminating,
+    },
   };
+}
+
+/** The first port with a name counts. Sidecars come after the containers. */
+function namedPorts(spec: Editable): PodTraits["ports"] {
+  const sidecars = spec
+    .messages(POD_SPEC.initContainers)
+    .filter((it) => it.string(CONTAINER.restartPolicy) === "Always");
+  const ports: PodTraits["ports"] = {};
+  for (const port of [...spec.messages(POD_SPEC.containers), ...sidecars].flatMap((it) =>
+    it.messages(CONTAINER.ports),
+  )) {
+    const [name, number] = [port.string(CONTAINER_PORT.name), port.integer(CONTAINER_PORT.containerPort)];
+    if (name && number) ports[portName(name, port.string(CONTAINER_PORT.protocol))] ??= number;
+  }
+  return ports;
 }
 
 /** Returns the pod after the patch, or undefined if the patch is for another pod or is not a valid status. */
@@ -63,7 +103,9 @@ export function applyStatusPatch(pod: ParsedPod, contentType: string, body: Buff
     const status = objectOf(patch.status);
     const addresses = addressesAfter(pod.addresses, status, type === STRATEGIC_MERGE);
     const ready = readinessAfter(pod.ready, status, type === STRATEGIC_MERGE);
-    return { ...pod, addresses: ENDED.includes(status.phase) ? [] : addresses, ready };
+    const phase = PHASES.includes(status.phase) ? String(status.phase) : pod.phase;
+    const hostAddresses = hostAddressesAfter(pod.hostAddresses, status);
+    return { ...pod, addresses: hasEnded(phase) ? [] : addresses, ready, phase, hostAddresses };
   } catch (error) {
     if (error instanceof InvalidStatus || error instanceof SyntaxError) return undefined;
     throw error;
@@ -81,6 +123,13 @@ function addressesAfter(before: string[], status: JsonObject, mergesLists: boole
   const replaces = podIPs === null || (podIPs !== undefined && !mergesLists) || entries.some(isReplacement);
   const remaining = replaces ? [] : before.filter((address) => !deleted.includes(address));
   return onePerFamily([...first, ...added, ...remaining]);
+}
+
+/** A patch that changes any of the node's addresses names them all. */
+function hostAddressesAfter(before: string[], status: JsonObject): string[] {
+  const listed = entriesOf(status["$setElementOrder/hostIPs"] ?? status.hostIPs).filter(({ $patch }) => !$patch);
+  const named = [status.hostIP, ...listed.map(({ ip }) => ip)].flatMap((text) => parseAddress(text) ?? []);
+  return named.length > 0 ? onePerFamily(named) : before;
 }
 
 function readinessAfter(before: boolean | undefined, status: JsonObject, mergesLists: boolean): boolean | undefined {

@@ -1,17 +1,36 @@
 import type { Emitter } from "../base/index.js";
-import { ENDPOINT_TYPES, LAYOUTS } from "./endpoints.js";
+import { isKubelet } from "../cache/index.js";
+import { editItem, SLICE } from "../kube/index.js";
+import { TYPES } from "../node/index.js";
+import { ENDPOINT_TYPES } from "./endpoints.js";
 import type { LocalState } from "./local-state.js";
 import type { Overlay } from "./overlay.js";
 
 /** Lays the pod states over each resource type that shows them. */
 export function addSources(localState: LocalState, latest: { readonly overlay: Overlay; changed: Emitter }): void {
   const common = { isActive: () => latest.overlay.states.size > 0, changed: latest.changed };
-  for (const layout of LAYOUTS) {
-    localState.add({
-      ...common,
-      name: layout,
-      type: ENDPOINT_TYPES[layout],
-      alter: (item, representation) => latest.overlay.apply(item, representation, layout).item,
-    });
-  }
+  localState.add({
+    name: "slice",
+    type: ENDPOINT_TYPES.slice,
+    alter: (item, representation) => latest.overlay.apply(item, representation, "slice").item,
+    companions: {
+      of: (item, representation) => latest.overlay.apply(item, representation, "slice").companions,
+      empty: (item, representation) => editItem(item, representation, (slice) => slice.setList(SLICE.endpoints, [])),
+    },
+    ...common,
+  });
+  localState.add({
+    name: "endpoints",
+    type: ENDPOINT_TYPES.endpoints,
+    alter: (item, representation) => latest.overlay.apply(item, representation, "endpoints").item,
+    ...common,
+  });
+  localState.add({
+    name: "pod-status",
+    type: TYPES.Pod,
+    // Kubelet sends only what differs from the pod that it reads, so the cloud would never learn the new status.
+    isFor: (principal) => !isKubelet(principal),
+    alter: (item, representation) => latest.overlay.applyToPod(item, representation),
+    ...common,
+  });
 }

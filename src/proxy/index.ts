@@ -19,5 +19,5 @@ export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
 export { staleIfError, UpstreamServerError } from "./stale-if-error.js";
-export type { Resend, Transformer, TransformerFactory } from "./transformer.js";
+export type { Companion, Occasion, Resend, Transformer, TransformerFactory } from "./transformer.js";
 export { encodingOfBody, isRequestTo, type Write } from "./writes/write.js";

@@ -24,7 +24,12 @@ export function transformResponse(
     return item === answer.item ? answer : { ...answer, item, buffered: withoutBody(answer.buffered) };
   }
   if (answer.kind !== "list") return answer;
-  const items = answer.items.flatMap((item) => transformer.apply(item, answer.representation) ?? []);
+  const items = answer.items.flatMap((item) => {
+    const seen = transformer.apply(item, answer.representation);
+    if (!seen) return [];
+    const companions = transformer.companions?.(item, answer.representation, "sent");
+    return companions?.length ? [seen, ...companions.map((companion) => companion.item)] : seen;
+  });
   const unchanged = items.length === answer.items.length && items.every((item, index) => item === answer.items[index]);
   return unchanged ? answer : { ...answer, items, buffered: withoutBody(answer.buffered) };
 }

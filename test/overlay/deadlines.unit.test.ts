@@ -88,8 +88,18 @@ describe("a peer's states", () => {
 
   test("count only where they are valid", () => {
     const invalid = [null, 7, { ...MOVED, addresses: ["web"] }, { ...MOVED, uid: "" }, { ...MOVED, ready: "yes" }];
+    const traits = { labels: {}, ports: {}, hostname: "", subdomain: "", terminating: false, zone: "" };
+    for (const bad of [{ labels: null }, { ports: { "http/TCP": "80" } }, { zone: 7 }])
+      invalid.push({ ...MOVED, traits: { ...traits, ...bad } });
+    expect(peerWith([{ ...MOVED, traits }]).states.byNode.size).toBe(1);
     expect(peerWith([...invalid, STAYED]).states.byNode.get("peer")).toEqual([STAYED]);
     expect(peerWith({ states: [MOVED] }).states.byNode.size).toBe(0);
+  });
+
+  test("from release 0.1.0, which names no phase and no labels, still reach its pod", () => {
+    const pod = itemOf({ metadata: NAMES, spec: { nodeName: "peer" }, status: { phase: "Pending" } });
+    const { status } = JSON.parse(new Overlay("here", peerWith([MOVED]).states.byNode).applyToPod(pod, "json").raw);
+    expect(status).toMatchObject({ phase: "Running", podIP: NEW[0], conditions: [{ type: "Ready", status: "True" }] });
   });
 
   test.each([

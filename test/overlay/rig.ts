@@ -2,8 +2,12 @@ import { expect } from "vitest";
 import type { Editable } from "../../src/kube/codec/editable.js";
 import type { Encoding } from "../../src/kube/codec/representations.js";
 import {
+  CONDITION,
   ENDPOINTS,
+  OBJECT,
   OBJECT_REFERENCE,
+  POD_IP,
+  POD_STATUS,
   SLICE,
   SLICE_CONDITIONS,
   SLICE_ENDPOINT,
@@ -13,6 +17,7 @@ import {
 import { reader } from "../filters/rig.js";
 import { podsOf } from "../hub/kubelet-requests.js";
 import {
+  type Client,
   type ControlPlane,
   endpointSlice,
   KUBELET_HEADERS,
@@ -49,6 +54,15 @@ function entriesOf(layout: "slices" | "endpoints") {
       : object.messages(ENDPOINTS.subsets).flatMap(ofSubset).sort();
 }
 
+/** Such as "Running ready 10.1.0.5,fd00:1::5". */
+function statusOf(object: Editable): string {
+  const status = object.message(OBJECT.status);
+  const addresses = status.messages(POD_STATUS.podIPs).map((it) => it.string(POD_IP.ip));
+  expect(status.string(POD_STATUS.podIP)).toBe(addresses[0] ?? "");
+  const ready = status.messages(POD_STATUS.conditions).find((it) => it.string(CONDITION.type) === "Ready");
+  return `${status.string(POD_STATUS.phase)} ${ready?.string(CONDITION.status) === "True" ? "ready" : "unready"} ${addresses}`;
+}
+
 export const readiness = (ready: boolean) => ({ conditions: [{ type: "Ready", status: ready ? "True" : "False" }] });
 
 /** What kubelet sends for new addresses, given those of the pod that it read. */
@@ -82,9 +96,11 @@ export async function openShop(cp: ControlPlane) {
     pathOf,
     uids,
 
-    async addPod(podName: string, nodeName: string, addresses: string[], spec = {}) {
-      const created = await admin.create(pod(podName, { namespace: name, nodeName, spec }));
+    /** With no addresses, the pod stays pending. */
+    async addPod(podName: string, nodeName: string, addresses: string[], spec = {}, options = {}) {
+      const created = await admin.create(pod(podName, { namespace: name, nodeName, spec, ...options }));
       uids.set(podName, created.metadata.uid);
+      if (addresses.length === 0) return;
       const status = { phase: "Running", podIP: addresses[0], podIPs: addresses.map((ip) => ({ ip })) };
       await shop.setInCloud(podName, { ...status, ...readiness(true) });
     },
@@ -141,6 +157,16 @@ export async function openShop(cp: ControlPlane) {
       const path = paths[layout];
       return {
         list: () => list(path),
+        objects: () => objects(path),
+        follow: () => follow(path),
+        resume: (from: Parameters<typeof resume>[1]) => resume(path, from),
+      };
+    },
+
+    podReader(hub: Client, encoding: Encoding, program = "prometheus") {
+      const { resume, objects, follow } = reader(hub, program, encoding, statusOf);
+      const path = `/api/v1/namespaces/${name}/pods`;
+      return {
         objects: () => objects(path),
         follow: () => follow(path),
         resume: (from: Parameters<typeof resume>[1]) => resume(path, from),

@@ -43,9 +43,20 @@ export const POD_SPEC = fieldsNumbered({
   nodeName: 10,
   hostNetwork: 11,
   imagePullSecrets: 15,
+  hostname: 16,
+  subdomain: 17,
   initContainers: 20,
+  readinessGates: 28,
 });
-export const CONTAINER = fieldsNumbered({ name: 1, env: 7, imagePullPolicy: 14, envFrom: 19, restartPolicy: 24 });
+export const CONTAINER = fieldsNumbered({
+  name: 1,
+  ports: 6,
+  env: 7,
+  imagePullPolicy: 14,
+  envFrom: 19,
+  restartPolicy: 24,
+});
+export const CONTAINER_PORT = fieldsNumbered({ name: 1, containerPort: 3, protocol: 4 });
 export const ENV_VAR = fieldsNumbered({ name: 1, value: 2, valueFrom: 3 });
 export const ENV_VAR_SOURCE = fieldsNumbered({ configMapKeyRef: 3, secretKeyRef: 4 });
 export const ENV_FROM = fieldsNumbered({ configMapRef: 2, secretRef: 3 });
@@ -63,10 +74,12 @@ export const EMBEDDED = { nameReference: 1, volumeSource: 2 };
 export const POD_STATUS = fieldsNumbered({
   phase: 1,
   conditions: 2,
+  hostIP: 5,
   podIP: 6,
   containerStatuses: 8,
   initContainerStatuses: 10,
   podIPs: 12,
+  hostIPs: 16,
 });
 export const POD_IP = fieldsNumbered({ ip: 1 });
 export const CONTAINER_STATUS = fieldsNumbered({ name: 1, state: 2 });
@@ -109,18 +122,34 @@ export const PV_CSI = fieldsNumbered({ driver: 1, volumeHandle: 2, nodeStageSecr
 
 export const SERVICE_SPEC = fieldsNumbered({
   ports: 1,
+  selector: 2,
   clusterIP: 3,
   type: 4,
   publishNotReadyAddresses: 13,
   clusterIPs: 18,
+  ipFamilies: 19,
+  trafficDistribution: 23,
 });
-export const SERVICE_PORT = fieldsNumbered({ name: 1, port: 3 });
+export const SERVICE_PORT = fieldsNumbered({ name: 1, protocol: 2, port: 3, targetPort: 4, appProtocol: 6 });
+/** JSON has the number or the string in place of this message. */
+export const INT_OR_STRING = fieldsNumbered({ intVal: 2, strVal: 3 });
 
 export const SLICE = fieldsNumbered({ endpoints: 2, ports: 3, addressType: 4 });
-export const SLICE_ENDPOINT = fieldsNumbered({ addresses: 1, conditions: 2, targetRef: 4, nodeName: 6 });
+export const SLICE_ENDPOINT = fieldsNumbered({
+  addresses: 1,
+  conditions: 2,
+  hostname: 3,
+  targetRef: 4,
+  nodeName: 6,
+  zone: 7,
+  hints: 8,
+});
 export const SLICE_CONDITIONS = fieldsNumbered({ ready: 1, serving: 2, terminating: 3 });
-export const SLICE_PORT = fieldsNumbered({ name: 1, port: 3 });
+export const SLICE_HINTS = fieldsNumbered({ forZones: 1, forNodes: 2 });
+export const HINT = fieldsNumbered({ name: 1 });
+export const SLICE_PORT = fieldsNumbered({ name: 1, protocol: 2, port: 3, appProtocol: 4 });
 
 export const ENDPOINTS = fieldsNumbered({ subsets: 2 });
 export const SUBSET = fieldsNumbered({ addresses: 1, notReadyAddresses: 2, ports: 3 });
-export const SUBSET_ADDRESS = fieldsNumbered({ ip: 1, targetRef: 2, nodeName: 4 });
+export const SUBSET_PORT = fieldsNumbered({ name: 1, port: 2, protocol: 3, appProtocol: 4 });
+export const SUBSET_ADDRESS = fieldsNumbered({ ip: 1, targetRef: 2, hostname: 3, nodeName: 4 });

@@ -9,7 +9,7 @@ import {
   type Representation,
   type Status,
 } from "../../kube/index.js";
-import type { Transformer } from "../transformer.js";
+import type { Occasion, Transformer } from "../transformer.js";
 import { type Projection, projectEvent } from "./projection.js";
 
 /** A client this far behind is disconnected. It resumes from its last event, and loses nothing. */
@@ -89,7 +89,7 @@ export class WatchStream implements Watcher {
     this.enqueue(
       this.frames(items, (item) => {
         const seen = this.project ? this.project(item) : item;
-        return seen && this.encode("ADDED", seen);
+        return seen && this.withCompanions(this.encode("ADDED", seen), item, "sent");
       }),
     );
     if (closingBookmark)
@@ -179,10 +179,9 @@ export class WatchStream implements Watcher {
       if (zeros === padding.zeros.get(keyOf(item))) zeros = 1 + (zeros % MAX_LEADING_ZEROS);
       padding.zeros.set(keyOf(item), zeros);
       const seen = this.project?.(item);
-      return this.encode(
-        seen ? "MODIFIED" : "DELETED",
-        this.codec.withVersion(seen ?? item, "0".repeat(zeros) + version),
-      );
+      const spelling = "0".repeat(zeros) + version;
+      const own = this.encode(seen ? "MODIFIED" : "DELETED", this.codec.withVersion(seen ?? item, spelling));
+      return this.withCompanions(own, item, seen ? "resent" : "deleted", spelling);
     };
     this.enqueue(this.frames(items, frame), items.length);
   }
@@ -218,8 +217,27 @@ export class WatchStream implements Watcher {
     const seen = this.project ? projectEvent(event, this.project, this.codec) : event;
     if (!seen) return undefined;
     const isOwn = seen.type !== event.type || seen.item !== event.item || (listEnvelope.columns && !this.sentFirst);
-    if (isOwn) return this.encode(seen.type, seen.item);
-    return sharedFrames.get(event) ?? share(event, this.encode(event.type, event.item));
+    const frame = isOwn
+      ? this.encode(seen.type, seen.item)
+      : (sharedFrames.get(event) ?? share(event, this.encode(event.type, event.item)));
+    if (seen.type !== "DELETED") return this.withCompanions(frame, event.item, "sent");
+    // A client that is cut off between these events must resume from before the deletion.
+    return this.withCompanions(frame, event.item, "deleted", String(event.version - 1));
+  }
+
+  /**
+   * Adds the events of the object's companions to its own. They have its resourceVersion, or else `version`. Deletions
+   * come last, so that what moves between these objects is never missing.
+   */
+  private withCompanions(frame: Buffer, parent: RawObject, occasion: Occasion, version?: string): Buffer {
+    const companions = this.transformer?.companions?.(parent, this.representation, occasion);
+    if (!companions?.length) return frame;
+    const [before, after]: [Buffer[], Buffer[]] = [[], []];
+    for (const { type, item } of companions) {
+      const encoded = this.encode(type, version ? this.codec.withVersion(item, version) : item);
+      (type === "DELETED" && occasion !== "deleted" ? after : before).push(encoded);
+    }
+    return Buffer.concat([...before, frame, ...after]);
   }
 
   private encode(type: Change, item: RawObject): Buffer {
