@@ -56,6 +56,8 @@ export interface TableOptions {
   prepare?: Step;
   /** Runs after the rows' `change`. */
   beforeVerdict?: Step;
+  /** The pods that are meant to be pending at the cut. */
+  pendingPods?: string[];
   /** These run just after the link is cut, and restored. */
   onCut?: Step;
   onRestore?: Step;
@@ -169,7 +171,9 @@ async function rebootOffline(lab: Lab, options: TableOptions, rows: Row[], named
     verdict = { condition, unchecked, problems: problems.filter(({ blocking }) => blocking) };
     const { items } = await cp.admin.get("/api/v1/pods");
     return (
-      items.every(({ status }) => status.phase === "Running") &&
+      items.every(
+        ({ metadata, status }) => status.phase === "Running" || options.pendingPods?.includes(metadata.name),
+      ) &&
       condition === (named.length > 0 ? "Unknown" : "True") &&
       named.every((row) => verdict.problems.some((problem) => isAbout(row, problem))) &&
       verdict.problems.every((problem) => named.some((row) => isAbout(row, problem))) &&
