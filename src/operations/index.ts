@@ -6,4 +6,5 @@ export const operations = defineFeature({
 });
 
 export { folderIdOf, PURGE_PATH, type PurgeRequest } from "./purge-route.js";
+export { refusal, rootRoute } from "./root-route.js";
 export type { Traffic } from "./traffic.js";
