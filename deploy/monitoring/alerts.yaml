@@ -90,7 +90,7 @@ groups:
   - name: edgehub-link
     rules:
       - alert: EdgeHubOffline
-        expr: edgehub_link_up{job="edgehub"} == 0 unless edgehub_link_relayed == 1
+        expr: edgehub_link_up{job="edgehub"} == 0 unless edgehub_link_relayed == 1 unless edgehub_drill_running == 1
         for: 10m
         labels: { severity: warning }
         annotations:

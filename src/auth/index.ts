@@ -8,8 +8,9 @@ export const auth = defineFeature({
   create: async (hub, prepared) => (await import("./feature.js")).create(hub, prepared),
 });
 
+export { clientOf } from "./credentials.js";
 export type { AuthApi } from "./feature.js";
 export { authFlags } from "./flags.js";
-export type { AccountToken } from "./jwt.js";
+export { type AccountToken, claimsOf } from "./jwt.js";
 export { PeerUsers } from "./peer-user.js";
 export { plainPortGuard } from "./plain-port.js";

@@ -5,5 +5,6 @@ export const autonomy = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
+export type { AutonomyApi } from "./feature.js";
 export { AUTONOMY, CONDITION_TYPE, STATUS_LABEL } from "./names.js";
 export { autonomySpecOf } from "./spec.js";

@@ -12,6 +12,7 @@ interface Command {
 const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>([
   ["status", { summary: "What is going on at this node's hub", load: () => import("./status-command.js") }],
   ["cache", { summary: "Lists, shows, verifies or purges what is on disk", load: () => import("./cache-command.js") }],
+  ["drill", { summary: "Rehearses an outage on this node", load: () => import("./drill-command.js") }],
   ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
   ["collector", { summary: "The view of every edge node, in the cloud", load: () => import("./collector-command.js") }],
   ["fleet", { summary: "What the collector knows, as tables", load: () => import("./fleet-command.js") }],

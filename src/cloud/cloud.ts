@@ -5,6 +5,7 @@ import {
   type CloudRequest,
   type CloudResponse,
   type CredentialMode,
+  isLinkChange,
   type Link,
   LinkError,
   type UpgradeRoute,
@@ -47,6 +48,7 @@ export class CloudClient implements Cloud {
   private readonly logged = new Map<Server, boolean>();
   private nextIndex = 0;
   private stopped = false;
+  private isInDrill = false;
 
   constructor(private readonly settings: CloudSettings) {
     const { tlsServerName, proxyUrl, env, userAgent, onTraffic, clock, dial = dialTcp } = settings;
@@ -89,7 +91,7 @@ export class CloudClient implements Cloud {
       this.stopped = true;
       const detail = "the hub is stopping";
       for (const server of this.all) server.pool.dropAll("unreachable", detail);
-      this.setLink({ state: "offline", since: new Date(), cause: "unreachable", detail });
+      if (!this.isInDrill) this.setLink({ state: "offline", since: new Date(), cause: "unreachable", detail });
     }
   }
 
@@ -105,7 +107,7 @@ export class CloudClient implements Cloud {
       try {
         return await server.request(request, connectionAge);
       } catch (error) {
-        if (!(error instanceof LinkError) || !mayRetry(request, error) || this.stopped) throw error;
+        if (!(error instanceof LinkError) || !mayRetry(request, error) || this.stopped || this.isInDrill) throw error;
         tried.add(server);
         const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
         const maxRetries = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MAX_UNSENT_RETRIES;
@@ -127,6 +129,18 @@ export class CloudClient implements Cloud {
     const candidates = this.candidates();
     const named = candidates.find(({ url }) => `${url.hostname}:${addressOf(url).port}` === wanted);
     return (named ?? candidates[0]).openTunnel(signal);
+  }
+
+  /** Takes the link offline, whatever the servers' health. That is still checked, so `endDrill` acts at once. */
+  startDrill(detail: string): void {
+    this.isInDrill = true;
+    for (const server of this.all) server.pool.dropAll("drill", detail);
+    this.setLink({ state: "offline", since: new Date(), cause: "drill", detail });
+  }
+
+  endDrill(): void {
+    this.isInDrill = false;
+    if (!this.stopped) this.setLink(linkOf(this.all, this.link));
   }
 
   servers(): { url: string; healthy: boolean }[] {
@@ -167,7 +181,7 @@ export class CloudClient implements Cloud {
     if (this.stopped) return;
     this.reportRejection();
     const before = this.link.state;
-    this.setLink(linkOf(this.all, this.link));
+    if (!this.isInDrill) this.setLink(linkOf(this.all, this.link));
     const { verdict } = server.health;
     if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
     // A node that is still joining has tried no server. Its missing certificate is reported as a problem instead.
@@ -181,7 +195,7 @@ export class CloudClient implements Cloud {
 
   /** A new cause for the same outage is recorded for the status, but listeners are not notified. */
   private setLink(link: Link): void {
-    const changed = link.state !== this.link.state;
+    const changed = isLinkChange(this.link, link);
     this.link = { ...link, since: changed ? link.since : this.link.since };
     if (!changed) return;
     try {

@@ -5,7 +5,8 @@ import type { Emitter, TrafficLabels } from "../base/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
-export type LinkFailure = "refused" | "reset" | "stalled" | "tls" | "unauthorized" | "unhealthy" | "unreachable";
+export type LinkFailure =
+  "refused" | "reset" | "stalled" | "tls" | "unauthorized" | "unhealthy" | "unreachable" | "drill";
 
 export type Link =
   /** This state lasts from the start until the first health check ends. Requests wait for that. */
@@ -14,6 +15,16 @@ export type Link =
   /** The node's own link is down, and the pool's leader carries its traffic. */
   | { state: "relayed"; since: Date; leader: string }
   | { state: "offline"; since: Date; cause: LinkFailure; detail: string };
+
+/** Whether the link is offline only because `edgehub drill` rehearses an outage. */
+export function isDrill(link: Link): boolean {
+  return link.state === "offline" && link.cause === "drill";
+}
+
+/** Whether listeners must be told. A new cause continues an outage, but a drill is an outage of its own. */
+export function isLinkChange(before: Link, now: Link): boolean {
+  return before.state !== now.state || isDrill(before) !== isDrill(now);
+}
 
 /** The cloud sent no response, or an incomplete one. */
 export class LinkError extends Error {

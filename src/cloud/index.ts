@@ -8,6 +8,8 @@ export {
   type CredentialMode,
   type Credentials,
   type Headers,
+  isDrill,
+  isLinkChange,
   type Link,
   LinkError,
   type UpgradeRoute,

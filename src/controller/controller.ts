@@ -1,5 +1,5 @@
 import { type Log, messageOf, type Problems } from "../base/index.js";
-import { type Api, hasStatus } from "./api.js";
+import { type Api, hasStatus } from "../cache/index.js";
 import type { Term } from "./election.js";
 import { type Job, type Writer, writerFor } from "./job.js";
 import { WorkQueue } from "./work-queue.js";

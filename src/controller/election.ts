@@ -1,7 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { isDeepStrictEqual } from "node:util";
 import { type Clock, type Log, messageOf, type Problems, systemClock } from "../base/index.js";
-import { type Api, type Call, hasStatus } from "./api.js";
+import { type Api, type Call, hasStatus } from "../cache/index.js";
 
 export interface ElectionSettings {
   namespace: string;

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { type Log, messageOf, type Unsubscribe } from "../base/index.js";
-import type { Api, Call } from "./api.js";
+import type { Api, Call } from "../cache/index.js";
 import type { Term } from "./election.js";
 import type { IndexedObject, ObjectIndex } from "./object-index.js";
 
@@ -20,7 +20,7 @@ export interface Subject extends Pick<IndexedObject<unknown>, "namespace" | "nam
 /** Makes the leader's writes. Both methods throw once its term is over. */
 export interface Writer {
   /** The body must have the resourceVersion that the decision was based on, so that a stale decision fails with 409. */
-  patch(call: Required<Omit<Call, "verb">>): Promise<void>;
+  patch(call: Required<Pick<Call, "resource" | "path" | "body">>): Promise<void>;
   report(subject: Subject, report: Report): Promise<void>;
 }
 

@@ -1,4 +1,5 @@
 import { autonomySpecOf, CONDITION_TYPE, STATUS_LABEL } from "../autonomy/index.js";
+import { DRILL_ANNOTATION } from "../drill/index.js";
 import { keyOf } from "../kube/index.js";
 import { everyOf, TYPES } from "../node/index.js";
 import { canonicalAddresses } from "./addresses.js";
@@ -20,6 +21,8 @@ export interface NodeSummary {
   /** The taints are kept complete, because they are written back. */
   taints: Taint[];
   addresses: string[];
+  /** When its drill ends, in ms since 1970. It is 0 with no drill. */
+  drillUntil: number;
 }
 
 export const NODES: IndexSpec<NodeJson, NodeSummary> = {
@@ -31,6 +34,7 @@ export const NODES: IndexSpec<NodeJson, NodeSummary> = {
       autonomySeconds: autonomySpec.kind === "on" ? (autonomySpec.seconds ?? Infinity) : undefined,
       condition: status?.conditions?.find(({ type }) => type === CONDITION_TYPE)?.status,
       label: metadata.labels?.[STATUS_LABEL],
+      drillUntil: Date.parse(metadata.annotations?.[DRILL_ANNOTATION] ?? "") || 0,
       taints: spec?.taints ?? [],
       addresses: canonicalAddresses((status?.addresses ?? []).map(({ address }) => address)),
     };

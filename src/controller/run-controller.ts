@@ -3,7 +3,7 @@ import { createServer, type Server } from "node:http";
 import type { AddressInfo } from "node:net";
 import { hostname } from "node:os";
 import { InputError, Metrics, Runtime, registerRoleMetrics, USER_AGENT, VERSION } from "../base/index.js";
-import { type Cache, openCache } from "../cache/index.js";
+import { apiOf, type Cache, openCache } from "../cache/index.js";
 import {
   type Access,
   accessByKubeconfig,
@@ -14,7 +14,6 @@ import {
   proxyFor,
 } from "../cloud/index.js";
 import { type Listener, listen, type Reply, type Routes, serveManagement } from "../proxy/index.js";
-import { apiOf } from "./api.js";
 import { Controller } from "./controller.js";
 import { csrJob } from "./csr-job.js";
 import { Election, type ElectionSettings } from "./election.js";
@@ -39,7 +38,7 @@ export async function runController(settings: ControllerSettings): Promise<void>
   const cloud = connectCloud(runtime, metrics, access, "priority");
   const { cache } = await openCache(runtime, cloud);
 
-  const options = { api: apiOf(cloud, `${USER_AGENT} controller`), log, problems, identity };
+  const options = { api: apiOf(cloud, `${USER_AGENT} controller`, "controller"), log, problems, identity };
   const controller = new Controller(jobsOf(cache, access, settings), options);
   const election = new Election(leaseSettings, options);
   runtime.start("informers", (signal) => controller.watch(signal));

@@ -15,6 +15,7 @@
  */
 import { auth } from "../auth/index.js";
 import type { CloudSource, ClusterGuard } from "../cache/index.js";
+import { isDrill } from "../cloud/index.js";
 import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
 import type { Pool, Records } from "./contract.js";
 import type { poolFlags } from "./flags.js";
@@ -100,7 +101,7 @@ function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, clou
   const epoch = new RestoreEpoch(guard, names, storage.table("pool", "essential", TABLE_BOUNDS, false));
   const options = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
   const leaderOptions = { ...options, reader: new ReplicaReader(), uploads: new Uploads() };
-  const follower = new Follower(options);
+  const follower = new Follower({ ...options, isInDrill: () => isDrill(hub.ownLink.link) });
   source.attach({ pooled, follower, cache });
   const members = (): number => (pool.session ? pool.roster.members.length : 0);
   metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);

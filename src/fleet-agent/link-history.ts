@@ -1,4 +1,4 @@
-import type { Link } from "../cloud/index.js";
+import { isDrill, type Link } from "../cloud/index.js";
 import { type CloudState, REPORT_LIMITS } from "../fleet-api/index.js";
 import type { RecordTable } from "../storage/index.js";
 
@@ -22,7 +22,9 @@ export class LinkHistory {
   }
 
   async note(link: Link): Promise<void> {
-    if (link.state === "connecting" || link.state === this.changes.at(-1)?.state) return;
+    const last = this.changes.at(-1);
+    if (link.state === "connecting" || (link.state === last?.state && isDrill(link) === (last.cause === "drill")))
+      return;
     this.changes = [...this.changes, cloudStateOf(link)].slice(-REPORT_LIMITS.entries);
     await this.table.put(KEY, Buffer.from(JSON.stringify(this.changes)));
   }

@@ -3,6 +3,7 @@ import { autonomy } from "../autonomy/index.js";
 import type { FlagTable, Settings } from "../base/index.js";
 import { certificates } from "../certificates/index.js";
 import { coordinator } from "../coordinator/index.js";
+import { drill } from "../drill/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
@@ -12,6 +13,7 @@ import { operations } from "../operations/index.js";
 import { overlay } from "../overlay/index.js";
 import { podNetwork } from "../pod-network/index.js";
 import { coreFlags, type FeatureDefinition } from "../proxy/index.js";
+import { refusedRequests } from "../refused-requests/index.js";
 import { yurtHub } from "../yurthub/index.js";
 /**
  * Every feature of the hub. A new one is a folder with an `index.ts`, and a line here.
@@ -34,6 +36,9 @@ export const FEATURES: readonly FeatureDefinition[] = [
   autonomy,
   fleetAgent,
   healthPaths,
+  refusedRequests,
+  // It copies kubelet's writes to the cloud as the others have changed them, and lets the next feature answer.
+  drill,
   // Last, so that it sends or stores a write as the others have changed it.
   offlineWrites,
 ];

@@ -5,6 +5,7 @@ import type { FlagTable, Log, Metrics, Problems, Settings, Task } from "../base/
 import type { Cache, CacheStorage, CloudSource, ClusterGuard, Principal, Source } from "../cache/index.js";
 import type { Access, Cloud, CloudClient } from "../cloud/index.js";
 import type { WrapStore } from "../storage/index.js";
+import type { RequestContext } from "./context.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Exclusions } from "./exclusions.js";
 import type { Middleware } from "./middleware.js";
@@ -18,6 +19,8 @@ export interface Feature<Api = undefined> {
   middleware?: Middleware[];
   /** Each may change objects on their way to a client. They apply in the order of the features. */
   transformers?: TransformerFactory[];
+  /** Sees each error that the hub answers itself, also to a request whose sender it could not confirm. */
+  onOwnFailure?(failure: OwnFailure): void;
   /** Routes of the management port, by method and path, such as `GET /v1/pool`. */
   routes?: Record<string, Route>;
   /** Sections of `/v1/status`, by name. A section that gives `undefined` is left out. */
@@ -30,6 +33,11 @@ export interface Feature<Api = undefined> {
   stop?(): void | Promise<void>;
   /** What later features get from `hub.use`. */
   api?: Api;
+}
+
+export interface OwnFailure extends Pick<RequestContext, "message" | "request"> {
+  principal: Principal | undefined;
+  status: number;
 }
 
 /** Serves the Kubernetes API on `server`, to the clients that `authenticate` accepts. */

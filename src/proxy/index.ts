@@ -10,6 +10,7 @@ export {
   type FeatureDefinition,
   type Hub,
   type HubBase,
+  type OwnFailure,
 } from "./feature.js";
 export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
 export { cloudStatusOf, type Middleware, onWrite } from "./middleware.js";

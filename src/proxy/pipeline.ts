@@ -16,7 +16,7 @@ import {
   type WatchRead,
 } from "../kube/index.js";
 import { isForObjects, type RequestContext, readOf } from "./context.js";
-import type { Authenticate } from "./feature.js";
+import type { Authenticate, OwnFailure } from "./feature.js";
 import { forward } from "./forward.js";
 import { chain, type Handler, type Middleware } from "./middleware.js";
 import type { Gets } from "./reads/get.js";
@@ -45,6 +45,7 @@ export interface PipelineOptions {
   fairQueue: Middleware;
   middleware: readonly Middleware[];
   transformers: readonly TransformerFactory[];
+  onOwnFailure(failure: OwnFailure): void;
   responseCache: ResponseCache;
   gets: Gets;
   lists: Lists;
@@ -100,7 +101,9 @@ export class Pipeline {
       answer = overWebSocket(answer, message);
     const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
     const account = { client: principal?.client ?? "", verb, resource };
-    const ended = this.options.metrics.countResponse(account, statusOf(answer), answer.source);
+    const status = statusOf(answer);
+    if (status >= 400 && answer.source !== "cloud") this.options.onOwnFailure({ message, request, principal, status });
+    const ended = this.options.metrics.countResponse(account, status, answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);
     // Once the response has begun, only a broken connection can tell the client that it is incomplete.

@@ -35,6 +35,9 @@ export function createProxy(hub: Hub, features: readonly Feature<unknown>[], run
     fairQueue: admission.fairQueue.middleware,
     middleware: features.flatMap(({ middleware }) => middleware ?? []),
     transformers: features.flatMap(({ transformers }) => transformers ?? []),
+    onOwnFailure(failure) {
+      for (const feature of features) feature.onOwnFailure?.(failure);
+    },
     responseCache,
     gets: new Gets(responseCache, storage.table("marks", "essential", MARK_BOUNDS), isLazy),
     lists: new Lists(responseCache),

@@ -2,7 +2,7 @@ import { expect, onTestFinished, test, vi } from "vitest";
 import { Emitter } from "../../src/base/async/emitter.js";
 import type { Log } from "../../src/base/runtime/log.js";
 import { Problems } from "../../src/base/runtime/problems.js";
-import { type Api, ApiError } from "../../src/controller/api.js";
+import { type Api, ApiError } from "../../src/cache/json-api.js";
 import { Election, type Term } from "../../src/controller/election.js";
 import { ManualClock } from "../base/manual-clock.js";
 

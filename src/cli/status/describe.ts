@@ -1,5 +1,6 @@
 /** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
+import { outageTopics } from "./outages.js";
 import { type CertificateStatus, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
 /** A topic's first line is printed beside its name, and the others below. Falsy entries are skipped. */
@@ -13,6 +14,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Link", link(report, now)],
     ["Pool", pool(report)],
     ["Offline reboot", reboot(report)],
+    ...outageTopics(report, now),
     ["Cache", cache(report)],
     ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
     ["Link use", traffic(report)],

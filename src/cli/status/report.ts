@@ -1,6 +1,7 @@
 /** The hub's status as `edgehub status` reads it. The hub may be another release, so most fields are optional. */
 import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
+import type { OutageSections } from "./outages.js";
 
 export interface CertificateStatus {
   expires: string | null;
@@ -16,7 +17,7 @@ export interface OverlaidPod {
   ready?: boolean;
 }
 
-export interface Report {
+export interface Report extends OutageSections {
   node: string;
   version?: string;
   cloud: {

@@ -3,7 +3,7 @@ export type ReplicaState =
   | "current"
   /** No leader does, but the replica is newer than the disk. */
   | "ahead"
-  /** This hub is the leader, or the cloud does not let it or the leader read the view. */
+  /** This hub is the leader or in a drill, or the cloud does not let it or the leader read the view. */
   | "excluded"
   | "unavailable";
 

@@ -7,6 +7,8 @@ import { Reconciler, type ReconcilerOptions } from "./reconciler.js";
 
 export interface FollowerOptions extends ReconcilerOptions {
   cloud: Pick<CloudSource, "origin" | "changed">;
+  /** A drill rehearses an outage of the whole site, in which the pool has no news. */
+  isInDrill(): boolean;
   problems: Problems;
   log: Log;
 }
@@ -54,7 +56,7 @@ export class Follower {
 
   replicaState(name: string, spec: ViewSpec): ReplicaState {
     const { pool, cache, epoch } = this.options;
-    if (pool.role === "leader" || this.denied.has(name)) return "excluded";
+    if (pool.role === "leader" || this.denied.has(name) || this.options.isInDrill()) return "excluded";
     if (pool.leader && pool.roster.leaderStatus?.refused.includes(name)) return "excluded";
     const head = this.head(name);
     if (!head || !epoch.sharesHistory(name, head) || this.damaged.get(name) === head.generation) return "unavailable";
@@ -160,7 +162,7 @@ export class Follower {
     const { pool, pooled, cache, cloud, problems, log } = this.options;
     const hasCloud = cloud.origin() !== undefined;
     const results: (boolean | undefined)[] = [];
-    for (const [name, spec] of pool.role === "follower" ? pooled.specs : []) {
+    for (const [name, spec] of pool.role === "follower" && !this.options.isInDrill() ? pooled.specs : []) {
       try {
         results.push(await this.reconcile(name, spec, hasCloud));
         // With no leader and no cloud, a newer replica is copied to disk before anyone asks, because etcd may fail too.

@@ -17,6 +17,8 @@ export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
 export interface RelayApi {
   /** How to reach the collector while this node is relayed. */
   routeToCollector(): { through: string; dial: DialCollector } | undefined;
+  /** The peers that reach the cloud through this hub now. */
+  relayedPeers(): string[];
   /** Lets the peers that this hub relays reach its collector. */
   shareCollector(dial: DialCollector): void;
 }
@@ -52,6 +54,7 @@ export async function createRelay(
         const dial = dialThrough(relayLeader, hub.access.credentials);
         return { through: relayLeader.node, dial: (signal) => dial(COLLECTOR, signal) };
       },
+      relayedPeers: () => server?.peers ?? [],
       shareCollector(dial) {
         dialCollector = dial;
       },

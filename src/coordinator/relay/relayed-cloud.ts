@@ -1,5 +1,14 @@
 import { Emitter, type Log, type Problems, sleep, sleepUntil } from "../../base/index.js";
-import type { Cloud, CloudRequest, CloudResponse, CredentialMode, Link, UpgradeRoute } from "../../cloud/index.js";
+import {
+  type Cloud,
+  type CloudRequest,
+  type CloudResponse,
+  type CredentialMode,
+  isDrill,
+  isLinkChange,
+  type Link,
+  type UpgradeRoute,
+} from "../../cloud/index.js";
 import type { Leader, Pool } from "../contract.js";
 
 type RunnableCloud = Cloud & { run(signal: AbortSignal): Promise<void> };
@@ -73,7 +82,7 @@ export class RelayedCloud implements Cloud {
 
   private relayingLeader(): Leader | undefined {
     const { role, leader } = this.options.pool;
-    return role === "follower" && leader?.relayAddress ? leader : undefined;
+    return role === "follower" && leader?.relayAddress && !isDrill(this.options.ownLink.link) ? leader : undefined;
   }
 
   private async relayThrough(leader: Leader, signal: AbortSignal): Promise<void> {
@@ -116,7 +125,7 @@ export class RelayedCloud implements Cloud {
       ? { state: "relayed", since: new Date(), leader: relay.leader.node }
       : { ...ownLink.link, since: new Date() };
     this.reportRelay();
-    if (next.state !== before.state) {
+    if (isLinkChange(this.emitted, next)) {
       this.emitted = next;
       if (next.state === "relayed") log.info({ leader: next.leader }, "reaching the cloud through the pool's leader");
       else if (before.state === "relayed") log.info({ link: next.state }, "no longer relayed");
