@@ -27,6 +27,11 @@ export class WatchTransformer implements Transformer {
     this.used = [inputs];
   }
 
+  /** True while no filter applies to this client. */
+  get isOptional(): boolean {
+    return filtersFor(this.filterScope, this.inputs).length === 0;
+  }
+
   apply(item: RawObject, representation: Representation): RawObject | undefined {
     this.adoptLatest();
     return applyFilters(this.filterScope, this.inputs, item, representation);

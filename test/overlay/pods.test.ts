@@ -1,5 +1,7 @@
 import { beforeAll, expect, test } from "vitest";
 import { ENCODINGS, eventually, useFilterCloud } from "../filters/rig.js";
+import { clusterRoleBinding, serviceAccount } from "../lab/index.js";
+import { openWebSocket } from "../proxy/api/websocket.js";
 import { move, openShop, readiness } from "./rig.js";
 
 const cloud = useFilterCloud();
@@ -63,4 +65,42 @@ test("a pod keeps its new address through a kill and the link's return, until th
   await eventually(() => watch.version).toBeGreaterThanOrEqual(Number(inCloud.metadata.resourceVersion));
   expect((await site.hub.request("GET", shop.pathOf("p"))).json).toEqual(inCloud);
   for (const { name, object } of watch.changes) expect(object).toBe(P_MOVED[name]);
+});
+
+test("a WebSocket watch and a Table's objects are overlaid too", async () => {
+  const { site, shop, kubelet } = await arrange();
+  const path = `/api/v1/namespaces/${shop.name}/pods?fieldSelector=metadata.name%3Dp`;
+  const headers = { accept: "application/json;as=Table;g=meta.k8s.io;v=v1" };
+  const inTable = async () =>
+    (await site.hub.request("GET", `${path}&includeObject=Object`, { headers })).json.rows[0].object;
+  const { messages } = await openWebSocket(site.hub, `${path}&watch=true`);
+  const onSocket = () => JSON.parse(String(messages.at(-1)?.data ?? "{}")).object?.status.podIP;
+  await eventually(onSocket).toBe("10.1.0.5");
+  expect((await inTable()).status.podIP).toBe("10.1.0.5");
+  await site.goOffline();
+  await kubelet.report("p", P_MOVES);
+  await eventually(onSocket).toBe("10.1.0.9");
+  expect((await inTable()).status.podIP).toBe("10.1.0.9");
+});
+
+test("a caller that may watch pods but not list them still gets its watch", async () => {
+  const { site, shop } = await arrange();
+  const { admin } = cloud.cp;
+  const rules = [{ apiGroups: [""], resources: ["pods"], verbs: ["watch"] }];
+  await admin.create({
+    apiVersion: "rbac.authorization.k8s.io/v1",
+    kind: "ClusterRole",
+    metadata: { name: "watcher" },
+    rules,
+  });
+  await admin.create(serviceAccount("watcher"));
+  await admin.create(
+    clusterRoleBinding("watcher", "watcher", [{ kind: "ServiceAccount", namespace: "default", name: "watcher" }]),
+  );
+  await cloud.untilAllowed("system:serviceaccount:default:watcher", { verb: "watch", resource: "pods" });
+  const authorization = `Bearer ${await cloud.cp.serviceAccountToken("default", "watcher")}`;
+  const watch = await site.hub
+    .withHeaders({ authorization })
+    .watch(`/api/v1/namespaces/${shop.name}/pods?resourceVersion=0`);
+  await eventually(() => watch.events.length).toBe(Object.keys(AS_CACHED).length);
 });
