@@ -7,7 +7,7 @@ import { build } from "esbuild";
 const root = fileURLToPath(new URL("..", import.meta.url));
 
 /** Every hub loads these libraries. The others stay in node_modules, and are loaded only if their feature is on. */
-const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js"];
+const BUNDLED = ["classic-level", "lru-cache", "pino", "prom-client", "protobufjs/minimal.js", "tiny-merge-patch"];
 /** Both of the hub's files need these libraries, so each is bundled once, as a file of its own. */
 const SHARED_LIBRARIES = ["iconv-lite", "yaml"];
 /** main.js and the commands must share one instance of each of these modules. */
