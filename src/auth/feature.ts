@@ -1,8 +1,9 @@
 import type { IncomingMessage } from "node:http";
 import { Emitter, sleep, USER_AGENT } from "../base/index.js";
-import { TokenStore } from "../cache/index.js";
+import { type Principal, TokenStore } from "../cache/index.js";
 import { type ResourceType, resourcePath } from "../kube/index.js";
 import type { Authenticate, CoreLayers, Feature, Hub, HubBase } from "../proxy/index.js";
+import { accountPrincipal } from "./accounts.js";
 import { Callers } from "./callers.js";
 import { TRUST_MS } from "./decisions.js";
 import type { authFlags } from "./flags.js";
@@ -15,6 +16,7 @@ import { MAX_RIGHTS, Rights } from "./rights.js";
 import { SelfReviews } from "./self-reviews.js";
 import { POOL_SCOPED, SharedViews } from "./shared-views.js";
 import { type Bearer, MAX_TOKENS, Tokens } from "./tokens.js";
+import { WriteRights } from "./write-rights.js";
 
 /** How often expired tokens are erased, and the rights of open watches are checked for renewal. */
 const MAINTENANCE_INTERVAL_MS = 1_000;
@@ -38,6 +40,10 @@ export interface AuthApi {
   issuedTokens: TokenStore;
   /** The tokens that the hub knows to be valid. */
   knownTokens: Pick<Tokens, "review" | "forget">;
+  /** Who may write this node's Node and pods, as the cloud last said. */
+  writeRights: Pick<WriteRights, "wasAllowed">;
+  /** Emits the principal of each token for the API server that the cloud issues through the hub. */
+  tokenIssued: Pick<Emitter<[Principal]>, "add">;
 }
 
 type Prepared = CoreLayers & { tokenRejected: Emitter<[Bearer]> };
@@ -63,10 +69,25 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
   const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
   const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
 
+  const writeRights = new WriteRights({
+    nodeName: hub.nodeName,
+    reviews,
+    rights: new Rights(reviews, table("write-rights-v1", MAX_RIGHTS), isOnline),
+    isCaller: (principal) => callers.callerOf(principal) !== undefined,
+    mayAsk: () => cache.isPersistent && isOnline(),
+  });
+  const tokenIssued = new Emitter<[Principal]>();
+  tokenIssued.add((principal) => writeRights.noteToken(principal));
+
   // Pods outlive a restore of the cloud, so autonomy decides which of these tokens a reset erases.
   const issuedTokens = new TokenStore(
     storage.table("tokens", "essential", ISSUED_TOKEN_BOUNDS, false),
-    (answer, purpose) => tokens.issued(issuedToken(answer), purpose.audiences.length === 0),
+    async (answer, { audiences }) => {
+      const token = issuedToken(answer);
+      await tokens.issued(token, audiences.length === 0);
+      const principal = audiences.length === 0 && accountPrincipal(token, "edgehub");
+      if (principal) tokenIssued.emit(principal);
+    },
   );
   if (exclusions.hasResource(SERVICE_ACCOUNTS, "token")) await issuedTokens.table.clear();
 
@@ -82,7 +103,11 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
     }
   };
   return {
-    middleware: [recheckRefusals({ callers, tokens, views }), shareViews({ callers, tokens, views }, log)],
+    middleware: [
+      recheckRefusals({ callers, tokens, views }),
+      writeRights.middleware,
+      shareViews({ callers, tokens, views }, log),
+    ],
     tasks: { identity: maintain },
     api: {
       onPlainPort: (message) => callers.onPlainPort(message),
@@ -91,6 +116,8 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
       requireNodeUser,
       sharedTypes,
       issuedTokens,
+      writeRights,
+      tokenIssued,
     },
   };
 }

@@ -8,6 +8,7 @@ export const auth = defineFeature({
   create: async (hub, prepared) => (await import("./feature.js")).create(hub, prepared),
 });
 
+export { accountOf, accountPrincipal, type ServiceAccount } from "./accounts.js";
 export { clientOf } from "./credentials.js";
 export type { AuthApi } from "./feature.js";
 export { authFlags } from "./flags.js";

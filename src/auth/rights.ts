@@ -3,7 +3,7 @@
 import type { Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
-import { Decisions, type Grant, type Reviewer } from "./decisions.js";
+import { type Decision, Decisions, type Grant, type Reviewer } from "./decisions.js";
 import type { Attributes, SelfReviews } from "./self-reviews.js";
 
 /** An informer needs two rights for each resource. A caller that gets objects by name needs one for each object. */
@@ -31,12 +31,17 @@ export class Rights {
   }
 
   async isAllowed(principal: Principal, attributes: Attributes, timeoutMs?: number): Promise<boolean> {
-    const decision = await this.decisions.decide(
-      keyOf(principal, attributes),
-      this.reviewer(principal, attributes),
-      timeoutMs,
-    );
-    return decision.kind === "granted";
+    return (await this.decide(principal, attributes, timeoutMs)) === "granted";
+  }
+
+  async decide(principal: Principal, attributes: Attributes, timeoutMs?: number): Promise<Decision<Right>["kind"]> {
+    const key = keyOf(principal, attributes);
+    return (await this.decisions.decide(key, this.reviewer(principal, attributes), timeoutMs)).kind;
+  }
+
+  /** Records a right that the cloud has shown by carrying out a request. */
+  assume(principal: Principal, attributes: Attributes): Promise<void> {
+    return this.decisions.assume(keyOf(principal, attributes), { holder: principal.identity, attributes });
   }
 
   /** The returned signal aborts if the right is revoked before `finished`. */
@@ -46,9 +51,15 @@ export class Rights {
 
   /** Reviews all of the principal's rights to a resource again. */
   recheck(principal: Principal, type: ResourceType, except?: string): Promise<void> {
+    return this.recheckEach(
+      principal,
+      (attributes, key) => key !== except && groupResource(attributes) === groupResource(type),
+    );
+  }
+
+  recheckEach(principal: Principal, matches: (attributes: Attributes, key: string) => boolean): Promise<void> {
     return this.decisions.recheck(
-      ({ holder, attributes }, key) =>
-        key !== except && holder === principal.identity && groupResource(attributes) === groupResource(type),
+      ({ holder, attributes }, key) => holder === principal.identity && matches(attributes, key),
       ({ attributes }) =>
         () =>
           this.review({ ...principal, requireReady: true }, attributes),
@@ -76,6 +87,15 @@ export class Rights {
   }
 }
 
-function keyOf({ identity }: Principal, { verb, group, version, resource, namespace, name }: Attributes): string {
-  return hashKey(identity, verb, group, version, resource, namespace, name);
+function keyOf({ identity }: Principal, attributes: Attributes): string {
+  const { verb, group, version, resource, subresource, namespace, name } = attributes;
+  return hashKey(
+    identity,
+    verb,
+    group,
+    version,
+    subresource ? `${resource}/${subresource}` : resource,
+    namespace,
+    name,
+  );
 }

@@ -1,6 +1,6 @@
 /**
- * Sends SelfSubjectReviews and SelfSubjectAccessReviews. They use the caller's credentials, so the node needs no right
- * for them.
+ * Sends SelfSubjectReviews, and reviews of a caller's access and rules. They use the caller's credentials, so the node
+ * needs no right for them.
  */
 import { decompressedStream, type Principal, readAll } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
@@ -16,14 +16,18 @@ export interface Attributes {
   group: string;
   version: string;
   resource: string;
+  subresource?: string;
   namespace: string;
   name: string;
 }
 
+/** One rule of a SelfSubjectRulesReview. */
+export type Rule = Partial<Record<"verbs" | "apiGroups" | "resources" | "resourceNames", string[]>>;
+
 /** `unnamed` means that the token passed authentication, but the server is older than 1.28 or refused the review. */
 export type Whoami = { kind: "named"; user: JsonObject } | { kind: "unnamed" } | { kind: "rejected" };
 
-/** Both reviews reject when the cloud gives no verdict. */
+/** Each review rejects when the cloud gives no verdict. */
 export class SelfReviews {
   private clock: { cloud: number; monotonic: number } | undefined;
 
@@ -61,6 +65,15 @@ export class SelfReviews {
     if (code === 403) return false;
     if (code >= 300) throw new Error(`a SelfSubjectAccessReview got ${code}`);
     return status.allowed === true;
+  }
+
+  /** What the requester may do in a namespace. Undefined if an authorizer cannot list that. */
+  async rules(requester: Requester, namespace: string): Promise<Rule[] | undefined> {
+    const { code, status } = await this.post(requester, "authorization.k8s.io", "SelfSubjectRulesReview", {
+      namespace,
+    });
+    if (code >= 300 && code !== 403) throw new Error(`a SelfSubjectRulesReview got ${code}`);
+    return code === 403 || status.incomplete ? undefined : ((status.resourceRules ?? []) as Rule[]);
   }
 
   private async post(

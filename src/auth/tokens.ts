@@ -201,7 +201,7 @@ function issuedKey(token: string): string {
 }
 
 /** Other extras, such as a token's scopes, can narrow its rights, so they are part of the identity. */
-function hashUser({ username, uid, groups, extra }: JsonObject): string {
+export function hashUser({ username, uid, groups, extra }: JsonObject): string {
   const extras = Object.entries(asObject(extra)).filter(([name]) => !name.startsWith(PER_TOKEN_EXTRA));
   extras.sort(([a], [b]) => (a < b ? -1 : 1));
   return hashKey("user", username, uid ?? "", Array.isArray(groups) ? [...groups].sort() : [], extras);

@@ -122,7 +122,7 @@ export {
   VOLUME,
   VOLUME_SOURCE,
 } from "./schema/fields.js";
-export { loadSchema } from "./schema/load.js";
+export { loadSchema, type Schema } from "./schema/load.js";
 export { readableObject } from "./schema/readable.js";
 export { encodingOfBytes, readTokenRequest, type TokenPurpose } from "./schema/token-request.js";
 export { failure, objectFailure, type Status, StatusError } from "./status.js";

@@ -21,6 +21,8 @@ const REASONS = {
   409: "AlreadyExists",
   410: "Expired",
   413: "RequestEntityTooLarge",
+  415: "UnsupportedMediaType",
+  422: "Invalid",
   429: "TooManyRequests",
   // Kubernetes has no reason of its own for this one.
   431: "RequestEntityTooLarge",

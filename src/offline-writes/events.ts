@@ -10,24 +10,24 @@ import {
 } from "../kube/index.js";
 import type { BufferedResponse, ProxyResponse } from "../proxy/index.js";
 import { type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
-import type { Outbox, OutboxEntry } from "./outbox.js";
+import type { EventQueue, QueuedEvent } from "./journal/event-queue.js";
 
 /** This holds about two thousand events. Offline, a repeat of an evicted event gets a 503. */
 const RECENT_EVENT_BYTES = 1024 * 1024;
 const MERGE_PATCH = /^application\/(strategic-)?merge-patch\+json/;
 
 /**
- * Queues the node's events in the outbox, and also repeats, which are the patches that raise an event's count. A pod's
+ * Queues the node's events in the journal, and also repeats, which are the patches that raise an event's count. A pod's
  * events are not queued, because delivering them would need its token on disk.
  */
 export class Events implements OfflineWriteHandler {
   /** Recent events by path. The cloud deletes an event after an hour, so a repeat is queued with the event itself. */
-  private readonly recent = new LRUCache<string, OutboxEntry>({
+  private readonly recent = new LRUCache<string, QueuedEvent>({
     maxSize: RECENT_EVENT_BYTES,
     sizeCalculation: ({ body }) => body.length + 1,
   });
 
-  constructor(private readonly outbox: Outbox) {}
+  constructor(private readonly queue: EventQueue) {}
 
   matches({ verb, group, resource, namespace, name, subresource }: ResourceRequest, principal: Principal): boolean {
     const isEvent =
@@ -38,8 +38,7 @@ export class Events implements OfflineWriteHandler {
   async record(write: DecodableWrite, { status }: Pick<BufferedResponse, "status">): Promise<void> {
     if (status >= 300) return;
     const { request } = write;
-    if (request.verb === "patch")
-      await this.outbox.removeRepeat(resourcePath(request, request.namespace, request.name));
+    if (request.verb === "patch") await this.queue.removeRepeat(resourcePath(request, request.namespace, request.name));
     else this.remember(write);
   }
 
@@ -51,7 +50,7 @@ export class Events implements OfflineWriteHandler {
     const { entry, name } = this.remember(write);
     // An event that may have arrived is safe to send again only if it has a name.
     const answer = maybeSent && !name ? undefined : localResponse(write, 201, write.body);
-    return answer && (await this.outbox.enqueue(entry)) ? answer : undefined;
+    return answer && (await this.queue.enqueue(entry)) ? answer : undefined;
   }
 
   private async enqueueRepeat(write: DecodableWrite): Promise<ProxyResponse | undefined> {
@@ -63,10 +62,10 @@ export class Events implements OfflineWriteHandler {
     const event = { ...parseObject(body), apiVersion: apiVersionOf(request), kind: "Event", metadata };
     const answer = localResponse(write, 200, Buffer.from(JSON.stringify(event)));
     const repeat = { path, contentType, patch: body.toString() };
-    return answer && (await this.outbox.enqueue({ ...entry, repeat })) ? answer : undefined;
+    return answer && (await this.queue.enqueue({ ...entry, repeat })) ? answer : undefined;
   }
 
-  private remember({ request, principal, encoding, body }: DecodableWrite): { entry: OutboxEntry; name: string } {
+  private remember({ request, principal, encoding, body }: DecodableWrite): { entry: QueuedEvent; name: string } {
     const codec = codecFor(encoding);
     const sent = codec.readObject(body);
     const name = sent.kind === "object" ? sent.item.name : "";

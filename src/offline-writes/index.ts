@@ -1,4 +1,4 @@
-/** Answers the few writes that kubelet needs while the cloud cannot be reached. */
+/** Answers offline the writes that kubelet and node plugins need, and delivers them later from one journal. */
 import { defineFeature } from "../proxy/index.js";
 
 export const offlineWrites = defineFeature({

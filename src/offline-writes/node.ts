@@ -3,6 +3,7 @@ import { NODE_IDENTITY, readObjectResponse } from "../cache/index.js";
 import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
 import { isRequestTo, statusResponse } from "../proxy/index.js";
 import { cachedObject, type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
+import type { Registration } from "./journal/registration.js";
 
 function objectIn({
   encoding,
@@ -13,15 +14,19 @@ function objectIn({
 }
 
 /** Kubelet runs no pod until it has registered its Node. It treats "already exists" as success. */
-export function registration(): OfflineWriteHandler {
+export function registration(nodeName: string, pending: Registration): OfflineWriteHandler {
   return {
     matches: (request, principal) =>
       principal.identity === NODE_IDENTITY && isRequestTo(request, "create", "", "nodes"),
+    async record(write, { status }) {
+      if ((status === 201 || status === 409) && objectIn(write)?.item.name === nodeName) await pending.clear();
+    },
     async answer(write) {
       const name = objectIn(write)?.item.name;
       if (!name) return undefined;
       const cached = await cachedObject(write, queryForName(write.request, "", name), name);
       if (cached?.kind !== "present") return undefined;
+      if (name === nodeName) await pending.save(write);
       return statusResponse(objectFailure(409, write.request, name), {
         source: "cache",
         asOf: cached.view.record.confirmedAt,

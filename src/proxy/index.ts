@@ -13,7 +13,7 @@ export {
   type OwnFailure,
 } from "./feature.js";
 export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
-export { cloudStatusOf, type Middleware, onWrite } from "./middleware.js";
+export { cloudStatusOf, type Handler, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
 export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusOf, statusResponse } from "./response.js";
 export { openEarly } from "./server/early-port.js";

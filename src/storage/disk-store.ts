@@ -129,6 +129,11 @@ export class DiskStore implements Store {
     await this.queue.unlessSlow(work);
   }
 
+  async settled(): Promise<void> {
+    await this.queue.idle();
+    await this.groupCommit.finish();
+  }
+
   async compact(): Promise<void> {
     await Promise.all([this.clearing.idle(), this.queue.idle()]);
     await this.change(compactAll);

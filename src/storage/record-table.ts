@@ -35,7 +35,7 @@ export const TIME_BYTES = 8;
 const BATCH_BYTES = 256 * 1024;
 
 /**
- * A bounded table of small records that are not views: documents, tokens, reviews, the outbox. It evicts the least
+ * A bounded table of small records that are not views: documents, tokens, reviews, the journal. It evicts the least
  * recently used. Keys must be safe text, such as `hashKey` gives. A new value layout needs a new table name.
  */
 export class RecordTable {
@@ -88,6 +88,12 @@ export class RecordTable {
   async keys(): Promise<string[]> {
     await this.ready();
     return [...this.index.keys()];
+  }
+
+  /** The size of each value. Undefined while the store cannot be listed. */
+  async sizes(): Promise<Map<string, number> | undefined> {
+    await this.ready();
+    return this.indexed && new Map([...this.index].map(([key, { bytes }]) => [key, bytes]));
   }
 
   /** Whether `put` would keep this many more bytes and evict nothing. */

@@ -49,6 +49,8 @@ export interface Store {
   clear(prefix: string): Promise<void>;
   /** Waits for `work`, which uses this store. On a slow disk it returns early, and a later failure is ignored. */
   unlessSlow(work: Promise<void>): Promise<void>;
+  /** Resolves when the writes so far are synced or have failed, however slow the disk is. */
+  settled(): Promise<void>;
   /** Rewrites its files, so that no deleted value is left in them. */
   compact(): Promise<void>;
   /** Whether the disk may have some state of this view or table record. */
@@ -76,6 +78,7 @@ export const noStore: Store = {
   scan: async () => {},
   clear: async () => {},
   unlessSlow: (work) => work,
+  settled: async () => {},
   compact: async () => {},
   mayHold: () => false,
   annotate: () => {},

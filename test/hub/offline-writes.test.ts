@@ -3,19 +3,15 @@ import { join } from "node:path";
 import { expect, test } from "vitest";
 import { envelope, field } from "../../src/kube/codec/protobuf-wire.js";
 import { configMap, KUBELET_HEADERS, PROTOBUF, pod, serviceAccount, until } from "../lab/index.js";
+import { clockAhead } from "../offline-writes/clock.js";
 import { frontedSite } from "../proxy/api/front.js";
-import { event, IN_PROTOBUF, leaseOf, tokenRequest } from "./kubelet-requests.js";
+import { kept, unpack } from "../release/fixtures.js";
+import { AS_KUBELET, event, IN_PROTOBUF, leaseOf, tokenRequest } from "./kubelet-requests.js";
 import { useCloud } from "./setup.js";
 
 const cloud = useCloud();
 const TOKENS = "/api/v1/namespaces/default/serviceaccounts/default/token";
 const EVENTS = "/api/v1/namespaces/default/events";
-
-/** Runs the hub with its clock this far ahead, since the server gives no token for under ten minutes. */
-function clockAhead(ms) {
-  const script = `const now = Date.now; Date.now = () => now() + ${ms};`;
-  return { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(script)}` };
-}
 
 function tokenRequestInProtobuf({ metadata }) {
   const bound = field(3, field(1, "Pod"), field(2, "v1"), field(3, metadata.name), field(4, metadata.uid));
@@ -176,6 +172,15 @@ test("an event's repeats during an outage reach the cloud as their last count, e
     expect(await cloud.cp.admin.get(each)).toMatchObject({ reason: each.reason, count: 3 });
 });
 
+test("the Events that release 0.1.0 left in its outbox are delivered", async () => {
+  const { forms, nodeName } = kept("cache.json.gz").find(({ release }) => release === "0.1.0").content;
+  const dir = unpack(forms.plain.files);
+  const { hub } = await cloud.site({ nodeName, cacheDir: join(dir, "cache"), rootDir: join(dir, "root") });
+  await until(async () => (await hub.status()).journal.pending === 0, "the journal to empty");
+  const { items } = await cloud.cp.admin.get(`${EVENTS}?fieldSelector=involvedObject.name%3D${nodeName},reason%3DKept`);
+  expect(items).toHaveLength(1);
+});
+
 test("a full outbox refuses new events, and drops none that it took", async () => {
   const { hub, nodeName, goOffline } = await cloud.site();
   await goOffline();
@@ -211,7 +216,7 @@ test("every other write gets a prompt 503 offline, and so does registering a Nod
     const answer = await hub.request(method, url, { ...options, timeoutMs: 2_000 });
     expect([method, url, answer.status, answer.json.kind]).toEqual([method, url, 503, "Status"]);
   }
-  expect((await hub.request("GET", path)).json).toEqual(created);
+  expect((await hub.request("GET", path, { headers: AS_KUBELET })).json).toEqual(created);
 });
 
 /** A site with these events in its outbox. `serve` gives the status of each request to the cloud, or lets it pass. */

@@ -5,10 +5,12 @@ import { Readable } from "node:stream";
 import { pino } from "pino";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { Emitter } from "../../src/base/async/emitter.js";
+import { Problems } from "../../src/base/runtime/problems.js";
 import { Runtime } from "../../src/base/runtime/runtime.js";
 import { nodePrincipal } from "../../src/cache/principal.js";
 import { parseRequest } from "../../src/kube/request/request.js";
-import { Outbox } from "../../src/offline-writes/outbox.js";
+import { EventQueue } from "../../src/offline-writes/journal/event-queue.js";
+import { JOURNAL_BOUNDS, Journal } from "../../src/offline-writes/journal/journal.js";
 import { Pipeline } from "../../src/proxy/pipeline.js";
 import { bufferedResponse } from "../../src/proxy/response.js";
 import { staleIfError } from "../../src/proxy/stale-if-error.js";
@@ -57,39 +59,42 @@ test("a task that fails after a long good run is restarted as promptly as at its
   expect(starts).toBe(11);
 });
 
-async function openOutbox(folder?: string) {
+async function openQueue(folder?: string) {
   const stocked = await Stocked.open(folder);
   onTestFinished(() => stocked.close());
   const store = stocked.storage.stores.essential;
-  const table = stocked.storage.table("outbox", "essential", { entries: 10, bytes: 10_000 }, false);
+  const [table, outbox] = ["journal-v1", "outbox"].map((name) =>
+    stocked.storage.table(name, "essential", JOURNAL_BOUNDS, false),
+  );
+  const problems = new Problems(log);
   const delivered = [];
   const request = async ({ body }) => {
     delivered.push(String(body));
     return { status: 201, headers: {}, body: Readable.from([]) };
   };
   const cloud = { link: { state: "online" }, linkChanged: new Emitter(), request };
-  const outbox = new Outbox(cloud, table, log, store);
+  const queue = new EventQueue(cloud, new Journal(table, store, problems), new Journal(outbox, store, problems), log);
   const run = () => {
     const stop = new AbortController();
     onTestFinished(() => stop.abort());
-    void outbox.run(stop.signal);
+    void queue.run(stop.signal);
   };
   const take = (text) =>
-    outbox.enqueue({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
+    queue.enqueue({ path: "/", contentType: "", client: "", resource: "", body: Buffer.from(text) });
   return { stocked, store, table, take, run, delivered };
 }
 
-test("the outbox takes events again after one has met an error", async () => {
-  const { table, take } = await openOutbox();
+test("the journal takes events again after one has met an error", async () => {
+  const { table, take } = await openQueue();
   vi.spyOn(table, "put").mockRejectedValueOnce(new Error("a fault"));
   await expect(take("first")).rejects.toThrow("a fault");
   expect(await take("second")).toBe(true);
 });
 
 test("a start with an unreadable store costs no acknowledged event, and delivery begins once it can be read", async () => {
-  const before = await openOutbox();
+  const before = await openQueue();
   expect(await before.take("acknowledged")).toBe(true);
-  const { stocked, store, table, take, run, delivered } = await openOutbox(before.stocked.copy());
+  const { stocked, store, table, take, run, delivered } = await openQueue(before.stocked.copy());
   const faults = [
     vi.spyOn(store, "readable", "get").mockReturnValue(false),
     ...["scan", "get", "write"].map((method) => vi.spyOn(store, method).mockRejectedValue(new Error("EIO"))),
@@ -98,7 +103,16 @@ test("a start with an unreadable store costs no acknowledged event, and delivery
   expect(await take("refused")).toBe(false);
   for (const fault of faults) fault.mockRestore();
   await table.repair();
-  expect(await (await openOutbox(stocked.copy())).table.keys()).toHaveLength(1);
+  expect(await (await openQueue(stocked.copy())).table.keys()).toHaveLength(1);
   await until(() => delivered.length > 0, "a delivery", 10_000);
   expect(delivered).toEqual(["acknowledged"]);
+});
+
+test("a write whose sync fails after a slow disk has taken it is refused, and leaves nothing behind", async () => {
+  const { store, table, take } = await openQueue();
+  vi.spyOn(store, "settled").mockImplementationOnce(async () => {
+    vi.spyOn(store, "writable", "get").mockReturnValueOnce(false);
+  });
+  expect(await take("unsynced")).toBe(false);
+  expect(await table.keys()).toEqual([]);
 });

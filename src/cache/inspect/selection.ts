@@ -16,7 +16,7 @@ export interface Selection {
 /** As `--no-cache-resources` names them. */
 export const TOKENS = "serviceaccounts/token";
 /** These tables hold undelivered writes and the hub's own state, and nothing that a client has read. */
-const NEVER_PURGED = ["outbox", "cluster", "pool", "link-history-1", "drill-v1"];
+const NEVER_PURGED = ["journal-v1", "outbox", "cluster", "pool", "link-history-1", "drill-v1"];
 /** The table of objects imported from YurtHub. Its keys are RESOURCE/NAMESPACE/NAME. */
 export const IMPORT_TABLE = "yurthub-v1";
 

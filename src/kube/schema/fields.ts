@@ -30,7 +30,13 @@ export const CONDITION = fieldsNumbered({ type: 1, status: 2, reason: 5, message
 export const CONFIG_MAP = fieldsNumbered({ data: 2 });
 export const TOKEN_REQUEST_SPEC = fieldsNumbered({ expirationSeconds: 4 });
 
-export const NODE_STATUS = fieldsNumbered({ conditions: 4, addresses: 5, nodeInfo: 7, volumesAttached: 10 });
+export const NODE_STATUS = fieldsNumbered({
+  conditions: 4,
+  addresses: 5,
+  nodeInfo: 7,
+  volumesInUse: 9,
+  volumesAttached: 10,
+});
 export const NODE_ADDRESS = fieldsNumbered({ type: 1, address: 2 });
 export const NODE_INFO = fieldsNumbered({ kubeletVersion: 7 });
 export const ATTACHED_VOLUME = fieldsNumbered({ name: 1 });

@@ -1,4 +1,6 @@
-/** Loads the schema on demand. It is large, and only one route of a running hub needs it. */
-export function loadSchema(): Promise<typeof import("./readable.js")> {
-  return import("./readable.js");
+export type Schema = typeof import("./readable.js") & typeof import("./merge.js");
+
+/** Loads the schema on demand. It is large, and only offline writes and one route of a running hub need it. */
+export async function loadSchema(): Promise<Schema> {
+  return { ...(await import("./readable.js")), ...(await import("./merge.js")) };
 }

@@ -1,5 +1,5 @@
 /**
- * Converts protobuf to JSON, for people and for the management port. The result never goes to a Kubernetes client,
+ * Converts protobuf to JSON, for people and for applying offline writes. The result never answers a client's read,
  * because a field that is newer than the schema has no name here and shows as `#NUMBER`.
  */
 import { isUtf8 } from "node:buffer";

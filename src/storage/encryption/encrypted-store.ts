@@ -84,6 +84,10 @@ export class EncryptedStore implements Store {
     return this.inner.unlessSlow(work);
   }
 
+  settled(): Promise<void> {
+    return this.inner.settled();
+  }
+
   compact(): Promise<void> {
     return this.inner.compact();
   }
