@@ -34,7 +34,6 @@ function badWrites(object: Json): Row[] {
     ["an old version", metadata({ resourceVersion: "1", annotations: { a: "1" } })],
     ["a future version", metadata({ resourceVersion: "99999999", annotations: { a: "1" } })],
     ["a version that is no number", metadata({ resourceVersion: "x" })],
-    ["another kind", { kind: "Secret" }],
   ];
   const updated = (fields: Json) => ({ ...object, metadata: { ...object.metadata, ...fields } });
   const updates: [string, unknown][] = [
@@ -74,6 +73,7 @@ function badWrites(object: Json): Row[] {
     ...[strategic, merge].flatMap((type) => merged.map(([title, body]): Row => [title, type, body])),
     ...operations.map(([title, body]): Row => [title, json, body]),
     ...updates.map(([title, body]): Row => [title, JSON_TYPE, body, "PUT"]),
+    ["another kind", merge, { kind: "Secret" }],
     ["an unknown directive", strategic, metadata({ $patch: "other" })],
     ["an order that is no list", strategic, metadata({ "$setElementOrder/finalizers": "a" })],
     ["no patch type", JSON_TYPE, {}],

@@ -17,6 +17,12 @@ function read({ decoded }: Answer): Json {
   return JSON.parse(JSON.stringify(readableObject(apiVersion, kind, raw)));
 }
 
+/** Without the condition that the hub adds to kubelet's patches. */
+function statusIn(answer: Answer): Json {
+  const { status } = read(answer);
+  return { ...status, conditions: status.conditions.filter(({ type }) => type !== "Autonomy") };
+}
+
 test("kubelet's status is applied as the server would apply it, and is withdrawn and never replayed", async (context) => {
   const site = await openSite(cloud, context);
   const { paths, kubelet, hub } = site;
@@ -49,17 +55,17 @@ test("kubelet's status is applied as the server would apply it, and is withdrawn
       volumesInUse: [VOLUME],
     },
   };
-  const expected = read(await patch(site.direct.withHeaders(IN_PROTOBUF), `${status}?dryRun=All`, change)).status;
+  const expected = statusIn(await patch(site.direct.withHeaders(IN_PROTOBUF), `${status}?dryRun=All`, change));
 
   await site.goOffline();
   expect((await patch(kubelet, status, {})).status).toBe(200);
   const answer = await patch(kubelet, status, change);
-  expect(read(answer).status).toEqual(expected);
+  expect(statusIn(answer)).toEqual(expected);
   await watch.waitFor(({ object }) => object.status?.volumesInUse?.[0] === VOLUME);
   expect((await patch(hub, status, { status: { volumesInUse: [] } })).status, "only kubelet sends it again").toBe(503);
 
   await site.restartOffline();
-  expect(read(await kubelet.request("GET", paths.node)).status).toEqual(expected);
+  expect(statusIn(await kubelet.request("GET", paths.node))).toEqual(expected);
   const listed = (await site.kubeletInJson.request("GET", byName)).json;
   expect(listed.items[0].status).toMatchObject({ volumesInUse: [VOLUME], nodeInfo: { bootID: "2", osImage: "os" } });
   expect(await site.journal()).toMatchObject({ pending: 0, localNodeStatus: true });

@@ -67,7 +67,7 @@ export class Failures {
     return this.saving.run(async () => {
       const [code, text] = typeof cause === "string" ? [undefined, cause] : [cause.status, await messageIn(cause)];
       const reason = safeText(text.slice(0, MAX_REASON_LENGTH));
-      const failure = { ...write, at: new Date().toISOString(), code, reason };
+      const failure = { ...write, at: new Date(Date.now()).toISOString(), code, reason };
       const id = hashKey(write);
       const event = { path: "/api/v1/namespaces/default/events", contentType: JSON_TYPE, resource: "events" };
       if (!(await this.events.report(id, { ...event, client: "edgehub", body: this.eventFor(id, failure) })))

@@ -184,7 +184,7 @@ function isLocal({ request, principal }: Write, { edits, changesStatus, changesM
 function withRestated(write: Write, edits: Edits, after: JsonObject): Edits {
   const named = namedKeys(write);
   const [labels, annotations] = (["labels", "annotations"] as const).map((part) => {
-    const keys = named[part] === "all" ? [] : named[part];
+    const keys = named[part] === "all" ? [] : [...named[part]];
     return { ...Object.fromEntries(keys.map((key) => [key, valueIn(after, part, key)])), ...edits[part] };
   });
   return { ...edits, labels, annotations } as Edits;

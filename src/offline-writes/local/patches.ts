@@ -47,25 +47,28 @@ export async function requestedObject(
   if (format === "json-patch") return applyJsonPatch(current, sent);
   if (!isObject(sent)) return refuse(400, "the body is not a JSON object");
   if (format === "json") return sent;
-  return format === "merge" ? asObject(mergePatch(current, sent)) : strategicMerge(current, sent);
+  if (format === "merge") return asObject(mergePatch(current, sent));
+  // The API server ignores the kind in a strategic merge patch.
+  return { ...strategicMerge(current, sent), apiVersion: kind.apiVersion, kind: kind.kind };
 }
 
 /** The labels and annotations that a patch names, whether or not it changes them. "all" if it replaces the whole map. */
-export function namedKeys({ request, body }: Sent): Record<keyof Edits, string[] | "all"> {
+export function namedKeys({ request, body }: Sent): Record<keyof Edits, Set<string> | "all"> {
   if (request.verb === "update") return { labels: "all", annotations: "all", drivers: "all" };
   const patch = parseOrNothing(body);
-  const under = (parent: string, part: string): string[] | "all" => {
+  const under = (part: string): Set<string> | "all" => {
     if (!Array.isArray(patch)) {
-      const map = asObject(asObject(patch)[parent])[part];
-      return map === undefined ? [] : isObject(map) && !map.$patch ? Object.keys(map) : "all";
+      const map = asObject(asObject(patch).metadata)[part];
+      return map === undefined ? new Set() : isObject(map) && !map.$patch ? new Set(Object.keys(map)) : "all";
     }
     const paths = patch
       .flatMap((each) => (each?.op === "test" ? [] : each?.op === "move" ? [each.from, each.path] : [each?.path]))
       .map((path) => tokensOf(String(path)))
-      .filter((tokens) => [parent, part].every((token, depth) => (tokens[depth] ?? token) === token));
-    return paths.some((tokens) => tokens.length <= 2) ? "all" : paths.map((tokens) => tokens[2] ?? "");
+      .filter((tokens) => ["metadata", part].every((token, depth) => (tokens[depth] ?? token) === token));
+    return paths.some((tokens) => tokens.length <= 2) ? "all" : new Set(paths.map((tokens) => tokens[2] ?? ""));
   };
-  return { labels: under("metadata", "labels"), annotations: under("metadata", "annotations"), drivers: [] };
+  const [labels, annotations] = [under("labels"), under("annotations")];
+  return { labels, annotations, drivers: new Set() };
 }
 
 /** Picks the keys that a write sets or removes. It reads the body only if it is asked. */
@@ -73,7 +76,7 @@ export function overwrittenBy(write: Sent): KeyFilter {
   let named: ReturnType<typeof namedKeys> | undefined;
   return (part, key) => {
     named ??= namedKeys(write);
-    return named[part] === "all" || named[part].includes(key);
+    return named[part] === "all" || named[part].has(key);
   };
 }
 

@@ -80,7 +80,7 @@ function idOf(item: unknown, key: string): unknown {
 }
 
 function listOf(directive: unknown): unknown[] {
-  return Array.isArray(directive) ? directive : refuse(400, "invalid patch format: a directive must be a list");
+  return Array.isArray(directive) ? directive : refuse(500, "a directive must be a list");
 }
 
 export function refuse(code: Parameters<typeof failure>[0], message: string): never {

@@ -64,6 +64,9 @@ export function checkEdits({ kind }: Kind, current: JsonObject, wanted: JsonObje
   const annotations = Object.entries(asObject(asObject(wanted.metadata).annotations));
   if (Buffer.byteLength(annotations.flat().join("")) > MAX_ANNOTATION_BYTES)
     invalid("metadata.annotations", `may not be more than ${MAX_ANNOTATION_BYTES} bytes`);
+  const { capacity, allocatable } = asObject(wanted.status);
+  for (const [name, quantity] of [capacity, allocatable].flatMap((map) => Object.entries(asObject(map))))
+    if (Number.parseFloat(String(quantity)) < 0) invalid("status", "a quantity may not be negative", name);
   if (kind === "CSINode") checkDrivers(current, wanted, edits);
 }
 
