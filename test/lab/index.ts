@@ -1,5 +1,5 @@
 export { CLUSTER_DNS, deployCoreDns } from "./add-ons/coredns.js";
-export { type CsiDriver, installCsiDriver } from "./add-ons/csi-driver.js";
+export { type CsiDriver, type CsiDriverOptions, installCsiDriver } from "./add-ons/csi-driver.js";
 export { deployKubeProxy, KUBE_PROXY_CONFIG } from "./add-ons/kube-proxy.js";
 export { deployLeaderElected } from "./add-ons/leader-elected.js";
 export { deployProgram, readyAt } from "./add-ons/program-pod.js";
