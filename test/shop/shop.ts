@@ -126,7 +126,7 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
         const pages = new Set<string>();
         for (const node of nodes.flatMap((each) => [each, each])) {
           const page = await shop.visit(node);
-          answer = `${node.nodeName} last got "${page}"`;
+          answer = `${node.nodeName} last got "${page}", after [${[...pages]}]`;
           if (!REPLICAS.includes(page.split(" ")[0])) return false;
           pages.add(page);
         }
@@ -180,7 +180,7 @@ function logsOf(node: LabNode): string {
   const end = (title: string, text: string, lines: number) =>
     [`--- ${node.nodeName}: ${title}`, ...text.trim().split("\n").slice(-lines)].map((line) => line.slice(0, 500));
   return [
-    ...end("kubelet", node.kubelet.logs.match(/^E.*/gm)?.join("\n") ?? "", 10),
+    ...end("kubelet", node.kubelet.logs.match(/^E(?!.*failed to patch status).*/gm)?.join("\n") ?? "", 10),
     ...end("hub", node.hubService.logs, 10),
     ...node.containers().flatMap(({ pod, namespace }) => end(pod, node.podOutput(pod, namespace), 4)),
   ].join("\n");

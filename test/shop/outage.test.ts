@@ -1,0 +1,155 @@
+import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { type Json, type LabNode, until, waitUntilReported, waitUntilRunning } from "../lab/index.js";
+import { REPLICAS, SHOP_LIMIT_MS, type Shop, startShop } from "./shop.js";
+
+const OPERATOR_LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/operator";
+
+let shop: Shop;
+/** What the replicas wrote to their volumes at their first start. */
+let pages: string[];
+let podsOfNode: Map<LabNode, Json[]>;
+
+const soon = <Value>(read: () => Value) => expect.poll(read, { timeout: SHOP_LIMIT_MS, interval: 1000 });
+const inCloud = (path: string) => shop.cp.admin.get(path);
+const nodeInCloud = ({ nodeName }: LabNode) => inCloud(`/api/v1/nodes/${nodeName}`);
+const conditionOf = ({ status }: Json, type: string) =>
+  status.conditions.find((each: Json) => each.type === type)?.status;
+const containers = () =>
+  Object.fromEntries(shop.nodes.flatMap((node) => node.containers().map(({ pod, id }) => [pod, id])));
+const operatorOutput = () => shop.nodes[0].podOutput("operator");
+
+/** What kubelet tells the cloud about storage. */
+async function storageInCloud(node: LabNode) {
+  const { metadata, status } = await nodeInCloud(node);
+  const { spec } = await inCloud(`/apis/storage.k8s.io/v1/csinodes/${node.nodeName}`);
+  const nodeIds = metadata.annotations["csi.volume.kubernetes.io/nodeid"];
+  return {
+    drivers: spec.drivers,
+    nodeIds,
+    labels: metadata.labels,
+    inUse: status.volumesInUse,
+    attached: status.volumesAttached,
+  };
+}
+
+async function expectNoAlarm(): Promise<void> {
+  for (const node of shop.nodes) {
+    const verdict = async () => {
+      const { autonomy, problems } = await node.hub.status();
+      return { ...autonomy, hubProblems: problems, condition: conditionOf(await nodeInCloud(node), "Autonomy") };
+    };
+    await soon(verdict).toMatchObject({ ready: true, problems: [], unchecked: [], hubProblems: [], condition: "True" });
+  }
+}
+
+async function expectPrometheusToScrape(addresses: Record<string, string>): Promise<void> {
+  const expected = [
+    `pod coredns ${addresses.coredns}:9153 up`,
+    `pod traefik ${addresses.traefik}:8080 up`,
+    ...["pod", "endpoints"].flatMap((role) => REPLICAS.map((pod) => `${role} ${pod} ${addresses[pod]}:9100 up`)),
+  ];
+  const scraped = async () =>
+    (await shop.prometheus.targets()).map((each) => `${each.role} ${each.pod} ${each.address} ${each.health}`).sort();
+  await soon(scraped).toEqual(expected.sort());
+}
+
+beforeAll(async () => {
+  shop = await startShop();
+  pages = await shop.waitUntilServing();
+  podsOfNode = new Map();
+  await shop.everyNode(async (node) => podsOfNode.set(node, await waitUntilReported(shop.cp, node)));
+});
+afterEach(({ task }) => {
+  if (task.result?.state === "fail") console.log(shop.logs());
+});
+afterAll(() => shop?.stop());
+
+test("the healthy shop is autonomous, with no alarm", async () => {
+  await expectPrometheusToScrape(await shop.podAddresses());
+  await expectNoAlarm();
+});
+
+describe.each([
+  ["a power cut", (node: LabNode) => node.powerCut()],
+  ["a clean shutdown", (node: LabNode) => node.shutDown()],
+])("cut off, and after %s", (_, switchOff) => {
+  let storage: Json[];
+
+  test("the link's loss ends the elected leader, and nothing else", async () => {
+    await until(() => operatorOutput().includes("successfully acquired lease"), "the operator to lead", SHOP_LIMIT_MS);
+    storage = await Promise.all(shop.nodes.map(storageInCloud));
+    const { operator, ...others } = containers();
+    await shop.goOffline();
+
+    // It cannot renew its Lease, so it exits. Its next start stays a candidate.
+    await soon(() => ![operator, undefined].includes(containers().operator)).toBe(true);
+    await soon(operatorOutput).toMatch(/Failed to update lock: .*the cloud cannot be reached/);
+    expect(containers()).toMatchObject(others);
+    expect(await shop.waitUntilServing()).toEqual(pages);
+  });
+
+  test("every pod starts, customers are served, and Prometheus scrapes the new addresses", async () => {
+    const before = await shop.podAddresses();
+    await shop.everyNode(switchOff);
+    for (const { link } of shop.nodes) link.resetCounters();
+    const poweredAt = performance.now();
+    await shop.everyNode((node) => node.powerOn());
+
+    expect(await shop.waitUntilServing()).toEqual(pages);
+    console.log(
+      `Customers were served ${Math.round((performance.now() - poweredAt) / 1000)} s after the power came back.`,
+    );
+    for (const [node, pods] of podsOfNode)
+      await waitUntilRunning(
+        node,
+        pods.map(({ metadata }) => metadata.name),
+      );
+    const after = await shop.podAddresses();
+    expect(Object.keys(before).filter((pod) => after[pod] === before[pod])).toEqual([]);
+    await expectPrometheusToScrape(after);
+    expect(operatorOutput()).not.toContain("successfully acquired lease");
+    expect(shop.nodes.map(({ link }) => link.bytes)).toEqual([0, 0, 0]);
+  });
+
+  test("with the link back, the journal empties, the cloud agrees with the nodes, and no container restarts", async () => {
+    // The outage lasts until the cloud has given the nodes up.
+    for (const node of shop.nodes)
+      await soon(async () => conditionOf(await nodeInCloud(node), "Ready")).toBe("Unknown");
+    const [running, addresses] = [containers(), await shop.podAddresses()];
+    for (const { hub } of shop.nodes) expect((await hub.status()).journal.pending).toBeGreaterThan(0);
+    const returnedAt = Date.now();
+    await shop.goOnline();
+
+    for (const [node, before] of podsOfNode) {
+      await node.waitUntilReady();
+      await soon(async () => (await node.hub.status()).journal).toMatchObject({
+        pending: 0,
+        localNodeStatus: false,
+        failed: [],
+      });
+      const described = (pod: Json, address: string, ready: string) =>
+        `${pod.metadata.name} ${pod.metadata.uid} ${address} ${ready}`;
+      const reported = async () =>
+        (await waitUntilReported(shop.cp, node)).map((pod) =>
+          described(pod, pod.status.podIP, conditionOf(pod, "Ready")),
+        );
+      await soon(reported).toEqual(
+        before.map((pod) => described(pod, addresses[pod.metadata.name] ?? node.address, "True")),
+      );
+    }
+    await soon(() => Promise.all(shop.nodes.map(storageInCloud))).toEqual(storage);
+    const endpoints = async () =>
+      (await inCloud("/apis/discovery.k8s.io/v1/endpointslices")).items
+        .flatMap((slice: Json) => slice.endpoints ?? [])
+        .map((each: Json) => `${each.targetRef.name} ${each.addresses} ${each.conditions.ready}`)
+        .sort();
+    await soon(endpoints).toEqual(["coredns", "traefik", ...REPLICAS].map((pod) => `${pod} ${addresses[pod]} true`));
+    for (const { hub } of shop.nodes) await soon(async () => (await hub.status()).overlay.pods).toEqual([]);
+    await soon(async () => Date.parse((await inCloud(OPERATOR_LEASE)).spec.renewTime)).toBeGreaterThan(returnedAt);
+
+    await expectNoAlarm();
+    await expectPrometheusToScrape(addresses);
+    expect(await shop.waitUntilServing()).toEqual(pages);
+    expect(containers()).toEqual(running);
+  });
+});
