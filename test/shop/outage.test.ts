@@ -1,4 +1,4 @@
-import { afterAll, afterEach, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { type Json, type LabNode, until, waitUntilReported, waitUntilRunning } from "../lab/index.js";
 import { REPLICAS, SHOP_LIMIT_MS, type Shop, startShop } from "./shop.js";
 
@@ -7,7 +7,8 @@ const OPERATOR_LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/o
 let shop: Shop;
 /** What the replicas wrote to their volumes at their first start. */
 let pages: string[];
-let podsOfNode: Map<LabNode, Json[]>;
+const podsOfNode = new Map<LabNode, Json[]>();
+let storage: Json[];
 
 const soon = <Value>(read: () => Value) => expect.poll(read, { timeout: SHOP_LIMIT_MS, interval: 1000 });
 const inCloud = (path: string) => shop.cp.admin.get(path);
@@ -36,7 +37,12 @@ async function expectNoAlarm(): Promise<void> {
   for (const node of shop.nodes) {
     const verdict = async () => {
       const { autonomy, problems } = await node.hub.status();
-      return { ...autonomy, hubProblems: problems, condition: conditionOf(await nodeInCloud(node), "Autonomy") };
+      return {
+        unchecked: [],
+        ...autonomy,
+        hubProblems: problems,
+        condition: conditionOf(await nodeInCloud(node), "Autonomy"),
+      };
     };
     await soon(verdict).toMatchObject({ ready: true, problems: [], unchecked: [], hubProblems: [], condition: "True" });
   }
@@ -56,7 +62,7 @@ async function expectPrometheusToScrape(addresses: Record<string, string>): Prom
 beforeAll(async () => {
   shop = await startShop();
   pages = await shop.waitUntilServing();
-  podsOfNode = new Map();
+  storage = await Promise.all(shop.nodes.map(storageInCloud));
   await shop.everyNode(async (node) => podsOfNode.set(node, await waitUntilReported(shop.cp, node)));
 });
 afterEach(({ task }) => {
@@ -69,28 +75,31 @@ test("the healthy shop is autonomous, with no alarm", async () => {
   await expectNoAlarm();
 });
 
+test("the link's loss ends the elected leader, and nothing else", async () => {
+  await until(() => operatorOutput().includes("successfully acquired lease"), "the operator to lead", SHOP_LIMIT_MS);
+  const { operator, ...others } = containers();
+  await shop.goOffline();
+
+  // It cannot renew its Lease, so it exits. Its next start stays a candidate.
+  await soon(() => ![operator, undefined].includes(containers().operator)).toBe(true);
+  await soon(operatorOutput).toMatch(/Failed to update lock: .*the cloud cannot be reached/);
+  expect(containers()).toMatchObject(others);
+  expect(await shop.waitUntilServing()).toEqual(pages);
+});
+
 describe.each([
-  ["a power cut", (node: LabNode) => node.powerCut()],
-  ["a clean shutdown", (node: LabNode) => node.shutDown()],
-])("cut off, and after %s", (_, switchOff) => {
-  let storage: Json[];
-
-  test("the link's loss ends the elected leader, and nothing else", async () => {
-    await until(() => operatorOutput().includes("successfully acquired lease"), "the operator to lead", SHOP_LIMIT_MS);
-    storage = await Promise.all(shop.nodes.map(storageInCloud));
-    const { operator, ...others } = containers();
-    await shop.goOffline();
-
-    // It cannot renew its Lease, so it exits. Its next start stays a candidate.
-    await soon(() => ![operator, undefined].includes(containers().operator)).toBe(true);
-    await soon(operatorOutput).toMatch(/Failed to update lock: .*the cloud cannot be reached/);
-    expect(containers()).toMatchObject(others);
-    expect(await shop.waitUntilServing()).toEqual(pages);
-  });
-
+  ["a power cut", { cutFirst: true, switchOff: (node: LabNode) => node.powerCut() }],
+  ["a clean shutdown", { cutFirst: true, switchOff: (node: LabNode) => node.shutDown() }],
+  // The cloud hears that the drivers have left, and not that they are back.
+  ["a clean shutdown with the link up", { cutFirst: false, switchOff: (node: LabNode) => node.shutDown() }],
+])("cut off, after %s", (_, { cutFirst, switchOff }) => {
   test("every pod starts, customers are served, and Prometheus scrapes the new addresses", async () => {
     const before = await shop.podAddresses();
+    if (cutFirst) await shop.goOffline();
     await shop.everyNode(switchOff);
+    await shop.goOffline();
+    const drivers = (await Promise.all(shop.nodes.map(storageInCloud))).flatMap((each) => each.drivers ?? []);
+    expect(drivers).toHaveLength(cutFirst ? 2 : 0);
     for (const { link } of shop.nodes) link.resetCounters();
     const poweredAt = performance.now();
     await shop.everyNode((node) => node.powerOn());
@@ -118,6 +127,8 @@ describe.each([
     const [running, addresses] = [containers(), await shop.podAddresses()];
     for (const { hub } of shop.nodes) expect((await hub.status()).journal.pending).toBeGreaterThan(0);
     const returnedAt = Date.now();
+    const stopVisits = shop.keepVisiting();
+    onTestFinished(async () => void (await stopVisits()));
     await shop.goOnline();
 
     for (const [node, before] of podsOfNode) {
@@ -147,6 +158,7 @@ describe.each([
     for (const { hub } of shop.nodes) await soon(async () => (await hub.status()).overlay.pods).toEqual([]);
     await soon(async () => Date.parse((await inCloud(OPERATOR_LEASE)).spec.renewTime)).toBeGreaterThan(returnedAt);
 
+    expect(await stopVisits()).toEqual(pages);
     await expectNoAlarm();
     await expectPrometheusToScrape(addresses);
     expect(await shop.waitUntilServing()).toEqual(pages);

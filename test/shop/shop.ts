@@ -35,6 +35,9 @@ export const REPLICAS = ["web-a", "web-b"];
 /** Three nodes start some fifteen pods on one small machine. */
 export const SHOP_LIMIT_MS = 180_000;
 
+/** Each visit starts several processes, which would slow the nodes if it never paused. */
+const VISIT_PAUSE_MS = 1000;
+
 export interface ShopOptions {
   /** More flags for each hub. */
   hubArgs?: (node: LabNode) => string[];
@@ -132,8 +135,23 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
         }
         return pages.size === REPLICAS.length && [...pages].sort();
       };
-      const paced = async () => (await pagesOfAll().catch(() => false as const)) || sleep(1000, false as const);
+      const paced = async () =>
+        (await pagesOfAll().catch(() => false as const)) || sleep(VISIT_PAUSE_MS, false as const);
       return until(paced, () => `customers to be served; ${answer}`, timeoutMs);
+    },
+
+    /** Sends customers until the returned function is called, which gives each different answer that they got. */
+    keepVisiting(): () => Promise<string[]> {
+      let isOpen = true;
+      const answers = new Set<string>();
+      const visits = everyNode(async (node) => {
+        for (; isOpen; await sleep(VISIT_PAUSE_MS)) answers.add(await shop.visit(node).catch(String));
+      });
+      return async () => {
+        isOpen = false;
+        await visits;
+        return [...answers].sort();
+      };
     },
 
     /** The address of each running pod that has its own, by the pod's name. Asks the nodes. */
@@ -156,7 +174,7 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
     async goOffline(): Promise<void> {
       await registry.cut();
       await everyNode((node) => node.link.cut());
-      await everyNode((node) => node.hub.waitForLink("offline", SHOP_LIMIT_MS));
+      await everyNode((node) => node.hubService.running && node.hub.waitForLink("offline", SHOP_LIMIT_MS));
     },
 
     async goOnline(): Promise<void> {
