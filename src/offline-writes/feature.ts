@@ -35,7 +35,14 @@ export async function create(hub: Hub): Promise<Feature> {
   const credentials = new Credentials(cloud, changes);
   const objects = new LocalObjects({ nodeName, cache, overlay: use(overlay), journal, changes });
   const node = new Registration({ nodeName, cloud, journal, changes, failures, read: (each) => objects.readOwn(each) });
-  const delivery = new Delivery({ cloud, changes, credentials, failures, isRegistering: () => !!node.summary });
+  const delivery = new Delivery({
+    nodeName,
+    cloud,
+    changes,
+    credentials,
+    failures,
+    isRegistering: () => !!node.summary,
+  });
   const parts = { events, failures, changes, objects, node, delivery };
 
   let isLoaded = false;
@@ -100,12 +107,9 @@ interface Parts {
 }
 
 /** Registers the metrics, and returns the status section. */
-function describe(
-  { metrics, cloud }: Hub,
-  { events, failures, changes, objects, node, delivery }: Parts,
-): Feature["status"] {
+function describe({ metrics }: Hub, { events, failures, changes, objects, node, delivery }: Parts): Feature["status"] {
   const waiting = (): object[] => [
-    ...(node.summary ? [{ ...node.summary, waitingFor: isUp(cloud) ? "kubelet" : "link" }] : []),
+    ...(node.summary ? [{ ...node.summary, waitingFor: node.waitingFor }] : []),
     ...changes.pending.map((change) => ({ ...summaryOf(change), waitingFor: delivery.waitingFor(change) })),
   ];
   metrics.gauge("edgehub_outbox_events", "Events that wait for the cloud.", () => events.size);

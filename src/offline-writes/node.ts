@@ -1,6 +1,6 @@
 /** Answers kubelet's writes of its own Node and Lease. */
 import { NODE_IDENTITY, readObjectResponse } from "../cache/index.js";
-import { codecFor, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
+import { codecFor, failure, ignoreWireError, isLeaseWrite, objectFailure, queryForName } from "../kube/index.js";
 import { isRequestTo, statusResponse } from "../proxy/index.js";
 import { cachedObject, type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 import type { Registration } from "./journal/registration.js";
@@ -22,7 +22,9 @@ export function registration(nodeName: string, pending: Registration): OfflineWr
       if ((status === 201 || status === 409) && objectIn(write)?.item.name === nodeName) await pending.clear();
     },
     async answer(write) {
-      const name = objectIn(write)?.item.name;
+      const sent = await (async () => objectIn(write))().catch(ignoreWireError);
+      if (!sent) return statusResponse(failure(400, "the body is not a Node"));
+      const { name } = sent.item;
       if (!name) return undefined;
       const cached = await cachedObject(write, queryForName(write.request, "", name), name);
       if (cached?.kind !== "present") return undefined;

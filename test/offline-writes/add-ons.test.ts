@@ -215,6 +215,20 @@ test("a write is reported if its pod was replaced, or if its author has sent no 
   expect((await site.journal()).failed).toMatchObject([{ client: "silent", reason: expect.stringContaining("token") }]);
 });
 
+test("a pod's write to itself is reported at once if the pod was deleted, though its token is gone too", async (context) => {
+  const site = await openSite(cloud, context);
+  const own = await site.addOn("own", ["pods"], ["patch"], { isPod: true });
+  const path = `/api/v1/namespaces/default/pods/own-${site.nodeName}`;
+  await site.readAsKubelet();
+  await site.goOffline();
+  expect((await annotate(own, path, { a: "1" })).status).toBe(200);
+  await cloud.cp.admin.delete(path);
+  await site.restartOffline();
+  await site.goOnline();
+  await site.drained();
+  expect((await site.journal()).failed).toMatchObject([{ client: "own", reason: "the pod was deleted" }]);
+});
+
 test("a caller that fills its share of the journal gets 503, and takes no room from kubelet or from others", async (context) => {
   const site = await openSite(cloud, context);
   const { paths } = site;

@@ -57,8 +57,10 @@ test("kubelet's status is applied as the server would apply it, and is withdrawn
   };
   const expected = statusIn(await patch(site.direct.withHeaders(IN_PROTOBUF), `${status}?dryRun=All`, change));
 
-  await site.goOffline();
+  // The first write is on its way when the hub finds that the link is dead.
+  await site.link.blackHole();
   expect((await patch(kubelet, status, {})).status).toBe(200);
+  await site.goOffline();
   const answer = await patch(kubelet, status, change);
   expect(statusIn(answer)).toEqual(expected);
   await watch.waitFor(({ object }) => object.status?.volumesInUse?.[0] === VOLUME);
@@ -201,6 +203,8 @@ test("the registration of a Node that still exists changes nothing", async (cont
   const before = await cloud.cp.admin.get(site.paths.node);
   await site.goOffline();
   await site.kubelet.request("POST", "/api/v1/nodes", { body: node(site.nodeName, { labels: { own: "label" } }) });
+  const broken = [site.kubelet, site.direct].map((client) => client.request("POST", "/api/v1/nodes", { body: "{" }));
+  expect((await Promise.all(broken)).map(({ status }) => status)).toEqual([400, 400]);
   expect((await site.journal()).pending).toBe(1);
   await site.goOnline();
   await site.drained();

@@ -1,3 +1,4 @@
+import { LRUCache } from "lru-cache";
 import { accountPrincipal } from "../../auth/index.js";
 import { Emitter } from "../../base/index.js";
 import { NODE_IDENTITY, nodePrincipal, type Principal } from "../../cache/index.js";
@@ -5,15 +6,18 @@ import type { Cloud } from "../../cloud/index.js";
 import { asObject, asString, JSON_TYPE, parseObject, resourcePath } from "../../kube/index.js";
 import { TYPES } from "../../node/index.js";
 import type { Change, Changes } from "./changes.js";
-import { isTemporary, send } from "./sending.js";
+import { send } from "./sending.js";
 
 /** The shortest life that the API server gives a token. */
 const TOKEN_SECONDS = 600;
+/** One pod may have written to many objects, and a refused token is not requested again for each. */
+const REFUSED_PODS = { max: 256, ttl: 10_000 };
 
 /** The newest credentials of each caller that has a change in the journal. They are never written to disk. */
 export class Credentials {
   readonly renewed = new Emitter();
   private readonly latest = new Map<string, Principal>();
+  private readonly refusedPods = new LRUCache<string, true>(REFUSED_PODS);
 
   constructor(
     private readonly cloud: Cloud,
@@ -37,7 +41,7 @@ export class Credentials {
     if (this.latest.get(identity)?.credentials === credentials) this.latest.delete(identity);
   }
 
-  /** The change's author. Undefined if its next token must be awaited. Throws if the cloud cannot say. */
+  /** The change's author. Undefined if its next token must be awaited. */
   async authorOf(change: Change): Promise<Principal | undefined> {
     const { identity, client } = change;
     if (identity === NODE_IDENTITY) return nodePrincipal(client);
@@ -48,7 +52,7 @@ export class Credentials {
 
   /** The node may request a token for any of its pods. */
   private async requestToken({ identity, client, account }: Change): Promise<void> {
-    if (!account?.pod) return;
+    if (!account?.pod || this.refusedPods.has(account.pod.uid)) return;
     const spec = {
       expirationSeconds: TOKEN_SECONDS,
       boundObjectRef: { apiVersion: "v1", kind: "Pod", ...account.pod },
@@ -60,9 +64,9 @@ export class Credentials {
       accept: JSON_TYPE,
       body: Buffer.from(JSON.stringify({ apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", spec })),
     });
-    if (isTemporary(status)) throw new Error(`a TokenRequest got ${status}`);
     const author = status === 201 && accountPrincipal(asString(asObject(parseObject(body).status).token), client);
     // An account that was made again is another identity.
     if (author && author.identity === identity) this.latest.set(identity, author);
+    else this.refusedPods.set(account.pod.uid, true);
   }
 }

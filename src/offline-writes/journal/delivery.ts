@@ -11,7 +11,7 @@ import { cloudStatusOf, type ProxyResponse } from "../../proxy/index.js";
 import { type Change, type Changes, hasKey, type KeyFilter, placeKey, type StoredChange } from "./changes.js";
 import type { Credentials } from "./credentials.js";
 import { type Failures, isOverdue, type WriteSummary } from "./failures.js";
-import { sendChange } from "./send-change.js";
+import { isPodGone, sendChange } from "./send-change.js";
 import { confirmed, isTemporary, isUp, type Reply } from "./sending.js";
 
 /** A reconnecting node has much else to send. */
@@ -22,6 +22,7 @@ const FLUSH_WAIT_MS = 4_000;
 const FORBIDDEN_MS = 5_000;
 
 export interface DeliveryOptions {
+  nodeName: string;
   cloud: Cloud;
   changes: Changes;
   credentials: Credentials;
@@ -51,7 +52,7 @@ export class Delivery {
 
   waitingFor(change: Change): "link" | "kubelet" | "token" | "cloud" {
     if (!isUp(this.options.cloud)) return "link";
-    if (change.resource !== "pods" && this.options.isRegistering()) return "kubelet";
+    if (this.awaitsNode(change)) return "kubelet";
     return this.setbacks.get(change.edits)?.needsToken ? "token" : "cloud";
   }
 
@@ -83,6 +84,10 @@ export class Delivery {
     }
   }
 
+  private awaitsNode({ resource }: Change): boolean {
+    return resource !== "pods" && this.options.isRegistering();
+  }
+
   private countLiveWrite(place: string, step: 1 | -1): void {
     const count = (this.liveWrites.get(place) ?? 0) + step;
     if (count > 0) this.liveWrites.set(place, count);
@@ -106,21 +111,25 @@ export class Delivery {
       const change = changes.pendingAt(place).find((each) => each.sequence === sequence);
       if (!change) continue;
       this.setbacks.set(change.edits, { forbiddenSince: this.setbacks.get(change.edits)?.forbiddenSince });
-      if (this.liveWrites.has(place) || this.waitingFor(change) === "kubelet") return;
+      if (this.liveWrites.has(place) || this.awaitsNode(change)) return;
       await this.deliver(change);
     }
   }
 
   private async deliver(change: StoredChange): Promise<void> {
-    const { cloud, changes, failures } = this.options;
+    const { cloud, nodeName, changes, failures } = this.options;
     const reply = await this.sendAsAuthor(change);
     if (reply && reply.status < 300) {
       this.count++;
       return changes.markDelivered(change, parseVersion(asObject(parseObject(reply.body).metadata).resourceVersion));
     }
     if (!reply) this.setbacks.set(change.edits, { needsToken: true });
-    if ((reply && this.isFinal(change, reply)) || isOverdue(change, cloud)) {
-      await failures.report(summaryOf(change), reply ?? "its client sent no valid token in time");
+    // A deleted pod takes its token with it, and the node's right to read it.
+    const mayBeGone = reply ? reply.status === 403 : !change.firstTriedAt;
+    const isGone = mayBeGone && (await isPodGone(cloud, nodeName, change));
+    if (isGone || (reply && this.isFinal(change, reply)) || isOverdue(change, cloud)) {
+      const cause = isGone ? "the pod was deleted" : (reply ?? "its client sent no valid token in time");
+      await failures.report(summaryOf(change), cause);
       return changes.remove(change);
     }
     if (!change.firstTriedAt) await changes.markTried(change);

@@ -3,7 +3,7 @@ import { nodePrincipal, type Principal } from "../../cache/index.js";
 import type { Cloud } from "../../cloud/index.js";
 import { hashKey } from "../../storage/index.js";
 import { type Journal, numberedKey } from "./journal.js";
-import { confirmed, isRefusal, isTemporary, isUp, type Reply, runRounds, send } from "./sending.js";
+import { confirmed, isRefusal, isTemporary, isUp, MAX_REFUSALS, type Reply, runRounds, send } from "./sending.js";
 
 /** An Event as it was posted. On disk it is one line of JSON with the other fields, followed by `body`. */
 export interface QueuedEvent {
@@ -16,8 +16,6 @@ export interface QueuedEvent {
   repeat?: { path: string; contentType: string; patch: string };
 }
 
-/** Authorization can lag on a ready server too. After this many rounds with a 403, a 403 is final. */
-const MAX_REFUSALS = 5;
 /** Numbered keys sort before these, so an Event is delivered before its repeat. */
 const repeatKey = (path: string): string => `repeat-${hashKey(path)}`;
 const [EVENT, REPORT] = ["event-", "report-"];

@@ -31,7 +31,7 @@ import { driversOf, withMetadata } from "../local/objects.js";
 import type { Changes } from "./changes.js";
 import { type Failures, isOverdue, type WriteSummary } from "./failures.js";
 import type { Journal } from "./journal.js";
-import { confirmed, isTemporary, isUp, type Outgoing, type Reply, send } from "./sending.js";
+import { confirmed, isTemporary, isUp, MAX_REFUSALS, type Outgoing, type Reply, send } from "./sending.js";
 
 interface SavedRegistration {
   encoding: Encoding;
@@ -65,6 +65,7 @@ export class Registration {
   private saved: SavedRegistration | undefined;
   /** When kubelet last renewed its Lease, or tried to, with the link up. */
   private heartbeatAt = -Infinity;
+  private refusals = 0;
 
   constructor(private readonly options: RegistrationOptions) {
     options.cloud.linkChanged.add(() => {
@@ -77,6 +78,11 @@ export class Registration {
     return since
       ? { resource: "nodes", name: this.options.nodeName, client: "kubelet", verb: "create", since }
       : undefined;
+  }
+
+  get waitingFor(): "link" | "kubelet" | "cloud" {
+    if (!isUp(this.options.cloud)) return "link";
+    return performance.now() - this.heartbeatAt < ALIVE_MS ? "cloud" : "kubelet";
   }
 
   async load(): Promise<void> {
@@ -122,8 +128,10 @@ export class Registration {
     const { cloud, journal, failures } = this.options;
     if (!saved || !summary) return true;
     const reply = await confirmed(nodePrincipal("kubelet"), (sender) => this.restore(saved, sender));
-    // A 404 is left only while kubelet is silent. A 403 may come from an authorizer that has not seen the new Node yet.
-    const mayPass = isTemporary(reply.status) || [401, 403, 404, 409].includes(reply.status);
+    this.refusals = reply.status === 403 ? this.refusals + 1 : 0;
+    // A 404 means that kubelet is silent, and a 409 that someone else has just written the object.
+    const mayPass =
+      isTemporary(reply.status) || ([401, 403, 404, 409].includes(reply.status) && this.refusals < MAX_REFUSALS);
     if (mayPass && !isOverdue(saved, cloud)) {
       if (!saved.firstTriedAt && this.saved === saved) {
         saved.firstTriedAt = Date.now();
@@ -144,7 +152,7 @@ export class Registration {
       return send(cloud, sender, { method, path, resource: groupResource(type), userAgent: saved.userAgent, ...more });
     };
     let node = await request("GET", TYPES.Node);
-    if (node.status === 404 && performance.now() - this.heartbeatAt < ALIVE_MS) {
+    if (node.status === 404 && this.waitingFor === "cloud") {
       const { contentType } = codecFor(saved.encoding);
       node = await request("POST", TYPES.Node, { contentType, body: this.nodeToCreate(saved) });
     }

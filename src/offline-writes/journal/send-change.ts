@@ -2,7 +2,16 @@
 import { isDeepStrictEqual } from "node:util";
 import { nodePrincipal, type Principal } from "../../cache/index.js";
 import type { Cloud } from "../../cloud/index.js";
-import { codecFor, failure, groupResource, JSON_TYPE, parseObject, resourcePath } from "../../kube/index.js";
+import {
+  acceptHeader,
+  asObject,
+  codecFor,
+  failure,
+  groupResource,
+  JSON_TYPE,
+  parseObject,
+  resourcePath,
+} from "../../kube/index.js";
 import { driversOf, KINDS, withEdits } from "../local/objects.js";
 import type { Change, Edits } from "./changes.js";
 import { type Outgoing, type Reply, send } from "./sending.js";
@@ -50,6 +59,20 @@ export async function sendChange(cloud: Cloud, change: Change, author: Principal
     contentType: "application/merge-patch+json",
     body: Buffer.from(JSON.stringify(patch)),
   });
+}
+
+/** Whether the change is to a pod that the cloud no longer has on this node. False if the cloud does not say. */
+export async function isPodGone(cloud: Cloud, nodeName: string, { namespace, name, uid }: Change): Promise<boolean> {
+  if (!uid) return false;
+  const query = new URLSearchParams({ fieldSelector: `spec.nodeName=${nodeName},metadata.name=${name}` });
+  const { status, body } = await send(cloud, nodePrincipal("edgehub"), {
+    method: "GET",
+    path: `${resourcePath(KINDS.pods.type, namespace)}?${query}`,
+    resource: "pods",
+    accept: acceptHeader("metadata-json", true),
+  });
+  const pods = status === 200 ? Object.values(asObject(parseObject(body).items)) : undefined;
+  return pods?.every((pod) => asObject(asObject(pod).metadata).uid !== uid) ?? false;
 }
 
 /** A driver's entry is immutable, so one that registered again with other values must be removed first. */

@@ -9,6 +9,8 @@ const RETRY_MS = { first: 500, max: 30_000 };
 const IDLE_MS = 60_000;
 /** The API server's own limit is a minute, and a dead link is noticed sooner. */
 const TIMEOUT_MS = 60_000;
+/** Authorization can lag on a ready server too. After this many rounds with a 403, a 403 is final. */
+export const MAX_REFUSALS = 5;
 const VERBS = { GET: "get", POST: "create", PUT: "update", PATCH: "patch" };
 
 export interface Outgoing {
