@@ -1,30 +1,43 @@
 import { Emitter, Notifier, race, sleep } from "../base/index.js";
 import { NODE_IDENTITY, type ResetReason } from "../cache/index.js";
-import { nameIn, type Query } from "../kube/index.js";
-import { OwnView, type OwnViewSource, TYPES } from "../node/index.js";
-import { checkDependencies, type Disk, type Finding, isOutdated } from "./check-dependencies.js";
+import { nameIn, type Query, readItem } from "../kube/index.js";
+import { KUBELET, OwnView, type OwnViewSource, TYPES } from "../node/index.js";
+import type { OverlayApi } from "../overlay/index.js";
+import { secretIn, servicesIn } from "./cached-objects.js";
+import { cachedOfKubelet, checkDependencies, type Disk, type Finding, isOutdated } from "./check-dependencies.js";
 import { desiredCondition } from "./condition.js";
+import { type DriverUse, unregisteredDrivers } from "./csi-drivers.js";
 import { type Dependency, keyOfQuery, POD_DEPENDENCY_TYPES } from "./dependencies.js";
 import { diskIssues, type StoreHealth } from "./disk-health.js";
 import { type FetchOptions, fetchDependency } from "./fetch-dependency.js";
 import { AUTONOMY } from "./names.js";
+import { NodeCheckSchedule } from "./node-check-schedule.js";
+import type { NodeChecksOptions } from "./node-checks/node-checks.js";
 import { type NodeInfo, readNode } from "./node-info.js";
 import { type PodInfo, readPod } from "./pod-info.js";
 import { Prefetcher } from "./prefetcher.js";
 import {
   badAnnotation,
+  certificateIssues,
+  EMPTY_CACHE,
+  IssueList,
   isMissing,
   isPodWaiting,
   issueOf,
   type ReadinessIssue,
-  warningsOf,
+  unchecked,
 } from "./readiness-issues.js";
 import { Reporter, type ReporterOptions } from "./reporter.js";
 import type { AutonomySpec } from "./spec.js";
 import { renewAfterReset } from "./stored-tokens.js";
 import { Sweeper } from "./sweeper.js";
 
-export interface AutonomyOptions extends OwnViewSource, FetchOptions, Omit<ReporterOptions, "isLive"> {
+export interface AutonomyOptions
+  extends OwnViewSource,
+    FetchOptions,
+    Omit<ReporterOptions, "isLive">,
+    Omit<NodeChecksOptions, "cloud"> {
+  overlay: Pick<OverlayApi, "apply">;
   storage: StoreHealth;
 }
 
@@ -36,19 +49,25 @@ const CHECK_TIMEOUT_MS = 10_000;
 const HEAD_START_MS = 3_000;
 const SWEEP_INTERVAL_MS = 10_000;
 /** A change to one of these resources can change the dependencies, or which of them exist. */
-const CHECKED_RESOURCES = new Set([TYPES.Node, TYPES.Pod, ...POD_DEPENDENCY_TYPES].map(({ resource }) => resource));
+const CHECKED_RESOURCES = new Set(
+  [TYPES.Node, TYPES.Pod, TYPES.CSINode, TYPES.CSIDriver, ...POD_DEPENDENCY_TYPES].map(({ resource }) => resource),
+);
 
 /**
  * Decides whether the node would survive a reboot without the cloud. Each round looks up the dependencies of kubelet
- * and its pods on disk, prefetches the missing ones, and reports the result as the Node's `Autonomy` condition.
+ * and its pods on disk, prefetches the missing ones, adds what the node's own checks last found, and reports the
+ * result as the Node's `Autonomy` condition.
  */
 export class Autonomy {
   readonly reporter: Reporter;
   readonly prefetcher: Prefetcher;
   readonly sweeper: Sweeper;
+  readonly nodeChecks: NodeCheckSchedule;
   issues: ReadinessIssue[] = [];
   private autonomySpec: AutonomySpec = { kind: "off" };
   private findings: Finding[] = [];
+  private driverUses: DriverUse[] = [];
+  private readonly issueList = new IssueList();
   private lastChecked: { node: NodeInfo | undefined; pods: PodInfo[] } = { node: undefined, pods: [] };
   private checking: Promise<void> | undefined;
   private lastReset: ResetReason | undefined;
@@ -66,7 +85,8 @@ export class Autonomy {
     const { cache, ephemeralCache, tokens } = options;
     this.node = new OwnView(options, "Node", readNode);
     this.pods = new OwnView(options, "Pod", readPod);
-    this.disk = { cache, tokens: tokens.table };
+    this.disk = { cache, tokens: tokens.table, responseCache: options.responseCache };
+    this.nodeChecks = new NodeCheckSchedule(options, () => this.roundDue.notify());
     this.reporter = new Reporter({ ...options, isLive: () => this.node.isLive });
     this.prefetcher = new Prefetcher(
       (dependency, signal) => fetchDependency(options, dependency, signal),
@@ -94,7 +114,7 @@ export class Autonomy {
 
   /** Unlike the condition, this gives a missing dependency no grace period. */
   get isReady(): boolean {
-    return this.isEnabled && this.issues.every(({ severity }) => severity === "warning");
+    return this.isEnabled && this.issues.every(({ severity }) => severity === "warning" || severity === "unchecked");
   }
 
   followNode(signal: AbortSignal): Promise<void> {
@@ -146,7 +166,10 @@ export class Autonomy {
   async check(signal: AbortSignal): Promise<void> {
     this.prefetcher.retryNow();
     await this.nextRound(signal);
-    await Promise.race([this.prefetcher.ended(), sleep(CHECK_TIMEOUT_MS, signal)]);
+    await Promise.race([
+      Promise.all([this.prefetcher.ended(), this.nodeChecks.check()]),
+      sleep(CHECK_TIMEOUT_MS, signal),
+    ]);
     await this.nextRound(signal);
   }
 
@@ -161,6 +184,13 @@ export class Autonomy {
       return this.lastChecked.pods.some(({ name }) => name === `${query.namespace}/${nameIn(query)}`);
     const key = keyOfQuery(query);
     return this.findings.some(({ dependency }) => dependency.key === key);
+  }
+
+  /** The pods that read the API, or may, and would get no answer offline. It works with autonomy off too. */
+  async apiClients(): Promise<ReadinessIssue[]> {
+    const pods = await this.pods.read();
+    const noPods = unchecked("API clients, as the cache has no list of the pods", "wait until kubelet has listed them");
+    return pods ? this.nodeChecks.apiClients(pods) : [noPods];
   }
 
   private async refreshFindingsNow(): Promise<void> {
@@ -181,13 +211,18 @@ export class Autonomy {
 
   private async round(signal: AbortSignal): Promise<void> {
     const { cache, cloud } = this.options;
-    const [node] = (await this.node.read()) ?? [];
+    const nodes = await this.node.read();
+    const node = nodes?.[0];
     const autonomySpec: AutonomySpec = cache.isPersistent ? (node?.autonomySpec ?? this.autonomySpec) : { kind: "off" };
     const wasEnabled = this.isEnabled;
-    const annotationIssues =
-      autonomySpec.kind === "off" && autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
-    if (autonomySpec.kind === "off") this.prefetcher.update([], 0);
-    this.issues = autonomySpec.kind === "on" ? await this.findIssues(node) : annotationIssues;
+    if (autonomySpec.kind === "on") this.issues = this.issueList.settle(await this.findIssues(node));
+    else {
+      this.prefetcher.update([], 0);
+      this.nodeChecks.pause();
+      // Without the Node, nobody knows whether autonomy is on, and kubelet would start no pod.
+      const isEmpty = !nodes && cache.isPersistent && cloud.link.state === "offline";
+      this.issues = isEmpty ? [EMPTY_CACHE] : autonomySpec.problem ? [badAnnotation(autonomySpec.problem)] : [];
+    }
     this.autonomySpec = autonomySpec;
     if (this.isEnabled !== wasEnabled) this.enabledChanged.emit();
 
@@ -217,12 +252,27 @@ export class Autonomy {
     );
 
     const context = { isExcluded, isConditionTrue, prefetcher: this.prefetcher };
-    const dependencyIssues = missing.map((finding) => issueOf(finding, context));
     return [
       ...(await diskIssues(this.options.storage)),
-      ...new Map(dependencyIssues.map((issue) => [`${issue.pod} ${issue.message}`, issue])).values(),
-      ...(pods ?? []).flatMap(warningsOf),
+      ...missing.map((finding) => issueOf(finding, context)),
+      ...(pods ?? []).flatMap(certificateIssues),
+      ...this.driverIssues(),
+      ...this.nodeChecks.update({
+        pods: pods ?? [],
+        kubeletMinor: node?.kubeletMinor,
+        readSecret: (namespace, name) => secretIn(this.findings, namespace, name),
+        readServices: () => servicesIn(this.findings),
+      }),
     ];
+  }
+
+  private driverIssues(): ReadinessIssue[] {
+    const { view, item } = cachedOfKubelet(this.findings, TYPES.CSINode) ?? {};
+    if (!view || !item || this.driverUses.length === 0) return [];
+    const { representation } = view.record;
+    // A driver that has registered offline is only in the local state.
+    const csiNode = this.options.overlay.apply(TYPES.CSINode, KUBELET, item, representation);
+    return unregisteredDrivers(readItem(csiNode, representation), this.driverUses);
   }
 
   private async refreshFindings(node: NodeInfo | undefined, pods: PodInfo[]): Promise<void> {
@@ -233,7 +283,8 @@ export class Autonomy {
       pods.every((pod, at) => pod === lastChecked.pods[at]);
     if (isSame && !this.isCheckDue && !(await isOutdated(this.disk, this.findings))) return;
     this.isCheckDue = false;
-    this.findings = await checkDependencies(this.disk, node ?? { name: this.options.nodeName, attached: [] }, pods);
+    const host = node ?? { name: this.options.nodeName, attached: [] };
+    ({ findings: this.findings, driverUses: this.driverUses } = await checkDependencies(this.disk, host, pods));
     this.lastChecked = { node, pods };
   }
 

@@ -27,11 +27,17 @@ export function desiredCondition(autonomySpec: AutonomySpec, issues: ReadinessIs
     message,
   });
   if (autonomySpec.kind === "off") return condition("False", autonomySpec.problem ?? "");
-  const blocking = [...new Set(issues.filter(({ severity }) => severity === "blocking").map(({ message }) => message))];
-  if (blocking.length === 0)
-    return issues.some(({ severity }) => severity === "pending") ? undefined : condition("True", "");
-  const listed = blocking.slice(0, MAX_LISTED_ISSUES).join("; ").slice(0, MAX_MESSAGE_LENGTH);
-  return condition("Unknown", blocking.length > MAX_LISTED_ISSUES ? `${listed}; and more` : listed);
+  const blocking = summaryOf(issues, "blocking");
+  if (blocking) return condition("Unknown", blocking);
+  if (issues.some(({ severity }) => severity === "pending")) return undefined;
+  const unchecked = summaryOf(issues, "unchecked");
+  return condition("True", unchecked && `not checked: ${unchecked}`);
+}
+
+function summaryOf(issues: ReadinessIssue[], wanted: ReadinessIssue["severity"]): string {
+  const messages = [...new Set(issues.filter(({ severity }) => severity === wanted).map(({ message }) => message))];
+  const listed = messages.slice(0, MAX_LISTED_ISSUES).join("; ").slice(0, MAX_MESSAGE_LENGTH);
+  return messages.length > MAX_LISTED_ISSUES ? `${listed}; and more` : listed;
 }
 
 export function isSameCondition(desired: DesiredCondition, observed: ObservedCondition | undefined): boolean {

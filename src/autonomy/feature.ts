@@ -1,44 +1,91 @@
 import { auth } from "../auth/index.js";
 import { type Metrics, type PublicProblem, publicProblem, USER_AGENT } from "../base/index.js";
-import type { Feature, Hub } from "../proxy/index.js";
+import { certificates } from "../certificates/index.js";
+import { overlay, type overlayFlags } from "../overlay/index.js";
+import { podNetwork } from "../pod-network/index.js";
+import { type Feature, type Hub, jsonReply } from "../proxy/index.js";
+import { API_USER_BOUNDS, ApiUsers } from "./api-users.js";
 import { Autonomy } from "./autonomy.js";
+import type { autonomyFlags } from "./flags.js";
 import { REASONS } from "./names.js";
 import type { ReadinessIssue } from "./readiness-issues.js";
 
 export interface AutonomyApi {
-  /** Checks the disk again, and fetches what is missing at once. */
+  /** Checks the disk and the node again, and fetches what is missing at once. */
   check(signal: AbortSignal): Promise<void>;
   status(): AutonomyStatus;
+  /** The pods that read the API, or may, and would get no answer offline. It works with autonomy off too. */
+  apiClients(): Promise<ApiClient[]>;
 }
+
+type PublicIssue = PublicProblem & { pod?: string | undefined };
+
+/** One that is not `blocking` is a check that could not be made. */
+export type ApiClient = PublicIssue & Pick<ReadinessIssue, "restart"> & { blocking: boolean };
 
 export interface AutonomyStatus {
   enabled: boolean;
   ready: boolean;
-  problems: (PublicProblem<Omit<ReadinessIssue, "severity">> & { blocking: boolean })[];
+  problems: (PublicIssue & { blocking: boolean })[];
+  /** The checks that could not be made. It is left out if there are none. */
+  unchecked?: PublicIssue[];
 }
 
-export function create(hub: Hub): Feature<AutonomyApi> {
-  const autonomy = new Autonomy({ ...hub, tokens: hub.use(auth).issuedTokens, userAgent: USER_AGENT });
+/** No certificate can be renewed offline, so the first to expire limits an outage. */
+export interface OutageLimit {
+  until: string;
+  certificate: string;
+  effect: string;
+}
+
+export function create(hub: Hub<typeof autonomyFlags & typeof overlayFlags>): Feature<AutonomyApi> {
+  const apiUsers = new ApiUsers(hub.storage.table("api-users-v1", "essential", API_USER_BOUNDS));
+  const autonomy = new Autonomy({
+    ...hub,
+    apiUsers,
+    tokens: hub.use(auth).issuedTokens,
+    podPort: hub.use(podNetwork),
+    overlay: hub.use(overlay),
+    userAgent: USER_AGENT,
+  });
   hub.cache.isUsedByPods = (query) => autonomy.isRequired(query);
   addMetrics(hub.metrics, autonomy);
-  const status = (): AutonomyStatus => ({
-    enabled: autonomy.isEnabled,
-    ready: autonomy.isReady,
-    problems: autonomy.issues.map(({ severity, ...problem }) => ({
-      ...publicProblem(problem),
-      blocking: severity !== "warning",
-    })),
-  });
+  const publicIssue = ({ code, pod, message, hint }: ReadinessIssue): PublicIssue =>
+    publicProblem({ code, pod, message, hint });
+  const status = (): AutonomyStatus => {
+    const unchecked = autonomy.issues.filter(({ severity }) => severity === "unchecked").map(publicIssue);
+    const problems = autonomy.issues
+      .filter(({ severity }) => severity !== "unchecked")
+      .map((issue) => ({ ...publicIssue(issue), blocking: issue.severity !== "warning" }));
+    return {
+      enabled: autonomy.isEnabled,
+      ready: autonomy.isReady,
+      problems,
+      ...(unchecked.length > 0 && { unchecked }),
+    };
+  };
+  const apiClients = async (): Promise<ApiClient[]> =>
+    (await autonomy.apiClients()).map((issue) => ({
+      ...publicIssue(issue),
+      blocking: issue.severity === "blocking",
+      restart: issue.restart,
+    }));
+  const outageLimit = (): OutageLimit | undefined => {
+    const [first] = hub.use(certificates).expiries();
+    return first && { until: new Date(first.at).toISOString(), certificate: first.kind, effect: first.effect };
+  };
   return {
-    middleware: [autonomy.reporter.middleware],
-    status: { autonomy: status },
+    middleware: [autonomy.reporter.middleware, apiUsers.middleware],
+    routes: { "GET /v1/api-clients": async () => jsonReply(await apiClients()) },
+    status: { autonomy: status, outageLimit },
     tasks: {
       autonomy: (signal) => autonomy.run(signal),
       "autonomy's Node": (signal) => autonomy.followNode(signal),
       "autonomy's pods": (signal) => autonomy.followPods(signal),
+      "autonomy's node checks": (signal) => autonomy.nodeChecks.run(signal),
       "tokens after a reset": (signal) => autonomy.followResets(signal),
     },
-    api: { check: (signal) => autonomy.check(signal), status },
+    api: { check: (signal) => autonomy.check(signal), status, apiClients },
   };
 }
 

@@ -9,9 +9,10 @@ import {
   UpstreamStatusError,
 } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
-import { JSON_TYPE, nameIn, type Query, resourcePath } from "../kube/index.js";
+import { discoveryPath, JSON_TYPE, nameIn, PROTOBUF_TYPE, type Query, resourcePath } from "../kube/index.js";
 import { everyOf, KUBELET, kubeletSpec, TYPES } from "../node/index.js";
-import { tableKeyOf } from "./check-dependencies.js";
+import type { ResponseCache } from "../proxy/index.js";
+import { discoveryRequests, tableKeyOf } from "./check-dependencies.js";
 import type { Dependency, TokenDependency } from "./dependencies.js";
 import { AUTONOMY } from "./names.js";
 
@@ -19,12 +20,14 @@ export interface FetchOptions {
   cloud: Cloud;
   cache: Cache;
   tokens: TokenStore;
+  responseCache: ResponseCache;
   userAgent: string;
 }
 
 /** Stores one dependency on disk, as if kubelet had requested it. */
 export function fetchDependency(options: FetchOptions, dependency: Dependency, signal: AbortSignal): Promise<void> {
   if (dependency.kind === "token") return fetchToken(options, dependency.token, signal);
+  if (dependency.kind === "discovery") return fetchDiscovery(options, dependency.query, signal);
   return dependency.kind === "list"
     ? fetchList(options.cache, dependency.query)
     : fetchObject(options.cache, dependency.query, signal);
@@ -50,6 +53,21 @@ async function fetchObject(cache: Cache, query: Query, signal: AbortSignal): Pro
     await cache.whenVerified(Promise.resolve());
     await cache.singles.noteAbsence(KUBELET, place, { kind: "gone", uid: "" }, highWater);
   }
+}
+
+async function fetchDiscovery(options: FetchOptions, query: Query, signal: AbortSignal): Promise<void> {
+  const response = await options.cloud.request({
+    credentialMode: "node",
+    method: "GET",
+    path: discoveryPath(query),
+    headers: { accept: PROTOBUF_TYPE, "user-agent": options.userAgent },
+    signal,
+    account: { client: AUTONOMY.client, resource: query.resource, verb: "get" },
+  });
+  if (response.status !== 200) throw await refusalOf(response);
+  const body = await options.cache.whenVerified(readAll(response.body));
+  for (const request of discoveryRequests(query))
+    await options.responseCache.keep(request, { status: response.status, headers: response.headers, chunks: [body] });
 }
 
 export async function fetchToken(

@@ -1,10 +1,13 @@
 /** Checks whether the node would survive a reboot without the cloud, and fetches what is missing for that. */
+import { overlayFlags } from "../overlay/index.js";
 import { defineFeature } from "../proxy/index.js";
+import { autonomyFlags } from "./flags.js";
 
 export const autonomy = defineFeature({
+  flags: { ...overlayFlags, ...autonomyFlags },
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export type { AutonomyApi } from "./feature.js";
+export type { ApiClient, AutonomyApi, OutageLimit } from "./feature.js";
 export { AUTONOMY, CONDITION_TYPE, STATUS_LABEL } from "./names.js";
 export { autonomySpecOf } from "./spec.js";

@@ -2,6 +2,7 @@ import {
   ATTACHED_VOLUME,
   CONDITION,
   METADATA,
+  NODE_INFO,
   NODE_STATUS,
   OBJECT,
   type RawObject,
@@ -29,8 +30,10 @@ export function readNode(item: RawObject, representation: Representation): NodeI
   const condition = status
     .messages(NODE_STATUS.conditions)
     .find((each) => each.string(CONDITION.type) === CONDITION_TYPE);
+  const minor = /^v1\.(\d+)/.exec(status.message(NODE_STATUS.nodeInfo).string(NODE_INFO.kubeletVersion))?.[1];
   return {
     name: item.name,
+    kubeletMinor: minor ? Number(minor) : undefined,
     autonomySpec: autonomySpecOf({ annotations, labels }),
     isAnnotated: Object.values(ANNOTATIONS).some((name) => name in annotations),
     observed: condition && {

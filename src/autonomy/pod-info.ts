@@ -1,6 +1,7 @@
 /** Reads the dependencies of a pod, of its claims and of their volumes. */
 import { createHash } from "node:crypto";
 import {
+  CLAIM_NAME_IN,
   CLAIM_VOLUME,
   CONTAINER,
   CSI_VOLUME,
@@ -11,6 +12,7 @@ import {
   ENV_VAR_SOURCE,
   type Field,
   IMAGE_VOLUME,
+  METADATA,
   METADATA_TIMES,
   NAME_REFERENCE,
   OBJECT,
@@ -38,20 +40,49 @@ import { type Dependency, dependencyByName, dependencyOfToken, type Kind } from 
 export interface PodInfo {
   /** As `namespace/name`. */
   name: string;
+  namespace: string;
   uid: string;
+  labels: Map<string, string>;
+  /** Its service account's name. */
+  account: string;
   /** `ended` includes a pod that is being deleted. Kubelet starts neither after a reboot. */
   stage: "starting" | "running" | "ended";
+  restartPolicy: string;
+  /** Those that follow from the pod alone. */
   dependencies: Dependency[];
-  /** Containers and volumes whose image is pulled at every start. */
-  alwaysPulled: string[];
+  images: ImageUse[];
+  pullSecrets: string[];
+  resourceClaims: string[];
+  /** The CSI drivers of its inline volumes. */
+  drivers: string[];
+  /** The volumes that have a `podCertificate`. */
+  certificateVolumes: string[];
+  hasTrustBundle: boolean;
+  /** It mounts a token for the API server. */
+  hasApiToken: boolean;
+  isHostNetwork: boolean;
+  /** It asks Multus for more networks. */
+  hasMoreNetworks: boolean;
+  /** Changes when the node must be checked again for this pod. */
+  checkKey: string;
+}
+
+export interface ImageUse {
+  /** The container or volume, such as `container web`. */
+  part: string;
+  image: string;
+  pullPolicy: string;
 }
 
 export interface VolumeHost {
   name: string;
   /** The names in the Node's `status.volumesAttached`. */
   attached: string[];
+  /** 34 for kubelet 1.34. */
+  kubeletMinor?: number | undefined;
 }
 
+const MULTUS_ANNOTATION = "k8s.v1.cni.cncf.io/networks";
 const TYPES_WITH_SECRET_REF = Object.keys(SECRET_REF_IN) as (keyof typeof SECRET_REF_IN)[];
 
 /** Reads an embedded Go struct. JSON inlines its fields in the outer object, and protobuf nests them. */
@@ -70,8 +101,27 @@ function isSet(message: Editable): boolean {
 export function readPod(item: RawObject, representation: Representation): PodInfo {
   const pod = readItem(item, representation);
   const spec = pod.message(OBJECT.spec);
-  const dependencies: Dependency[] = [];
-  const alwaysPulled: string[] = [];
+  const info: PodInfo = {
+    name: `${item.namespace}/${item.name}`,
+    namespace: item.namespace,
+    uid: item.uid,
+    labels: pod.message(OBJECT.metadata).stringMap(METADATA.labels),
+    account: spec.string(POD_SPEC.serviceAccountName),
+    stage: stageOf(pod),
+    restartPolicy: spec.string(POD_SPEC.restartPolicy),
+    dependencies: [],
+    images: [],
+    pullSecrets: spec.messages(POD_SPEC.imagePullSecrets).map(nameOf).filter(Boolean),
+    resourceClaims: resourceClaimsOf(pod),
+    drivers: [],
+    certificateVolumes: [],
+    hasTrustBundle: false,
+    hasApiToken: false,
+    isHostNetwork: spec.boolean(POD_SPEC.hostNetwork) ?? false,
+    hasMoreNetworks: pod.message(OBJECT.metadata).stringMap(METADATA.annotations).has(MULTUS_ANNOTATION),
+    checkKey: "",
+  };
+  const { dependencies, images } = info;
   const add = (kind: Kind, name: string, optional = false): void => {
     if (name) dependencies.push(dependencyByName(kind, item.namespace, name, optional));
   };
@@ -79,11 +129,11 @@ export function readPod(item: RawObject, representation: Representation): PodInf
     add(kind, nameOf(embedded(reference, EMBEDDED.nameReference, representation)), reference.boolean(optional));
 
   // Pull secrets are optional, because kubelet continues without one that does not exist.
-  for (const secret of spec.messages(POD_SPEC.imagePullSecrets)) add("Secret", nameOf(secret), true);
+  for (const name of info.pullSecrets) add("Secret", name, true);
 
   for (const container of [...spec.messages(POD_SPEC.initContainers), ...spec.messages(POD_SPEC.containers)]) {
-    if (container.string(CONTAINER.imagePullPolicy) === "Always")
-      alwaysPulled.push(`container ${container.string(CONTAINER.name)}`);
+    const [image, pullPolicy] = [container.string(CONTAINER.image), container.string(CONTAINER.imagePullPolicy)];
+    images.push({ part: `container ${container.string(CONTAINER.name)}`, image, pullPolicy });
     for (const variable of container.messages(CONTAINER.env)) {
       const source = variable.message(ENV_VAR.valueFrom);
       addReference("ConfigMap", source.message(ENV_VAR_SOURCE.configMapKeyRef), OPTIONAL_IN.env);
@@ -106,28 +156,55 @@ export function readPod(item: RawObject, representation: Representation): PodInf
     add("PersistentVolumeClaim", source.message(VOLUME_SOURCE.persistentVolumeClaim).string(CLAIM_VOLUME.claimName));
     if (isSet(source.message(VOLUME_SOURCE.ephemeral)))
       add("PersistentVolumeClaim", `${item.name}-${volume.string(VOLUME.name)}`);
-    if (source.message(VOLUME_SOURCE.image).string(IMAGE_VOLUME.pullPolicy) === "Always")
-      alwaysPulled.push(`volume ${volume.string(VOLUME.name)}`);
+    const imageSource = source.message(VOLUME_SOURCE.image);
+    const [image, pullPolicy] = [
+      imageSource.string(IMAGE_VOLUME.reference),
+      imageSource.string(IMAGE_VOLUME.pullPolicy),
+    ];
+    if (image) images.push({ part: `volume ${volume.string(VOLUME.name)}`, image, pullPolicy });
+    const driver = source.message(VOLUME_SOURCE.csi).string(CSI_VOLUME.driver);
+    if (driver) info.drivers.push(driver);
 
     for (const projection of source.message(VOLUME_SOURCE.projected).messages(PROJECTED_VOLUME.sources)) {
       addReference("Secret", projection.message(PROJECTION.secret), OPTIONAL_IN.volume);
       addReference("ConfigMap", projection.message(PROJECTION.configMap), OPTIONAL_IN.volume);
+      info.hasTrustBundle ||= isSet(projection.message(PROJECTION.clusterTrustBundle));
+      if (isSet(projection.message(PROJECTION.podCertificate)))
+        info.certificateVolumes.push(volume.string(VOLUME.name));
       const token = projection.message(PROJECTION.serviceAccountToken);
-      if (isSet(token)) dependencies.push(tokenOf(item, spec, token));
+      if (!isSet(token)) continue;
+      const audience = token.string(TOKEN_PROJECTION.audience);
+      dependencies.push(tokenOf(info, audience, token.integer(TOKEN_PROJECTION.expirationSeconds)));
+      info.hasApiToken ||= !audience;
     }
   }
-  return { name: `${item.namespace}/${item.name}`, uid: item.uid, stage: stageOf(pod), dependencies, alwaysPulled };
+  info.checkKey = [info.uid, info.stage, ...images.map(({ image }) => image)].join();
+  return info;
 }
 
-function tokenOf({ namespace, name, uid }: RawObject, spec: Editable, projection: Editable): Dependency {
-  const audience = projection.string(TOKEN_PROJECTION.audience);
+export function tokenOf(pod: PodInfo, audience: string, expirationSeconds: number | undefined): Dependency {
+  const { namespace, account, uid } = pod;
   return dependencyOfToken({
     namespace,
-    account: spec.string(POD_SPEC.serviceAccountName),
+    account,
     audiences: audience ? [audience] : [],
-    expirationSeconds: projection.integer(TOKEN_PROJECTION.expirationSeconds),
-    boundTo: { kind: "Pod", name, uid },
+    expirationSeconds,
+    boundTo: { kind: "Pod", name: pod.name.slice(namespace.length + 1), uid },
   });
+}
+
+/** A claim that is made from a template, or for an extended resource, is named in the status. */
+function resourceClaimsOf(pod: Editable): string[] {
+  const status = pod.message(OBJECT.status);
+  const named = pod.message(OBJECT.spec).messages(POD_SPEC.resourceClaims);
+  const made = [
+    ...status.messages(POD_STATUS.resourceClaimStatuses),
+    status.message(POD_STATUS.extendedResourceClaimStatus),
+  ];
+  return [
+    ...named.map((claim) => claim.string(CLAIM_NAME_IN.spec)),
+    ...made.map((claim) => claim.string(CLAIM_NAME_IN.status)),
+  ].filter(Boolean);
 }
 
 function stageOf(pod: Editable): PodInfo["stage"] {
@@ -142,7 +219,12 @@ export function dependenciesOfClaim(item: RawObject, representation: Representat
   return volume ? [dependencyByName("PersistentVolume", "", volume)] : [];
 }
 
-export function dependenciesOfVolume(item: RawObject, representation: Representation, node: VolumeHost): Dependency[] {
+/** `driver` is empty unless it is a CSI volume. */
+export function readVolume(
+  item: RawObject,
+  representation: Representation,
+  node: VolumeHost,
+): { dependencies: Dependency[]; driver: string } {
   const spec = readItem(item, representation).message(OBJECT.spec);
   const source = embedded(spec, EMBEDDED.volumeSource, representation);
   const csi = source.message(PV_SOURCE.csi);
@@ -163,5 +245,5 @@ export function dependenciesOfVolume(item: RawObject, representation: Representa
     const hash = createHash("sha256").update(`${handle}${driver}${node.name}`).digest("hex");
     dependencies.push(dependencyByName("VolumeAttachment", "", `csi-${hash}`));
   }
-  return dependencies;
+  return { dependencies, driver };
 }

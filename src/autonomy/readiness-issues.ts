@@ -9,8 +9,15 @@ import type { Prefetcher } from "./prefetcher.js";
 export interface ReadinessIssue extends Problem {
   /** The pod's `namespace/name`. Undefined if the issue concerns the whole node. */
   pod?: string | undefined;
-  /** `blocking` sets the condition to `Unknown`. `pending` will after its grace period, and `warning` never does. */
-  severity: "blocking" | "pending" | "warning";
+  /**
+   * `blocking` sets the condition to `Unknown`. `pending` will after its grace period, and `warning` never does.
+   * `unchecked` is a check that could not be made, which the condition's message names.
+   */
+  severity: "blocking" | "pending" | "warning" | "unchecked";
+  /** A blocking issue counts as pending until it has lasted this long. */
+  graceMs?: number;
+  /** Whether a restart would send the pod to the hub: now, or only once pods can use the hub's port. */
+  restart?: "helps" | "later" | undefined;
 }
 
 export interface IssueContext {
@@ -66,14 +73,44 @@ export function issueOf(finding: Finding, { isExcluded, prefetcher, isConditionT
   };
 }
 
-export function warningsOf({ name, stage, alwaysPulled }: PodInfo): ReadinessIssue[] {
-  return (stage === "ended" ? [] : alwaysPulled).map((part) => ({
-    code: "image-pull-always",
+/** Kubelet keeps a pod certificate's key only in memory, so it needs a new certificate at each start. */
+export function certificateIssues({ name, stage, restartPolicy, certificateVolumes }: PodInfo): ReadinessIssue[] {
+  return (stage === "ended" || restartPolicy === "Never" ? [] : certificateVolumes).map((volume) => ({
+    code: "pod-certificate",
     pod: name,
-    message: `${part} has imagePullPolicy: Always, so it starts only while its registry can be reached`,
-    hint: "set imagePullPolicy: IfNotPresent, or use a registry at the site",
-    severity: "warning",
+    message: `volume ${volume} has a podCertificate, which the cloud must issue again after each reboot`,
+    hint: "mount the certificate from a Secret instead",
+    severity: stage === "running" ? "blocking" : "warning",
   }));
+}
+
+/** `what` completes "not checked: ...". */
+export function unchecked(what: string, hint: string, pod?: PodInfo): ReadinessIssue {
+  return { code: "not-checked", pod: pod?.name, message: what, hint, severity: "unchecked" };
+}
+
+export const EMPTY_CACHE: ReadinessIssue = {
+  code: "cache-empty",
+  message: "the cache does not have this node's Node, and the cloud cannot be reached",
+  hint: "bring the link up before kubelet or the node restarts; if the cache was there before, check --disk-cache-path and its mount",
+  severity: "blocking",
+};
+
+/** Counts each issue once, and holds back those that are still in their grace period. */
+export class IssueList {
+  private firstSeen = new Map<string, number>();
+
+  settle(issues: ReadinessIssue[]): ReadinessIssue[] {
+    const [now, earlier] = [performance.now(), this.firstSeen];
+    const distinct = [...new Map(issues.map((issue) => [`${issue.pod} ${issue.message}`, issue]))];
+    this.firstSeen = new Map();
+    return distinct.map(([key, issue]) => {
+      if (!issue.graceMs) return issue;
+      const since = earlier.get(key) ?? now;
+      this.firstSeen.set(key, since);
+      return now - since < issue.graceMs ? { ...issue, severity: "pending" } : issue;
+    });
+  }
 }
 
 export function badAnnotation(message: string): ReadinessIssue {

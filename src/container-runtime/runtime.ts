@@ -30,6 +30,11 @@ export interface Container {
   sandbox: Sandbox;
 }
 
+export interface Image {
+  id: string;
+  digests: string[];
+}
+
 const STATES = ["created", "running", "exited"] as const;
 const CALL_TIMEOUT_MS = 10_000;
 /** Kubelet's own limit. Stopping a sandbox waits for the network plugin. */
@@ -37,6 +42,7 @@ const STOP_TIMEOUT_MS = 120_000;
 
 const numbered = (number: number): Field => ["", number];
 const [ITEMS, ID, NAME, IMAGE, INFO] = [numbered(1), numbered(1), numbered(1), numbered(1), numbered(2)];
+const REPO_DIGESTS = numbered(3);
 const SANDBOX = { metadata: numbered(2), state: numbered(3), annotations: numbered(6) };
 const SANDBOX_METADATA = { uid: numbered(2), namespace: numbered(3) };
 const CONTAINER = { sandboxId: numbered(2), metadata: numbered(3), state: numbered(6) };
@@ -89,9 +95,10 @@ export class ContainerRuntime {
     await this.call("RuntimeService/StopContainer", request, graceSeconds * 1000 + STOP_TIMEOUT_MS);
   }
 
-  /** Returns an empty string if the image is not on the node. */
-  async imageId(image: string): Promise<string> {
-    return (await this.call("ImageService/ImageStatus", [field(1, field(1, image))])).message(IMAGE).string(ID);
+  /** Returns undefined if the image is not on the node. */
+  async image(name: string): Promise<Image | undefined> {
+    const image = (await this.call("ImageService/ImageStatus", [field(1, field(1, name))])).message(IMAGE);
+    return image.string(ID) ? { id: image.string(ID), digests: image.strings(REPO_DIGESTS) } : undefined;
   }
 
   /** What `crictl info` prints, by section. Its form is the runtime's own, and so is that of the next two. */

@@ -18,7 +18,7 @@ type OwnProblem = Omit<Problem, "warning"> & { waiting?: boolean; blocking?: boo
 export interface OwnStatus {
   version: string;
   problems: OwnProblem[];
-  autonomy?: { enabled: boolean; ready: boolean; problems: OwnProblem[] };
+  autonomy?: { enabled: boolean; ready: boolean; problems: OwnProblem[]; unchecked?: OwnProblem[] };
   pool?: { name: string; role: string; leader?: string };
   runtime?: RuntimeState;
 }
@@ -70,7 +70,7 @@ export function observer(options: ObserverOptions): (freshness: UsageFreshness) 
       autonomy: {
         enabled: autonomy?.enabled ?? false,
         ready: autonomy?.ready ?? false,
-        problems: reportedProblems(autonomy?.problems ?? []),
+        problems: reportedProblems([...(autonomy?.problems ?? []), ...(autonomy?.unchecked ?? []).map(asWarning)]),
       },
       runtime,
       history: { changes: options.history.changes },
@@ -79,6 +79,10 @@ export function observer(options: ObserverOptions): (freshness: UsageFreshness) 
     lastKnown = pods ?? lastKnown;
     return { status, pods: limitPods(lastKnown.map(({ pod }) => withRuntimeReadiness(pod, runtime))) };
   };
+}
+
+function asWarning(unchecked: OwnProblem): OwnProblem {
+  return { ...unchecked, message: `not checked: ${unchecked.message}`, blocking: false };
 }
 
 function reportedProblems(problems: OwnProblem[]): Problem[] {

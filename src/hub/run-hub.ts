@@ -14,6 +14,7 @@ import {
   type Hub,
   type HubBase,
   type ListenAddress,
+  ResponseCache,
 } from "../proxy/index.js";
 import { compileForLargeCache } from "../v8-tuning/index.js";
 import { checkHubSettings, FEATURES, type HubSettings } from "./features.js";
@@ -86,7 +87,8 @@ async function openCore(
     settings["working-mode"] === "edge" ? await openCache(runtime, cloud, { disk, wrapSource, behind }) : inMemory;
   const exclusions = new Exclusions(settings["no-cache-resources"], settings["no-cache-clients"]);
   await exclusions.purge(cache);
-  return { cloud, cache, ephemeralCache: inMemory.cache, storage, exclusions };
+  const responseCache = new ResponseCache(storage, cache.revocations);
+  return { cloud, cache, ephemeralCache: inMemory.cache, responseCache, storage, exclusions };
 }
 
 function apiIn(created: ReadonlyMap<unknown, Feature<unknown>>): Hub["use"] {

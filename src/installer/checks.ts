@@ -2,6 +2,7 @@
 import { get, type IncomingMessage, STATUS_CODES } from "node:http";
 import { connect } from "node:net";
 import { buffer } from "node:stream/consumers";
+import type { ApiClient } from "../autonomy/index.js";
 import { messageOf, type PublicProblem, sleep, USER_AGENT } from "../base/index.js";
 import type { HubAddresses } from "./plan.js";
 
@@ -46,6 +47,10 @@ export async function hubStatus({ managementUrl }: HubAddresses): Promise<HubSta
   return JSON.parse((await read(`${managementUrl}/v1/status`)).body.toString());
 }
 
+export async function apiClients({ managementUrl }: HubAddresses): Promise<ApiClient[]> {
+  return JSON.parse((await read(`${managementUrl}/v1/api-clients`)).body.toString());
+}
+
 /** Waits until the hub serves this Node on kubelet's port. That checks the port, link, credentials and node name. */
 export function awaitHub(hub: HubAddresses, mustBeOnline: boolean, wait: WaitOptions): Promise<void> {
   return retryUntilTimeout(wait, async () => {
@@ -69,7 +74,10 @@ export function awaitHeartbeat(hub: HubAddresses, wait: WaitOptions): Promise<vo
   });
 }
 
-async function retryUntilTimeout({ timeoutMs, signal }: WaitOptions, attempt: () => Promise<void>): Promise<void> {
+export async function retryUntilTimeout(
+  { timeoutMs, signal }: WaitOptions,
+  attempt: () => Promise<void>,
+): Promise<void> {
   const deadline = performance.now() + timeoutMs;
   for (;;) {
     signal.throwIfAborted();

@@ -8,6 +8,7 @@
  * The check fails, so the hub is stopped and the files are removed. Kubelet is never restarted.
  */
 import { type GivenFlags, HUB_CONFIG_FILE, InputError, messageOf } from "../base/index.js";
+import { listApiClients, replaceApiClients } from "./api-clients.js";
 import { awaitHeartbeat, awaitHub, hubStatus, isListening } from "./checks.js";
 import { thisProgram } from "./hub-unit.js";
 import { fileEntry } from "./node-files.js";
@@ -24,7 +25,23 @@ import {
 import { controlUnit, revert, runStep, writeEntry } from "./steps.js";
 import type { TargetNode } from "./target-node.js";
 
-export async function install(node: TargetNode, given: GivenFlags, timeoutMs: number): Promise<void> {
+export interface InstallOptions {
+  timeoutMs: number;
+  replacePods: boolean;
+}
+
+export async function install(node: TargetNode, given: GivenFlags, options: InstallOptions): Promise<void> {
+  const { timeoutMs, replacePods } = options;
+  if (replacePods && !node.systemd)
+    throw new InputError("--replace-pods needs a running node", "leave out --root, or give --systemctl too");
+  const plan = await installHub(node, given, timeoutMs);
+  if (node.dryRun && replacePods) node.print("The pods that read the API past the hub would be replaced.");
+  if (node.dryRun || !node.systemd) return;
+  if (replacePods) await replaceApiClients(node, plan, { timeoutMs, signal: node.signal });
+  await listApiClients(node, plan);
+}
+
+async function installHub(node: TargetNode, given: GivenFlags, timeoutMs: number): Promise<Plan> {
   const { files, systemd, dryRun, signal, print } = node;
   const earlier = readRecord(files);
   const program = thisProgram(files.root);
@@ -38,8 +55,10 @@ export async function install(node: TargetNode, given: GivenFlags, timeoutMs: nu
   const isStale = !hubIsRunning || earlier?.proven?.build !== proven.build || earlier.proven.config !== proven.config;
   const restartsHub = plan.forHub.length > 0 || isUnfinished || (systemd !== undefined && isStale);
   const restartsKubelet = plan.forKubelet.length > 0 || isUnfinished;
-  if (!restartsHub && !restartsKubelet)
-    return print(`Edge Hub is installed on ${plan.nodeName}. Nothing had to change.`);
+  if (!restartsHub && !restartsKubelet) {
+    print(`Edge Hub is installed on ${plan.nodeName}. Nothing had to change.`);
+    return plan;
+  }
 
   // A node that already depends on a hub may be reconfigured offline, but a change must not break a working link.
   const mustBeOnline = !plan.kubeletUsesPort || (hubIsRunning && (await wasOnline(earlier, plan)));
@@ -81,6 +100,7 @@ export async function install(node: TargetNode, given: GivenFlags, timeoutMs: nu
     );
   }
   print(await conclusion(node, plan));
+  return plan;
 }
 
 async function checkPortsAreFree({ plainUrl, managementUrl }: Plan): Promise<void> {

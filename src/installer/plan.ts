@@ -30,6 +30,7 @@ export interface Plan extends HubAddresses {
   data: string[];
   /** Whether kubelet already uses a hub at this address, either ours or YurtHub. */
   kubeletUsesPort: boolean;
+  criEndpoint: string;
   warnings: string[];
 }
 
@@ -84,6 +85,7 @@ export function planInstall(files: NodeFiles, given: GivenFlags, program: Progra
     config: config.text(),
     data: [rootDir, join(cacheDir, "edgehub")],
     kubeletUsesPort: kubelet.server() === addresses.plainUrl,
+    criEndpoint: settings["cri-endpoint"],
     warnings,
   };
 }

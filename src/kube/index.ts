@@ -68,6 +68,7 @@ export {
 } from "./request/selectors.js";
 export {
   ATTACHED_VOLUME,
+  CLAIM_NAME_IN,
   CLAIM_VOLUME,
   CONDITION,
   CONFIG_MAP,
@@ -75,6 +76,9 @@ export {
   CONTAINER_PORT,
   CONTAINER_STATE,
   CONTAINER_STATUS,
+  CSI_DRIVER_SPEC,
+  CSI_NODE_DRIVER,
+  CSI_NODE_SPEC,
   CSI_VOLUME,
   EMBEDDED,
   ENDPOINTS,

@@ -17,6 +17,8 @@ export const TYPES = {
   VolumeAttachment: storage("volumeattachments"),
   CSINode: storage("csinodes"),
   CSIDriver: storage("csidrivers"),
+  ResourceClaim: { group: "resource.k8s.io", version: "v1", resource: "resourceclaims" },
+  ClusterTrustBundle: { group: "certificates.k8s.io", version: "v1beta1", resource: "clustertrustbundles" },
   RuntimeClass: { group: "node.k8s.io", version: "v1", resource: "runtimeclasses" },
 };
 

@@ -3,6 +3,7 @@ import { defineFeature } from "../proxy/index.js";
 import { overlayFlags } from "./flags.js";
 
 export type { OverlayApi } from "./feature.js";
+export { overlayFlags } from "./flags.js";
 export type { OverlaySource } from "./local-state.js";
 
 export const overlay = defineFeature({

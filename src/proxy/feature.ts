@@ -9,6 +9,7 @@ import type { RequestContext } from "./context.js";
 import type { coreFlags } from "./core-flags.js";
 import type { Exclusions } from "./exclusions.js";
 import type { Middleware } from "./middleware.js";
+import type { ResponseCache } from "./reads/response-cache.js";
 import type { ListenAddress, Listener } from "./server/listener.js";
 import type { Route } from "./server/management.js";
 import type { TransformerFactory } from "./transformer.js";
@@ -66,6 +67,8 @@ export interface Hub<Flags extends FlagTable = Record<never, never>> extends Hub
   cache: Cache;
   /** In memory alone, for what `exclusions` keeps off the disk. */
   ephemeralCache: Cache;
+  /** Discovery and other responses that are kept whole. */
+  responseCache: ResponseCache;
   exclusions: Exclusions;
   /** Gives tables for a feature's own records. */
   storage: CacheStorage;

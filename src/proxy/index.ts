@@ -15,6 +15,7 @@ export {
 export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
 export { cloudStatusOf, type Handler, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
+export { type DocumentRequest, ResponseCache } from "./reads/response-cache.js";
 export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusOf, statusResponse } from "./response.js";
 export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";

@@ -9,13 +9,9 @@ import { UnauthenticatedConnections } from "./limits/unauthenticated-connections
 import { Pipeline } from "./pipeline.js";
 import { Gets } from "./reads/get.js";
 import { Lists } from "./reads/list.js";
-import { ResponseCache } from "./reads/response-cache.js";
 import { type Handlers, listen } from "./server/listener.js";
 import { Stalls } from "./server/stalls.js";
 
-const MEBIBYTE = 1024 * 1024;
-/** This holds discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */
-const DOCUMENT_BOUNDS = { entries: 5_000, bytes: 64 * MEBIBYTE };
 /** The table has one empty record for each refused GET. */
 const MARK_BOUNDS = { entries: 5_000, bytes: 1 };
 
@@ -23,7 +19,7 @@ const MARK_BOUNDS = { entries: 5_000, bytes: 1 };
 export function createProxy(hub: Hub, features: readonly Feature<unknown>[], runtime: Runtime): ServeApi {
   const { nodeName, cloud, cache, ephemeralCache, exclusions, storage, metrics, log } = hub;
   const admission = createAdmission(hub, runtime);
-  const responseCache = new ResponseCache(storage.table("documents", "bulk", DOCUMENT_BOUNDS), cache.revocations);
+  const { responseCache } = hub;
   const isLazy = (request: ResourceRequest): boolean => isNodeLease(request, nodeName);
   const isExcluded = (principal: Principal, request: ApiRequest): boolean =>
     exclusions.hasClient(principal) ||

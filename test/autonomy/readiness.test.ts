@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { AS_KUBELET, podsOf, tokenRequest } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
-import { configMap, KUBELET_HEADERS, pod, secret, serviceAccount, startSite, until } from "../lab/index.js";
+import { configMap, KUBELET_HEADERS, pod, secret, service, serviceAccount, startSite, until } from "../lab/index.js";
 import { conditionOf, isNodePatch, ON, requestsOf, untilCondition } from "./fixtures.js";
 
 const cloud = useCloud({ audit: true });
@@ -181,6 +181,57 @@ describe.concurrent("the readiness check", () => {
     expect(await hub.metric("edgehub_autonomy_problems", { code: "does-not-exist" })).toBe(2);
     await cp.admin.create(configMap("settings"));
     await untilCondition(cp, nodeName, "True");
+  });
+
+  test("a check that cannot be made does not block, and the condition names it", async (context) => {
+    const { nodeName, hub } = await start(context, { ...ON, args: ["--cri-endpoint=/nowhere/absent.sock"] });
+    await untilCondition(cloud.cp, nodeName, "True", "not checked: images, API clients and the network plugin");
+    const unchecked = [{ code: "not-checked", cure: expect.stringContaining("ENOENT /nowhere/absent.sock") }];
+    expect((await hub.status()).autonomy).toMatchObject({ ready: true, problems: [], unchecked });
+  });
+
+  test("a CSI driver's token is fetched, and a driver that is not in the CSINode is named", async (context) => {
+    const { admin } = cloud.cp;
+    const [nodeName, driver, apiVersion] = ["driven", "vault.example.com", "storage.k8s.io/v1"];
+    const spec = { tokenRequests: [{ audience: "vault" }], volumeLifecycleModes: ["Ephemeral"] };
+    await admin.create({ apiVersion, kind: "CSIDriver", metadata: { name: driver }, spec });
+    const csiNode = await admin.create({ apiVersion, kind: "CSINode", metadata: { name: nodeName }, spec: {} });
+    const volumes = [{ name: "keys", csi: { driver } }];
+    const created = await running(pod("keys", { nodeName, spec: { serviceAccountName: "app", volumes } }));
+    const site = await start(context, { nodeName, ...ON });
+    const missing = [{ code: "csi-driver-missing", pod: "default/keys", blocking: true }];
+    await context.expect.poll(() => problemsOf(site.hub), { timeout: 60_000 }).toMatchObject(missing);
+
+    await admin.patch(csiNode, { spec: { drivers: [{ name: driver, nodeID: nodeName }] } });
+    await asKubelet(site.hub, await admin.pathOf(csiNode));
+    await untilReady(site.hub);
+    await site.goOffline();
+    expect((await askToken(site.hub, created, ["vault"])).status).toBe(201);
+  });
+
+  test("a missing serving certificate blocks only once a pod is known to read the API, also after a restart", async (context) => {
+    const { cp } = cloud;
+    const { nodeName, hub } = await start(context, ON);
+    await running(withTokens(nodeName, "client"));
+    await until(async () => (await hub.metric("edgehub_autonomy_fetches_total", { result: "done" })) >= 2);
+    await untilCondition(cp, nodeName, "True");
+    const headers = { authorization: `Bearer ${await cp.serviceAccountToken("default", "app")}` };
+    expect((await hub.request("GET", "/version", { headers })).status).toBe(200);
+    const named = [{ code: "no-serving-certificate", pod: "default/client", blocking: true }];
+    const listed = async () => (await hub.management.request("GET", "/v1/api-clients")).json.filter(({ pod }) => pod);
+    await context.expect.poll(listed, { timeout: 30_000 }).toMatchObject(named);
+    await hub.restart();
+    await untilCondition(cp, nodeName, "Unknown", "default/client reads the API and cannot use the hub");
+  });
+
+  test("without the overlay, a pod behind a Service is named", async (context) => {
+    const nodeName = "no-overlay";
+    await cloud.cp.admin.create(service("served", { spec: { selector: { app: "served" } } }));
+    await running(pod("served", { nodeName, labels: { app: "served" } }));
+    await running(pod("alone", { nodeName }));
+    const { hub } = await start(context, { nodeName, ...ON, args: ["--enable-service-overlay=false"] });
+    const named = [{ code: "service-overlay-off", pod: "default/served", blocking: true }];
+    await context.expect.poll(() => problemsOf(hub), { timeout: 60_000 }).toMatchObject(named);
   });
 
   test("what a 403 has revoked is fetched again while a pod still needs it", async (context) => {

@@ -5,7 +5,7 @@ import { beforeAll, expect, onTestFinished, test } from "vitest";
 import { describeStatus } from "../../src/cli/status/describe.js";
 import { AS_KUBELET, event, leaseOf } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
-import { freePort, pod, runEdgehub, until } from "../lab/index.js";
+import { freePort, pod, runEdgehub, startHub, until } from "../lab/index.js";
 import { AUTONOMOUS, allowHubs, logLines, warmPod } from "./setup.js";
 
 const cloud = useCloud();
@@ -22,7 +22,9 @@ test("F23: the status names the link, who uses it, and whether a reboot would be
   const well = await statusAt(hub.ports.serve);
   expect(well.stdout).toMatch(new RegExp(`^${nodeName}: online, no problems`));
   expect(well.stdout).toMatch(/^Link +online for \w+, since 20.*Z$/m);
-  expect(well.stdout).toMatch(/^Offline reboot +would survive$/m);
+  expect(well.stdout).toMatch(/^Offline reboot +would survive as far as could be checked/m);
+  expect(well.stdout).toMatch(/^Not checked.*\n +\[not-checked\] images, .*\n +cure: give --cri-endpoint/m);
+  expect(well.stdout).toMatch(/^Longest outage +29d23h\S*, until the (client|CA) certificate expires/m);
   expect(well.stdout).toMatch(/^Certificates +client: expires in 29d23h/m);
   expect(well.stdout).toMatch(/^Link use +greedy +[\d.]+ [KM]iB in/m);
   expect(well.code).toBe(0);
@@ -40,12 +42,36 @@ test("F23: the status names the link, who uses it, and whether a reboot would be
   expect(offline.code).toBe(2);
 
   await hub.restart({ args: ["--no-cache-resources", "secrets"] });
-  await until(async () => (await hub.status()).autonomy.problems.length > 0, "the Secret to be missed");
+  await until(
+    async () => (await hub.status()).autonomy.problems.some(({ code }) => code === "excluded"),
+    "the Secret to be missed",
+  );
   const unsafe = await statusAt(hub.ports.serve);
   expect(unsafe.stdout).toMatch(/^ +cause: refused \(.*ECONNREFUSED/m);
   expect(unsafe.stdout).toMatch(/^Offline reboot +would NOT survive/m);
   expect(unsafe.stdout).toMatch(new RegExp(`\\[excluded\\] pod default/${name}: .*\n +cure: take it out of`));
   expect(unsafe.code).toBe(3);
+});
+
+test("an empty cache with no link would not survive, whether or not autonomy was asked for", async () => {
+  const site = await cloud.site();
+  await site.link.cut();
+  const hub = await startHub({ kubeconfig: site.kubeconfig, nodeName: site.nodeName });
+  onTestFinished(() => hub.kill());
+  await until(async () => (await hub.status()).autonomy.problems.length > 0, "the hub to find its cache empty");
+  const { code, stdout } = await statusAt(hub.ports.serve);
+  expect([code, stdout]).toEqual([3, expect.stringMatching(/NEEDS ATTENTION.*would NOT survive.*\[cache-empty\]/s)]);
+  expect(stdout).not.toContain("autonomy is off");
+
+  await site.link.restore();
+  await until(async () => (await statusAt(hub.ports.serve)).code === 0, "all to be well");
+  await site.link.cut();
+  await hub.restart();
+  await hub.waitForLink("offline");
+  expect(await statusAt(hub.ports.serve)).toMatchObject({
+    code: 2,
+    stdout: expect.stringContaining("autonomy is off"),
+  });
 });
 
 test("a port with no hub, or with something else, is named as such", async () => {
@@ -70,6 +96,9 @@ test("every section is put into words, and none of its text can steer the termin
       pool: { name: "shop-7", role: "follower", leader: "edge-2", members: 3 },
       certificates: { client: { expires: since, renews: null, pendingRequest: null } },
       problems: [{ code: "c", message: evil, cure: evil }],
+      autonomy: { enabled: true, ready: true, problems: [] },
+      outageLimit: { until: since, certificate: "serving", effect: evil },
+      journal: { pending: 41, events: 40 },
       traffic: [{ client: evil, sent: 1, received: 2, resource: evil }],
       overlay: { pods: [{ namespace: "default", name: "web", addresses: ["10.0.0.9"], ready: true }] },
       runtime: { state: "differs", differences: [{ message: evil, since }] },
@@ -82,6 +111,9 @@ test("every section is put into words, and none of its text can steer the termin
   for (const words of [
     "shop-7: follows edge-2, 3 members",
     "EXPIRED 1h ago",
+    "would survive\n",
+    "none: the serving certificate has expired",
+    "waiting for the cloud: 1 write and 40 Events",
     "default/web is ready at 10.0.0.9",
     "differ from the cached pods",
     "disconnected from fleet:443 for 1h",

@@ -14,7 +14,9 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Link", link(report, now)],
     ["Pool", pool(report)],
     ["Offline reboot", reboot(report)],
+    ["Longest outage", outageLimit(report, now)],
     ...outageTopics(report, now),
+    ["Journal", journal(report)],
     ["Cache", cache(report)],
     ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
     ["Link use", traffic(report)],
@@ -28,6 +30,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     Problems: problems.filter(({ waiting }) => !waiting),
     "In the way of an offline reboot": issues.filter(({ blocking }) => blocking !== false),
     "Risks for an offline reboot": issues.filter(({ blocking }) => blocking === false),
+    "Not checked for an offline reboot": report.autonomy?.unchecked ?? [],
     Waiting: problems.filter(({ waiting }) => waiting),
   }).map(([title, entries]) => problemSection(title, entries));
   return [`${safeText(report.node)}: ${safeText(headline(report))}\n`, table(rows), ...sections]
@@ -63,10 +66,28 @@ function pool({ pool, relay }: Report): Lines {
 
 function reboot({ autonomy, node }: Report): Lines {
   if (!autonomy) return [];
-  if (autonomy.enabled) return [autonomy.ready ? "would survive" : "would NOT survive; see below"];
+  const isCacheEmpty = autonomy.problems.some(({ code }) => code === "cache-empty");
+  if (isCacheEmpty || (autonomy.enabled && !autonomy.ready)) return ["would NOT survive; see below"];
+  const reservation = autonomy.unchecked?.length ? " as far as could be checked; see below for what was not" : "";
+  if (autonomy.enabled) return [`would survive${reservation}`];
   return [
     "not checked, as autonomy is off",
     `turn it on with: kubectl annotate node ${node} node.beta.openyurt.io/autonomy=true`,
+  ];
+}
+
+function outageLimit({ outageLimit }: Report, now: number): Lines {
+  if (!outageLimit) return [];
+  const { until, certificate, effect } = outageLimit;
+  const [left, name] = [Date.parse(until) - now, `the ${certificate === "ca" ? "CA" : certificate} certificate`];
+  if (left <= 0) return [`none: ${name} has expired, so ${effect}`];
+  return [`${duration(left)}, until ${name} expires (${until.slice(0, 10)})`, `after that, ${effect}`];
+}
+
+function journal({ journal }: Report): Lines {
+  if (!journal?.pending) return [];
+  return [
+    `waiting for the cloud: ${count(journal.pending - journal.events, "write")} and ${count(journal.events, "Event")}`,
   ];
 }
 

@@ -1,4 +1,5 @@
 /** The hub's status as `edgehub status` reads it. The hub may be another release, so most fields are optional. */
+import type { OutageLimit } from "../../autonomy/index.js";
 import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
 import type { OutageSections } from "./outages.js";
@@ -17,6 +18,8 @@ export interface OverlaidPod {
   ready?: boolean;
 }
 
+type ReadinessEntry = PublicProblem & { pod?: string; blocking?: boolean };
+
 export interface Report extends OutageSections {
   node: string;
   version?: string;
@@ -30,7 +33,9 @@ export interface Report extends OutageSections {
   };
   pool?: { name: string; role: string; leader?: string; members?: number };
   relay?: { peers?: string[] };
-  autonomy?: { enabled: boolean; ready: boolean; problems: (PublicProblem & { pod?: string; blocking?: boolean })[] };
+  autonomy?: { enabled: boolean; ready: boolean; problems: ReadinessEntry[]; unchecked?: ReadinessEntry[] };
+  outageLimit?: OutageLimit;
+  journal?: { pending: number; events: number };
   cache?: { views: number; objects: number; bytes: number };
   encryption?: { key: string | null };
   certificates?: Record<string, CertificateStatus>;

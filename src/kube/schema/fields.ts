@@ -27,6 +27,7 @@ export const OBJECT_REFERENCE = fieldsNumbered({ kind: 1, namespace: 2, name: 3,
 /** Conditions of Nodes and pods have these fields in common. */
 export const CONDITION = fieldsNumbered({ type: 1, status: 2, reason: 5, message: 6 });
 
+/** A Secret has its `data` at the same number. In JSON its values are base64. */
 export const CONFIG_MAP = fieldsNumbered({ data: 2 });
 export const TOKEN_REQUEST_SPEC = fieldsNumbered({ expirationSeconds: 4 });
 
@@ -53,9 +54,11 @@ export const POD_SPEC = fieldsNumbered({
   subdomain: 17,
   initContainers: 20,
   readinessGates: 28,
+  resourceClaims: 39,
 });
 export const CONTAINER = fieldsNumbered({
   name: 1,
+  image: 2,
   ports: 6,
   env: 7,
   imagePullPolicy: 14,
@@ -85,8 +88,15 @@ export const POD_STATUS = fieldsNumbered({
   containerStatuses: 8,
   initContainerStatuses: 10,
   podIPs: 12,
+  resourceClaimStatuses: 15,
   hostIPs: 16,
+  extendedResourceClaimStatus: 18,
 });
+/** The name of a pod's ResourceClaim. Its number depends on where the reference is. */
+export const CLAIM_NAME_IN: Record<"spec" | "status", Field> = {
+  spec: ["resourceClaimName", 3],
+  status: ["resourceClaimName", 2],
+};
 export const POD_IP = fieldsNumbered({ ip: 1 });
 export const CONTAINER_STATUS = fieldsNumbered({ name: 1, state: 2 });
 export const CONTAINER_STATE = fieldsNumbered({ running: 2 });
@@ -108,10 +118,16 @@ export const VOLUME_SOURCE = fieldsNumbered({
 });
 export const SECRET_VOLUME = fieldsNumbered({ secretName: 1 });
 export const CLAIM_VOLUME = fieldsNumbered({ claimName: 1 });
-export const CSI_VOLUME = fieldsNumbered({ nodePublishSecretRef: 5 });
-export const IMAGE_VOLUME = fieldsNumbered({ pullPolicy: 2 });
+export const CSI_VOLUME = fieldsNumbered({ driver: 1, nodePublishSecretRef: 5 });
+export const IMAGE_VOLUME = fieldsNumbered({ reference: 1, pullPolicy: 2 });
 export const PROJECTED_VOLUME = fieldsNumbered({ sources: 1 });
-export const PROJECTION = fieldsNumbered({ secret: 1, configMap: 3, serviceAccountToken: 4 });
+export const PROJECTION = fieldsNumbered({
+  secret: 1,
+  configMap: 3,
+  serviceAccountToken: 4,
+  clusterTrustBundle: 5,
+  podCertificate: 6,
+});
 export const TOKEN_PROJECTION = fieldsNumbered({ audience: 1, expirationSeconds: 2 });
 /** The `secretRef` field of the volume types that have one. It is the same in a pod and in a PersistentVolume. */
 export const SECRET_REF_IN: Record<"iscsi" | "flexVolume" | "rbd" | "cephfs", Field> = {
@@ -125,6 +141,10 @@ export const PVC_SPEC = fieldsNumbered({ volumeName: 3 });
 export const PV_SPEC = fieldsNumbered({ claimRef: 4 });
 export const PV_SOURCE = fieldsNumbered({ rbd: 6, iscsi: 7, cephfs: 9, flexVolume: 12, csi: 22 });
 export const PV_CSI = fieldsNumbered({ driver: 1, volumeHandle: 2, nodeStageSecretRef: 7, nodePublishSecretRef: 8 });
+
+export const CSI_DRIVER_SPEC = fieldsNumbered({ tokenRequests: 6 });
+export const CSI_NODE_SPEC = fieldsNumbered({ drivers: 1 });
+export const CSI_NODE_DRIVER = fieldsNumbered({ name: 1 });
 
 export const SERVICE_SPEC = fieldsNumbered({
   ports: 1,

@@ -1,4 +1,4 @@
-import { type Cache, tableKey } from "../../cache/index.js";
+import { type Cache, type CacheStorage, type Principal, tableKey } from "../../cache/index.js";
 import type { Headers } from "../../cloud/index.js";
 import { hashKey, isCallerKey, type RecordTable } from "../../storage/index.js";
 import type { RequestContext } from "../context.js";
@@ -9,15 +9,32 @@ import { cacheMiss } from "./read-context.js";
 
 const KEPT_HEADERS = ["content-type", "content-encoding", "etag", "cache-control", "vary", "x-content-type-options"];
 
+/** This holds discovery and OpenAPI of a cluster with hundreds of groups, for a dozen identities. */
+const BOUNDS = { entries: 5_000, bytes: 64 * 1024 * 1024 };
+
+/** The parts of a request that select a cached response. */
+export interface DocumentRequest {
+  principal: Principal;
+  message: { url?: string | undefined; headers: { accept?: string | undefined } };
+}
+
 /**
  * Caches whole responses by identity, path and `Accept`. It serves discovery, `/version`, OpenAPI, and APIs whose
  * objects have no resourceVersion.
  */
 export class ResponseCache {
+  private readonly table: RecordTable;
+
   constructor(
-    private readonly table: RecordTable,
+    storage: CacheStorage,
     private readonly revocations: Cache["revocations"],
-  ) {}
+  ) {
+    this.table = storage.table("documents", "bulk", BOUNDS);
+  }
+
+  has(request: DocumentRequest): Promise<boolean> {
+    return this.table.has(keyOf(request));
+  }
 
   async answer(context: RequestContext): Promise<ProxyResponse> {
     if (context.cloud.link.state === "offline") return (await this.readCached(context)) ?? Promise.reject(cacheMiss());
@@ -44,7 +61,7 @@ export class ResponseCache {
     return stored && { source: "cache", asOf: stored.savedAt, kind: "whole", ...unlessClientHas(context, stored) };
   }
 
-  async keep(context: RequestContext, { status, headers, chunks }: BufferedResponse): Promise<void> {
+  async keep(context: DocumentRequest, { status, headers, chunks }: BufferedResponse): Promise<void> {
     const kept = Object.fromEntries(KEPT_HEADERS.map((name) => [name, headers[name]]));
     const head = Buffer.from(`${JSON.stringify({ status, headers: kept })}\n`);
     await this.table.put(keyOf(context), Buffer.concat([head, ...chunks]));
@@ -75,7 +92,7 @@ export class ResponseCache {
   }
 }
 
-function keyOf({ principal, message }: RequestContext): string {
+function keyOf({ principal, message }: DocumentRequest): string {
   const [path = "", ...query] = (message.url ?? "").split("?");
   const params = new URLSearchParams(query.join("?"));
   params.delete("timeout");
