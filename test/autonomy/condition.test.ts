@@ -59,7 +59,7 @@ describe.concurrent("the Autonomy condition", () => {
     // A condition's times are whole seconds.
     await until(() => Date.now() >= Date.parse(off.lastTransitionTime) + 1_000);
     const on = await change({ [DURATION]: "5m" }, "True");
-    expect(on.message).toBeUndefined();
+    expect(on.message).toMatch(/^not checked: images/);
     expect(Date.parse(on.lastTransitionTime)).toBeGreaterThan(Date.parse(off.lastTransitionTime));
 
     expect(await conditionOf(cp, nodeName, "Ready")).toEqual(ready);

@@ -1,0 +1,38 @@
+/** What several rows do to their node. */
+import { readFileSync, writeFileSync } from "node:fs";
+import { type Json, type NodeService, until } from "../../lab/index.js";
+import type { Lab } from "./table.js";
+
+/** Deletes the pod of this name, creates `object`, and waits until that runs. */
+export async function replacePod({ cp, node }: Lab, object: Json): Promise<void> {
+  const running = () => node.containers().filter(({ pod }) => pod === object.metadata.name);
+  const before = running().map(({ id }) => id);
+  await cp.admin.delete(object);
+  await cp.admin.create(object);
+  await until(() => running().some(({ id }) => !before.includes(id)), "the new pod to run", 120_000);
+}
+
+/** Starts the service again, with `flag` changed. Its value may follow `=`, or be the next argument. */
+export async function restartWith(service: NodeService, flag: string, value: string): Promise<void> {
+  await service.stop();
+  const at = service.args.findIndex((arg) => arg.split("=")[0] === flag);
+  if (service.args[at] === flag) service.args[at + 1] = value;
+  else service.args[at] = `${flag}=${value}`;
+  service.start();
+}
+
+export const containerdConfigOf = ({ node }: Lab) => node.containerd.args[0].replace("--config=", "");
+
+export async function editContainerd(lab: Lab, edit: (text: string) => string): Promise<void> {
+  const { node } = lab;
+  writeFileSync(containerdConfigOf(lab), edit(readFileSync(containerdConfigOf(lab), "utf8")));
+  await node.containerd.stop();
+  node.containerd.start();
+  await until(async () => (await node.run("ctr", ["version"])).code === 0, "containerd to answer");
+}
+
+/** Gives the hub an empty cache. Kubelet goes on running, so it does not ask again for what it read once. */
+export async function emptyCache({ node }: Lab): Promise<void> {
+  await restartWith(node.hubService, "--disk-cache-path", `${node.hubCacheDir}-new`);
+  await node.hubService.waitUntil(() => node.hub.isReady());
+}
