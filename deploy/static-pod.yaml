@@ -46,6 +46,8 @@ spec:
         - { name: settings, mountPath: /etc/edgehub, readOnly: true }
         - { name: cache, mountPath: /etc/kubernetes/cache }
         - { name: state, mountPath: /var/lib/yurthub }
+        # For the readiness check. The propagation keeps this pod from holding on to other containers' mounts.
+        - { name: runtime, mountPath: /run/containerd, readOnly: true, mountPropagation: HostToContainer }
   # Folders are mounted, because the pod would not see the replacement of a mounted file.
   volumes:
     - { name: kubernetes, hostPath: { path: /etc/kubernetes, type: Directory } }
@@ -53,3 +55,4 @@ spec:
     - { name: settings, hostPath: { path: /etc/edgehub, type: DirectoryOrCreate } }
     - { name: cache, hostPath: { path: /etc/kubernetes/cache, type: DirectoryOrCreate } }
     - { name: state, hostPath: { path: /var/lib/yurthub, type: DirectoryOrCreate } }
+    - { name: runtime, hostPath: { path: /run/containerd, type: DirectoryOrCreate } }

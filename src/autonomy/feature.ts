@@ -109,6 +109,11 @@ function addMetrics(metrics: Metrics, autonomy: Autonomy): void {
     },
     ["code"],
   );
+  metrics.gauge(
+    "edgehub_autonomy_node_check_timestamp_seconds",
+    "When the readiness check last looked at the node's images, API clients and network plugin.",
+    () => autonomy.nodeChecks.checkedAt / 1000,
+  );
   metrics.counter(
     "edgehub_autonomy_fetches_total",
     "Fetches of what a reboot needs and the disk lacked.",

@@ -18,8 +18,10 @@ const NOT_YET: ReadinessIssue = {
 
 /** Runs the node's checks in the background, so that a slow runtime holds up no round. It loads them at first use. */
 export class NodeCheckSchedule {
+  /** When the check behind the current verdict began, in ms since 1970. */
+  checkedAt = 0;
   private inputs: (CheckInputs & { key: string }) | undefined;
-  private result: { key: string; issues: ReadinessIssue[] } | undefined;
+  private result: { key: string; startedAt: number; issues: ReadinessIssue[] } | undefined;
   private checks: Promise<NodeChecks> | undefined;
   private readonly due = new Notifier();
   private readonly routeMutex = new Mutex();
@@ -37,6 +39,7 @@ export class NodeCheckSchedule {
     if (key !== this.inputs?.key) this.due.notify();
     this.inputs = { key, ...inputs };
     const { result } = this;
+    this.checkedAt = result?.startedAt ?? 0;
     if (result?.key === key) return result.issues;
     const names = new Set(pods.map(({ name }) => name));
     return [...(result?.issues ?? []).filter(({ pod }) => !pod || names.has(pod)), NOT_YET];
@@ -60,8 +63,9 @@ export class NodeCheckSchedule {
   async check(): Promise<void> {
     const { inputs } = this;
     if (!inputs) return;
+    const startedAt = Date.now();
     const issues = await (await this.load()).all(inputs);
-    if (this.inputs) this.result = { key: inputs.key, issues };
+    if (this.inputs) this.result = { key: inputs.key, startedAt, issues };
     this.onChecked();
   }
 

@@ -57,7 +57,7 @@ test("kubelet runs the hub as a static pod, goes through it, and brings its pods
   await runs();
   const annotations = { "node.beta.openyurt.io/autonomy": "true" };
   await cp.admin.patch(`/api/v1/nodes/${node.nodeName}`, { metadata: { annotations } });
-  await statusIs(({ autonomy, problems }) => autonomy.ready && problems.length === 0);
+  await statusIs(({ autonomy, problems }) => autonomy.ready && !autonomy.unchecked && problems.length === 0);
   await until(() => cp.admin.get(`/api/v1/namespaces/kube-system/pods/edge-hub-${node.nodeName}`), "the mirror pod");
 
   await node.link.cut();

@@ -15,7 +15,7 @@ import {
   waitUntilReported,
   waitUntilRunning,
 } from "../../lab/index.js";
-import { replacePod, restartWith } from "./steps.js";
+import { replacePod, resolves, restartWith } from "./steps.js";
 import { type Lab, verdictTable } from "./table.js";
 
 /** What kube-proxy does before the install: it routes the `kubernetes` Service to the API server. */
@@ -29,11 +29,6 @@ async function routeServiceToCloud(node: LabNode): Promise<void> {
     ${iptables} -t nat -A POSTROUTING -s ${node.podCidr} -d ${node.link.host} -j MASQUERADE`;
   expect(await node.run("sh", ["-ec", script])).toMatchObject({ code: 0 });
 }
-
-const resolves = async (node: LabNode, name = "coredns") =>
-  (await node.runInPod(name, "nslookup -type=a kubernetes.default.svc.cluster.local 127.0.0.1")).stdout.includes(
-    "Name:",
-  );
 
 async function pointKubeletAt({ node }: Lab, kubeconfig: string): Promise<void> {
   await restartWith(node.kubelet, "--kubeconfig", kubeconfig);

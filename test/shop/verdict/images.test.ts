@@ -127,6 +127,18 @@ const neverVerify = {
 };
 verdictTable("images, with NeverVerify", { ...withRegistry, node: { kubeletConfig: neverVerify } }, [replacedSecret]);
 
+verdictTable(
+  "images, from a registry at the site",
+  { ...withRegistry, node: { hubArgs: ["--site-registries=registry.lab.invalid"] }, onCut: undefined },
+  [
+    {
+      title: "imagePullPolicy: Always",
+      pod: "always",
+      arrange: (lab) => lab.cp.admin.create(privatePod(lab, "always", "pull", { imagePullPolicy: "Always" })),
+    },
+  ],
+);
+
 const PAUSE = "lab.invalid/pause:1";
 
 verdictTable("the sandbox image", {}, [

@@ -1,6 +1,6 @@
 /** What several rows do to their node. */
 import { readFileSync, writeFileSync } from "node:fs";
-import { type Json, type NodeService, until } from "../../lab/index.js";
+import { type Json, type LabNode, type NodeService, until } from "../../lab/index.js";
 import type { Lab } from "./table.js";
 
 /** Deletes the pod of this name, creates `object`, and waits until that runs. */
@@ -35,4 +35,10 @@ export async function editContainerd(lab: Lab, edit: (text: string) => string): 
 export async function emptyCache({ node }: Lab): Promise<void> {
   await restartWith(node.hubService, "--disk-cache-path", `${node.hubCacheDir}-new`);
   await node.hubService.waitUntil(() => node.hub.isReady());
+}
+
+/** Whether the pod `coredns` answers for a Service, which it does only once it has read the API. */
+export async function resolves(node: LabNode): Promise<boolean> {
+  const { stdout } = await node.runInPod("coredns", "nslookup -type=a kubernetes.default.svc.cluster.local 127.0.0.1");
+  return stdout.includes("Name:");
 }

@@ -180,6 +180,10 @@ async function rebootOffline(lab: Lab, options: TableOptions, rows: Row[], named
       (named.length > 0 || unchecked.length === 0)
     );
   };
+  // An earlier check of the node could hide a false alarm.
+  const since = Date.now() / 1000;
+  const checkedAt = () => node.hub.metric("edgehub_autonomy_node_check_timestamp_seconds");
+  await until(async () => (await checkedAt()) > since, "a new check of the node", LIMIT_MS.verdict);
   await until(isAsExpected, "the verdict", LIMIT_MS.verdict).catch(() => {});
 
   await node.link.cut();
