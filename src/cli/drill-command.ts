@@ -26,7 +26,7 @@ const drillDuration: Flag<number> = {
   },
 };
 
-const drillFlags = {
+export const drillFlags = {
   for: drillDuration,
   "restart-pods": flag.switch("Also stop the pods' sandboxes, so that kubelet must start them from the cache."),
   stop: flag.switch("Start no drill, but end the running one."),

@@ -61,13 +61,18 @@ export async function takeBaseline(api: Api, options: BaselineOptions, signal: A
   return { bootId, conditions: node.status?.conditions ?? [], ...planPods(list.items, mounts, options) };
 }
 
-/** `mounts` is the hub's own `mountinfo`, which names its pod if it runs in one. */
+/** The UID of the pod in which a process runs, from its `mountinfo`. Undefined outside a pod. */
+export function podUidIn(mounts: string): string | undefined {
+  return OWN_POD.exec(mounts)?.[1];
+}
+
+/** `mounts` is the hub's own `mountinfo`. */
 export function planPods(
   items: PodJson[],
   mounts: string,
   { isInPool, sandboxes }: Omit<BaselineOptions, "nodeName">,
 ): Pick<Baseline, "pods" | "sandboxIds"> {
-  const ownUid = OWN_POD.exec(mounts)?.[1];
+  const ownUid = podUidIn(mounts);
   const sandboxIds: string[] = [];
   const pods = items
     .filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed")

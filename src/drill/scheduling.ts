@@ -16,7 +16,7 @@ export interface NodeRef {
 }
 
 /** A running controller needs a few milliseconds. */
-const TAINT_WAIT = { attempts: 8, pauseMs: 250 };
+const TAINT_WAIT = { ms: 2_000, pauseMs: 250 };
 
 export async function holdNode(
   api: Api,
@@ -27,7 +27,7 @@ export async function holdNode(
   const annotations = { [DRILL_ANNOTATION]: until.toISOString() };
   let { spec } = await apply(api, node, { annotations }, signal);
   const isTainted = (): boolean => spec?.taints?.some(({ key }) => key === DRILL_TAINT.key) ?? false;
-  for (let attempt = 0; attempt < TAINT_WAIT.attempts && !isTainted(); attempt++) {
+  for (const end = performance.now() + TAINT_WAIT.ms; !isTainted() && performance.now() < end; ) {
     await sleep(TAINT_WAIT.pauseMs, signal);
     ({ spec } = await getNode(api, node.name, signal));
   }

@@ -1,5 +1,6 @@
 import { readFileSync } from "node:fs";
 import { expect, test } from "vitest";
+import { drillFlags } from "../../src/cli/drill-command.js";
 import { fleetCommandFlags } from "../../src/cli/fleet-command.js";
 import { installFlags } from "../../src/cli/install-command.js";
 import { statusFlags } from "../../src/cli/status-command.js";
@@ -15,6 +16,7 @@ test.each([
   ["edgehub controller", controllerFlags],
   ["edgehub collector", collectorFlags],
   ["edgehub status", statusFlags],
+  ["edgehub drill", drillFlags],
   ["edgehub fleet", fleetCommandFlags],
   ["edgehub install", installFlags],
   ["edgehub uninstall", uninstallFlags],

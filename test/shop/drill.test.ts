@@ -1,5 +1,6 @@
 /** `edgehub drill` on a real node, with a controller manager that evicts within seconds. */
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { podUidIn } from "../../src/drill/baseline.js";
 import { SHORT_GRACE, startHeartbeats } from "../controller/heartbeats.js";
 import { outageOf, startController } from "../controller/rig.js";
 import { grantHubRights } from "../coordinator/support.js";
@@ -58,6 +59,12 @@ afterAll(async () => {
   await node?.stop();
   for (const stop of stops) await stop();
   await cp?.stop();
+});
+
+test("a process can tell its own pod, so that a hub in one does not stop itself", async () => {
+  const { metadata } = await cp.admin.get("/api/v1/namespaces/default/pods/once");
+  expect(podUidIn((await node.runInPod("once", "cat /proc/self/mountinfo")).stdout)).toBe(metadata.uid);
+  expect(podUidIn((await node.run("cat", ["/proc/self/mountinfo"])).stdout)).toBeUndefined();
 });
 
 test("a healthy node's pods come back from the cache, and a new pod waits for the end", async () => {

@@ -120,7 +120,9 @@ export class RelayedCloud implements Cloud {
     const { ownLink, log } = this.options;
     const { relay, link: before } = this;
     const isRelayed =
-      relay?.cloud.link.state === "online" && (ownLink.link.state !== "online" || before.state === "relayed");
+      relay?.cloud.link.state === "online" &&
+      !isDrill(ownLink.link) &&
+      (ownLink.link.state !== "online" || before.state === "relayed");
     const next: Link = isRelayed
       ? { state: "relayed", since: new Date(), leader: relay.leader.node }
       : { ...ownLink.link, since: new Date() };
