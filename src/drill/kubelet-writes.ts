@@ -9,6 +9,7 @@ import { type Api, isKubelet, NODE_IDENTITY } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
 import { asObject, isLeaseWrite, isNodeLease, type JsonObject, parseObject, resourcePath } from "../kube/index.js";
 import { TYPES } from "../node/index.js";
+import { strategicMerge } from "../offline-writes/index.js";
 import {
   isForObjects,
   isRequestTo,
@@ -21,7 +22,6 @@ import {
 import type { Baseline, BaselinePod } from "./baseline.js";
 import type { Condition, PodJson, PodStatus } from "./objects.js";
 import { isAtSite, pullIn } from "./pulls.js";
-import { applyPatch, objectsIn } from "./status-patch.js";
 
 export interface KubeletWritesOptions {
   nodeName: string;
@@ -95,7 +95,10 @@ export class KubeletWrites {
   private async copyNode({ signal }: Write, patch: JsonObject, baseline: Baseline, isApplied: boolean): Promise<void> {
     const status = asObject(patch.status);
     const known = new Map(baseline.conditions.map((condition) => [condition.type, condition]));
-    const conditions = objectsIn(status.conditions).map((change) => ({ ...known.get(String(change.type)), ...change }));
+    const conditions = [status.conditions ?? []]
+      .flat()
+      .map(asObject)
+      .map((change) => ({ ...known.get(String(change.type)), ...change }));
     for (const condition of isApplied ? (conditions as Condition[]) : []) known.set(condition.type, condition);
     const statuses = (list: Condition[]): string => list.map((each) => each.status).join();
     const hasChanged = statuses([...known.values()]) !== statuses(baseline.conditions);
@@ -110,7 +113,7 @@ export class KubeletWrites {
 
   private async copyPod({ signal, body: sent }: Write, patch: JsonObject, pod: BaselinePod): Promise<void> {
     const { api } = this.options;
-    const status = applyPatch(pod.status, asObject(patch.status));
+    const status: PodStatus = strategicMerge(pod.status, asObject(patch.status));
     this.reported.set(pod.uid, status);
     if (this.copied.get(pod.uid) === sent.toString()) return;
     const path = resourcePath(TYPES.Pod, pod.namespace, pod.name);

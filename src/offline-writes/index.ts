@@ -4,3 +4,4 @@ import { defineFeature } from "../proxy/index.js";
 export const offlineWrites = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
+export { strategicMerge } from "./local/strategic-merge.js";

@@ -62,10 +62,11 @@ test("clients get the offline answers, kubelet stays alive in the cloud, and the
   // As after a reboot that took long. Kubelet cannot see it, so its patch has only the time.
   await admin.patch(`${nodePath(site)}/status`, { status: { conditions: [{ ...ready, status: "Unknown" }] } });
   const heartbeat = { type: "Ready", lastHeartbeatTime: "2030-01-01T00:00:00Z" };
-  await hub.request("PATCH", `${nodePath(site)}/status`, {
+  const patched = await hub.request("PATCH", `${nodePath(site)}/status`, {
     headers: PATCH,
     body: { status: { conditions: [heartbeat] } },
   });
+  expect([patched.status, patched.headers["x-edgehub-source"]]).toEqual([200, "cache"]);
   expect((await nodeOf(site)).status.conditions).toContainEqual(expect.objectContaining({ ...ready, ...heartbeat }));
 
   const report = async (name: string, condition: Json, rest: Json = {}) => {
@@ -141,6 +142,20 @@ test("a drill goes on without its command and through a restart of the hub, and 
     stdout: expect.stringContaining("not running at the deadline"),
   });
   await until(async () => !(await nodeOf(site)).spec.unschedulable, "the cordon to go");
+});
+
+test("a drill fails if kubelet ends it with the Node not ready, and none starts on such a Node", async () => {
+  const site = await cloud.site();
+  const report = (status: string) =>
+    site.hub.request("PATCH", `${nodePath(site)}/status`, {
+      headers: PATCH,
+      body: { status: { conditions: [{ type: "Ready", status }] } },
+    });
+  await report("True");
+  const command = await startDrill(site, "--for", "3s");
+  await report("False");
+  expect([await command.exited, command.stdout]).toEqual([3, expect.stringContaining("the Node is not ready")]);
+  expect(await drill(site)).toMatchObject(refusal(/the Node is not ready; see/));
 });
 
 test("an administrator's cordon stays, whether it is older than the drill or newer", async () => {

@@ -1,7 +1,6 @@
 import { expect, test } from "vitest";
 import { planPods } from "../../src/drill/baseline.js";
 import { isAtSite } from "../../src/drill/pulls.js";
-import { applyPatch } from "../../src/drill/status-patch.js";
 import { judgePod } from "../../src/drill/verdict.js";
 import { RefusalRecord } from "../../src/refused-requests/record.js";
 import { readyStatus } from "./setup.js";
@@ -33,26 +32,6 @@ test("a repeat or a flap asks for no write and keeps the last outage; a clean dr
   expect([record.noteLink(offline, 2), record.noteLink(online, 3)]).toEqual([false, false]);
   expect(record.list()).toMatchObject([{ outage: "last", count: 2 }]);
   expect([record.noteLink(inDrill, 4), record.noteLink(online, 5), record.list()]).toEqual([false, true, []]);
-});
-
-test("a status patch merges lists by their declared key, and replaces the others", () => {
-  const patch = {
-    "$setElementOrder/podIPs": [{ ip: "10.0.0.2" }],
-    podIPs: [{ ip: "10.0.0.2" }, { $patch: "delete", ip: "10.0.0.1" }],
-    "$setElementOrder/conditions": [{ type: "New" }, { type: "Ready" }],
-    conditions: [{ type: "New", status: "False" }],
-    podIP: null,
-    containerStatuses: [{ name: "other" }],
-  };
-  expect(applyPatch(readyStatus("10.0.0.1"), patch)).toEqual({
-    phase: "Running",
-    podIPs: [{ ip: "10.0.0.2" }],
-    conditions: [
-      { type: "New", status: "False" },
-      { type: "Ready", status: "True" },
-    ],
-    containerStatuses: [{ name: "other" }],
-  });
 });
 
 test("--restart-pods spares the hub's pod, the pool's etcd and pods that would end for good", () => {

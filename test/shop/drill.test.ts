@@ -10,6 +10,7 @@ import {
   deployLeaderElected,
   deployReaders,
   EDGEHUB,
+  installCsiDriver,
   type Json,
   type LabNode,
   node as nodeObject,
@@ -23,6 +24,7 @@ import {
 
 let cp: ControlPlane;
 let node: LabNode;
+let driverPod: string;
 let podEvents: Watch;
 const stops: (() => unknown)[] = [];
 
@@ -52,6 +54,11 @@ beforeAll(async () => {
   await deployReaders(cp, node, 1);
   await cp.admin.create(pod("impatient", { nodeName, spec: { tolerations: outageOf(3) } }));
   await cp.admin.create(pod("once", { nodeName, spec: { restartPolicy: "Never" } }));
+  // Kubelet takes this driver back only if its write to the Node succeeds.
+  const driver = await installCsiDriver(cp, "disk.lab", { topology: true, attachRequired: true });
+  driverPod = driver.podOn(node);
+  await driver.runOn(node);
+  await cp.admin.create(pod("stateful", { nodeName, ...(await driver.claim("data", node)) }));
   await waitUntilReported(cp, node);
   podEvents = await cp.admin.watch("/api/v1/namespaces/default/pods");
 });
@@ -87,9 +94,11 @@ test("a healthy node's pods come back from the cache, and a new pod waits for th
     state: "passed",
     scheduling: "tainted",
     pods: [
+      { pod: `default/${driverPod}`, result: "passed", restarted: true },
       { pod: "default/impatient", result: "passed", restarted: true },
       { pod: `default/${node.nodeName}-reader-0`, result: "passed", restarted: true },
       { pod: "default/once", result: "passed", restarted: false },
+      { pod: "default/stateful", result: "passed", restarted: true },
     ],
   });
   expect(code).toBe(0);
@@ -113,7 +122,7 @@ test("a drill finds an add-on that depends on a refused write, and gets no pod e
 
   const { code, stdout } = await drill(["--for=35s"]);
   console.log(stdout);
-  expect(stdout).toContain("The drill FAILED: 4 of 5 pods kept running");
+  expect(stdout).toContain("The drill FAILED: 6 of 7 pods kept running");
   expect(stdout).toMatch(
     /default\/operator +container \S+ exited \d+ times?, last with code \d+\n.*refused: .*update leases/,
   );
@@ -146,7 +155,7 @@ test("a drill goes on through a power cut, and judges the pods after it", async 
   // A reboot may outlast the short grace period, and ends a pod that never restarts.
   for (const name of ["impatient", "once"]) await cp.admin.delete(`/api/v1/namespaces/default/pods/${name}`);
   await until(() => !containerOf("impatient") && !containerOf("once"), "both to stop");
-  const running = drill(["--for=50s"]);
+  const running = drill(["--for=60s"]);
   await untilRunning();
   await node.reboot();
   await running;
@@ -156,6 +165,6 @@ test("a drill goes on through a power cut, and judges the pods after it", async 
   expect(await drillState()).toBe("running");
 
   const { code, stdout } = await drill(["--result"]);
-  expect(stdout).toContain("The drill passed: 2 of 2 pods came back");
+  expect(stdout).toContain("The drill passed: 4 of 4 pods came back");
   expect(code).toBe(0);
 });
