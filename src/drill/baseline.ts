@@ -19,6 +19,10 @@ export interface BaselinePod {
   spared?: string | undefined;
   /** It must come back with new containers. */
   isRestarted: boolean;
+  /** Its sandboxes that are still to be stopped. */
+  sandboxIds: string[];
+  /** When they had stopped, in ms since 1970. */
+  stoppedAt?: number;
   /** An image that it pulled during the drill, from outside the site. */
   pulled?: string;
 }
@@ -26,8 +30,6 @@ export interface BaselinePod {
 export interface Baseline {
   bootId: string;
   pods: BaselinePod[];
-  /** The sandboxes to stop. */
-  sandboxIds: string[];
   /** The Node's conditions, as kubelet reads them. */
   conditions: Condition[];
 }
@@ -58,7 +60,7 @@ export async function takeBaseline(api: Api, options: BaselineOptions, signal: A
     readBootId(),
     readFile("/proc/self/mountinfo", "utf8").catch(() => ""),
   ]);
-  return { bootId, conditions: node.status?.conditions ?? [], ...planPods(list.items, mounts, options) };
+  return { bootId, conditions: node.status?.conditions ?? [], pods: planPods(list.items, mounts, options) };
 }
 
 /** The UID of the pod in which a process runs, from its `mountinfo`. Undefined outside a pod. */
@@ -71,10 +73,9 @@ export function planPods(
   items: PodJson[],
   mounts: string,
   { isInPool, sandboxes }: Omit<BaselineOptions, "nodeName">,
-): Pick<Baseline, "pods" | "sandboxIds"> {
+): BaselinePod[] {
   const ownUid = podUidIn(mounts);
-  const sandboxIds: string[] = [];
-  const pods = items
+  return items
     .filter(({ status }) => status?.phase !== "Succeeded" && status?.phase !== "Failed")
     .map((pod): BaselinePod => {
       const { metadata, spec, status = {} } = pod;
@@ -83,8 +84,7 @@ export function planPods(
       const skipped = whySkipped(pod);
       const spared = sandboxes && whySpared(pod, runtimeUid === ownUid, isInPool);
       const isRestarted = sandboxes !== undefined && !skipped && !spared;
-      if (isRestarted)
-        sandboxIds.push(...sandboxes.flatMap((each) => (each.podUid === runtimeUid && each.isReady ? each.id : [])));
+      const running = isRestarted ? sandboxes.filter(({ podUid, isReady }) => podUid === runtimeUid && isReady) : [];
       return {
         namespace,
         name,
@@ -94,9 +94,9 @@ export function planPods(
         skipped,
         spared,
         isRestarted,
+        sandboxIds: running.map(({ id }) => id),
       };
     });
-  return { pods, sandboxIds };
 }
 
 function whySkipped({ metadata, status }: PodJson): string | undefined {

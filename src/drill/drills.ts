@@ -83,8 +83,9 @@ export class Drills {
       return this.record(report, { state: "interrupted", cause, refused: this.refusedInDrill() });
     }
     if (bootId !== baseline.bootId) {
-      const pods = baseline.pods.map((pod) => ({ ...pod, isRestarted: !pod.skipped, spared: undefined }));
-      Object.assign(baseline, { bootId, pods, sandboxIds: [] });
+      baseline.bootId = bootId;
+      for (const pod of baseline.pods)
+        Object.assign(pod, { isRestarted: !pod.skipped, spared: undefined, sandboxIds: [], stoppedAt: now });
       await store.saveBaseline(baseline);
     }
     const rehearsal = new Rehearsal(this.parts, true, async () => baseline);

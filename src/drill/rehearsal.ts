@@ -3,7 +3,7 @@ import { messageOf, race, sleep, type Unsubscribe, USER_AGENT } from "../base/in
 import { type Api, apiOf } from "../cache/index.js";
 import { type CloudClient, secondaryLink } from "../cloud/index.js";
 import type { ContainerRuntime } from "../container-runtime/index.js";
-import type { Baseline } from "./baseline.js";
+import type { Baseline, BaselinePod } from "./baseline.js";
 import type { DrillReport } from "./contract.js";
 import type { DrillParts } from "./drills.js";
 import { KubeletWrites } from "./kubelet-writes.js";
@@ -53,16 +53,8 @@ export class Rehearsal {
   /** Resolves at the deadline, or sooner if the Node is at risk. The outcome means nothing if `signal` has aborted. */
   async run(ms: number, runtime: ContainerRuntime, signal: AbortSignal): Promise<Outcome> {
     const baseline = await this.baseline;
-    const { pods, sandboxIds } = baseline;
-    // They stop together, as in a power cut. Stopping one again after a restart of the hub does nothing.
-    for (const id of sandboxIds) {
-      runtime
-        .stopSandbox(id)
-        .catch(
-          (error) =>
-            this.isResumed || this.parts.log.warn({ id, cause: messageOf(error) }, "a sandbox did not stop cleanly"),
-        );
-    }
+    const { pods } = baseline;
+    void this.stopPods(pods, runtime);
     let cause: string | undefined;
     await race(signal, [
       (inner) => sleep(ms, inner),
@@ -86,6 +78,18 @@ export class Rehearsal {
     this.parts.ownLink.endDrill();
     this.stopSaving();
     setTimeout(() => this.closing.abort(), DRAIN_MS).unref();
+  }
+
+  /** They stop together, as in a power cut. */
+  private async stopPods(pods: BaselinePod[], runtime: ContainerRuntime): Promise<void> {
+    const stop = async (pod: BaselinePod): Promise<void> => {
+      await Promise.all(pod.sandboxIds.map((id) => runtime.stopSandbox(id))).catch((error) =>
+        this.parts.log.warn({ pod: pod.name, cause: messageOf(error) }, "a sandbox did not stop cleanly"),
+      );
+      Object.assign(pod, { sandboxIds: [], stoppedAt: Date.now() });
+    };
+    await Promise.all(pods.filter(({ sandboxIds }) => sandboxIds.length > 0).map(stop));
+    this.kubeletWrites.baselineChanged.emit();
   }
 
   private doubt(isReported: boolean): string | undefined {

@@ -35,7 +35,7 @@ function failureOf(pod: BaselinePod, { status = pod.status, doubt, obstacle, now
   for (const container of containersOf(status)) {
     const before = containersOf(pod.status).find(({ name }) => name === container.name);
     // An init container that had ended before is judged by the pod's readiness.
-    const fault = (before?.state?.running || !container.ready) && faultOf(container, before, pod.isRestarted, now);
+    const fault = (before?.state?.running || !container.ready) && faultOf(container, before, pod, now);
     if (fault) return `container ${container.name} ${fault}`;
   }
   const ready = readyCondition(status);
@@ -47,15 +47,18 @@ function failureOf(pod: BaselinePod, { status = pod.status, doubt, obstacle, now
 function faultOf(
   { containerID, ready, restartCount = 0, state = {}, lastState = {} }: ContainerStatus,
   before: ContainerStatus | undefined,
-  isRestarted: boolean,
+  { isRestarted, stoppedAt = -1 }: BaselinePod,
   now: number,
 ): string | undefined {
   const isNew = containerID !== before?.containerID;
   if (isRestarted && !isNew) return "was not started again";
-  const ended = state.terminated ?? lastState.terminated;
+  const last = state.terminated ?? lastState.terminated;
+  // Kubelet may restart a container in a sandbox that is still stopping. The end of that run is the drill's doing.
+  const ended = last && Date.parse(last.startedAt) <= stoppedAt ? undefined : last;
   const exits = restartCount - (before?.restartCount ?? 0) - Number(isRestarted) + Number(!state.running);
   const crashes = ended && exits > 0 ? `exited ${count(exits, "time")}, last with code ${ended.exitCode}` : undefined;
-  if (!ready) return crashes ?? (state.running ? "is not ready" : `is not running (${state.waiting?.reason})`);
+  if (!ready)
+    return crashes ?? (state.running ? "is not ready" : `is not running (${state.waiting?.reason ?? "stopped"})`);
   if (!ended || !isRestarted) return crashes;
   const lastRunMs = Date.parse(ended.finishedAt) - Date.parse(ended.startedAt);
   return now - Date.parse(state.running?.startedAt ?? "") >= Math.max(STABLE_MS, 2 * lastRunMs) ? undefined : crashes;

@@ -54,9 +54,14 @@ test("--restart-pods spares the hub's pod, the pool's etcd and pods that would e
     isReady: true,
   }));
   const mounts = "90 80 8:1 /var/lib/kubelet/pods/own/etc-hosts /etc/hosts rw - ext4 /dev/sda1 rw\n";
-  expect(planPods(items, mounts, { isInPool: true, sandboxes }).sandboxIds).toEqual(["web", "hash"]);
-  expect(planPods(items, "", { isInPool: false, sandboxes }).sandboxIds).toHaveLength(5);
-  expect(planPods(items, "", { isInPool: true, sandboxes: undefined }).sandboxIds).toEqual([]);
+  expect(planPods(items, mounts, { isInPool: true, sandboxes }).flatMap(({ sandboxIds }) => sandboxIds)).toEqual([
+    "web",
+    "hash",
+  ]);
+  expect(planPods(items, "", { isInPool: false, sandboxes }).flatMap(({ sandboxIds }) => sandboxIds)).toHaveLength(5);
+  expect(planPods(items, "", { isInPool: true, sandboxes: undefined }).flatMap(({ sandboxIds }) => sandboxIds)).toEqual(
+    [],
+  );
 });
 
 const at = (seconds: number) => new Date(seconds * 1000).toISOString();
@@ -64,8 +69,9 @@ const run = (restartCount: number, startedAt: number) => ({
   containerID: "new",
   restartCount,
   state: { running: { startedAt: at(startedAt) } },
-  lastState: { terminated: { exitCode: 1, startedAt: at(0), finishedAt: at(5) } },
+  lastState: { terminated: { exitCode: 1, startedAt: at(2), finishedAt: at(7) } },
 });
+const startError = { exitCode: 128, startedAt: at(0), finishedAt: at(1) };
 
 test.each([
   ["untouched", false, undefined, {}, undefined],
@@ -74,13 +80,20 @@ test.each([
   ["never reported again", true, undefined, {}, /was not started again/],
   ["ready between two crashes", true, run(3, 98), {}, /exited 2 times/],
   ["stable after an early crash", true, run(2, 10), {}, undefined],
+  [
+    "started once in its stopping sandbox",
+    true,
+    { ...run(2, 99), lastState: { terminated: startError } },
+    {},
+    undefined,
+  ],
   ["failing its probe", true, { ...run(1, 10), ready: false }, {}, /is not ready/],
   ["named by the readiness check", true, run(1, 10), { obstacle: "it bypasses the hub" }, /bypasses/],
   ["unseen", false, undefined, { doubt: "kubelet is silent" }, /silent/],
 ])("the verdict on a pod that is %s", (_title, isRestarted, container, evidence, failure) => {
   const pod = { namespace: "n", name: "p", uid: "u", serviceAccount: "", status: readyStatus("10.0.0.1"), isRestarted };
   const status = container && readyStatus("10.0.0.2", container);
-  expect(judgePod(pod, { status, now: 100_000, ...evidence })).toMatchObject(
+  expect(judgePod({ ...pod, stoppedAt: 1_000 }, { status, now: 100_000, ...evidence })).toMatchObject(
     failure ? { result: "failed", detail: expect.stringMatching(failure) } : { result: "passed" },
   );
 });

@@ -76,7 +76,7 @@ test("a process can tell its own pod, so that a hub in one does not stop itself"
 
 test("a healthy node's pods come back from the cache, and a new pod waits for the end", async () => {
   const before = node.containers();
-  const running = drill(["--for=30s", "--restart-pods", "--json"]);
+  const running = drill(["--for=45s", "--restart-pods", "--json"]);
   await untilRunning();
   const newcomer = await cp.admin.create(pod("newcomer"));
   const scheduled = async () => (await cp.admin.get(newcomer)).status.conditions?.[0];
