@@ -9,5 +9,6 @@ export const autonomy = defineFeature({
 });
 
 export type { ApiClient, AutonomyApi, OutageLimit } from "./feature.js";
+export { autonomyFlags } from "./flags.js";
 export { AUTONOMY, CONDITION_TYPE, STATUS_LABEL } from "./names.js";
 export { autonomySpecOf } from "./spec.js";

@@ -23,7 +23,7 @@ export interface BaselinePod {
   sandboxIds: string[];
   /** When they had stopped, in ms since 1970. */
   stoppedAt?: number;
-  /** An image that it pulled during the drill, from outside the site. */
+  /** An image that it pulled during the drill, from a registry that an outage would cut off. */
   pulled?: string;
 }
 

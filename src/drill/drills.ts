@@ -1,5 +1,5 @@
 /** Starts and ends drills, one at a time, and gives the Node back to the scheduler after each. */
-import type { AutonomyApi } from "../autonomy/index.js";
+import type { AutonomyApi, autonomyFlags } from "../autonomy/index.js";
 import { Backoff, Emitter, messageOf, race, sleepUntil, USER_AGENT, withinTime } from "../base/index.js";
 import { type Api, apiOf } from "../cache/index.js";
 import { LinkError } from "../cloud/index.js";
@@ -16,7 +16,7 @@ import { type Outcome, Rehearsal } from "./rehearsal.js";
 import { holdNode, releaseNode } from "./scheduling.js";
 import type { DrillStore } from "./store.js";
 
-export interface DrillParts extends Hub {
+export interface DrillParts extends Hub<typeof autonomyFlags> {
   store: DrillStore;
   pool: PoolApi | undefined;
   readiness: AutonomyApi;

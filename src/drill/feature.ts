@@ -1,4 +1,4 @@
-import { autonomy } from "../autonomy/index.js";
+import { autonomy, type autonomyFlags } from "../autonomy/index.js";
 import { Emitter } from "../base/index.js";
 import { coordinator } from "../coordinator/index.js";
 import { refusal, rootRoute } from "../operations/index.js";
@@ -10,7 +10,7 @@ import { DrillStore } from "./store.js";
 
 const ROUTE = { action: "start or stop a drill", command: "edgehub drill", maxBytes: 1024 };
 
-export async function create(hub: Hub): Promise<Feature> {
+export async function create(hub: Hub<typeof autonomyFlags>): Promise<Feature> {
   const store = new DrillStore(hub.storage);
   await store.load();
   const parts = {

@@ -7,6 +7,7 @@
 import { Emitter, type Log, messageOf } from "../base/index.js";
 import { type Api, isKubelet, NODE_IDENTITY } from "../cache/index.js";
 import type { Cloud } from "../cloud/index.js";
+import { registryOf } from "../container-runtime/index.js";
 import { asObject, isLeaseWrite, isNodeLease, type JsonObject, parseObject, resourcePath } from "../kube/index.js";
 import { TYPES } from "../node/index.js";
 import { strategicMerge } from "../offline-writes/index.js";
@@ -21,7 +22,7 @@ import {
 } from "../proxy/index.js";
 import type { Baseline, BaselinePod } from "./baseline.js";
 import type { Condition, PodJson, PodStatus } from "./objects.js";
-import { isAtSite, pullIn } from "./pulls.js";
+import { pullIn } from "./pulls.js";
 
 export interface KubeletWritesOptions {
   nodeName: string;
@@ -30,6 +31,7 @@ export interface KubeletWritesOptions {
   api: Api;
   /** Undefined if the drill could not start. */
   baseline: Promise<Baseline | undefined>;
+  siteRegistries: string[];
   log: Log;
 }
 
@@ -131,10 +133,10 @@ export class KubeletWrites {
     this.copied.set(pod.uid, sent.toString());
   }
 
-  private async notePull(write: Write, { pods }: Baseline): Promise<void> {
+  private notePull(write: Write, { pods }: Baseline): void {
     const pull = pullIn(write);
     const pod = pods.find(({ namespace, name }) => namespace === write.request.namespace && name === pull?.pod);
-    if (!pull || !pod || pod.pulled || (await isAtSite(pull.image))) return;
+    if (!pull || !pod || pod.pulled || this.options.siteRegistries.includes(registryOf(pull.image))) return;
     pod.pulled = pull.image;
     this.baselineChanged.emit();
   }

@@ -1,5 +1,5 @@
 /** One drill, from the cut of the link to its verdict. */
-import { messageOf, race, sleep, type Unsubscribe, USER_AGENT } from "../base/index.js";
+import { messageOf, race, sleep, type Unsubscribe, USER_AGENT, waitAtMost } from "../base/index.js";
 import { type Api, apiOf } from "../cache/index.js";
 import { type CloudClient, secondaryLink } from "../cloud/index.js";
 import type { ContainerRuntime } from "../container-runtime/index.js";
@@ -18,6 +18,8 @@ const NOT_READY = { limitMs: 60_000, checkMs: 10_000 };
 const KUBELET_SILENCE_MS = 40_000;
 /** After a restart the hub needs two of those rounds to know every pod's status again. */
 const RELEARN_MS = 20_000;
+/** A slow container runtime must not prolong the drill. */
+const CHECK_WAIT_MS = 5_000;
 /** A heartbeat that is on its way at the end gets this long for its answer. */
 const DRAIN_MS = 2_000;
 
@@ -43,8 +45,16 @@ export class Rehearsal {
     this.api = apiOf(this.link, USER_AGENT, "drill");
     ownLink.startDrill("`edgehub drill` rehearses an outage");
     this.baseline = baselineFrom(this.api);
+    const siteRegistries = parts.settings["site-registries"];
     const baseline = this.baseline.catch(() => undefined);
-    this.kubeletWrites = new KubeletWrites({ nodeName, cloud: this.link, api: this.api, baseline, log });
+    this.kubeletWrites = new KubeletWrites({
+      nodeName,
+      cloud: this.link,
+      api: this.api,
+      baseline,
+      siteRegistries,
+      log,
+    });
     this.stopSaving = this.kubeletWrites.baselineChanged.add(
       () => void this.baseline.then((now) => store.saveBaseline(now)),
     );
@@ -64,7 +74,7 @@ export class Rehearsal {
       },
     ]);
     if (isNotReady({ status: baseline })) cause ??= "kubelet reports that the Node is not ready";
-    const blocking = this.parts.readiness.status().problems.filter((problem) => problem.blocking);
+    const blocking = await this.obstacles();
     const results = pods.map((pod) => {
       const status = this.kubeletWrites.reported.get(pod.uid);
       const obstacle = blocking.find((problem) => problem.pod === `${pod.namespace}/${pod.name}`)?.message;
@@ -90,6 +100,17 @@ export class Rehearsal {
     };
     await Promise.all(pods.filter(({ sandboxIds }) => sandboxIds.length > 0).map(stop));
     this.kubeletWrites.baselineChanged.emit();
+  }
+
+  /** What the readiness check holds against the node. With autonomy off it knows only the pods that bypass the hub. */
+  private async obstacles(): Promise<{ pod?: string | undefined; message: string }[]> {
+    const { readiness } = this.parts;
+    const found = [...readiness.status().problems];
+    await waitAtMost(
+      CHECK_WAIT_MS,
+      readiness.apiClients().then((clients) => found.push(...clients)),
+    );
+    return found.filter(({ blocking, code }) => blocking && code !== "check-pending");
   }
 
   private doubt(isReported: boolean): string | undefined {

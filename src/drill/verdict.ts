@@ -40,7 +40,7 @@ function failureOf(pod: BaselinePod, { status = pod.status, doubt, obstacle, now
   }
   const ready = readyCondition(status);
   if (ready?.status !== "True") return `it is not ready (${ready?.reason ?? status.phase})`;
-  if (pod.pulled) return `it had to pull ${pod.pulled}, and a real outage may cut off that registry too`;
+  if (pod.pulled) return `it had to pull ${pod.pulled}, whose registry is not in --site-registries`;
   return obstacle && `it runs, but a real outage or a reboot would stop it: ${obstacle}`;
 }
 

@@ -8,9 +8,10 @@ import { expect, onTestFinished, test } from "vitest";
 import { connectionsAround, endpoint, socketsOf } from "../../src/autonomy/node-checks/connections.js";
 import { networkIssues } from "../../src/autonomy/node-checks/network-plugin.js";
 import { PullRecords } from "../../src/autonomy/node-checks/pull-records.js";
-import { mayBeAtSite, registryOf } from "../../src/autonomy/node-checks/registries.js";
+import { mayBeAtSite } from "../../src/autonomy/node-checks/registries.js";
 import type { PodInfo } from "../../src/autonomy/pod-info.js";
 import { GrpcSocket } from "../../src/container-runtime/grpc-socket.js";
+import { registryOf } from "../../src/container-runtime/index.js";
 import { scratchDir } from "../lab/scratch.js";
 
 const POD = { name: "shop/web", namespace: "shop", stage: "running", pullSecrets: ["pull"] } as PodInfo;

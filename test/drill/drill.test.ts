@@ -33,7 +33,9 @@ async function readyPod({ nodeName }: Site, app: string): Promise<string> {
 test("clients get the offline answers, kubelet stays alive in the cloud, and the result names what failed", async () => {
   const collector = await startCollector(cloud.cp.ca);
   onTestFinished(() => collector.daemon.kill());
-  const site = await cloud.site({ args: [`--collector-addr=127.0.0.1:${collector.grpcPort}`] });
+  const site = await cloud.site({
+    args: [`--collector-addr=127.0.0.1:${collector.grpcPort}`, "--site-registries=shop.invalid"],
+  });
   const { hub, nodeName } = site;
   const { admin } = cloud.cp;
   const [steady, flaps, crashes, pulls] = await Promise.all(
@@ -83,12 +85,14 @@ test("clients get the offline answers, kubelet stays alive in the cloud, and the
   const terminated = { exitCode: 7, message: "hunter2" };
   const { containerStatuses } = readyStatus("10.0.0.1", { ready: false, state: { terminated } });
   await report(crashes, unready, { containerStatuses });
-  const pulling = { ...event(pulls, "Pulling"), message: 'Pulling image "203.0.113.9/shop/web:1"' };
+  const pulling = { ...event(pulls, "Pulling"), message: 'Pulling image "cloud.invalid/shop/web:1"' };
   const { body } = await admin.request("POST", `${EVENTS}?dryRun=All`, {
     body: pulling,
     headers: { accept: PROTOBUF },
   });
   await hub.request("POST", EVENTS, { body, headers: IN_PROTOBUF });
+  const atSite = { ...event(steady, "Pulling"), message: 'Pulling image "shop.invalid/web:1"' };
+  await asKubelet.request("POST", EVENTS, { body: atSite });
 
   const token = await cloud.cp.serviceAccountToken("default", "default");
   expect((await hub.request("GET", "/api/v1/secrets", { headers: { authorization: `Bearer ${token}` } })).status).toBe(
@@ -102,7 +106,7 @@ test("clients get the offline answers, kubelet stays alive in the cloud, and the
   expect(await command.exited).toBe(3);
   expect(command.stdout).toContain("The drill FAILED: 2 of 4 pods kept running");
   expect(command.stdout).toMatch(new RegExp(`default/${crashes} +container main exited 1 time, last with code 7`));
-  expect(command.stdout).toMatch(new RegExp(`default/${pulls} +it had to pull 203.0.113.9/shop/web:1`));
+  expect(command.stdout).toMatch(new RegExp(`default/${pulls} +it had to pull cloud.invalid/shop/web:1`));
   expect(command.stdout).toMatch(/-pending +it was not ready before the drill/);
   expect(command.stdout).toMatch(/1x +\S+ +list +secrets +\(unknown token\)/);
   const result = await drill(site, "--result", "--json");

@@ -1,6 +1,5 @@
 import { expect, test } from "vitest";
 import { planPods } from "../../src/drill/baseline.js";
-import { isAtSite } from "../../src/drill/pulls.js";
 import { judgePod } from "../../src/drill/verdict.js";
 import { RefusalRecord } from "../../src/refused-requests/record.js";
 import { readyStatus } from "./setup.js";
@@ -96,9 +95,4 @@ test.each([
   expect(judgePod({ ...pod, stoppedAt: 1_000 }, { status, now: 100_000, ...evidence })).toMatchObject(
     failure ? { result: "failed", detail: expect.stringMatching(failure) } : { result: "passed" },
   );
-});
-
-test("a registry is at the site only if it is on an attached network", async () => {
-  const images = ["127.0.0.1:5000/web:1", "localhost/web", "203.0.113.9/web", "library/nginx", "nginx:1.2"];
-  expect(await Promise.all(images.map(isAtSite))).toEqual([true, true, false, false, false]);
 });

@@ -8,6 +8,7 @@ import { servingFlags } from "../kubelet/kube-proxy.js";
 import {
   type ControlPlane,
   deployLeaderElected,
+  deployProgram,
   deployReaders,
   EDGEHUB,
   installCsiDriver,
@@ -17,6 +18,7 @@ import {
   pod,
   startControlPlane,
   startNode,
+  startRegistry,
   until,
   type Watch,
   waitUntilReported,
@@ -167,4 +169,24 @@ test("a drill goes on through a power cut, and judges the pods after it", async 
   const { code, stdout } = await drill(["--result"]);
   expect(stdout).toContain("The drill passed: 4 of 4 pods came back");
   expect(code).toBe(0);
+});
+
+test("a pod that comes back only by bypassing the hub or by pulling its image fails", async ({ onTestFinished }) => {
+  const { nodeName, link } = node;
+  const registry = await startRegistry();
+  onTestFinished(() => registry.stop());
+  await registry.serve(node);
+  await cp.admin.create(registry.pullSecret("pull"));
+  const container = { image: registry.push("always:1"), imagePullPolicy: "Always" };
+  await cp.admin.create(pod("puller", { nodeName, container, spec: { imagePullSecrets: [{ name: "pull" }] } }));
+  const script = `(function hold() { net.connect(${link.port}, "${link.host}").on("error", () => {}).on("close", hold).resume(); })()`;
+  const direct = { app: "direct", program: process.execPath, args: ["-e", script], rules: [] };
+  await deployProgram(cp, node, { ...direct, spec: { hostNetwork: true } });
+  await waitUntilReported(cp, node);
+
+  const { code, stdout } = await drill(["--for=40s", "--restart-pods"]);
+  console.log(stdout);
+  expect(stdout).toMatch(/default\/puller +it had to pull \S+always:1/);
+  expect(stdout).toMatch(/default\/direct +.*reads the API past the hub/);
+  expect(code).toBe(3);
 });

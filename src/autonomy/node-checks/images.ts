@@ -1,10 +1,10 @@
 /** Finds the images that kubelet would have to pull after a reboot. */
-import type { ContainerRuntime, Image } from "../../container-runtime/index.js";
+import { type ContainerRuntime, type Image, registryOf } from "../../container-runtime/index.js";
 import { asString, type JsonObject } from "../../kube/index.js";
 import type { ImageUse, PodInfo } from "../pod-info.js";
 import { type ReadinessIssue, unchecked } from "../readiness-issues.js";
 import { type PullContext, PullRecords } from "./pull-records.js";
-import { mayBeAtSite, registryOf } from "./registries.js";
+import { mayBeAtSite } from "./registries.js";
 
 export interface ImageContext extends PullContext {
   runtime: ContainerRuntime;

@@ -1,4 +1,4 @@
-/** Tells which registry an image comes from, and whether that may be at the site. */
+/** Tells whether a registry may be at the site. */
 import { readFile } from "node:fs/promises";
 import { BlockList, isIP } from "node:net";
 import { join } from "node:path";
@@ -12,11 +12,6 @@ const familyOf = (ip: string): "ipv4" | "ipv6" => (isIP(ip) === 6 ? "ipv6" : "ip
 const localAddresses = new BlockList();
 for (const [ip = "", bits] of LOCAL_RANGES.split(" ").map((range) => range.split("/")))
   localAddresses.addSubnet(ip, Number(bits), familyOf(ip));
-
-export function registryOf(image: string): string {
-  const [first = "", ...rest] = image.split("/");
-  return rest.length > 0 && /[.:]|^localhost$/.test(first) ? first : "docker.io";
-}
 
 /** Whether it or one of its mirrors has a private address or name. That may still lead to the cloud, over a VPN. */
 export async function mayBeAtSite(registry: string, runtimeConfig: JsonObject): Promise<boolean> {
