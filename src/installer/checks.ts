@@ -48,7 +48,9 @@ export async function hubStatus({ managementUrl }: HubAddresses): Promise<HubSta
 }
 
 export async function apiClients({ managementUrl }: HubAddresses): Promise<ApiClient[]> {
-  return JSON.parse((await read(`${managementUrl}/v1/api-clients`)).body.toString());
+  const clients = JSON.parse((await read(`${managementUrl}/v1/api-clients`)).body.toString());
+  if (!Array.isArray(clients)) throw new Error("the hub did not answer with a list");
+  return clients;
 }
 
 /** Waits until the hub serves this Node on kubelet's port. That checks the port, link, credentials and node name. */

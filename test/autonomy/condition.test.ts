@@ -111,6 +111,9 @@ describe.concurrent("the Autonomy condition", () => {
     // Kubelet's first read makes the filters ask for their settings.
     const aboutObjects = () =>
       requestsOf(cp, nodeName).filter(({ objectRef }) => objectRef && objectRef.name !== "yurt-hub-cfg");
+    // On a busy machine the request for a serving certificate comes after the condition.
+    const isCsrWatch = ({ verb, objectRef }) => verb === "watch" && objectRef.resource === "certificatesigningrequests";
+    await until(() => aboutObjects().some(isCsrWatch), "the hub to wait for its serving certificate", 60_000);
     const before = aboutObjects().length;
     for (const query of queries) {
       const watch = await hub.watch(`/api/v1/${query}&resourceVersion=0`, { headers: KUBELET_HEADERS });
