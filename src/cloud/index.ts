@@ -23,5 +23,6 @@ export { checkServerName, nodeNameOf, tlsTrustOptions, trustClients } from "./cr
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
 export { type Dial, dialTcp } from "./transport/dial.js";
 export { handshake, type Route, tunnelThroughProxy } from "./transport/handshake.js";
+export { destroySoon } from "./transport/http2.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";

@@ -52,8 +52,16 @@ export async function openHttp2(
       if (session.closed) session.settings({ enablePush: false }, answered);
       else session.ping(answered);
     },
-    close: () => session.destroy(),
+    close: () => destroySoon(session),
   };
+}
+
+/**
+ * Destroys an HTTP/2 session or stream in the next turn of the event loop. Node runs listeners and promises while
+ * nghttp2 is still reading, and a `destroy` there can free a stream that is in use, which crashes the process.
+ */
+export function destroySoon(target: ClientHttp2Session | ClientHttp2Stream): void {
+  setImmediate(() => target.destroy());
 }
 
 function ignore(): void {}

@@ -6,7 +6,7 @@ import { type ClientHttp2Session, type ClientHttp2Stream, connect, type Incoming
 import { connect as connectTcp, isIP, type Socket } from "node:net";
 import { connect as connectTls } from "node:tls";
 import { addressOf, Emitter, messageOf } from "../../base/index.js";
-import { tlsTrustOptions } from "../../cloud/index.js";
+import { destroySoon, tlsTrustOptions } from "../../cloud/index.js";
 
 export interface TlsCredentials {
   ca: string;
@@ -59,7 +59,7 @@ export class EtcdConnection {
     this.failure = new EtcdError(cause);
     clearInterval(this.ticker);
     this.closed.emit(this.failure);
-    this.session.destroy();
+    destroySoon(this.session);
     this.socket.destroy();
   }
 
@@ -87,7 +87,7 @@ export class EtcdConnection {
     if (this.session.closed || this.session.destroyed) throw new EtcdError("it closed the connection");
     const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
     const stream = this.session.request(headers);
-    const cleanups: (() => void)[] = [() => stream.destroy()];
+    const cleanups: (() => void)[] = [() => destroySoon(stream)];
     await new Promise<void>((resolve, reject) => {
       const fail = (error: unknown): void => reject(this.failure ?? new EtcdError(messageOf(error)));
       const abort = (): void => reject(signal?.reason);
