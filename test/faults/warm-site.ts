@@ -42,6 +42,7 @@ export async function warmSite(cloud: Cloud, options?: Parameters<Cloud["site"]>
       await hub.restart();
     },
   };
-  await warm.expectAllCurrent();
+  // Views that are read together may share one record of the log, and so be damaged together.
+  for (const each of views) expect(await each.read()).toEqual(each.stateAt());
   return warm;
 }
