@@ -40,7 +40,7 @@ export async function newHubPlace(given: Partial<HubPlace> = {}): Promise<HubPla
 }
 
 export function hubFlags(
-  { kubeconfig, nodeName, args = [], ownNetwork, command }: HubOptions,
+  { kubeconfig, nodeName, args = [], ownNetwork, command = EDGEHUB }: HubOptions,
   { rootDir, cacheDir, ports }: HubPlace,
 ): string[] {
   const flags = {
@@ -52,8 +52,8 @@ export function hubFlags(
     "--serve-port": ports.serve,
     "--proxy-secure-port": ports.secure,
   };
-  // An earlier build does not know `none`, and never looks for a runtime.
-  const offHost = ["--enable-dummy-if=false", ...(command ? [] : ["--cri-endpoint=none"])];
+  // An earlier build does not know `none`. No test turns autonomy on in another build that would look for a runtime.
+  const offHost = ["--enable-dummy-if=false", ...(command === EDGEHUB ? ["--cri-endpoint=none"] : [])];
   return [...Object.entries(flags).flat().map(String), ...(ownNetwork ? [] : offHost), ...args];
 }
 
