@@ -1,6 +1,7 @@
 import { auth } from "../auth/index.js";
 import { overlay } from "../overlay/index.js";
 import type { Feature, Hub, Middleware } from "../proxy/index.js";
+import { JOURNAL_TABLE } from "../storage/index.js";
 import { Events } from "./events.js";
 import { middlewareOf } from "./handler.js";
 import { Changes } from "./journal/changes.js";
@@ -28,7 +29,7 @@ export async function create(hub: Hub): Promise<Feature> {
   const { issuedTokens, knownTokens, writeRights, tokenIssued } = use(auth);
   const openTable = (name: string): Journal =>
     new Journal(storage.table(name, "essential", JOURNAL_BOUNDS, false), storage.stores.essential, problems);
-  const journal = openTable("journal-v1");
+  const journal = openTable(JOURNAL_TABLE);
   const events = new EventQueue(cloud, journal, openTable("outbox"), log);
   const failures = new Failures(nodeName, journal, events, problems);
   const changes = new Changes(journal);

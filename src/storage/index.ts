@@ -9,7 +9,7 @@ export { verifyChecksum } from "./integrity/checksum.js";
 export { FailedKeys } from "./integrity/failed-keys.js";
 export { type FailedKey, FailedKeysFile, type StaleCopyStore } from "./integrity/failed-keys-file.js";
 export { loadWriteManifest } from "./integrity/write-manifest.js";
-export { CALLER_PREFIX, hashKey, isCallerKey, TABLE_PREFIX, VIEW_PREFIX } from "./keys.js";
+export { CALLER_PREFIX, hashKey, isCallerKey, isJournalKey, JOURNAL_TABLE, TABLE_PREFIX, VIEW_PREFIX } from "./keys.js";
 export { assertUnused } from "./leveldb/database.js";
 export type { Records } from "./leveldb/reader.js";
 export { namesIn } from "./leveldb/verify.js";

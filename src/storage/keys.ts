@@ -14,3 +14,13 @@ export const CALLER_PREFIX = "guest-";
 export function isCallerKey(key: string): boolean {
   return key.startsWith(CALLER_PREFIX);
 }
+
+export const JOURNAL_TABLE = "journal-v1";
+
+/**
+ * After a failed write, the older copy of a record is outdated and gets erased. In the journal it holds writes that were
+ * acknowledged, so it stays.
+ */
+export function isJournalKey(storeKey: string): boolean {
+  return storeKey.startsWith(`${TABLE_PREFIX}${JOURNAL_TABLE}/`);
+}

@@ -1,7 +1,7 @@
 import { Mutex } from "../base/index.js";
 import { checksumOf } from "./integrity/checksum.js";
 import type { FailedKeys } from "./integrity/failed-keys.js";
-import { isCallerKey, TABLE_PREFIX } from "./keys.js";
+import { isCallerKey, isJournalKey, TABLE_PREFIX } from "./keys.js";
 import type { Store } from "./store.js";
 
 export interface TableBounds {
@@ -184,7 +184,7 @@ export class RecordTable {
       );
     } catch {
       for (const { key, value } of records) {
-        this.noteFailure(key);
+        this.noteFailure(key, value);
         // Past this size the list of failed keys has overflowed, so the whole store is distrusted anyway.
         if (!value && this.unsaved.size > this.bounds.entries * 2) this.unsaved.delete(key);
       }
@@ -201,10 +201,11 @@ export class RecordTable {
   private keepUnsaved(key: string, stored: Buffer | undefined): void {
     const checksum = stored && checksumOf(key, stored.subarray(TIME_BYTES));
     if (this.index.get(key)?.checksum === checksum) this.unsaved.set(key, stored);
-    this.noteFailure(key);
+    this.noteFailure(key, stored);
   }
 
-  private noteFailure(key: string): void {
+  private noteFailure(key: string, value: Buffer | undefined): void {
+    if (value && isJournalKey(this.prefix + key)) return;
     this.failedKeys.add({ key: this.prefix + key, what: `a record in ${this.name}` });
   }
 

@@ -6,7 +6,8 @@ import { trace } from "../faults/trace.js";
 import { warmSite } from "../faults/warm-site.js";
 import { AS_KUBELET, leaseOf } from "../hub/kubelet-requests.js";
 import { useCloud } from "../hub/setup.js";
-import { type Hub, KUBELET_HEADERS, until } from "../lab/index.js";
+import { type Hub, KUBELET_HEADERS, node, until } from "../lab/index.js";
+import { annotate, patch } from "../offline-writes/setup.js";
 
 const cloud = useCloud();
 const KUBELET_TIMEOUT_MS = 10_000;
@@ -79,4 +80,30 @@ test.each(["is repaired", "is not served after a kill"])("a change that a slow d
   if (end === "is repaired") await site.untilAllIsOnDisk();
   await site.restartOffline();
   expect(await views[0].read()).toEqual(end === "is repaired" ? views[0].stateAt() : 503);
+});
+
+test("an offline write is acknowledged only once a slow disk has it, and gets a 503 from one that fails", async () => {
+  const { hub, nodeName, goOffline } = await cloud.site();
+  const [kubelet, path] = [hub.withHeaders(AS_KUBELET), `/api/v1/nodes/${nodeName}`];
+  const annotations = async () => (await kubelet.request("GET", path)).json.metadata.annotations;
+  await annotations();
+  await goOffline();
+
+  const slow = await slowDown(hub, 0.6);
+  const { status } = await annotate(kubelet, path, { slow: "1" });
+  hub.signal("SIGKILL");
+  await slow.stop();
+  await hub.restart();
+  expect([status, await annotations()]).toEqual([200, { slow: "1" }]);
+
+  const before = await annotations();
+  const full = await slowDown(hub, 1.2, "ENOSPC");
+  expect((await annotate(kubelet, path, { lost: "1" })).status).toBe(503);
+  expect(await annotations()).toEqual(before);
+  // Kubelet needs these two to start pods, and they promise no delivery.
+  expect((await kubelet.request("POST", "/api/v1/nodes", { body: node(nodeName) })).status).toBe(409);
+  expect((await patch(kubelet, `${path}/status`, { status: { volumesInUse: ["one"] } })).status).toBe(200);
+  await full.stop();
+  await hub.restart();
+  expect(await annotations()).toEqual(before);
 });

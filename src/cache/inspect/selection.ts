@@ -1,5 +1,6 @@
 /** Which views and records a person means by a resource, a namespace and a name. */
 import { groupResource, nameIn } from "../../kube/index.js";
+import { JOURNAL_TABLE } from "../../storage/index.js";
 import { isOutdatedBy } from "../persistence/losses.js";
 import type { ViewRecord } from "../views/view-record.js";
 import type { Snapshot, StoredTableRecord, StoredView } from "./snapshot.js";
@@ -16,7 +17,7 @@ export interface Selection {
 /** As `--no-cache-resources` names them. */
 export const TOKENS = "serviceaccounts/token";
 /** These tables hold undelivered writes and the hub's own state, and nothing that a client has read. */
-const NEVER_PURGED = ["journal-v1", "outbox", "cluster", "pool", "link-history-1", "drill-v1"];
+const NEVER_PURGED = [JOURNAL_TABLE, "outbox", "cluster", "pool", "link-history-1", "drill-v1"];
 /** The table of objects imported from YurtHub. Its keys are RESOURCE/NAMESPACE/NAME. */
 export const IMPORT_TABLE = "yurthub-v1";
 

@@ -1,6 +1,6 @@
 /** Reads a store's views into the catalog. It writes nothing, so it works on a disk that cannot be written. */
 
-import { type Findings, type Store, TABLE_PREFIX, VIEW_PREFIX } from "../../storage/index.js";
+import { type Findings, isJournalKey, type Store, TABLE_PREFIX, VIEW_PREFIX } from "../../storage/index.js";
 import { raiseAccessTime } from "../views/access-time.js";
 import type { Catalog } from "../views/catalog.js";
 import { decodeRecord, OBJECT_PREFIX, type ViewRecord, viewKey } from "../views/view-record.js";
@@ -25,7 +25,7 @@ export async function loadStore(
   const garbage = await markedGenerations(store);
   const records: [string, ViewRecord][] = [];
   let mayHaveOrphans = findings !== undefined;
-  if (outdated === true) await store.scan(TABLE_PREFIX, (key) => unwanted.push(key));
+  if (outdated === true) await store.scan(TABLE_PREFIX, (key) => isJournalKey(key) || unwanted.push(key));
   await store.scan(VIEW_PREFIX, (key, value) => {
     const record = value && decodeRecord(value);
     // A view under a key that does not match its query could never be replaced.
