@@ -2,7 +2,7 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { podUidIn } from "../../src/drill/baseline.js";
 import { SHORT_GRACE, startHeartbeats } from "../controller/heartbeats.js";
-import { outageOf, startController } from "../controller/rig.js";
+import { AUTONOMY, annotate, outageOf, startController } from "../controller/rig.js";
 import { grantHubRights } from "../coordinator/support.js";
 import { servingFlags } from "../kubelet/kube-proxy.js";
 import {
@@ -157,6 +157,9 @@ test("a drill goes on through a power cut, and judges the pods after it", async 
   // A reboot may outlast the short grace period, and ends a pod that never restarts.
   for (const name of ["impatient", "once"]) await cp.admin.delete(`/api/v1/namespaces/default/pods/${name}`);
   await until(() => !containerOf("impatient") && !containerOf("once"), "both to stop");
+  // From here on the whole readiness check has a say in the verdict.
+  await annotate(cp, node.nodeName, { [AUTONOMY]: "true" });
+  await until(async () => (await node.hub.status()).autonomy.ready, "the node to be ready for a reboot", 60_000);
   const running = drill(["--for=60s"]);
   await untilRunning();
   await node.reboot();
@@ -185,7 +188,7 @@ test("a pod that comes back only by bypassing the hub or by pulling its image fa
   await waitUntilReported(cp, node);
 
   const { code, stdout } = await drill(["--for=40s", "--restart-pods"]);
-  console.log(stdout);
+  expect(stdout.match(/^ {2}default\/\S+/gm)).toEqual(["  default/direct", "  default/puller"]);
   expect(stdout).toMatch(/default\/puller +it had to pull \S+always:1/);
   expect(stdout).toMatch(/default\/direct +.*reads the API past the hub/);
   expect(code).toBe(3);
