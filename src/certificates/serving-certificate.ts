@@ -36,7 +36,7 @@ export class ServingCertificate implements Planner {
     const waitingFor = this.cloud.link.state === "offline" ? "the cloud" : this.addresses.waitingFor();
     return {
       code: "serving-certificate-missing",
-      message: `pods cannot use the hub: it has no serving certificate${waitingFor ? `, and waits for ${waitingFor}` : ""}`,
+      message: `the hub has no serving certificate for pods${waitingFor ? `, and waits for ${waitingFor}` : ""}`,
       hint: "the hub asks for one when it can; or give --tls-cert-file and --tls-private-key-file",
       waiting: true,
     };

@@ -1,4 +1,3 @@
-import { realpathSync } from "node:fs";
 import { expect, onTestFinished, test } from "vitest";
 import { annotate, SWITCH, untilCondition } from "../../autonomy/fixtures.js";
 import { approvePending } from "../../certificates/signing.js";
@@ -6,29 +5,14 @@ import { kubeadmNode } from "../../kubelet/kubeadm-node.js";
 import {
   deployCoreDns,
   EDGEHUB,
-  findProgram,
-  KUBERNETES_SERVICE_IP,
-  type LabNode,
   pod,
   startControlPlane,
   until,
   waitUntilReported,
   waitUntilRunning,
 } from "../../lab/index.js";
-import { replacePod, resolves, restartWith } from "./steps.js";
+import { replaceCoreDns, resolves, restartWith, routeServiceToCloud } from "./steps.js";
 import { type Lab, verdictTable } from "./table.js";
-
-/** What kube-proxy does before the install: it routes the `kubernetes` Service to the API server. */
-async function routeServiceToCloud(node: LabNode): Promise<void> {
-  const toCloud = `-d ${KUBERNETES_SERVICE_IP} -p tcp -j DNAT --to-destination ${node.link.host}:${node.link.port}`;
-  // A node with an /etc of its own lacks the link that names the host's iptables.
-  const iptables = `${realpathSync(findProgram("iptables"))} iptables`;
-  const script = `ip route replace ${KUBERNETES_SERVICE_IP} via ${node.hostAddress}
-    ${iptables} -t nat -A PREROUTING ${toCloud}
-    ${iptables} -t nat -A OUTPUT ${toCloud}
-    ${iptables} -t nat -A POSTROUTING -s ${node.podCidr} -d ${node.link.host} -j MASQUERADE`;
-  expect(await node.run("sh", ["-ec", script])).toMatchObject({ code: 0 });
-}
 
 async function pointKubeletAt({ node }: Lab, kubeconfig: string): Promise<void> {
   await restartWith(node.kubelet, "--kubeconfig", kubeconfig);
@@ -57,10 +41,7 @@ verdictTable(
           const { ready, problems } = (await node.hub.status()).autonomy;
           return !ready && problems.some(({ code, pod }) => code === "not-on-disk" && pod === "default/coredns");
         },
-        async followHint(lab) {
-          const { apiVersion, kind, metadata, spec } = await lab.cp.admin.get(pod("coredns"));
-          await replacePod(lab, { apiVersion, kind, metadata: { name: metadata.name, labels: metadata.labels }, spec });
-        },
+        followHint: replaceCoreDns,
       },
     },
     {

@@ -1,6 +1,15 @@
 /** What several rows do to their node. */
-import { readFileSync, writeFileSync } from "node:fs";
-import { type Json, type LabNode, type NodeService, until } from "../../lab/index.js";
+import { readFileSync, realpathSync, writeFileSync } from "node:fs";
+import { expect } from "vitest";
+import {
+  findProgram,
+  type Json,
+  KUBERNETES_SERVICE_IP,
+  type LabNode,
+  type NodeService,
+  pod,
+  until,
+} from "../../lab/index.js";
 import type { Lab } from "./table.js";
 
 /** Deletes the pod of this name, creates `object`, and waits until that runs. */
@@ -41,4 +50,21 @@ export async function emptyCache({ node }: Lab): Promise<void> {
 export async function resolves(node: LabNode): Promise<boolean> {
   const { stdout } = await node.runInPod("coredns", "nslookup -type=a kubernetes.default.svc.cluster.local 127.0.0.1");
   return stdout.includes("Name:");
+}
+
+export async function replaceCoreDns(lab: Lab): Promise<void> {
+  const { apiVersion, kind, metadata, spec } = await lab.cp.admin.get(pod("coredns"));
+  await replacePod(lab, { apiVersion, kind, metadata: { name: metadata.name, labels: metadata.labels }, spec });
+}
+
+/** What kube-proxy does before the install: it routes the `kubernetes` Service to the API server. */
+export async function routeServiceToCloud(node: LabNode): Promise<void> {
+  const toCloud = `-d ${KUBERNETES_SERVICE_IP} -p tcp -j DNAT --to-destination ${node.link.host}:${node.link.port}`;
+  // A node with an /etc of its own lacks the link that names the host's iptables.
+  const iptables = `${realpathSync(findProgram("iptables"))} iptables`;
+  const script = `ip route replace ${KUBERNETES_SERVICE_IP} via ${node.hostAddress}
+    ${iptables} -t nat -A PREROUTING ${toCloud}
+    ${iptables} -t nat -A OUTPUT ${toCloud}
+    ${iptables} -t nat -A POSTROUTING -s ${node.podCidr} -d ${node.link.host} -j MASQUERADE`;
+  expect(await node.run("sh", ["-ec", script])).toMatchObject({ code: 0 });
 }
