@@ -152,6 +152,9 @@ test("a leader that is cut off is relayed by its successor, which the loss of th
   await pool.etcd.kill();
   await until(async () => (await old.hub.status()).pool.role === "pending", "the loss of etcd to be noticed");
   expect((await renew(old)).delegated).toBe(true);
+  await until(async () => (await successor.hub.status()).pool.role === "pending", "the successor to notice too");
+  expect(await preflight(successor, await cloud.cp.nodeTarget(old.nodeName))).toBe("HTTP/1.1 200 OK");
+  expect(await preflight(successor, await cloud.cp.nodeTarget(successor.nodeName))).not.toContain("200");
   await successor.link.cut();
   await old.hub.waitForLink("offline");
 });

@@ -116,9 +116,11 @@ export class RelayServer {
 
   private refusalOf(node: string): string | undefined {
     const { pool, ownLink } = this.options;
-    if (!pool.hasMember(node)) return NOT_A_MEMBER;
-    if (pool.role !== "leader" || ownLink.link.state !== "online") return "503 Not the leader";
     const open = [...this.tunnels.values()].filter((tunnel) => tunnel.node === node).length;
+    // A relay outlasts the pool's etcd, and its peer needs another tunnel for a heartbeat while the first is busy.
+    const goesOn = open > 0 && pool.role === "pending";
+    if (!goesOn && !pool.hasMember(node)) return NOT_A_MEMBER;
+    if ((!goesOn && pool.role !== "leader") || ownLink.link.state !== "online") return "503 Not the leader";
     return open < MAX_TUNNELS_PER_NODE ? undefined : `429 Over ${MAX_TUNNELS_PER_NODE} tunnels`;
   }
 
