@@ -99,7 +99,10 @@ export class Autonomy {
         if (spec.identity !== NODE_IDENTITY) return;
         const isMissingOfType = ({ dependency, lookup }: Finding): boolean =>
           lookup.kind !== "cached" && dependency.kind !== "token" && dependency.query.resource === spec.query.resource;
-        if (CHECKED_RESOURCES.has(spec.query.resource) || this.findings.some(isMissingOfType)) this.wake();
+        if (!CHECKED_RESOURCES.has(spec.query.resource) && !this.findings.some(isMissingOfType)) return;
+        // With autonomy off only the Node can change the condition, and the next sweep picks up the rest.
+        if (this.isEnabled || spec.query.resource === TYPES.Node.resource) this.wake();
+        else this.isCheckDue = true;
       });
     }
     options.cloud.linkChanged.add(() => {

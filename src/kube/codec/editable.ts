@@ -6,7 +6,7 @@ import protobuf from "protobufjs/minimal.js";
 import { OBJECT } from "../schema/fields.js";
 import type { RawObject } from "./codec.js";
 import { asObject, asString, children, member } from "./json-text.js";
-import { field as delimited, fieldsOf, integerField, replaceFields, valueAt, valuesIn } from "./protobuf-wire.js";
+import { field as delimited, fieldsOf, integerField, replaceFields, valueAt, valuesAt } from "./protobuf-wire.js";
 import { type Encoding, encodingOf, isTable, type Representation } from "./representations.js";
 
 /** A field's JSON name and its protobuf number. */
@@ -167,7 +167,7 @@ class ProtobufMessage extends Editable {
   }
 
   strings([, number]: Field): string[] {
-    return valuesIn(fieldsOf(this.raw), number).map((value) => value.toString());
+    return valuesAt(this.raw, number).map((value) => value.toString());
   }
 
   stringMap(field: Field): Map<string, string> {
@@ -179,7 +179,7 @@ class ProtobufMessage extends Editable {
   }
 
   messages([, number]: Field): Editable[] {
-    return valuesIn(fieldsOf(this.raw), number).map((value) => new ProtobufMessage(value));
+    return valuesAt(this.raw, number).map((value) => new ProtobufMessage(value));
   }
 
   set([, number]: Field, value: Value): Editable {

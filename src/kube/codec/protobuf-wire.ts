@@ -22,6 +22,7 @@ export function visitFields(
   message: Buffer,
   visit: (number: number, start: number, end: number, tagStart: number) => void,
 ): void {
+  if (message.length === 0) return;
   const reader = new protobuf.Reader(message);
   try {
     while (reader.pos < reader.len) {
@@ -53,6 +54,15 @@ export function valueIn(fields: WireField[], number: number): Buffer {
 
 export function valuesIn(fields: WireField[], number: number): Buffer[] {
   return fields.filter((field) => field.number === number).map((field) => field.value);
+}
+
+/** The values of a repeated field. */
+export function valuesAt(message: Buffer, wanted: number): Buffer[] {
+  const values: Buffer[] = [];
+  visitFields(message, (number, start, end) => {
+    if (number === wanted) values.push(message.subarray(start, end));
+  });
+  return values;
 }
 
 export function valueAt(message: Buffer, ...path: number[]): Buffer {
