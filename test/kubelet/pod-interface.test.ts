@@ -35,14 +35,15 @@ async function startHub(...extra: string[]) {
   await hubService.waitUntil(() => node.hub.isReady());
 }
 
-test("the interface comes with the serving certificate, which names the Node's address", async () => {
+test("the interface comes with the serving certificate, which names its address and not the Node's", async () => {
   await problem(node.hub, "serving-certificate-pending");
   expect(await link()).toBe("");
   const [request] = await approvePending(cp, node.nodeName);
   await until(() => serves());
   const input = Buffer.from(request.spec.request, "base64").toString();
   const text = (await node.run("openssl", ["req", "-noout", "-text"], { input })).stdout;
-  expect(text).toContain(`IP Address:${node.address}`);
+  expect(text).toContain("IP Address:169.254.2.1");
+  expect(text).not.toContain(node.address);
 });
 
 test("an interface that someone removes is made again", async () => {
