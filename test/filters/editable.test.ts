@@ -13,6 +13,10 @@ const env = [
   { name: "A", value: "1" },
   { name: "B", valueFrom: { fieldRef: { fieldPath: "metadata.name" } } },
 ];
+const ports = [
+  { name: "https", port: 443, targetPort: 6443 },
+  { name: "http", port: 80, targetPort: "web" },
+];
 const meta = { labels: { tier: "web" }, annotations: { note: 'a "quoted", {odd}: ünïcode' } };
 const endpoint = {
   addresses: ["10.1.0.1"],
@@ -41,7 +45,9 @@ function expectToRead(message: Editable, json: Json, table: string): void {
   for (const [name, at] of Object.entries<Field>((fields as Json)[table] ?? OBJECT)) {
     const [value, inner, where] = [json[name], TABLES[table]?.[name], `${table}.${name}`];
     if (value === undefined) continue;
-    if (inner || [value].flat().some((one) => typeof one === "object")) {
+    if (name === "targetPort" && message.blank().raw.length === 0)
+      expectToRead(message.message(at), { [typeof value === "number" ? "intVal" : "strVal"]: value }, "INT_OR_STRING");
+    else if (inner || [value].flat().some((one) => typeof one === "object")) {
       const messages = Array.isArray(value) ? message.messages(at) : [message.message(at)];
       expect(messages.filter(({ raw }) => raw.length > 0 && String(raw) !== "{}").length, where).toBe(
         [value].flat().length,
@@ -69,7 +75,7 @@ async function bothWays(object: Json) {
 
 test.each([
   ["pod", pod("p", { ...meta, container: { env }, spec: { initContainers: [{ name: "first", image: "x", env }] } })],
-  ["service", service("s", { spec: { type: "NodePort", ports: [{ name: "https", port: 443, targetPort: 6443 }] } })],
+  ["service", service("s", { spec: { type: "NodePort", ports } })],
   ["CONFIG_MAP", configMap("c", { one: "1\n2", two: "" })],
   ["SLICE", { ...endpointSlice("e", "s", [endpoint]), ports: [{ name: "https", port: 443 }] }],
   ["ENDPOINTS", { apiVersion: "v1", kind: "Endpoints", metadata: { name: "e" }, subsets: [subset] }],
