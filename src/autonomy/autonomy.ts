@@ -191,6 +191,8 @@ export class Autonomy {
 
   /** The pods that read the API, or may, and would get no answer offline. It works with autonomy off too. */
   async apiClients(): Promise<ReadinessIssue[]> {
+    // Just after an install, kubelet may have renewed its Lease and not yet listed its pods.
+    if (!(await this.pods.read())) await this.pods.refresh(AUTONOMY);
     const pods = await this.pods.read();
     const noPods = unchecked("API clients, as the cache has no list of the pods", "wait until kubelet has listed them");
     return pods ? this.nodeChecks.apiClients(pods) : [noPods];

@@ -59,9 +59,14 @@ export class OwnView<Parsed> {
     const spec = kubeletSpec(this.query);
     const view = this.cache.catalog.find(spec);
     // A live mirror answers kubelet's first list, so refresh a view left by the last run before it goes live.
-    if (view && !this.cache.reflectorOf(view) && this.cache.origin(spec))
-      await this.cache.refresh(spec, principal, false).catch(() => {});
+    if (view && !this.cache.reflectorOf(view)) await this.refresh(principal);
     await this.cache.subscribe(principal, this.query, spec.asked).run(signal);
+  }
+
+  /** Lists the view once, if the link is up. A failure leaves it as it was. */
+  async refresh(principal: Principal): Promise<void> {
+    const spec = kubeletSpec(this.query);
+    if (this.cache.origin(spec)) await this.cache.refresh(spec, principal, false).catch(() => {});
   }
 
   private isViewLive(view: View): boolean {
