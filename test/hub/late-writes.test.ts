@@ -62,10 +62,11 @@ test("a frozen hub sends on no write whose client has gone or whose timeout has 
   await sleep(TIMEOUT.passedMs);
   site.hub.signal("SIGCONT");
   const statuses = await Promise.all(waiting.map(statusOn));
-  await site.hub.status();
-  statuses.push(await statusOn(await send("fresh", { query: TIMEOUT.param })));
+  // Until the hub has been idle, or for a second, it cannot tell a new request from one that waited.
+  const isAccepted = async () => (await statusOn(await send("fresh", { query: TIMEOUT.param }))) === 200;
+  await until(isAccepted, "a new write to be sent on");
   expect(await renewed()).toEqual(["patient", "fresh"]);
-  expect(statuses).toEqual([504, 200, 200]);
+  expect(statuses).toEqual([504, 200]);
 });
 
 test("nor does a hub that was starting", async () => {
