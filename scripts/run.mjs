@@ -12,6 +12,9 @@ const [taskName, ...extra] = process.argv.slice(2);
 /** These take half an hour or more, and run only when named, or with `all`. */
 const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
 
+/** This needs an argument, and so runs only when named. */
+const COMPARISON = "compare";
+
 const tasks = {
   demo: () => script("scripts/demo/main.ts", extra),
   test: () => vitest("default", ["--project", "unit", ...extra]),
@@ -43,7 +46,8 @@ const tasks = {
       .filter((file) => file.endsWith(".ts"))
       .map((file) => file.slice(0, -".ts".length));
     const [name, ...args] = extra;
-    const isChosen = (each) => (name ? [each, "all"].includes(name) : !LONG_BENCHMARKS.includes(each));
+    const isChosen = (each) =>
+      each === name || (each !== COMPARISON && (name ? name === "all" : !LONG_BENCHMARKS.includes(each)));
     if (!all.some(isChosen)) fail(`There is no benchmark "${name}". Choose from: all, ${all.join(", ")}.`);
     const failed = all
       .filter(isChosen)

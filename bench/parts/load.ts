@@ -46,6 +46,11 @@ export class Watchers {
   readonly #sockets: Socket[] = [];
   #awaited = { mark: "", missing: new Set<Socket>(), done: (_at: number) => {} };
 
+  get size(): number {
+    return this.#sockets.length;
+  }
+
+  /** Opens watches until there are `count` in all. */
   async open(client: Client, path: string, headers: Headers, count: number): Promise<void> {
     const { hostname: host, port, protocol } = new URL(client.url);
     const lines = Object.entries({ host: `${host}:${port}`, ...withToken(client, headers) });
