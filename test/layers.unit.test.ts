@@ -11,7 +11,7 @@ const LAYERS = [
   ["installer"],
   ["hub", "controller", "collector"],
   "features",
-  ["proxy", "fleet-api", "v8-tuning"],
+  ["proxy", "fleet-api", "pool-api", "v8-tuning"],
   ["node", "container-runtime"],
   ["cache"],
   ["storage", "cloud"],

@@ -1,10 +1,9 @@
 /** An etcd client with one connection. It never retries: after any failure its owner makes a new client. */
 import type { ClientHttp2Stream } from "node:http2";
-import { createRequire } from "node:module";
-import type { PackageDefinition, ServiceDefinition } from "@grpc/proto-loader";
 import type * as Rpc from "etcd3";
 import { type Emitter, messageOf, readTextFile } from "../../base/index.js";
 import { certificatesIn, keyPairIn, type Pem } from "../../cloud/index.js";
+import { type EtcdApi, loadApi } from "./api.js";
 import { EtcdConnection, EtcdError, frameMessage, type TlsCredentials } from "./connection.js";
 
 export { EtcdError };
@@ -48,15 +47,6 @@ interface Methods {
   "Watch/Watch": [Rpc.IWatchRequest, Rpc.IWatchResponse];
 }
 
-let loadedApi: Promise<PackageDefinition> | undefined;
-
-/** etcd's API, as the `etcd3` package describes it. */
-async function loadApi(): Promise<PackageDefinition> {
-  const { loadSync } = await import("@grpc/proto-loader");
-  const file = createRequire(import.meta.url).resolve("etcd3/proto/rpc.proto");
-  return loadSync(file, { keepCase: true, longs: String, enums: String, defaults: true });
-}
-
 export function keysUnder(prefix: string): Range {
   return [prefix, `${prefix.slice(0, -1)}${String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1)}`];
 }
@@ -68,14 +58,13 @@ export function singleKey(key: string): Range {
 export class Etcd {
   private constructor(
     private readonly connection: EtcdConnection,
-    private readonly api: PackageDefinition,
+    private readonly api: EtcdApi,
   ) {}
 
   /** Reads the files each time, so that new certificates need no restart. */
   static async connect(url: URL, files: TlsFiles): Promise<Etcd> {
     const tls = url.protocol === "https:" ? await readCredentials(files) : undefined;
-    loadedApi ??= loadApi();
-    const api = await loadedApi;
+    const api = await loadApi();
     const connection = new EtcdConnection(url, tls);
     await connection.ready;
     return new Etcd(connection, api);
@@ -135,7 +124,7 @@ export class Etcd {
     onMessage: (entries: Entry[]) => void,
     signal: AbortSignal,
   ): Promise<void> {
-    const { path, requestSerialize, responseDeserialize } = this.method("Watch/Watch");
+    const { path, requestSerialize, responseDeserialize } = this.api("Watch/Watch");
     const [key, range_end] = [Buffer.from(range[0]), Buffer.from(range[1])];
     const request = frameMessage(
       requestSerialize({ create_request: { key, range_end, start_revision: revision + 1 } }),
@@ -173,19 +162,12 @@ export class Etcd {
     await this.call("KV/Compact", { revision }).catch(ignoring("has been compacted"));
   }
 
-  private method(name: keyof Methods): ServiceDefinition[string] {
-    const [service, method = ""] = name.split("/");
-    const definition = (this.api[`etcdserverpb.${service}`] as ServiceDefinition)[method];
-    if (!definition) throw new Error(`etcd's API has no ${name}`);
-    return definition;
-  }
-
   private async call<Name extends keyof Methods>(
     name: Name,
     request: Methods[Name][0],
     signal?: AbortSignal,
   ): Promise<Methods[Name][1]> {
-    const { path, requestSerialize, responseDeserialize } = this.method(name);
+    const { path, requestSerialize, responseDeserialize } = this.api(name);
     const bytes = frameMessage(requestSerialize(request));
     const answer = await this.connection.call(path, (stream) => this.send(stream, bytes), signal);
     return responseDeserialize(answer) as Methods[Name][1];
