@@ -1,4 +1,6 @@
+import type { Socket } from "node:net";
 import type { Emitter } from "../base/index.js";
+import type { Site } from "./site.js";
 
 export interface Leader {
   node: string;
@@ -8,8 +10,9 @@ export interface Leader {
 
 /** What this hub knows of its pool. */
 export interface Pool {
+  /** Empty while this hub is in no pool. */
   readonly name: string;
-  /** `pending` while the pool's etcd cannot be reached. */
+  /** `pending` while this hub has no session with an etcd, also outside a pool. */
   readonly role: "leader" | "follower" | "pending";
   readonly leader: Leader | undefined;
   /** Whether a hub of that name has joined this pool. */
@@ -33,4 +36,24 @@ export interface Records<Value> {
   others(): Map<string, Value>;
   /** Another member's record may have changed. */
   readonly changed: Emitter;
+}
+
+export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
+
+export interface RelayApi {
+  /** How to reach the collector while this node is relayed. */
+  routeToCollector(): { through: string; dial: DialCollector } | undefined;
+  /** The peers that reach the cloud through this hub now. */
+  relayedPeers(): string[];
+  /** Lets the peers that this hub relays reach its collector. */
+  shareCollector(dial: DialCollector): void;
+}
+
+/** What other features get. Each part stays the same object while the hub joins, changes and leaves pools. */
+export interface PoolApi extends RelayApi {
+  /** `site.pool` tells whether this hub is in a pool. */
+  site: Site;
+  pool: Pool;
+  /** Lets a feature share data between the pool's hubs. Call it once for each topic. */
+  records<Value>(topic: string): Records<Value>;
 }

@@ -17,14 +17,14 @@ import { auth } from "../auth/index.js";
 import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { isDrill } from "../cloud/index.js";
 import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
-import type { Pool, Records } from "./contract.js";
+import type { PoolApi } from "./contract.js";
 import type { poolFlags } from "./flags.js";
 import { Follower } from "./follower/follower.js";
 import { PoolSource } from "./follower/pool-source.js";
 import { lead } from "./leader/leader.js";
 import { type Inventory, overviewOf, publishInventory } from "./membership/inventory.js";
 import { Membership, recordsOf } from "./membership/membership.js";
-import { createRelay, type RelayApi, relayedLink } from "./relay/create-relay.js";
+import { createRelay, relayedLink } from "./relay/create-relay.js";
 import { ClusterNames } from "./replica/cluster-names.js";
 import { PooledViews } from "./replica/pooled-views.js";
 import { ReplicaReader } from "./replica/replica-reader.js";
@@ -34,14 +34,8 @@ import { RestoreEpoch } from "./replica/restore-epoch.js";
 /** Each table holds one record, of a few hundred bytes for each pool-scoped view. */
 const TABLE_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
-export interface PoolApi extends RelayApi {
-  pool: Pool;
-  /** Lets a feature share data between the pool's hubs. Call it once for each topic. */
-  records<Value>(topic: string): Records<Value>;
-}
-
 export interface Prepared extends CoreLayers {
-  create(hub: Hub<typeof poolFlags>): Promise<Feature<PoolApi>>;
+  create(hub: Hub<typeof poolFlags>): Promise<Feature<Omit<PoolApi, "site">>>;
 }
 
 /** The pool's source of views, and the cloud source and cluster guard that it wraps. */

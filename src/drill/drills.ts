@@ -18,7 +18,7 @@ import type { DrillStore } from "./store.js";
 
 export interface DrillParts extends Hub<typeof autonomyFlags> {
   store: DrillStore;
-  pool: PoolApi | undefined;
+  pool: PoolApi;
   readiness: AutonomyApi;
   refused: { list(): RefusedRequests[] };
 }
@@ -119,7 +119,7 @@ export class Drills {
 
   private refusalNow(): Reply | undefined {
     const { cloud, cache, pool } = this.parts;
-    const peers = pool?.relayedPeers() ?? [];
+    const peers = pool.relayedPeers();
     if (this.running) {
       const cause = `a drill is running until ${this.running.report.endsAt}`;
       return refusal(409, cause, "wait for it with `edgehub drill --result`, or end it with `edgehub drill --stop`");
@@ -165,7 +165,7 @@ export class Drills {
       signal,
     );
 
-    const options = { nodeName, sandboxes, isInPool: pool !== undefined };
+    const options = { nodeName, sandboxes, isInPool: pool.site.pool !== undefined };
     const rehearsal = new Rehearsal(this.parts, false, (api) => takeBaseline(api, options, signal));
     this.kubeletWrites = rehearsal.kubeletWrites;
     const last = store.state.report;

@@ -48,7 +48,7 @@ async function createReporter(
   void gauge.readDisk();
   const url = new URL(`https://${settings["collector-addr"]}`);
   const dial = dialerOf(url, hub);
-  poolApi?.shareCollector(dial);
+  poolApi.shareCollector(dial);
   const reporter = new Reporter({
     nodeName,
     cloud,
@@ -56,13 +56,17 @@ async function createReporter(
     ca: await caReader(settings["collector-ca-file"]),
     credentials: hub.access.credentials,
     problems,
-    route: () => poolApi?.routeToCollector() ?? { through: undefined, dial },
+    route: () => poolApi.routeToCollector() ?? { through: undefined, dial },
     observe: observer({
       status: () => ({
         version: VERSION,
         problems: problems.list().map(publicProblem),
         autonomy: readiness.status(),
-        pool: poolApi && { name: poolApi.pool.name, role: poolApi.pool.role, leader: poolApi.pool.leader?.node },
+        pool: poolApi.site.pool && {
+          name: poolApi.pool.name,
+          role: poolApi.pool.role,
+          leader: poolApi.pool.leader?.node,
+        },
         runtime: check?.state,
       }),
       cacheTotals: () => cache.totals(),

@@ -39,7 +39,7 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<Ove
     tasks[`overlay: ${key}`] = (signal) => value.run(signal);
     return value;
   };
-  const peers = poolApi && peersIn(poolApi);
+  const peers = peersIn(poolApi);
   const altered = new AlteredObjects(persisted<string[]>("altered"));
   await altered.load();
   const localState = new LocalState(altered);
@@ -49,7 +49,7 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<Ove
     altered.expire(() => cloud.link.state !== "offline" && !localState.isActive, signal);
 
   if (!settings["enable-service-overlay"] || !cache.isPersistent) {
-    peers?.publish([]);
+    peers.publish([]);
     // Clients may still hold objects that were altered before the overlay was turned off.
     addSources(localState, { overlay: new Overlay(nodeName), changed: new Emitter() });
     await Promise.all([table.delete("boot"), table.delete("peers"), podTable.clear()]);
@@ -59,7 +59,7 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<Ove
   const cached = new CachedObjects(nodeName, cache, ephemeralCache);
   const own = new OwnPodStates(podTable);
   const reports = new KubeletReports(nodeName, cached, own);
-  const pool = peers && { peers, states: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
+  const pool = { peers, states: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
   const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool });
   addSources(localState, controller);
   await detectBoot(table, (hasBooted) => controller.load(hasBooted));

@@ -23,7 +23,8 @@ const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
 export async function create(hub: YurtHubHub): Promise<Feature> {
   // Operators send YurtHub this signal for a stack dump. Without a handler, Node opens its debugger to all local users.
   process.on("SIGUSR1", () => hub.log.info({}, "SIGUSR1 does nothing; see edgehub status"));
-  const sources = { link: hub.ownLink, pool: hub.use(coordinator)?.pool, failedKeys: hub.storage.failedKeys };
+  const { site, pool } = hub.use(coordinator);
+  const sources = { link: hub.ownLink, pool: site.pool && pool, failedKeys: hub.storage.failedKeys };
   const count = addYurtHubMetrics(hub.metrics, sources);
   const countRequest: Middleware = (context, next) => {
     count(context);

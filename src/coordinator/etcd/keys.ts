@@ -5,6 +5,10 @@ const LAYOUT_VERSION = "v1";
 /** Eight hex digits and a space. */
 const CHECKSUM_BYTES = 9;
 
+export function keyRootOf(prefix: string, pool: string): string {
+  return `${prefix.replace(/\/+$/, "")}/edgehub/${LAYOUT_VERSION}/${encodeURIComponent(pool)}/`;
+}
+
 /** Names are URL-encoded, so that a name with a slash cannot collide with another's keys. */
 export class Keys {
   readonly root: string;
@@ -16,7 +20,7 @@ export class Keys {
   readonly heads: string;
 
   constructor(prefix: string, pool: string) {
-    this.root = `${prefix.replace(/\/+$/, "")}/edgehub/${LAYOUT_VERSION}/${encodeURIComponent(pool)}/`;
+    this.root = keyRootOf(prefix, pool);
     this.state = `${this.root}state/`;
     this.leader = `${this.state}leader`;
     this.leaderStatus = `${this.state}vouch`;

@@ -1,27 +1,15 @@
 /** Builds both ends of the relay: the client that goes through the leader, and the server for this hub's peers. */
-import type { Socket } from "node:net";
 import { COLLECTOR, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
 import { type CloudClient, certificatesIn, secondaryLink } from "../../cloud/index.js";
 import type { Feature, Hub, HubBase } from "../../proxy/index.js";
-import type { Leader, Pool } from "../contract.js";
+import type { DialCollector, Leader, Pool, RelayApi } from "../contract.js";
 import type { poolFlags } from "../flags.js";
 import { dialThrough } from "./dial-leader.js";
 import { RelayServer } from "./relay-server.js";
 import { RelayedCloud } from "./relayed-cloud.js";
 
 const CA_UNREADABLE = "relay-client-ca-unreadable";
-
-export type DialCollector = (signal: AbortSignal) => Promise<Socket>;
-
-export interface RelayApi {
-  /** How to reach the collector while this node is relayed. */
-  routeToCollector(): { through: string; dial: DialCollector } | undefined;
-  /** The peers that reach the cloud through this hub now. */
-  relayedPeers(): string[];
-  /** Lets the peers that this hub relays reach its collector. */
-  shareCollector(dial: DialCollector): void;
-}
 
 export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
   // The leader goes through its own proxy, if it has one.
