@@ -7,6 +7,12 @@ export const ASSIGNMENT_ANNOTATION = "edgehub.io/pool";
 /** The hub writes a `PoolAcknowledgement` here, as JSON. The controller never removes it. */
 export const ACKNOWLEDGEMENT_ANNOTATION = "edgehub.io/pool-acknowledged";
 /**
+ * The controller writes an opaque text here when it takes a generation away, also on a Node with no assignment. The hub
+ * copies it into `confirmed` once it uses nothing but the assignment of that same Node object. `using` alone proves
+ * nothing, as it may be older than the hub's certificate.
+ */
+export const CONFIRM_ANNOTATION = "edgehub.io/pool-confirm";
+/**
  * Signs a hub's client certificate for one generation's etcd. The CSR comes from the node, for `system:node:NAME`, and
  * names the generation in `GENERATION_ANNOTATION`. The answer is the certificate, followed by the generation's CA.
  */
@@ -33,6 +39,7 @@ export interface Generation {
 export interface PoolAssignment {
   version: 1;
   pool: string;
+  /** A labelled node that cannot be a member, as when it is fenced, gets no members, no generation, and a problem. */
   members: PoolMember[];
   /** The generation to use. It is missing until the pool's first etcd runs. */
   current?: Generation;
@@ -50,4 +57,8 @@ export interface PoolAcknowledgement {
   using: string;
   /** The generations for which it has a certificate on disk. */
   certified: string[];
+  /** The value of `CONFIRM_ANNOTATION` that the hub last acted on. */
+  confirmed?: string;
+  /** Its flags name an etcd, so it uses no generation and is not made a voter. */
+  ownEtcd?: boolean;
 }
