@@ -38,4 +38,5 @@ export async function loadEtcdHelpers(): Promise<EtcdHelpers> {
 
 export type { DialCollector, Pool, PoolApi, Records } from "./contract.js";
 export type * from "./etcd/client.js";
+export { poolFlags } from "./flags.js";
 export type { Site, SitePool } from "./site.js";

@@ -7,4 +7,4 @@ export const filters = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export { SERVICE_LABEL } from "./rules/service-topology.js";
+export { SERVICE_LABEL, scopeOf } from "./rules/service-topology.js";

@@ -3,6 +3,7 @@ import { autonomy } from "../autonomy/index.js";
 import type { FlagTable, Settings } from "../base/index.js";
 import { certificates } from "../certificates/index.js";
 import { coordinator } from "../coordinator/index.js";
+import { deadPeers } from "../dead-peers/index.js";
 import { drill } from "../drill/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
@@ -33,6 +34,7 @@ export const FEATURES: readonly FeatureDefinition[] = [
   // The filters must see what the overlay has changed.
   overlay,
   filters,
+  deadPeers,
   autonomy,
   fleetAgent,
   healthPaths,

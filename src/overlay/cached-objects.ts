@@ -36,7 +36,7 @@ interface EndpointsView {
   isDormant: boolean;
 }
 
-function isServices(type: ResourceType): boolean {
+export function isServices(type: ResourceType): boolean {
   return type.group === "" && type.resource === "services";
 }
 
@@ -119,7 +119,7 @@ export class CachedObjects {
    * The views of a type, best first. The slowest live view leads, so that no watch loses an added endpoint before it
    * gets the cloud's. The others follow from the newest, and last come those of single objects.
    */
-  private async viewsOf(isWanted: (type: ResourceType) => boolean): Promise<IndexedView[]> {
+  async viewsOf(isWanted: (type: ResourceType) => boolean): Promise<IndexedView[]> {
     const found: (IndexedView & { rank: number })[] = [];
     for (const cache of [this.cache, this.ephemeralCache]) {
       const views = cache.catalog

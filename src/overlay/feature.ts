@@ -6,6 +6,7 @@ import { PersistedValue, type RecordTable } from "../storage/index.js";
 import { AlteredObjects } from "./altered-objects.js";
 import { CachedObjects } from "./cached-objects.js";
 import { type Overlaid, OverlayController } from "./controller.js";
+import { addEndpointSource, type CachedEndpoints, cachedEndpoints, type EndpointSource } from "./endpoint-sources.js";
 import type { overlayFlags } from "./flags.js";
 import { KubeletReports } from "./kubelet-reports.js";
 import { LocalState } from "./local-state.js";
@@ -13,7 +14,7 @@ import { Overlay } from "./overlay.js";
 import { OwnPodStates } from "./own-pod-states.js";
 import { PeerPodStates, type Peers, type SavedPeers } from "./peer-pod-states.js";
 import { MAX_PODS_PER_NODE, type PodEndpointState } from "./pod-endpoint-state.js";
-import { addSources } from "./sources.js";
+import { addSources, type LatestOverlay } from "./sources.js";
 
 const MEBIBYTE = 1024 * 1024;
 const TABLE_BOUNDS = {
@@ -26,7 +27,10 @@ const TABLE_BOUNDS = {
 const MIN_WRITE_INTERVAL_MS = 2_000;
 const BOOT_ID_FILE = "/proc/sys/kernel/random/boot_id";
 
-export type OverlayApi = Pick<LocalState, "add" | "apply">;
+export interface OverlayApi extends Pick<LocalState, "add" | "apply"> {
+  /** Adds a source for EndpointSlices and Endpoints, and returns a way to read all that it may be given. */
+  addForEndpoints(source: EndpointSource): CachedEndpoints;
+}
 
 export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<OverlayApi>> {
   const { settings, nodeName, cloud, cache, ephemeralCache, storage } = hub;
@@ -47,27 +51,38 @@ export async function create(hub: Hub<typeof overlayFlags>): Promise<Feature<Ove
   tasks["overlay: watches"] = (signal) => localState.announcer.run(signal);
   tasks["overlay: expiry"] = (signal) =>
     altered.expire(() => cloud.link.state !== "offline" && !localState.isActive, signal);
+  const cached = new CachedObjects(nodeName, cache, ephemeralCache);
+  const serve = (latest: LatestOverlay): OverlayApi => {
+    addSources(localState, latest);
+    return {
+      add: (source) => localState.add(source),
+      apply: (...args) => localState.apply(...args),
+      addForEndpoints(source) {
+        addEndpointSource(localState, source);
+        return cachedEndpoints(hub, cached, latest);
+      },
+    };
+  };
 
   if (!settings["enable-service-overlay"] || !cache.isPersistent) {
     peers.publish([]);
     // Clients may still hold objects that were altered before the overlay was turned off.
-    addSources(localState, { overlay: new Overlay(nodeName), changed: new Emitter() });
+    const api = serve({ overlay: new Overlay(nodeName), changed: new Emitter() });
     await Promise.all([table.delete("boot"), table.delete("peers"), podTable.clear()]);
-    return { api: localState, transformers, tasks, status: describe(hub, false, () => []) };
+    return { api, transformers, tasks, status: describe(hub, false, () => []) };
   }
 
-  const cached = new CachedObjects(nodeName, cache, ephemeralCache);
   const own = new OwnPodStates(podTable);
   const reports = new KubeletReports(nodeName, cached, own);
   const pool = { peers, states: new PeerPodStates(peers, persisted<SavedPeers>("peers")) };
   const controller = new OverlayController({ nodeName, cloud, cached, reports, own, pool });
-  addSources(localState, controller);
+  const api = serve(controller);
   await detectBoot(table, (hasBooted) => controller.load(hasBooted));
   for (const { catalog } of [cache, ephemeralCache])
     catalog.changed.add(({ record }) => controller.noteCacheChange(record.spec.query));
   return {
     middleware: [reports.middleware],
-    api: localState,
+    api,
     transformers: [(request, principal) => reports.transformerFor(request, principal), ...transformers],
     status: describe(hub, true, () => controller.overlaid),
     tasks: { ...tasks, overlay: (signal) => controller.run(signal) },

@@ -2,9 +2,12 @@
 import { defineFeature } from "../proxy/index.js";
 import { overlayFlags } from "./flags.js";
 
+export type { CachedEndpoints } from "./endpoint-sources.js";
+export type { Layout } from "./endpoints.js";
 export type { OverlayApi } from "./feature.js";
 export { overlayFlags } from "./flags.js";
 export type { OverlaySource } from "./local-state.js";
+export type { IndexedView } from "./service-index.js";
 
 export const overlay = defineFeature({
   flags: overlayFlags,

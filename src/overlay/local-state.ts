@@ -56,9 +56,7 @@ export class LocalState {
     if (sources.length === 0) return undefined;
     // A companion has its parent's labels and namespace, but another name.
     const isByName = request.name !== "" || request.params.get("fieldSelector")?.includes("metadata.name=");
-    const source = isByName ? undefined : sources.find(({ companions }) => companions);
-    const companions = source?.companions && new Companions(source.companions, () => source.isActive(), this.altered);
-    return new LocalStateTransformer(this, sources, companions);
+    return new LocalStateTransformer(this, sources, isByName ? undefined : companionsFrom(sources, this.altered));
   }
 
   changeCount(sources: OverlaySource[]): number {
@@ -135,6 +133,21 @@ class LocalStateTransformer implements Transformer {
     resend(mayBeOutdated);
     resend(mayBeOutdated);
   }
+}
+
+/** The sources that follow the companions' own apply to them too. */
+function companionsFrom(sources: OverlaySource[], altered: AlteredObjects): Companions | undefined {
+  const [source, ...later] = sources.slice(
+    Math.max(
+      0,
+      sources.findIndex(({ companions }) => companions),
+    ),
+  );
+  if (!source?.companions) return undefined;
+  const own = source.companions;
+  const of: CompanionSource["of"] = (parent, representation) =>
+    new Map([...own.of(parent, representation)].map(([id, item]) => [id, alter(later, item, representation)]));
+  return new Companions({ of, empty: own.empty }, () => source.isActive(), altered);
 }
 
 function alter(

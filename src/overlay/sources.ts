@@ -6,8 +6,14 @@ import { ENDPOINT_TYPES } from "./endpoints.js";
 import type { LocalState } from "./local-state.js";
 import type { Overlay } from "./overlay.js";
 
+/** The overlay, which is replaced at each change. */
+export interface LatestOverlay {
+  readonly overlay: Overlay;
+  changed: Emitter;
+}
+
 /** Lays the pod states over each resource type that shows them. */
-export function addSources(localState: LocalState, latest: { readonly overlay: Overlay; changed: Emitter }): void {
+export function addSources(localState: LocalState, latest: LatestOverlay): void {
   const common = { isActive: () => latest.overlay.states.size > 0, changed: latest.changed };
   localState.add({
     name: "slice",
