@@ -1,4 +1,5 @@
 /** What the Lease API needs from the stores. A call that cannot be answered safely throws a `StatusError` with 503. */
+import type { Emitter, Problem } from "../base/index.js";
 
 export interface LeaseName {
   namespace: string;
@@ -41,6 +42,10 @@ export interface LeaseHomes {
   readonly store: LeaseStore;
   /** Patterns of the Leases that must not go to the cloud. The store answers for them, with 503 during a move. */
   withheld(): readonly string[];
+  /** Emits after `withheld` has changed. */
+  readonly changed: Emitter;
+  /** Why a named Lease would not be served at the site now. It is in the hub's problems too. */
+  obstacle(): Problem | undefined;
   /** Wraps a request for another Lease, so that a move to the site waits until it has ended. */
   viaCloud<Result>(name: LeaseName, send: () => Promise<Result>): Promise<Result>;
   configure(settings: LeaseSettings): void;

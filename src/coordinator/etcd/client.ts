@@ -6,12 +6,19 @@ import { certificatesIn, keyPairIn, type Pem } from "../../cloud/index.js";
 import { type EtcdApi, loadApi } from "./api.js";
 import { EtcdConnection, EtcdError, frameMessage, type TlsCredentials } from "./connection.js";
 
-export { EtcdError };
+export { EtcdError, type TlsCredentials };
 
 export interface TlsFiles {
   ca: string;
   cert: string;
   key: string;
+}
+
+export interface EtcdMember {
+  id: string;
+  name: string;
+  clientUrls: string[];
+  isLearner: boolean;
 }
 
 export interface Entry {
@@ -38,6 +45,8 @@ const NO_KEY = Buffer.of(0);
 
 /** The calls that the pool makes, with their request and response types. */
 interface Methods {
+  "Cluster/MemberList": [object, Rpc.IMemberListResponse];
+  "Maintenance/Status": [object, Rpc.IStatusResponse];
   "KV/Range": [Rpc.IRangeRequest, Rpc.IRangeResponse];
   "KV/Txn": [Rpc.ITxnRequest, Rpc.ITxnResponse];
   "KV/Compact": [Rpc.ICompactionRequest, Rpc.ICompactionResponse];
@@ -62,8 +71,8 @@ export class Etcd {
   ) {}
 
   /** Reads the files each time, so that new certificates need no restart. */
-  static async connect(url: URL, files: TlsFiles): Promise<Etcd> {
-    const tls = url.protocol === "https:" ? await readCredentials(files) : undefined;
+  static async connect(url: URL, source: TlsFiles | { pem: TlsCredentials }): Promise<Etcd> {
+    const tls = url.protocol !== "https:" ? undefined : "pem" in source ? source.pem : await readCredentials(source);
     const api = await loadApi();
     const connection = new EtcdConnection(url, tls);
     await connection.ready;
@@ -75,8 +84,33 @@ export class Etcd {
     return this.connection.progressed;
   }
 
+  get isClosed(): boolean {
+    return this.connection.isClosed;
+  }
+
   close(): void {
     this.connection.close();
+  }
+
+  async members(): Promise<EtcdMember[]> {
+    const { members } = await this.call("Cluster/MemberList", {});
+    return members.map(({ ID, name, clientURLs, isLearner }) => ({ id: ID, name, clientUrls: clientURLs, isLearner }));
+  }
+
+  /** What the voter at the other end knows by itself. It answers without a quorum too. */
+  async status(): Promise<{ memberId: string; hasLeader: boolean }> {
+    const { header, leader } = await this.call("Maintenance/Status", {});
+    return { memberId: header.member_id, hasLeader: leader !== "0" };
+  }
+
+  /** Reads several small ranges at one revision. It is linearizable, and writes nothing to etcd's disk. */
+  async readTogether(ranges: Range[]): Promise<{ entries: Entry[]; revision: number }> {
+    const success = ranges.map(([start, end]) => ({
+      request_range: { key: Buffer.from(start), range_end: Buffer.from(end) },
+    }));
+    const { responses, header } = await this.call("KV/Txn", { compare: [], success });
+    const entries = responses.flatMap(({ response_range }) => response_range.kvs.map((kv) => entryOf(kv)));
+    return { entries, revision: Number(header.revision) };
   }
 
   /** Reads a small range at one revision. With `keysOnly` each value is empty. */
@@ -105,7 +139,7 @@ export class Etcd {
   }
 
   /** Runs one transaction. Resolves to its revision, or to undefined if a condition fails. */
-  async write(conditions: Condition[], writes: Write[]): Promise<number | undefined> {
+  async write(conditions: Condition[], writes: Write[], signal?: AbortSignal): Promise<number | undefined> {
     const compare = conditions.map((condition) => ({
       key: Buffer.from(condition.key),
       result: "Equal" as const,
@@ -113,7 +147,7 @@ export class Etcd {
         ? { target: "Value" as const, value: condition.value }
         : { target: "Mod" as const, mod_revision: condition.revision }),
     }));
-    const { succeeded, header } = await this.call("KV/Txn", { compare, success: writes.map(operationOf) });
+    const { succeeded, header } = await this.call("KV/Txn", { compare, success: writes.map(operationOf) }, signal);
     return succeeded ? Number(header.revision) : undefined;
   }
 

@@ -21,6 +21,8 @@ const SILENCE = { tickMs: 500, ticks: 10 };
 /** A gRPC message begins with one byte of flags and four of length. */
 const PREFIX_BYTES = 5;
 const MAX_MESSAGE_BYTES = 64 * 1024 * 1024;
+/** Every other call asks etcd to fail it at once while the voter knows no leader. */
+const NEEDS_NO_LEADER = /\/(Status|MemberList)$/;
 
 export class EtcdConnection {
   /** Emits after each tick in which bytes arrived. */
@@ -52,6 +54,10 @@ export class EtcdConnection {
         resolve();
       });
     });
+  }
+
+  get isClosed(): boolean {
+    return this.failure !== undefined;
   }
 
   close(cause = "the connection was closed"): void {
@@ -86,7 +92,7 @@ export class EtcdConnection {
     if (this.failure) throw this.failure;
     if (this.session.closed || this.session.destroyed) throw new EtcdError("it closed the connection");
     const headers = { ":method": "POST", ":path": path, "content-type": "application/grpc", te: "trailers" };
-    const stream = this.session.request(headers);
+    const stream = this.session.request({ ...headers, ...(!NEEDS_NO_LEADER.test(path) && { hasleader: "true" }) });
     const cleanups: (() => void)[] = [() => destroySoon(stream)];
     await new Promise<void>((resolve, reject) => {
       const fail = (error: unknown): void => reject(this.failure ?? new EtcdError(messageOf(error)));
