@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { expect } from "vitest";
 import { poolFlags } from "../coordinator/pool.js";
 import { HUB_RBAC } from "../filters/rig.js";
@@ -92,7 +93,7 @@ export async function startSiteOfTwo(cleanups: (() => unknown)[]) {
     async () => (await listedPods(near)) && followEndpoints(near),
     "the right to read endpoints",
   );
-  await soon(seen.pods, 120_000).toEqual(ALL);
+  await until(() => isDeepStrictEqual(seen.pods(), ALL), "the pods to be in their Services", 120_000);
   return {
     cp,
     near,

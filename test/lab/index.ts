@@ -16,6 +16,7 @@ export { EDGEHUB, type Hub, hubFlags, newHubPlace, runEdgehub, spawnEdgehub, sta
 export { kubectl, type Target, writeKubeconfig } from "./kubeconfig.js";
 export { type Link, startLink } from "./link.js";
 export type { Container } from "./node/containers.js";
+export { ETCD_IMAGE, etcdArchive } from "./node/image.js";
 export { type LabNode, type NodeOptions, startNode } from "./node/node.js";
 export type { NodeService } from "./node/service.js";
 export { SiteNetwork } from "./node/site-network.js";

@@ -107,7 +107,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
       for (const service of services) service.start();
       // As under systemd: kubelet gives up at once if the runtime's socket is missing.
       await containerd.waitUntil(() => existsSync(powered().path(CONTAINERD_SOCKET)));
-      if (!hasImage) await mustRun(...machine.wrap("ctr", ["-n", "k8s.io", "images", "import", busyboxArchive()]));
+      if (!hasImage) await node.importImage(busyboxArchive());
       hasImage = true;
       kubelet.start();
     },
@@ -149,6 +149,11 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
     /** Runs a command in the node, to its end. The host's files are there too, except /run, /var/lib and /var/log. */
     run: (command: string, args: string[] = [], runOptions?: ProgramOptions): Promise<Outcome> =>
       run(...powered().wrap(command, args), runOptions),
+
+    /** Puts the image of a Docker archive on the node's disk. */
+    async importImage(archive: string): Promise<void> {
+      await mustRun(...powered().wrap("ctr", ["-n", "k8s.io", "images", "import", archive]));
+    },
 
     /** Runs a program in the node, now and at every later boot. */
     addService(command: string, args: string[], serviceOptions?: ProgramOptions): NodeService {
