@@ -56,13 +56,23 @@ collector:
   resources:
     requests: { cpu: 100m, memory: 256Mi }
 
+# The controller runs an etcd for each pool of nodes with the label node-restriction.kubernetes.io/edgehub-pool.
+managedPools:
+  # It needs etcd.image.
+  enabled: false
+  # The chart makes this namespace for their pods and Secrets. Anyone who reads its Secrets can enter every pool.
+  namespace: edge-hub-pools
+  # The first of the 18 ports that etcd may take on a node.
+  port: 10280
+
 etcd:
   # Any image of etcd 3.4 or later, such as the one that `kubeadm config images list` names. Pools need it.
   image: ""
+  # Only for the etcd of `pools`.
   resources:
     requests: { cpu: 50m, memory: 64Mi }
 
-# One etcd for each pool, on a node of its site:
+# For pools that are not managed: one etcd for each, on a node of its site.
 #   shop-7:
 #     node: edge-1
 #     secret: shop-7-etcd   # Holds ca.crt, etcd.crt and etcd.key. By default edge-hub-etcd-shop-7.

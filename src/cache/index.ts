@@ -15,7 +15,7 @@ export {
   type StoredView,
   takeSnapshot,
 } from "./inspect/snapshot.js";
-export { type Api, apiOf, type Call, hasStatus } from "./json-api.js";
+export { type Api, ApiError, apiOf, type Call, hasStatus } from "./json-api.js";
 export { openCache } from "./open.js";
 export { CacheStorage } from "./persistence/cache-storage.js";
 export { TokenStore, tokenKey } from "./persistence/token-store.js";

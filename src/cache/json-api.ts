@@ -20,7 +20,7 @@ export function hasStatus(error: unknown, status: number): boolean {
 
 export interface Call {
   /** An array is sent as a JSON patch, and an object as a merge patch. */
-  verb: "get" | "create" | "update" | "patch";
+  verb: "get" | "create" | "update" | "patch" | "delete";
   resource: string;
   path: string;
   body?: object;
@@ -31,7 +31,7 @@ export interface Call {
 /** Resolves to the response's JSON. Rejects with an `ApiError`, a `LinkError` or the signal's reason. */
 export type Api = (call: Call, signal: AbortSignal) => Promise<unknown>;
 
-const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH" };
+const METHODS = { get: "GET", create: "POST", update: "PUT", patch: "PATCH", delete: "DELETE" };
 /** This is the longest that the API server waits for an admission webhook. */
 const CALL_TIMEOUT_MS = 30_000;
 const MAX_MESSAGE_LENGTH = 500;

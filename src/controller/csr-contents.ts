@@ -4,6 +4,8 @@ export interface CsrContents {
   subject: [type: string, value: string][];
   /** Its alternative names. The types that a hub uses are `dns` and `ip`. */
   names: { type: string; value: string }[];
+  /** In DER. An invalid request has none. */
+  publicKey?: ArrayBuffer;
   /** Why the request is invalid, if it is. */
   fault?: string;
 }
@@ -35,6 +37,7 @@ export async function readCsr(request: string): Promise<CsrContents> {
     const unexpected = extensions.find(({ type }) => !EXPECTED_EXTENSIONS.has(type));
     if (unexpected) return faulty(`the request asks for extension ${unexpected.type}`);
     return {
+      publicKey: csr.publicKey.rawData,
       subject: csr.subjectName
         .toJSON()
         .flatMap((part) => Object.entries(part))

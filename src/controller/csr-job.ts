@@ -26,7 +26,7 @@ interface Csr {
 }
 
 const ENDPOINT_SLICES = { group: "discovery.k8s.io", version: "v1", resource: "endpointslices" };
-const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "certificatesigningrequests" };
+export const CERTIFICATES = { group: "certificates.k8s.io", version: "v1", resource: "certificatesigningrequests" };
 
 /** A CSR's summary is its spec and the last objection while it is pending, and undefined afterwards. */
 const CSRS: IndexSpec<Csr, (Spec & { objection: string | undefined }) | undefined> = {

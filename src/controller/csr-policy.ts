@@ -90,6 +90,12 @@ export function objectionTo(
   return contents.names.map((name) => nameObjection(name, node, cluster, settings)).find(Boolean);
 }
 
+/** As `objectionTo`, for a client certificate that a node requests for itself from any other signer. */
+export function clientObjection(spec: CsrSpec, contents: CsrContents): string | undefined {
+  const cluster = { hasNode: () => true, nodesAt: () => [], serviceAddresses: [], apiServerAddresses: [] };
+  return objectionTo(spec, contents, cluster, { clusterDomain: "", hubAddresses: [] });
+}
+
 /** The request's addresses that a Node other than the requester lists. Sites often share one address plan. */
 export function sharedAddresses(spec: CsrSpec, { names }: CsrContents, cluster: Cluster): string[] {
   const addresses = canonicalAddresses(names.filter(({ type }) => type === "ip").map(({ value }) => value));

@@ -17,11 +17,15 @@ export interface Subject extends Pick<IndexedObject<unknown>, "namespace" | "nam
   kind: string;
 }
 
-/** Makes the leader's writes. Both methods throw once its term is over. */
+/** Makes the leader's writes. All methods throw once its term is over. */
 export interface Writer {
   /** The body must have the resourceVersion that the decision was based on, so that a stale decision fails with 409. */
   patch(call: Required<Pick<Call, "resource" | "path" | "body">>): Promise<void>;
+  /** Any other call. It resolves to the server's answer. */
+  send(call: Call): Promise<unknown>;
   report(subject: Subject, report: Report): Promise<void>;
+  /** Aborts when the term ends. */
+  readonly signal: AbortSignal;
 }
 
 /** One reconcile loop of the controller. */
@@ -51,6 +55,11 @@ export function writerFor(term: Term, { api, log, identity, onReport }: WriterOp
       term.confirm();
       await api({ ...call, verb: "patch" }, term.signal);
     },
+    async send(call) {
+      term.confirm();
+      return api(call, term.signal);
+    },
+    signal: term.signal,
     async report(subject, report) {
       const { kind, namespace, name } = subject;
       log.info({ kind, namespace: namespace || undefined, name, reason: report.reason }, report.message);

@@ -23,12 +23,14 @@ import { nodeJob } from "./node-job.js";
 import { NODES } from "./nodes.js";
 import { ObjectIndex } from "./object-index.js";
 import { podJob } from "./pod-job.js";
+import { checkPoolSettings } from "./pools/flags.js";
 import { serverAddresses } from "./server-addresses.js";
 
 /** Resolves when the controller has stopped. */
 export async function runController(settings: ControllerSettings): Promise<void> {
   const identity = `${hostname()}_${randomUUID()}`;
   const leaseSettings = electionSettings(settings, identity);
+  checkPoolSettings(settings);
   const runtime = new Runtime(settings["log-level"]);
   const { log, problems } = runtime;
   const metrics = new Metrics();
@@ -39,7 +41,8 @@ export async function runController(settings: ControllerSettings): Promise<void>
   const { cache } = await openCache(runtime, cloud);
 
   const options = { api: apiOf(cloud, `${USER_AGENT} controller`, "controller"), log, problems, identity };
-  const controller = new Controller(jobsOf(cache, access, settings), options);
+  const poolJobs = settings["manage-pools"] ? (await import("./pools/jobs.js")).poolJobs(cache, settings) : [];
+  const controller = new Controller([...jobsOf(cache, access, settings), ...poolJobs], options);
   const election = new Election(leaseSettings, options);
   runtime.start("informers", (signal) => controller.watch(signal));
 

@@ -18,6 +18,8 @@ export const CONFIRM_ANNOTATION = "edgehub.io/pool-confirm";
  */
 export const POOL_SIGNER = "edgehub.io/pool";
 export const GENERATION_ANNOTATION = "edgehub.io/pool-generation";
+/** The pods of a pool's etcd have these labels. */
+export const ETCD_POD_LABELS = { "app.kubernetes.io/name": "edge-hub-etcd" };
 /** An administrator's statement that a node is switched off. */
 export const FENCE_TAINT = "node.kubernetes.io/out-of-service";
 

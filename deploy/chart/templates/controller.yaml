@@ -40,6 +40,12 @@ spec:
             - --serve-port=10271
             - --leader-elect-resource-namespace={{ .Release.Namespace }}
             - --approve-certificates={{ join "," .Values.controller.approveCertificates }}
+            {{- if (.Values.managedPools).enabled }}
+            - --manage-pools
+            - {{ printf "--pool-etcd-image=%s" (required "managedPools needs etcd.image; give the one that `kubeadm config images list` names" .Values.etcd.image) | quote }}
+            - --pool-namespace={{ .Values.managedPools.namespace | default "edge-hub-pools" }}
+            - --pool-etcd-port={{ .Values.managedPools.port | default 10280 }}
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
