@@ -45,13 +45,19 @@ function problems({ status: { autonomy, hub, runtime } }) {
 
 /** @param {NodeView} node */
 function statusSection({ state, reboot, status: { cloud, pool, runtime, cache, resources, hub, node } }) {
-  const role = pool.role === "follower" ? `, following ${pool.leader}` : pool.role && `, ${pool.role}`;
+  const { voters = [], survivesOneLoss, reason } = pool;
   const isSilent = state === "unknown";
   const link = isSilent ? `was ${cloud.state}` : [chip(cloud.state), ` for ${age(cloud.since)}`];
   /** @type {Record<string, Child | Child[]>} */
   const rows = {
     Link: [link, cloud.cause && ` (${cloud.cause})`].flat(),
-    Pool: pool.name ? [poolLink(pool.name), quiet(role)] : quiet("none"),
+    Pool: pool.name ? [poolLink(pool.name), quiet(roleOf(pool))] : quiet("none"),
+    ...(voters.length > 0 && {
+      Voters: voters.flatMap((voter) => [`${voter.name} `, chip(isSilent ? "unknown" : voter.state), " "]),
+    }),
+    ...(survivesOneLoss && {
+      "Survives one loss": isSilent ? chip("unknown") : [chip(survivesOneLoss), quiet(` ${reason}`)],
+    }),
     "Offline reboot": chip(reboot),
     Runtime: [chip(isSilent ? "unknown" : runtime.state), quiet(` ${runtime.detail}`)],
     Cache: `${count(cache.objects, "object")} in ${count(cache.views, "view")}, ${size(cache.bytes)}`,
@@ -70,6 +76,12 @@ function statusSection({ state, reboot, status: { cloud, pool, runtime, cache, r
       Object.entries(rows).flatMap(([name, value]) => [el("dt", name), el("dd", value)]),
     ),
   );
+}
+
+/** @param {NodeView["status"]["pool"]} pool */
+function roleOf({ role, leader }) {
+  if (role === "follower") return leader ? `, following ${leader}` : ", joined, with no uplink leader";
+  return role && `, ${role}`;
 }
 
 /** @param {string} pool */

@@ -70,7 +70,8 @@ function groupCards(route, groups) {
  * @param {Route} route
  * @param {Group} group
  */
-function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods }) {
+function groupCard({ by, labels }, group) {
+  const { name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods } = group;
   const states = Object.entries({ online, relayed, offline, unknown });
   const troubles = Object.entries({ unknown, offline, relayed, "at risk": rebootAtRisk, differing })
     .filter(([, amount]) => amount > 0)
@@ -91,7 +92,16 @@ function groupCard({ by, labels }, { name, nodes, online, relayed, offline, unkn
         ? `${count(pods.total, "pod")} unknown`
         : `${figure(pods.ready)} of ${count(pods.total, "pod")} ready`,
     ),
+    redundancy(group),
   );
+}
+
+/** @param {Group} group */
+function redundancy({ survivesOneLoss, voters, votersUp, nodes, unknown }) {
+  if (!survivesOneLoss) return false;
+  const serving = voters > 0 && unknown < nodes ? `${votersUp} of ${count(voters, "voter")}, ` : "";
+  if (survivesOneLoss === "no") return el("span.trouble.warn", `${serving}would not survive one loss`);
+  return quiet(`${serving}${survivesOneLoss === "yes" ? "survives" : "may not survive"} one loss`);
 }
 
 /** @param {Route} route */

@@ -122,7 +122,14 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} cannot reach its pool's etcd"
-          description: It works as it would alone, with no shared views and no relay.
+          description: It works as it would alone, with no shared views, no relay and no site Leases.
+      - alert: EdgeHubPoolVoterDown
+        expr: edgehub_pool_voter_up == 0 unless on (job, instance) edgehub_pool_role{role="pending"} == 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The voter {{ $labels.voter }} does not serve {{ $labels.instance }}"
+          description: The pool works, and may not survive the loss of another machine. `edgehub status` gives the cause.
 
   - name: edgehub-cloud
     rules:

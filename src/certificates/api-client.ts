@@ -36,6 +36,11 @@ export class ApiClient {
     return this.call("create", path, Buffer.from(JSON.stringify(object)));
   }
 
+  /** Sends a JSON merge patch. */
+  patch<Body>(path: string, patch: object): Promise<Body> {
+    return this.call("patch", path, Buffer.from(JSON.stringify(patch)));
+  }
+
   async *watch<Event>(path: string): AsyncGenerator<Event> {
     const { body } = await this.send("watch", path, this.signal);
     const line = new Chunks();
@@ -62,11 +67,12 @@ export class ApiClient {
   }
 
   private async send(verb: string, path: string, signal: AbortSignal, body?: Buffer): Promise<CloudResponse> {
+    const [method, type] = verb === "patch" ? ["PATCH", "application/merge-patch+json"] : ["POST", "application/json"];
     const response = await this.cloud.request({
       credentialMode: "node",
-      method: body ? "POST" : "GET",
+      method: body ? method : "GET",
       path,
-      headers: { accept: "application/json", ...(body && { "content-type": "application/json" }) },
+      headers: { accept: "application/json", ...(body && { "content-type": type }) },
       body,
       signal,
       account: { client: "edgehub", resource: this.resource, verb },

@@ -1,5 +1,6 @@
 import { Backoff, type Emitter, messageOf, type Problem, type Problems, sleep, sleepUntil } from "../base/index.js";
 import { LinkError } from "../cloud/index.js";
+import type { CertificateSpec } from "./certificate-spec.js";
 
 export interface JobContext {
   signal: AbortSignal;
@@ -22,7 +23,7 @@ export class ProblemError extends Error {
 
 /** Decides when one certificate must be requested, and how. */
 export interface Planner {
-  kind: "client" | "serving";
+  kind: CertificateSpec["kind"];
   /** Reads the certificate's files again. */
   refresh(): Promise<void>;
   /** Returns the job that should be running now, if any. */
@@ -53,7 +54,7 @@ export class CertificateManager {
 
   constructor(
     private readonly planner: Planner,
-    private readonly problems: Problems,
+    private readonly problems: Pick<Problems, "replace">,
   ) {}
 
   async run(signal: AbortSignal): Promise<void> {

@@ -3,13 +3,15 @@
  * the order of its fields must not change.
  */
 export interface CertificateSpec {
-  kind: "client" | "serving";
+  kind: "client" | "serving" | "pool";
   signerName: string;
   usages: string[];
   commonName: string;
   organizations: string[];
   dnsNames: string[];
   ips: string[];
+  /** Annotations of the request. */
+  annotations?: Record<string, string>;
 }
 
 /**

@@ -7,8 +7,18 @@ export const certificates = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
+export type CertificateTools = typeof import("./tools.js");
+
+/** Only the hub needs these, so the other commands' files do not have them. */
+export function loadCertificateTools(): Promise<CertificateTools> {
+  return import("./tools.js");
+}
+
+export type { Job, Planner } from "./certificate-manager.js";
 export type { Expiry } from "./expiries.js";
 export { type CertificateSettings, certificateFlags } from "./flags.js";
+export type { Issuance } from "./issuance.js";
 export { kubeconfigText } from "./joined-kubeconfig.js";
 export { expiryOf, hasExpired, type KeyPair, KeyPairHolder, OUTAGE_RESERVE_MS } from "./key-pair.js";
+export type { KeyPairFile } from "./key-pair-file.js";
 export { nodeAccess } from "./node-access.js";

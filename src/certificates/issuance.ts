@@ -112,7 +112,7 @@ async function* statesOf(
   const object = {
     apiVersion: "certificates.k8s.io/v1",
     kind: "CertificateSigningRequest",
-    metadata: { name },
+    metadata: { name, annotations: spec.annotations },
     spec: requested,
   };
   const first = found ?? (await api.create<SigningRequest>(COLLECTION, object));
@@ -139,8 +139,10 @@ function problemOf(kind: CertificateSpec["kind"], name: string, { metadata, stat
     };
   }
   const code = `${kind}-certificate-pending`;
+  const poolHint = "check that `edgehub controller --manage-pools` runs, and see its log";
   if (trueCondition("Approved")) {
-    const hint = "check that kube-controller-manager runs with --cluster-signing-cert-file";
+    const hint =
+      kind === "pool" ? poolHint : "check that kube-controller-manager runs with --cluster-signing-cert-file";
     return { code, message: `${what} is approved and not yet signed`, hint, waiting: true };
   }
   const objection = metadata.annotations?.[CSR_ANNOTATIONS.objection];
@@ -154,7 +156,7 @@ function problemOf(kind: CertificateSpec["kind"], name: string, { metadata, stat
   return {
     code,
     message: `${what} waits for approval`,
-    hint: `${approver}, or \`kubectl certificate approve ${name}\``,
+    hint: kind === "pool" ? poolHint : `${approver}, or \`kubectl certificate approve ${name}\``,
     waiting: true,
   };
 }

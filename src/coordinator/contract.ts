@@ -17,6 +17,8 @@ export interface Pool {
   readonly leader: Leader | undefined;
   /** Whether a hub of that name has joined this pool. */
   hasMember(node: string): boolean;
+  /** The hubs that have joined now, and whether each is of a release with site Leases. Empty without a session. */
+  running(): { node: string; knowsSiteLeases: boolean }[];
   /** The role, the leader or the members have changed. */
   readonly changed: Emitter;
 }
@@ -49,11 +51,29 @@ export interface RelayApi {
   shareCollector(dial: DialCollector): void;
 }
 
+/** A member of the pool's etcd that has a vote, as this hub sees it now. */
+export interface Voter {
+  /** Its node, or its name in an etcd of one's own. */
+  name: string;
+  address: string;
+  /** `no-quorum` answers this hub, but cannot reach enough other voters. */
+  state: "up" | "no-quorum" | "down" | "unknown";
+}
+
+export interface Redundancy {
+  voters: Voter[];
+  /** Whether the pool's etcd would keep working through the loss of any one machine. */
+  survivesOneLoss: "yes" | "no" | "unknown";
+  reason: string;
+}
+
 /** What other features get. Each part stays the same object while the hub joins, changes and leaves pools. */
 export interface PoolApi extends RelayApi {
   /** `site.pool` tells whether this hub is in a pool. */
   site: Site;
   pool: Pool;
+  /** Undefined outside a pool. */
+  redundancy(): Redundancy | undefined;
   /** Lets a feature share data between the pool's hubs. Call it once for each topic. */
   records<Value>(topic: string): Records<Value>;
 }

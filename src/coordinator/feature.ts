@@ -10,118 +10,134 @@
  * - `leader/`: keeps the replicas current, and publishes the leader's status.
  * - `follower/`: chooses the pool or the cloud for each view, and is the cache's `Source`.
  * - `relay/`: tunnels the traffic of a follower whose link is down through the leader.
+ * - `voters/`: which of etcd's voters serve, and whether the pool would survive the loss of one.
+ * - `managed/`: follows the controller's assignment, and gets the certificates for it.
  *
- * This file joins them. It is loaded only with `--enable-coordinator`.
+ * This file joins them. `standby.ts` loads it when the hub first joins a pool. The same parts then serve each later
+ * pool and generation, to which they react as to an etcd that was emptied.
  */
 import { auth } from "../auth/index.js";
-import type { CloudSource, ClusterGuard } from "../cache/index.js";
 import { isDrill } from "../cloud/index.js";
-import { type CoreLayers, type Feature, type Hub, type HubBase, jsonReply } from "../proxy/index.js";
-import type { PoolApi } from "./contract.js";
+import type { Hub } from "../proxy/index.js";
+import type { Redundancy } from "./contract.js";
+import type { CurrentPool } from "./current-pool.js";
 import type { poolFlags } from "./flags.js";
 import { Follower } from "./follower/follower.js";
 import { PoolSource } from "./follower/pool-source.js";
+import type { Layers, ReplaceableSource } from "./layers.js";
 import { lead } from "./leader/leader.js";
 import { type Inventory, overviewOf, publishInventory } from "./membership/inventory.js";
-import { Membership, recordsOf } from "./membership/membership.js";
-import { createRelay, relayedLink } from "./relay/create-relay.js";
+import { Membership } from "./membership/membership.js";
+import { recordsOf } from "./membership/records.js";
+import { relayAddressOf } from "./relay/address.js";
+import { type Relay, startRelay } from "./relay/create-relay.js";
 import { ClusterNames } from "./replica/cluster-names.js";
 import { PooledViews } from "./replica/pooled-views.js";
 import { ReplicaReader } from "./replica/replica-reader.js";
 import { Uploads } from "./replica/replica-writer.js";
 import { RestoreEpoch } from "./replica/restore-epoch.js";
+import type { Site } from "./site.js";
+import { Voters } from "./voters/voters.js";
 
 /** Each table holds one record, of a few hundred bytes for each pool-scoped view. */
 const TABLE_BOUNDS = { entries: 1, bytes: 1024 * 1024 };
 
-export interface Prepared extends CoreLayers {
-  create(hub: Hub<typeof poolFlags>): Promise<Feature<Omit<PoolApi, "site">>>;
+type PoolHub = Hub<typeof poolFlags>;
+
+export interface Running {
+  relay: Relay;
+  redundancy(): Redundancy;
+  /** The section `pool` of the status. */
+  status(): object;
+  /** The answer to `GET /v1/pool`. */
+  overview(): object;
 }
 
-/** The pool's source of views, and the cloud source and cluster guard that it wraps. */
-interface Sources {
-  source: PoolSource;
-  cloud: CloudSource;
-  guard: ClusterGuard;
-}
-
-export function prepare(base: HubBase<typeof poolFlags>): Prepared {
+export async function start(hub: PoolHub, site: Site, current: CurrentPool, layers: Layers): Promise<Running> {
+  const { settings, nodeName, ownLink, problems, log } = hub;
+  if (!layers.cloud || !layers.source) throw new Error("the pool was joined before the cache was built");
   // The membership gets the hub's own link, because a relayed hub must not lead.
-  const { settings, ownLink, problems, log } = base;
   const pool = new Membership({
-    pool: settings["nodepool-name"],
-    node: settings["node-name"],
-    addresses: settings["coordinator-storage-addr"],
+    site,
+    node: nodeName,
     prefix: settings["coordinator-storage-prefix"],
-    tls: {
-      ca: settings["coordinator-storage-ca-file"],
-      cert: settings["coordinator-storage-cert-file"],
-      key: settings["coordinator-storage-key-file"],
-    },
+    relayAddressIn: (joined) => relayAddressOf(settings, joined),
     ownLink,
     problems,
     log,
   });
-  const relayed = relayedLink(base, pool);
-  let sources: Sources | undefined;
+  site.beforeAcknowledging(() => pool.drain());
+  const relay = await startRelay(hub, site, pool, () => current.dialCollector, layers.cloud);
+  current.attach({ pool, records: (topic) => recordsOf(pool, nodeName, topic) });
+  const follower = shareViews(hub, pool, layers.source);
+  const voters = new Voters(site, pool, nodeName, problems);
+  hub.startTask("pool voters", (signal) => voters.run(signal));
+  addMetrics(hub, site, pool, voters);
   return {
-    wrapCloud: () => relayed,
-    wrapSource(cloud, guard) {
-      sources = { source: new PoolSource(pool, cloud, guard), cloud, guard };
-      return sources.source;
-    },
-    async create(hub) {
-      if (!sources) throw new Error("the pool was joined before the cache was built");
-      const [views, members, relay] = [
-        shareViews(hub, pool, sources),
-        showMembers(hub, pool),
-        await createRelay(hub, pool, relayed),
-      ];
-      return {
-        routes: members.routes,
-        status: { ...views.status, ...relay.status },
-        tasks: { ...views.tasks, ...members.tasks, ...relay.tasks },
-        api: { ...relay.api, pool, records: (topic) => recordsOf(pool, hub.nodeName, topic) },
-      };
-    },
+    relay,
+    redundancy: () => voters.redundancy(),
+    overview: showMembers(hub, pool, current),
+    status: () => ({
+      name: pool.name,
+      role: pool.role,
+      leader: pool.leader?.node,
+      members: membersOf(pool),
+      views: follower.sources(),
+      managed: site.pool?.voters !== undefined,
+      generation: site.pool?.voters && site.pool.generation,
+      nodes: site.pool?.members?.map(({ node }) => node),
+      endpoint: pool.session && pool.endpoint?.host,
+      ...voters.redundancy(),
+    }),
   };
 }
 
+function membersOf({ session, roster }: Membership): number {
+  return session ? roster.members.length : 0;
+}
+
+/** A hub that has left its pool keeps these metrics, with no labelled series. */
+function addMetrics({ metrics }: PoolHub, site: Site, pool: Membership, voters: Voters): void {
+  const gauge = (name: string, help: string, label: string, read: () => [string, number][]): void =>
+    metrics.gauge(name, help, () => (site.pool ? read() : []).map(([text, value]) => [{ [label]: text }, value]), [
+      label,
+    ]);
+  metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", () => membersOf(pool));
+  gauge("edgehub_pool_role", "This hub's role in its pool.", "role", () => [[pool.role, 1]]);
+  gauge("edgehub_pool_voter_up", "Whether a voter of the pool's etcd serves this hub.", "voter", () =>
+    voters.redundancy().voters.flatMap(({ name, state }) => (state === "unknown" ? [] : [[name, +(state === "up")]])),
+  );
+  gauge(
+    "edgehub_pool_survives_one_loss",
+    "Whether the pool would survive the loss of any one machine.",
+    "answer",
+    () => [[voters.redundancy().survivesOneLoss, 1]],
+  );
+}
+
 /** Reads the pool-scoped views from etcd, and writes them there while this hub leads. */
-function shareViews(hub: Hub<typeof poolFlags>, pool: Membership, { source, cloud, guard }: Sources): Feature {
-  const { settings, cache, storage, problems, log, metrics } = hub;
+function shareViews(hub: PoolHub, pool: Membership, layer: ReplaceableSource): Follower {
+  const { cache, storage, problems, log } = hub;
+  const { cloud, guard } = layer;
   const pooled = new PooledViews(hub.use(auth).sharedTypes);
   const names = new ClusterNames(guard, cache.catalog, storage.table("pool-names", "essential", TABLE_BOUNDS, false));
   const epoch = new RestoreEpoch(guard, names, storage.table("pool", "essential", TABLE_BOUNDS, false));
   const options = { pool, pooled, cache, cloud, guard, names, epoch, problems, log };
   const leaderOptions = { ...options, reader: new ReplicaReader(), uploads: new Uploads() };
   const follower = new Follower({ ...options, isInDrill: () => isDrill(hub.ownLink.link) });
+  const source = new PoolSource(pool, cloud, guard);
   source.attach({ pooled, follower, cache });
-  const members = (): number => (pool.session ? pool.roster.members.length : 0);
-  metrics.gauge("edgehub_pool_role", "This hub's role in its pool.", () => [[{ role: pool.role }, 1]], ["role"]);
-  metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", members);
-  return {
-    status: {
-      pool: () => ({
-        name: pool.name,
-        role: pool.role,
-        leader: pool.leader?.node,
-        members: members(),
-        views: follower.sources(),
-      }),
-    },
-    tasks: {
-      async pool(signal) {
-        await epoch.load();
-        await pool.run(settings["relay-address"], (term, inner) => lead(term, pooled, leaderOptions, inner), signal);
-      },
-      "pool views": (signal) => follower.run(signal),
-    },
-  };
+  hub.startTask("pool", async (signal) => {
+    await epoch.load();
+    await pool.run((term, inner) => lead(term, pooled, leaderOptions, inner), signal);
+  });
+  hub.startTask("pool views", (signal) => follower.run(signal));
+  layer.replace(source);
+  return follower;
 }
 
-/** Publishes this node's link state and pods, and serves those of all members at `/v1/pool`. */
-function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature {
+/** Publishes this node's link state and pods, and returns the function that lists those of all members. */
+function showMembers({ nodeName, cloud, cache, startTask }: Hub, pool: Membership, current: CurrentPool): () => object {
   const ownLink = (): { link: string; since: string } => {
     const { state, since } = cloud.link;
     return { link: state === "connecting" ? "offline" : state, since: since.toISOString() };
@@ -129,16 +145,12 @@ function showMembers({ nodeName, cloud, cache }: Hub, pool: Membership): Feature
   pool.own.updateMember(ownLink());
   cloud.linkChanged.add(() => pool.own.updateMember(ownLink()));
 
-  const inventories = recordsOf<Inventory>(pool, nodeName, "inventory");
+  const inventories = current.records<Inventory>("inventory");
   let own: Inventory = { node: null, pods: null };
   const publish = (inventory: Inventory): void => {
     own = inventory;
     if (!inventories.publish(own)) inventories.publish({ ...own, pods: null });
   };
-  const overview = (): object =>
-    overviewOf(pool, { name: nodeName, ...ownLink() }, inventories.others().set(nodeName, own));
-  return {
-    routes: { "GET /v1/pool": () => jsonReply(overview()) },
-    tasks: { "pool inventory": (signal) => publishInventory(cache.catalog, nodeName, publish, signal) },
-  };
+  startTask("pool inventory", (signal) => publishInventory(cache.catalog, nodeName, publish, signal));
+  return () => overviewOf(pool, { name: nodeName, ...ownLink() }, inventories.others().set(nodeName, own));
 }

@@ -1,3 +1,4 @@
+import { resolve } from "node:path";
 import { authFlags } from "../auth/index.js";
 import { type Flag, flag, InputError, parseHostPort, type Settings } from "../base/index.js";
 import type { coreFlags } from "../proxy/index.js";
@@ -12,16 +13,19 @@ const etcdUrl = {
 };
 
 const relayAddress: Flag<string> = {
-  ...flag.text("HOST:PORT", "Where this hub, while it leads its pool, carries the traffic of peers that are cut off."),
-  expects: "an address at which its peers reach this node, and a port, such as 192.168.1.10:10269",
+  ...flag.text(
+    "HOST:PORT",
+    "Where this hub, while it leads, relays peers that are cut off, or none. In a managed pool: its InternalIP, port 10269.",
+  ),
+  expects: "an address at which its peers reach this node, and a port, such as 192.168.1.10:10269; or none",
   parse(text) {
     const host = parseHostPort(text)?.host;
-    return text === "" || (host && host !== "0.0.0.0" && host !== "::") ? text : undefined;
+    return text === "" || text === "none" || (host && host !== "0.0.0.0" && host !== "::") ? text : undefined;
   },
 };
 
 export const poolFlags = {
-  "enable-coordinator": flag.switch("Join the pool that --nodepool-name names."),
+  "enable-coordinator": flag.switch("Join the pool that --nodepool-name names, with an etcd of your own."),
   "coordinator-storage-addr": flag.list("URL", "The pool's etcd.", etcdUrl),
   "coordinator-storage-prefix": flag.text("PREFIX", "What the pool's keys in etcd begin with.", "/registry"),
   "coordinator-storage-ca-file": flag.text("FILE", "The authority of etcd's certificate, for an https address."),
@@ -37,13 +41,17 @@ export const poolFlags = {
 
 export type PoolSettings = Settings<typeof coreFlags & typeof poolFlags>;
 
+/** Where a managed pool's assignment and certificates are kept. */
+export function poolFolderOf(settings: Pick<PoolSettings, "root-dir">): string {
+  return resolve(settings["root-dir"], "pool");
+}
+
 /** Refuses only mistakes in the flags themselves. A bad file or a dead etcd is a problem in the status instead. */
 export function checkPoolSettings(settings: PoolSettings): void {
   const addresses = settings["coordinator-storage-addr"];
   if (!settings["enable-coordinator"]) {
     const hint = "add --enable-coordinator, or leave it out";
     if (addresses.length > 0) throw new InputError("--coordinator-storage-addr has no effect alone", hint);
-    if (settings["relay-address"]) throw new InputError("--relay-address has no use outside a pool", hint);
     return;
   }
   if (!settings["nodepool-name"])

@@ -1,10 +1,10 @@
+import { Etcd } from "./etcd/client.js";
 import { keyRootOf } from "./etcd/keys.js";
 import type { PoolSettings } from "./flags.js";
 import type { SitePool } from "./site.js";
 
-/** The pool that the flags name, if they do. */
-export function poolFromFlags(settings: PoolSettings): SitePool | undefined {
-  if (!settings["enable-coordinator"]) return undefined;
+/** The pool that `--enable-coordinator` and its flags name. */
+export function poolFromFlags(settings: PoolSettings): SitePool {
   const tls = {
     ca: settings["coordinator-storage-ca-file"],
     cert: settings["coordinator-storage-cert-file"],
@@ -17,6 +17,6 @@ export function poolFromFlags(settings: PoolSettings): SitePool | undefined {
     previousEnded: true,
     keyRoot: keyRootOf(settings["coordinator-storage-prefix"], settings["nodepool-name"]),
     endpoints: settings["coordinator-storage-addr"],
-    connect: async (endpoint) => (await import("./etcd/client.js")).Etcd.connect(endpoint, tls),
+    connect: (endpoint) => Etcd.connect(endpoint, tls),
   };
 }

@@ -9,11 +9,13 @@ export interface SitePool {
   readonly generation: string;
   /** Every member, this node included. With an etcd of one's own, nobody has listed them. */
   readonly members: readonly PoolMember[] | undefined;
+  /** The generation's voters, whether or not this hub has a certificate for them. Undefined as for `members`. */
+  readonly voters?: readonly { node: string; endpoint: URL }[];
   /** No hub uses an earlier generation any more. */
   readonly previousEnded: boolean;
   /** What this pool's keys in etcd begin with. */
   readonly keyRoot: string;
-  /** etcd's addresses, this node's own first. */
+  /** etcd's addresses, this node's own first. There are none until this hub has its certificate. */
   readonly endpoints: readonly URL[];
   /** Opens a new connection, which the caller closes. */
   connect(endpoint: URL): Promise<Etcd>;

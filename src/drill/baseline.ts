@@ -104,8 +104,10 @@ function whySkipped({ metadata, status }: PodJson): string | undefined {
   return readyCondition(status)?.status === "True" ? undefined : "it was not ready before the drill";
 }
 
-function whySpared({ spec }: PodJson, isOwn: boolean, isInPool: boolean): string | undefined {
+function whySpared({ metadata, spec }: PodJson, isOwn: boolean, isInPool: boolean): string | undefined {
   if (isOwn) return "the hub runs in it";
+  // It may be the next generation's, so it is spared on a node that has not joined the pool yet too.
+  if (metadata.labels?.["app.kubernetes.io/name"] === "edge-hub-etcd") return "it is the pool's etcd";
   if (spec.restartPolicy === "Never") return "its restartPolicy is Never";
   const runsEtcd = spec.containers.some(({ image, command = [], args = [] }) =>
     ETCD.test([image, ...command, ...args].join(" ")),

@@ -44,6 +44,7 @@ export interface PodJson {
     uid: string;
     resourceVersion: string;
     deletionTimestamp?: string;
+    labels?: Record<string, string>;
     annotations?: Record<string, string>;
   };
   spec: {

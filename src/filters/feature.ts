@@ -1,4 +1,5 @@
 import { type Settings, systemClock } from "../base/index.js";
+import { coordinator } from "../coordinator/index.js";
 import type { Representation, ResourceType } from "../kube/index.js";
 import { TYPES } from "../node/index.js";
 import { podNetwork } from "../pod-network/index.js";
@@ -41,6 +42,7 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
   const topologyCache = new TopologyCache({
     nodeName,
     poolFromFlag,
+    site: hub.use(coordinator).site,
     services,
     ownNode,
     members,

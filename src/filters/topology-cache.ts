@@ -1,4 +1,5 @@
 import { type Clock, Emitter, type Problems, type Unsubscribe } from "../base/index.js";
+import type { Site } from "../coordinator/index.js";
 import { codecFor, keyOf, type Query, type RawObject } from "../kube/index.js";
 import { everyOf, nodeQuery, TYPES } from "../node/index.js";
 import type { FilterInputs, Requirement, TopologyScope } from "./filter.js";
@@ -13,6 +14,8 @@ export interface TopologyCacheOptions {
   nodeName: string;
   /** The value of `--nodepool-name`. If it is empty, the Node's label decides. */
   poolFromFlag: string;
+  /** The pool that the hub has joined wins over both, because the controller sets the label to that name. */
+  site?: Pick<Site, "pool" | "changed">;
   services: OnDemandInformer;
   ownNode: OnDemandInformer;
   members: OnDemandInformer;
@@ -35,6 +38,7 @@ export class TopologyCache {
 
   constructor(private readonly options: TopologyCacheOptions) {
     for (const informer of this.informersFor("topology")) informer.changed.add(() => this.update());
+    options.site?.changed.add(() => this.update());
     this.update();
   }
 
@@ -80,14 +84,15 @@ export class TopologyCache {
   }
 
   private update(): void {
-    const { nodeName, poolFromFlag, services, ownNode, members } = this.options;
+    const { nodeName, poolFromFlag, site, services, ownNode, members } = this.options;
+    const named = site?.pool?.name || poolFromFlag;
     services.setQuery(this.isWanted("topology") ? everyOf(TYPES.Service) : undefined);
     const scopes = this.scopesIn(services.lastKnown);
     const usesPool = [...scopes.values()].includes("pool");
 
-    const readsLabel = !poolFromFlag && (usesPool || this.isWanted("pool"));
+    const readsLabel = !named && (usesPool || this.isWanted("pool"));
     ownNode.setQuery(readsLabel ? nodeQuery(nodeName) : undefined);
-    this.pool = poolFromFlag || (ownNode.lastKnown && poolOf(ownNode.lastKnown));
+    this.pool = named || (ownNode.lastKnown && poolOf(ownNode.lastKnown));
     const labels: Query["labels"] = [{ key: POOL_LABEL, operator: "in", values: [this.pool ?? ""] }];
     members.setQuery(usesPool && this.pool ? { ...everyOf(TYPES.Node), labels } : undefined);
 

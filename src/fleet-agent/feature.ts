@@ -66,6 +66,7 @@ async function createReporter(
           name: poolApi.pool.name,
           role: poolApi.pool.role,
           leader: poolApi.pool.leader?.node,
+          ...poolApi.redundancy(),
         },
         runtime: check?.state,
       }),

@@ -1,4 +1,5 @@
 import type { Link } from "../cloud/index.js";
+import type { Redundancy } from "../coordinator/index.js";
 import {
   hasEnded,
   type NodeState,
@@ -19,7 +20,7 @@ export interface OwnStatus {
   version: string;
   problems: OwnProblem[];
   autonomy?: { enabled: boolean; ready: boolean; problems: OwnProblem[]; unchecked?: OwnProblem[] };
-  pool?: { name: string; role: string; leader?: string };
+  pool?: { name: string; role: string; leader?: string } & Partial<Redundancy>;
   runtime?: RuntimeState;
 }
 
@@ -66,6 +67,13 @@ export function observer(options: ObserverOptions): (freshness: UsageFreshness) 
         name: poolName?.slice(0, REPORT_LIMITS.nameLength) ?? "",
         role: pool?.role ?? "",
         leader: pool?.leader ?? "",
+        voters: (pool?.voters ?? []).map(({ name, address, state }) => ({
+          name: name.slice(0, REPORT_LIMITS.nameLength),
+          address: address.slice(0, REPORT_LIMITS.nameLength),
+          state,
+        })),
+        survivesOneLoss: pool?.survivesOneLoss ?? "",
+        reason: pool?.reason?.slice(0, REPORT_LIMITS.nameLength) ?? "",
       },
       autonomy: {
         enabled: autonomy?.enabled ?? false,

@@ -37,11 +37,21 @@ export interface RuntimeState {
   differences: Difference[];
 }
 
+/** A record that release 0.1.0 stored lacks the optional fields. */
+export interface PoolState {
+  name: string;
+  role: string;
+  leader: string;
+  voters?: { name: string; address: string; state: string }[];
+  survivesOneLoss?: string;
+  reason?: string;
+}
+
 export interface Status {
   hub: { version: string; problems: Problem[]; podsKnown: boolean };
   node: { labels: Record<string, string>; kubeletVersion: string; ready: string };
   cloud: CloudState;
-  pool: { name: string; role: string; leader: string };
+  pool: PoolState;
   autonomy: { enabled: boolean; ready: boolean; problems: Problem[] };
   cache: { views: number; objects: number; bytes: number };
   resources: Resources;

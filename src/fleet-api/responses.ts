@@ -43,6 +43,9 @@ export interface Group {
   rebootAtRisk: number;
   differing: number;
   pods: PodCounts;
+  survivesOneLoss: "yes" | "no" | "unknown" | "";
+  voters: number;
+  votersUp: number;
 }
 
 export interface GroupList {

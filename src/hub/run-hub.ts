@@ -42,7 +42,8 @@ export async function runHub({ settings, ignored, plainPort }: HubStart): Promis
   const layers: (CoreLayers | undefined)[] = [];
   for (const definition of FEATURES) layers.push(await definition.prepare?.(base));
   const created = new Map<unknown, Feature<unknown>>();
-  const hub = { ...base, ...(await openCore(runtime, base, layers)), use: apiIn(created) };
+  const startTask: Hub["startTask"] = (name, task) => runtime.start(name, task);
+  const hub = { ...base, ...(await openCore(runtime, base, layers)), startTask, use: apiIn(created) };
   for (const [index, definition] of FEATURES.entries())
     created.set(definition, await definition.create(hub, layers[index]));
   const features = [coreFeature(hub), ...created.values()];
@@ -72,7 +73,7 @@ async function openCore(
   runtime: Runtime,
   { settings, ownLink }: HubBase,
   layers: (CoreLayers | undefined)[],
-): Promise<Omit<Hub, keyof HubBase | "use">> {
+): Promise<Omit<Hub, keyof HubBase | "startTask" | "use">> {
   const cloud = layers.reduceRight<Cloud>((inner, layer) => layer?.wrapCloud?.(inner) ?? inner, ownLink);
   const behind = new ViewsBehind(runtime.problems);
   const inMemory = await openCache(runtime, cloud, { behind });

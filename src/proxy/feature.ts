@@ -72,6 +72,8 @@ export interface Hub<Flags extends FlagTable = Record<never, never>> extends Hub
   exclusions: Exclusions;
   /** Gives tables for a feature's own records. */
   storage: CacheStorage;
+  /** Adds background work, as `Feature.tasks` does, for a part of a feature that is loaded later. */
+  startTask(name: string, task: Task): void;
   /** The `api` of a feature that comes earlier in the list. */
   use<Api>(feature: { create(...args: never[]): MaybePromise<Feature<Api>> }): Api;
 }

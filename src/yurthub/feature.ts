@@ -8,7 +8,7 @@ import type { yurtHubFlags } from "./flags.js";
 import { importIfNewer, MARKER_FILE } from "./import.js";
 import { ImportFallback } from "./import-fallback.js";
 import { IMPORT_BOUNDS, ImportedCache } from "./imported-cache.js";
-import { addYurtHubMetrics } from "./metrics.js";
+import { addCoordinatorMetrics, addYurtHubMetrics } from "./metrics.js";
 import { NodeApi } from "./node-api.js";
 import { requestImagePull, upgradePod } from "./ota.js";
 import { listPods } from "./pod-list.js";
@@ -23,8 +23,8 @@ const OTA_POD = "/openyurt.io/v1/namespaces/{namespace}/pods/{name}";
 export async function create(hub: YurtHubHub): Promise<Feature> {
   // Operators send YurtHub this signal for a stack dump. Without a handler, Node opens its debugger to all local users.
   process.on("SIGUSR1", () => hub.log.info({}, "SIGUSR1 does nothing; see edgehub status"));
-  const { site, pool } = hub.use(coordinator);
-  const sources = { link: hub.ownLink, pool: site.pool && pool, failedKeys: hub.storage.failedKeys };
+  addCoordinatorMetrics(hub.metrics, hub.use(coordinator));
+  const sources = { link: hub.ownLink, failedKeys: hub.storage.failedKeys };
   const count = addYurtHubMetrics(hub.metrics, sources);
   const countRequest: Middleware = (context, next) => {
     count(context);

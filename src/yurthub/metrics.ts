@@ -1,11 +1,11 @@
 /** Exports those of YurtHub's metrics that can mean the same here, so that dashboards and alerts keep working. */
 import { addressOf, Bag, type Metrics } from "../base/index.js";
+import type { PoolApi } from "../coordinator/index.js";
 import type { RequestContext } from "../proxy/index.js";
 
 export interface MetricSources {
   link: { servers(): { url: string; healthy: boolean }[]; connections(url: string): number };
   failedKeys: { list(): unknown[]; fault: string | undefined };
-  pool: { role: "leader" | "follower" | "pending" } | undefined;
 }
 
 type Labels = Record<string, string>;
@@ -15,7 +15,7 @@ const ROLES = { leader: 1, follower: 2, pending: 3 };
 
 /** Returns a function that counts a request as in flight until it ends. */
 export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (context: RequestContext) => void {
-  const { link, failedKeys, pool } = sources;
+  const { link, failedKeys } = sources;
   const inFlight = new Bag<RequestContext>();
   const labelsOf = ({ request, principal }: RequestContext): Labels => {
     const { verb = "other", resource = "", subresource = "" } = request.kind === "resource" ? request : {};
@@ -68,20 +68,26 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (co
     "Whether the list of those records could be written.",
     () => Number(failedKeys.fault === undefined),
   );
-  if (pool) {
-    metrics.gauge(
-      "node_yurthub_yurt_coordinator_yurthub_role",
-      "This hub's role in its pool: 1 leader, 2 follower, 3 pending.",
-      () => ROLES[pool.role],
-    );
-    metrics.gauge("node_yurthub_yurt_coordinator_healthy_status", "Whether the hub reaches its pool's etcd.", () =>
-      Number(pool.role !== "pending"),
-    );
-  }
 
   return (context) => {
     if (!context.signal.aborted) context.signal.addEventListener("abort", inFlight.add(context));
   };
+}
+
+/** These exist only while the hub is in a pool, as YurtHub's did only with its coordinator. */
+export function addCoordinatorMetrics(metrics: Metrics, { site, pool }: Pick<PoolApi, "site" | "pool">): void {
+  const [role, healthy] = [
+    "node_yurthub_yurt_coordinator_yurthub_role",
+    "node_yurthub_yurt_coordinator_healthy_status",
+  ];
+  const update = (): void => {
+    for (const name of [role, healthy]) metrics.registry.removeSingleMetric(name);
+    if (!site.pool) return;
+    metrics.gauge(role, "This hub's role in its pool: 1 leader, 2 follower, 3 pending.", () => ROLES[pool.role]);
+    metrics.gauge(healthy, "Whether the hub reaches its pool's etcd.", () => Number(pool.role !== "pending"));
+  };
+  site.changed.add(update);
+  update();
 }
 
 function hostAndPort(url: string): string {

@@ -14,12 +14,18 @@ import type {
   Problem,
   WorkloadList,
 } from "../../fleet-api/index.js";
+import { roleText, survivalText, votersText } from "../pool-text.js";
 
 const NONE = "-";
 
 function podsCell({ total, ready, unknown }: PodCounts): string {
   if (unknown === 0) return `${ready}/${total}`;
   return unknown === total ? `?/${total}` : `${ready}/${total}, ${unknown} unknown`;
+}
+
+function votersCell({ voters, votersUp, nodes, unknown }: Group): string {
+  if (!voters) return NONE;
+  return `${unknown === nodes ? "?" : votersUp}/${voters}`;
 }
 
 function rest(shown: unknown[], total: number): string {
@@ -56,12 +62,15 @@ export function nodesTable(nodes: NodeView[], total = nodes.length): string {
 }
 
 export function groupsTable({ items, all }: GroupList, heading: string): string {
+  const hasVoters = items.some(({ survivesOneLoss }) => survivesOneLoss);
   const row = (name: string, group: Group): unknown[] => {
     const { nodes, online, relayed, offline, unknown, rebootAtRisk, differing, pods } = group;
-    return [name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, podsCell(pods)];
+    const cells = [name, nodes, online, relayed, offline, unknown, rebootAtRisk, differing, podsCell(pods)];
+    return hasVoters ? [...cells, votersCell(group), group.survivesOneLoss || NONE] : cells;
   };
+  const headings = [heading, "NODES", "ONLINE", "RELAYED", "OFFLINE", "UNKNOWN", "AT-RISK", "DIFFERING", "PODS"];
   return table([
-    [heading, "NODES", "ONLINE", "RELAYED", "OFFLINE", "UNKNOWN", "AT-RISK", "DIFFERING", "PODS"],
+    hasVoters ? [...headings, "VOTERS", "SURVIVES-ONE-LOSS"] : headings,
     ...items.map((group) => row(group.name || "(none)", group)),
     ...(items.length === 1 ? [] : [row("(all)", all)]),
   ]);
@@ -95,6 +104,16 @@ export function outagesTable({ items, total, now }: OutageList): string {
   return table([["NODE", "POOL", "STATE", "CAUSE", "FROM", "LASTED"], ...rows]) + rest(items, total);
 }
 
+function poolLines(pool: NodeView["status"]["pool"], isSilent: boolean): string[] {
+  const { name, role, leader, voters = [] } = pool;
+  const standing = role === "follower" && leader ? `follower, led by ${leader}` : role && roleText(pool, "leader");
+  // A silent node's last answer may be from just before the loss of a machine.
+  const survival =
+    isSilent && pool.survivesOneLoss ? { survivesOneLoss: "unknown", reason: "the node is silent" } : pool;
+  const lines = [voters.length > 0 ? votersText(voters) : "", survivalText(survival)];
+  return [[name || NONE, standing].filter(Boolean).join(", "), ...lines.filter(Boolean)];
+}
+
 export function nodeText({ name, state, lastSeen, reboot, status, pods = [] }: NodeView): string {
   const { hub, node, cloud, pool, autonomy, cache, resources, runtime } = status;
   const listed = (problems: Problem[]): string[] => problems.map(({ message, cure }) => `${message}; ${cure}`);
@@ -103,10 +122,7 @@ export function nodeText({ name, state, lastSeen, reboot, status, pods = [] }: N
     ["Node", `${name}, hub ${hub.version}, kubelet ${node.kubeletVersion || "unknown"}`],
     ["State", state === "unknown" ? `unknown: last seen ${age(lastSeen)} ago, and all below is as of then` : state],
     ["Link", link],
-    [
-      "Pool",
-      [pool.name || NONE, pool.role, pool.role === "follower" && `led by ${pool.leader}`].filter(Boolean).join(", "),
-    ],
+    ["Pool", ...poolLines(pool, state === "unknown")],
     ["Reboot", reboot, ...listed(autonomy.problems)],
     [
       "Runtime",

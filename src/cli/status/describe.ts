@@ -1,6 +1,7 @@
 /** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
 import { outageTopics } from "./outages.js";
+import { deadPeerLines, poolLines } from "./pool.js";
 import { type CertificateStatus, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
 /** A topic's first line is printed beside its name, and the others below. Falsy entries are skipped. */
@@ -12,13 +13,14 @@ const MAX_LINES = { traffic: 5, other: 10 };
 export function describeStatus(report: Report, now = Date.now()): string {
   const topics: [string, Lines][] = [
     ["Link", link(report, now)],
-    ["Pool", pool(report)],
+    ["Pool", poolLines(report)],
+    ["Dead peers", deadPeerLines(report, now)],
     ["Offline reboot", reboot(report)],
     ["Longest outage", outageLimit(report, now)],
     ...outageTopics(report, now),
     ["Journal", journal(report)],
     ["Cache", cache(report)],
-    ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
+    ["Certificates", certificates(report, now)],
     ["Link use", traffic(report)],
     ["Overlaid pods", overlay(report)],
     ["Containers", containers(report, now)],
@@ -46,21 +48,11 @@ function headline(report: Report): string {
 
 function link({ cloud }: Report, now: number): Lines {
   const { state, since, cause, detail, leader, servers = [] } = cloud;
-  const through = state === "relayed" ? ` through ${leader}` : "";
+  const through = state === "relayed" && leader ? ` through ${leader}` : "";
   return [
     `${state}${through} for ${age(since, now)}, since ${since.replace(/\.\d+Z$/, "Z")}`,
     cause && `cause: ${cause}${detail ? ` (${detail})` : ""}`,
     ...servers.map(({ url, healthy }) => `${url} is ${healthy ? "up" : "down"}`),
-  ];
-}
-
-function pool({ pool, relay }: Report): Lines {
-  if (!pool) return ["none"];
-  const role = { leader: "this node leads", follower: `follows ${pool.leader}` }[pool.role] ?? "no leader is known";
-  const peers = relay?.peers ?? [];
-  return [
-    `${pool.name}: ${role}${pool.members ? `, ${count(pool.members, "member")}` : ""}`,
-    peers.length > 0 && `carries the traffic of ${peers.join(", ")}`,
   ];
 }
 
@@ -95,6 +87,11 @@ function cache({ cache, encryption }: Report): Lines {
   if (!cache) return [];
   const key = encryption ? `, ${encryption.key ? `encrypted with key ${encryption.key}` : "not encrypted"}` : "";
   return [`${count(cache.objects, "object")} in ${count(cache.views, "view")}, ${size(cache.bytes)}${key}`];
+}
+
+function certificates({ certificates, pool }: Report, now: number): Lines {
+  const all = { ...certificates, ...(pool?.certificate && { pool: pool.certificate }) };
+  return Object.entries(all).map(([kind, status]) => certificate(kind, status, now));
 }
 
 function certificate(kind: string, { expires, renews, pendingRequest }: CertificateStatus, now: number): string {

@@ -3,6 +3,7 @@ import type { OutageLimit } from "../../autonomy/index.js";
 import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
 import type { OutageSections } from "./outages.js";
+import type { PoolSections } from "./pool.js";
 
 export interface CertificateStatus {
   expires: string | null;
@@ -20,7 +21,7 @@ export interface OverlaidPod {
 
 type ReadinessEntry = PublicProblem & { pod?: string; blocking?: boolean };
 
-export interface Report extends OutageSections {
+export interface Report extends OutageSections, PoolSections {
   node: string;
   version?: string;
   cloud: {
@@ -31,8 +32,6 @@ export interface Report extends OutageSections {
     leader?: string;
     servers?: { url: string; healthy: boolean }[];
   };
-  pool?: { name: string; role: string; leader?: string; members?: number };
-  relay?: { peers?: string[] };
   autonomy?: { enabled: boolean; ready: boolean; problems: ReadinessEntry[]; unchecked?: ReadinessEntry[] };
   outageLimit?: OutageLimit;
   journal?: { pending: number; events: number };

@@ -2,6 +2,8 @@
 import { crc32 } from "node:zlib";
 
 const LAYOUT_VERSION = "v1";
+/** A managed pool has an etcd to itself, so its keys need no prefix, and no hub's flag can move them. */
+export const MANAGED_PREFIX = "";
 /** Eight hex digits and a space. */
 const CHECKSUM_BYTES = 9;
 

@@ -12,7 +12,18 @@ const HINTS: [RegExp, string][] = [
   [/ECONNREFUSED|UNREACH|getaddrinfo|no answer/i, "start etcd, or correct --coordinator-storage-addr"],
 ];
 
-export function etcdProblem(url: URL, error: unknown): Problem {
+/** The hint for a managed pool's voter, whose address and certificates no flag sets. */
+export function managedEtcdHint({ port }: URL, cause: string): string {
+  const ports = `TCP ports ${port} and ${Number(port) + 1}`;
+  if (/space exceeded/i.test(cause)) return "etcd is full: delete its data on each voter";
+  if (/no leader/i.test(cause)) return `start the other voters, and let the pool's nodes reach each other on ${ports}`;
+  if (/ECONNREFUSED/.test(cause)) return `see why the pool's etcd pod on that node does not run, or open ${ports}`;
+  if (/alert|certificate|altnames|wrong version number|packet length/i.test(cause))
+    return `check both nodes' clocks, and that no other program has port ${port} there`;
+  return `switch that machine on, and let the pool's nodes reach each other's InternalIP on ${ports}; if it is gone for good, replace it`;
+}
+
+export function etcdProblem(url: URL, error: unknown, isManaged: boolean): Problem {
   // OpenSSL puts a thread ID in its messages, which would make one failure look like several.
   const cause = messageOf(error)
     .replace(/\b[0-9A-F]{16}:/g, "")
@@ -24,5 +35,5 @@ export function etcdProblem(url: URL, error: unknown): Problem {
       : (HINTS.find(([pattern]) => pattern.test(cause))?.[1] ??
         "check --coordinator-storage-addr, its scheme, and that etcd accepts --coordinator-storage-cert-file");
   const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}`;
-  return { code: ETCD_PROBLEM, message, hint };
+  return { code: ETCD_PROBLEM, message, hint: isManaged ? managedEtcdHint(url, cause) : hint };
 }

@@ -1,20 +1,23 @@
 import { Backoff, Emitter, type Log, messageOf, type Problems, race, sleep } from "../../base/index.js";
-import type { Leader, Pool, Records } from "../contract.js";
-import { Etcd, keysUnder, type TlsFiles } from "../etcd/client.js";
-import { Keys } from "../etcd/keys.js";
+import type { Leader, Pool } from "../contract.js";
+import { type Etcd, keysUnder } from "../etcd/client.js";
+import { DialError, dial } from "../etcd/dial.js";
+import { Keys, MANAGED_PREFIX } from "../etcd/keys.js";
 import { ETCD_PROBLEM, etcdProblem } from "../etcd/problem.js";
+import { etcdKeyOf, followSite } from "../follow-site.js";
 import { Lag } from "../replica/lag.js";
+import type { Site, SitePool } from "../site.js";
 import { campaign, keepLeaseAlive, LEASE, type OwnLink, type Session, type Term } from "./election.js";
 import { OwnKeys } from "./own-keys.js";
 import { Roster } from "./roster.js";
 import { RosterLoader } from "./roster-loader.js";
 
 export interface MembershipOptions {
-  pool: string;
+  site: Site;
   node: string;
-  addresses: URL[];
+  /** What the keys begin with in an etcd of one's own. */
   prefix: string;
-  tls: TlsFiles;
+  relayAddressIn(pool: SitePool): string;
   ownLink: OwnLink;
   problems: Problems;
   log: Log;
@@ -25,33 +28,54 @@ const RECONNECT_MS = { first: 200, max: 3_000 };
 const STABLE_SESSION_MS = 5_000;
 /** An unreachable etcd must not delay the hub's shutdown. */
 const CLOSE_TIMEOUT_MS = 1_000;
+/** etcd answers each renewal of the lease, so a working session is never quiet for this long. */
+const SILENCE_MS = LEASE.renewMs + 1_000;
+
+type Lead = (term: Term, signal: AbortSignal) => Promise<void>;
 
 /** This hub's membership of its pool. Any failure ends the session with etcd, and a new session starts. */
 export class Membership implements Pool {
   readonly changed = new Emitter();
-  readonly name: string;
   readonly roster: Roster;
   readonly own: OwnKeys;
   /** How far the roster's heads trail those in etcd, in revisions. */
   readonly headsLag = new Lag();
   session: Session | undefined;
+  /** Where the session is. */
+  endpoint: URL | undefined;
+  /** Why the last attempt to join failed. */
+  failure: unknown;
   /** True until the first attempt to reach etcd has succeeded or failed. */
   isStarting = true;
-  private readonly loader: RosterLoader;
+  private loader: RosterLoader;
+  /** The pool and generation that the roster is from. */
+  private rosterOf = "";
+  /** The pool whose etcd this hub is connected to, or is trying to reach. */
+  private using: SitePool | undefined;
+  private readonly stoppedUsing = new Emitter();
+  private heardAt = 0;
+  private rejoinCause: string | undefined;
   private isLeading = false;
   /** The previous session's lease. The next session revokes it, because it may still hold the leader key. */
   private lastLease = "";
   private lastEmitted = "";
 
   constructor(private readonly options: MembershipOptions) {
-    this.name = options.pool;
-    this.roster = new Roster(new Keys(options.prefix, options.pool));
+    this.roster = new Roster(new Keys(options.prefix, ""));
     this.own = new OwnKeys(options.node);
     this.loader = new RosterLoader(this.roster);
     this.roster.changed.add(() => {
       this.headsLag.reach(this.roster.revision);
       this.emitIfChanged();
     });
+  }
+
+  get name(): string {
+    return this.options.site.pool?.name ?? "";
+  }
+
+  get isSilent(): boolean {
+    return performance.now() - this.heardAt > SILENCE_MS;
   }
 
   get role(): Pool["role"] {
@@ -70,14 +94,28 @@ export class Membership implements Pool {
     return this.roster.value(this.roster.keys.member(node)) !== undefined;
   }
 
-  async run(
-    relayAddress: string,
-    lead: (term: Term, signal: AbortSignal) => Promise<void>,
-    signal: AbortSignal,
-  ): Promise<void> {
-    const { addresses, problems, log } = this.options;
-    const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.max);
-    const leadTerm = async (term: Term, inner: AbortSignal): Promise<void> => {
+  running(): ReturnType<Pool["running"]> {
+    const members = this.session ? this.roster.members : [];
+    return members.map(({ node, siteLeases }) => ({ node, knowsSiteLeases: siteLeases === true }));
+  }
+
+  /** Ends the session, so that the next one picks its endpoint anew. */
+  rejoin(cause: string): void {
+    if (!this.session) return;
+    this.rejoinCause = cause;
+    this.session.etcd.close();
+  }
+
+  /** Resolves once this hub has no connection to an earlier generation. */
+  async drain(): Promise<void> {
+    const { signal } = new AbortController();
+    while (this.using && this.using.generation !== this.options.site.pool?.generation)
+      await this.stoppedUsing.next(signal);
+  }
+
+  run(lead: Lead, signal: AbortSignal): Promise<void> {
+    const { site, relayAddressIn, problems } = this.options;
+    const leadTerm: Lead = async (term, inner) => {
       const set = (isLeading: boolean): void => {
         this.isLeading = isLeading;
         this.emitIfChanged();
@@ -87,37 +125,76 @@ export class Membership implements Pool {
       inner.addEventListener("abort", () => set(false));
       await lead(term, inner);
     };
+    const join = async (pool: SitePool | undefined, inner: AbortSignal): Promise<void> => {
+      this.turnTo(pool);
+      if (!pool?.endpoints.length) return;
+      this.using = pool;
+      await this.stayJoined(pool, leadTerm, inner).finally(() => {
+        [this.using, this.failure] = [undefined, undefined];
+        problems.clear(ETCD_PROBLEM);
+        this.stoppedUsing.emit();
+      });
+    };
+    return followSite(site, (pool) => etcdKeyOf(pool) + relayAddressIn(pool), join, signal);
+  }
+
+  /** Each generation is another etcd, whose revisions and leases have nothing to do with the last one's. */
+  private turnTo(pool: SitePool | undefined): void {
+    const rosterOf = JSON.stringify([pool?.name, pool?.generation]);
+    if (rosterOf !== this.rosterOf) {
+      this.roster.reset(new Keys(pool?.voters ? MANAGED_PREFIX : this.options.prefix, pool?.name ?? ""));
+      [this.rosterOf, this.loader, this.lastLease] = [rosterOf, new RosterLoader(this.roster), ""];
+    }
+    if (!pool?.endpoints.length) this.isStarting = false;
+    this.emitIfChanged();
+  }
+
+  private async stayJoined(pool: SitePool, lead: Lead, signal: AbortSignal): Promise<void> {
+    const { node, ownLink, relayAddressIn, problems, log } = this.options;
+    const self = { node, relayAddress: relayAddressIn(pool) };
+    const backoff = new Backoff(RECONNECT_MS.first, RECONNECT_MS.max);
+    let failedAt: URL | undefined;
     while (!signal.aborted) {
-      for (const url of addresses) {
-        if (signal.aborted) return;
-        const startedAt = performance.now();
-        let hasJoined = false;
-        try {
-          await this.runSession(url, signal, (session, inner) => {
-            hasJoined = true;
-            return campaign(session, { node: this.options.node, relayAddress }, this.options.ownLink, leadTerm, inner);
-          });
-        } catch (error) {
-          const problem = etcdProblem(url, error);
-          if (hasJoined && performance.now() - startedAt > STABLE_SESSION_MS) {
-            log.info({ cause: messageOf(error) }, "joining the pool again");
-            backoff.reset();
-          } else if (!signal.aborted) problems.report(problem);
+      const startedAt = performance.now();
+      let hasJoined = false;
+      // An endpoint may accept connections and still fail each session, so the last one to fail is tried last.
+      const endpoints = pool.endpoints.toSorted((a, b) => Number(a === failedAt) - Number(b === failedAt));
+      let [endpoint] = endpoints as [URL];
+      try {
+        const dialed = await dial(pool, endpoints, signal);
+        if (!dialed) return;
+        this.endpoint = endpoint = dialed.endpoint;
+        await this.runSession(dialed.etcd, signal, (session, inner) => {
+          hasJoined = true;
+          return campaign(session, self, ownLink, lead, inner);
+        });
+      } catch (error) {
+        const failure = error instanceof DialError ? error.failure : error;
+        failedAt = error instanceof DialError ? undefined : endpoint;
+        if (this.rejoinCause || (hasJoined && performance.now() - startedAt > STABLE_SESSION_MS)) {
+          log.info({ cause: this.rejoinCause ?? messageOf(failure) }, "joining the pool again");
+          backoff.reset();
+        } else if (!signal.aborted) {
+          this.failure = failure;
+          problems.report(etcdProblem(endpoint, failure, pool.voters !== undefined));
         }
       }
-      this.isStarting = false;
+      [this.endpoint, this.rejoinCause, this.isStarting] = [undefined, undefined, false];
       this.emitIfChanged();
       await sleep(backoff.nextMs(), signal);
     }
   }
 
   private async runSession(
-    url: URL,
+    etcd: Etcd,
     signal: AbortSignal,
     campaign: (session: Session, signal: AbortSignal) => Promise<void>,
   ): Promise<void> {
     const { roster } = this;
-    const etcd = await Etcd.connect(url, this.options.tls);
+    this.heardAt = performance.now();
+    etcd.progressed.add(() => {
+      this.heardAt = performance.now();
+    });
     // Calls have no deadline, so a slow one would otherwise delay the hub's shutdown.
     let closeTimer: NodeJS.Timeout | undefined;
     const closeSoon = (): void => {
@@ -130,6 +207,7 @@ export class Membership implements Pool {
       await this.loader.follow(etcd, signal, async (loaded) => {
         this.lastLease = await etcd.grant(LEASE.seconds);
         const session = { etcd, roster, lease: this.lastLease };
+        this.failure = undefined;
         this.options.problems.clear(ETCD_PROBLEM);
         await race(loaded, [
           (inner) => this.holdLease(session, inner),
@@ -171,27 +249,18 @@ export class Membership implements Pool {
   }
 
   private emitIfChanged(): void {
-    const { role, leader, isStarting } = this;
-    const now = JSON.stringify([role, leader, isStarting, this.roster.members.map(({ node }) => node)]);
+    const { name, role, leader, isStarting } = this;
+    const now = JSON.stringify([
+      name,
+      role,
+      leader,
+      isStarting,
+      this.roster.members.map(({ node, siteLeases }) => [node, siteLeases]),
+    ]);
     if (now === this.lastEmitted) return;
     this.lastEmitted = now;
     const members = this.session && this.roster.members.length;
     this.options.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
     this.changed.emit();
   }
-}
-
-export function recordsOf<Value>({ roster, own }: Membership, node: string, topic: string): Records<Value> {
-  const prefix = roster.keys.records(topic);
-  const ownKey = roster.keys.record(topic, node);
-  const changed = new Emitter();
-  roster.changed.add((keys) => keys.some((key) => key.startsWith(prefix) && key !== ownKey) && changed.emit());
-  return {
-    changed,
-    publish: (value) => own.publish(topic, value),
-    others() {
-      const records = roster.values<{ node: string; value: Value }>(prefix);
-      return new Map(records.filter((record) => record.node !== node).map((record) => [record.node, record.value]));
-    },
-  };
 }

@@ -6,8 +6,6 @@ import type { Member } from "./roster.js";
 
 /** Records have a long lease of their own, so that a dead node stays visible. A removed node disappears after a day. */
 const RECORD_LEASE = { seconds: 24 * 3600, renewMs: 3_600_000 };
-/** This is well within etcd's limit of 1.5 MB, and ten times what 110 pods need. */
-const MAX_RECORD_BYTES = 512 * 1024;
 /** Spares etcd's disk in a burst, and rate-limits write conflicts when two hubs share a node name. */
 const WRITE_INTERVAL_MS = 100;
 
@@ -17,7 +15,13 @@ type MemberFields = Omit<Member, "node" | "session">;
 export class OwnKeys {
   private readonly changed = new Emitter();
   private readonly records = new Map<string, unknown>();
-  private memberFields: MemberFields = { link: "offline", since: new Date().toISOString(), wants: [], damaged: [] };
+  private memberFields: MemberFields = {
+    link: "offline",
+    since: new Date().toISOString(),
+    wants: [],
+    damaged: [],
+    siteLeases: true,
+  };
 
   constructor(private readonly node: string) {}
 
@@ -26,12 +30,9 @@ export class OwnKeys {
     this.changed.emit();
   }
 
-  /** Changes nothing and returns false if the value is too large. */
-  publish(topic: string, value: unknown): boolean {
-    if (Buffer.byteLength(JSON.stringify(value)) > MAX_RECORD_BYTES) return false;
+  publish(topic: string, value: unknown): void {
     this.records.set(topic, value);
     this.changed.emit();
-    return true;
   }
 
   async run({ etcd, lease, roster }: Session, signal: AbortSignal): Promise<void> {

@@ -19,6 +19,8 @@ export interface Member {
   late?: string[];
   /** The name by which it knows the cluster. */
   cluster?: string;
+  /** Release 0.1.0 lacks this, and sends every Lease to the cloud. */
+  siteLeases?: boolean;
 }
 
 /** What the leader publishes about its replicas. The field names are stored in etcd. */
@@ -40,7 +42,13 @@ export class Roster {
   revision = 0;
   private readonly entries = new Map<string, Entry & { parsed: unknown }>();
 
-  constructor(readonly keys: Keys) {}
+  constructor(public keys: Keys) {}
+
+  /** Forgets everything, for another etcd. */
+  reset(keys: Keys): void {
+    this.replace([], 0);
+    this.keys = keys;
+  }
 
   replace(entries: Entry[], revision: number): void {
     const gone = [...this.entries.values()].map((entry) => ({ ...entry, value: undefined }));

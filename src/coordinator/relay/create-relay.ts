@@ -1,17 +1,25 @@
 /** Builds both ends of the relay: the client that goes through the leader, and the server for this hub's peers. */
 import { COLLECTOR, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
-import { type CloudClient, certificatesIn, secondaryLink } from "../../cloud/index.js";
-import type { Feature, Hub, HubBase } from "../../proxy/index.js";
+import { type Cloud, type CloudClient, certificatesIn, secondaryLink } from "../../cloud/index.js";
+import type { Hub, HubBase } from "../../proxy/index.js";
 import type { DialCollector, Leader, Pool, RelayApi } from "../contract.js";
 import type { poolFlags } from "../flags.js";
+import { followSite } from "../follow-site.js";
+import type { Site, SitePool } from "../site.js";
+import { relayAddressOf } from "./address.js";
 import { dialThrough } from "./dial-leader.js";
 import { RelayServer } from "./relay-server.js";
 import { RelayedCloud } from "./relayed-cloud.js";
 
 const CA_UNREADABLE = "relay-client-ca-unreadable";
 
-export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
+export interface Relay extends Omit<RelayApi, "shareCollector"> {
+  /** The section `relay` of the status. */
+  status(): object | undefined;
+}
+
+function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
   // The leader goes through its own proxy, if it has one.
   const linkThrough = (leader: Leader): CloudClient =>
     secondaryLink(access, metrics, { dial: dialThrough(leader, access.credentials), proxyUrl: undefined, env: {} });
@@ -22,30 +30,36 @@ export function relayedLink({ access, metrics, ownLink, problems, log }: HubBase
   return cloud;
 }
 
-export async function createRelay(
+export async function startRelay(
   hub: Hub<typeof poolFlags>,
+  site: Site,
   pool: Pool,
-  relayed: RelayedCloud,
-): Promise<Feature<RelayApi> & { api: RelayApi }> {
-  let dialCollector: DialCollector | undefined;
-  const server = await createServer(hub, pool, () => dialCollector);
+  dialCollector: () => DialCollector | undefined,
+  layer: { replace(cloud: Cloud): void },
+): Promise<Relay> {
+  const { settings } = hub;
+  const mayServe = settings["enable-coordinator"] ? parseHostPort(settings["relay-address"]) : true;
+  const server = mayServe ? await createServer(hub, pool, dialCollector) : undefined;
+  const relayed = relayedLink(hub, pool);
+  layer.replace(relayed);
+  hub.startTask("relayed link", (signal) => relayed.run(signal));
+  const addressIn = (joined: SitePool | undefined): string => (joined ? relayAddressOf(settings, joined) : "");
+  const serve = async (joined: SitePool | undefined, signal: AbortSignal): Promise<void> => {
+    const address = parseHostPort(addressIn(joined));
+    if (address) await server?.run(address, signal);
+  };
+  // The tunnels outlast a change of generation, and end with a move to another pool.
+  hub.startTask("relay", (signal) =>
+    followSite(site, (joined) => `${joined.name} ${addressIn(joined)}`, serve, signal),
+  );
   return {
-    status: { relay: () => server && { address: hub.settings["relay-address"], peers: server.peers } },
-    tasks: {
-      "relayed link": (signal) => relayed.run(signal),
-      ...(server && { relay: (signal) => server.run(signal) }),
-    },
-    api: {
-      routeToCollector() {
-        const { relayLeader } = relayed;
-        if (!relayLeader) return undefined;
-        const dial = dialThrough(relayLeader, hub.access.credentials);
-        return { through: relayLeader.node, dial: (signal) => dial(COLLECTOR, signal) };
-      },
-      relayedPeers: () => server?.peers ?? [],
-      shareCollector(dial) {
-        dialCollector = dial;
-      },
+    status: () => (server && addressIn(site.pool) ? { address: addressIn(site.pool), peers: server.peers } : undefined),
+    relayedPeers: () => server?.peers ?? [],
+    routeToCollector() {
+      const { relayLeader } = relayed;
+      if (!relayLeader) return undefined;
+      const dial = dialThrough(relayLeader, hub.access.credentials);
+      return { through: relayLeader.node, dial: (signal) => dial(COLLECTOR, signal) };
     },
   };
 }
@@ -54,25 +68,32 @@ async function createServer(
   { settings, access, ownLink, problems, metrics, use }: Hub<typeof poolFlags>,
   pool: Pool,
   dialCollector: () => DialCollector | undefined,
-): Promise<RelayServer | undefined> {
-  const address = parseHostPort(settings["relay-address"]);
-  if (!address) return undefined;
+): Promise<RelayServer> {
   const { serving } = use(certificates);
   const caFile = settings["relay-client-ca-file"];
-  const readClientCa = caFile ? await clientCaReader(caFile, problems) : undefined;
-  const tls = async () => ({ ca: (await readClientCa?.()) || access.credentials.current().ca, ...serving.current() });
-  const relay = new RelayServer({ address, pool, ownLink, dialCollector, tls, problems });
+  const readFile = (): Promise<string> =>
+    readTextFile(caFile, "relay's client CA", "give --relay-client-ca-file a readable PEM file");
+  // A bad file stops a hub that starts with its pool in the flags. One that joins later must go on.
+  const first = caFile && settings["enable-coordinator"] ? await readFile() : "";
+  const readClientCa = caFile
+    ? clientCaReader(caFile, readFile, first, problems)
+    : () => access.credentials.current().ca;
+  const tls = async () => ({ ca: await readClientCa(), ...serving.current() });
+  const relay = new RelayServer({ pool, ownLink, dialCollector, tls, problems });
   metrics.gauge("edgehub_relay_peers", "Peers whose traffic this hub carries.", () => relay.peers.length);
   metrics.counter("edgehub_relay_bytes_total", "Bytes carried for peers, both ways.", () => relay.bytes);
   metrics.counter("edgehub_relay_refusals_total", "Callers that the relay turned away.", () => relay.refusals);
   return relay;
 }
 
-/** Throws if the file cannot be read at the start. Later a bad file is reported, and the last good CA stays in use. */
-async function clientCaReader(file: string, problems: Problems): Promise<() => Promise<string>> {
-  const read = (): Promise<string> =>
-    readTextFile(file, "relay's client CA", "give --relay-client-ca-file a readable PEM file");
-  let ca = await read();
+/** A bad file is reported, and the last good CA stays in use. */
+function clientCaReader(
+  file: string,
+  read: () => Promise<string>,
+  first: string,
+  problems: Problems,
+): () => Promise<string> {
+  let ca = first;
   return async () => {
     try {
       const text = await read();

@@ -8,7 +8,6 @@ import { type Cloud, nodeNameOf, trustClients } from "../../cloud/index.js";
 import type { Pool } from "../contract.js";
 
 export interface RelayServerOptions {
-  address: HostPort;
   pool: Pool;
   ownLink: Pick<Cloud, "link" | "linkChanged" | "roundTripMs"> & {
     /** Connects to one of this hub's own API servers. `wanted` only chooses among them. */
@@ -34,6 +33,7 @@ const KEEP_ALIVE_MS = 30_000;
 /** How often new certificates are applied, and a port that could not be opened is tried again. */
 const REFRESH_MS = 1_000;
 const NOT_A_MEMBER = "403 Not a node of this pool";
+const NO_CERTIFICATE = "it has no serving certificate yet";
 const UNAVAILABLE = "relay-unavailable";
 
 /** An HTTP CONNECT proxy from offline peers to the leader's API servers and collector. It sees only encrypted bytes. */
@@ -54,7 +54,7 @@ export class RelayServer {
     return [...this.tunnels.values()].reduce((sum, { upstream }) => sum + bytesOn(upstream), this.closedBytes);
   }
 
-  async run(signal: AbortSignal): Promise<void> {
+  async run(address: HostPort, signal: AbortSignal): Promise<void> {
     const { ownLink, problems } = this.options;
     const unsubscribe = ownLink.linkChanged.add(() => {
       for (const socket of this.tunnels.keys()) socket.destroy();
@@ -66,24 +66,32 @@ export class RelayServer {
         const tls = await this.secureOptions();
         if (`${tls.cert}${tls.ca}` !== applied) trustClients(server, tls);
         applied = `${tls.cert}${tls.ca}`;
-        if (!server.listening) await once(server.listen(this.options.address), "listening");
+        if (!server.listening) await once(server.listen(address), "listening");
         problems.clear(UNAVAILABLE);
       } catch (error) {
         const hint = codeOf(error)
-          ? "give --relay-address a free port on an address of this node"
+          ? `free port ${address.port} of ${address.host}, or give --relay-address a free port on an address of this node`
           : "see the certificates in the status, or give --tls-cert-file and --relay-client-ca-file";
-        problems.report({ code: UNAVAILABLE, message: `this hub cannot relay its peers: ${messageOf(error)}`, hint });
+        const message = `this hub cannot relay its peers: ${messageOf(error)}`;
+        // The serving certificate has problems of its own, which tell whether the wait needs attention.
+        problems.report({
+          code: UNAVAILABLE,
+          message,
+          hint,
+          ...(messageOf(error) === NO_CERTIFICATE && { waiting: true }),
+        });
       }
       await sleep(REFRESH_MS, signal);
     }
     unsubscribe();
+    problems.clear(UNAVAILABLE);
     server.close();
     for (const socket of this.sockets) socket.destroy();
   }
 
   private async secureOptions(): Promise<SecureContextOptions & { ca: string }> {
     const { cert, key, ca } = await this.options.tls();
-    if (!cert || !key) throw new Error("it has no serving certificate yet");
+    if (!cert || !key) throw new Error(NO_CERTIFICATE);
     // Without a CA, Node would accept a client certificate from any public authority.
     if (!ca) throw new Error("it knows no authority to check their certificates against");
     return { cert, key, ca };
@@ -108,7 +116,10 @@ export class RelayServer {
       this.sockets.add(socket);
       socket.once("close", () => this.sockets.delete(socket));
     });
-    server.on("tlsClientError", () => this.refusals++);
+    // A peer that only probes this port closes its connection before any certificate is judged.
+    server.on("tlsClientError", (error, socket) => {
+      if (codeOf(error) !== "ECONNRESET" || socket.authorizationError) this.refusals++;
+    });
     server.on("request", (_, response) => response.writeHead(405, { allow: "CONNECT", connection: "close" }).end());
     server.on("connect", (message, socket, head) => void this.serveTunnel(message, socket as TLSSocket, head));
     return server;

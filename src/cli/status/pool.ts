@@ -1,0 +1,52 @@
+/** The status's topics about the pool and the site. */
+import { age, count } from "../../base/index.js";
+import type { Voter } from "../../coordinator/index.js";
+import { roleText, survivalText, votersText } from "../pool-text.js";
+import type { CertificateStatus } from "./report.js";
+
+type Lines = (string | false | undefined)[];
+
+export interface PoolSections {
+  pool?: {
+    name: string;
+    role: string;
+    leader?: string;
+    members?: number;
+    nodes?: string[];
+    voters?: Voter[];
+    survivesOneLoss?: string;
+    reason?: string;
+    certificate?: CertificateStatus;
+  };
+  relay?: { peers?: string[] };
+  deadPeers?: { peers?: { node: string; state: string; since: string }[]; keptServices?: string[] };
+}
+
+const PEER_STATES: Record<string, (since: string) => string> = {
+  dead: (since) => `has been dead for ${since}, and its endpoints are left out`,
+  returning: () => "answers again, and its endpoints return once its pods are known",
+  unprobed: () => "answers no probe, but its hub is in the pool",
+};
+
+export function poolLines({ pool, relay }: PoolSections): Lines {
+  if (!pool) return ["none"];
+  const { name, members, nodes, voters = [] } = pool;
+  const peers = relay?.peers ?? [];
+  const present = nodes && nodes.length > (members ?? 0) ? `${members} of ${count(nodes.length, "member")}` : undefined;
+  return [
+    `${name || "(no name)"}: ${roleText(pool, "this node leads")}${members ? `, ${present ?? count(members, "member")}` : ""}`,
+    voters.length > 0 && votersText(voters),
+    survivalText(pool),
+    peers.length > 0 && `carries the traffic of ${peers.join(", ")}`,
+  ];
+}
+
+export function deadPeerLines({ deadPeers }: PoolSections, now: number): Lines {
+  const { peers = [], keptServices = [] } = deadPeers ?? {};
+  return [
+    ...peers.flatMap(({ node, state, since }) =>
+      state === "alive" ? [] : `${node} ${PEER_STATES[state]?.(age(since, now)) ?? `is ${state}`}`,
+    ),
+    keptServices.length > 0 && `kept in ${keptServices.join(", ")}, where no other endpoint is left`,
+  ];
+}
