@@ -1,5 +1,5 @@
 /** Picks one of a pool's endpoints. */
-import { sleep } from "../../base/index.js";
+import { messageOf, sleep } from "../../base/index.js";
 import type { SitePool } from "../site.js";
 import { type Etcd, singleKey } from "./client.js";
 
@@ -11,13 +11,15 @@ export interface Dialed {
   endpoint: URL;
 }
 
-/** No endpoint could be used. It has the first one's failure. */
+export interface Failure {
+  endpoint: URL;
+  error: unknown;
+}
+
+/** No endpoint could be used. */
 export class DialError extends Error {
-  constructor(
-    readonly endpoint: URL,
-    readonly failure: unknown,
-  ) {
-    super("no endpoint of the pool's etcd can be used");
+  constructor(readonly failures: [Failure, ...Failure[]]) {
+    super(messageOf(failures[0].error));
   }
 }
 
@@ -46,10 +48,9 @@ export function dial(pool: SitePool, endpoints: readonly URL[], signal: AbortSig
         end({ etcd, endpoint });
         resolve({ etcd, endpoint });
       } catch (error) {
-        const [first = endpoint] = endpoints;
         if (failures.set(endpoint, error).size < endpoints.length) return;
         end();
-        reject(new DialError(first, failures.get(first)));
+        reject(new DialError(endpoints.map((each) => ({ endpoint: each, error: failures.get(each) })) as [Failure]));
       }
     };
     const startAll = async (): Promise<void> => {

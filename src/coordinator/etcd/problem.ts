@@ -1,4 +1,5 @@
 import { InputError, messageOf, type Problem } from "../../base/index.js";
+import type { Failure } from "./dial.js";
 
 export const ETCD_PROBLEM = "pool-etcd";
 
@@ -23,17 +24,24 @@ export function managedEtcdHint({ port }: URL, cause: string): string {
   return `switch that machine on, and let the pool's nodes reach each other's InternalIP on ${ports}; if it is gone for good, replace it`;
 }
 
-export function etcdProblem(url: URL, error: unknown, isManaged: boolean): Problem {
-  // OpenSSL puts a thread ID in its messages, which would make one failure look like several.
-  const cause = messageOf(error)
+/** OpenSSL puts a thread ID in its messages, which would make one failure look like several. */
+export function causeOf(error: unknown): string {
+  return messageOf(error)
     .replace(/\b[0-9A-F]{16}:/g, "")
     .replace(/\s+/g, " ")
     .trim();
+}
+
+/** The hint is for the first failure. */
+export function etcdProblem([first, ...others]: [Failure, ...Failure[]], isManaged: boolean): Problem {
+  const { endpoint: url, error } = first;
+  const cause = causeOf(error);
+  const rest = others.map((other) => `; nor can ${other.endpoint.origin} (${causeOf(other.error)})`).join("");
   const hint =
     error instanceof InputError
       ? "correct the file; it is read again with no restart"
       : (HINTS.find(([pattern]) => pattern.test(cause))?.[1] ??
         "check --coordinator-storage-addr, its scheme, and that etcd accepts --coordinator-storage-cert-file");
-  const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}`;
+  const message = `the pool's etcd at ${url.origin} cannot be used, so this hub works alone: ${cause}${rest}`;
   return { code: ETCD_PROBLEM, message, hint: isManaged ? managedEtcdHint(url, cause) : hint };
 }

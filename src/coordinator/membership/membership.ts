@@ -169,14 +169,15 @@ export class Membership implements Pool {
           return campaign(session, self, ownLink, lead, inner);
         });
       } catch (error) {
-        const failure = error instanceof DialError ? error.failure : error;
         failedAt = error instanceof DialError ? undefined : endpoint;
         if (this.rejoinCause || (hasJoined && performance.now() - startedAt > STABLE_SESSION_MS)) {
-          log.info({ cause: this.rejoinCause ?? messageOf(failure) }, "joining the pool again");
+          log.info({ cause: this.rejoinCause ?? messageOf(error) }, "joining the pool again");
           backoff.reset();
         } else if (!signal.aborted) {
-          this.failure = failure;
-          problems.report(etcdProblem(endpoint, failure, pool.voters !== undefined));
+          this.failure = error;
+          problems.report(
+            etcdProblem(error instanceof DialError ? error.failures : [{ endpoint, error }], pool.voters !== undefined),
+          );
         }
       }
       [this.endpoint, this.rejoinCause, this.isStarting] = [undefined, undefined, false];

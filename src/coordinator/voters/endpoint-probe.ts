@@ -1,7 +1,8 @@
-import { messageOf, sleep } from "../../base/index.js";
+import { sleep } from "../../base/index.js";
 import type { Voter } from "../contract.js";
 import { singleKey } from "../etcd/client.js";
-import { DialError, dial } from "../etcd/dial.js";
+import { dial } from "../etcd/dial.js";
+import { causeOf } from "../etcd/problem.js";
 import type { SitePool } from "../site.js";
 
 /** A read needs one round trip between the voters, and writes nothing to their disks. */
@@ -16,7 +17,7 @@ export interface EndpointState {
 }
 
 export function stateAfter(error: unknown): EndpointState {
-  const cause = messageOf(error instanceof DialError ? error.failure : error);
+  const cause = causeOf(error);
   return { state: /no leader/i.test(cause) ? "no-quorum" : "down", cause };
 }
 

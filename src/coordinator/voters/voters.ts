@@ -98,7 +98,8 @@ export class Voters {
     this.steer();
     const failed = this.probes.filter(({ result: { state } }) => state === "down" || state === "no-quorum");
     const [first] = failed;
-    if (!first) {
+    // If none serves, the membership's problem names them all.
+    if (!first || failed.length === this.probes.length) {
       this.problems.clear(UNREACHABLE);
       return;
     }
