@@ -94,7 +94,7 @@ class Homes implements LeaseHomes {
   status(): object {
     const { isKnown, pool } = this.site;
     const { absent = [], unable = [], unanswered = [] } = this.findings ?? {};
-    const alone = this.settings?.isSingleNodeSite ? "node" : "cloud";
+    const alone = this.settings?.isSingleNodeSite ? "node" : "none";
     return {
       home: !isKnown || !this.settings ? "unknown" : pool ? "pool" : alone,
       serving: this.patterns.filter((pattern) => this.store.serves(pattern)),
@@ -140,9 +140,8 @@ class Homes implements LeaseHomes {
       const faults = { store: place.home?.backend.fault, disk: file.fault };
       this.findings = findingsOf(file.state, situation, roll, site.pool, faults, (each) => this.store.serves(each));
     }
-    const hasSite = !site.isKnown || site.pool || settings?.isSingleNodeSite;
     const held = [file.state, file.saved].flatMap(({ claims, ending, promises }) => [claims, ending, promises].flat());
-    const patterns = [...new Set([...((hasSite && settings?.patterns) || []), ...held.map((each) => each.pattern)])];
+    const patterns = [...new Set([...(settings?.patterns ?? []), ...held.map((each) => each.pattern)])];
     if (patterns.sort().join() !== this.patterns.join()) {
       this.patterns = patterns;
       this.changed.emit();

@@ -41,9 +41,7 @@ export class Members {
     const { site, pool } = this.api;
     const isCurrent = pool.role !== "pending" && pool.name === site.pool?.name;
     const isPeer = (node: string): boolean => node !== this.hub.nodeName;
-    const hubs = (isCurrent ? [...this.inventories.others().keys()] : [])
-      .filter((node) => pool.hasMember(node))
-      .map((node) => ({ node, knowsSiteLeases: true }));
+    const hubs = isCurrent ? pool.running().filter(({ node }) => isPeer(node)) : [];
     const running = new Set(hubs.map(({ node }) => node));
     const outdated = new Set(hubs.filter(({ knowsSiteLeases }) => !knowsSiteLeases).map(({ node }) => node));
     const name = site.pool && !site.pool.members ? site.pool.name : "";

@@ -8,6 +8,7 @@ import { checkedNotice, NOTICE_TOPIC, type Notice } from "./notice.js";
 import type { State } from "./state.js";
 
 export interface Need {
+  /** False until the hub knows whether it is in a pool. */
   readonly isKnown: boolean;
   /** An earlier setting has left its state on disk, or a peer serves site Leases. It never turns false again. */
   readonly isNeeded: boolean;
@@ -27,7 +28,7 @@ export async function followNeed(hub: Hub): Promise<Need> {
     claims.length > 0 || promises.some(({ node }) => node === hub.nodeName);
   const state = await readJsonFile<State>(statePath(hub)).catch(() => undefined);
   const need = {
-    isKnown: true,
+    isKnown: site.isKnown,
     isNeeded:
       state !== undefined &&
       [state.claims, state.ending, state.promises, state.withdrawn].some((list) => list.length > 0),
@@ -37,9 +38,9 @@ export async function followNeed(hub: Hub): Promise<Need> {
       const notifier = new Notifier(site.changed, notices.changed);
       for (; !signal.aborted; await notifier.next(signal)) {
         const isNeeded = need.isNeeded || [...notices.others().values()].map(checkedNotice).some(concernsUs);
-        const isInPool = site.pool !== undefined;
-        if (isNeeded === need.isNeeded && isInPool === need.isInPool) continue;
-        Object.assign(need, { isNeeded, isInPool });
+        const [isKnown, isInPool] = [site.isKnown, site.pool !== undefined];
+        if (isKnown === need.isKnown && isNeeded === need.isNeeded && isInPool === need.isInPool) continue;
+        Object.assign(need, { isKnown, isNeeded, isInPool });
         need.changed.emit();
       }
       notifier.close();

@@ -40,8 +40,7 @@ export function findingsOf(
   serves: (pattern: string) => boolean,
 ): Findings {
   const hasSite = pool !== undefined || home !== undefined;
-  const isUnnamed = ({ pattern }: { pattern: string }): boolean =>
-    !hasSite || !patterns.some((named) => covers(named, pattern));
+  const isUnnamed = ({ pattern }: { pattern: string }): boolean => !patterns.some((named) => covers(named, pattern));
   const foreign = promises.filter((promise) => isUnnamed(promise) && !promise.partedAt);
   const parted = promises.filter((promise) => isUnnamed(promise) && promise.partedAt);
   const owing = claims.filter(({ openedAt }) => !openedAt).flatMap((claim) => missingPromises(claim, peers));
@@ -69,7 +68,7 @@ function poolWaitOf({ generation, previousEnded }: SitePool, isCurrent: boolean)
 export function obstacleIn(findings: Findings): Problem | undefined {
   const { homeless, opening, closing, foreign, absent, unable, poolWait, storeFault, diskFault } = findings;
   const moving = [...opening, ...closing, ...foreign.patterns];
-  const refused = (patterns: string[]): string => `the site Leases ${named(patterns)} get 503`;
+  const refused = (patterns: readonly string[]): string => `the site Leases ${named(patterns)} get 503`;
   if (diskFault)
     return {
       code: "site-leases-unwritable",
@@ -79,7 +78,7 @@ export function obstacleIn(findings: Findings): Problem | undefined {
   if (homeless.length > 0)
     return {
       code: "site-leases-no-site",
-      message: `the Leases ${named(homeless)} stay in the cloud, because this node is in no pool`,
+      message: `${refused(homeless)}, because this node is in no pool and is not declared a site by itself`,
       hint: "put it in a pool; or, if no other node shares its site, give --single-node-site or annotate the Node with edgehub.io/single-node-site=true",
     };
   if (storeFault)
