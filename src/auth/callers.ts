@@ -4,6 +4,7 @@ import { NODE_IDENTITY, nodePrincipal, type Principal } from "../cache/index.js"
 import { failure, type ResourceType, StatusError } from "../kube/index.js";
 import { hashKey } from "../storage/index.js";
 import { clientOf, impersonationOf, takeToken } from "./credentials.js";
+import { type Pace, SLOW_PACE } from "./decisions.js";
 import { RateLimiter } from "./rate-limiter.js";
 import type { Bearer, Tokens } from "./tokens.js";
 
@@ -20,11 +21,15 @@ export interface Caller {
   bearer: Bearer;
   /** On the monotonic clock. */
   deadline: number;
+  /** Set where its token is reviewed less often than usual. */
+  pace: Pace | undefined;
   /** The resource, if the request was routed to a shared view. */
   shared?: ResourceType | undefined;
 }
 
 export class Callers {
+  /** Picks the requests that the site answers by itself. */
+  isForSite: (message: IncomingMessage) => boolean = () => false;
   private readonly confirmed = new WeakMap<Principal, Caller>();
   private readonly anonymousLimiter = new RateLimiter();
 
@@ -33,6 +38,8 @@ export class Callers {
     /** Throws unless the request may act as the node. */
     private readonly requireNodeUser: (message: IncomingMessage) => Promise<void>,
     private readonly isOnline: () => boolean,
+    /** How long such a request may wait for the review of an old grant. */
+    private readonly siteWaitMs: () => number,
   ) {}
 
   async onSecurePort(message: IncomingMessage): Promise<Principal> {
@@ -66,7 +73,8 @@ export class Callers {
   private async confirm(message: IncomingMessage, token: string): Promise<Principal> {
     const deadline = performance.now() + REVIEW_WAIT_MS;
     const bearer = { token, client: clientOf(message) };
-    const user = await this.tokens.userOf(bearer, sourceOf(message), REVIEW_WAIT_MS);
+    const pace = this.isForSite(message) ? SLOW_PACE : undefined;
+    const user = await this.tokens.userOf(bearer, sourceOf(message), pace ? this.siteWaitMs() : REVIEW_WAIT_MS, pace);
     const impersonation = impersonationOf(message);
     const principal: Principal = {
       identity: hashKey(user, impersonation),
@@ -74,7 +82,7 @@ export class Callers {
       credentials: { ...impersonation, authorization: `Bearer ${token}` },
       client: bearer.client,
     };
-    this.confirmed.set(principal, { principal, bearer, deadline });
+    this.confirmed.set(principal, { principal, bearer, deadline, pace });
     return principal;
   }
 }

@@ -14,8 +14,18 @@ import type { RecordTable } from "../storage/index.js";
 
 /** The API server itself caches a token for 10 s. With this added, revoked access still ends within a minute. */
 export const TRUST_MS = 40_000;
-/** A grant that is used this late is renewed in the background, so that a busy caller never waits. */
-const RENEW_AFTER_MS = 30_000;
+
+/** How often a grant is reviewed while the link is up. */
+export interface Pace {
+  /** A grant that is used this late is renewed in the background, so that a busy caller never waits. */
+  renewAfterMs: number;
+  /** A grant that is used this late waits for its review. */
+  trustMs: number;
+}
+
+const USUAL_PACE: Pace = { renewAfterMs: 30_000, trustMs: TRUST_MS };
+/** For requests that the site answers by itself. Reviews are all that those cost the link. */
+export const SLOW_PACE: Pace = { renewAfterMs: 5 * 60_000, trustMs: 6 * 60_000 };
 /** How long a refusal is remembered. It is short, because a pod often starts a moment before it has its rights. */
 const REFUSAL_MS = 5_000;
 /** Evicting a refusal only costs another review. */
@@ -59,12 +69,17 @@ interface Entry<G> {
   failures: number;
 }
 
+interface Subscriber<G> {
+  reviewer: Reviewer<G>;
+  pace: Pace;
+}
+
 export class Decisions<G extends Grant> {
   /** Least recently confirmed first. */
   private readonly entries = new Map<string, Entry<G>>();
   private readonly refusals = new LRUCache<string, true>({ max: MAX_REFUSALS, ttl: REFUSAL_MS });
   private readonly inFlight = new Map<string, Promise<void>>();
-  private readonly subscribers = new Map<string, Map<AbortController, Reviewer<G>>>();
+  private readonly subscribers = new Map<string, Map<AbortController, Subscriber<G>>>();
   /** Reviews of grants that got no verdict. They are retried even if the caller never comes back. */
   private readonly unanswered = new Map<string, Reviewer<G>>();
   private loaded: Promise<void> | undefined;
@@ -86,10 +101,10 @@ export class Decisions<G extends Grant> {
    * Reviews the key unless its decision is recent. After `timeoutMs`, it returns the cached decision and the review
    * continues in the background.
    */
-  async decide(key: string, reviewer: Reviewer<G>, timeoutMs = Infinity): Promise<Decision<G>> {
+  async decide(key: string, reviewer: Reviewer<G>, timeoutMs = Infinity, pace = USUAL_PACE): Promise<Decision<G>> {
     const known = await this.cached(key);
-    if (known.kind === "refused" || !this.options.isOnline() || !this.isDue(key, RENEW_AFTER_MS)) return known;
-    const mayWait = this.isDue(key, TRUST_MS);
+    if (known.kind === "refused" || !this.options.isOnline() || !this.isDue(key, pace.renewAfterMs)) return known;
+    const mayWait = this.isDue(key, pace.trustMs);
     const reviewing = this.review(key, reviewer);
     if (!mayWait) return known;
     await (timeoutMs === Infinity ? reviewing : waitAtMost(timeoutMs, reviewing));
@@ -122,11 +137,11 @@ export class Decisions<G extends Grant> {
   }
 
   /** Makes `renewDue` keep reviewing the key until `finished`. The returned signal aborts at the first refusal. */
-  subscribe(key: string, reviewer: Reviewer<G>, finished: AbortSignal): AbortSignal {
+  subscribe(key: string, reviewer: Reviewer<G>, finished: AbortSignal, pace = USUAL_PACE): AbortSignal {
     const revoked = new AbortController();
     if (finished.aborted) return revoked.signal;
-    const subscribers = this.subscribers.get(key) ?? new Map<AbortController, Reviewer<G>>();
-    this.subscribers.set(key, subscribers.set(revoked, reviewer));
+    const subscribers = this.subscribers.get(key) ?? new Map<AbortController, Subscriber<G>>();
+    this.subscribers.set(key, subscribers.set(revoked, { reviewer, pace }));
     finished.addEventListener("abort", () => {
       subscribers.delete(revoked);
       if (subscribers.size === 0) this.subscribers.delete(key);
@@ -138,9 +153,10 @@ export class Decisions<G extends Grant> {
     if (!this.options.isOnline()) return;
     for (const [key, reviewer] of this.unanswered) if (this.isDue(key, 0)) void this.review(key, reviewer);
     for (const [key, subscribers] of this.subscribers) {
+      const all = this.isDue(key, TRUST_MS) ? [...subscribers.values()] : [];
       // The newest subscriber's token is the least likely to have expired.
-      const reviewer = this.isDue(key, TRUST_MS) && [...subscribers.values()].at(-1);
-      if (reviewer) void this.review(key, reviewer);
+      const newest = all.some(({ pace }) => this.isDue(key, pace.trustMs)) && all.at(-1);
+      if (newest) void this.review(key, newest.reviewer);
     }
   }
 

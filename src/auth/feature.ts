@@ -4,13 +4,13 @@ import { type Principal, TokenStore } from "../cache/index.js";
 import { type ResourceType, resourcePath } from "../kube/index.js";
 import type { Authenticate, CoreLayers, Feature, Hub, HubBase } from "../proxy/index.js";
 import { accountPrincipal } from "./accounts.js";
-import { Callers } from "./callers.js";
-import { TRUST_MS } from "./decisions.js";
+import { Callers, REVIEW_WAIT_MS } from "./callers.js";
+import { SLOW_PACE, TRUST_MS } from "./decisions.js";
 import type { authFlags } from "./flags.js";
 import { inBackground, recheckRefusals, shareViews } from "./middleware.js";
 import { PeerUsers } from "./peer-user.js";
 import { plainPortGuard } from "./plain-port.js";
-import { isNodesPods, issuedToken } from "./pod-tokens.js";
+import { isNodesPods, issuedToken, podPrincipals } from "./pod-tokens.js";
 import { RejectionReporter } from "./rejections.js";
 import { MAX_RIGHTS, Rights } from "./rights.js";
 import { SelfReviews } from "./self-reviews.js";
@@ -44,6 +44,19 @@ export interface AuthApi {
   writeRights: Pick<WriteRights, "wasAllowed">;
   /** Emits the principal of each token for the API server that the cloud issues through the hub. */
   tokenIssued: Pick<Emitter<[Principal]>, "add">;
+  /** The principals of the stored tokens for the API server, which the node's pods have mounted. */
+  podPrincipals(): Promise<Principal[]>;
+  /** For the one feature that answers requests at the site. The tokens of those requests are reviewed rarely. */
+  authorizeAtSite(isForSite: (message: IncomingMessage) => boolean): SiteAuthorizer;
+}
+
+export interface SiteAuthorizer {
+  /** A table of its own, whose grants are reviewed rarely. */
+  rights: Rights;
+  reviews: Pick<SelfReviews, "rules">;
+  isOnline(): boolean;
+  /** How long a request may wait for the review of an old grant. */
+  waitMs(): number;
 }
 
 type Prepared = CoreLayers & { tokenRejected: Emitter<[Bearer]> };
@@ -64,7 +77,11 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
   const nodeRights = new Rights(reviews, table("node-rights", MAX_RIGHTS), isOnline, TRUST_MS);
   const allowed = [0, process.geteuid?.() ?? 0, ...settings["proxy-allowed-users"]];
   const requireNodeUser = plainPortGuard(new PeerUsers(), allowed);
-  const callers = new Callers(tokens, requireNodeUser, isOnline);
+  // A link that has not answered since the start may be dead.
+  const siteWaitMs = (): number => (cloud.link.state === "connecting" ? 0 : REVIEW_WAIT_MS);
+  const callers = new Callers(tokens, requireNodeUser, isOnline, siteWaitMs);
+  const siteTable = table("site-rights-v1", MAX_RIGHTS);
+  let siteRights: Rights | undefined;
   const listed = [...POOL_SCOPED, ...settings["pool-scope-resources"]].filter((type) => !exclusions.hasResource(type));
   const sharedTypes = [...new Map(listed.map((type) => [resourcePath(type), type])).values()];
   const views = new SharedViews({ types: sharedTypes, cache, rights, nodeRights, exclusions, isOnline });
@@ -98,6 +115,7 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
   const maintain = async (signal: AbortSignal): Promise<void> => {
     while (!signal.aborted) {
       rights.maintain();
+      siteRights?.maintain();
       await tokens.maintain(isOnline() && cloud.link.state !== "connecting");
       await sleep(MAINTENANCE_INTERVAL_MS, signal);
     }
@@ -118,6 +136,12 @@ export async function create(hub: Hub<typeof authFlags>, { tokenRejected }: Prep
       issuedTokens,
       writeRights,
       tokenIssued,
+      podPrincipals: () => podPrincipals(issuedTokens.table),
+      authorizeAtSite(isForSite) {
+        callers.isForSite = isForSite;
+        siteRights ??= new Rights(reviews, siteTable, isOnline, undefined, SLOW_PACE);
+        return { rights: siteRights, reviews, isOnline, waitMs: siteWaitMs };
+      },
     },
   };
 }

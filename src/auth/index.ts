@@ -10,8 +10,9 @@ export const auth = defineFeature({
 
 export { accountOf, accountPrincipal, type ServiceAccount } from "./accounts.js";
 export { clientOf } from "./credentials.js";
-export type { AuthApi } from "./feature.js";
+export type { AuthApi, SiteAuthorizer } from "./feature.js";
 export { authFlags } from "./flags.js";
 export { type AccountToken, claimsOf } from "./jwt.js";
 export { PeerUsers } from "./peer-user.js";
 export { plainPortGuard } from "./plain-port.js";
+export { type Attributes, covers } from "./self-reviews.js";

@@ -34,7 +34,8 @@ export function shareViews({ callers, tokens, views }: Auth, log: Log): Middlewa
     if (caller && shared) caller.shared = shared.query;
     if (!caller || read.verb !== "watch") return shared;
     // The upstream watch may use another token of the same user, so each watch checks its own token.
-    return { owner: principal, ...shared, revoked: eitherOf(tokens.subscribe(caller.bearer, signal), shared?.revoked) };
+    const rejected = tokens.subscribe(caller.bearer, signal, caller.pace);
+    return { owner: principal, ...shared, revoked: eitherOf(rejected, shared?.revoked) };
   };
   const shareOfWrite = ({ principal, request }: RequestContext<ResourceRequest>): Share | undefined => {
     const owner = views.ownerOfWrite(principal, request);

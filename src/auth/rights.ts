@@ -3,7 +3,7 @@
 import type { Principal } from "../cache/index.js";
 import { groupResource, type ResourceType } from "../kube/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
-import { type Decision, Decisions, type Grant, type Reviewer } from "./decisions.js";
+import { type Decision, Decisions, type Grant, type Pace, type Reviewer } from "./decisions.js";
 import type { Attributes, SelfReviews } from "./self-reviews.js";
 
 /** An informer needs two rights for each resource. A caller that gets objects by name needs one for each object. */
@@ -21,6 +21,7 @@ export class Rights {
     table: RecordTable,
     isOnline: () => boolean,
     refusalMs?: number,
+    private readonly pace?: Pace,
   ) {
     this.decisions = new Decisions({ table, max: MAX_RIGHTS, isOnline, refusalMs });
   }
@@ -36,7 +37,7 @@ export class Rights {
 
   async decide(principal: Principal, attributes: Attributes, timeoutMs?: number): Promise<Decision<Right>["kind"]> {
     const key = keyOf(principal, attributes);
-    return (await this.decisions.decide(key, this.reviewer(principal, attributes), timeoutMs)).kind;
+    return (await this.decisions.decide(key, this.reviewer(principal, attributes), timeoutMs, this.pace)).kind;
   }
 
   /** Records a right that the cloud has shown by carrying out a request. */
@@ -46,7 +47,8 @@ export class Rights {
 
   /** The returned signal aborts if the right is revoked before `finished`. */
   subscribe(principal: Principal, attributes: Attributes, finished: AbortSignal): AbortSignal {
-    return this.decisions.subscribe(keyOf(principal, attributes), this.reviewer(principal, attributes), finished);
+    const key = keyOf(principal, attributes);
+    return this.decisions.subscribe(key, this.reviewer(principal, attributes), finished, this.pace);
   }
 
   /** Reviews all of the principal's rights to a resource again. */

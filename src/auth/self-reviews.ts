@@ -24,6 +24,17 @@ export interface Attributes {
 /** One rule of a SelfSubjectRulesReview. */
 export type Rule = Partial<Record<"verbs" | "apiGroups" | "resources" | "resourceNames", string[]>>;
 
+/** Whether the rule names this action, for some objects or for all. */
+export function covers(
+  { verbs, apiGroups, resources }: Rule,
+  { verb, group, resource, subresource }: Omit<Attributes, "namespace" | "name">,
+): boolean {
+  const has = (listed: string[] | undefined, ...wanted: string[]): boolean =>
+    listed?.some((each) => each === "*" || wanted.includes(each)) ?? false;
+  const spellings = subresource ? [`${resource}/${subresource}`, `*/${subresource}`] : [resource];
+  return has(verbs, verb) && has(apiGroups, group) && has(resources, ...spellings);
+}
+
 /** `unnamed` means that the token passed authentication, but the server is older than 1.28 or refused the review. */
 export type Whoami = { kind: "named"; user: JsonObject } | { kind: "unnamed" } | { kind: "rejected" };
 

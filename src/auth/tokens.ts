@@ -4,7 +4,7 @@ import { waitAtMost } from "../base/index.js";
 import { nodePrincipal } from "../cache/index.js";
 import { asObject, failure, type JsonObject, StatusError } from "../kube/index.js";
 import { hashKey, type RecordTable } from "../storage/index.js";
-import { Decisions, type Grant, type Reviewer } from "./decisions.js";
+import { Decisions, type Grant, type Pace, type Reviewer } from "./decisions.js";
 import { type AccountToken, type Claims, claimsOf, PER_TOKEN_EXTRA, readAccountToken } from "./jwt.js";
 import { RateLimiter } from "./rate-limiter.js";
 import type { SelfReviews, Whoami } from "./self-reviews.js";
@@ -55,11 +55,11 @@ export class Tokens {
   }
 
   /** Throws a 401, 429 or 503. A known token waits at most `timeoutMs` for its review. */
-  async userOf(bearer: Bearer, source: string, timeoutMs: number): Promise<string> {
+  async userOf(bearer: Bearer, source: string, timeoutMs: number, pace?: Pace): Promise<string> {
     const key = keyOf(bearer);
     let decision = await this.decisions.cached(key);
     if (decision.kind === "granted") {
-      decision = await this.decisions.decide(key, this.reviewer(bearer), timeoutMs);
+      decision = await this.decisions.decide(key, this.reviewer(bearer), timeoutMs, pace);
     } else if (decision.kind === "unknown" && this.isOnline()) {
       const release = this.decisions.isReviewing(key) ? () => {} : this.limiter.enter(source);
       if (!release)
@@ -117,8 +117,8 @@ export class Tokens {
   }
 
   /** The returned signal aborts if the token is rejected before `finished`. */
-  subscribe(bearer: Bearer, finished: AbortSignal): AbortSignal {
-    return this.decisions.subscribe(keyOf(bearer), this.reviewer(bearer), finished);
+  subscribe(bearer: Bearer, finished: AbortSignal, pace?: Pace): AbortSignal {
+    return this.decisions.subscribe(keyOf(bearer), this.reviewer(bearer), finished, pace);
   }
 
   /** Reviews the token again, after the cloud has answered 401 to a request that used it. */

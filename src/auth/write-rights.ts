@@ -19,7 +19,7 @@ import { accountOf } from "./accounts.js";
 import { REVIEW_WAIT_MS } from "./callers.js";
 import { TRUST_MS } from "./decisions.js";
 import type { Rights } from "./rights.js";
-import type { Attributes, Rule, SelfReviews } from "./self-reviews.js";
+import { type Attributes, covers, type Rule, type SelfReviews } from "./self-reviews.js";
 
 /** How often a caller's rights are reviewed: while it requests Nodes or pods, and otherwise. Each costs link bytes. */
 const INTERVAL_MS = { active: TRUST_MS, idle: 6 * 3_600_000 };
@@ -140,11 +140,4 @@ export class WriteRights {
 
 function attributesOf({ verb, group, version, resource, subresource, namespace, name }: ResourceRequest): Attributes {
   return { verb, group, version, resource, subresource, namespace, name };
-}
-
-function covers({ verbs, apiGroups, resources }: Rule, { verb, group, resource, subresource }: Action): boolean {
-  const has = (listed: string[] | undefined, ...wanted: string[]): boolean =>
-    listed?.some((each) => each === "*" || wanted.includes(each)) ?? false;
-  const spellings = subresource ? [`${resource}/${subresource}`, `*/${subresource}`] : [resource];
-  return has(verbs, verb) && has(apiGroups, group) && has(resources, ...spellings);
 }

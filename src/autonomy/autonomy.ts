@@ -41,6 +41,9 @@ export interface AutonomyOptions
   storage: StoreHealth;
 }
 
+/** It runs in each round, so it must not wait. `pods` is undefined while the cache has no list of them. */
+export type AddedCheck = (pods: readonly PodInfo[] | undefined) => ReadinessIssue[];
+
 /** A round reads only the cache. One runs after each change, and the time between two stays in these bounds. */
 const ROUND_INTERVAL_MS = { min: 100, max: 1_000 };
 /** A caller is waiting for `check`, so it does not wait for the slowest fetch. */
@@ -63,6 +66,8 @@ export class Autonomy {
   readonly prefetcher: Prefetcher;
   readonly sweeper: Sweeper;
   readonly nodeChecks: NodeCheckSchedule;
+  /** The checks of other features. */
+  readonly addedChecks: AddedCheck[] = [];
   issues: ReadinessIssue[] = [];
   private autonomySpec: AutonomySpec = { kind: "off" };
   private findings: Finding[] = [];
@@ -262,6 +267,7 @@ export class Autonomy {
       ...missing.map((finding) => issueOf(finding, context)),
       ...(pods ?? []).flatMap(certificateIssues),
       ...this.driverIssues(),
+      ...this.addedChecks.flatMap((check) => check(pods)),
       ...this.nodeChecks.update({
         pods: pods ?? [],
         kubeletMinor: node?.kubeletMinor,

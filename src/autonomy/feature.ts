@@ -5,7 +5,7 @@ import { overlay, type overlayFlags } from "../overlay/index.js";
 import { podNetwork } from "../pod-network/index.js";
 import { type Feature, type Hub, jsonReply } from "../proxy/index.js";
 import { API_USER_BOUNDS, ApiUsers } from "./api-users.js";
-import { Autonomy } from "./autonomy.js";
+import { type AddedCheck, Autonomy } from "./autonomy.js";
 import type { autonomyFlags } from "./flags.js";
 import { REASONS } from "./names.js";
 import type { ReadinessIssue } from "./readiness-issues.js";
@@ -16,6 +16,8 @@ export interface AutonomyApi {
   status(): AutonomyStatus;
   /** The pods that read the API, or may, and would get no answer offline. It works with autonomy off too. */
   apiClients(): Promise<ApiClient[]>;
+  /** Lets a later feature name obstacles of its own. */
+  addCheck(check: AddedCheck): void;
 }
 
 type PublicIssue = PublicProblem & { pod?: string | undefined };
@@ -85,7 +87,12 @@ export function create(hub: Hub<typeof autonomyFlags & typeof overlayFlags>): Fe
       "autonomy's node checks": (signal) => autonomy.nodeChecks.run(signal),
       "tokens after a reset": (signal) => autonomy.followResets(signal),
     },
-    api: { check: (signal) => autonomy.check(signal), status, apiClients },
+    api: {
+      check: (signal) => autonomy.check(signal),
+      status,
+      apiClients,
+      addCheck: (check) => void autonomy.addedChecks.push(check),
+    },
   };
 }
 

@@ -138,7 +138,7 @@ export type Served = ListSnapshot & { origin: Origin };
 
 /** Where an answer comes from, and how current it is. */
 export interface Origin {
-  source: "cloud" | "cache" | "pool";
+  source: "cloud" | "cache" | "pool" | "site";
   /** Set when the answer may be stale: when the cloud last confirmed it, in ms since 1970. */
   asOf?: number | undefined;
 }

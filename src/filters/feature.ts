@@ -12,6 +12,7 @@ import type { filterFlags } from "./flags.js";
 import { InputHistory } from "./input-history.js";
 import { type AddedClients, LiveSettings } from "./live-settings.js";
 import { OnDemandInformer } from "./on-demand-informer.js";
+import { SettingsConfigMap } from "./settings-config-map.js";
 import { TopologyCache } from "./topology-cache.js";
 
 /** The table has two records: the last valid settings, and recent inputs, which list each Service with a topology. */
@@ -19,7 +20,11 @@ const TABLE_BOUNDS = { entries: 2, bytes: 8 * 1024 * 1024 };
 
 type FilterSettings = Settings<typeof coreFlags & typeof filterFlags>;
 
-export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
+export interface FiltersApi {
+  settingsConfigMap: SettingsConfigMap;
+}
+
+export async function create(hub: Hub<typeof filterFlags>): Promise<Feature<FiltersApi>> {
   const { settings, nodeName, problems } = hub;
   const podPort = hub.use(podNetwork);
   const informerOf = (type: ResourceType, representation: Representation): OnDemandInformer =>
@@ -37,7 +42,8 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
   const history = new InputHistory(recentInputs);
   await history.load();
 
-  const live = new LiveSettings({ namespace: settings.namespace, configMap, lastGood, problems });
+  const settingsConfigMap = new SettingsConfigMap(configMap, settings.namespace);
+  const live = new LiveSettings({ configMap: settingsConfigMap, lastGood, problems });
   const poolFromFlag = settings["nodepool-name"];
   const topologyCache = new TopologyCache({
     nodeName,
@@ -62,6 +68,7 @@ export async function create(hub: Hub<typeof filterFlags>): Promise<Feature> {
     manager,
   });
   return {
+    api: { settingsConfigMap },
     transformers: [(request, principal) => manager.transformerFor(request, principal)],
     status: { filters: () => ({ clients: manager.inputs.clients, podAddress: manager.inputs.hub }) },
     tasks: Object.fromEntries(parts.map(([name, part]) => [`filters: ${name}`, (signal) => part.run(signal)])),

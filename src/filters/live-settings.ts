@@ -1,16 +1,14 @@
 /** Follows and parses the ConfigMap `yurt-hub-cfg`, which adds clients to filters. */
 
 import { Emitter, type Problems } from "../base/index.js";
-import { CONFIG_MAP, queryForName, readItem } from "../kube/index.js";
-import { TYPES } from "../node/index.js";
 import type { PersistedValue } from "../storage/index.js";
-import { FILTER_NAMES, SETTINGS_NAME } from "./names.js";
-import type { OnDemandInformer, Snapshot } from "./on-demand-informer.js";
+import { FILTER_NAMES, SITE_LEASES_KEY } from "./names.js";
+import type { SettingsConfigMap } from "./settings-config-map.js";
 
 /** Bounds how long the first requests wait for the ConfigMap. They wait only if no settings are on disk. */
 const FIRST_READ_TIMEOUT_MS = 1_000;
-/** YurtHub uses this key to list the clients that it caches. This hub caches all of them. */
-const IGNORED_KEYS = ["cache_agents"];
+/** Keys that are not filters. YurtHub lists the clients that it caches in `cache_agents`; this hub caches all of them. */
+const IGNORED_KEYS = ["cache_agents", SITE_LEASES_KEY];
 /** A client's name is its User-Agent up to the first slash. */
 const CLIENT_NAME = /^[a-z0-9._-]{1,63}$/;
 /** The list is bounded because each filtered request searches it. */
@@ -22,8 +20,7 @@ const MAX_QUOTED_LENGTH = 80;
 export type AddedClients = Record<string, string[]>;
 
 export interface LiveSettingsOptions {
-  namespace: string;
-  configMap: OnDemandInformer;
+  configMap: SettingsConfigMap;
   lastGood: PersistedValue<AddedClients>;
   problems: Problems;
 }
@@ -34,9 +31,7 @@ export class LiveSettings {
   added: AddedClients = {};
   private started: Promise<void> | undefined;
 
-  constructor(private readonly options: LiveSettingsOptions) {
-    options.configMap.changed.add(() => this.update());
-  }
+  constructor(private readonly options: LiveSettingsOptions) {}
 
   /** The first call starts the watch. */
   ready(): Promise<void> {
@@ -45,23 +40,28 @@ export class LiveSettings {
   }
 
   private async start(): Promise<void> {
-    const { namespace, configMap, lastGood } = this.options;
+    const { configMap, lastGood } = this.options;
     const saved = await lastGood.read();
     this.apply(saved ?? {});
-    configMap.setQuery(queryForName(TYPES.ConfigMap, namespace, SETTINGS_NAME));
-    if (!saved) await configMap.changed.next(AbortSignal.timeout(FIRST_READ_TIMEOUT_MS));
+    configMap.changed.add(() => this.update());
+    configMap.follow();
+    // Another feature may have started the watch.
+    this.update();
+    if (!saved && !configMap.data() && !configMap.isForbidden)
+      await configMap.changed.next(AbortSignal.timeout(FIRST_READ_TIMEOUT_MS));
   }
 
   private update(): void {
-    const { namespace, configMap, problems } = this.options;
-    const what = `the ConfigMap ${namespace}/${SETTINGS_NAME}`;
-    if (configMap.refusal?.status === 403) {
+    const { configMap, problems } = this.options;
+    const what = configMap.description;
+    if (configMap.isForbidden) {
       const message = `the node may not read ${what}, so filters keep the clients that they have`;
       problems.report({ code: "settings-unreadable", message, hint: "apply deploy/hub-rbac.yaml", waiting: true });
     } else problems.clear("settings-unreadable");
-    if (!configMap.lastKnown) return;
+    const data = configMap.data();
+    if (!data) return;
 
-    const parsed = parseSettings(dataOf(configMap.lastKnown));
+    const parsed = parseSettings(data);
     if (parsed.kind === "bad") {
       const message = `in ${what}, ${parsed.reason}; the last good settings stay`;
       const hint = "list programs as their User-Agent names them before its first slash, separated by commas";
@@ -70,7 +70,11 @@ export class LiveSettings {
     }
     if (parsed.unknownKey) {
       const message = `${what} has the unknown key ${parsed.unknownKey}, which does nothing`;
-      problems.report({ code: "settings-invalid", message, hint: `remove it, or use ${FILTER_NAMES.join(", ")}` });
+      problems.report({
+        code: "settings-invalid",
+        message,
+        hint: `remove it, or use ${[...FILTER_NAMES, SITE_LEASES_KEY].join(", ")}`,
+      });
     } else problems.clear("settings-invalid");
     this.apply(parsed.added);
   }
@@ -80,10 +84,6 @@ export class LiveSettings {
     this.options.lastGood.save(added);
     this.changed.emit();
   }
-}
-
-function dataOf({ items: [configMap], representation }: Snapshot): Map<string, string> {
-  return configMap ? readItem(configMap, representation).stringMap(CONFIG_MAP.data) : new Map();
 }
 
 type ParsedSettings =

@@ -13,3 +13,6 @@ export type FilterName = (typeof NAMES)[number];
 export const FILTER_NAMES: readonly string[] = NAMES;
 
 export const SETTINGS_NAME = "yurt-hub-cfg";
+
+/** The key of that ConfigMap which names the site's Leases. */
+export const SITE_LEASES_KEY = "site_leases";

@@ -15,6 +15,7 @@ import { overlay } from "../overlay/index.js";
 import { podNetwork } from "../pod-network/index.js";
 import { coreFlags, type FeatureDefinition } from "../proxy/index.js";
 import { refusedRequests } from "../refused-requests/index.js";
+import { siteLeases } from "../site-leases/index.js";
 import { yurtHub } from "../yurthub/index.js";
 /**
  * Every feature of the hub. A new one is a folder with an `index.ts`, and a line here.
@@ -39,6 +40,8 @@ export const FEATURES: readonly FeatureDefinition[] = [
   fleetAgent,
   healthPaths,
   refusedRequests,
+  // Below autonomy, which must see that a pod uses the hub even if all it asks for is a site Lease.
+  siteLeases,
   // It copies kubelet's writes to the cloud as the others have changed them, and lets the next feature answer.
   drill,
   // Last, so that it sends or stores a write as the others have changed it.

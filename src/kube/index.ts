@@ -19,7 +19,16 @@ export { codecFor } from "./codec/codecs.js";
 export { Editable, editable, editItem, editMetadata, type Field, isWhole, readItem } from "./codec/editable.js";
 export { eventPayload, eventSplitter } from "./codec/event-frames.js";
 export { asObject, asString, type JsonObject, parseObject } from "./codec/json-text.js";
-export { envelope, field, integerField, lengthOf, openEnvelope, replaceValue, valueAt } from "./codec/protobuf-wire.js";
+export {
+  envelope,
+  field,
+  integerField,
+  lengthOf,
+  openEnvelope,
+  replaceValue,
+  valueAt,
+  valuesAt,
+} from "./codec/protobuf-wire.js";
 export {
   acceptedRepresentations,
   acceptHeader,
@@ -34,6 +43,7 @@ export {
   statusRepresentation,
 } from "./codec/representations.js";
 export { CSR_ANNOTATIONS } from "./csr-annotations.js";
+export { isDnsLabel, isDnsSubdomain, isLabelValue, isQualifiedName, MAX_ANNOTATION_BYTES } from "./names.js";
 export { keyMatches, type Matcher, matcherFor, selectsByKey } from "./request/matching.js";
 export { isLeaseWrite, isNodeLease } from "./request/node-lease.js";
 export { nameIn, type Query, queryForName, queryPath, remainder, selectsAll } from "./request/query.js";
@@ -52,6 +62,7 @@ export {
   discoveryPath,
   flagOf,
   groupResource,
+  hasBadTimeout,
   parseRequest,
   type ResourceRequest,
   type ResourceType,
@@ -129,4 +140,4 @@ export {
 export { loadSchema, type Schema } from "./schema/load.js";
 export { readableObject } from "./schema/readable.js";
 export { encodingOfBytes, readTokenRequest, type TokenPurpose } from "./schema/token-request.js";
-export { failure, objectFailure, type Status, StatusError } from "./status.js";
+export { failure, objectFailure, type Status, type StatusCause, StatusError } from "./status.js";

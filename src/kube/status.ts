@@ -5,11 +5,17 @@ export interface Status {
   kind: "Status";
   apiVersion: "v1";
   metadata: object;
-  status: "Failure";
+  status: "Failure" | "Success";
   message: string;
   reason: string;
-  details?: { name: string; group?: string; kind: string };
+  details?: { name: string; group?: string; kind: string; uid?: string; causes?: StatusCause[] };
   code: number;
+}
+
+export interface StatusCause {
+  reason: string;
+  message: string;
+  field?: string;
 }
 
 const REASONS = {
@@ -17,6 +23,8 @@ const REASONS = {
   401: "Unauthorized",
   403: "Forbidden",
   404: "NotFound",
+  405: "MethodNotAllowed",
+  406: "NotAcceptable",
   408: "Timeout",
   409: "AlreadyExists",
   410: "Expired",

@@ -16,10 +16,18 @@ export { decompressedBody, isRefusedAgain, sendUpstream } from "./forward.js";
 export { cloudStatusOf, type Handler, type Middleware, onWrite } from "./middleware.js";
 export { createProxy } from "./proxy.js";
 export { type DocumentRequest, ResponseCache } from "./reads/response-cache.js";
+export { watchLifetime } from "./reads/watch.js";
 export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusOf, statusResponse } from "./response.js";
 export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
 export { staleIfError, UpstreamServerError } from "./stale-if-error.js";
-export type { Companion, Occasion, Resend, Transformer, TransformerFactory } from "./transformer.js";
-export { encodingOfBody, isRequestTo, type Write } from "./writes/write.js";
+export {
+  type Companion,
+  type Occasion,
+  type Resend,
+  stackTransformers,
+  type Transformer,
+  type TransformerFactory,
+} from "./transformer.js";
+export { encodingOfBody, isRequestTo, readWrite, type Write } from "./writes/write.js";

@@ -19,8 +19,10 @@ export interface BufferedResponse {
 }
 
 /** The response to a request. Objects are encoded only in the last step, so that transformers can see them. */
-export type ProxyResponse = Origin &
-  (
+export type ProxyResponse = Origin & {
+  /** Each becomes a `Warning` header. */
+  warnings?: readonly string[] | undefined;
+} & (
     | { kind: "stream"; status: number; headers: Headers; body: Readable }
     | ({ kind: "whole" } & BufferedResponse)
     /** `buffered` is sent as it is if no transformer changes anything. */

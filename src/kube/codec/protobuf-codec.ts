@@ -180,8 +180,11 @@ function statusFields({ status, message, reason, details, code }: Status): Buffe
           field(1, details.name),
           field(2, details.group ?? ""),
           field(3, details.kind),
+          ...(details.causes ?? []).map((cause) =>
+            field(4, field(1, cause.reason), field(2, cause.message), field(3, cause.field ?? "")),
+          ),
           integerField(5, 0),
-          field(6),
+          field(6, details.uid ?? ""),
         ),
       ]
     : [];

@@ -17,6 +17,8 @@ interface FieldSchema {
 const EMPTY: Buffer = Buffer.alloc(0);
 const QUANTITY = /^[+-]?(\d+\.?\d*|\.\d+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?\d+)?$/;
 const RFC_3339 = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$/;
+/** The API server takes a `MicroTime` with exactly this many digits after the point. */
+const MICRO_DIGITS = 6;
 
 /** Each gives the encoded field, or a false value if the JSON has the wrong type. */
 const WRITERS: Record<string, (number: number, value: unknown) => Buffer | false> = {
@@ -25,8 +27,14 @@ const WRITERS: Record<string, (number: number, value: unknown) => Buffer | false
   bool: (number, value) => typeof value === "boolean" && integerField(number, Number(value)),
   int: (number, value) => (Number.isInteger(value) || typeof value === "bigint") && integerField(number, Number(value)),
   Time: (number, value) => {
-    const ms = typeof value === "string" && RFC_3339.test(value) ? Date.parse(value) : Number.NaN;
+    const ms = parseTime(value);
     return !Number.isNaN(ms) && field(number, integerField(1, Math.floor(ms / 1000)), integerField(2, 0));
+  },
+  MicroTime: (number, value) => {
+    const micros = typeof value === "string" ? RFC_3339.exec(value)?.[1]?.slice(1) : undefined;
+    const ms = micros?.length === MICRO_DIGITS ? parseTime(value) : Number.NaN;
+    const seconds = Math.floor(ms / 1000);
+    return !Number.isNaN(ms) && field(number, integerField(1, seconds), integerField(2, Number(micros) * 1000));
   },
   Quantity: (number, value) =>
     typeof value !== "object" && QUANTITY.test(String(value)) && field(number, field(1, String(value))),
@@ -41,7 +49,7 @@ const parsedSchemas = new Map<string, FieldSchema[]>();
 
 /**
  * With an empty `raw`, this converts a whole object from JSON. Throws a `WireError` that names the first member with
- * the wrong type. Kinds that have a `MicroTime` are not supported.
+ * the wrong type.
  */
 export function mergeIntoProtobuf(
   { apiVersion, kind }: { apiVersion: string; kind: string },
@@ -111,6 +119,13 @@ function schemaOf(message: string): FieldSchema[] {
     });
   parsedSchemas.set(message, parsed);
   return parsed;
+}
+
+/** NaN unless the value is a time. `Date` alone would take 30 February for a day in March. */
+function parseTime(value: unknown): number {
+  if (typeof value !== "string" || !RFC_3339.test(value)) return Number.NaN;
+  const asWritten = value.slice(0, "2000-01-01T00:00:00".length);
+  return new Date(`${asWritten}Z`).toJSON()?.startsWith(asWritten) ? Date.parse(value) : Number.NaN;
 }
 
 function objectAt(path: string, value: unknown): JsonObject {

@@ -1,4 +1,4 @@
-/** Kubernetes' strategic merge patch, for Nodes, CSINodes and pods. Errors have the API server's status codes. */
+/** Kubernetes' strategic merge patch, for Nodes, CSINodes, pods and Leases. Errors have the API server's status codes. */
 import { failure, type JsonObject, StatusError } from "../../kube/index.js";
 
 /**
@@ -50,7 +50,9 @@ export function strategicMerge(original: unknown, patch: JsonObject): JsonObject
 
 function mergeList(original: unknown, patch: unknown[], key: string): unknown[] {
   const held = Array.isArray(original) ? original : [];
-  if (!key) return [...new Set([...held, ...patch])];
+  // The API server puts new items first.
+  const old = new Set(held);
+  if (!key) return [...new Set([...patch.filter((item) => !old.has(item)), ...held])];
   const directiveOf = (item: unknown): unknown => (isObject(item) ? item.$patch : undefined);
   const items = patch.filter((item) => directiveOf(item) === undefined);
   if (held.length === 0 || patch.some((item) => directiveOf(item) === "replace")) return items;

@@ -5,7 +5,11 @@ import {
   asString,
   failure,
   groupResource,
+  isDnsSubdomain,
+  isLabelValue,
+  isQualifiedName,
   type JsonObject,
+  MAX_ANNOTATION_BYTES,
   parseVersion,
   type ResourceRequest,
   StatusError,
@@ -14,9 +18,6 @@ import type { Edits } from "../journal/changes.js";
 import { driversOf, type Kind } from "./objects.js";
 import { refuse } from "./strategic-merge.js";
 
-const MAX_ANNOTATION_BYTES = 256 * 1024;
-const NAME = /^[a-z\d]([\w.-]{0,61}[a-z\d])?$/i;
-const SUBDOMAIN = /^(?=.{1,253}$)[a-z\d]([a-z\d-]*[a-z\d])?(\.[a-z\d]([a-z\d-]*[a-z\d])?)*$/;
 /** Kubelet acts on these, and the API server lets no one change them. */
 const FIXED_POD_ANNOTATION = /^(kubernetes\.io\/config\.mirror$|container\.apparmor\.security\.beta\.kubernetes\.io\/)/;
 
@@ -55,7 +56,7 @@ export function checkIdentity(
 export function checkEdits({ kind }: Kind, current: JsonObject, wanted: JsonObject, edits: Edits): void {
   for (const [key, value] of Object.entries(edits.labels)) {
     if (value !== null && !isQualifiedName(key)) invalid("metadata.labels", "not a valid key", key);
-    if (value && !NAME.test(value)) invalid("metadata.labels", "not a valid value", key);
+    if (value && !isLabelValue(value)) invalid("metadata.labels", "not a valid value", key);
   }
   for (const [key, value] of Object.entries(edits.annotations)) {
     if (value !== null && !isQualifiedName(key.toLowerCase())) invalid("metadata.annotations", "not a valid key", key);
@@ -78,18 +79,13 @@ function checkDrivers(current: JsonObject, wanted: JsonObject, edits: Edits): vo
     if (!driver) continue;
     const { nodeID, topologyKeys = [], allocatable } = driver as { topologyKeys?: string[] } & JsonObject;
     const old = held.get(name);
-    if (name.length > 63 || !SUBDOMAIN.test(name.toLowerCase())) invalid("spec.drivers", "not a valid name", name);
+    if (name.length > 63 || !isDnsSubdomain(name.toLowerCase())) invalid("spec.drivers", "not a valid name", name);
     if (!nodeID) invalid("spec.drivers", "nodeID is required", name);
     if (!topologyKeys.every(isQualifiedName)) invalid("spec.drivers", "a topology key is not valid", name);
     if (Number(asObject(allocatable).count) < 0) invalid("spec.drivers", "the count may not be negative", name);
     if (old && !isDeepStrictEqual([old.nodeID, old.topologyKeys ?? []], [nodeID, topologyKeys]))
       invalid("spec.drivers", "field is immutable", name);
   }
-}
-
-function isQualifiedName(key: string): boolean {
-  const slash = key.indexOf("/");
-  return NAME.test(key.slice(slash + 1)) && (slash < 0 || SUBDOMAIN.test(key.slice(0, slash)));
 }
 
 function invalid(path: string, why: string, key?: string): never {

@@ -134,7 +134,7 @@ async function serve(context: ReadContext<WatchRead>, start: Start): Promise<Pro
   if (view.record.checkpoint >= version) stream.followTransformer();
   else void reflector.waitWhile(["starting", "catching-up"], signal).then(() => stream.followTransformer());
 
-  const timer = setTimeout(() => stream.timeOut(), lifetimeOf(context));
+  const timer = setTimeout(() => stream.timeOut(), watchLifetime(context.request.params));
   const revoke = (): void => stream.end(failure(403, "the right to watch this resource was taken away"));
   signal.addEventListener("abort", () => stream.close());
   revoked?.addEventListener("abort", revoke);
@@ -163,7 +163,8 @@ async function refusalOf(reflector: Reflector): Promise<UpstreamStatusError | un
   return state.kind === "ended" ? state.refusal : undefined;
 }
 
-function lifetimeOf({ read, request }: ReadContext<WatchRead>): number {
-  const asked = read.timeoutSeconds * 1000 || parseDuration(request.params.get("timeout") ?? "") || 0;
+/** How long a watch with these parameters lasts, in ms. */
+export function watchLifetime(params: URLSearchParams): number {
+  const asked = Number(params.get("timeoutSeconds")) * 1000 || parseDuration(params.get("timeout") ?? "") || 0;
   return asked > 0 ? Math.min(asked, MAX_WATCH_MS) : DEFAULT_WATCH_MS * (1 + Math.random());
 }

@@ -31,6 +31,7 @@ export function overWebSocket(answer: ProxyResponse, message: IncomingMessage): 
   return {
     source: answer.source,
     asOf: answer.asOf,
+    warnings: answer.warnings,
     kind: "upgrade",
     async switchProtocols(headers) {
       const webSocket = await accept(message, headers);
@@ -70,7 +71,9 @@ async function accept(message: IncomingMessage, headers: Headers): Promise<WebSo
   const { WebSocketServer } = await import("ws");
   const { socket } = message;
   const server = new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_CLIENT_MESSAGE_BYTES });
-  server.on("headers", (lines) => lines.push(...Object.entries(headers).map(([name, value]) => `${name}: ${value}`)));
+  server.on("headers", (lines) => {
+    for (const [name, value] of Object.entries(headers)) lines.push(...[value].flat().map((one) => `${name}: ${one}`));
+  });
   if (message.headers["sec-websocket-protocol"] === "") delete message.headers["sec-websocket-protocol"];
   let accepted: WebSocket | undefined;
   server.handleUpgrade(message, socket, Buffer.alloc(0), (webSocket) => {

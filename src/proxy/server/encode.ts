@@ -3,7 +3,6 @@ import type { IncomingMessage, ServerResponse } from "node:http";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGunzip } from "node:zlib";
-import type { Origin } from "../../cache/index.js";
 import type { Headers } from "../../cloud/index.js";
 import { codecFor, lengthOf } from "../../kube/index.js";
 import type { BufferedResponse, ProxyResponse } from "../response.js";
@@ -48,7 +47,7 @@ function encodeObjects(answer: Extract<ProxyResponse, { kind: "object" | "list" 
 /** This never compresses. Clients are on this machine, where that would cost more than it saves. */
 function sendBuffered(
   buffered: BufferedResponse,
-  origin: Origin,
+  origin: ProxyResponse,
   message: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> | undefined {
@@ -102,11 +101,17 @@ function acceptsGzip(message: IncomingMessage): boolean {
   return /(^|,)\s*gzip\s*(;\s*q=(1|0\.0*[1-9])[\d.]*\s*)?(,|$)/i.test(String(message.headers["accept-encoding"] ?? ""));
 }
 
-function withOriginHeaders(headers: Headers, { source, asOf }: Origin): Headers {
+function withOriginHeaders(headers: Headers, { source, asOf, warnings }: ProxyResponse): Headers {
   const all: Headers = { "x-edgehub-source": source };
   for (const name in headers) if (headers[name] !== undefined && name !== "x-edgehub-source") all[name] = headers[name];
   if (asOf !== undefined) all.warning = `299 - "Edge Hub answered from its cache, ${ageOf(asOf)}"`;
+  if (warnings?.length) all.warning = [...[all.warning ?? []].flat().map(String), ...warnings.map(warningHeader)];
   return all;
+}
+
+/** A warning may quote the client's own text, so all that a header cannot carry is replaced. */
+function warningHeader(text: string): string {
+  return `299 - ${JSON.stringify(text.replace(/[^ -~]/g, "?"))}`;
 }
 
 function ageOf(asOf: number): string {
