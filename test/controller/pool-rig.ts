@@ -1,9 +1,12 @@
 import { KeyObject } from "node:crypto";
+import { dirname } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { Pkcs10CertificateRequestGenerator } from "@peculiar/x509";
+import type { TestContext } from "vitest";
 import type { EtcdKubelet } from "../lab/etcd-kubelet.js";
-import { Client, type ControlPlane, type Json, until } from "../lab/index.js";
-import { POOL_NAMESPACE } from "../lab/managed-pool.js";
+import { Client, type ControlPlane, type Json, mustRun, scratchDir, tool, until } from "../lab/index.js";
+import { LiveList } from "../lab/live-list.js";
+import { assignmentOf, POOL_NAMESPACE, startPoolNode } from "../lab/managed-pool.js";
 
 export const CSRS = "/apis/certificates.k8s.io/v1/certificatesigningrequests";
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
@@ -46,7 +49,13 @@ export class ScriptedHub {
   start(): void {
     this.#isOn = true;
     this.#loop ??= (async () => {
-      for (; this.#isOn; await sleep(400)) await this.#step().catch(() => {});
+      const node = new LiveList(this.kubelet.client, "/api/v1/nodes", `metadata.name=${this.kubelet.name}`);
+      for (; this.#isOn; await sleep(200))
+        await node
+          .read()
+          .then(([own]) => this.#step(own))
+          .catch(() => {});
+      node.close();
     })();
   }
 
@@ -56,9 +65,9 @@ export class ScriptedHub {
     this.#loop = undefined;
   }
 
-  async #step(): Promise<void> {
+  async #step(node: Json): Promise<void> {
     const { name, client } = this.kubelet;
-    const { annotations = {} } = (await client.request("GET", `/api/v1/nodes/${name}`)).json.metadata;
+    const { annotations = {} } = node.metadata;
     const { current, next } = JSON.parse(annotations["edgehub.io/pool"] ?? "{}");
     const ids: string[] = this.ownEtcd ? [] : [current?.id, next?.id].filter(Boolean);
     for (const id of ids) if (!this.credentials.has(id)) await this.#fetch(id);
@@ -117,3 +126,51 @@ export async function objectsOf(cp: ControlPlane, resource: "pods" | "secrets", 
   return (await cp.admin.get(`/api/v1/namespaces/${POOL_NAMESPACE}/${resource}?labelSelector=edge-hub/pool=${pool}`))
     .items;
 }
+
+export interface Member {
+  name: string;
+  kubelet: EtcdKubelet;
+  hub: ScriptedHub;
+  /** The machine stops, and the cloud notices. */
+  powerOff(): Promise<void>;
+  powerOn(): Promise<void>;
+}
+
+/** Nodes with scripted hubs, which end with the test. */
+export function startMembers(cp: ControlPlane, { onTestFinished }: TestContext, ...names: string[]): Promise<Member[]> {
+  return Promise.all(
+    names.map(async (name) => {
+      const kubelet = await startPoolNode(cp, name);
+      const hub = new ScriptedHub(kubelet);
+      hub.start();
+      const powerOff = async () => {
+        await Promise.all([hub.stop(), kubelet.stop()]);
+        await kubelet.reportNode(false).catch(() => {});
+      };
+      onTestFinished(powerOff);
+      return { name, kubelet, hub, powerOff, powerOn: () => kubelet.start().then(() => hub.start()) };
+    }),
+  );
+}
+
+export async function untilProblem(cp: ControlPlane, node: string, code: string, words = ""): Promise<Json> {
+  let problems: Json[] = [];
+  const find = async () => {
+    ({ problems } = await assignmentOf(cp, node));
+    return problems.find((problem) => problem.code === code && problem.message.includes(words));
+  };
+  return until(find, () => `${code} among ${JSON.stringify(problems)}`, 60_000);
+}
+
+export async function untilNoProblem(cp: ControlPlane, node: string): Promise<void> {
+  await until(async () => (await assignmentOf(cp, node)).problems.length === 0, `no problem on ${node}`, 60_000);
+}
+
+/** Runs the last command of a hint as an operator would. */
+export async function followHint(cp: ControlPlane, hint: string): Promise<void> {
+  const command = hint.split("`").at(-2) as string;
+  const PATH = `${dirname(await tool("kubectl"))}:${process.env.PATH}`;
+  await mustRun("sh", ["-c", command], { env: { PATH, KUBECONFIG: cp.kubeconfig, HOME: scratchDir("home") } });
+}
+
+export const voterNames = ({ voters }: Json): string[] => voters.map(({ node }) => node);

@@ -2,6 +2,7 @@ import { mkdirSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, Json } from "./client.js";
+import { LiveList } from "./live-list.js";
 import { Program } from "./program.js";
 import { removeDir, scratchDir } from "./scratch.js";
 import { tool } from "./tools.js";
@@ -11,15 +12,19 @@ export const POOL_NAMESPACE = "edge-hub-pools";
 export const ETCD_IMAGE = "lab.invalid/etcd:1";
 
 const PODS = `/api/v1/namespaces/${POOL_NAMESPACE}/pods`;
-const SYNC_MS = 400;
+const SYNC_MS = 200;
 const RESTART_MS = 2_000;
+/** How often a Ready pod is probed. */
+const PROBE_MS = 2_000;
 /** As in kubelet, for the end of a failed container's log. */
 const MESSAGE_BYTES = 2048;
 
 interface Running {
   dir: string;
   program?: Program;
-  startedAt: number;
+  crashedAt: number;
+  probedAt: number;
+  secret: LiveList;
   isReady: boolean;
   crash?: string;
   secretVersion?: string;
@@ -91,27 +96,27 @@ export class EtcdKubelet {
   async #kill(): Promise<void> {
     for (const running of this.#pods.values()) {
       const { program } = running;
-      Object.assign(running, { program: undefined, isReady: false, startedAt: 0 });
+      Object.assign(running, { program: undefined, isReady: false, crashedAt: 0 });
       await program?.kill();
     }
   }
 
   async #run(): Promise<void> {
+    const pods = new LiveList(this.client, PODS, `spec.nodeName=${this.name}`);
     while (this.#isOn) {
       // The pods keep running while the API server is down.
-      const answer = await this.client
-        .request("GET", `${PODS}?fieldSelector=spec.nodeName=${this.name}`)
-        .catch(() => {});
-      if (answer?.status === 200) this.#known = answer.json.items;
+      this.#known = await pods.read().catch(() => this.#known);
       for (const [uid, running] of this.#pods) {
         if (this.#known.some(({ metadata }) => metadata.uid === uid && !metadata.deletionTimestamp)) continue;
         await running.program?.kill();
+        running.secret.close();
         removeDir(running.dir);
         this.#pods.delete(uid);
       }
       await Promise.allSettled(this.#known.map((pod) => this.#sync(pod)));
       await sleep(SYNC_MS);
     }
+    for (const list of [pods, ...[...this.#pods.values()].map(({ secret }) => secret)]) list.close();
   }
 
   async #sync(pod: Json): Promise<void> {
@@ -121,19 +126,26 @@ export class EtcdKubelet {
     const [container] = pod.spec.containers;
     if (!container.image.startsWith(ETCD_IMAGE.replace(/:.*/, ":")))
       return this.#report(pod, false, { waiting: { reason: "ImagePullBackOff" } });
-    const running = this.#pods.get(uid) ?? { dir: scratchDir("pod"), startedAt: 0, isReady: false };
+    const running = this.#pods.get(uid) ?? this.#admit(pod);
     this.#pods.set(uid, running);
     await this.#mountSecret(pod, running).catch(() => {});
     if (!running.secretVersion) return;
     if (running.program && !running.program.running)
-      Object.assign(running, { crash: running.program.logs.slice(-MESSAGE_BYTES), program: undefined, isReady: false });
+      Object.assign(running, {
+        crashedAt: Date.now(),
+        crash: running.program.logs.slice(-MESSAGE_BYTES),
+        program: undefined,
+        isReady: false,
+      });
     const command = await tool("etcd");
-    if (!running.program && !this.#isHeld && Date.now() - running.startedAt > RESTART_MS) {
+    if (!running.program && !this.#isHeld && Date.now() - running.crashedAt > RESTART_MS) {
       const env = Object.fromEntries(container.env.map(({ name, value }) => [name, value]));
       const args = container.args.map((arg: string) => this.rewrite(this.#onHost(arg, container, running)));
-      Object.assign(running, { program: new Program(command, args, { env }), startedAt: Date.now(), crash: undefined });
+      Object.assign(running, { program: new Program(command, args, { env }), crash: undefined });
     }
     if (running.program) {
+      if (running.isReady && Date.now() - running.probedAt < PROBE_MS) return this.#report(pod, true, { running: {} });
+      running.probedAt = Date.now();
       const { port, path } = container.readinessProbe.httpGet;
       const probe = fetch(`http://${this.address}:${port}${path}`, { signal: AbortSignal.timeout(1_000) });
       // A slow answer leaves the readiness as it was, since this machine may be busy.
@@ -152,6 +164,16 @@ export class EtcdKubelet {
     );
   }
 
+  #admit(pod: Json): Running {
+    const { secretName } = pod.spec.volumes.find((volume) => volume.secret).secret;
+    const secret = new LiveList(
+      this.client,
+      `/api/v1/namespaces/${POOL_NAMESPACE}/secrets`,
+      `metadata.name=${secretName}`,
+    );
+    return { dir: scratchDir("pod"), secret, crashedAt: 0, probedAt: 0, isReady: false };
+  }
+
   #onHost(arg: string, container: Json, { dir }: Running): string {
     const mount = container.volumeMounts.find(({ mountPath }) => arg.includes(`=${mountPath}/`));
     return mount
@@ -160,12 +182,9 @@ export class EtcdKubelet {
   }
 
   async #mountSecret(pod: Json, running: Running): Promise<void> {
-    const { name, secret } = pod.spec.volumes.find((volume) => volume.secret);
-    const { status, json } = await this.client.request(
-      "GET",
-      `/api/v1/namespaces/${POOL_NAMESPACE}/secrets/${secret.secretName}`,
-    );
-    if (status !== 200 || json.metadata.resourceVersion === running.secretVersion) return;
+    const { name } = pod.spec.volumes.find((volume) => volume.secret);
+    const [json] = await running.secret.read();
+    if (!json || json.metadata.resourceVersion === running.secretVersion) return;
     mkdirSync(join(running.dir, name), { recursive: true });
     for (const [key, value] of Object.entries<string>(json.data)) {
       writeFileSync(join(running.dir, "new"), Buffer.from(value, "base64"));

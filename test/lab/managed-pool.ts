@@ -5,6 +5,7 @@ import type { ControlPlane } from "./control-plane.js";
 import { ETCD_IMAGE, EtcdKubelet, POOL_NAMESPACE } from "./etcd-kubelet.js";
 import { spawnEdgehub } from "./hub.js";
 import { writeKubeconfig } from "./kubeconfig.js";
+import { LiveList } from "./live-list.js";
 import { node } from "./objects.js";
 import type { Program } from "./program.js";
 import { type Site, type SiteOptions, startSite } from "./site.js";
@@ -70,8 +71,14 @@ export async function fence(cp: ControlPlane, nodeName: string): Promise<void> {
   await cp.admin.patch(`/api/v1/nodes/${nodeName}`, { spec: { taints } });
 }
 
+const nodeLists = new WeakMap<ControlPlane, LiveList>();
+
+/** It comes from a watch, so it may be a moment old. */
 export async function assignmentOf(cp: ControlPlane, nodeName: string): Promise<Json> {
-  const text = (await cp.admin.get(`/api/v1/nodes/${nodeName}`)).metadata.annotations?.["edgehub.io/pool"];
+  const nodes = nodeLists.get(cp) ?? new LiveList(cp.admin, "/api/v1/nodes");
+  nodeLists.set(cp, nodes);
+  const found = (await nodes.read()).find(({ metadata }) => metadata.name === nodeName);
+  const text = found?.metadata.annotations?.["edgehub.io/pool"];
   return text && JSON.parse(text);
 }
 

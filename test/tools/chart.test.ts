@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { parse } from "yaml";
+import { ScriptedHub, writeThroughVoters } from "../controller/pool-rig.js";
 import { whenReady } from "../controller/rig.js";
 import { poolFlags } from "../coordinator/pool.js";
 import {
@@ -18,10 +19,12 @@ import {
   until,
   writeKubeconfig,
 } from "../lab/index.js";
+import { ETCD_IMAGE, labelPool, startPoolNode, untilPoolSettles } from "../lab/managed-pool.js";
 import { CHART, helm, objectsIn, render } from "./helm.js";
 
 const shipped = (path: string) => readFileSync(join(CHART, "..", path), "utf8");
 const POOLS = { etcd: { image: "etcd:3" }, pools: { "shop-7": { node: "edge-1" }, "007": { node: "1", port: 3379 } } };
+const MANAGED = { etcd: POOLS.etcd, managedPools: { enabled: true } };
 
 let cp: ControlPlane;
 beforeAll(async () => {
@@ -32,7 +35,7 @@ afterAll(() => cp?.stop());
 
 test.each([
   ["its defaults", {}],
-  ["all turned on", { ...POOLS, hub: { bootstrapRbac: true }, imagePullSecrets: ["pull"] }],
+  ["all turned on", { ...POOLS, ...MANAGED, hub: { bootstrapRbac: true }, imagePullSecrets: ["pull"] }],
   ["no controller", { controller: { enabled: false } }],
 ])("helm lint passes the chart with %s", async (_, values) => {
   const { code, stdout, stderr } = await helm(["lint", "--strict", CHART], values);
@@ -51,6 +54,12 @@ test("the chart grants exactly the rights of the plain manifests", async () => {
   const rights = (await render({ hub: { bootstrapRbac: true } })).filter(({ kind }) => kind !== "Deployment");
   const plain = ["hub", "bootstrap", "controller"].flatMap((name) => objectsIn(shipped(`${name}-rbac.yaml`)));
   expect(sorted(rights)).toEqual(sorted(plain));
+  const managed = (await render(MANAGED)).filter(({ metadata }) => metadata.name === "edge-hub-pools");
+  expect(managed.find(({ kind }) => kind === "Namespace").metadata.annotations).toEqual({
+    "helm.sh/resource-policy": "keep",
+  });
+  for (const { metadata } of managed) metadata.annotations = undefined;
+  expect(sorted(managed)).toEqual(sorted(objectsIn(shipped("managed-pools-rbac.yaml"))));
   expect(JSON.stringify(await render({ controller: { approveCertificates: [] } }))).not.toContain(
     "certificates.k8s.io",
   );
@@ -60,6 +69,9 @@ test.each([
   [{ controler: {} }, "controler"],
   [{ controller: { approveCertificates: ["all"] } }, "approveCertificates"],
   [{ pools: { shop: { node: "edge-1" } } }, "pools need etcd.image"],
+  [{ managedPools: { enabled: true } }, "managedPools needs etcd.image"],
+  [{ ...MANAGED, controller: { enabled: false } }, "needs controller.enabled"],
+  [{ ...MANAGED, managedPools: { enabled: true, namespace: "kube-system" } }, "must not be the release's"],
   [{ ...POOLS, pools: { shop: {} } }, "node"],
   [{ ...POOLS, pools: { "Shop 7": { node: "edge-1" } } }, "Shop 7"],
 ])("the values %j are refused by name", async (values, words) => {
@@ -70,7 +82,12 @@ test("helm installs, upgrades and removes the chart, and its controller works wi
   const release = (verb: string[], values?) => helm([...verb, "--namespace=edge"], values, cp.kubeconfig);
   const installed = await release(["install", "edge-hub", CHART, "--create-namespace"]);
   expect(installed.code, installed.stderr).toBe(0);
-  const upgraded = await release(["upgrade", "edge-hub", CHART], { ...POOLS, hub: { bootstrapRbac: true } });
+  const upgraded = await release(["upgrade", "edge-hub", CHART], {
+    ...POOLS,
+    etcd: { image: ETCD_IMAGE },
+    managedPools: { enabled: true, port: 11280 },
+    hub: { bootstrapRbac: true },
+  });
   expect([upgraded.code, upgraded.stderr]).toEqual([0, ""]);
   const { items } = await cp.admin.get("/apis/apps/v1/namespaces/edge/daemonsets");
   expect(items.map(({ metadata }) => metadata.name)).toEqual(["edge-hub-etcd-007", "edge-hub-etcd-shop-7"]);
@@ -83,6 +100,12 @@ test("helm installs, upgrades and removes the chart, and its controller works wi
   onTestFinished(() => controller.program.kill());
   await until(controller.isLeader);
   expect((await controller.get(pod.containers[0].livenessProbe.httpGet.path)).status).toBe(200);
+  const kubelet = await startPoolNode(cp, "labelled");
+  const hub = new ScriptedHub(kubelet);
+  onTestFinished(async () => void (await Promise.all([hub.stop(), kubelet.stop()])));
+  hub.start();
+  await labelPool(cp, "shop-8", "labelled");
+  await writeThroughVoters(hub, (await untilPoolSettles(cp, ["labelled"])).current);
 
   expect((await release(["uninstall", "edge-hub"])).code).toBe(0);
   const kinds = "clusterroles,clusterrolebindings,roles,rolebindings,deployments,daemonsets,serviceaccounts";

@@ -34,6 +34,12 @@ export function findingsOf(
 ): Finding[] {
   const namespace = settings["pool-namespace"];
   const findings = generationsOf(state).flatMap((generation) => etcdFindings(generation, view, namespace));
+  const { current } = state;
+  const stopped = current?.voters.find(
+    (voter) => isReady(view, voter.node) && conditionOfVoter(view, current, voter) === "pending",
+  );
+  if (current && stopped)
+    findings.push({ ...failure("does not run", current, stopped, namespace), node: stopped.node, mayPass: true });
   const add = (nodes: { node: string }[], problem: (names: string, first: string) => Omit<Finding, "node">): void => {
     const [first] = nodes;
     if (first) findings.push({ ...problem(namesOf(nodes), first.node), node: first.node });

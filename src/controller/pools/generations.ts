@@ -2,7 +2,15 @@
 import type { PoolMember } from "../../pool-api/index.js";
 import type { PoolSettings } from "./flags.js";
 import { byName, isAdmitted } from "./membership.js";
-import { type GenerationState, generationsOf, type Holder, newToken, type PoolState, type Voter } from "./state.js";
+import {
+  type GenerationState,
+  generationsOf,
+  type Holder,
+  leaversOf,
+  newToken,
+  type PoolState,
+  type Voter,
+} from "./state.js";
 import { conditionOfVoter, isReady, type PoolView, quorumOf } from "./view.js";
 
 /** A CA lasts this many certificate lifetimes. It is replaced, with its generation, while two are left. */
@@ -24,8 +32,7 @@ export interface Step {
 
 /** Changes `state` in place. */
 export function advance(state: PoolState, view: PoolView, settings: PoolSettings): Step {
-  for (const generation of generationsOf(state))
-    for (const voter of generation.voters) voter.podUid ??= view.pod(generation, voter)?.uid;
+  observeVoters(state, view);
   if (state.former.length === 0) state.previous = undefined;
   const { current } = state;
   if (current && state.admitted.length === 0 && current.holders.every(({ release }) => release))
@@ -34,7 +41,8 @@ export function advance(state: PoolState, view: PoolView, settings: PoolSettings
   const why = state.current ? reasonToReplace(state.current, state, view, settings) : "the pool has no etcd";
   if (!why) {
     Object.assign(state, { next: undefined, failedStarts: 0 });
-    return { wakeAt: state.current && replacementTime(state.current, settings) };
+    const losses = current?.voters.map((voter) => lossTime(voter, settings)) ?? [];
+    return { wakeAt: current && Math.min(replacementTime(current, settings), ...losses) };
   }
   const voters = chooseVoters(state, view);
   if (state.next && isOutdated(state.next, voters, state, view, settings)) state.next = undefined;
@@ -47,7 +55,7 @@ export function advance(state: PoolState, view: PoolView, settings: PoolSettings
   const silent = blockers(state, view).filter(({ node }) => !isReady(view, node));
   if (silent.length > 0) return { blocked: { holders: silent, why } };
   if (state.next) return switchIfReady(state, state.next, why, view, settings);
-  if (voters.length === 0) return state.current ? { blocked: { holders: blockers(state, view), why } } : {};
+  if (voters.length === 0) return { blocked: { holders: leaversOf(state).filter(({ release }) => !release), why } };
   // A hub that is about to answer may make three voters of one.
   const awaitsHub =
     voters.length < 3 && state.admitted.some(({ node }) => isReady(view, node) && !view.node(node)?.acknowledgement);
@@ -84,14 +92,26 @@ function reasonToReplace(
 ): string | undefined {
   const flaw = flawOf(current, state, view, settings);
   if (flaw) return flaw;
-  const lost = current.voters.find((voter) => isLost(view, current, voter));
+  const lost = current.voters.find(
+    (voter) => conditionOfVoter(view, current, voter) === "ended" || view.now >= lossTime(voter, settings),
+  );
   if (lost) return `the etcd on ${lost.node} is lost`;
   return chooseVoters(state, view).length > current.voters.length ? "the pool has grown to three nodes" : undefined;
 }
 
-/** An etcd that once ran and now crashes has usually lost its data, and only a new generation mends that. */
-function isLost(view: PoolView, generation: GenerationState, voter: Voter): boolean {
-  return ["ended", "crashing"].includes(conditionOfVoter(view, generation, voter));
+/** An etcd that once ran and now keeps crashing has usually lost its data, and only a new generation mends that. */
+function lossTime({ crashedAt = Infinity }: Voter, settings: PoolSettings): number {
+  return crashedAt + settings["pool-wait-timeout"];
+}
+
+function observeVoters(state: PoolState, view: PoolView): void {
+  for (const generation of generationsOf(state))
+    for (const voter of generation.voters) {
+      voter.podUid ??= view.pod(generation, voter)?.uid;
+      const condition = conditionOfVoter(view, generation, voter);
+      if (condition === "crashing") voter.crashedAt ??= view.now;
+      if (condition === "ready") voter.crashedAt = undefined;
+    }
 }
 
 function isOutdated(

@@ -14,6 +14,8 @@ export interface Authority {
 export interface Voter extends PoolMember {
   /** Its data lives and dies with this pod, so no other may take its place. */
   podUid?: string;
+  /** When its etcd began to crash, unless it has been Ready since. */
+  crashedAt?: number;
 }
 
 /** A node that may have a certificate for a generation. It is recorded before the certificate is signed. */
