@@ -1,9 +1,11 @@
 /** The node's pods as they were when the drill began, and which of them it restarts. */
+
 import { readFile } from "node:fs/promises";
 import type { Api } from "../cache/index.js";
 import type { Sandbox } from "../container-runtime/index.js";
 import { queryPath } from "../kube/index.js";
 import { podsQuery } from "../node/index.js";
+import { ETCD_POD_LABELS } from "../pool-api/index.js";
 import { type Condition, getNode, type PodJson, type PodStatus, readyCondition } from "./objects.js";
 
 export interface BaselinePod {
@@ -107,7 +109,8 @@ function whySkipped({ metadata, status }: PodJson): string | undefined {
 function whySpared({ metadata, spec }: PodJson, isOwn: boolean, isInPool: boolean): string | undefined {
   if (isOwn) return "the hub runs in it";
   // It may be the next generation's, so it is spared on a node that has not joined the pool yet too.
-  if (metadata.labels?.["app.kubernetes.io/name"] === "edge-hub-etcd") return "it is the pool's etcd";
+  if (Object.entries(ETCD_POD_LABELS).every(([key, value]) => metadata.labels?.[key] === value))
+    return "it is the pool's etcd";
   if (spec.restartPolicy === "Never") return "its restartPolicy is Never";
   const runsEtcd = spec.containers.some(({ image, command = [], args = [] }) =>
     ETCD.test([image, ...command, ...args].join(" ")),

@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { planPods } from "../../src/drill/baseline.js";
 import { judgePod } from "../../src/drill/verdict.js";
+import { ETCD_POD_LABELS } from "../../src/pool-api/index.js";
 import { RefusalRecord } from "../../src/refused-requests/record.js";
 import { readyStatus } from "./setup.js";
 
@@ -58,6 +59,8 @@ test("--restart-pods spares the hub's pod, the pool's etcd and pods that would e
     "hash",
   ]);
   expect(planPods(items, "", { isInPool: false, sandboxes }).flatMap(({ sandboxIds }) => sandboxIds)).toHaveLength(5);
+  const managed = { ...items[0], metadata: { ...items[0].metadata, labels: ETCD_POD_LABELS } };
+  expect(planPods([managed], "", { isInPool: false, sandboxes })).toMatchObject([{ isRestarted: false }]);
   expect(planPods(items, "", { isInPool: true, sandboxes: undefined }).flatMap(({ sandboxIds }) => sandboxIds)).toEqual(
     [],
   );

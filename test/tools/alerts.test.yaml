@@ -59,6 +59,9 @@ tests:
       - { series: 'edgehub_server_healthy{job="edgehub", instance="half", server="b"}', values: 0x20 }
       - { series: 'edgehub_pool_role{job="edgehub", instance="half", role="pending"}', values: 1x20 }
       - { series: 'edgehub_pool_role{job="edgehub", instance="flapping", role="follower"}', values: 1x20 }
+      - { series: 'edgehub_pool_voter_up{job="edgehub", instance="half", voter="a"}', values: 0x20 }
+      - { series: 'edgehub_pool_voter_up{job="edgehub", instance="flapping", voter="a"}', values: 1x20 }
+      - { series: 'edgehub_pool_voter_up{job="edgehub", instance="flapping", voter="b"}', values: 0x20 }
     promql_expr_test:
       - expr: *firing
         eval_time: 9m
@@ -69,6 +72,7 @@ tests:
           - { labels: '{alertname="EdgeHubLinkFlapping", instance="flapping"}', value: 1 }
           - { labels: '{alertname="EdgeHubServerUnreachable", instance="half"}', value: 1 }
           - { labels: '{alertname="EdgeHubPoolUnreachable", instance="half"}', value: 1 }
+          - { labels: '{alertname="EdgeHubPoolVoterDown", instance="flapping"}', value: 1 }
 
   - name: a full disk is one alert, and other problems wait longer
     interval: 1m

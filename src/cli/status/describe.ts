@@ -1,7 +1,7 @@
 /** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
 import { outageTopics } from "./outages.js";
-import { deadPeerLines, poolLines } from "./pool.js";
+import { deadPeerLines, poolLines, siteLeaseLines } from "./pool.js";
 import { type CertificateStatus, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
 
 /** A topic's first line is printed beside its name, and the others below. Falsy entries are skipped. */
@@ -14,6 +14,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
   const topics: [string, Lines][] = [
     ["Link", link(report, now)],
     ["Pool", poolLines(report)],
+    ["Site Leases", siteLeaseLines(report)],
     ["Dead peers", deadPeerLines(report, now)],
     ["Offline reboot", reboot(report)],
     ["Longest outage", outageLimit(report, now)],

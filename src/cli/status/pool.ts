@@ -19,6 +19,7 @@ export interface PoolSections {
     certificate?: CertificateStatus;
   };
   relay?: { peers?: string[] };
+  siteLeases?: { home?: string; patterns?: string[]; serving?: string[]; withheld?: string[]; waitingFor?: string[] };
   deadPeers?: { peers?: { node: string; state: string; since: string }[]; keptServices?: string[] };
 }
 
@@ -38,6 +39,18 @@ export function poolLines({ pool, relay }: PoolSections): Lines {
     voters.length > 0 && votersText(voters),
     survivalText(pool),
     peers.length > 0 && `carries the traffic of ${peers.join(", ")}`,
+  ];
+}
+
+export function siteLeaseLines({ siteLeases }: PoolSections): Lines {
+  const { home, patterns = [], serving = [], withheld = patterns, waitingFor = [] } = siteLeases ?? {};
+  const waiting = withheld.filter((pattern) => !serving.includes(pattern));
+  const inCloud = patterns.filter((pattern) => !withheld.includes(pattern));
+  return [
+    serving.length > 0 && `${serving.join(", ")}: ${home === "node" ? "on this node" : "in the pool"}`,
+    waiting.length > 0 &&
+      `${waiting.join(", ")}: not served now${waitingFor.length > 0 ? `, waiting for ${waitingFor.join(", ")}` : ""}`,
+    inCloud.length > 0 && `${inCloud.join(", ")}: in the cloud`,
   ];
 }
 

@@ -59,6 +59,7 @@ export class Membership implements Pool {
   /** The previous session's lease. The next session revokes it, because it may still hold the leader key. */
   private lastLease = "";
   private lastEmitted = "";
+  private lastLogged = "";
 
   constructor(private readonly options: MembershipOptions) {
     this.roster = new Roster(new Keys(options.prefix, ""));
@@ -261,7 +262,9 @@ export class Membership implements Pool {
     if (now === this.lastEmitted) return;
     this.lastEmitted = now;
     const members = this.session && this.roster.members.length;
-    this.options.log.info({ pool: this.name, role, leader: leader?.node, members }, "the pool has changed");
+    const fields = { pool: name, role, leader: leader?.node, members };
+    if (JSON.stringify(fields) !== this.lastLogged) this.options.log.info(fields, "the pool has changed");
+    this.lastLogged = JSON.stringify(fields);
     this.changed.emit();
   }
 }
