@@ -32,6 +32,8 @@ export interface CertificatesApi {
   hasRetiredIssuer: ReturnType<typeof retiredIssuerCheck>;
   /** When the certificates in use expire, earliest first. It parses them, so do not call it often. */
   expiries(): Expiry[];
+  /** Shows the certificate for a managed pool beside the others, whenever `current` gives one. */
+  showPool(current: () => Issuance | undefined): void;
 }
 
 interface Serving {
@@ -50,10 +52,11 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
   const { certificate, tokens } = clientCertificate(hub, identity);
   const manager = new CertificateManager(certificate, problems);
   const updater = new CaUpdater(cloud, identity, temporaryLinks(hub), log);
+  let pool: () => Issuance | undefined = () => undefined;
   const postToken: Route = (message) => receiveToken(tokens, message);
   return {
     routes: { "POST /v1/token": postToken, "PUT /v1/token": postToken },
-    status: { certificates: describeCertificates(hub, certificate.issuance, serving) },
+    status: { certificates: describeCertificates(hub, certificate.issuance, serving, () => pool()) },
     tasks: {
       ...serving.tasks,
       "client certificate": (signal) => manager.run(signal),
@@ -64,7 +67,11 @@ export async function create(hub: CertificateHub): Promise<Feature<CertificatesA
       serving: serving.holder,
       renewalHint: serving.renewalHint,
       hasRetiredIssuer: retiredIssuerCheck(() => identity.current(), serving.issuance !== undefined),
-      expiries: () => expiriesOf(identity.current(), serving.holder.current()?.cert),
+      expiries: () =>
+        expiriesOf(identity.current(), serving.holder.current()?.cert, pool()?.file.holder.current()?.cert),
+      showPool(current) {
+        pool = current;
+      },
     },
   };
 }
@@ -140,10 +147,19 @@ async function servingFromCsr(hub: CertificateHub, identity: NodeIdentity, podIp
 }
 
 /** Registers the metric, and returns the status section. */
-function describeCertificates({ metrics, access }: Hub, client: Issuance, serving: Serving): () => object {
-  const certificatesInUse = (): [string, string | undefined, Issuance | undefined][] => [
+function describeCertificates(
+  { metrics, access }: Hub,
+  client: Issuance,
+  serving: Serving,
+  pool: () => Issuance | undefined,
+): () => object {
+  type InUse = [kind: string, cert: string | undefined, issuance: Issuance | undefined];
+  const ofPool = (issuance = pool()): InUse[] =>
+    issuance ? [["pool", issuance.file.holder.current()?.cert, issuance]] : [];
+  const certificatesInUse = (): InUse[] => [
     ["client", access.credentials.current().cert, client],
     ["serving", serving.holder.current()?.cert, serving.issuance],
+    ...ofPool(),
   ];
   const describe = (cert: string | undefined, issuance: Issuance | undefined): object => {
     const renews = cert && issuance?.file.holder.current()?.cert === cert;

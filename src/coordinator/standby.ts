@@ -8,7 +8,6 @@ import { CurrentSite } from "./current-site.js";
 import type { Running } from "./feature.js";
 import { type poolFlags, poolFolderOf } from "./flags.js";
 import type { Layers } from "./layers.js";
-import type { ManagedPool } from "./managed/managed-pool.js";
 import { concernsPool, OwnNode } from "./managed/own-node.js";
 import { markRelayedLease } from "./relay/lease-mark.js";
 
@@ -16,20 +15,25 @@ export async function create(hub: Hub<typeof poolFlags>, layers: Layers): Promis
   const { settings } = hub;
   const [site, pool, node] = [new CurrentSite(), new CurrentPool(), new OwnNode(hub)];
   let running: Running | undefined;
-  let managed: ManagedPool | undefined;
+  const hasFolder = existsSync(poolFolderOf(settings));
+  let isManaged = false;
   const loadPool = async (): Promise<void> => {
     running ??= await (await import("./feature.js")).start(hub, site, pool, layers);
   };
   const review = async (): Promise<void> => {
-    const seen = await node.read();
-    if ((seen && concernsPool(seen)) || existsSync(poolFolderOf(settings)))
-      managed = await (await import("./managed/managed-pool.js")).start({ hub, site, node, loadPool });
-    else if (seen && !site.isKnown) site.set(undefined);
+    const seen = hasFolder ? undefined : await node.read();
+    if (hasFolder || (seen && concernsPool(seen))) {
+      await (await import("./managed/managed-pool.js")).start({ hub, site, node, loadPool });
+      isManaged = true;
+    } else if (seen && !site.isKnown) site.set(undefined);
   };
   const awaitAssignment = async (signal: AbortSignal): Promise<void> => {
     const notifier = new Notifier(node.changed);
     try {
-      for (; !managed && !signal.aborted; await notifier.next(signal)) await review();
+      while (!isManaged && !signal.aborted) {
+        await review();
+        if (!isManaged) await notifier.next(signal);
+      }
     } finally {
       notifier.close();
     }
@@ -50,7 +54,7 @@ export async function create(hub: Hub<typeof poolFlags>, layers: Layers): Promis
     middleware: [markRelayedLease(hub)],
     routes: { "GET /v1/pool": overview },
     status: {
-      pool: () => inPool() && { ...running?.status(), certificate: managed?.certificateStatus() },
+      pool: () => inPool()?.status(),
       relay: () => inPool()?.relay.status(),
     },
     tasks: { "pool assignment": awaitAssignment },

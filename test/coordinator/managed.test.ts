@@ -132,16 +132,17 @@ test("a hub leaves a voter that freezes, and nobody says that the pool would sur
   etcd.signal("SIGSTOP");
   try {
     await untilPools(sites, (pool) => pool.survivesOneLoss === "no" && pool.endpoint && pool.endpoint !== endpoint);
+    // The other two may first have to elect a leader of etcd.
+    await until(async () => (await site.hub.metric("edgehub_pool_voter_up")) === 2, "two voters to serve");
     const { message, cure } = await problem(site.hub, "pool-voter-unreachable");
     expect(message).toContain(`${voter.nodeName} at ${endpoint} (no answer`);
     expect(cure).toContain("reach each other");
     expect((await statusText(site)).stdout).toContain(`${voter.nodeName} does NOT answer`);
-    expect(await site.hub.metric("edgehub_pool_voter_up")).toBe(2);
     await until(async () => /^shop-7 .* 2\/3 +no$/m.test((await collector.fleet("pools")).stdout), "the fleet's no");
   } finally {
     etcd.signal("SIGCONT");
+    await Promise.all(sites.map(({ link }) => link.restore()));
   }
-  await Promise.all(sites.map((each) => each.goOnline()));
   await untilWhole();
 });
 

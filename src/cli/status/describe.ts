@@ -21,7 +21,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ...outageTopics(report, now),
     ["Journal", journal(report)],
     ["Cache", cache(report)],
-    ["Certificates", certificates(report, now)],
+    ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
     ["Link use", traffic(report)],
     ["Overlaid pods", overlay(report)],
     ["Containers", containers(report, now)],
@@ -88,11 +88,6 @@ function cache({ cache, encryption }: Report): Lines {
   if (!cache) return [];
   const key = encryption ? `, ${encryption.key ? `encrypted with key ${encryption.key}` : "not encrypted"}` : "";
   return [`${count(cache.objects, "object")} in ${count(cache.views, "view")}, ${size(cache.bytes)}${key}`];
-}
-
-function certificates({ certificates, pool }: Report, now: number): Lines {
-  const all = { ...certificates, ...(pool?.certificate && { pool: pool.certificate }) };
-  return Object.entries(all).map(([kind, status]) => certificate(kind, status, now));
 }
 
 function certificate(kind: string, { expires, renews, pendingRequest }: CertificateStatus, now: number): string {

@@ -2,7 +2,6 @@
 import { age, count } from "../../base/index.js";
 import type { Voter } from "../../coordinator/index.js";
 import { roleText, survivalText, votersText } from "../pool-text.js";
-import type { CertificateStatus } from "./report.js";
 
 type Lines = (string | false | undefined)[];
 
@@ -16,7 +15,6 @@ export interface PoolSections {
     voters?: Voter[];
     survivesOneLoss?: string;
     reason?: string;
-    certificate?: CertificateStatus;
   };
   relay?: { peers?: string[] };
   siteLeases?: { home?: string; patterns?: string[]; serving?: string[]; withheld?: string[]; waitingFor?: string[] };

@@ -28,7 +28,7 @@ export class GenerationCertificate implements Planner {
   readonly changed = new Emitter();
   problem: Problem | undefined;
   private readonly file: KeyPairFile;
-  private readonly issuance: Issuance;
+  readonly issuance: Issuance;
 
   constructor(private readonly options: GenerationCertificateOptions) {
     const { folder, tools, cloud } = options;
@@ -43,15 +43,6 @@ export class GenerationCertificate implements Planner {
     const pair = this.file.holder.current();
     const [cert, ...authorities] = this.options.tools.splitBundle(pair?.cert ?? "");
     return pair && cert && authorities.length > 0 ? { ca: authorities.join(""), cert, key: pair.key } : undefined;
-  }
-
-  status(): object {
-    const cert = this.credentials?.cert;
-    return {
-      expires: cert ? expiryOf(cert) : null,
-      renews: cert ? new Date(this.renewAt()).toISOString() : null,
-      pendingRequest: this.issuance.pendingName ?? null,
-    };
   }
 
   run(signal: AbortSignal): Promise<void> {

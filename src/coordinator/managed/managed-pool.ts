@@ -7,7 +7,7 @@
  * 4. Once the features have drained, the hub acknowledges it on the Node.
  */
 import { Emitter, messageOf, Notifier, type Problem } from "../../base/index.js";
-import { type CertificateTools, loadCertificateTools } from "../../certificates/index.js";
+import { type CertificateTools, certificates, type Issuance, loadCertificateTools } from "../../certificates/index.js";
 import { POOL_LABEL, type PoolAcknowledgement } from "../../pool-api/index.js";
 import type { Hub } from "../../proxy/index.js";
 import type { CurrentSite } from "../current-site.js";
@@ -31,19 +31,19 @@ export interface ManagedPoolOptions {
 const RETRY_MS = 1_000;
 
 /** Resolves once the stored assignment, if there is one, is in `site.pool`. */
-export async function start(options: ManagedPoolOptions): Promise<ManagedPool> {
+export async function start(options: ManagedPoolOptions): Promise<void> {
   const { hub, site, node } = options;
   const tools = await loadCertificateTools();
   const managed = new ManagedPool(options, tools);
   await managed.load();
+  hub.use(certificates).showPool(() => managed.issuance);
   const { changed } = managed;
   const acknowledger = { hub, node, tools, changed, durable: () => managed.durable, drain: () => site.drain() };
   hub.startTask("managed pool", (signal) => managed.run(signal));
   hub.startTask("pool acknowledgement", (signal) => acknowledge(acknowledger, signal));
-  return managed;
 }
 
-export class ManagedPool {
+class ManagedPool {
   /** Emits when `durable` has changed. */
   readonly changed = new Emitter();
   /** What may be acknowledged. It is undefined during a change, and while the disk is in doubt. */
@@ -84,8 +84,9 @@ export class ManagedPool {
     await this.step();
   }
 
-  certificateStatus(): object | undefined {
-    return this.certificates.of(this.known?.assignment.current?.id)?.status();
+  /** How the certificate for the current generation is obtained. */
+  get issuance(): Issuance | undefined {
+    return this.certificates.of(this.known?.assignment.current?.id)?.issuance;
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -111,7 +112,7 @@ export class ManagedPool {
   /** Resolves to false if it must be repeated with no event. */
   private async step(): Promise<boolean> {
     const { node, site } = this.options;
-    const [isLive, seen] = [node.isLive, await node.read()];
+    const [isLive, seen] = [node.isLive, await node.read().catch(() => undefined)];
     const choice = this.choose(seen, isLive);
     let failure: Problem | undefined;
     const attempt = (work: Promise<void>): Promise<void> =>

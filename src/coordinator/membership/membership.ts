@@ -53,6 +53,7 @@ export class Membership implements Pool {
   /** The pool whose etcd this hub is connected to, or is trying to reach. */
   private using: SitePool | undefined;
   private readonly stoppedUsing = new Emitter();
+  private isFirstSession = true;
   private heardAt = 0;
   private rejoinCause: string | undefined;
   private isLeading = false;
@@ -207,6 +208,9 @@ export class Membership implements Pool {
       signal.throwIfAborted();
       if (this.lastLease) await etcd.revoke(this.lastLease);
       await this.loader.follow(etcd, signal, async (loaded) => {
+        // After a power cut etcd gives each lease its full time again, and peers would follow this hub's last run.
+        if (this.isFirstSession && roster.leader?.node === this.options.node) await etcd.revoke(roster.leader.term);
+        this.isFirstSession = false;
         this.lastLease = await etcd.grant(LEASE.seconds);
         const session = { etcd, roster, lease: this.lastLease };
         this.failure = undefined;

@@ -1,6 +1,6 @@
 import { sleep } from "../../base/index.js";
 import type { Voter } from "../contract.js";
-import { singleKey } from "../etcd/client.js";
+import { type Etcd, singleKey } from "../etcd/client.js";
 import { dial } from "../etcd/dial.js";
 import { causeOf } from "../etcd/problem.js";
 import type { SitePool } from "../site.js";
@@ -18,7 +18,7 @@ export interface EndpointState {
 
 export function stateAfter(error: unknown): EndpointState {
   const cause = causeOf(error);
-  return { state: /no leader/i.test(cause) ? "no-quorum" : "down", cause };
+  return { state: /no leader|leader changed|request timed out/i.test(cause) ? "no-quorum" : "down", cause };
 }
 
 /** Asks one endpoint again and again for a linearizable read, which it can give only as part of a quorum. */
@@ -56,7 +56,7 @@ export class EndpointProbe {
     try {
       if (!this.pool.voters && !signal.aborted) this.memberId = (await this.timed(etcd.status())).memberId;
       while (!signal.aborted) {
-        await this.timed(etcd.read(singleKey(this.pool.keyRoot)));
+        await this.timed(etcd.read(singleKey(this.pool.keyRoot)), etcd);
         this.answeredAt = performance.now();
         this.set({ state: "up", cause: "" });
         await sleep(PROBE.everyMs, signal);
@@ -67,11 +67,20 @@ export class EndpointProbe {
     }
   }
 
-  /** A late answer counts as none, but the call goes on, so that a slow network needs no new connection. */
-  private timed<Result>(call: Promise<Result>): Promise<Result> {
-    const giveUp = (): void => this.set({ state: "down", cause: "no answer" });
-    const timer = setTimeout(giveUp, PROBE.limitMs);
-    return call.finally(() => clearTimeout(timer));
+  /**
+   * A late answer counts as none, but the call goes on, so that a slow network needs no new connection. Halfway, `etcd`
+   * is asked something that needs no quorum, to tell a silent voter from one that waits for the others.
+   */
+  private timed<Result>(call: Promise<Result>, etcd?: Etcd): Promise<Result> {
+    let result: EndpointState = { state: "down", cause: "no answer" };
+    const noteAnswer = (): void => {
+      result = { state: "no-quorum", cause: "no leader" };
+    };
+    const timers = [
+      setTimeout(() => etcd?.status().then(noteAnswer, () => {}), PROBE.limitMs / 2),
+      setTimeout(() => this.set(result), PROBE.limitMs),
+    ];
+    return call.finally(() => timers.forEach(clearTimeout));
   }
 
   private set(result: EndpointState): void {
