@@ -21,11 +21,13 @@ export interface Pace {
   renewAfterMs: number;
   /** A grant that is used this late waits for its review. */
   trustMs: number;
+  /** If set, a caller waits only as it comes back from a pause this long. One that was busy through an outage never does. */
+  pauseMs?: number;
 }
 
 const USUAL_PACE: Pace = { renewAfterMs: 30_000, trustMs: TRUST_MS };
 /** For requests that the site answers by itself. Reviews are all that those cost the link. */
-export const SLOW_PACE: Pace = { renewAfterMs: 5 * 60_000, trustMs: 6 * 60_000 };
+export const SLOW_PACE: Pace = { renewAfterMs: 5 * 60_000, trustMs: 6 * 60_000, pauseMs: 60_000 };
 /** How long a refusal is remembered. It is short, because a pod often starts a moment before it has its rights. */
 const REFUSAL_MS = 5_000;
 /** Evicting a refusal only costs another review. */
@@ -67,6 +69,8 @@ interface Entry<G> {
   retryAt: number;
   /** How many reviews in a row got no verdict. */
   failures: number;
+  /** When it was last used, and first used after a pause. Only a pace with `pauseMs` notes them. */
+  use?: { lastAt: number; resumedAt: number };
 }
 
 interface Subscriber<G> {
@@ -103,11 +107,12 @@ export class Decisions<G extends Grant> {
    */
   async decide(key: string, reviewer: Reviewer<G>, timeoutMs = Infinity, pace = USUAL_PACE): Promise<Decision<G>> {
     const known = await this.cached(key);
+    const waitMs = timeoutMs - this.noteUse(key, pace);
     if (known.kind === "refused" || !this.options.isOnline() || !this.isDue(key, pace.renewAfterMs)) return known;
-    const mayWait = this.isDue(key, pace.trustMs);
+    const mayWait = this.isDue(key, pace.trustMs) && waitMs >= 0;
     const reviewing = this.review(key, reviewer);
     if (!mayWait) return known;
-    await (timeoutMs === Infinity ? reviewing : waitAtMost(timeoutMs, reviewing));
+    await (timeoutMs === Infinity ? reviewing : waitAtMost(waitMs, reviewing));
     return this.cached(key);
   }
 
@@ -167,6 +172,15 @@ export class Decisions<G extends Grant> {
     for (const [key, { grant }] of this.entries) if (matches(grant, key)) forgotten.push([key, grant]);
     await Promise.all(forgotten.map(([key]) => this.erase(key)));
     return forgotten;
+  }
+
+  /** Returns how long the grant has been in use without a pause. That time counts against a request's wait. */
+  private noteUse(key: string, { pauseMs }: Pace): number {
+    const [entry, now] = [this.entries.get(key), performance.now()];
+    if (!entry || pauseMs === undefined) return 0;
+    const resumedAt = entry.use && now - entry.use.lastAt < pauseMs ? entry.use.resumedAt : now;
+    entry.use = { lastAt: now, resumedAt };
+    return now - resumedAt;
   }
 
   private isDue(key: string, ageMs: number): boolean {

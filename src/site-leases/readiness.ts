@@ -5,6 +5,9 @@ import { SITE_LEASES_KEY } from "../filters/index.js";
 import type { CloudLeaseUsers } from "./cloud-lease-users.js";
 import { isNamed, partsOf } from "./patterns.js";
 
+/** A hub that has restarted needs a moment to reach its pool, and the condition must not flap for that. */
+const GRACE_MS = 6_000;
+
 export interface Named {
   /** Every Lease that lives at the site. */
   patterns: readonly string[];
@@ -36,5 +39,5 @@ export function cloudLeaseIssues(pods: readonly PodInfo[], users: CloudLeaseUser
 }
 
 export function noHomeIssue({ message, hint }: Pick<Problem, "message" | "hint">): ReadinessIssue {
-  return { code: "lease-has-no-home", message, hint, severity: "blocking" };
+  return { code: "lease-has-no-home", message, hint, severity: "blocking", graceMs: GRACE_MS };
 }

@@ -28,13 +28,18 @@ import { inProtobuf, lease, leasePath, MERGE, outcomeOf, untilOutcome } from "./
 const cloud = useCloud({ apiServerArgs: ["--feature-gates=WatchList=true"] });
 const NAMESPACES = ["objects", "lists", "changes", "kubectl", "limits"];
 const AT_ONCE = 16;
+const ENCODINGS = ["json", "protobuf"];
+const rowsIn = (encoding: string) => objectRows().filter(({ isJsonOnly }) => encoding === "json" || !isJsonOnly);
 
 let site: Site;
+const serverResults: Record<string, Json[][]> = {};
 beforeAll(async () => {
   const args = ["--single-node-site", `--site-leases=${NAMESPACES.map((name) => `${name}/*`)}`];
   site = await startSite(cloud.cp, { args });
   for (const name of NAMESPACES) await cloud.cp.admin.create(namespace(name));
   await cloud.allowAll(`system:node:${site.nodeName}`);
+  // The site's home opens meanwhile.
+  for (const encoding of ENCODINGS) serverResults[encoding] = await playAll(cloud.cp.admin, encoding);
   await untilOutcome(site.hub, leasePath("objects", "none"), "404 site");
 });
 afterAll(() => site?.stop());
@@ -92,16 +97,19 @@ async function play(client: Client, { given, steps }: Row, name: string, isProto
   return results;
 }
 
-test.each(["json", "protobuf"])("requests for one Lease get the server's answers, in %s", async (encoding) => {
-  const statuses = new Set();
-  const rows = objectRows().filter(({ isJsonOnly }) => encoding === "json" || !isJsonOnly);
-  await inTurns(rows, AT_ONCE, async (row, index) => {
-    const results = await expectSame(row.title, (client) =>
-      play(client, row, `${encoding}-${index}`, encoding === "protobuf"),
-    );
-    for (const { status } of results) statuses.add(status);
+async function playAll(client: Client, encoding: string): Promise<Json[][]> {
+  const results = [];
+  await inTurns(rowsIn(encoding), AT_ONCE, async (row, index) => {
+    results[index] = await play(client, row, `${encoding}-${index}`, encoding === "protobuf");
   });
-  expect([...statuses]).toEqual(expect.arrayContaining([200, 201, 400, 404, 409, 415, 422, 500]));
+  return results;
+}
+
+test.each(ENCODINGS)("requests for one Lease get the server's answers, in %s", async (encoding) => {
+  const [server, own] = [serverResults[encoding], await playAll(site.hub, encoding)];
+  for (const [index, { title }] of rowsIn(encoding).entries()) expect.soft(own[index], title).toEqual(server[index]);
+  const statuses = server.flat().map(({ status }) => status);
+  expect(statuses).toEqual(expect.arrayContaining([200, 201, 400, 404, 409, 415, 422, 500]));
 });
 
 test("lists and watches get the server's answers", async () => {

@@ -2,6 +2,7 @@
 import {
   asObject,
   asString,
+  failure,
   flagOf,
   keyMatches,
   labelsMatch,
@@ -10,6 +11,7 @@ import {
   type ResourceRequest,
   SelectorError,
   type StatusCause,
+  StatusError,
 } from "../../kube/index.js";
 import { refuse } from "../../offline-writes/index.js";
 import type { Lease } from "../contract.js";
@@ -57,16 +59,17 @@ export function selectionOf(request: ResourceRequest): Selection {
     mayMatch,
     matches: (lease) => mayMatch(lease) && labelsMatch(labels, labelsOf(lease)),
     hasLabels: labels.length > 0,
-    resourceVersion: versionIn(params),
+    resourceVersion: versionIn(params, verb !== "watch"),
     isExact: params.get("resourceVersionMatch") === "Exact",
   };
 }
 
-/** Without leading zeros, so "0" becomes empty. */
-export function versionIn(params: URLSearchParams): string {
+/** Without leading zeros, so "0" becomes empty. The API server calls a bad one a bad request only in a list. */
+export function versionIn(params: URLSearchParams, isList = false): string {
   const version = params.get("resourceVersion") ?? "";
-  if (!/^\d{0,20}$/.test(version)) throw unclassified("resourceVersion must be a number");
-  return version.replace(/^0+/, "");
+  if (/^\d{0,20}$/.test(version)) return version.replace(/^0+/, "");
+  const why = "resourceVersion must be a number";
+  throw isList ? new StatusError(failure(400, why)) : unclassified(why);
 }
 
 function parsed<Term>(parse: (text: string) => Term[], text: string | null): Term[] {
