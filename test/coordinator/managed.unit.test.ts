@@ -65,6 +65,7 @@ test.each([
   expect(chooseAssignment({ nodeName: "a", stored: onDisk, node, isLive }).kind).toBe(kind);
 });
 
+const servedBy = () => ["n0", "n1", "n2"];
 const votersOf = (states: string): Voter[] =>
   states.split(" ").map((state, at) => ({ name: `n${at}`, address: `10.0.0.${at}:1`, state }) as Voter);
 
@@ -81,14 +82,25 @@ test.each([
   ["up up down", false, "no"],
   ["up up up down down", false, "no"],
 ])("with the voters %s, managed %s, the answer is %s", (states, isManaged, answer) => {
-  expect(redundancyOf({ voters: votersOf(states), isManaged, hasSession: true }).survivesOneLoss).toBe(answer);
+  expect(redundancyOf({ voters: votersOf(states), isManaged, hasSession: true, servedBy }).survivesOneLoss).toBe(
+    answer,
+  );
+});
+
+test("three voters that serve this hub are no yes unless they serve each other's hubs too", () => {
+  const answerIf = (ofLast: string[] | undefined) => {
+    const said = (node: string) => (node === "n2" ? ofLast : servedBy());
+    return redundancyOf({ voters: votersOf("up up up"), isManaged: true, hasSession: true, servedBy: said });
+  };
+  expect(answerIf(["n0", "n2"])).toMatchObject({ survivesOneLoss: "no", reason: "n1 does not serve the hub on n2" });
+  expect(answerIf(undefined).survivesOneLoss).toBe("unknown");
 });
 
 test("three voters are no yes on one machine, or for a hub that cannot join them", () => {
   const voters = votersOf("up up up");
-  expect(redundancyOf({ voters, isManaged: true, hasSession: false }).survivesOneLoss).toBe("unknown");
+  expect(redundancyOf({ voters, isManaged: true, hasSession: false, servedBy }).survivesOneLoss).toBe("unknown");
   voters[2].address = voters[0].address;
-  expect(redundancyOf({ voters, isManaged: true, hasSession: true }).survivesOneLoss).toBe("no");
+  expect(redundancyOf({ voters, isManaged: true, hasSession: true, servedBy }).survivesOneLoss).toBe("no");
 });
 
 test.each([

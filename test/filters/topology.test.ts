@@ -111,6 +111,19 @@ test("slices and Endpoints keep the node's or the pool's endpoints, also after a
   await expectFiltered();
 });
 
+test("a managed pool's name wins over --nodepool-name, for as long as the hub is in it", async () => {
+  const { pool, own, near, far, move, shop, proxy } = await poolOfTwo(["--nodepool-name=by-flag"]);
+  await move(far, "by-flag");
+  await shop.add("web", BY_POOL);
+  const assign = (text: string | null) =>
+    cloud.cp.admin.patch(`/api/v1/nodes/${own}`, { metadata: { annotations: { "edgehub.io/pool": text } } });
+  await eventually(() => proxy.objects(shop.slices)).toEqual({ web: [own, far] });
+  await assign(JSON.stringify({ version: 1, pool, members: [], previousEnded: true, problems: [] }));
+  await eventually(() => proxy.objects(shop.slices)).toEqual({ web: [own, near] });
+  await assign(null);
+  await eventually(() => proxy.objects(shop.slices)).toEqual({ web: [own, far] });
+});
+
 test("open watches get the slices again when a topology or the pool's members change", async () => {
   const { pool, own, near, far, all, move, shop, proxies } = await poolOfTwo();
   await shop.add("web");

@@ -120,6 +120,20 @@ async function startShops(collector: Collector): Promise<Map<string, SimulatedNo
   return nodes;
 }
 
+test("the page shows a pool's voters, and a site with no uplink leader", async () => {
+  const { collector, page } = await open();
+  const voters = ["up", "up", "down"].map((state, at) => ({ name: `till-${at + 1}`, address: "", state }));
+  const pool = { name: "oslo", role: "follower", leader: "", voters, survivesOneLoss: "no", reason: "till-3 is gone" };
+  const node = await reportingNode(collector, "till-1", statusOf("oslo", { pool }), []);
+  await shows(page.locator(".group"), /2 of 3 voters, would not survive one loss/);
+  await page.goto(`${collector.url}/#node=till-1`);
+  await shows(
+    part(page, "Status"),
+    /oslo, joined, with no uplink leader.*till-3\s+down.*one loss\s+no\s+till-3 is gone/s,
+  );
+  node.close();
+});
+
 test("the page shows pools, rollouts and outages as they change, and leads down to a pod", async () => {
   const { collector, page } = await open();
   await shows(page.locator("main"), /No node has reported yet/);

@@ -21,6 +21,8 @@ export interface Member {
   cluster?: string;
   /** Release 0.1.0 lacks this, and sends every Lease to the cloud. */
   siteLeases?: boolean;
+  /** In a managed pool, the voters that serve it. It is missing until it has asked them all. */
+  servedBy?: string[] | undefined;
 }
 
 /** What the leader publishes about its replicas. The field names are stored in etcd. */

@@ -6,10 +6,12 @@ export interface RedundancyInputs {
   /** The controller puts each voter on a node of its own. Where an etcd of one's own runs, nobody has said. */
   isManaged: boolean;
   hasSession: boolean;
+  /** The voters that serve the hub on that node, if it has said. */
+  servedBy(node: string): string[] | undefined;
 }
 
 /** Judges whether the pool's etcd would keep a quorum through the loss of any one machine. In doubt it is not `yes`. */
-export function redundancyOf({ voters, isManaged, hasSession }: RedundancyInputs): Redundancy {
+export function redundancyOf({ voters, isManaged, hasSession, servedBy }: RedundancyInputs): Redundancy {
   const verdict = (survivesOneLoss: Redundancy["survivesOneLoss"], reason: string): Redundancy => ({
     voters,
     survivesOneLoss,
@@ -34,5 +36,12 @@ export function redundancyOf({ voters, isManaged, hasSession }: RedundancyInputs
   const isApart = (field: "name" | "address"): boolean =>
     new Set(voters.map((voter) => voter[field])).size === voters.length;
   if (!isApart("name") || !isApart("address")) return verdict("no", "two of its voters are on one machine");
+  // All three may serve this hub through one of them, while the other two cannot reach each other.
+  for (const { name } of voters) {
+    const unreached = voters.find((other) => servedBy(name)?.includes(other.name) === false);
+    if (unreached) return verdict("no", `${unreached.name} does not serve the hub on ${name}`);
+  }
+  const silent = voters.find(({ name }) => !servedBy(name));
+  if (silent) return verdict("unknown", `the hub on ${silent.name} has not said which voters it reaches`);
   return verdict("yes", `${namesIn("up").length} of its ${voters.length} voters are serving`);
 }

@@ -3,6 +3,7 @@ import type { Redundancy, Voter } from "../contract.js";
 import { managedEtcdHint } from "../etcd/problem.js";
 import { etcdKeyOf, followSite } from "../follow-site.js";
 import type { Membership } from "../membership/membership.js";
+import type { Member } from "../membership/roster.js";
 import type { Site, SitePool } from "../site.js";
 import { EndpointProbe, type EndpointState, stateAfter } from "./endpoint-probe.js";
 import { redundancyOf } from "./redundancy.js";
@@ -29,6 +30,7 @@ export class Voters {
   private listed: ListedVoter[] = [];
   /** When the own voter came up, for the last time that the session was moved back to it. */
   private returnedFor = 0;
+  private published: string | undefined;
 
   constructor(
     private readonly site: Site,
@@ -39,7 +41,9 @@ export class Voters {
 
   redundancy(): Redundancy {
     const isManaged = this.site.pool?.voters !== undefined;
-    return redundancyOf({ voters: this.voters(), isManaged, hasSession: this.membership.session !== undefined });
+    const { session, roster } = this.membership;
+    const servedBy = (node: string): string[] | undefined => roster.value<Member>(roster.keys.member(node))?.servedBy;
+    return redundancyOf({ voters: this.voters(), isManaged, hasSession: session !== undefined, servedBy });
   }
 
   run(signal: AbortSignal): Promise<void> {
@@ -52,6 +56,7 @@ export class Voters {
     this.pool = pool;
     this.probes = pool ? endpoints.map((endpoint) => new EndpointProbe(pool, endpoint, onResult)) : [];
     this.problems.clear(UNREACHABLE);
+    this.publish();
     const tasks = this.probes.map((probe) => (inner: AbortSignal) => probe.run(inner));
     if (pool && !pool.voters) tasks.push((inner) => this.listVoters(inner));
     if (tasks.length > 0) await race(signal, tasks);
@@ -96,6 +101,7 @@ export class Voters {
 
   private review(): void {
     this.steer();
+    this.publish();
     const failed = this.probes.filter(({ result: { state } }) => state === "down" || state === "no-quorum");
     const [first] = failed;
     // If none serves, the membership's problem names them all.
@@ -117,6 +123,16 @@ export class Voters {
         : "start that member of etcd, or take it out of --coordinator-storage-addr",
       waiting: failed.every(({ since }) => performance.now() - since < SETTLE_MS),
     });
+  }
+
+  /** Tells the other members which voters serve this hub. */
+  private publish(): void {
+    const voters = this.pool?.voters && this.probes.length > 0 ? this.voters() : [];
+    const isKnown = voters.length > 0 && voters.every(({ state }) => state !== "unknown");
+    const servedBy = isKnown ? voters.filter(({ state }) => state === "up").map(({ name }) => name) : undefined;
+    if (servedBy?.join() === this.published) return;
+    this.published = servedBy?.join();
+    this.membership.own.updateMember({ servedBy });
   }
 
   /** Leaves a voter that has failed sooner than the session would notice, and returns to this node's own. */
