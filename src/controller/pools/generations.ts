@@ -130,9 +130,11 @@ function isOutdated(
 /** A voter needs a hub, which brings its pod back after an offline reboot. */
 function chooseVoters(state: PoolState, view: PoolView): PoolMember[] {
   const votes = ({ node }: PoolMember): number => Number(state.current?.voters.some((each) => each.node === node) ?? 0);
+  // A node that is being drained is about to go down.
+  const cordoned = ({ node }: PoolMember): number => Number(view.node(node)?.isCordoned);
   const candidates = state.admitted
     .filter(({ node }) => isReady(view, node) && view.node(node)?.acknowledgement)
-    .sort((a, b) => votes(b) - votes(a) || byName(a.node, b.node))
+    .sort((a, b) => cordoned(a) - cordoned(b) || votes(b) - votes(a) || byName(a.node, b.node))
     .filter((member, index, all) => all.findIndex(({ address }) => address === member.address) === index);
   return candidates.slice(0, candidates.length >= 3 ? 3 : 1).sort((a, b) => byName(a.node, b.node));
 }

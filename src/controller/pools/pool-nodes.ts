@@ -15,7 +15,7 @@ export const NODEPOOL_LABEL = "apps.openyurt.io/nodepool";
 
 interface NodeJson {
   metadata: { name: string; annotations?: Record<string, string>; labels?: Record<string, string> };
-  spec?: { taints?: { key: string }[] };
+  spec?: { taints?: { key: string }[]; unschedulable?: boolean };
   status?: { conditions?: { type: string; status: string }[]; addresses?: { type: string; address: string }[] };
 }
 
@@ -28,6 +28,7 @@ export interface PoolNode {
   addresses: string[];
   isReady: boolean;
   isFenced: boolean;
+  isCordoned: boolean;
   /** These two are the annotations' texts. */
   assignment: string | undefined;
   confirm: string | undefined;
@@ -47,6 +48,7 @@ export const POOL_NODES: IndexSpec<NodeJson, PoolNode> = {
     ),
     isReady: status?.conditions?.some(({ type, status }) => type === "Ready" && status === "True") ?? false,
     isFenced: spec?.taints?.some(({ key }) => key === FENCE_TAINT) ?? false,
+    isCordoned: spec?.unschedulable ?? false,
     assignment: annotations[ASSIGNMENT_ANNOTATION],
     confirm: annotations[CONFIRM_ANNOTATION],
     acknowledgement: acknowledgementIn(annotations[ACKNOWLEDGEMENT_ANNOTATION]),
