@@ -41,7 +41,7 @@ function send(method: string, path: string, body: Json, asNode?: string): Promis
 
 async function follow(path: string, onObject: (object: Json) => unknown): Promise<never> {
   for (;;) {
-    const watch = await cp.admin.watch(path);
+    const watch = await cp.admin.watch(`${path}?resourceVersion=0`);
     for (; !watch.ended; await sleep(50))
       for (const { type, object } of watch.events.splice(0))
         if (type === "ADDED" || type === "MODIFIED") onObject(object);

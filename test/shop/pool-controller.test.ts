@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { objectsOf, untilNoProblem, untilProblem, voterNames } from "../controller/pool-rig.js";
-import { type ControlPlane, type Json, kubectl, type Program, startControlPlane, until } from "../lab/index.js";
+import { type ControlPlane, type Json, kubectl, startControlPlane, until } from "../lab/index.js";
 import {
   fence,
   labelPool,
@@ -54,29 +54,25 @@ async function untilWorking(sites: PoolSite[], not?: Json): Promise<Json> {
 
 test(`a pool forms, grows, replaces a dead voter and shrinks while its controllers are killed (seed ${SEED})`, async () => {
   const [a, b, c, d] = await startSites("a", "b", "c", "d");
-  const controllers = [await startPoolController(cp, ELECTION), await startPoolController(cp, ELECTION)];
-  const pods = await cp.admin.watch(`/api/v1/namespaces/${POOL_NAMESPACE}/pods`);
-  const secrets = await cp.admin.watch(`/api/v1/namespaces/${POOL_NAMESPACE}/secrets`);
-  const nodes = await cp.admin.watch("/api/v1/nodes");
+  const pods = await cp.admin.watch(`/api/v1/namespaces/${POOL_NAMESPACE}/pods?resourceVersion=0`);
+  const secrets = await cp.admin.watch(`/api/v1/namespaces/${POOL_NAMESPACE}/secrets?resourceVersion=0`);
+  const nodes = await cp.admin.watch("/api/v1/nodes?resourceVersion=0");
   const changes = () => pods.events.length + secrets.events.length + nodes.events.length;
   let [isOver, kills] = [false, 0];
   // Each leader dies after a few changes, so most die between two of their writes.
-  const killing = (async () => {
-    for (const allowed of fc.sample(fc.integer({ min: 1, max: 6 }), { seed: SEED, numRuns: 500 })) {
-      const leads = (each: Program) => each.stderr.includes("became the leader");
-      while (!isOver && !controllers.some(leads)) await sleep(2);
-      for (const end = changes() + allowed; !isOver && changes() < end; ) await sleep(2);
-      if (isOver) return;
-      const at = controllers.findIndex(leads);
-      await controllers[at].kill();
+  const allowances = fc.sample(fc.integer({ min: 1, max: 6 }), { seed: SEED, numRuns: 500 });
+  const replicas = [1, 2].map(async () => {
+    while (!isOver) {
+      const controller = await startPoolController(cp, ELECTION);
+      while (!isOver && !controller.stderr.includes("became the leader")) await sleep(2);
+      for (const end = changes() + allowances[kills]; !isOver && changes() < end; ) await sleep(2);
+      await controller.kill();
       kills++;
-      controllers[at] = await startPoolController(cp, ELECTION);
     }
-  })();
+  });
   onTestFinished(async () => {
     isOver = true;
-    await killing;
-    await Promise.all(controllers.map((each) => each.kill()));
+    await Promise.all(replicas);
   });
 
   await labelPool(cp, "killed", "a", "b", "c");
@@ -92,7 +88,8 @@ test(`a pool forms, grows, replaces a dead voter and shrinks while its controlle
   const third = await untilWorking([c, d], second);
   expect(voterNames(third)).toEqual(["c"]);
   expect((await a.hub.status()).pool).toBeUndefined();
-  expect((await kubectl(cp.kubeconfig, ["drain", "c"])).code).toBe(0);
+  const drained = await kubectl(cp.kubeconfig, ["drain", "c", "--delete-emptydir-data"]);
+  expect(drained.code, drained.stderr).toBe(0);
   const fourth = await untilWorking([c, d], third);
   expect(voterNames(fourth)).toEqual(["d"]);
   await until(
