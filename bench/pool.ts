@@ -1,71 +1,17 @@
 // Link bytes of a pool beside one hub and one direct node, all under the same churn.
 // Usage: npm run bench -- pool [hubs] [services] [changes]
 import { cpus } from "node:os";
-import { setTimeout as sleep } from "node:timers/promises";
 import { startPool } from "../test/coordinator/pool.js";
-import {
-  Client,
-  endpointSlice,
-  mustRun,
-  PROTOBUF,
-  service,
-  startControlPlane,
-  startLink,
-  startSite,
-  until,
-  type Watch,
-} from "../test/lab/index.js";
+import { Client, mustRun, startControlPlane, startLink, startSite } from "../test/lab/index.js";
+import { churn, createServices, RESOURCES } from "./parts/service-churn.js";
 
 const TARGET_RATIO = 1.5;
 const OPENYURT_MB = 370;
-const CHANGES_PER_SECOND = 10;
-const OUTAGE_SECONDS = 30;
-const RESOURCES = {
-  services: "/api/v1/services",
-  "endpointslices.discovery.k8s.io": "/apis/discovery.k8s.io/v1/endpointslices",
-};
-/** The headers that kube-proxy sends. */
-const HEADERS = { accept: PROTOBUF, "accept-encoding": "gzip" };
 
 const [hubs = 10, services = 1_000, changes = 600] = process.argv.slice(2).map(Number);
 if (![hubs - 1, services, changes].every((count) => Number.isInteger(count) && count > 0)) {
   console.error("Give the hubs (at least 2), Services and changes as whole numbers, such as 10 1000 600.");
   process.exit(1);
-}
-
-/** The mark comes back in the event's bytes, whatever their encoding. */
-function sliceOf(index: number, mark = "") {
-  const endpoints = [1, 2, 3].map((pod) => ({
-    addresses: [`10.${pod}.${index >> 8}.${index & 255}`],
-    conditions: { ready: true },
-    nodeName: `edge-${pod}`,
-    targetRef: { kind: "Pod", namespace: "default", name: `app-${index}-${pod}`, uid: crypto.randomUUID() },
-  }));
-  return endpointSlice(`app-${index}`, `app-${index}`, endpoints, { annotations: { mark } });
-}
-
-/** Lists and watches both resources. Returns the watch of the slices. */
-async function inform(client: Client, version: string): Promise<Watch> {
-  const watches: Watch[] = [];
-  for (const path of Object.values(RESOURCES)) {
-    const { status } = await client.request("GET", `${path}?resourceVersion=0`, { headers: HEADERS });
-    if (status !== 200) throw new Error(`${path} was answered ${status}`);
-    watches.push(
-      await client.watch(`${path}?allowWatchBookmarks=true&resourceVersion=${version}`, { headers: HEADERS }),
-    );
-  }
-  return watches[1];
-}
-
-/** When each change reached the watcher, by its number. */
-function arrivals(watch: Watch): Map<number, number> {
-  const times = new Map<number, number>();
-  watch.events.push = (event: Buffer) => {
-    const mark = /change-(\d+)-end/.exec(event.toString("latin1"));
-    if (mark) times.set(Number(mark[1]), performance.now());
-    return times.size;
-  };
-  return times;
 }
 
 async function megabytes(pid: number | undefined): Promise<number> {
@@ -77,9 +23,7 @@ const kilobytes = (bytes: number) => `${Math.round(bytes / 1000)} kB`;
 
 const cp = await startControlPlane();
 await cp.admin.applyFile(new URL("../deploy/hub-rbac.yaml", import.meta.url));
-for (let index = 0; index < services; index++) {
-  await Promise.all([cp.admin.create(service(`app-${index}`)), cp.admin.create(sliceOf(index))]);
-}
+await createServices(cp, services);
 const pool = await startPool(cp, { size: 1 });
 while (pool.sites.length < hubs) await pool.add();
 const [leader, lone, directLink] = [await pool.leader(), await startSite(cp), await startLink(cp.port)];
@@ -90,18 +34,8 @@ try {
   const wireBytes = () => links.map((group) => sum(group.map((link) => link.bytes)));
   const before = wireBytes();
 
-  const version = (await cp.admin.get("/api/v1/services?limit=1")).metadata.resourceVersion;
   const clients = [direct, lone.hub, ...followers.map(({ hub }) => hub), leader.hub];
-  const received = await Promise.all(clients.map(async (client) => arrivals(await inform(client, version))));
-  const sentAt: number[] = [];
-  for (let change = 0; change < changes; change++) {
-    sentAt.push(performance.now());
-    await Promise.all([
-      cp.admin.apply(sliceOf(change % services, `change-${change}-end`)),
-      sleep(1000 / CHANGES_PER_SECOND),
-    ]);
-  }
-  await until(() => received.every((times) => times.size === changes), "every watcher to have every change");
+  const { sentAt, received } = await churn(cp, clients, services, changes);
 
   const wire = wireBytes().map((bytes, index) => bytes - before[index]);
   const resourceBytes = async ({ hub }: typeof lone) =>
@@ -130,13 +64,6 @@ try {
   console.log(
     `etcd: ${await megabytes(pool.etcd.pid)} MB resident. OpenYurt publishes ${OPENYURT_MB} MB for its coordinator`,
   );
-
-  const memory = async () => `${await megabytes(followers[0].hub.pid)} MB`;
-  console.log(`A hub alone: ${await megabytes(lone.hub.pid)} MB. The leader: ${await megabytes(leader.hub.pid)} MB`);
-  const samples = [await memory()];
-  await pool.etcd.kill();
-  for (let third = 0; third < 3; third++) samples.push(await sleep(OUTAGE_SECONDS * 1000).then(memory));
-  console.log(`A follower, with etcd and then every ${OUTAGE_SECONDS} s without: ${samples.join(", ")}`);
 } finally {
   await Promise.all([pool.stop(), lone.stop(), directLink.stop()]);
   await cp.stop();
