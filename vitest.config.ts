@@ -4,6 +4,14 @@ const KUBELET_TESTS = "test/kubelet/**/*.test.ts";
 const SHOP_TESTS = "test/shop/**/*.test.ts";
 const UNIT_TESTS = "test/**/*.unit.test.ts";
 const TOOL_TESTS = "test/tools/**/*.test.ts";
+/** These spend minutes on a slow link or a time limit, which CI has no time for. */
+const SLOW_TESTS = [
+  "test/certificates/bad-link.test.ts",
+  "test/cloud/slow-join.test.ts",
+  "test/coordinator/slow-network.test.ts",
+  "test/faults/link.test.ts",
+  "test/model/pool.test.ts",
+];
 const globalSetup = "test/lab/global-setup.ts";
 
 export default defineConfig({
@@ -17,12 +25,13 @@ export default defineConfig({
         test: {
           name: "default",
           include: ["test/**/*.test.ts"],
-          exclude: [UNIT_TESTS, KUBELET_TESTS, SHOP_TESTS, TOOL_TESTS],
+          exclude: [UNIT_TESTS, KUBELET_TESTS, SHOP_TESTS, TOOL_TESTS, ...SLOW_TESTS],
           globalSetup,
           testTimeout: 120_000,
           hookTimeout: 180_000,
         },
       },
+      { test: { name: "slow", include: SLOW_TESTS, globalSetup, testTimeout: 120_000, hookTimeout: 180_000 } },
       { test: { name: "tools", include: [TOOL_TESTS], globalSetup, testTimeout: 180_000, hookTimeout: 180_000 } },
       {
         test: {

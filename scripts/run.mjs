@@ -19,6 +19,7 @@ const tasks = {
   demo: () => script("scripts/demo/main.ts", extra),
   test: () => vitest("default", ["--project", "unit", ...extra]),
   "test:unit": () => vitest("unit", extra),
+  "test:slow": () => vitest("slow", extra),
   "test:kubelet": () => {
     script("scripts/fetch-servers.ts", ["--node"]);
     vitest("kubelet", extra);
@@ -28,9 +29,9 @@ const tasks = {
     vitest("shop", extra);
   },
   "test:tools": () => vitest("tools", extra),
-  "test:model": () => vitest("default", ["test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
+  "test:model": () => vitest("default", ["--project", "slow", "test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:faults": () => {
-    const others = ["--project", "unit", "--project", "tools", "--project", "kubelet"];
+    const others = ["unit", "slow", "tools", "kubelet"].flatMap((project) => ["--project", project]);
     const files = ["test/faults/", ".fuzz.", "test/tools/sync", "test/tools/clock", "test/kubelet/disk"];
     vitest("default", [...others, ...(extra.length ? extra : files)], { EDGEHUB_FAULTS_LONG: "1" });
   },
