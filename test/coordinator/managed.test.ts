@@ -2,12 +2,12 @@
 import { existsSync, readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
-import { problem } from "../certificates/setup.js";
+import { problem, servedCertificate } from "../certificates/setup.js";
 import { type Collector, startCollector } from "../fleet/collector.js";
 import { useCloud } from "../hub/setup.js";
 import { type Json, type Program, runEdgehub, until } from "../lab/index.js";
 import { labelPool, type PoolSite, startPoolController, startPoolSite, untilPoolSettles } from "../lab/managed-pool.js";
-import { listAndWatch, problemsOf, SLICES, slice, untilSource } from "./support.js";
+import { linkBytes, listAndWatch, problemsOf, SLICES, slice, untilSource } from "./support.js";
 
 // The controller manager signs the serving certificates. No Node may turn NotReady for want of a kubelet.
 const cloud = useCloud({ controllerManager: ["--node-monitor-grace-period=1h"] });
@@ -87,6 +87,11 @@ test("three running hubs become a pool by one label, and no watch notices", asyn
   });
 
   const { leader, followers } = await roles();
+  await until(async () => {
+    const before = await linkBytes(followers[0], "endpointslices.discovery.k8s.io", "watch");
+    await withNoGap(async () => {});
+    return before > 0 && before === (await linkBytes(followers[0], "endpointslices.discovery.k8s.io", "watch"));
+  }, "a follower's watch to have left its link");
   const { stdout, code } = await statusText(followers[0]);
   expect(stdout).toContain(`shop-7: follows ${leader.nodeName}, 3 members`);
   expect(stdout).toContain("voters: a answers, b answers, c answers");
@@ -101,6 +106,7 @@ test("three running hubs become a pool by one label, and no watch notices", asyn
 test("a member that is cut off is relayed, though no serving certificate names its node's address", async () => {
   const { leader, followers } = await roles();
   await until(async () => (await problemsOf(leader)).length === 0, "the leader's serving certificate");
+  expect((await servedCertificate(leader.hub, cloud.cp.ca.cert)).subjectaltname).not.toContain(leader.kubelet.address);
   expect((await leader.hub.status()).relay.address).toBe(`${leader.kubelet.address}:10269`);
   await followers[0].link.cut();
   await followers[0].hub.waitForLink("relayed");
