@@ -1,6 +1,7 @@
 /** Settings, rights and readiness of site Leases, on nodes that are a site by themselves. */
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, test } from "vitest";
+import { envelope, field } from "../../src/kube/codec/protobuf-wire.js";
 import { usePodCloud } from "../auth/setup.js";
 import { annotate, ON, SWITCH, untilCondition } from "../autonomy/fixtures.js";
 import { AS_KUBELET, tokenRequest } from "../hub/kubelet-requests.js";
@@ -15,7 +16,7 @@ import {
   runEdgehub,
   until,
 } from "../lab/index.js";
-import { GROUP, inProtobuf, lease, leasePath, MERGE, outcomeOf, untilOutcome } from "./setup.js";
+import { GROUP, inProtobuf, LEASE, lease, leasePath, MERGE, outcomeOf, untilOutcome } from "./setup.js";
 
 const cloud = usePodCloud();
 const RBAC = "rbac.authorization.k8s.io";
@@ -168,6 +169,10 @@ describe.concurrent("site Leases", () => {
     expect(other.ended).toBe(false);
 
     const [yaml, cbor] = ["yaml", "cbor"].map((type) => ({ "content-type": `application/${type}` }));
+    // The server would merge the two, and find that the cloud's copy exists.
+    const twoMetadata = Buffer.concat(
+      envelope(LEASE.apiVersion, LEASE.kind, [field(1, field(1, "named")), field(1, field(2, "g-"))]),
+    );
     const requests: [method: string, path: string, outcome: string, options?: Json][] = [
       ["POST", `${base}?dryRun=All`, "201 site", { body: lease("named") }],
       [
@@ -184,6 +189,8 @@ describe.concurrent("site Leases", () => {
         "201 cloud",
         { body: '{"metadata":{"name":"named"},"metadata":{"generateName":"g-"}}' },
       ],
+      ["POST", `${base}?dryRun=All`, "201 cloud", { body: twoMetadata, headers: { "content-type": PROTOBUF } }],
+      ["POST", base, "400 site", { body: "metadata: &a {labels: *a}", headers: yaml }],
       ["POST", base, "201 cloud", { body: `metadata: {name: third}\n`, headers: yaml }],
       ["GET", `${path}?unknown=1`, "404 site"],
       ["GET", `${path}?resourceVersion=0`, "404 site", { headers: { accept: "application/yaml" } }],

@@ -2,12 +2,15 @@
 import {
   apiVersionOf,
   asObject,
+  asString,
   type Encoding,
   encodingOfContentType,
   envelope,
   type JsonObject,
   openEnvelope,
+  replaceValue,
   type Schema,
+  valueAt,
   WireError,
 } from "../../kube/index.js";
 import { isObject, refuse } from "../../offline-writes/index.js";
@@ -48,7 +51,8 @@ export class LeaseFormats {
     try {
       // The API server reads YAML 1.1, in which it leaves a time as text.
       const options = { version: "1.1", uniqueKeys: false, logLevel: "error", customTags: withoutTimes } as const;
-      parsed = yaml ? yaml.parse(body.toString(), options) : JSON.parse(body.toString());
+      // An alias can make a cycle, which JSON refuses.
+      parsed = JSON.parse(yaml ? JSON.stringify(yaml.parse(body.toString(), options)) : body.toString());
     } catch {
       return refuse(400, `the body is not valid ${encoding.toUpperCase()}`);
     }
@@ -96,10 +100,21 @@ export class LeaseFormats {
     return this.schema.mergeIntoProtobuf(LEASE, Buffer.alloc(0), { metadata, spec });
   }
 
-  /** JSON is YAML too. */
-  requestBody(lease: Lease, encoding: BodyEncoding): Buffer {
-    if (encoding !== "protobuf") return Buffer.from(JSON.stringify({ ...LEASE, ...lease }));
-    return Buffer.concat(envelope(LEASE.apiVersion, LEASE.kind, [this.protobufOf(lease)]));
+  /**
+   * The name in a create's body, and a body in which the API server would find no other. Two parsers may differ on
+   * repeated members and on YAML, so such a body is written anew. It uses no schema, as the caller is not authorized yet.
+   */
+  async readName(write: Pick<Write, "contentType" | "body">): Promise<{ name: string; body: Buffer }> {
+    const encoding = this.encodingOfBody(write);
+    if (encoding !== "protobuf") {
+      const object = await this.readText(write.body, encoding);
+      const name = asString(asObject(object.metadata).name);
+      return { name, body: name && encoding === "json" ? write.body : Buffer.from(JSON.stringify(object)) };
+    }
+    const { apiVersion, kind, raw } = openEnvelope(write.body);
+    const metadata = valueAt(raw, 1);
+    const body = Buffer.concat(envelope(apiVersion, kind, [replaceValue(raw, [1], metadata)]));
+    return { name: valueAt(metadata, 1).toString(), body };
   }
 }
 

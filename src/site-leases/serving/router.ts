@@ -1,11 +1,11 @@
 /** Sends each request for Leases to the site or to the cloud. None reaches the cloud's copy of a named Lease. */
 import type { IncomingMessage } from "node:http";
-import { failure, parseRequest, type ResourceRequest, StatusError } from "../../kube/index.js";
+import { failure, parseRequest, StatusError, WireError } from "../../kube/index.js";
 import { type Handler, type ProxyResponse, type RequestContext, readWrite, type Write } from "../../proxy/index.js";
 import type { LeaseFormats } from "../api/formats.js";
 import type { LeaseApi } from "../api/lease-api.js";
 import type { CloudLeaseUsers } from "../cloud-lease-users.js";
-import type { Lease, LeaseHomes } from "../contract.js";
+import type { LeaseHomes } from "../contract.js";
 import { endWhen, MOVED, type OpenWatches } from "../open-watches.js";
 import { isNamed, namesAnyIn } from "../patterns.js";
 import { isForLeases, keysOf, LEASES, scopeOf, targetOf } from "../scope.js";
@@ -73,27 +73,16 @@ export class Router {
   private async create(write: Write, next: Handler): Promise<ProxyResponse> {
     const { homes, api, formats, bypasses } = this.options;
     const { namespace } = write.request;
-    const lease = await this.leaseIn(write);
-    const target = { namespace, name: lease?.metadata.name ?? "" };
+    const read = await formats.readName(write).catch((error: unknown) => {
+      if (error instanceof StatusError || error instanceof WireError) return undefined;
+      throw error;
+    });
+    const target = { namespace, name: read?.name ?? "" };
     const patterns = homes.withheld();
     if (!namesAnyIn(patterns, namespace)) return homes.viaCloud(target, () => next(write));
     // The cloud might find a name in a body that the hub cannot read.
-    if (!lease || isNamed(patterns, target)) {
-      bypasses.usesHub(write.principal);
-      return api.answer(write);
-    }
-    // Two parsers may differ on repeated members and on YAML, so the cloud then gets what the hub has read.
-    const encoding = formats.encodingOfBody(write);
-    const body = target.name && encoding !== "yaml" ? write.body : formats.requestBody(lease, encoding);
-    return homes.viaCloud(target, () => next({ ...write, body }));
-  }
-
-  private async leaseIn(write: Write & { request: ResourceRequest }): Promise<Lease | undefined> {
-    try {
-      return (await this.options.formats.readLease(write)).lease;
-    } catch (error) {
-      if (error instanceof StatusError) return undefined;
-      throw error;
-    }
+    if (read && !isNamed(patterns, target)) return homes.viaCloud(target, () => next({ ...write, body: read.body }));
+    bypasses.usesHub(write.principal);
+    return api.answer(write);
   }
 }
