@@ -278,14 +278,11 @@ describe.concurrent("site Leases", () => {
     await site.restartOffline();
     await untilOutcome(leader, path, "200 site");
     for (const client of [rotated, named]) expect(outcomeOf(await put(client))).toBe("200 site");
-    // The store takes no new Lease so soon after a start, but a dry run needs the same right.
-    const created = await site
-      .as(silent.token)
-      .request("POST", `${base}?dryRun=All`, { body: lease("first-used-offline") });
-    expect(outcomeOf(created), created.text).toBe("201 site");
+    // The store takes no new Lease so soon after a start, but a 409 shows the right too.
+    expect(outcomeOf(await site.as(silent.token).request("POST", base, { body: lease("lock") }))).toBe("409 site");
     const refused = [
       put(reader),
-      put(rotated, "first-used-offline"),
+      put(rotated, "another"),
       rotated.request("DELETE", path),
       site.as().request("GET", path),
     ];
