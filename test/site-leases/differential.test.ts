@@ -13,6 +13,7 @@ import {
   startSite,
   until,
 } from "../lab/index.js";
+import { KeptAlive } from "./kept-alive.js";
 import { essenceOf, eventOf, meaningOf, objectIn } from "./meaning.js";
 import {
   collectionReads,
@@ -32,21 +33,24 @@ const ENCODINGS = ["json", "protobuf"];
 const rowsIn = (encoding: string) => objectRows().filter(({ isJsonOnly }) => encoding === "json" || !isJsonOnly);
 
 let site: Site;
+let admin: KeptAlive;
+let hub: KeptAlive;
 const serverResults: Record<string, Json[][]> = {};
 beforeAll(async () => {
   const args = ["--single-node-site", `--site-leases=${NAMESPACES.map((name) => `${name}/*`)}`];
   site = await startSite(cloud.cp, { args });
+  [admin, hub] = [cloud.cp.admin, site.hub].map(({ target }) => new KeptAlive(target));
   for (const name of NAMESPACES) await cloud.cp.admin.create(namespace(name));
   await cloud.allowAll(`system:node:${site.nodeName}`);
   // The site's home opens meanwhile.
-  for (const encoding of ENCODINGS) serverResults[encoding] = await playAll(cloud.cp.admin, encoding);
-  await untilOutcome(site.hub, leasePath("objects", "none"), "404 site");
+  for (const encoding of ENCODINGS) serverResults[encoding] = await playAll(admin, encoding);
+  await untilOutcome(hub, leasePath("objects", "none"), "404 site");
 });
-afterAll(() => site?.stop());
+afterAll(() => Promise.all([admin?.close(), hub?.close(), site?.stop()]));
 
 /** Runs `work` on the server and on the site. A node may not write the server's Leases, so an administrator does. */
 async function expectSame(title: string, work: (client: Client) => Promise<Json>): Promise<Json> {
-  const [server, own] = await Promise.all([work(cloud.cp.admin), work(site.hub)]);
+  const [server, own] = await Promise.all([work(admin), work(hub)]);
   expect.soft(own, title).toEqual(server);
   return server;
 }
@@ -82,14 +86,14 @@ async function play(client: Client, { given, steps }: Row, name: string, isProto
       step({ ...held, metadata: { ...held.metadata, managedFields: undefined } }),
       isProtobuf,
     );
-    if (client === site.hub) expect.soft(answer.headers["x-edgehub-source"]).not.toBe("cloud");
+    if (client === hub) expect.soft(answer.headers["x-edgehub-source"]).not.toBe("cloud");
     const after = await client.request("GET", path);
     const hasNewVersion = after.json.metadata.resourceVersion !== held.metadata.resourceVersion;
     results.push({ ...meaningOf(answer), hasNewVersion, after: essenceOf(after.json) });
     if (after.status === 200) held = after.json;
   }
   // A namespace of the site holds fewer Leases than there are rows.
-  if (client === site.hub) {
+  if (client === hub) {
     if (held.metadata.finalizers)
       await client.request("PATCH", path, { headers: MERGE, body: { metadata: { finalizers: null } } });
     await client.request("DELETE", path);
@@ -106,7 +110,7 @@ async function playAll(client: Client, encoding: string): Promise<Json[][]> {
 }
 
 test.each(ENCODINGS)("requests for one Lease get the server's answers, in %s", async (encoding) => {
-  const [server, own] = [serverResults[encoding], await playAll(site.hub, encoding)];
+  const [server, own] = [serverResults[encoding], await playAll(hub, encoding)];
   for (const [index, { title }] of rowsIn(encoding).entries()) expect.soft(own[index], title).toEqual(server[index]);
   const statuses = server.flat().map(({ status }) => status);
   expect(statuses).toEqual(expect.arrayContaining([200, 201, 400, 404, 409, 415, 422, 500]));
@@ -139,7 +143,7 @@ test.each(["application/json", PROTOBUF])(
   async (accept) => {
     const path = `${leasePath("lists")}?watch=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=1`;
     const watches = await Promise.all(
-      [true, false].map((send) => site.hub.watch(`${path}&sendInitialEvents=${send}`, { headers: { accept } })),
+      [true, false].map((send) => hub.watch(`${path}&sendInitialEvents=${send}`, { headers: { accept } })),
     );
     await until(() => watches.every(({ ended }) => ended), "the watches to time out");
     const [streamed, changes] = watches.map(({ events }) =>
@@ -211,7 +215,7 @@ test("kubectl applies, prints and deletes a site Lease, and is told that server-
     "printed configured",
   );
   expect((await run("get leases")).stdout).toMatch(/^NAME +HOLDER +AGE\nprinted +b +\d+s\n$/);
-  const applied = await site.hub.request("PATCH", `${leasePath("kubectl", "printed")}?fieldManager=me`, {
+  const applied = await hub.request("PATCH", `${leasePath("kubectl", "printed")}?fieldManager=me`, {
     headers: { "content-type": "application/apply-patch+yaml" },
     body: lease("printed"),
   });
@@ -226,31 +230,31 @@ test("of racing writers one wins each version, and no patch is lost", async () =
   const path = leasePath("kubectl", "raced");
   const race = async (request: (index: number) => Promise<Json>) =>
     (await Promise.all([0, 1, 2, 3, 4, 5].map(request))).map(({ status }) => status).sort();
-  expect(await race(() => site.hub.request("POST", leasePath("kubectl"), { body: lease("raced") }))).toEqual([
+  expect(await race(() => hub.request("POST", leasePath("kubectl"), { body: lease("raced") }))).toEqual([
     201, 409, 409, 409, 409, 409,
   ]);
-  const { json: held } = await site.hub.request("GET", path);
+  const { json: held } = await hub.request("GET", path);
   expect(
     await race((index) =>
-      site.hub.request("PUT", path, {
+      hub.request("PUT", path, {
         body: { ...held, spec: { holderIdentity: `h${index}`, leaseDurationSeconds: 5 } },
       }),
     ),
   ).toEqual([200, 409, 409, 409, 409, 409]);
   await race((index) =>
-    site.hub.request("PATCH", path, { headers: MERGE, body: { metadata: { labels: { [`l${index}`]: "" } } } }),
+    hub.request("PATCH", path, { headers: MERGE, body: { metadata: { labels: { [`l${index}`]: "" } } } }),
   );
-  expect(Object.keys((await site.hub.request("GET", path)).json.metadata.labels)).toHaveLength(6);
+  expect(Object.keys((await hub.request("GET", path)).json.metadata.labels)).toHaveLength(6);
 });
 
 test("the size and the number of site Leases are bounded", async () => {
   const create = (name: string, metadata = {}) =>
-    site.hub.request("POST", leasePath("limits"), { body: lease(name, {}, metadata) });
+    hub.request("POST", leasePath("limits"), { body: lease(name, {}, metadata) });
   expect(outcomeOf(await create("large", { annotations: { a: "x".repeat(16 * 1024) } }))).toBe("413 site");
   await inTurns(Array.from({ length: 256 }), AT_ONCE, async (_, index) =>
     expect((await create(`l${index}`)).status).toBe(201),
   );
   expect((await create("more")).json).toMatchObject({ code: 403, message: expect.stringContaining("at most 256") });
-  await site.hub.request("DELETE", leasePath("limits", "l0"));
+  await hub.request("DELETE", leasePath("limits", "l0"));
   expect((await create("more")).status).toBe(201);
 });
