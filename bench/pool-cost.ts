@@ -118,11 +118,12 @@ try {
     ]),
   );
 
-  await Promise.all([...quiet, inCloud, single].map((site) => site.stop()));
   elections.splice(0, 2);
   let isChurning = true;
   const hubs = [idle, ...busy].map(({ hub }) => hub);
-  const churning = createServices(cp, SERVICES).then(() => churn(cp, hubs, SERVICES, CHANGES));
+  const churning = Promise.all([...quiet, inCloud, single].map((site) => site.stop()))
+    .then(() => createServices(cp, SERVICES))
+    .then(() => churn(cp, hubs, SERVICES, CHANGES));
   await Promise.all([runRounds(() => isChurning), churning.finally(() => (isChurning = false))]);
   const [alone, ...members] = hubs.map(({ pid }) => residentMb(pid));
   const roles = await Promise.all(busy.map(async ({ hub }) => (await hub.status()).pool.role));
