@@ -171,10 +171,16 @@ await measure("A member is removed", async () => {
   await label(third, null);
   await until(() => hasVoters(first, 1) && hasVoters(second, 1), "the new generation", LIMIT_MS);
 });
-await measure("A restart, until it leads", async () => {
+await measure("A restart, until it has checked each pool", async () => {
+  const before = requests().length;
   await controller.stop();
   controller = await startPoolController(cp);
+  const reads = (): Json[] =>
+    requests()
+      .slice(before)
+      .filter(({ verb }) => verb === "get");
   await leads();
+  while (reads().length < pools) await sleep(1_000);
 });
 printTable(
   `${pools} managed pools of three Nodes`,
