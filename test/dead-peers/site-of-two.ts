@@ -40,6 +40,11 @@ export async function followEndpoints({ hub }: LabNode) {
     pods: () => watches.map((watch) => podsIn(latest(watch))),
     /** Every object that was sent. */
     sent: (): Json[] => watches.flatMap(objectsOf),
+    areOpen: () => watches.every(({ ended }) => !ended),
+    close() {
+      for (const watch of watches) watch.close();
+    },
+    /** Drops what was sent, but for the latest state of each object. */
     forget() {
       for (const watch of watches) watch.events.splice(0, watch.events.length, ...latest(watch).map(asEvent));
     },

@@ -1,8 +1,8 @@
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { type Json, type LabNode, until, waitUntilReported, waitUntilRunning } from "../lab/index.js";
-import { REPLICAS, SHOP_LIMIT_MS, type Shop, startShop } from "./shop.js";
-
-const OPERATOR_LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/operator";
+import { type Json, type LabNode, waitUntilReported, waitUntilRunning } from "../lab/index.js";
+import { conditionOf, containersIn, expectNoAlarm, soon } from "./checks.js";
+import { OPERATOR_LEASE, type Shop, startShop } from "./shop.js";
+import { DNS_PODS, INGRESS_PODS, REPLICAS } from "./workloads.js";
 
 let shop: Shop;
 /** What the replicas wrote to their volumes at their first start. */
@@ -10,14 +10,9 @@ let pages: string[];
 const podsOfNode = new Map<LabNode, Json[]>();
 let storage: Json[];
 
-const soon = <Value>(read: () => Value) => expect.poll(read, { timeout: SHOP_LIMIT_MS, interval: 1000 });
 const inCloud = (path: string) => shop.cp.admin.get(path);
 const nodeInCloud = ({ nodeName }: LabNode) => inCloud(`/api/v1/nodes/${nodeName}`);
-const conditionOf = ({ status }: Json, type: string) =>
-  status.conditions.find((each: Json) => each.type === type)?.status;
-const containers = () =>
-  Object.fromEntries(shop.nodes.flatMap((node) => node.containers().map(({ pod, id }) => [pod, id])));
-const operatorOutput = () => shop.nodes[0].podOutput("operator");
+const containers = () => containersIn(shop.nodes);
 
 /** What kubelet tells the cloud about storage. */
 async function storageInCloud(node: LabNode) {
@@ -33,25 +28,10 @@ async function storageInCloud(node: LabNode) {
   };
 }
 
-async function expectNoAlarm(): Promise<void> {
-  for (const node of shop.nodes) {
-    const verdict = async () => {
-      const { autonomy, problems } = await node.hub.status();
-      return {
-        unchecked: [],
-        ...autonomy,
-        hubProblems: problems,
-        condition: conditionOf(await nodeInCloud(node), "Autonomy"),
-      };
-    };
-    await soon(verdict).toMatchObject({ ready: true, problems: [], unchecked: [], hubProblems: [], condition: "True" });
-  }
-}
-
 async function expectPrometheusToScrape(addresses: Record<string, string>): Promise<void> {
   const expected = [
-    `pod coredns ${addresses.coredns}:9153 up`,
-    `pod traefik ${addresses.traefik}:8080 up`,
+    ...DNS_PODS.map((pod) => `pod ${pod} ${addresses[pod]}:9153 up`),
+    ...INGRESS_PODS.map((pod) => `pod ${pod} ${addresses[pod]}:8080 up`),
     ...["pod", "endpoints"].flatMap((role) => REPLICAS.map((pod) => `${role} ${pod} ${addresses[pod]}:9100 up`)),
   ];
   const scraped = async () =>
@@ -72,19 +52,7 @@ afterAll(() => shop?.stop());
 
 test("the healthy shop is autonomous, with no alarm", async () => {
   await expectPrometheusToScrape(await shop.podAddresses());
-  await expectNoAlarm();
-});
-
-test("the link's loss ends the elected leader, and nothing else", async () => {
-  await until(() => operatorOutput().includes("successfully acquired lease"), "the operator to lead", SHOP_LIMIT_MS);
-  const { operator, ...others } = containers();
-  await shop.goOffline();
-
-  // It cannot renew its Lease, so it exits. Its next start stays a candidate.
-  await soon(() => ![operator, undefined].includes(containers().operator)).toBe(true);
-  await soon(operatorOutput).toMatch(/Failed to update lock: .*the cloud cannot be reached/);
-  expect(containers()).toMatchObject(others);
-  expect(await shop.waitUntilServing()).toEqual(pages);
+  await expectNoAlarm(shop);
 });
 
 describe.each([
@@ -116,7 +84,7 @@ describe.each([
     const after = await shop.podAddresses();
     expect(Object.keys(before).filter((pod) => after[pod] === before[pod])).toEqual([]);
     await expectPrometheusToScrape(after);
-    expect(operatorOutput()).not.toContain("successfully acquired lease");
+    await soon(() => shop.leaders().length).toBe(1);
     expect(shop.nodes.map(({ link }) => link.bytes)).toEqual([0, 0, 0]);
   });
 
@@ -126,7 +94,6 @@ describe.each([
       await soon(async () => conditionOf(await nodeInCloud(node), "Ready")).toBe("Unknown");
     const [running, addresses] = [containers(), await shop.podAddresses()];
     for (const { hub } of shop.nodes) expect((await hub.status()).journal.pending).toBeGreaterThan(0);
-    const returnedAt = Date.now();
     const stopVisits = shop.keepVisiting();
     onTestFinished(async () => void (await stopVisits()));
     await shop.goOnline();
@@ -154,12 +121,14 @@ describe.each([
         .flatMap((slice: Json) => slice.endpoints ?? [])
         .map((each: Json) => `${each.targetRef.name} ${each.addresses} ${each.conditions.ready}`)
         .sort();
-    await soon(endpoints).toEqual(["coredns", "traefik", ...REPLICAS].map((pod) => `${pod} ${addresses[pod]} true`));
+    await soon(endpoints).toEqual(
+      [...DNS_PODS, ...INGRESS_PODS, ...REPLICAS].map((pod) => `${pod} ${addresses[pod]} true`),
+    );
     for (const { hub } of shop.nodes) await soon(async () => (await hub.status()).overlay.pods).toEqual([]);
-    await soon(async () => Date.parse((await inCloud(OPERATOR_LEASE)).spec.renewTime)).toBeGreaterThan(returnedAt);
+    expect((await shop.cp.admin.request("GET", OPERATOR_LEASE)).status).toBe(404);
 
     expect(await stopVisits()).toEqual(pages);
-    await expectNoAlarm();
+    await expectNoAlarm(shop);
     await expectPrometheusToScrape(addresses);
     expect(await shop.waitUntilServing()).toEqual(pages);
     expect(containers()).toEqual(running);

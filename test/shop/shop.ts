@@ -1,38 +1,24 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { AUTONOMY, annotate, startController } from "../controller/rig.js";
-import { poolFlags } from "../coordinator/pool.js";
-import { HUB_RBAC } from "../filters/rig.js";
+import { AUTONOMY, annotate } from "../controller/rig.js";
 import {
   CLUSTER_DNS,
-  type ControlPlane,
-  type CsiDriver,
-  deployCoreDns,
-  deployKubeProxy,
-  deployLeaderElected,
-  deployProgram,
-  deployPrometheus,
-  deployTraefik,
-  ingress,
-  installCsiDriver,
+  configMap,
+  ETCD_IMAGE,
+  etcdArchive,
   type LabNode,
-  pod,
-  type Registry,
-  readyAt,
   SiteNetwork,
-  service,
   startControlPlane,
   startNode,
   startRegistry,
-  tool,
   until,
   waitUntilReported,
 } from "../lab/index.js";
+import { labelPool, startPoolController, untilPoolSettles } from "../lab/managed-pool.js";
+import { deployWorkloads, operatorOn, REPLICAS, SHOP_HOST, tillOn } from "./workloads.js";
 
-/** The name that customers ask for. */
-export const SHOP_HOST = "shop.test";
-export const REPLICAS = ["web-a", "web-b"];
+export const OPERATOR_LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/operator";
 
-/** Three nodes start some fifteen pods on one small machine. */
+/** Three nodes start some twenty pods on one small machine. */
 export const SHOP_LIMIT_MS = 180_000;
 
 /** Each visit starts several processes, which would slow the nodes if it never paused. */
@@ -64,9 +50,9 @@ export async function startShop(options: ShopOptions = {}): Promise<Shop> {
 async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => Promise<void>) {
   const cp = await startControlPlane({ controllerManager: ["--node-monitor-grace-period=30s"] });
   cleanups.push(() => cp.stop());
-  await cp.admin.applyFile(HUB_RBAC);
-  const controller = await startController(cp);
-  cleanups.push(() => controller.program.kill());
+  const controller = await startPoolController(cp, [], ETCD_IMAGE);
+  cleanups.push(() => controller.kill());
+  await cp.admin.create(configMap("yurt-hub-cfg", { site_leases: "default/operator" }, { namespace: "kube-system" }));
   const registry = await startRegistry();
   cleanups.push(() => registry.stop());
   const siteNetwork = await SiteNetwork.create();
@@ -77,44 +63,56 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
     const node = await startNode(cp, { nodeName, siteNetwork, kubeletConfig: CLUSTER_DNS, powerOn: false });
     cleanups.push(() => node.stop());
     nodes.push(node);
-    node.hubService.args.push(
-      ...poolFlags("shop", `http://${nodes[0].address}:2379`),
-      ...(options.hubArgs?.(node) ?? []),
-    );
+    node.hubService.args.push(...(options.hubArgs?.(node) ?? []));
     await registry.serve(node);
   }
   const everyNode = async (action: (node: LabNode) => unknown) => void (await Promise.all(nodes.map(action)));
   await everyNode(async (node) => {
     await node.powerOn();
+    await node.importImage(await etcdArchive());
     await node.waitUntilReady();
     await annotate(cp, node.nodeName, { [AUTONOMY]: "true" });
     // A pod that starts sooner is not steered to the hub.
     await until(async () => (await node.hub.status()).filters.podAddress, "the serving certificate", SHOP_LIMIT_MS);
   });
 
-  // A customer's request crosses all three nodes.
-  const [first, second, third] = nodes;
-  await deployPoolEtcd(cp, first);
-  for (const node of nodes) {
-    await deployKubeProxy(cp, node);
-    await cp.admin.create(pod(tillOn(node), { nodeName: node.nodeName }));
-  }
-  await deployCoreDns(cp, first, { aliases: { [SHOP_HOST]: "traefik.default" } });
-  await deployLeaderElected(cp, first);
-  const prometheus = await deployPrometheus(cp, second);
-  await deployTraefik(cp, third);
-  await deployApp(cp, registry, [
-    [second, await installCsiDriver(cp, "local.lab", { topology: true })],
-    [third, await installCsiDriver(cp, "attached.lab", { attachRequired: true })],
-  ]);
+  const names = nodes.map(({ nodeName }) => nodeName);
+  const labelledAt = performance.now();
+  await labelPool(cp, "shop", ...names);
+  const logs = () => nodes.map(logsOf).join("\n");
+  const isWhole = async ({ hub }: LabNode) => {
+    const { pool } = await hub.status();
+    return pool?.members === nodes.length && pool.role !== "pending";
+  };
+  const waitForPool = () =>
+    everyNode((node) =>
+      until(
+        () => isWhole(node),
+        () => `the pool to be whole.\n${logs()}`,
+        SHOP_LIMIT_MS,
+      ),
+    );
+  await waitForPool();
+  const poolFormedInMs = performance.now() - labelledAt;
+  await untilPoolSettles(cp, names, undefined, SHOP_LIMIT_MS);
+  const { prometheus } = await deployWorkloads(cp, nodes, registry);
 
   const shop = {
     cp,
     nodes,
     registry,
     prometheus,
+    controller,
     everyNode,
     stop,
+    /** From the label until every hub had joined. */
+    poolFormedInMs,
+    /** Waits until every hub finds all three in etcd. */
+    waitForPool,
+
+    /** The nodes whose running operator has won the election. It exits when it loses the Lease. */
+    leaders: (among = nodes): LabNode[] =>
+      among.filter((node) => /successfully acquired lease/i.test(node.podOutput(operatorOn(node)))),
 
     /** The customer's check, from the node's till: a name through DNS, then the ingress. Gives the page, or the error. */
     async visit(node: LabNode): Promise<string> {
@@ -141,12 +139,14 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
     },
 
     /** Sends customers until the returned function is called, which gives each different answer that they got. */
-    keepVisiting(): () => Promise<string[]> {
+    keepVisiting(from = nodes): () => Promise<string[]> {
       let isOpen = true;
       const answers = new Set<string>();
-      const visits = everyNode(async (node) => {
-        for (; isOpen; await sleep(VISIT_PAUSE_MS)) answers.add(await shop.visit(node).catch(String));
-      });
+      const visits = Promise.all(
+        from.map(async (node) => {
+          for (; isOpen; await sleep(VISIT_PAUSE_MS)) answers.add(await shop.visit(node).catch(String));
+        }),
+      );
       return async () => {
         isOpen = false;
         await visits;
@@ -168,7 +168,7 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
     },
 
     /** The ends of each node's logs, for a failure. */
-    logs: () => nodes.map(logsOf).join("\n"),
+    logs,
 
     /** Cuts every link, and the registry. The site network stays. */
     async goOffline(): Promise<void> {
@@ -186,13 +186,12 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
   try {
     await everyNode((node) => waitUntilReported(cp, node));
     await shop.waitUntilServing();
+    await until(() => shop.leaders().length > 0, "an operator to lead", SHOP_LIMIT_MS);
   } catch (cause) {
     throw new Error(`The shop did not open.\n${shop.logs()}`, { cause });
   }
   return shop;
 }
-
-const tillOn = ({ nodeName }: LabNode) => `till-${nodeName}`;
 
 function logsOf(node: LabNode): string {
   const end = (title: string, text: string, lines: number) =>
@@ -200,60 +199,8 @@ function logsOf(node: LabNode): string {
   return [
     ...end("kubelet", node.kubelet.logs.match(/^E(?!.*failed to patch status).*/gm)?.join("\n") ?? "", 10),
     ...end("hub", node.hubService.logs, 10),
-    ...node.containers().flatMap(({ pod, namespace }) => end(pod, node.podOutput(pod, namespace), 4)),
+    ...(node.kubelet.running ? node.containers() : []).flatMap(({ pod, namespace }) =>
+      end(pod, node.podOutput(pod, namespace), 4),
+    ),
   ].join("\n");
-}
-
-/** As the chart runs it, but without TLS. */
-async function deployPoolEtcd(cp: ControlPlane, node: LabNode): Promise<void> {
-  await deployProgram(cp, node, {
-    app: "pool-etcd",
-    program: await tool("etcd"),
-    args: [
-      "--data-dir=/data/etcd",
-      "--listen-client-urls=http://0.0.0.0:2379",
-      "--advertise-client-urls=http://127.0.0.1:2379",
-    ],
-    container: { volumeMounts: [{ name: "data", mountPath: "/data" }] },
-    spec: { hostNetwork: true, volumes: [{ name: "data", emptyDir: {} }] },
-  });
-}
-
-/** A replica serves its name and a random word, which it writes to its volume once. */
-const WEB_SERVER = `
-[ -e /data/index.html ] || echo "$HOSTNAME $(cat /proc/sys/kernel/random/uuid)" > /data/index.html
-echo "shop_open 1" > /data/metrics
-trap exit TERM
-httpd -f -p 9100 -h /data &
-httpd -f -p 8080 -h /data &
-wait`;
-
-/** Two replicas of a private image, each with a volume of its node's driver. */
-async function deployApp(cp: ControlPlane, registry: Registry, places: [LabNode, CsiDriver][]): Promise<void> {
-  const image = registry.push("web:1");
-  const labels = { app: "web" };
-  const ports = [
-    { name: "http", port: 80, targetPort: "http" },
-    { name: "metrics", port: 9100, targetPort: "metrics" },
-  ];
-  await cp.admin.create(registry.pullSecret("registry"));
-  await cp.admin.create(service("web", { spec: { selector: labels, ports } }));
-  await cp.admin.create(ingress(SHOP_HOST, "web"));
-  for (const [index, [node, driver]] of places.entries()) {
-    await driver.runOn(node);
-    const volume = await driver.claim(REPLICAS[index], node);
-    const container = {
-      image,
-      ports: [
-        { name: "http", containerPort: 8080 },
-        { name: "metrics", containerPort: 9100 },
-      ],
-      readinessProbe: readyAt("/", 8080),
-      ...volume.container,
-    };
-    const spec = { imagePullSecrets: [{ name: "registry" }], ...volume.spec };
-    await cp.admin.create(
-      pod(REPLICAS[index], { nodeName: node.nodeName, labels, script: WEB_SERVER, container, spec }),
-    );
-  }
 }
