@@ -14,8 +14,8 @@ export const ROUND_MS = 1_000;
 export const SILENT_ROUNDS = 5;
 /** A dead hub's key outlasts it by its lease of 8 s, and etcd starts that again when it elects a leader. */
 export const MEMBER_ROUNDS = 25;
-/** A hub writes its pods' states just after it joins. */
-export const SETTLE_ROUNDS = 3;
+/** A hub writes its pods' states just after it joins, but a restarted etcd shows its old key for 3 s before that. */
+export const SETTLE_ROUNDS = 5;
 /** Without etcd, nobody can tell this hub the new addresses. A machine has started its pods by then. */
 export const MAX_RETURNING_ROUNDS = 60;
 
