@@ -6,8 +6,8 @@ import { FENCE_TAINT } from "../../pool-api/index.js";
 import type { Hub } from "../../proxy/index.js";
 import type { State } from "./state.js";
 
-/** A hub that has joined needs a moment to load this code, sync its promise and publish it. */
-const PROMISE_WITHIN_MS = 10_000;
+/** A hub that has joined refuses the Leases at once, but its promise waits for its disk and its requests to the cloud. */
+const PROMISE_WITHIN_MS = 60_000;
 /** Far more than a site has. */
 const MAX_SEEN = 1_000;
 /** A Node is some kilobytes, and a member may be away for weeks. */

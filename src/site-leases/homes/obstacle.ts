@@ -54,7 +54,7 @@ export function findingsOf(
     unable: [...unable],
     unanswered: awaited.filter((node) => running.has(node) && owing.includes(node)),
     poolWait: pool && poolWaitOf(pool, isCurrent),
-    storeFault: pool && faults.store,
+    storeFault: pool?.endpoints.length ? faults.store : undefined,
     diskFault: faults.disk ?? (pool ? undefined : faults.store),
   };
 }

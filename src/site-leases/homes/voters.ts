@@ -54,8 +54,14 @@ export class Voters {
       const close = (): void => voter.etcd.close();
       signal.addEventListener("abort", close);
       this.connected.set(endpoint.href, voter);
-      for (; !signal.aborted && !voter.etcd.isClosed; await sleep(PROBE_MS, signal))
-        await this.attempt(voter, probe).catch(() => {});
+      while (!signal.aborted && !voter.etcd.isClosed) {
+        // A failed probe is soon repeated, so that an election of etcd's does not count as a gap.
+        const pauseMs = await this.attempt(voter, probe).then(
+          () => PROBE_MS,
+          () => PROBE_MS / 3,
+        );
+        await sleep(pauseMs, signal);
+      }
       signal.removeEventListener("abort", close);
       this.connected.delete(endpoint.href);
       close();
