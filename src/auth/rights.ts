@@ -15,6 +15,8 @@ interface Right extends Grant {
 
 export class Rights {
   private readonly decisions: Decisions<Right>;
+  /** The reviews of an identity's other rights that the loss of one has started, while they run. */
+  private readonly afterLoss = new Map<string, Promise<unknown>>();
 
   constructor(
     private readonly reviews: SelfReviews,
@@ -68,6 +70,11 @@ export class Rights {
     );
   }
 
+  /** Resolves once the rights that were revoked together with another are gone too. */
+  async settled({ identity }: Principal): Promise<void> {
+    await this.afterLoss.get(identity);
+  }
+
   maintain(): void {
     this.decisions.renewDue();
   }
@@ -79,9 +86,18 @@ export class Rights {
       // A starting server denies everyone, so a ready one must confirm the denial.
       const again = await this.review({ ...principal, requireReady: true }, attributes);
       // Rights are usually revoked together, and the others must not stay valid through an outage.
-      if (!again) void this.recheck(principal, attributes, keyOf(principal, attributes));
+      if (!again) this.recheckOthers(principal, attributes);
       return again;
     };
+  }
+
+  private recheckOthers(principal: Principal, lost: Attributes): void {
+    const { identity } = principal;
+    const rechecking = this.recheck(principal, lost, keyOf(principal, lost));
+    const all = Promise.allSettled([this.afterLoss.get(identity), rechecking]).then(() => {
+      if (this.afterLoss.get(identity) === all) this.afterLoss.delete(identity);
+    });
+    this.afterLoss.set(identity, all);
   }
 
   private async review(principal: Principal, attributes: Attributes): Promise<Right | undefined> {

@@ -68,10 +68,10 @@ test("a holder that has renewed through an outage does not wait for the link whe
 
 test("a revoked right is refused after six minutes, and takes the caller's other verbs with it", async () => {
   const { rights, may, status, advance } = await open();
-  may.mockResolvedValue(false);
+  may.mockImplementation((_, { verb }) => sleep(verb === "update" ? 100 : 0, false));
   advance(6 * MINUTE);
   expect(await status("get")).toBe(403);
-  await until(async () => !(await rights.mayUpdate(CALLER, LOCK)));
+  expect(await rights.mayUpdate(CALLER, LOCK)).toBe(false);
 });
 
 test("an open watch is reviewed as rarely, and ends when its right is revoked", async () => {
