@@ -13,7 +13,7 @@ import {
   until,
   waitUntilReported,
 } from "../lab/index.js";
-import { labelPool, startPoolController, untilPoolSettles } from "../lab/managed-pool.js";
+import { labelPool, POOL_NAMESPACE, startPoolController, untilPoolSettles } from "../lab/managed-pool.js";
 import { deployWorkloads, operatorOn, REPLICAS, SHOP_HOST, tillOn } from "./workloads.js";
 
 export const OPERATOR_LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/operator";
@@ -159,6 +159,8 @@ async function assemble(options: ShopOptions, cleanups: Cleanup[], stop: () => P
       const addresses: Record<string, string> = {};
       for (const node of nodes) {
         for (const { pod, namespace } of node.containers()) {
+          // etcd has the node's address, and no shell.
+          if (namespace === POOL_NAMESPACE) continue;
           const [, address] =
             /inet ([\d.]+)/.exec((await node.runInPod(pod, "ip -4 addr show eth0", namespace)).stdout) ?? [];
           if (address !== node.address) addresses[pod] = address;
