@@ -71,6 +71,7 @@ export async function startManagedPool(model: LeaseModel): Promise<LeaseFaults> 
       replaceLeader(async (site) => {
         const { current } = await assignmentOf(cp, site.nodeName);
         site.hub.signal("SIGSTOP");
+        await site.kubelet.reportNode(false);
         await labelPool(cp, null, site.nodeName);
         const hasMoved = async () => (await assignmentOf(cp, members.at(-1).nodeName)).current.id !== current.id;
         await until(hasMoved, "a new generation", SETTLE_MS);

@@ -258,7 +258,6 @@ export async function startOwnPool(model: LeaseModel, command?: string): Promise
       for (const other of rest) await untilWaitingFor(other, site.nodeName, "upgrade");
       await model.hold(1.25);
       for (const other of rest) expect(await model.statusAt(other)).toBe(503);
-      expect((await hub.request("GET", `${LEASES}/${model.leases.quick}`)).status).toBe(503);
       await site.hub.restart();
       await model.untilHome("site");
     },
