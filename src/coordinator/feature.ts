@@ -96,22 +96,31 @@ function membersOf({ session, roster }: Membership): number {
   return session ? roster.members.length : 0;
 }
 
+type Samples = [labels: Record<string, string>, value: number][];
+
 /** A hub that has left its pool keeps these metrics, with no labelled series. */
 function addMetrics({ metrics }: PoolHub, site: Site, pool: Membership, voters: Voters): void {
-  const gauge = (name: string, help: string, label: string, read: () => [string, number][]): void =>
-    metrics.gauge(name, help, () => (site.pool ? read() : []).map(([text, value]) => [{ [label]: text }, value]), [
-      label,
-    ]);
+  const inPool = (read: () => Samples) => (): Samples => (site.pool ? read() : []);
+  const answering = (): Samples =>
+    voters
+      .redundancy()
+      .voters.filter(({ state }) => state !== "unknown")
+      .map(({ name, state }) => [{ voter: name }, Number(state === "up")]);
   metrics.gauge("edgehub_pool_members", "Hubs that are in the pool now.", () => membersOf(pool));
-  gauge("edgehub_pool_role", "This hub's role in its pool.", "role", () => [[pool.role, 1]]);
-  gauge("edgehub_pool_voter_up", "Whether a voter of the pool's etcd serves this hub.", "voter", () =>
-    voters.redundancy().voters.flatMap(({ name, state }) => (state === "unknown" ? [] : [[name, +(state === "up")]])),
+  metrics.gauge(
+    "edgehub_pool_role",
+    "This hub's role in its pool.",
+    inPool(() => [[{ role: pool.role }, 1]]),
+    ["role"],
   );
-  gauge(
+  metrics.gauge("edgehub_pool_voter_up", "Whether a voter of the pool's etcd serves this hub.", inPool(answering), [
+    "voter",
+  ]);
+  metrics.gauge(
     "edgehub_pool_survives_one_loss",
     "Whether the pool would survive the loss of any one machine.",
-    "answer",
-    () => [[voters.redundancy().survivesOneLoss, 1]],
+    inPool(() => [[{ answer: voters.redundancy().survivesOneLoss }, 1]]),
+    ["answer"],
   );
 }
 

@@ -76,15 +76,18 @@ export function addYurtHubMetrics(metrics: Metrics, sources: MetricSources): (co
 
 /** These exist only while the hub is in a pool, as YurtHub's did only with its coordinator. */
 export function addCoordinatorMetrics(metrics: Metrics, { site, pool }: Pick<PoolApi, "site" | "pool">): void {
-  const [role, healthy] = [
-    "node_yurthub_yurt_coordinator_yurthub_role",
-    "node_yurthub_yurt_coordinator_healthy_status",
-  ];
   const update = (): void => {
-    for (const name of [role, healthy]) metrics.registry.removeSingleMetric(name);
+    for (const name of ["node_yurthub_yurt_coordinator_yurthub_role", "node_yurthub_yurt_coordinator_healthy_status"])
+      metrics.registry.removeSingleMetric(name);
     if (!site.pool) return;
-    metrics.gauge(role, "This hub's role in its pool: 1 leader, 2 follower, 3 pending.", () => ROLES[pool.role]);
-    metrics.gauge(healthy, "Whether the hub reaches its pool's etcd.", () => Number(pool.role !== "pending"));
+    metrics.gauge(
+      "node_yurthub_yurt_coordinator_yurthub_role",
+      "This hub's role in its pool: 1 leader, 2 follower, 3 pending.",
+      () => ROLES[pool.role],
+    );
+    metrics.gauge("node_yurthub_yurt_coordinator_healthy_status", "Whether the hub reaches its pool's etcd.", () =>
+      Number(pool.role !== "pending"),
+    );
   };
   site.changed.add(update);
   update();

@@ -41,8 +41,8 @@ export function declaredMetrics(): { declared: Record<string, Metric>; mentioned
 
 /** `metrics.gauge(name, help, read, labels)`, or `new Gauge({ name, labelNames })`. */
 function declaredBy(holder: ts.Node, source: string): Metric | undefined {
-  const labelsIn = (code = "[]"): string[] =>
-    JSON.parse(code.startsWith("[") ? code : (new RegExp(`${code} = (\\[.*?\\])`).exec(source)?.[1] as string));
+  const listIn = (code: string) => (code.startsWith("[") ? code : new RegExp(`${code} = (\\[.*?\\])`).exec(source)[1]);
+  const labelsIn = (code = "[]"): string[] => [...listIn(code).matchAll(/"(\w+)"/g)].map(([, label]) => label);
   if (ts.isCallExpression(holder)) {
     const type = /\.(gauge|counter)$/.exec(holder.expression.getText())?.[1];
     return type ? { type, labels: labelsIn(holder.arguments[3]?.getText()) } : undefined;

@@ -15,7 +15,7 @@ function problemCodes(): string[] {
       [
         ...source.matchAll(/(?:\bcode(?::| =) |\bissue\()(?:"([a-z-]+)"|([A-Z_]+)\b|`\$\{[\w.]*kind\}([a-z-]+)`)/g),
       ].flatMap(([, literal, constant, ending]) => {
-        if (ending) return [`client${ending}`, `serving${ending}`];
+        if (ending) return ["client", "serving", "pool"].map((kind) => kind + ending);
         const definition = new RegExp(`const ${constant} = "([a-z-]+)"`);
         return literal ?? (definition.exec(source) ?? definition.exec(everything))?.[1] ?? [];
       }),
