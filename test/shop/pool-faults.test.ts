@@ -35,7 +35,6 @@ async function expectNamed(code: string, message: RegExp): Promise<void> {
   const [node] = nodes;
   const { cure } = (await problemsOf(node)).find((each) => each.code === code);
   const { stdout } = await node.run(process.execPath, [EDGEHUB, "status", `--serve-port=${node.hub.ports.serve}`]);
-  console.log(stdout);
   expect(stdout.replace(/\s+/g, " ")).toContain(cure);
 }
 

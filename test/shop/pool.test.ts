@@ -12,6 +12,7 @@ const LEASE_SECONDS = 15;
 const IN_SERVICES = [...DNS_PODS, ...INGRESS_PODS, ...REPLICAS];
 /** Over twice the silence that makes a peer dead, and longer than a hub's key lasts in etcd. */
 const DOWN_SECONDS = 12;
+const THREE_UP = Array(3).fill({ state: "up" });
 
 let shop: Shop;
 beforeAll(async () => {
@@ -60,6 +61,7 @@ test("three labelled nodes are a pool with three voters and a relay, and raise n
   for (const node of shop.nodes) {
     expect(node.hubService.logs.match(/"msg":"started"/g)).toHaveLength(1);
     expect(etcdOn(node)).toHaveLength(1);
+    await soon(async () => (await node.hub.status()).pool).toMatchObject({ voters: THREE_UP, survivesOneLoss: "yes" });
   }
   await expectNoAlarm(shop);
 
@@ -145,6 +147,7 @@ test.each(["first", "second", "third"])("F36: cut off, the shop outlives its %s 
   expect.soft(servedAfter).toBeLessThan(15);
   const rest = IN_SERVICES.filter((pod) => !onLeader.includes(pod));
   for (const node of survivors) expect.soft(await listedPods(node)).toEqual([rest, rest]);
+  for (const { hub } of survivors) await soon(async () => (await hub.status()).pool.survivesOneLoss).toBe("no");
   const successor = shop.leaders(survivors).map(({ nodeName }) => nodeName);
   expect(successor).toHaveLength(1);
 
