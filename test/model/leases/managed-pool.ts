@@ -1,5 +1,5 @@
 /** A pool that the controller runs, whose voters and generations change. */
-import { onTestFinished } from "vitest";
+import { expect, onTestFinished } from "vitest";
 import { until } from "../../lab/index.js";
 import {
   assignmentOf,
@@ -71,11 +71,11 @@ export async function startManagedPool(model: LeaseModel): Promise<LeaseFaults> 
       replaceLeader(async (site) => {
         const { current } = await assignmentOf(cp, site.nodeName);
         site.hub.signal("SIGSTOP");
-        await site.kubelet.reportNode(false);
-        await labelPool(cp, null, site.nodeName);
-        const hasMoved = async () => (await assignmentOf(cp, members.at(-1).nodeName)).current.id !== current.id;
-        await until(hasMoved, "a new generation", SETTLE_MS);
         await site.link.cut();
+        await labelPool(cp, null, site.nodeName);
+        await model.hold(1.25);
+        // It may still use the old etcd, so the others must stay there too.
+        expect((await assignmentOf(cp, members.at(-1).nodeName)).current.id).toBe(current.id);
         site.hub.signal("SIGCONT");
         await model.hold(1.25);
         await site.link.restore();
