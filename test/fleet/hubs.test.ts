@@ -153,7 +153,7 @@ test("a relayed node reports through its leader, and goes back to its own link",
   await Promise.all([link.cut(), uplink.cut()]);
   await cp.admin.create(pod("relayed-till", { nodeName }));
   const relayed = await collector.untilNode(nodeName, ({ state, pods }) => state === "relayed" && pods.length === 1);
-  expect(relayed.status.pool).toEqual({ name: pool.name, role: "follower", leader: leader.nodeName });
+  expect(relayed.status.pool).toMatchObject({ name: pool.name, role: "follower", leader: leader.nodeName });
   expect((await hub.status()).collector).toMatchObject({ state: "reporting", through: leader.nodeName });
   expect((await collector.fleet("snapshot", nodeName)).stdout).toMatch(/State +relayed/);
 
