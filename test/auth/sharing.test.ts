@@ -39,6 +39,9 @@ test.concurrent("a right or a pod that is taken away ends its open watch within 
   expect(ending.map(({ changes }) => changes.at(-1))).toEqual(["ERROR 403", expect.stringMatching(/^ERROR 40[13]$/)]);
   await site.goOffline();
   await site.goOnline();
+  // One 401 of the cloud may end the watch. Erasing the token takes a review too, which that cut may have interrupted.
+  const isRefused = async () => (await site.as(doomed.token).request("GET", maps)).status === 401;
+  await until(isRefused, "the deleted pod's token to be refused", 60_000);
   await cloud.cp.admin.create(endpointSlice("later", "later"));
   await cloud.cp.admin.create(configMap("later"));
   for (const watch of lasting) await watch.waitFor((event) => event.object.metadata.name === "later");

@@ -181,6 +181,8 @@ test("objects of 1 MB reach a cut-off follower, across a new base and a new lead
   const [leader, , follower] = pool.sites;
   await write("a");
   await follower.goOffline();
+  // The hub has listed its own settings.
+  const listedBefore = await linkBytes(follower, "configmaps", "list");
   const watcher = await listAndWatch(follower, path);
   for (const name of ["b", "a", "b", "c"]) await write(name);
   await watcher.untilEqualTo(cp);
@@ -190,7 +192,7 @@ test("objects of 1 MB reach a cut-off follower, across a new base and a new lead
   const [{ json }, { items }] = [await follower.hub.request("GET", path), await cp.admin.get(path)];
   expect(stateOf(json.items)).toEqual(stateOf(items));
   expect(json.items.map((item) => item.binaryData)).toEqual(items.map((item) => item.binaryData));
-  expect(await linkBytes(follower, "configmaps", "list")).toBe(0);
+  expect(await linkBytes(follower, "configmaps", "list")).toBe(listedBefore);
 });
 
 test("the status of a pool's member has the present cause of an outage, and not the first", async () => {

@@ -49,7 +49,7 @@ describe("a real Prometheus that scrapes a pool, a controller and a collector", 
     const pool = await startPool(cp, { size: 2, args: async () => [...(await relayFlags(cp)), ...reporting] });
     stops.push(() => pool.stop());
     const [leader, relayed] = pool.sites;
-    const offline = await pool.add({ ...ON, args: ["--nodepool-name=alone"] });
+    const offline = await pool.add({ ...ON, args: ["--nodepool-name=alone", "--site-leases=shop/*"] });
     Object.assign(names, { leader: leader.nodeName, relayed: relayed.nodeName, offline: offline.nodeName });
     prometheus = await startPrometheus({
       edgehub: Object.fromEntries(pool.sites.map(({ nodeName, hub }) => [nodeName, hub.ports.serve])),
