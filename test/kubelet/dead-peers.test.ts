@@ -24,7 +24,7 @@ test("offline, a dead machine leaves its Services within 15 s, and returns with 
 
   seen.forget();
   await far.powerOn();
+  await soon(() => near.hub.metric("edgehub_dead_peers")).toBe(0);
   await soon(seen.pods).toEqual(ALL);
   expect(addressesOfWeb().filter(([, address]) => address === oldAddress)).toEqual([]);
-  expect(await near.hub.metric("edgehub_dead_peers")).toBe(0);
 });
