@@ -36,11 +36,11 @@ export {
 export { decodeText, readSmallFile, readTextFile } from "./fs/text-file.js";
 export { Memo } from "./memo.js";
 export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt } from "./net/addresses.js";
-export { addressOf, COLLECTOR, type HostPort, parseHostPort } from "./net/host-port.js";
+export { addressOf, COLLECTOR, formatHostPort, type HostPort, parseHostPort } from "./net/host-port.js";
 export { packageFile } from "./package-file.js";
 export type { Log } from "./runtime/log.js";
 export { Metrics, registerRoleMetrics, type TrafficLabels } from "./runtime/metrics.js";
 export { type Problem, Problems, type PublicProblem, publicProblem } from "./runtime/problems.js";
 export { Runtime, type Task } from "./runtime/runtime.js";
-export { age, count, duration, safeJson, safeLines, safeText, size, table } from "./terminal.js";
+export { age, count, duration, quoted, safeJson, safeLines, safeText, size, table } from "./terminal.js";
 export { USER_AGENT, VERSION } from "./version.js";

@@ -3,6 +3,8 @@ import { randomUUID } from "node:crypto";
 
 /** Control characters, line breaks, and the invisible marks that reorder or hide text. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
+/** Long enough for the user to find the text, and short enough for a one-line message. */
+const MAX_QUOTED_LENGTH = 80;
 const COLUMN_GAP = "  ";
 const AGE_UNITS = [
   ["d", 86_400],
@@ -78,4 +80,9 @@ export function size(bytes: number): string {
 /** `1 view`, `2 views`. */
 export function count(amount: number, noun: string, plural = `${noun}s`): string {
   return `${amount} ${amount === 1 ? noun : plural}`;
+}
+
+/** Quotes the start of a user's text, for a message about it. */
+export function quoted(text: string): string {
+  return JSON.stringify(text.slice(0, MAX_QUOTED_LENGTH));
 }

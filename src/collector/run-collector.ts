@@ -1,8 +1,8 @@
 import { once } from "node:events";
 import { createServer as createHttpServer } from "node:http";
 import { createServer as createHttpsServer } from "node:https";
-import { createServer, isIPv6 } from "node:net";
-import { InputError, Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
+import { createServer } from "node:net";
+import { formatHostPort, InputError, Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
 import { listen, listenError } from "../proxy/index.js";
 import { isLoopback } from "./access.js";
 import { CredentialFiles } from "./credential-files.js";
@@ -103,7 +103,7 @@ async function openHttp(
     server.closeAllConnections();
     return listener.close();
   });
-  return `${secure ? "https" : "http"}://${isIPv6(host) ? `[${host}]` : host}:${port}/`;
+  return `${secure ? "https" : "http"}://${formatHostPort({ host, port })}/`;
 }
 
 function createMetrics({ problems }: Runtime, store: FleetStore, receiver: ReportReceiver, fleet: Fleet): Metrics {

@@ -1,6 +1,7 @@
 import { type Emitter, type HostPort, Notifier, parseHostPort, race, sleep } from "../base/index.js";
 import { coordinator, type PoolApi, type Records } from "../coordinator/index.js";
 import type { CachedEndpoints } from "../overlay/index.js";
+import { RELAY_PORT } from "../pool-api/index.js";
 import type { Hub } from "../proxy/index.js";
 import { PersistedValue } from "../storage/index.js";
 import type { deadPeerFlags } from "./flags.js";
@@ -17,7 +18,7 @@ const MIN_WRITE_INTERVAL_MS = 2_000;
 const CLOUD_NOTICES_MS = 60_000;
 /** Reading the endpoints passes over every cached slice, so in a large cluster it gets a tenth of the time. */
 const IDLE_PER_WORK = 9;
-const PORTS = { relay: 10269, kubelet: 10250 };
+const PORTS = { relay: RELAY_PORT, kubelet: 10250 };
 const MAX_SERVICES_SHOWN = 20;
 const UNPROBED = "peer-unprobed";
 

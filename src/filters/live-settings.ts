@@ -1,6 +1,6 @@
 /** Follows and parses the ConfigMap `yurt-hub-cfg`, which adds clients to filters. */
 
-import { Emitter, type Problems } from "../base/index.js";
+import { Emitter, type Problems, quoted } from "../base/index.js";
 import type { PersistedValue } from "../storage/index.js";
 import { FILTER_NAMES, SITE_LEASES_KEY } from "./names.js";
 import type { SettingsConfigMap } from "./settings-config-map.js";
@@ -13,8 +13,6 @@ const IGNORED_KEYS = ["cache_agents", SITE_LEASES_KEY];
 const CLIENT_NAME = /^[a-z0-9._-]{1,63}$/;
 /** The list is bounded because each filtered request searches it. */
 const MAX_CLIENTS = 100;
-/** Long enough for the user to find the text, and short enough for a one-line message. */
-const MAX_QUOTED_LENGTH = 80;
 
 /** The added clients, by the filter's name. */
 export type AddedClients = Record<string, string[]>;
@@ -101,8 +99,4 @@ function parseSettings(data: ReadonlyMap<string, string>): ParsedSettings {
   }
   const unknownKey = [...data.keys()].find((key) => !FILTER_NAMES.includes(key) && !IGNORED_KEYS.includes(key));
   return { kind: "good", added, unknownKey: unknownKey && quoted(unknownKey) };
-}
-
-function quoted(text: string): string {
-  return JSON.stringify(text.slice(0, MAX_QUOTED_LENGTH));
 }

@@ -2,11 +2,11 @@ import { type Clock, Emitter, type Problems, type Unsubscribe } from "../base/in
 import type { Site } from "../coordinator/index.js";
 import { codecFor, keyOf, type Query, type RawObject } from "../kube/index.js";
 import { everyOf, nodeQuery, TYPES } from "../node/index.js";
+import { NODEPOOL_LABEL } from "../pool-api/index.js";
 import type { FilterInputs, Requirement, TopologyScope } from "./filter.js";
 import type { OnDemandInformer, Snapshot } from "./on-demand-informer.js";
 import { scopeOf } from "./rules/service-topology.js";
 
-const POOL_LABEL = "apps.openyurt.io/nodepool";
 /** How long informers keep running after their last use. It covers a client's restart, or its polling interval. */
 export const LINGER_MS = 5 * 60_000;
 
@@ -93,7 +93,7 @@ export class TopologyCache {
     const readsLabel = !named && (usesPool || this.isWanted("pool"));
     ownNode.setQuery(readsLabel ? nodeQuery(nodeName) : undefined);
     this.pool = named || (ownNode.lastKnown && poolOf(ownNode.lastKnown));
-    const labels: Query["labels"] = [{ key: POOL_LABEL, operator: "in", values: [this.pool ?? ""] }];
+    const labels: Query["labels"] = [{ key: NODEPOOL_LABEL, operator: "in", values: [this.pool ?? ""] }];
     members.setQuery(usesPool && this.pool ? { ...everyOf(TYPES.Node), labels } : undefined);
 
     const awaitsMembers = usesPool && (ownNode.isLoading || members.isLoading);
@@ -135,5 +135,5 @@ export class TopologyCache {
 }
 
 function poolOf({ items: [node], representation }: Snapshot): string {
-  return (node && codecFor(representation).metadata(node).labels.get(POOL_LABEL)) ?? "";
+  return (node && codecFor(representation).metadata(node).labels.get(NODEPOOL_LABEL)) ?? "";
 }

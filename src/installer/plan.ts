@@ -1,7 +1,6 @@
 /** Computes what an install would write on a node, without changing anything. */
-import { isIPv6 } from "node:net";
 import { join, resolve } from "node:path";
-import { type GivenFlags, HUB_CONFIG_FILE, InputError, isWildcard, settingsOf } from "../base/index.js";
+import { formatHostPort, type GivenFlags, HUB_CONFIG_FILE, InputError, isWildcard, settingsOf } from "../base/index.js";
 import { kubeconfigText } from "../certificates/index.js";
 import { checkHubSettings, hubFlags } from "../hub/index.js";
 import { HubConfig } from "./hub-config.js";
@@ -98,7 +97,7 @@ export function addressesIn(configText: string): HubAddresses {
 function addressesOf(flags: GivenFlags): HubAddresses {
   const settings = settingsOf(hubFlags, flags);
   const url = (address: string, port: number): string =>
-    `http://${isWildcard(address) ? "127.0.0.1" : isIPv6(address) ? `[${address}]` : address}:${port}`;
+    `http://${formatHostPort({ host: isWildcard(address) ? "127.0.0.1" : address, port })}`;
   return {
     nodeName: settings["node-name"],
     plainUrl: url(settings["bind-proxy-address"], settings["proxy-port"]),

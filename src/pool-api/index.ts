@@ -2,6 +2,10 @@
 
 /** No node may give itself a label with this prefix, so the label proves an administrator's consent. */
 export const POOL_LABEL = "node-restriction.kubernetes.io/edgehub-pool";
+/** The controller keeps this label equal to `POOL_LABEL`, and the topology filter reads it. */
+export const NODEPOOL_LABEL = "apps.openyurt.io/nodepool";
+/** A managed pool's hubs relay on this port, and their peers probe it. */
+export const RELAY_PORT = 10269;
 /** The controller writes a `PoolAssignment` here, as JSON. A Node without it is in no managed pool. */
 export const ASSIGNMENT_ANNOTATION = "edgehub.io/pool";
 /** The hub writes a `PoolAcknowledgement` here, as JSON. The controller never removes it. */

@@ -1,4 +1,5 @@
 /** The entries of the setting: `NAMESPACE/NAME` or `NAMESPACE/*`. */
+import { quoted } from "../base/index.js";
 import { isDnsLabel, isDnsSubdomain } from "../kube/index.js";
 import type { LeaseName } from "./contract.js";
 
@@ -7,8 +8,6 @@ export const NODE_LEASE_NAMESPACE = "kube-node-lease";
 export const ANY_NAME = "*";
 /** For the flag and for the ConfigMap each. Every request for a Lease searches them. */
 export const MAX_PATTERNS = 64;
-/** Long enough for the user to find the text, and short enough for a one-line message. */
-const MAX_QUOTED_LENGTH = 80;
 
 export function partsOf(pattern: string): LeaseName {
   const [namespace = "", name = ""] = pattern.split("/");
@@ -40,8 +39,4 @@ export function parsePatterns(text: string): ParsedPatterns {
   if (bad) return { kind: "bad", reason: `has ${quoted(bad)}, which ${patternFault(bad)}` };
   if (patterns.length > MAX_PATTERNS) return { kind: "bad", reason: `has more than ${MAX_PATTERNS} entries` };
   return { kind: "good", patterns };
-}
-
-export function quoted(text: string): string {
-  return JSON.stringify(text.slice(0, MAX_QUOTED_LENGTH));
 }

@@ -1,6 +1,6 @@
 /** Follows what this hub is told about site Leases: its flags, the ConfigMap and its Node's annotation. */
 import { isDeepStrictEqual } from "node:util";
-import { Emitter, Notifier } from "../base/index.js";
+import { Emitter, Notifier, quoted } from "../base/index.js";
 import { type SettingsConfigMap, SITE_LEASES_KEY } from "../filters/index.js";
 import { METADATA, OBJECT, type RawObject, type Representation, readItem } from "../kube/index.js";
 import { OwnView, TYPES } from "../node/index.js";
@@ -8,7 +8,7 @@ import type { Hub } from "../proxy/index.js";
 import type { PersistedValue } from "../storage/index.js";
 import type { LeaseSettings } from "./contract.js";
 import { SINGLE_NODE_ANNOTATION, type siteLeaseFlags } from "./flags.js";
-import { NODE_LEASE_NAMESPACE, parsePatterns, quoted } from "./patterns.js";
+import { NODE_LEASE_NAMESPACE, parsePatterns } from "./patterns.js";
 
 export class LeaseSetting {
   readonly changed = new Emitter();

@@ -1,3 +1,5 @@
+import { isIPv6 } from "node:net";
+
 export interface HostPort {
   /** A name or an IP address, without brackets. */
   host: string;
@@ -19,4 +21,9 @@ export const COLLECTOR: HostPort = { host: "collector.invalid", port: 443 };
 export function parseHostPort(text: string): HostPort | undefined {
   const isHostAndPort = /^([\w.-]+|\[[0-9a-f:.]+\]):[1-9]\d*$/i.test(text) && URL.canParse(`https://${text}`);
   return isHostAndPort ? addressOf(new URL(`https://${text}`)) : undefined;
+}
+
+/** Writes `host:port`, with an IPv6 address in brackets. */
+export function formatHostPort({ host, port }: HostPort): string {
+  return `${isIPv6(host) ? `[${host}]` : host}:${port}`;
 }

@@ -1,7 +1,7 @@
 import { once } from "node:events";
-import { isIPv4, isIPv6, type Socket } from "node:net";
+import { isIPv4, type Socket } from "node:net";
 import { unescape as percentDecoded } from "node:querystring";
-import type { HostPort } from "../../base/index.js";
+import { formatHostPort, type HostPort } from "../../base/index.js";
 import { LinkError } from "../contract.js";
 
 /** A proxy's response to CONNECT is a few short lines. */
@@ -30,7 +30,7 @@ function proxyError(proxy: URL, what: string): LinkError {
 }
 
 async function httpConnect(socket: Socket, proxy: URL, { host, port }: HostPort, take: Take): Promise<void> {
-  const authority = `${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  const authority = formatHostPort({ host, port });
   const login = Buffer.from(`${percentDecoded(proxy.username)}:${percentDecoded(proxy.password)}`).toString("base64");
   const authorization = proxy.username ? `Proxy-Authorization: Basic ${login}\r\n` : "";
   socket.write(`CONNECT ${authority} HTTP/1.1\r\nHost: ${authority}\r\n${authorization}\r\n`);

@@ -1,5 +1,5 @@
 /** The pod of one voter. It needs nothing from the cloud but its Secret, so it comes back after an offline reboot. */
-import { isIPv6 } from "node:net";
+import { formatHostPort } from "../../base/index.js";
 import { VOTER_NAME } from "./pki.js";
 import { type GenerationState, type Voter, voterName } from "./state.js";
 
@@ -75,7 +75,7 @@ export function etcdPodSpec(generation: GenerationState, voter: Voter): object {
 }
 
 function argumentsOf({ id, port, voters }: GenerationState, voter: Voter): string[] {
-  const url = ({ address }: Voter, at: number): string => `https://${isIPv6(address) ? `[${address}]` : address}:${at}`;
+  const url = ({ address }: Voter, at: number): string => `https://${formatHostPort({ host: address, port: at })}`;
   const tls = (prefix: string): string[] => [
     `--${prefix}client-cert-auth`,
     `--${prefix}trusted-ca-file=${CERTIFICATES}/ca.crt`,

@@ -1,4 +1,5 @@
 import { type Flag, flag, InputError, type Settings } from "../../base/index.js";
+import { isDnsLabel } from "../../kube/index.js";
 
 /** A generation's etcd listens for clients, for its peers, and for kubelet's probes. */
 export const PORTS_PER_GENERATION = 3;
@@ -11,7 +12,7 @@ const MIN_LIFETIME_MS = 10_000;
 const namespace: Flag<string> = {
   ...flag.text("NAME", "The namespace of the pools' etcd pods and Secrets.", "edge-hub-pools"),
   expects: "lower-case letters, digits and dashes",
-  parse: (text) => (/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(text) ? text : undefined),
+  parse: (text) => (isDnsLabel(text) ? text : undefined),
 };
 
 const image: Flag<string> = {

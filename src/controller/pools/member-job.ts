@@ -1,8 +1,13 @@
-import { ASSIGNMENT_ANNOTATION, CONFIRM_ANNOTATION, type PoolAssignment } from "../../pool-api/index.js";
+import {
+  ASSIGNMENT_ANNOTATION,
+  CONFIRM_ANNOTATION,
+  NODEPOOL_LABEL,
+  type PoolAssignment,
+} from "../../pool-api/index.js";
 import type { Job, Writer } from "../job.js";
 import { nodeKey } from "../nodes.js";
 import { assignmentFor, assignmentForEmptyName } from "./assignment.js";
-import { fieldsOf, NODEPOOL_LABEL, type PoolNode } from "./pool-nodes.js";
+import { fieldsOf, type PoolNode } from "./pool-nodes.js";
 import { leaversOf, nodesOf } from "./state.js";
 import type { PoolStore } from "./store.js";
 

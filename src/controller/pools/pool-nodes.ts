@@ -4,14 +4,13 @@ import {
   ASSIGNMENT_ANNOTATION,
   CONFIRM_ANNOTATION,
   FENCE_TAINT,
+  NODEPOOL_LABEL,
   POOL_LABEL,
   type PoolAcknowledgement,
 } from "../../pool-api/index.js";
 import { canonicalAddresses } from "../addresses.js";
 import { NODES } from "../nodes.js";
 import type { IndexSpec } from "../object-index.js";
-
-export const NODEPOOL_LABEL = "apps.openyurt.io/nodepool";
 
 interface NodeJson {
   metadata: { name: string; annotations?: Record<string, string>; labels?: Record<string, string> };

@@ -1,10 +1,10 @@
 /** Checks an assignment. Anyone who may edit the Node can have written it, and parts of it become paths and URLs. */
 import { isIP } from "node:net";
+import { isDnsLabel } from "../../kube/index.js";
 import type { Generation, PoolAssignment, PoolMember } from "../../pool-api/index.js";
 
 /** These bound the status, the metrics' labels, and the connections to voters. */
 const MAX = { problems: 20, voters: 7, nameLength: 253, textLength: 1_000 };
-const DNS_LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 export class NewerVersionError extends Error {}
 
@@ -63,7 +63,7 @@ function memberIn(value: unknown, what: string): PoolMember {
 
 function generationIn(value: unknown, what: string): Generation {
   const { id, port, ...rest } = objectIn(value, what);
-  if (typeof id !== "string" || !DNS_LABEL.test(id)) throw new Error(`${what}.id is not a DNS label`);
+  if (typeof id !== "string" || !isDnsLabel(id)) throw new Error(`${what}.id is not a DNS label`);
   if (typeof port !== "number" || !Number.isInteger(port) || port < 1 || port > 65_535)
     throw new Error(`${what}.port is not a port`);
   const voters = listIn(rest.voters, `${what}.voters`).map((voter) => memberIn(voter, "a voter"));
@@ -74,7 +74,7 @@ function generationIn(value: unknown, what: string): Generation {
 
 function problemIn(value: unknown): PoolAssignment["problems"][number] {
   const { code, message, hint, waiting } = objectIn(value, "a problem");
-  if (typeof code !== "string" || !DNS_LABEL.test(code) || typeof message !== "string" || typeof hint !== "string")
+  if (typeof code !== "string" || !isDnsLabel(code) || typeof message !== "string" || typeof hint !== "string")
     throw new Error("a problem lacks its code, message or hint");
   return {
     code,

@@ -1,4 +1,4 @@
-import { isIPv6 } from "node:net";
+import { formatHostPort } from "../../base/index.js";
 import type { Generation, PoolAssignment, PoolMember } from "../../pool-api/index.js";
 import { Etcd } from "../etcd/client.js";
 import { keyRootOf, MANAGED_PREFIX } from "../etcd/keys.js";
@@ -30,5 +30,5 @@ export function sitePoolOf(
 }
 
 function endpointOf({ address }: PoolMember, { port }: Generation): URL {
-  return new URL(`https://${isIPv6(address) ? `[${address}]` : address}:${port}`);
+  return new URL(`https://${formatHostPort({ host: address, port })}`);
 }
