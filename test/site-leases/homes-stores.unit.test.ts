@@ -35,6 +35,8 @@ async function open() {
   const file = await StateFile.open(join(dir, "state"), log);
   const [durations, versions] = [new Durations(file), new Versions(file)];
   const store = new OwnStore({ path: join(dir, "store"), durations, versions, isWanted: () => true, log });
+  // The store writes the state as it loads, which must end before the folder is removed.
+  await store.list("");
   const write = async (next: Lease) => (await store.swap(await store.get(NAME), next, signal)) as Lease;
   return { file, durations, store, write };
 }
