@@ -48,6 +48,8 @@ spec:
         - { name: state, mountPath: /var/lib/yurthub }
         # For the readiness check. The propagation keeps this pod from holding on to other containers' mounts.
         - { name: runtime, mountPath: /run/containerd, readOnly: true, mountPropagation: HostToContainer }
+        # For `kubectl logs` on the site API.
+        - { name: pod-logs, mountPath: /var/log/pods, readOnly: true }
   # Folders are mounted, because the pod would not see the replacement of a mounted file.
   volumes:
     - { name: kubernetes, hostPath: { path: /etc/kubernetes, type: Directory } }
@@ -56,3 +58,4 @@ spec:
     - { name: cache, hostPath: { path: /etc/kubernetes/cache, type: DirectoryOrCreate } }
     - { name: state, hostPath: { path: /var/lib/yurthub, type: DirectoryOrCreate } }
     - { name: runtime, hostPath: { path: /run/containerd, type: DirectoryOrCreate } }
+    - { name: pod-logs, hostPath: { path: /var/log/pods, type: DirectoryOrCreate } }

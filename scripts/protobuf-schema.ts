@@ -4,6 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { constants, inflateRawSync } from "node:zlib";
 import { fieldsOf, integerIn, valueIn, valuesIn } from "../src/kube/codec/protobuf-wire.js";
 import { NEWEST_KUBERNETES, tool } from "../test/lab/tools.js";
+import { structTagsIn } from "./go-struct-tags.js";
 
 /** What nodes and their agents read. Other kinds are shown with their metadata, and the rest by number. */
 const KINDS = {
@@ -41,7 +42,9 @@ function note(scope: string, messages: Buffer[]): void {
     note(name, valuesIn(message, 3));
   }
 }
-for (const file of descriptorsIn(readFileSync(await tool("kube-apiserver")))) {
+const server = readFileSync(await tool("kube-apiserver"));
+const structTags = structTagsIn(server);
+for (const file of descriptorsIn(server)) {
   note(`.${valueIn(fieldsOf(file), 2)}`, valuesIn(fieldsOf(file), 4));
 }
 
@@ -49,6 +52,25 @@ const messages: Record<string, string> = {};
 function typeOf(field: ReturnType<typeof fieldsOf>): string {
   const scalar = SCALARS[integerIn(field, 5)];
   return scalar ?? add(valueIn(field, 6).toString());
+}
+
+function isAlwaysSent(field: ReturnType<typeof fieldsOf>): boolean {
+  return valueIn(fieldsOf(valueIn(field, 8)), NULLABLE)[0] === 0;
+}
+
+/** Whether JSON has the field even when it is empty. Only the Go struct's tag says so. */
+function isKept(fullName: string, field: ReturnType<typeof fieldsOf>): boolean {
+  const [, path = "", type] = /^\.k8s\.io\.(.*)\.(\w+)$/.exec(fullName) ?? [];
+  const label = valueIn(field, 1).toString();
+  const tags = structTags.get(`k8s.io/${path.replaceAll(".", "/")}.${type}`);
+  const options = tags
+    ?.map((tag) => /json:"([^"]*)"/.exec(tag)?.[1].split(","))
+    .find((json) => json?.[0].toLowerCase() === label.toLowerCase());
+  if (INLINED.test(label) && !options) return false;
+  if (!options) throw new Error(`${fullName} has no JSON field ${label}`);
+  // `omitempty` does nothing for a struct that is not a pointer.
+  const isStruct = valueIn(field, 6).length > 0 && integerIn(field, 4) !== REPEATED && isAlwaysSent(field);
+  return !options.includes("omitzero") && (isStruct || !options.includes("omitempty"));
 }
 
 /** Returns the short name. */
@@ -67,10 +89,11 @@ function add(fullName: string): string {
     if (mapValue) return `${head}:map:${typeOf(fieldsOf(mapValue))}`;
     if (integerIn(field, 4) === REPEATED) return `${head}:list:${typeOf(field)}`;
     if (INLINED.test(label) && target) return `${head}:inline:${typeOf(field)}`;
-    const isAlwaysSent = valueIn(fieldsOf(valueIn(field, 8)), NULLABLE)[0] === 0;
-    return `${head}:${isAlwaysSent ? "always" : "optional"}:${typeOf(field)}`;
+    return `${head}:${isAlwaysSent(field) ? "always" : "optional"}:${typeOf(field)}`;
   };
-  messages[name] = fields.map(fieldsOf).map(spell).join(" ");
+  const marked = (field: ReturnType<typeof fieldsOf>): string =>
+    spell(field) + (isKept(fullName, field) ? ":kept" : "");
+  messages[name] = fields.map(fieldsOf).map(marked).join(" ");
   return name;
 }
 
@@ -86,7 +109,7 @@ writeFileSync(
 /** By \`apiVersion\` and \`kind\`. */
 export const KINDS: Record<string, string> = ${JSON.stringify(kinds, undefined, 2)};
 
-/** Each message's fields, as NUMBER:NAME:SHAPE:TYPE. */
+/** Each message's fields, as NUMBER:NAME:SHAPE:TYPE, and \`:kept\` if JSON has the field even when it is empty. */
 export const MESSAGES: Record<string, string> = ${JSON.stringify(messages, Object.keys(messages).sort(), 2)};
 `,
 );

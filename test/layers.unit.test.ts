@@ -15,7 +15,7 @@ const LAYERS = [
   ["node", "container-runtime"],
   ["cache"],
   ["storage", "cloud"],
-  ["kube"],
+  ["kube", "pki"],
   ["base"],
 ];
 const FEATURES = LAYERS.indexOf("features");

@@ -23,6 +23,7 @@ export {
 } from "./config/flags.js";
 export { nearestName } from "./config/nearest-name.js";
 export { codeOf, InputError, messageOf } from "./errors.js";
+export { exactJson } from "./exact-json.js";
 export {
   makeFolder,
   pageByPage,

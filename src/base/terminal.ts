@@ -1,5 +1,5 @@
 /** Formats text for a terminal. All untrusted text must pass through `safeText`. */
-import { randomUUID } from "node:crypto";
+import { exactJson } from "./exact-json.js";
 
 /** Control characters, line breaks, and the invisible marks that reorder or hide text. */
 const UNSAFE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
@@ -32,13 +32,9 @@ export function safeLines(text: string): string {
   return text.split("\n").map(safeText).join("\n");
 }
 
-/**
- * Indented JSON with a final line break. `JSON.stringify` alone keeps some control characters, and rejects `bigint`.
- */
+/** Indented JSON with a final line break. `JSON.stringify` alone keeps some control characters. */
 export function safeJson(value: unknown): string {
-  const mark = randomUUID();
-  const text = JSON.stringify(value, (_, each) => (typeof each === "bigint" ? `${mark}${each}` : each), 2);
-  return `${safeLines(text.replace(new RegExp(`"${mark}(-?\\d+)"`, "g"), "$1"))}\n`;
+  return `${safeLines(exactJson(value, 2))}\n`;
 }
 
 /** Aligns the columns, escapes every cell, and ends each row with a line break. */

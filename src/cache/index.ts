@@ -5,7 +5,14 @@ export { type LoadedView, loadViews } from "./consistency/loaded-view.js";
 export { changesAnObject } from "./consistency/own-writes.js";
 export { isSameRefusal } from "./consistency/revocations.js";
 export { hideSecret, hideToken } from "./inspect/hiding.js";
-export { kindOf, newestObjects, readable, readableResponse, type StoredObject } from "./inspect/objects.js";
+export {
+  kindOf,
+  newestObjects,
+  parseExactly,
+  readable,
+  readableResponse,
+  type StoredObject,
+} from "./inspect/objects.js";
 export { isInUse, purgeRunning, purgeStopped, removeStores } from "./inspect/purge.js";
 export { IMPORT_TABLE, type Selection, selectsRecord, selectsView, TOKENS, toPurge } from "./inspect/selection.js";
 export {

@@ -1,19 +1,8 @@
 /** `edgehub drill` asks this node's hub to rehearse an outage, and waits for the result. The hub does all the work. */
-import {
-  codeOf,
-  describeFlags,
-  type Flag,
-  flag,
-  InputError,
-  parseCommandLine,
-  safeJson,
-  safeText,
-  sleep,
-} from "../base/index.js";
+import { describeFlags, type Flag, flag, InputError, parseCommandLine, safeJson, sleep } from "../base/index.js";
 import { DRILL_PATH, DRILL_SECONDS, type DrillReport, type DrillRequest } from "../drill/index.js";
-import { asObject } from "../kube/index.js";
 import { describeResult, describeStart } from "./drill/describe.js";
-import { requestHub } from "./request-hub.js";
+import { askHub } from "./request-hub.js";
 import { statusFlags } from "./status-command.js";
 
 const anyDuration = flag.duration("How long the outage lasts.", "5m");
@@ -60,25 +49,9 @@ export async function run(args: string[]): Promise<number> {
   const wishes = [settings.stop, settings.result, settings["restart-pods"] || given.has("for")];
   if (wishes.filter(Boolean).length > 1)
     throw new InputError("--stop and --result start no drill", "give one of them, without --for and --restart-pods");
-  const hub = { host: settings["bind-address"], port: settings["serve-port"] };
-  const ask = async (method: string, request?: DrillRequest): Promise<DrillReport> => {
+  const ask = (method: string, body?: DrillRequest): Promise<DrillReport> => {
     const timeoutMs = method === "GET" ? TIMEOUT_MS.read : TIMEOUT_MS.change;
-    const body = request && JSON.stringify(request);
-    const answer = await requestHub(hub, { method, path: DRILL_PATH, timeoutMs, ...(body && { body }) }).catch(
-      (error) => {
-        throw new InputError(
-          `no hub answers on port ${hub.port} of ${hub.host} (${codeOf(error)})`,
-          "start it, or give its --serve-port",
-        );
-      },
-    );
-    const {
-      startedAt,
-      cause = `what answers on port ${hub.port} is not a hub that knows drills`,
-      cure = "give the hub's --serve-port, or upgrade it",
-    } = asObject(answer);
-    if (!startedAt) throw new InputError(safeText(cause), safeText(cure));
-    return answer as DrillReport;
+    return askHub(settings, { method, path: DRILL_PATH, timeoutMs, body }, "startedAt");
   };
 
   const starts = !settings.stop && !settings.result;

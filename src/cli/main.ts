@@ -13,6 +13,9 @@ const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>(
   ["status", { summary: "What is going on at this node's hub", load: () => import("./status-command.js") }],
   ["cache", { summary: "Lists, shows, verifies or purges what is on disk", load: () => import("./cache-command.js") }],
   ["drill", { summary: "Rehearses an outage on this node", load: () => import("./drill-command.js") }],
+  ["kubeconfig", { summary: "A kubeconfig for kubectl with no cloud", load: () => import("./kubeconfig-command.js") }],
+  ["restart", { summary: "Restarts a pod, with no cloud", load: () => import("./restart-command.js") }],
+  ["support-bundle", { summary: "One archive for whoever helps", load: () => import("./support-bundle-command.js") }],
   ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
   ["collector", { summary: "The view of every edge node, in the cloud", load: () => import("./collector-command.js") }],
   ["fleet", { summary: "What the collector knows, as tables", load: () => import("./fleet-command.js") }],
@@ -29,7 +32,7 @@ async function main(args: string[]): Promise<number> {
   if (!named) (await import("../v8-tuning/index.js")).saveMemory();
   const command: Command = await (named?.load() ?? import("./hub-command.js"));
   if (!args.includes("--help") && !args.includes("-h")) return command.run(named ? args.slice(1) : args);
-  const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(12)}${summary}\n`);
+  const others = [...COMMANDS].map(([name, { summary }]) => `  edgehub ${name.padEnd(16)}${summary}\n`);
   process.stdout.write(command.help() + (named ? "" : `\nOther commands:\n${others.join("")}`));
   return 0;
 }

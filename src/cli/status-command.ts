@@ -1,13 +1,11 @@
 /** `edgehub status` fetches the status of this node's hub and prints it. */
 import { codeOf, describeFlags, flag, type HostPort, InputError, parseFlags, safeJson } from "../base/index.js";
-import { coreFlags } from "../proxy/index.js";
-import { requestHub } from "./request-hub.js";
+import { hubAddressFlags, requestHub } from "./request-hub.js";
 import { describeStatus } from "./status/describe.js";
 import { EXIT, exitCodeOf, type Report } from "./status/report.js";
 
 export const statusFlags = {
-  "serve-port": { ...coreFlags["serve-port"], help: "The hub's management port." },
-  "bind-address": coreFlags["bind-address"],
+  ...hubAddressFlags,
   json: flag.switch("Print the whole status as JSON."),
 };
 
@@ -31,7 +29,7 @@ export async function run(args: string[]): Promise<number> {
   return exitCodeOf(report);
 }
 
-async function fetchReport(hub: HostPort): Promise<Report> {
+export async function fetchReport(hub: HostPort): Promise<Report> {
   const where = `port ${hub.port} of ${hub.host}`;
   const get = (path: string): Promise<unknown> => requestHub(hub, { path, timeoutMs: TIMEOUT_MS });
   const notAHub = new InputError(

@@ -1,9 +1,9 @@
 /** Builds the link to the cloud, for the hub and for the controller. */
 
-import { InputError, type Log, type Metrics, Problems, type Runtime, USER_AGENT } from "../base/index.js";
+import { InputError, type Log, Metrics, Problems, type Runtime, USER_AGENT } from "../base/index.js";
 import { CloudClient, type CloudSettings } from "./cloud.js";
 import { kubeconfigCredentials, type NodeCredentials } from "./credentials/credentials.js";
-import { loadKubeconfig } from "./credentials/kubeconfig.js";
+import { type Kubeconfig, loadKubeconfig } from "./credentials/kubeconfig.js";
 
 /** The API servers, and the credentials with which to reach them. */
 export interface Access {
@@ -70,6 +70,19 @@ export function secondaryLink(access: Access, metrics: Metrics, changes: Partial
     problems,
     ...changes,
   });
+}
+
+/** A link for a command that makes a few requests and ends. */
+export async function withCloud<Result>(
+  kubeconfig: Kubeconfig,
+  work: (cloud: CloudClient, signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const credentials = kubeconfigCredentials(kubeconfig, { log: SILENT, problems: new Problems(SILENT) });
+  const { server, tlsServerName, proxyUrl } = kubeconfig;
+  const cloud = secondaryLink({ servers: [server], credentials, tlsServerName, proxyUrl }, new Metrics(), {});
+  const done = new AbortController();
+  void cloud.run(done.signal);
+  return work(cloud, done.signal).finally(() => done.abort());
 }
 
 function commonSettings(access: Access, metrics: Metrics): Omit<CloudSettings, "balance" | "log" | "problems"> {

@@ -1,6 +1,6 @@
 /** The link to the API servers: connections, their health, and the node's credentials. */
 export { CloudClient } from "./cloud.js";
-export { type Access, accessByKubeconfig, connectCloud, secondaryLink } from "./connect.js";
+export { type Access, accessByKubeconfig, connectCloud, secondaryLink, withCloud } from "./connect.js";
 export {
   type Cloud,
   type CloudRequest,

@@ -2,4 +2,11 @@
 
 export { registryOf } from "./image-name.js";
 export { KubeletProcess, type KubeletSettings } from "./kubelet-settings.js";
-export { type Container, ContainerRuntime, type Image, type Sandbox } from "./runtime.js";
+export {
+  type Container,
+  type ContainerDetails,
+  ContainerRuntime,
+  type Image,
+  type Sandbox,
+  type StreamRequest,
+} from "./runtime.js";

@@ -27,8 +27,24 @@ export interface Container {
   id: string;
   name: string;
   state: (typeof STATES)[number] | "unknown";
+  /** How many times kubelet has started it before. */
+  attempt: number;
   sandbox: Sandbox;
 }
+
+/** The times are in ms since 1970, or 0. */
+export interface ContainerDetails {
+  startedAt: number;
+  finishedAt: number;
+  exitCode: number;
+  reason: string;
+  logPath: string;
+}
+
+export type StreamRequest =
+  | { kind: "exec" | "attach"; containerId: string; command: string[]; stdio: Record<StdioFlag, boolean> }
+  | { kind: "portforward"; sandboxId: string; ports: number[] };
+type StdioFlag = "stdin" | "stdout" | "stderr" | "tty";
 
 export interface Image {
   id: string;
@@ -46,6 +62,15 @@ const REPO_DIGESTS = numbered(3);
 const SANDBOX = { metadata: numbered(2), state: numbered(3), annotations: numbered(6) };
 const SANDBOX_METADATA = { uid: numbered(2), namespace: numbered(3) };
 const CONTAINER = { sandboxId: numbered(2), metadata: numbered(3), state: numbered(6) };
+const [STATUS, ATTEMPT, STREAM_URL] = [numbered(1), numbered(2), numbered(1)];
+const DETAILS = {
+  startedAt: numbered(5),
+  finishedAt: numbered(6),
+  exitCode: numbered(7),
+  reason: numbered(10),
+  logPath: numbered(15),
+};
+const NETWORK = { status: numbered(5), ip: numbered(1), additionalIps: numbered(2) };
 
 /** It connects at the first call, and looks for the socket again for each new connection. A failed call rejects. */
 export class ContainerRuntime {
@@ -78,10 +103,36 @@ export class ContainerRuntime {
     const sandboxes = new Map((await this.sandboxes()).map((sandbox) => [sandbox.id, sandbox]));
     return containers.flatMap((container) => {
       const sandbox = sandboxes.get(container.string(CONTAINER.sandboxId));
-      const name = container.message(CONTAINER.metadata).string(NAME);
+      const metadata = container.message(CONTAINER.metadata);
+      const [name, attempt] = [metadata.string(NAME), metadata.integer(ATTEMPT) ?? 0];
       const state = STATES[container.integer(CONTAINER.state) ?? 0] ?? "unknown";
-      return sandbox ? { id: container.string(ID), name, state, sandbox } : [];
+      return sandbox ? { id: container.string(ID), name, state, attempt, sandbox } : [];
     });
+  }
+
+  async containerDetails(id: string): Promise<ContainerDetails> {
+    const status = (await this.call("RuntimeService/ContainerStatus", [field(1, id)])).message(STATUS);
+    const timeAt = (nanoseconds: Field): number => Math.floor((status.integer(nanoseconds) ?? 0) / 1e6);
+    return {
+      startedAt: timeAt(DETAILS.startedAt),
+      finishedAt: timeAt(DETAILS.finishedAt),
+      exitCode: status.integer(DETAILS.exitCode) ?? 0,
+      reason: status.string(DETAILS.reason),
+      logPath: status.string(DETAILS.logPath),
+    };
+  }
+
+  /** A sandbox on the host's network has none. */
+  async sandboxAddresses(id: string): Promise<string[]> {
+    const status = (await this.call("RuntimeService/PodSandboxStatus", [field(1, id)])).message(STATUS);
+    const network = status.message(NETWORK.status);
+    return [network, ...network.messages(NETWORK.additionalIps)].flatMap((each) => each.string(NETWORK.ip) || []);
+  }
+
+  /** The address at which the runtime's streaming server takes one upgrade for this stream. */
+  async streamUrl(request: StreamRequest): Promise<string> {
+    const [method, fields] = streamCall(request);
+    return (await this.call(`RuntimeService/${method}`, fields)).string(STREAM_URL);
   }
 
   /** Kills the sandbox's containers and releases its address. Kubelet then starts the pod again, as after a reboot. */
@@ -119,6 +170,17 @@ export class ContainerRuntime {
   private async call(method: string, request: Buffer[] = [], timeoutMs = CALL_TIMEOUT_MS): Promise<Editable> {
     return editable(await this.socket.call(`/runtime.v1.${method}`, Buffer.concat(request), timeoutMs), "protobuf");
   }
+}
+
+function streamCall(request: StreamRequest): [method: string, fields: Buffer[]] {
+  if (request.kind === "portforward")
+    return ["PortForward", [field(1, request.sandboxId), ...request.ports.map((port) => integerField(2, port))]];
+  const flagsFrom = (first: number, flags: StdioFlag[]): Buffer[] =>
+    flags.map((flag, index) => integerField(first + index, Number(request.stdio[flag])));
+  const id = field(1, request.containerId);
+  if (request.kind === "attach") return ["Attach", [id, ...flagsFrom(2, ["stdin", "tty", "stdout", "stderr"])]];
+  const command = request.command.map((word) => field(2, word));
+  return ["Exec", [id, ...command, ...flagsFrom(3, ["tty", "stdin", "stdout", "stderr"])]];
 }
 
 function infoIn(answer: Editable, section: string): JsonObject {

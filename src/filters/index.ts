@@ -7,6 +7,7 @@ export const filters = defineFeature({
   create: async (hub) => (await import("./feature.js")).create(hub),
 });
 
-export { SITE_LEASES_KEY } from "./names.js";
+export { filterFlags } from "./flags.js";
+export { SETTINGS_NAME, SITE_LEASES_KEY } from "./names.js";
 export { SERVICE_LABEL, scopeOf } from "./rules/service-topology.js";
 export type { SettingsConfigMap } from "./settings-config-map.js";

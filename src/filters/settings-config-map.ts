@@ -1,5 +1,5 @@
 import type { Emitter } from "../base/index.js";
-import { CONFIG_MAP, queryForName, readItem } from "../kube/index.js";
+import { CONFIG_MAP, METADATA, OBJECT, queryForName, readItem } from "../kube/index.js";
 import { TYPES } from "../node/index.js";
 import { SETTINGS_NAME } from "./names.js";
 import type { OnDemandInformer } from "./on-demand-informer.js";
@@ -32,5 +32,13 @@ export class SettingsConfigMap {
     const { items, representation } = this.informer.lastKnown ?? {};
     if (!items || !representation) return undefined;
     return items[0] ? readItem(items[0], representation).stringMap(CONFIG_MAP.data) : new Map();
+  }
+
+  /** Undefined until it has been read, and empty if there is no such annotation. */
+  annotation(name: string): string | undefined {
+    const { items, representation } = this.informer.lastKnown ?? {};
+    if (!items || !representation) return undefined;
+    const metadata = items[0] && readItem(items[0], representation).message(OBJECT.metadata);
+    return metadata?.stringMap(METADATA.annotations).get(name) ?? "";
   }
 }

@@ -15,6 +15,7 @@ import { overlay } from "../overlay/index.js";
 import { podNetwork } from "../pod-network/index.js";
 import { coreFlags, type FeatureDefinition } from "../proxy/index.js";
 import { refusedRequests } from "../refused-requests/index.js";
+import { siteApi } from "../site-api/index.js";
 import { siteLeases } from "../site-leases/index.js";
 import { yurtHub } from "../yurthub/index.js";
 /**
@@ -44,8 +45,10 @@ export const FEATURES: readonly FeatureDefinition[] = [
   siteLeases,
   // It copies kubelet's writes to the cloud as the others have changed them, and lets the next feature answer.
   drill,
-  // Last, so that it sends or stores a write as the others have changed it.
+  // Below the others, so that it sends or stores a write as the others have changed it.
   offlineWrites,
+  // It only observes the writes that reach the cloud, or fail to.
+  siteApi,
 ];
 
 export const hubFlags: typeof coreFlags & FlagTable = Object.assign(

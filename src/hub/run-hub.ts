@@ -31,14 +31,14 @@ export interface HubStart {
 /** Resolves when the hub has stopped. */
 export async function runHub({ settings, ignored, plainPort }: HubStart): Promise<void> {
   const runtime = new Runtime(settings["log-level"]);
-  const { log, problems } = runtime;
+  const { log, recentLog, problems } = runtime;
   const [nodeName, metrics] = [settings["node-name"], new Metrics()];
   const access = await nodeAccess(runtime, settings as HubSettings & CertificateSettings);
   const ownLink = connectCloud(runtime, metrics, access, settings["lb-mode"]);
   checkHubSettings(settings);
   await compileForLargeCache(settings["disk-cache-path"]);
 
-  const base = { settings, nodeName, log, problems, metrics, access, ownLink };
+  const base = { settings, nodeName, log, recentLog, problems, metrics, access, ownLink };
   const layers: (CoreLayers | undefined)[] = [];
   for (const definition of FEATURES) layers.push(await definition.prepare?.(base));
   const created = new Map<unknown, Feature<unknown>>();

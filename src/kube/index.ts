@@ -70,6 +70,7 @@ export {
   type Verb,
 } from "./request/request.js";
 export {
+  type FieldTerm,
   formatFieldTerm,
   formatLabelTerm,
   labelsMatch,
@@ -141,3 +142,4 @@ export { loadSchema, type Schema } from "./schema/load.js";
 export { readableObject } from "./schema/readable.js";
 export { encodingOfBytes, readTokenRequest, type TokenPurpose } from "./schema/token-request.js";
 export { failure, objectFailure, type Status, type StatusCause, StatusError } from "./status.js";
+export { ageOf, type Column, column } from "./table.js";

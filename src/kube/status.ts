@@ -30,6 +30,7 @@ const REASONS = {
   410: "Expired",
   413: "RequestEntityTooLarge",
   415: "UnsupportedMediaType",
+  421: "BadRequest",
   422: "Invalid",
   429: "TooManyRequests",
   // Kubernetes has no reason of its own for this one.

@@ -11,6 +11,7 @@ import {
 import type { BufferedResponse, ProxyResponse } from "../proxy/index.js";
 import { type DecodableWrite, localResponse, type OfflineWriteHandler } from "./handler.js";
 import type { EventQueue, QueuedEvent } from "./journal/event-queue.js";
+import type { NodeEvents } from "./node-events.js";
 
 /** This holds about two thousand events. Offline, a repeat of an evicted event gets a 503. */
 const RECENT_EVENT_BYTES = 1024 * 1024;
@@ -27,7 +28,10 @@ export class Events implements OfflineWriteHandler {
     sizeCalculation: ({ body }) => body.length + 1,
   });
 
-  constructor(private readonly queue: EventQueue) {}
+  constructor(
+    private readonly queue: EventQueue,
+    private readonly posted: Pick<NodeEvents, "noteAnswer">,
+  ) {}
 
   matches({ verb, group, resource, namespace, name, subresource }: ResourceRequest, principal: Principal): boolean {
     const isEvent =
@@ -35,9 +39,10 @@ export class Events implements OfflineWriteHandler {
     return isEvent && principal.identity === NODE_IDENTITY && verb === (name ? "patch" : "create");
   }
 
-  async record(write: DecodableWrite, { status }: Pick<BufferedResponse, "status">): Promise<void> {
+  async record(write: DecodableWrite, { status }: Pick<BufferedResponse, "status">, answer: Buffer): Promise<void> {
     if (status >= 300) return;
     const { request } = write;
+    if (request.group === "") this.posted.noteAnswer(answer);
     if (request.verb === "patch") await this.queue.removeRepeat(resourcePath(request, request.namespace, request.name));
     else this.remember(write);
   }

@@ -16,6 +16,7 @@ import { LocalObjects } from "./local/local-objects.js";
 import { LocalWrites } from "./local/local-writes.js";
 import { prepareSchema } from "./local/objects.js";
 import { lease, registration } from "./node.js";
+import { NodeEvents } from "./node-events.js";
 import { reviews } from "./reviews.js";
 import { tokens } from "./tokens.js";
 
@@ -24,13 +25,14 @@ const REVIEW_BOUNDS = { entries: 2_000, bytes: 2 * 1024 * 1024 };
 /** The status names this many of the writes that wait. */
 const MAX_LISTED = 20;
 
-export async function create(hub: Hub): Promise<Feature> {
+export async function create(hub: Hub): Promise<Feature<{ events: NodeEvents }>> {
   const { nodeName, cloud, cache, storage, problems, log, use } = hub;
   const { issuedTokens, knownTokens, writeRights, tokenIssued } = use(auth);
   const openTable = (name: string): Journal =>
     new Journal(storage.table(name, "essential", JOURNAL_BOUNDS, false), storage.stores.essential, problems);
   const journal = openTable(JOURNAL_TABLE);
   const events = new EventQueue(cloud, journal, openTable("outbox"), log);
+  const nodeEvents = new NodeEvents(events);
   const failures = new Failures(nodeName, journal, events, problems);
   const changes = new Changes(journal);
   const credentials = new Credentials(cloud, changes);
@@ -84,11 +86,12 @@ export async function create(hub: Hub): Promise<Feature> {
     lease(nodeName),
     tokens(issuedTokens),
     reviews(storage.table("reviews", "essential", REVIEW_BOUNDS), knownTokens),
-    new Events(events),
+    new Events(events, nodeEvents),
   ];
   const writes = new LocalWrites({ nodeName, rights: writeRights, objects, changes, credentials, delivery, load });
   return {
     middleware: [observe, writes.middleware, ...handlers.map(middlewareOf)],
+    api: { events: nodeEvents },
     status: describe(hub, parts),
     tasks: {
       "journal: Events": (signal) => events.run(signal),

@@ -9,3 +9,4 @@ export const offlineWrites = defineFeature({
 export const loadPatches = (): Promise<Patches> => import("./local/patches.js");
 export type Patches = typeof import("./local/patches.js");
 export { isObject, refuse, strategicMerge } from "./local/strategic-merge.js";
+export type { NodeEvents, PostedEvent } from "./node-events.js";

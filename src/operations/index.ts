@@ -1,4 +1,4 @@
-/** The hub's side of `edgehub status` and `edgehub cache purge`. */
+/** The hub's side of `edgehub status`, `edgehub support-bundle` and `edgehub cache purge`. */
 import { defineFeature } from "../proxy/index.js";
 
 export const operations = defineFeature({

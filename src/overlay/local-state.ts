@@ -17,6 +17,8 @@ export interface OverlaySource {
   isActive(): boolean;
   /** The object with the current state applied, or the same `item`. It keeps the cloud's resourceVersion. */
   alter(item: RawObject, representation: Representation): RawObject;
+  /** Whether readers are told for now that the object is deleted. */
+  hides?(item: RawObject): boolean;
   /** Objects that the cloud does not have. Only one source of a type may have them. */
   companions?: CompanionSource;
   /** Emits after each change of the state, including its withdrawal. */
@@ -76,6 +78,8 @@ class LocalStateTransformer implements Transformer {
   readonly isOptional = true;
   /** The altered objects that this client has got, by key. */
   private readonly served = new Map<string, RawObject>();
+  /** The keys of the objects that this client was not given. */
+  private readonly hidden = new Set<string>();
 
   constructor(
     private readonly state: LocalState,
@@ -83,7 +87,14 @@ class LocalStateTransformer implements Transformer {
     private readonly ownCompanions: Companions | undefined,
   ) {}
 
-  apply(item: RawObject, representation: Representation): RawObject {
+  apply(item: RawObject, representation: Representation): RawObject | undefined {
+    const hiding = hiderOf(this.sources, item);
+    if (hiding) {
+      this.state.altered.note(hiding.name, item);
+      this.hidden.add(keyOf(item));
+      return undefined;
+    }
+    if (this.hidden.size > 0) this.hidden.delete(keyOf(item));
     const seen = alter(this.sources, item, representation, (source) => this.state.altered.note(source.name, item));
     if (seen === item && this.served.size === 0) return item;
     const key = keyOf(item);
@@ -107,6 +118,7 @@ class LocalStateTransformer implements Transformer {
       changeCount = state.changeCount(sources);
       resend(
         (item, representation) =>
+          this.hidden.has(keyOf(item)) !== (hiderOf(sources, item) !== undefined) ||
           !alter(sources, item, representation).raw.equals(this.heldFor(item).raw) ||
           this.ownCompanions?.areOutdated(item, representation) === true,
       );
@@ -128,6 +140,7 @@ class LocalStateTransformer implements Transformer {
     if (state.altered.isEmpty && !sources.some((source) => source.isActive())) return;
     const mayBeOutdated = (item: RawObject, representation: Representation): boolean =>
       sources.some(({ name }) => state.altered.has(name, item)) ||
+      hiderOf(sources, item) !== undefined ||
       alter(sources, item, representation) !== item ||
       this.ownCompanions?.mayExist(item, representation) === true;
     resend(mayBeOutdated);
@@ -148,6 +161,10 @@ function companionsFrom(sources: OverlaySource[], altered: AlteredObjects): Comp
   const of: CompanionSource["of"] = (parent, representation) =>
     new Map([...own.of(parent, representation)].map(([id, item]) => [id, alter(later, item, representation)]));
   return new Companions({ of, empty: own.empty }, () => source.isActive(), altered);
+}
+
+function hiderOf(sources: OverlaySource[], item: RawObject): OverlaySource | undefined {
+  return sources.find((source) => source.hides?.(item));
 }
 
 function alter(

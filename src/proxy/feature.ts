@@ -22,6 +22,8 @@ export interface Feature<Api = undefined> {
   transformers?: TransformerFactory[];
   /** Sees each error that the hub answers itself, also to a request whose sender it could not confirm. */
   onOwnFailure?(failure: OwnFailure): void;
+  /** Gives a sentence to add to such an error, which says what the client can do instead. */
+  hintFor?(failure: OwnFailure): string | undefined;
   /** Routes of the management port, by method and path, such as `GET /v1/pool`. */
   routes?: Record<string, Route>;
   /** Sections of `/v1/status`, by name. A section that gives `undefined` is left out. */
@@ -52,6 +54,7 @@ export interface HubBase<Flags extends FlagTable = Record<never, never>> {
   settings: Settings<typeof coreFlags & Flags>;
   nodeName: string;
   log: Log;
+  recentLog: { text(): string };
   problems: Problems;
   metrics: Metrics;
   access: Access;

@@ -28,7 +28,7 @@ import type { WatchStream } from "./reads/watch-stream.js";
 import { overWebSocket } from "./reads/websocket-watch.js";
 import { type ProxyResponse, statusOf } from "./response.js";
 import { encode } from "./server/encode.js";
-import { errorResponse } from "./server/failures.js";
+import { errorResponse, withHints } from "./server/failures.js";
 import { isUpgrade } from "./server/upgrade.js";
 import { transformResponse } from "./transform-response.js";
 import { stackTransformers, type Transformer, type TransformerFactory } from "./transformer.js";
@@ -45,7 +45,8 @@ export interface PipelineOptions {
   fairQueue: Middleware;
   middleware: readonly Middleware[];
   transformers: readonly TransformerFactory[];
-  onOwnFailure(failure: OwnFailure): void;
+  /** Returns the hints for the client. */
+  onOwnFailure(failure: OwnFailure): string[];
   responseCache: ResponseCache;
   gets: Gets;
   lists: Lists;
@@ -102,7 +103,8 @@ export class Pipeline {
     const [verb, resource] = request.kind === "resource" ? [request.verb, groupResource(request)] : ["other", ""];
     const account = { client: principal?.client ?? "", verb, resource };
     const status = statusOf(answer);
-    if (status >= 400 && answer.source !== "cloud") this.options.onOwnFailure({ message, request, principal, status });
+    if (status >= 400 && answer.source !== "cloud")
+      answer = withHints(answer, this.options.onOwnFailure({ message, request, principal, status }));
     const ended = this.options.metrics.countResponse(account, status, answer.source);
     if (finished.aborted) ended();
     else finished.addEventListener("abort", ended);

@@ -33,6 +33,7 @@ export function createProxy(hub: Hub, features: readonly Feature<unknown>[], run
     transformers: features.flatMap(({ transformers }) => transformers ?? []),
     onOwnFailure(failure) {
       for (const feature of features) feature.onOwnFailure?.(failure);
+      return features.flatMap((feature) => feature.hintFor?.(failure) ?? []);
     },
     responseCache,
     gets: new Gets(responseCache, storage.table("marks", "essential", MARK_BOUNDS), isLazy),

@@ -3,6 +3,7 @@ import { filters } from "../filters/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { PersistedValue } from "../storage/index.js";
 import { CloudLeaseUsers, type LeaseUse } from "./cloud-lease-users.js";
+import type { Lease } from "./contract.js";
 import type { siteLeaseFlags } from "./flags.js";
 import { Gate } from "./gate.js";
 import { followNeed } from "./homes/needed.js";
@@ -19,7 +20,12 @@ const NOT_LOADED = {
   hint: "bring the link up, so that it can read its settings",
 };
 
-export async function create(hub: Hub<typeof siteLeaseFlags>): Promise<Feature> {
+export interface SiteLeasesApi {
+  /** The Leases that live at the site. An empty namespace means all. It throws a 503 while their home is down. */
+  list(namespace: string, signal: AbortSignal): Promise<Lease[]>;
+}
+
+export async function create(hub: Hub<typeof siteLeaseFlags>): Promise<Feature<SiteLeasesApi>> {
   const table = hub.storage.table("lease-setting-v1", "essential", TABLE_BOUNDS);
   const lastGood = new PersistedValue<string[]>(table, "patterns");
   const storedUsers = new PersistedValue<LeaseUse[]>(table, "users", USERS_WRITE_INTERVAL_MS);
@@ -48,6 +54,7 @@ export async function create(hub: Hub<typeof siteLeaseFlags>): Promise<Feature> 
   };
   return {
     middleware: [gate.middleware],
+    api: { list: (namespace, signal) => gate.list(namespace, signal) },
     status: { siteLeases: status },
     tasks: {
       "site Leases": (signal) => gate.run(signal),

@@ -3,8 +3,10 @@ import { Emitter, waitAtMost } from "../base/index.js";
 import { failure, StatusError } from "../kube/index.js";
 import type { Handler, Hub, Middleware, ProxyResponse, RequestContext } from "../proxy/index.js";
 import type { CloudLeaseUsers } from "./cloud-lease-users.js";
+import type { Lease } from "./contract.js";
 import type { Need } from "./homes/needed.js";
 import { endWhen, OpenWatches } from "./open-watches.js";
+import { isNamed, namesAnyIn } from "./patterns.js";
 import { isForLeases, keysOf, mayMeanLeases } from "./scope.js";
 import type { SiteLeases } from "./serving/site-leases.js";
 import type { LeaseSetting } from "./setting.js";
@@ -13,6 +15,8 @@ import type { LeaseSetting } from "./setting.js";
 const SETTING_WAIT_MS = 3_000;
 /** The API server's own limit for a request. */
 const CLOUD_REQUEST_MS = 60_000;
+
+const UNDECIDED = failure(503, "Edge Hub does not know yet which Leases live at this site");
 
 export class Gate {
   site: SiteLeases | undefined;
@@ -57,6 +61,14 @@ export class Gate {
     await this.site?.run(signal);
   }
 
+  async list(namespace: string, signal: AbortSignal): Promise<Lease[]> {
+    const { homes } = this.site ?? {};
+    if (!homes && this.isNeeded) throw new StatusError(UNDECIDED);
+    if (!homes || (namespace ? !namesAnyIn(homes.withheld(), namespace) : homes.withheld().length === 0)) return [];
+    const { items } = await homes.store.list(namespace, signal);
+    return items.filter(({ metadata }) => isNamed(homes.withheld(), metadata));
+  }
+
   private get isAllInCloud(): boolean {
     return this.setting.isKnown && this.need.isKnown && !this.isNeeded;
   }
@@ -70,8 +82,7 @@ export class Gate {
       const isFutile = (): boolean => context.cloud.link.state === "offline" && !this.isNeeded;
       while (!isDecided() && !isFutile() && !waiting.aborted) await this.changed.next(waiting);
       // What a release without site Leases has cached stays readable.
-      if (!isDecided() && !(isFutile() && context.message.method === "GET"))
-        throw new StatusError(failure(503, "Edge Hub does not know yet which Leases live at this site"));
+      if (!isDecided() && !(isFutile() && context.message.method === "GET")) throw new StatusError(UNDECIDED);
     }
     return this.site ? this.site.router.answer(context, next) : this.pass(context, next);
   }

@@ -15,7 +15,7 @@ export type Tool =
   (typeof IN_ARCHIVE)[number] | "kubelet" | "kube-controller-manager" | "kube-scheduler" | "kube-proxy";
 
 /** The add-ons' versions on conda-forge, which the docs name. */
-export const ADD_ONS = { coredns: "1.8.4", traefik: "3.7.1", prometheus: "2.34.0" };
+export const ADD_ONS = { coredns: "1.8.4", traefik: "3.7.1", prometheus: "2.34.0", k9s: "0.50.18" };
 
 /** Room for a 200 MB download on a slow line. */
 const INSTALL_LIMIT_MS = 30 * 60_000;

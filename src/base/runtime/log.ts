@@ -52,3 +52,22 @@ export function quietLog(log: Log): Log {
     error: limited("error"),
   };
 }
+
+/** Some five hundred lines. */
+const RECENT_CHARACTERS = 128 * 1024;
+
+/** The end of the log, for a support bundle. */
+export class RecentLog {
+  private readonly lines: string[] = [];
+  private characters = 0;
+
+  add(line: string): void {
+    this.lines.push(line);
+    this.characters += line.length;
+    while (this.characters > RECENT_CHARACTERS) this.characters -= this.lines.shift()?.length ?? 0;
+  }
+
+  text(): string {
+    return this.lines.join("");
+  }
+}

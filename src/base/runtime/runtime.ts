@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { pino } from "pino";
 import { Backoff, sleep, waitAtMost } from "../async/time.js";
 import { messageOf } from "../errors.js";
-import { type Log, quietLog } from "./log.js";
+import { type Log, quietLog, RecentLog } from "./log.js";
 import { Problems } from "./problems.js";
 
 /** The backoff for restarting a failed task. Nodes are unattended, so no operator would restart it. */
@@ -15,6 +15,7 @@ export type Task = (signal: AbortSignal) => Promise<void>;
 /** The basis of every long-running command: a log, the problems, and supervised tasks that stop on SIGTERM. */
 export class Runtime {
   readonly log: Log;
+  readonly recentLog = new RecentLog();
   readonly problems: Problems;
   private readonly stopping = new AbortController();
   private readonly waiting: [string, Task][] = [];
@@ -27,9 +28,11 @@ export class Runtime {
 
   constructor(level: string) {
     const formatters = { level: (label: string) => ({ level: label }) };
-    this.log = quietLog(
-      pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, process.stderr),
-    );
+    const write = (line: string): void => {
+      this.recentLog.add(line);
+      process.stderr.write(line);
+    };
+    this.log = quietLog(pino({ level, base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters }, { write }));
     // A log that cannot be written must not crash the hub, which is the node's only way to the API.
     process.stderr.on("error", () => {});
     this.problems = new Problems(this.log);

@@ -88,7 +88,8 @@ export function readableResponse(body: Buffer): JsonObject {
   return readableObject(apiVersion, kind, raw);
 }
 
-function parseExactly(json: Buffer): JsonObject {
+/** If any integer is past 2^53, all are `bigint`. */
+export function parseExactly(json: Buffer): JsonObject {
   const text = json.toString();
   return asObject(
     /[:,[]\s*-?\d{16}/.test(text) ? parse(text, { schema: "json", intAsBigInt: true }) : JSON.parse(text),

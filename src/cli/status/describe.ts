@@ -16,6 +16,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Pool", poolLines(report)],
     ["Site Leases", siteLeaseLines(report)],
     ["Dead peers", deadPeerLines(report, now)],
+    ["Site API", siteApi(report)],
     ["Offline reboot", reboot(report)],
     ["Longest outage", outageLimit(report, now)],
     ...outageTopics(report, now),
@@ -55,6 +56,13 @@ function link({ cloud }: Report, now: number): Lines {
     cause && `cause: ${cause}${detail ? ` (${detail})` : ""}`,
     ...servers.map(({ url, healthy }) => `${url} is ${healthy ? "up" : "down"}`),
   ];
+}
+
+function siteApi({ siteApi }: Report): Lines {
+  if (!siteApi) return [];
+  const { port, addresses, error, technicians } = siteApi;
+  const users = technicians ? `root and the technicians of ${technicians}` : "root; see `edgehub kubeconfig`";
+  return [addresses.length > 0 && `port ${port} of ${addresses.join(" and ")}, for ${users}`, error];
 }
 
 function reboot({ autonomy, node }: Report): Lines {

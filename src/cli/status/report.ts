@@ -2,6 +2,7 @@
 import type { OutageLimit } from "../../autonomy/index.js";
 import type { PublicProblem } from "../../base/index.js";
 import type { Traffic } from "../../operations/index.js";
+import type { SiteApiStatus } from "../../site-api/index.js";
 import type { OutageSections } from "./outages.js";
 import type { PoolSections } from "./pool.js";
 
@@ -33,6 +34,7 @@ export interface Report extends OutageSections, PoolSections {
     servers?: { url: string; healthy: boolean }[];
   };
   autonomy?: { enabled: boolean; ready: boolean; problems: ReadinessEntry[]; unchecked?: ReadinessEntry[] };
+  siteApi?: SiteApiStatus;
   outageLimit?: OutageLimit;
   journal?: { pending: number; events: number };
   cache?: { views: number; objects: number; bytes: number };

@@ -1,6 +1,6 @@
 /**
- * Converts protobuf to JSON, for people and for applying offline writes. The result never answers a client's read,
- * because a field that is newer than the schema has no name here and shows as `#NUMBER`.
+ * Converts protobuf to JSON, for people and for applying offline writes. The result never answers a read on the hub's
+ * main ports, because a field that is newer than the schema has no name here.
  */
 import { isUtf8 } from "node:buffer";
 import type { JsonObject } from "../codec/json-text.js";
@@ -26,18 +26,28 @@ const READERS: Record<string, (value: Buffer) => unknown> = {
   FieldsV1: (value) => JSON.parse(valueAt(value, 1).toString() || "{}"),
 };
 
-/** Integers past 2^53 are `bigint`. Throws a `WireError` if `raw` is not protobuf. */
+/** An unknown field shows as `#NUMBER`, and integers past 2^53 are `bigint`. Throws a `WireError` if `raw` is not protobuf. */
 export function readableObject(apiVersion: string, kind: string, raw: Buffer): JsonObject {
   return { apiVersion, kind, ...readMessage(MESSAGES[KINDS[`${apiVersion} ${kind}`] ?? ""] ?? ANY_OBJECT, raw) };
 }
 
-function readMessage(schema: string, raw: Buffer): JsonObject {
-  const known = new Map(schema.split(" ").map((field) => [Number.parseInt(field, 10), field.split(":")]));
+/** The JSON that the API server gives for the same object, but for fields that are newer than the schema. */
+export function servedObject(apiVersion: string, kind: string, raw: Buffer): JsonObject {
+  return { kind, apiVersion, ...readMessage(MESSAGES[KINDS[`${apiVersion} ${kind}`] ?? ""] ?? ANY_OBJECT, raw, true) };
+}
+
+const fieldsOfSchema = new Map<string, Map<number, string[]>>();
+
+function readMessage(schema: string, raw: Buffer, isServed = false): JsonObject {
+  const known =
+    fieldsOfSchema.get(schema) ??
+    new Map(schema.split(" ").map((field) => [Number.parseInt(field, 10), field.split(":")]));
+  fieldsOfSchema.set(schema, known);
   const object: JsonObject = {};
   const unknown: WireField[] = [];
   for (const field of fieldsOf(raw)) {
-    const [, name, shape, type = ""] = known.get(field.number) ?? [];
-    const read = READERS[type] ?? ((value: Buffer) => readMessage(MESSAGES[type] ?? "", value));
+    const [, name, shape, type = "", kept] = known.get(field.number) ?? [];
+    const read = READERS[type] ?? ((value: Buffer) => readMessage(MESSAGES[type] ?? "", value, isServed));
     if (name === undefined) unknown.push(field);
     else if (shape === "inline") Object.assign(object, read(field.value));
     else if (shape === "list") {
@@ -50,10 +60,12 @@ function readMessage(schema: string, raw: Buffer): JsonObject {
     } else {
       const value = read(field.value);
       // Go writes a field that is not optional even if it is unset, so its zero value is left out.
-      if (value || shape === "optional") object[name] = value;
+      if (value || shape === "optional" || (isServed && kept)) object[name] = value;
     }
   }
-  return { ...object, ...byNumber(unknown, 0) };
+  if (!isServed) return { ...object, ...byNumber(unknown, 0) };
+  for (const [, name = "", shape, , kept] of known.values()) if (kept && shape !== "always") object[name] ??= null;
+  return object;
 }
 
 function byNumber(fields: WireField[], depth: number): JsonObject {

@@ -24,7 +24,9 @@ const [EVENT, REPORT] = ["event-", "report-"];
 export class EventQueue {
   /** How many Events the cloud has refused. */
   refused = 0;
-  private readonly added = new Emitter();
+  readonly added = new Emitter();
+  /** The cloud has taken an Event. Its answer has the Event's metadata. */
+  readonly delivered = new Emitter<[QueuedEvent, answer: Buffer]>();
   /** The count is for the whole queue, so that many refused Events delay the rest no longer than one does. */
   private refusals = 0;
   private readonly saving = new Mutex();
@@ -65,6 +67,14 @@ export class EventQueue {
     await Promise.all([this.journal.delete(EVENT + repeatKey(path)), this.outbox.delete(repeatKey(path))]);
   }
 
+  /** The Events that wait, in the order of their delivery. */
+  async *waiting(): AsyncGenerator<QueuedEvent> {
+    for (const [journal, key] of (await this.open()) ? this.queued() : []) {
+      const encoded = await journal.get(key);
+      if (encoded) yield decode(encoded);
+    }
+  }
+
   run(signal: AbortSignal): Promise<void> {
     const round = async (): Promise<boolean> => (await this.open()) && (!isUp(this.cloud) || this.deliverAll());
     return runRounds(this.cloud, [this.added], round, signal);
@@ -82,18 +92,19 @@ export class EventQueue {
       const encoded = await journal.get(key);
       if (!encoded) continue;
       const event = decode(encoded);
-      const { status } = await confirmed(nodePrincipal(event.client), (sender) => this.deliver(event, sender)).catch(
-        (error) => {
-          this.refusals = 0;
-          throw error;
-        },
-      );
+      const { status, body } = await confirmed(nodePrincipal(event.client), (sender) =>
+        this.deliver(event, sender),
+      ).catch((error) => {
+        this.refusals = 0;
+        throw error;
+      });
       if (isTemporary(status) || (status === 403 && ++this.refusals < MAX_REFUSALS)) return false;
       // A 409 says that an earlier delivery arrived.
       if (isRefusal(status) && status !== 409) {
         this.refused++;
         this.log.warn({ status }, "the cloud refused an Event from the journal");
       }
+      if (status < 300) this.delivered.emit(event, body);
       await this.saving.run(async () => (await journal.get(key))?.equals(encoded) && journal.delete(key));
     }
     this.refusals = 0;

@@ -3,7 +3,7 @@ import type { Duplex } from "node:stream";
 import { type Log, messageOf } from "../../base/index.js";
 import { FROM_CLOUD, UpstreamStatusError } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { failure, type Status, StatusError } from "../../kube/index.js";
+import { failure, JSON_TYPE, parseObject, type Status, StatusError } from "../../kube/index.js";
 import { endToEnd } from "../context.js";
 import { bufferedResponse, type ProxyResponse, statusResponse } from "../response.js";
 
@@ -31,6 +31,16 @@ export function failureResponse(status: Status): ProxyResponse {
   const answer = statusResponse(status);
   if (status.code === 429 && answer.kind === "whole") answer.headers["retry-after"] = String(RETRY_AFTER_SECONDS);
   return answer;
+}
+
+/** Each hint goes into the message and into a `Warning`, because kubectl prints no message of a failed discovery. */
+export function withHints(answer: ProxyResponse, hints: string[]): ProxyResponse {
+  if (hints.length === 0) return answer;
+  const warned = { ...answer, warnings: [...(answer.warnings ?? []), ...hints] };
+  if (warned.kind !== "whole" || warned.headers["content-type"] !== JSON_TYPE) return warned;
+  const status = parseObject(Buffer.concat(warned.chunks));
+  const message = [status.message, ...hints].join(". ");
+  return { ...warned, chunks: [Buffer.from(`${JSON.stringify({ ...status, message })}\n`)] };
 }
 
 /** Writes a response to a socket that Node's HTTP server no longer manages, and closes it. */

@@ -150,6 +150,15 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
     run: (command: string, args: string[] = [], runOptions?: ProgramOptions): Promise<Outcome> =>
       run(...powered().wrap(command, args), runOptions),
 
+    /** Runs the built command in the node, as root. */
+    edgehub: (args: string[]): Promise<Outcome> =>
+      node.run(process.execPath, [EDGEHUB, ...args], { timeoutMs: 300_000 }),
+
+    /** Joins one more port on the host's loopback to the same port on the node's. */
+    async expose(port: number): Promise<void> {
+      forwards.push(await forwardPort(port, () => machine));
+    },
+
     /** Puts the image of a Docker archive on the node's disk. */
     async importImage(archive: string): Promise<void> {
       await mustRun(...powered().wrap("ctr", ["-n", "k8s.io", "images", "import", archive]));
