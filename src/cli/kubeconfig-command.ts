@@ -1,4 +1,6 @@
 /** `edgehub kubeconfig` prints a kubeconfig for the site API: root's for this node, or a technician's for a pool. */
+import { fchmod, fstatSync } from "node:fs";
+import { promisify } from "node:util";
 import { describeFlags, InputError, parseCommandLine } from "../base/index.js";
 import { kubeconfigFlags, TECHNICIAN_FLAGS } from "./kubeconfig/flags.js";
 import { rootKubeconfig } from "./kubeconfig/root.js";
@@ -24,6 +26,9 @@ export async function run(args: string[]): Promise<number> {
   const stray = TECHNICIAN_FLAGS.find((name) => given.get(name)?.origin.startsWith("--"));
   if (!settings.pool && stray)
     throw new InputError(`--${stray} is only for a technician's kubeconfig`, "add --pool, or leave it out");
-  process.stdout.write(await (settings.pool ? technicianKubeconfig(settings) : rootKubeconfig(settings)));
+  const text = await (settings.pool ? technicianKubeconfig(settings) : rootKubeconfig(settings));
+  // The shell makes a file that everyone may read. Some file systems, as on a USB stick, cannot change that.
+  if (fstatSync(process.stdout.fd).isFile()) await promisify(fchmod)(process.stdout.fd, 0o600).catch(() => {});
+  process.stdout.write(text);
   return 0;
 }

@@ -2,7 +2,7 @@
 import { createServer, type Server } from "node:https";
 import type { Socket } from "node:net";
 import { createSecureContext } from "node:tls";
-import { canonicalIp, InputError, isWildcard, messageOf, sleep } from "../base/index.js";
+import { canonicalIp, InputError, isWildcard, messageOf, parseHostPort, sleep } from "../base/index.js";
 import { trustClients } from "../cloud/index.js";
 import { type Listener, listen, UnauthenticatedConnections } from "../proxy/index.js";
 import type { Authorities } from "./authorities.js";
@@ -89,6 +89,16 @@ export class SitePort {
       hostFlag: "--site-bind-address",
       portFlag: "--site-port",
     };
+    // The hub's other ports open later, and one may have had this number since before there was a site API.
+    const { settings } = this.hub;
+    const ownPorts = [
+      settings["proxy-port"],
+      settings["proxy-secure-port"],
+      settings["serve-port"],
+      parseHostPort(settings["relay-address"])?.port,
+    ];
+    if (ownPorts.includes(address.port))
+      throw new InputError(`port ${address.port} is another of this hub's ports`, "choose another with --site-port");
     const unauthenticated = new UnauthenticatedConnections();
     return listen(
       this.makeServer(),

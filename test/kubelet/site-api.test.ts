@@ -15,6 +15,7 @@ import { expectPodCommandsToWork, TALKER } from "../site-api/pod-commands.js";
 import { clientOf, output, saved } from "../site-api/support.js";
 
 const PODS = "/api/v1/namespaces/default/pods";
+const HOGS = ["hog", "other-hog"];
 const LIMIT_MS = 120_000;
 
 let cp: ControlPlane;
@@ -40,17 +41,19 @@ beforeAll(async () => {
     pod("talker", { nodeName, ...TALKER }),
     pod("job", { nodeName, script: exitsCleanly, spec: { restartPolicy: "OnFailure" } }),
     pod("once", { nodeName, spec: { restartPolicy: "Never" } }),
-    pod("hog", {
-      nodeName,
-      spec: { volumes },
-      container: { volumeMounts: [{ name: "scratch", mountPath: "/scratch" }] },
-    }),
+    ...HOGS.map((name) =>
+      pod(name, {
+        nodeName,
+        spec: { volumes },
+        container: { volumeMounts: [{ name: "scratch", mountPath: "/scratch" }] },
+      }),
+    ),
   ])
     await cp.admin.create(each);
   await waitUntilReported(cp, node);
   await node.link.cut();
   await node.reboot();
-  await until(() => ["talker", "job", "hog"].every(containerOf), "the pods to start", LIMIT_MS);
+  await until(() => ["talker", "job", ...HOGS].every(containerOf), "the pods to start", LIMIT_MS);
   root = saved(await edgehub("kubeconfig"));
 });
 afterAll(async () => {
@@ -66,7 +69,7 @@ test("F44: get shows the new address and restart count, and logs, exec, cp, port
     .poll(() => output(root, "get", "pods", "-A", "-o", "wide"), { timeout: LIMIT_MS, interval: 500 })
     .toMatch(row);
   // It takes kubelet some 20 s to notice, which the commands below use.
-  await node.runInPod("hog", "dd if=/dev/zero of=/scratch/big bs=1M count=4");
+  for (const name of HOGS) await node.runInPod(name, "dd if=/dev/zero of=/scratch/big bs=1M count=4");
   await expectPodCommandsToWork(root, node, "talker", (name) => edgehub("restart", name));
 });
 
@@ -91,6 +94,18 @@ test("a restart brings back a pod that kubelet evicted, and touches no other", a
   await until(async () => (await statusOf("hog")).containerStatuses[0].ready, "the pod to be ready");
   expect((await statusOf("hog")).reason).toBeUndefined();
   expect(["talker", "job"].map(containerOf)).toEqual(others);
+});
+
+test("if the hub dies while it hides an evicted pod, kubelet gets the pod again", async () => {
+  await until(async () => (await statusOf("other-hog")).reason === "Evicted", "the eviction", LIMIT_MS);
+  const restart = edgehub("restart", "other-hog");
+  const { uid } = (await cp.admin.get(`${PODS}/other-hog`)).metadata;
+  const isForgotten = async () => (await node.run("test", ["-d", `/var/lib/kubelet/pods/${uid}`])).code === 1;
+  await until(isForgotten, "kubelet to forget the pod", LIMIT_MS);
+  await node.hubService.kill();
+  await restart;
+  node.hubService.start();
+  await until(() => containerOf("other-hog"), "the pod to run", LIMIT_MS);
 });
 
 test("with kubelet dead, a restart stops nothing, and the status comes from the runtime", async () => {

@@ -459,3 +459,9 @@ test("a taken port is in the status, the hub runs on, and it takes the port once
   // This hub has no serving certificate.
   expect(await output(await rootOf(site), "get", "nodes", "-o", "name")).toBe(`node/${site.nodeName}\n`);
 });
+
+test("a hub whose management port has the site API's number keeps it", async () => {
+  const ports = { proxy: await freePort(), serve: await freePort(), secure: await freePort() };
+  const site = await cloud.site({ ports, args: ["--site-port", String(ports.serve)] });
+  expect((await site.hub.status()).siteApi.error).toContain("another of this hub's ports");
+});

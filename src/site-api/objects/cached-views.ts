@@ -1,4 +1,5 @@
 /** Reads the node's own views. No pod's cache is served. While the link is up, what is read is first made current. */
+import { LRUCache } from "lru-cache";
 import { duration, sleep, waitAtMost } from "../../base/index.js";
 import {
   type Cache,
@@ -20,6 +21,8 @@ export const READER = nodePrincipal("edgehub");
 /** A slow link must not make kubectl slower than no link. The answer then says how old it is. */
 const REFRESH_WAIT_MS = 2_000;
 const LIVE_CHECK_MS = 20;
+/** A peer's watch lists every second, which must not become traffic on the link. */
+const REFRESHED = { max: 1_000, ttl: 30_000 };
 
 export interface Cached {
   item: RawObject;
@@ -32,6 +35,8 @@ export interface CachedReading {
 }
 
 export class CachedViews {
+  private readonly refreshed = new LRUCache<string, true>(REFRESHED);
+
   constructor(private readonly hub: Hub) {}
 
   /** Keeps the kind's objects current until `signal` aborts. Resolves once they are, or the wait is over. */
@@ -130,7 +135,9 @@ export class CachedViews {
     const refresh = async (): Promise<void> => {
       for (const { item, view } of unwatched) {
         const spec = kubeletSpec(queryForName(kind, item.namespace, item.name), true, view.record.representation);
-        if (!signal.aborted) await cache.fetchObject(spec, READER, signal).catch(() => {});
+        if (signal.aborted || this.refreshed.has(keyOf(item))) continue;
+        this.refreshed.set(keyOf(item), true);
+        await cache.fetchObject(spec, READER, signal).catch(() => {});
       }
     };
     await waitAtMost(REFRESH_WAIT_MS, refresh());

@@ -1,5 +1,4 @@
-/** Turns the cache's objects into the API server's JSON, without holding up kubelet's requests. */
-import { setImmediate as nextTurn } from "node:timers/promises";
+/** Turns the cache's objects into the API server's JSON. */
 import mergePatch from "tiny-merge-patch";
 import { parseExactly } from "../../cache/index.js";
 import {
@@ -17,16 +16,14 @@ import type { PostedEvent } from "../../offline-writes/index.js";
 import type { Kind } from "./kinds.js";
 import type { KubeObject } from "./types.js";
 
-/** The longest that the site API works before other requests get a turn. */
-const TURN_MS = 5;
-let turnBeganAt = 0;
-
-/** Call it for each object of a long loop. */
-export async function shareThread(): Promise<void> {
-  if (performance.now() - turnBeganAt < TURN_MS) return;
-  await nextTurn();
-  turnBeganAt = performance.now();
-}
+/** The API server adds these to an Event that lacks them. */
+const EMPTY_EVENT = {
+  firstTimestamp: null,
+  lastTimestamp: null,
+  eventTime: null,
+  reportingComponent: "",
+  reportingInstance: "",
+};
 
 export class Converter {
   /** An unchanged object gives the same result, so that watches share it and can compare it cheaply. */
@@ -53,13 +50,13 @@ export class Converter {
       (event, patch) => asObject(mergePatch(event, parseObject(Buffer.from(patch)))),
       posted,
     );
-    // The way through protobuf checks each field's type, and adds the empty ones as the API server does.
+    // The way through protobuf checks each field's type.
     const stored = this.schema.mergeIntoProtobuf(
       { apiVersion: kind.version, kind: kind.kind },
       Buffer.alloc(0),
       patched,
     );
-    return this.convert(kind, stored, "protobuf") as unknown as KubeObject;
+    return { ...EMPTY_EVENT, ...this.convert(kind, stored, "protobuf") } as unknown as KubeObject;
   }
 
   private convert(type: Kind, raw: Buffer, encoding: Encoding): JsonObject {

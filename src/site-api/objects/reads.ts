@@ -8,7 +8,7 @@ import { failure, flagOf, JSON_TYPE, type ResourceRequest } from "../../kube/ind
 import { refuse } from "../../offline-writes/index.js";
 import { bufferedResponse, isUpgrade, type ProxyResponse } from "../../proxy/index.js";
 import { FROM_SITE } from "../server/forward.js";
-import { shareThread } from "./converter.js";
+import { shareThread } from "../share-thread.js";
 import { Format } from "./format.js";
 import type { Read, SiteObjects } from "./site-objects.js";
 import { type KubeObject, keyOfObject } from "./types.js";

@@ -2,7 +2,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { Notifier, race, sleep } from "../../base/index.js";
 import { failure, type Status } from "../../kube/index.js";
-import { shareThread } from "./converter.js";
+import { shareThread } from "../share-thread.js";
 import { merge, missing, type Read, type SiteObjects, type Source } from "./site-objects.js";
 import type { KubeObject } from "./types.js";
 

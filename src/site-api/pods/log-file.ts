@@ -1,7 +1,7 @@
 /** Reads a container's log file. The runtime writes a line `TIME STREAM TAG TEXT` for each piece, and Docker a JSON object. */
 import { type FileHandle, open, stat } from "node:fs/promises";
 import { sleep } from "../../base/index.js";
-import { shareThread } from "../objects/converter.js";
+import { shareThread } from "../share-thread.js";
 
 export interface LogOptions {
   follow: boolean;
