@@ -45,8 +45,11 @@ export class NodeEvents {
   async *list(): AsyncGenerator<PostedEvent> {
     for (const { body, patches } of [...this.delivered.values()].reverse())
       yield { body: Buffer.from(body, "latin1"), patches };
-    for await (const { path, body, repeat } of this.queue.waiting())
-      if (isCore(path)) yield { body, patches: repeat ? [repeat.patch] : [] };
+    for await (const { path, body, repeat } of this.queue.waiting()) {
+      // A client may leave the namespace to the path.
+      const placed = JSON.stringify({ metadata: { namespace: path.split("/")[4] } });
+      if (isCore(path)) yield { body, patches: [placed, ...(repeat ? [repeat.patch] : [])] };
+    }
   }
 
   /** Sends one of the hub's own Events, now or when the link returns. Resolves to false if the journal is full. */
