@@ -24,6 +24,7 @@ export const restartFlags = {
   n: { ...flag.text("NAME", "As --namespace."), hidden: true },
   force: flag.switch("Go on even if the pod might not start again."),
   kubeconfig: flag.text("FILE", "A kubeconfig for the site API. By default $KUBECONFIG, if that is a technician's."),
+  context: flag.text("NAME", "The member of the pool to ask, in place of that kubeconfig's current context."),
   ...hubAddressFlags,
 };
 
@@ -59,8 +60,9 @@ export async function run(args: string[]): Promise<number> {
   if (!isDnsLabel(namespace))
     throw new InputError(`${quoted(namespace)} is not a namespace's name`, "see `kubectl get pods -A`");
   const wanted = { namespace, name, force: settings.force && typed("force") !== undefined };
-  const file = typed("kubeconfig");
-  const kubeconfig = await (file ? loadKubeconfig(file) : typed("serve-port") ? undefined : technicianInEnvironment());
+  const file = typed("kubeconfig") ?? (typed("serve-port") ? undefined : await technicianInEnvironment());
+  if (!file && typed("context")) throw new InputError("--context needs a technician's kubeconfig", "add --kubeconfig");
+  const kubeconfig = file ? await loadKubeconfig(file, typed("context")) : undefined;
   const { isRunning, message } = await (kubeconfig
     ? askSiteApi(kubeconfig, wanted)
     : askHub<JsonObject>(settings, { path: RESTART_PATH, body: wanted, timeoutMs: TIMEOUT_MS }, "message"));
@@ -72,11 +74,11 @@ export async function run(args: string[]): Promise<number> {
   return isRunning ? EXIT.running : EXIT.notYet;
 }
 
-async function technicianInEnvironment(): Promise<Kubeconfig | undefined> {
+async function technicianInEnvironment(): Promise<string | undefined> {
   const [file] = process.env.KUBECONFIG?.split(delimiter) ?? [];
   const kubeconfig = file ? await loadKubeconfig(file).catch(() => undefined) : undefined;
   const cert = kubeconfig?.credentials.cert;
-  return cert && new X509Certificate(cert).subject?.includes(`O=${ROLE_PREFIX}`) ? kubeconfig : undefined;
+  return cert && new X509Certificate(cert).subject?.includes(`O=${ROLE_PREFIX}`) ? file : undefined;
 }
 
 async function askSiteApi(
@@ -87,7 +89,7 @@ async function askSiteApi(
     `${resourcePath(TYPES.Pod, wanted.namespace, wanted.name)}/restart?force=${wanted.force}`,
     server,
   );
-  const notSiteApi = "give a kubeconfig from `edgehub kubeconfig`, and check its current context";
+  const notSiteApi = "give a kubeconfig from `edgehub kubeconfig`, and a --context whose node is up";
   const outgoing = request(url, {
     method: "POST",
     ...tlsTrustOptions(ca),

@@ -116,18 +116,22 @@ function partsOf(settings: Settings<typeof supportBundleFlags>): Record<string, 
         hub: (await report.catch(() => undefined))?.version,
         node: process.version,
         kernel: `${release()} ${arch()}`,
-        kubelet: (await outputOf("kubelet", "--version"))?.trim(),
-        containerd: (await outputOf("containerd", "--version"))?.trim(),
-        crio: (await outputOf("crio", "--version"))?.split("\n")[0],
+        kubelet: await versionOf("kubelet"),
+        containerd: await versionOf("containerd"),
+        crio: await versionOf("crio"),
       }),
   };
 }
 
-/** Undefined if the program is not on this node, or fails. */
+/** Undefined if the program is not on this node. */
 async function outputOf(program: string, ...args: string[]): Promise<string | undefined> {
   const run = promisify(execFile)(program, args, { timeout: TIMEOUT_MS, maxBuffer: JOURNAL.maxBytes });
   return run.then(
     ({ stdout }) => stdout,
-    () => undefined,
+    (error) => (codeOf(error) === "ENOENT" ? undefined : Promise.reject(error)),
   );
+}
+
+async function versionOf(program: string): Promise<string | undefined> {
+  return (await outputOf(program, "--version").catch(messageOf))?.split("\n")[0];
 }

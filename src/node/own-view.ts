@@ -1,5 +1,12 @@
 import { type Cache, NODE_IDENTITY, nodePrincipal, type Principal, type View, type ViewSpec } from "../cache/index.js";
-import type { Query, RawObject, Representation, ResourceType } from "../kube/index.js";
+import {
+  type GetRead,
+  type Query,
+  queryForName,
+  type RawObject,
+  type Representation,
+  type ResourceType,
+} from "../kube/index.js";
 import { nodeQuery, podsQuery, TYPES } from "./queries.js";
 
 /** The representations that kubelet accepts, in its order of preference. */
@@ -8,6 +15,12 @@ export const KUBELET = nodePrincipal("kubelet");
 
 export function kubeletSpec(query: Query, single = false, asked = KUBELET_REPRESENTATIONS[0]): ViewSpec {
   return { identity: NODE_IDENTITY, query, asked, single };
+}
+
+/** A get of one object, which any cached copy that kubelet could read may answer. */
+export function kubeletRead(type: ResourceType, namespace: string, name: string): GetRead {
+  const query = queryForName(type, namespace, name);
+  return { verb: "get", name, query, representations: KUBELET_REPRESENTATIONS, freshness: { need: "any" } };
 }
 
 /** The parts of the hub that an `OwnView` reads from. A feature passes its `Hub`. */

@@ -57,8 +57,7 @@ export class NodeEvents {
     const path = resourcePath(EVENTS, event.metadata.namespace);
     const body = Buffer.from(JSON.stringify(event));
     const queued = { path, contentType: JSON_TYPE, client: "edgehub", resource: EVENTS.resource, body };
-    // A report has its own share of the journal, and waits in memory while the disk is full.
-    return (await this.queue.enqueue(queued)) || this.queue.report(randomUUID(), queued);
+    return (await this.queue.open()) && this.queue.report(randomUUID(), queued, "action");
   }
 }
 

@@ -8,13 +8,15 @@ import type { RecordTable } from "../storage/index.js";
 import { CA_ANNOTATION } from "./contract.js";
 import type { SiteHub } from "./feature.js";
 
-const ROOT_KEY = "root-ca";
+const [ROOT_KEY, TECHNICIAN_KEY] = ["root-ca", "technician-ca"];
 /** How long a technician's first request waits for the settings. */
 const SETTINGS_WAIT_MS = 3_000;
 
 export class Authorities {
   /** It signs root's certificates, and is also the server's certificate for root. Only this node trusts it. */
   root: KeyPair | undefined;
+  /** The ConfigMap may be kept off the disk. */
+  private storedTechnicianCa: string | undefined;
   private nodeCaFromFile: string | undefined;
   private readonly settingsConfigMap: SettingsConfigMap;
 
@@ -38,13 +40,20 @@ export class Authorities {
   }
 
   get technicianCa(): string | undefined {
-    return this.settingsConfigMap.annotation(CA_ANNOTATION) || undefined;
+    return (this.settingsConfigMap.annotation(CA_ANNOTATION) ?? this.storedTechnicianCa) || undefined;
   }
 
   async load(): Promise<void> {
     const { settings } = this.hub;
     const stored = await this.table.get(ROOT_KEY);
     this.root = stored && JSON.parse(stored.value.toString());
+    this.storedTechnicianCa = (await this.table.get(TECHNICIAN_KEY))?.value.toString();
+    this.settingsConfigMap.changed.add(() => {
+      const ca = this.technicianCa;
+      if (ca === this.storedTechnicianCa) return;
+      this.storedTechnicianCa = ca;
+      void (ca ? this.table.put(TECHNICIAN_KEY, Buffer.from(ca)) : this.table.delete(TECHNICIAN_KEY));
+    });
     // The technicians' CA must be on disk before the link drops.
     if (settings["site-bind-address"] !== "127.0.0.1") this.settingsConfigMap.follow();
     await this.reread();
@@ -60,7 +69,9 @@ export class Authorities {
   async untilSettingsAreRead(): Promise<void> {
     const { settingsConfigMap } = this;
     settingsConfigMap.follow();
-    if (settingsConfigMap.data() || settingsConfigMap.isForbidden) return;
+    const cannotTell =
+      settingsConfigMap.isForbidden || (this.storedTechnicianCa && this.hub.cloud.link.state === "offline");
+    if (settingsConfigMap.data() || cannotTell) return;
     await settingsConfigMap.changed.next(AbortSignal.timeout(SETTINGS_WAIT_MS));
   }
 

@@ -27,8 +27,8 @@ export interface Parts {
   members: Members;
 }
 
-/** The table has two records: root's CA, and the members' addresses. */
-const TABLE_BOUNDS = { entries: 2, bytes: 128 * 1024 };
+/** The table has three records: root's CA, the technicians' CA, and the members' addresses. */
+const TABLE_BOUNDS = { entries: 3, bytes: 128 * 1024 };
 const MAX_BODY_BYTES = 8 * 1024;
 const KUBECTL_HINT = "For a kubectl that works with no cloud, run `edgehub kubeconfig` on this node, as root";
 

@@ -2,8 +2,8 @@
 import type { Socket } from "node:net";
 import { LRUCache } from "lru-cache";
 import { isKubelet } from "../cache/index.js";
-import { keyOf, queryForName, type RawObject, type Representation } from "../kube/index.js";
-import { KUBELET_REPRESENTATIONS, TYPES } from "../node/index.js";
+import { keyOf, type RawObject, type Representation } from "../kube/index.js";
+import { kubeletRead, TYPES } from "../node/index.js";
 import { cloudStatusOf, isRequestTo, type Middleware, onWrite, type Write } from "../proxy/index.js";
 
 /** Kubelet reads a pod and sends the difference, so its status is `patch` applied to `base`. */
@@ -17,16 +17,22 @@ export interface StatusReport {
 const REPORTS = { max: 1_000, maxSize: 4 * 1024 * 1024 };
 /** Kubelet renews its Lease and reads its Node every 10 s. */
 const SILENCE_MS = 30_000;
+/** The cloud gives a silent node this long too. */
+const LOST_MS = 50_000;
 
 export class KubeletActivity {
   /** By pod. Kubelet repeats a refused patch every 10 s, so none is stored on disk. */
   private reports: LRUCache<string, StatusReport> | undefined;
   private lastSocket: Socket | undefined;
-  private heardAt = 0;
+  private heardAt = performance.now();
 
   /** A kubelet that has died has closed its connections, and one that hangs is silent. */
   get isRunning(): boolean {
     return this.lastSocket?.destroyed === false && performance.now() - this.heardAt < SILENCE_MS;
+  }
+
+  get isLost(): boolean {
+    return performance.now() - this.heardAt > LOST_MS;
   }
 
   readonly middleware: Middleware = (context, next) => {
@@ -56,15 +62,7 @@ export class KubeletActivity {
   );
 
   private async note({ cache, principal, request, body }: Write): Promise<void> {
-    const { namespace, name } = request;
-    const query = queryForName(TYPES.Pod, namespace, name);
-    const read = {
-      verb: "get",
-      name,
-      query,
-      representations: KUBELET_REPRESENTATIONS,
-      freshness: { need: "any" },
-    } as const;
+    const read = kubeletRead(TYPES.Pod, request.namespace, request.name);
     const cached = await cache.get(principal, read).catch(() => undefined);
     if (cached?.kind !== "present") return;
     this.reports ??= new LRUCache({ ...REPORTS, sizeCalculation: ({ patch }) => patch.length + 1 });

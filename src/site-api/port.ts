@@ -14,7 +14,7 @@ import type { SiteServer } from "./server/server.js";
 const LOOPBACK = "127.0.0.1";
 const UNAVAILABLE = "site-api-unavailable";
 const RETRY_MS = 5_000;
-/** Twice the connections that may be unauthenticated, so that a flood of those locks nobody out. */
+/** Twice the silent connections that are kept. Those from this machine are not refused, so that root always gets in. */
 const MAX_CONNECTIONS = 2_048;
 const HANDSHAKE_TIMEOUT_MS = 10_000;
 /** This ends the streams of a laptop that has left the network. */
@@ -135,9 +135,10 @@ export class SitePort {
             : undefined,
         ),
     });
-    server.maxConnections = MAX_CONNECTIONS;
     let applied = "";
     server.prependListener("connection", (socket: Socket) => {
+      if (this.sockets.size >= MAX_CONNECTIONS && socket.remoteAddress !== socket.localAddress)
+        return void socket.destroy();
       this.sockets.add(socket.once("close", () => this.sockets.delete(socket)));
       void authorities.reread();
       const [pair, ca] = [authorities.serving ?? authorities.root, authorities.nodeCa];

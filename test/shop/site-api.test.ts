@@ -113,6 +113,22 @@ test("root gets a kubeconfig and a support bundle with no preparation, and reach
   expect(bundle).toEqual({ code: 0, stdout: `${root}.tar.gz\n`, stderr: "" });
 });
 
+test("a restart that might leave a pod down is refused, and a dead kubelet does not look alive", async () => {
+  const node = shop.nodes[2];
+  const restart = () => runEdgehub(["restart", "web-b", "--kubeconfig", operator, "--context", "shop-2"]);
+  const { image } = (await shop.cp.admin.get("/api/v1/namespaces/default/pods/web-b")).spec.containers[0];
+  await node.run("ctr", ["-n", "k8s.io", "images", "tag", image, "lab.invalid/kept:1"]);
+  await node.run("ctr", ["-n", "k8s.io", "images", "remove", image]);
+  expect(await restart()).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining(`the image ${image} is not on the node`),
+  });
+  await node.run("ctr", ["-n", "k8s.io", "images", "tag", "lab.invalid/kept:1", image]);
+  await node.kubelet.stop();
+  await soon(() => output(viewer, "get", "nodes")).toMatch(/shop-2 +Ready.*shop-3 +NotReady/s);
+  expect((await kubectl(viewer, ["get", "pods"])).stderr).toContain("Warning: kubelet on shop-3 is silent");
+});
+
 test("a machine that is off gives a prompt error that names it, and a list says that its pods are missing", async () => {
   const node = shop.nodes[2];
   await node.powerCut();

@@ -291,6 +291,7 @@ describe("online", () => {
       ["kubeconfig", "--pool", "p", "--user", "a", "--server", "https://x", "--kubeconfig", "NODE"],
       "give a --kubeconfig that may",
     ],
+    [["restart", "rich", "--kubeconfig", "VIEW", "--context", "typo"], "typo"],
     [["restart"], "no pod is named"],
     [["restart", "../x"], "is not a pod's name"],
     [["restart", "rich", "--kubeconfig", "VIEW"], "needs the role operate"],
@@ -332,6 +333,7 @@ describe("cut off, and restarted", () => {
     expect(stderr).toContain(`Warning: the site API has only the pods of the pool ${pool.name}`);
     expect(stderr).toMatch(/Warning: peer last got its pods' specs from the cloud \S+ ago/);
     expect(await output(root, "describe", "pod", "rich")).toMatch(/Pulled +\S+ +kubelet +text/);
+    expect(await output(viewer, "get", "events", "--sort-by=.metadata.creationTimestamp")).toContain("Pulled");
     expect(await output(viewer, "describe", "node", "peer")).toMatch(/default +far/);
     expect(await output(viewer, "describe", "service", "plain")).toContain("10.0.0.3");
     expect(await output(viewer, "auth", "can-i", "list", "pods")).toBe("yes\n");
@@ -389,6 +391,7 @@ describe("cut off, and restarted", () => {
     ["down", () => peer.hub.kill()],
   ])("a peer that is %s is named in an error, and in a list's warning", async (_, stop) => {
     await stop();
+    const byName = clientOf(viewer).request("GET", `${PODS}?fieldSelector=metadata.name%3Dfar`);
     const [logs, list, own] = await Promise.all(
       [
         ["logs", "far"],
@@ -399,6 +402,7 @@ describe("cut off, and restarted", () => {
     expect([logs.code, logs.stderr]).toEqual([1, expect.stringContaining("the pods of peer are missing")]);
     expect([list.code, list.stderr]).toEqual([0, expect.stringContaining("Warning: the pods of peer are missing")]);
     expect(list.stdout).toContain("rich");
+    expect((await byName).status).toBe(503);
     expect([own.code, own.stderr]).toEqual([0, expect.not.stringContaining("peer")]);
   });
 

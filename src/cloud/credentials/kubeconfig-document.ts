@@ -66,10 +66,10 @@ function choose(document: Section, kind: Kind, name: string | undefined, path: s
 }
 
 /** The cluster and the user that a kubeconfig's text selects. */
-export function currentSections(text: string, path: string): { cluster: Section; user: Section } {
+export function currentSections(text: string, path: string, contextName?: string): { cluster: Section; user: Section } {
   const document = parse(text, path);
   if (!isSection(document)) throw new InputError(`${path} is not a kubeconfig`, KUBECONFIG_HINT);
-  const context = choose(document, "context", textOf(document, "current-context", path), path);
+  const context = choose(document, "context", contextName ?? textOf(document, "current-context", path), path);
   const cluster = choose(document, "cluster", context && textOf(context, "cluster", path), path);
   if (!cluster) throw new InputError(`kubeconfig ${path} names no cluster`, KUBECONFIG_HINT);
   const userName = context && textOf(context, "user", path);

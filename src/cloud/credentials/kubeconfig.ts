@@ -17,10 +17,10 @@ export interface Kubeconfig {
 }
 
 /** Reads a kubeconfig and the files that it names. Every fault in them is an `InputError`. */
-export async function loadKubeconfig(givenPath: string): Promise<Kubeconfig> {
+export async function loadKubeconfig(givenPath: string, context?: string): Promise<Kubeconfig> {
   const path = resolve(givenPath);
   const text = await readTextFile(path, "kubeconfig", "give --kubeconfig a readable file, such as kubelet's own");
-  const { cluster, user } = currentSections(text, path);
+  const { cluster, user } = currentSections(text, path, context);
   const server = serverOf(cluster, path);
   const proxy = textOf(cluster, "proxy-url", path);
   refuseUnsupported(user, path);

@@ -18,7 +18,7 @@ export interface QueuedEvent {
 
 /** Numbered keys sort before these, so an Event is delivered before its repeat. */
 const repeatKey = (path: string): string => `repeat-${hashKey(path)}`;
-const [EVENT, REPORT] = ["event-", "report-"];
+const [EVENT, REPORT, ACTION] = ["event-", "report-", "action-"];
 
 /** Keeps the node's Events in the journal, and delivers them in order with their original timestamps. */
 export class EventQueue {
@@ -58,8 +58,8 @@ export class EventQueue {
   }
 
   /** Queues one of the hub's own Events. A second one with the same `id` replaces it. False if there is no room. */
-  report(id: string, event: QueuedEvent): Promise<boolean> {
-    return this.journal.keep(REPORT + id, encode(event)).finally(() => this.added.emit());
+  report(id: string, event: QueuedEvent, share: "report" | "action" = "report"): Promise<boolean> {
+    return this.journal.keep(`${share}-${id}`, encode(event)).finally(() => this.added.emit());
   }
 
   /** Removes a queued repeat, after a newer one has reached the cloud directly. */
@@ -83,7 +83,7 @@ export class EventQueue {
   private queued(): [Journal, string][] {
     const { journal, outbox } = this;
     const under = (from: Journal, prefix: string): [Journal, string][] => from.keys(prefix).map((key) => [from, key]);
-    return [...under(outbox, ""), ...under(journal, EVENT), ...under(journal, REPORT)];
+    return [...under(outbox, ""), ...[EVENT, REPORT, ACTION].flatMap((prefix) => under(journal, prefix))];
   }
 
   /** Resolves to whether all were delivered. It stops at the first that needs a retry, so that Events stay in order. */

@@ -10,6 +10,8 @@ const SHARES = {
   event: { entries: 5_000, bytes: 8 * MEBIBYTE },
   /** The hub's Events about failed writes. */
   report: { entries: 500, bytes: MEBIBYTE },
+  /** The hub's Events about execs and restarts. */
+  action: { entries: 1_000, bytes: MEBIBYTE },
   /** Changes are merged, so each author has about one for each pod. */
   node: { entries: 1_000, bytes: 2 * MEBIBYTE },
   caller: { entries: 2_000, bytes: 4 * MEBIBYTE },

@@ -12,7 +12,7 @@ import {
   type View,
 } from "../../cache/index.js";
 import { keyMatches, keyOf, type Query, queryForName, type RawObject, type Representation } from "../../kube/index.js";
-import { everyOf, KUBELET_REPRESENTATIONS, kubeletSpec, nodeQuery, podsQuery } from "../../node/index.js";
+import { everyOf, KUBELET_REPRESENTATIONS, kubeletRead, kubeletSpec, nodeQuery, podsQuery } from "../../node/index.js";
 import { refuse } from "../../offline-writes/index.js";
 import type { Hub } from "../../proxy/index.js";
 import type { Kind } from "./kinds.js";
@@ -109,14 +109,7 @@ export class CachedViews {
     const held = views.flatMap(({ objects }) => objects.sorted().filter((item) => keyMatches(query, item)));
     const found = [];
     for (const { namespace, name } of new Map(held.map((item) => [keyOf(item), item])).values()) {
-      const read = {
-        verb: "get",
-        name,
-        query: queryForName(kind, namespace, name),
-        representations: KUBELET_REPRESENTATIONS,
-        freshness: { need: "any" },
-      } as const;
-      const cached = await cache.get(READER, read);
+      const cached = await cache.get(READER, kubeletRead(kind, namespace, name));
       if (cached?.kind === "present") found.push(cached);
     }
     return found;

@@ -14,7 +14,7 @@ import {
 } from "../../kube/index.js";
 import type { PostedEvent } from "../../offline-writes/index.js";
 import type { Kind } from "./kinds.js";
-import type { KubeObject } from "./types.js";
+import { type Event, type KubeObject, timestampOf } from "./types.js";
 
 /** The API server adds these to an Event that lacks them. */
 const EMPTY_EVENT = {
@@ -56,7 +56,10 @@ export class Converter {
       Buffer.alloc(0),
       patched,
     );
-    return { ...EMPTY_EVENT, ...this.convert(kind, stored, "protobuf") } as unknown as KubeObject;
+    const event = { ...EMPTY_EVENT, ...this.convert(kind, stored, "protobuf") } as unknown as Event;
+    // One that waits for the cloud has no such time, and people sort by it.
+    event.metadata.creationTimestamp ??= event.firstTimestamp ?? timestampOf(Date.parse(event.eventTime ?? ""));
+    return event;
   }
 
   private convert(type: Kind, raw: Buffer, encoding: Encoding): JsonObject {

@@ -1,4 +1,5 @@
 /** This node's objects as they are now: the cache's, with the overlay, kubelet's reports and the runtime on top. */
+import { LRUCache } from "lru-cache";
 import { messageOf, waitAtMost, withinTime } from "../../base/index.js";
 import type { Container, ContainerRuntime } from "../../container-runtime/index.js";
 import {
@@ -19,14 +20,15 @@ import type { Parts } from "../feature.js";
 import { shareThread } from "../share-thread.js";
 import { type Cached, CachedViews, READER } from "./cached-views.js";
 import type { Converter } from "./converter.js";
-import { type Kind, PODS } from "./kinds.js";
+import { type Kind, NODES, PODS } from "./kinds.js";
 import { withRuntimeStatus } from "./runtime-status.js";
 import { matches } from "./selection.js";
-import { type KubeObject, keyOfObject, type Pod, type Reading } from "./types.js";
+import { type KubeObject, keyOfObject, type Node, type Pod, type PodStatus, type Reading } from "./types.js";
 
 /** A runtime that hangs must not make kubectl hang. */
 const RUNTIME_WAIT_MS = 2_000;
 const LEASE_WAIT_MS = 5_000;
+const MAX_PODS = 1_000;
 
 export interface OwnPod {
   pod: Pod;
@@ -36,7 +38,10 @@ export interface OwnPod {
 
 export class NodeObjects {
   readonly views: CachedViews;
-  private events: { revision: string; objects: Promise<KubeObject[]> } | undefined;
+  private events: { revision: string; objects: KubeObject[] } | undefined;
+  private scan: Promise<KubeObject[]> | undefined;
+  /** The statuses that the runtime last corrected, by UID. Without them, a fault of the runtime would bring older ones back. */
+  private readonly corrections = new LRUCache<string, PodStatus>({ max: MAX_PODS });
   private listing: Promise<Container[]> | undefined;
 
   constructor(
@@ -83,9 +88,20 @@ export class NodeObjects {
       signal.throwIfAborted();
       objects.push(kind === PODS ? this.reported(cached) : this.overlaid(kind, cached));
     }
-    if (kind !== PODS || objects.length === 0) return { objects, warnings };
-    const checked = await this.withRuntime(objects as Pod[]);
-    return { objects: checked.objects, warnings: [...warnings, ...checked.warnings] };
+    if (objects.length === 0 || (kind !== PODS && kind !== NODES)) return { objects, warnings };
+    const { hub, kubelet } = this.parts;
+    const checked = kind === PODS ? await this.withRuntime(objects as Pod[]) : { objects, warnings: [] };
+    if (!kubelet.isLost) return { objects: checked.objects, warnings: [...warnings, ...checked.warnings] };
+    // With a link, the cloud marks the Node itself.
+    const isUnmarked = kind === NODES && hub.cloud.link.state === "offline";
+    return {
+      objects: isUnmarked ? (objects as Node[]).map(withUnknownReadiness) : checked.objects,
+      warnings: [
+        ...warnings,
+        ...checked.warnings,
+        `kubelet on ${hub.nodeName} is silent, so nothing there is probed or restarted`,
+      ],
+    };
   }
 
   private convert(kind: Kind, item: RawObject, representation: Representation): KubeObject {
@@ -116,25 +132,30 @@ export class NodeObjects {
     if (settings["cri-endpoint"] === "none") return { objects: pods, warnings: [] };
     // Watches share a listing that is under way.
     this.listing ??= this.runtime.containers().finally(() => (this.listing = undefined));
-    const check = async (containers: Container[]): Promise<Pod[]> => {
-      // A container may be removed after it was listed.
-      return Promise.all(pods.map((pod) => withRuntimeStatus(pod, containers, this.runtime).catch(() => pod)));
+    const { listing } = this;
+    let fault = "it does not answer";
+    const checked = new Map<Pod, Pod>();
+    const check = async (pod: Pod): Promise<void> => {
+      const actual = await withRuntimeStatus(pod, await listing, this.runtime);
+      checked.set(pod, actual);
+      this.corrections.set(pod.metadata.uid ?? "", actual === pod ? undefined : actual.status);
     };
-    let outcome: Pod[] | string = "it does not answer";
     await waitAtMost(
       RUNTIME_WAIT_MS,
-      this.listing.then(check, messageOf).then((result) => (outcome = result)),
+      Promise.all(pods.map((pod) => check(pod).catch((error) => (fault = messageOf(error))))),
     );
-    if (typeof outcome !== "string") return { objects: outcome, warnings: [] };
+    const lastKnown = (pod: Pod): Pod => ({
+      ...pod,
+      status: this.corrections.get(pod.metadata.uid ?? "") ?? pod.status,
+    });
+    const warning = `the pods of ${nodeName} are as last seen, since its container runtime cannot be asked: ${fault}`;
     return {
-      objects: pods,
-      warnings: [
-        `the pods of ${nodeName} are as kubelet last reported them, since its container runtime cannot be asked: ${outcome}`,
-      ],
+      objects: pods.map((pod) => checked.get(pod) ?? lastKnown(pod)),
+      warnings: checked.size < pods.length ? [warning] : [],
     };
   }
 
-  private postedEvents(kind: Kind): Promise<KubeObject[]> {
+  private async postedEvents(kind: Kind): Promise<KubeObject[]> {
     const { events } = this.parts.hub.use(offlineWrites);
     const read = async (): Promise<KubeObject[]> => {
       const byName = new Map<string, KubeObject>();
@@ -147,10 +168,20 @@ export class NodeObjects {
       return [...byName.values()];
     };
     const { revision } = events;
-    if (this.events?.revision !== revision) {
-      this.events = { revision, objects: read() };
-      this.events.objects.catch(() => (this.events = undefined));
-    }
-    return this.events.objects;
+    if (this.events?.revision === revision) return this.events.objects;
+    // Only one scan runs at a time, as it may read thousands of records.
+    this.scan ??= read()
+      .then((objects) => {
+        this.events = { revision, objects };
+        return objects;
+      })
+      .finally(() => (this.scan = undefined));
+    return this.scan;
   }
+}
+
+function withUnknownReadiness(node: Node): Node {
+  const unknown = { status: "Unknown", reason: "NodeStatusUnknown", message: "Kubelet has stopped calling the hub." };
+  const conditions = node.status.conditions?.map((each) => (each.type === "Ready" ? { ...each, ...unknown } : each));
+  return { ...node, status: { ...node.status, conditions } };
 }

@@ -1,17 +1,29 @@
 /** Corrects a pod's status by the container runtime, for when kubelet has not reported a change yet, or has died. */
 import type { Container, ContainerRuntime } from "../../container-runtime/index.js";
 import { sidecarsOf } from "./pod-table.js";
-import { type ContainerState, type ContainerStatus, hasEnded, type Pod, type PodStatus, timestampOf } from "./types.js";
+import {
+  type ContainerState,
+  type ContainerStatus,
+  hasEnded,
+  type Pod,
+  type PodStatus,
+  staticUidOf,
+  timestampOf,
+} from "./types.js";
 
 /** Kubelet's own words for a container that the runtime no longer has. */
 const VANISHED: ContainerState = {
   terminated: { exitCode: 137, reason: "ContainerStatusUnknown", startedAt: null, finishedAt: null },
 };
 
-/** The pod's containers among `all`, newest first. The runtime knows a static pod by another UID than its mirror's. */
-export function containersOf({ metadata }: Pod, all: Container[]): Container[] {
-  const uid = metadata.annotations?.["kubernetes.io/config.mirror"] ?? metadata.uid;
-  const own = all.filter(({ sandbox }) => sandbox.podUid === uid && sandbox.namespace === metadata.namespace);
+/** The pod's containers among `all`, newest first. A static pod goes by its name, as an edit of its file changes its UID. */
+export function containersOf(pod: Pod, all: Container[]): Container[] {
+  const { namespace, name, uid } = pod.metadata;
+  const own = all.filter(({ sandbox }) =>
+    staticUidOf(pod)
+      ? sandbox.isStatic && sandbox.namespace === namespace && sandbox.pod === name
+      : sandbox.podUid === uid,
+  );
   const isRunning = ({ state }: Container): number => Number(state === "running");
   return own.sort((a, b) => isRunning(b) - isRunning(a) || b.attempt - a.attempt);
 }

@@ -1,11 +1,12 @@
 /** Gathers the objects that a caller may see: this node's, and for a technician those of every member. */
-import { messageOf } from "../../base/index.js";
+import { messageOf, waitAtMost } from "../../base/index.js";
+import { coordinator } from "../../coordinator/index.js";
 import { failure, groupResource, nameIn, objectFailure, type Query, StatusError } from "../../kube/index.js";
 import type { Parts } from "../feature.js";
 import type { Member } from "../members.js";
 import type { Caller } from "../server/access.js";
 import type { Peers } from "../server/peers.js";
-import type { Kind } from "./kinds.js";
+import { type Kind, PODS } from "./kinds.js";
 import type { NodeObjects } from "./node-objects.js";
 import { nodeIn } from "./selection.js";
 import { type KubeObject, keyOfObject, type Reading } from "./types.js";
@@ -24,6 +25,15 @@ export interface Source {
   member?: Member;
   read(signal: AbortSignal): Promise<Reading>;
 }
+
+interface Found {
+  object: KubeObject;
+  warnings: string[];
+  member: Member | undefined;
+}
+
+/** A peer that is up answers within this time. */
+const NEWER_COPY_WAIT_MS = 300;
 
 export class SiteObjects {
   constructor(
@@ -63,36 +73,31 @@ export class SiteObjects {
     }
     if (bySource.size === 0)
       throw sources.length === 1 ? (results[0] as PromiseRejectedResult).reason : unavailable(warnings);
-    const isNarrow =
-      nameIn(query) !== undefined ||
-      nodeIn(query) !== undefined ||
-      query.fields.some(({ field }) => field.startsWith("involvedObject"));
-    if (!caller.through && !isNarrow) warnings.unshift(`the site API has only ${this.scopeOf(read)}`);
-    return {
-      objects: [...merge(bySource.values())].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, object]) => object),
-      warnings,
-      bySource,
-    };
+    const objects = [...merge(bySource.values())].sort(([a], [b]) => (a < b ? -1 : 1)).map(([, object]) => object);
+    const isForOne = nameIn(query) !== undefined || nodeIn(query) !== undefined;
+    // A program reads no warning, and would take the empty list for a deletion.
+    if (isForOne && objects.length === 0 && bySource.size < sources.length) throw unavailable(warnings);
+    const isSelected = isForOne || query.fields.some(({ field }) => field.startsWith("involvedObject"));
+    if (!caller.through && !isSelected) warnings.unshift(`the site API has only ${this.scopeOf(read)}`);
+    return { objects, warnings: [...warnings, ...(kind === PODS ? namesakesIn(bySource, objects) : [])], bySource };
   }
 
-  /** It answers as soon as one node has the object, so a member that is down delays no other's pod. */
-  async get(read: Read): Promise<{ object: KubeObject; warnings: string[]; member: Member | undefined }> {
+  /** Once one node has the object, the others are awaited only briefly. So a member that is down holds up no other's pod. */
+  async get(read: Read): Promise<Found> {
     const { kind, query, signal } = read;
     await this.own.views.follow(kind, query, signal);
-    const failures: string[] = [];
-    const ask = async ({ node, member, read }: Source): ReturnType<SiteObjects["get"]> => {
-      const {
-        objects: [object],
-        warnings,
-      } = await read(signal).catch((error) => {
-        failures.push(missing(kind, node, error));
-        throw error;
-      });
-      return object ? { object, warnings, member } : Promise.reject();
-    };
-    const [own, ...others] = this.sourcesOf(read);
-    const found = await ask(own).catch(() => Promise.any(others.map(ask)).catch(() => undefined));
-    if (found) return found;
+    const [failures, found] = [[] as string[], [] as Found[]];
+    const asked = this.sourcesOf(read).map(async ({ node, member, read }) => {
+      const reading = await read(signal).catch((error) => void failures.push(missing(kind, node, error)));
+      if (!reading?.objects[0]) throw new Error(`${node} does not have it`);
+      found.push({ object: reading.objects[0], warnings: reading.warnings, member });
+    });
+    await Promise.any(asked).then(
+      () => waitAtMost(NEWER_COPY_WAIT_MS, Promise.allSettled(asked)),
+      () => {},
+    );
+    const [newest] = found.sort((a, b) => versionOf(b.object) - versionOf(a.object));
+    if (newest) return newest;
     const name = nameIn(query) ?? "";
     const what = `${groupResource(kind)} ${JSON.stringify(name)}`;
     if (failures.length > 0) throw unavailable([`${what} was not found`, ...failures]);
@@ -104,17 +109,29 @@ export class SiteObjects {
   }
 
   private scopeOf({ kind, caller: { technician, through } }: Read): string {
-    return kind.scope.replace(
-      "WHERE",
-      technician && !through ? `the pool ${technician.pool}` : `the node ${this.parts.hub.nodeName}`,
-    );
+    const { hub } = this.parts;
+    const isPool = technician && !through && hub.use(coordinator).site.pool;
+    return kind.scope.replace("WHERE", isPool ? `the pool ${technician.pool}` : `the node ${hub.nodeName}`);
   }
+}
+
+function versionOf({ metadata }: KubeObject): number {
+  return Number(metadata.resourceVersion ?? 0);
+}
+
+/** A node that was cut off earlier than the others may still run a pod that the cloud has made again on another. */
+function namesakesIn(bySource: Map<string, KubeObject[]>, listed: KubeObject[]): string[] {
+  const shown = new Set(listed);
+  return [...bySource].flatMap(([node, objects]) =>
+    objects
+      .filter((each) => !shown.has(each))
+      .map((each) => `${node} has an older pod named ${keyOfObject(each)}, which only root there can reach`),
+  );
 }
 
 /** Of two nodes' copies of one object, the newer counts. */
 export function merge(parts: Iterable<KubeObject[]>): Map<string, KubeObject> {
   const merged = new Map<string, KubeObject>();
-  const versionOf = ({ metadata }: KubeObject): number => Number(metadata.resourceVersion ?? 0);
   for (const object of [...parts].flat()) {
     const other = merged.get(keyOfObject(object));
     if (!other || versionOf(object) > versionOf(other)) merged.set(keyOfObject(object), object);

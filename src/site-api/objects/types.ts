@@ -12,6 +12,7 @@ export interface KubeObject {
     deletionTimestamp?: string;
     labels?: Record<string, string>;
     annotations?: Record<string, string>;
+    ownerReferences?: { kind: string }[];
   };
 }
 
@@ -27,6 +28,13 @@ export interface ContainerSpec {
   imagePullPolicy?: string;
   restartPolicy?: string;
   restartPolicyRules?: unknown[];
+  env?: { valueFrom?: { secretKeyRef?: Reference; configMapKeyRef?: Reference } }[];
+  envFrom?: { secretRef?: Reference; configMapRef?: Reference }[];
+}
+
+interface Reference {
+  name?: string;
+  optional?: boolean;
 }
 
 export interface ContainerState {
@@ -138,6 +146,11 @@ export interface Reading {
 
 export function keyOfObject({ metadata }: KubeObject): string {
   return `${metadata.namespace ?? ""}/${metadata.name}`;
+}
+
+/** For a static pod's mirror: the UID under which kubelet knows the pod. */
+export function staticUidOf({ metadata }: Pod): string | undefined {
+  return metadata.annotations?.["kubernetes.io/config.mirror"];
 }
 
 export function hasEnded({ phase }: PodStatus): boolean {

@@ -3,7 +3,7 @@ import { randomBytes } from "node:crypto";
 import { messageOf } from "../../base/index.js";
 import { offlineWrites } from "../../offline-writes/index.js";
 import type { Hub } from "../../proxy/index.js";
-import { type Pod, timestampOf } from "../objects/types.js";
+import { type Pod, staticUidOf, timestampOf } from "../objects/types.js";
 import { type Caller, describeCaller } from "../server/access.js";
 
 /** `action` follows the user's name in a sentence. It never rejects: a full disk is when a technician is needed. */
@@ -12,11 +12,9 @@ export type Audit = (reason: string, action: string) => Promise<void>;
 /** With its suffix, the Event's name fits in 253 characters. */
 const MAX_NAME_LENGTH = 200;
 
-export function auditOf(
-  { nodeName, log, use }: Hub,
-  caller: Caller,
-  { metadata: { namespace = "", name, uid } }: Pod,
-): Audit {
+export function auditOf({ nodeName, log, use }: Hub, caller: Caller, pod: Pod): Audit {
+  const { namespace = "", name } = pod.metadata;
+  const uid = staticUidOf(pod) ?? pod.metadata.uid;
   return async (reason, action) => {
     const { user, role, through } = caller;
     const fields = { user, role, through, pod: `${namespace}/${name}`, action };

@@ -56,12 +56,12 @@ async function* linesOf(
   signal: AbortSignal,
 ): AsyncGenerator<string[]> {
   const buffer = Buffer.allocUnsafe(READ_BYTES);
+  let next: FileHandle | undefined;
   try {
     // A busy container may write faster than its log is read, so a read without `follow` has a fixed end.
     const { size } = await file.stat();
     let position = tailLines === undefined ? 0 : await startOfTail(file, size, tailLines, buffer);
     let [rest, idleReads, isLast] = ["", 0, !follow];
-    let next: FileHandle | undefined;
     while (!signal.aborted && (follow || position < size)) {
       await shareThread();
       const { bytesRead } = await file.read(buffer, 0, READ_BYTES, position);
@@ -81,9 +81,8 @@ async function* linesOf(
         if (await wasRotated(file, path)) next = await open(path);
       }
     }
-    await next?.close();
   } finally {
-    await file.close();
+    await Promise.all([file.close(), next?.close()]);
   }
 }
 

@@ -1,14 +1,15 @@
 /** `edgehub restart`. The hub only stops containers and kubelet starts them, so it first checks that kubelet would. */
 import { sleep } from "../../base/index.js";
-import { type Container, type ContainerRuntime, registryOf } from "../../container-runtime/index.js";
+import type { Container, ContainerRuntime } from "../../container-runtime/index.js";
 import { refuse } from "../../offline-writes/index.js";
 import type { Restarted } from "../contract.js";
 import type { Parts } from "../feature.js";
 import type { NodeObjects, OwnPod } from "../objects/node-objects.js";
 import { sidecarsOf, summaryOf } from "../objects/pod-table.js";
-import { type ContainerSpec, hasEnded, type Pod } from "../objects/types.js";
+import { hasEnded, type Pod } from "../objects/types.js";
 import type { Audit } from "./audit.js";
 import { listContainers, runtimeFailed } from "./containers.js";
+import { checkRestartable, riskOf } from "./restart-checks.js";
 
 /** Kubelet makes a request every 10 s. */
 const KUBELET_WAIT_MS = 15_000;
@@ -39,17 +40,17 @@ export class Restarts {
       const running = (await listContainers(pod, this.runtime)).filter(
         (each) => each.state === "running" && isLasting(pod, each),
       );
-      if (!force) await this.checkWouldStart(pod, running);
+      if (!force) await this.checkWouldStart(pod);
       if (hasEnded(pod.status)) {
         await audit("SiteRestart", `had kubelet admit the pod again after ${pod.status.reason}`);
         await this.readmit(pod);
-      } else if (running.length > 0) {
+      } else if (running.some((each) => isMain(pod, each))) {
         await audit("SiteRestart", "restarted the pod's containers");
         await this.stop(pod, running);
       } else
         refuse(
           409,
-          `no container of pod ${pod.metadata.name} runs, as it is in ${summaryOf(pod).word}. Kubelet keeps trying; see \`kubectl describe pod\``,
+          `no main container of pod ${pod.metadata.name} runs, as it is in ${summaryOf(pod).word}. Kubelet keeps trying; see \`kubectl describe pod\``,
         );
       return await this.outcome(pod, running);
     } finally {
@@ -57,32 +58,23 @@ export class Restarts {
     }
   }
 
-  private async checkWouldStart(pod: Pod, running: Container[]): Promise<void> {
+  private async checkWouldStart(pod: Pod): Promise<void> {
     const { hub, kubelet } = this.parts;
-    const stayDown = (why: string): never =>
+    const isHeard = await waitFor(KUBELET_WAIT_MS, () => kubelet.isRunning);
+    const risk = isHeard ? await riskOf(pod, hub, this.runtime) : `kubelet on ${hub.nodeName} is silent`;
+    if (risk)
       refuse(
         409,
-        `pod ${pod.metadata.name} might not start again, since ${why}. Nothing was stopped; --force goes on anyway`,
+        `pod ${pod.metadata.name} might stay down, since ${risk}. Nothing was stopped; --force goes on anyway`,
       );
-    if (!(await waitFor(KUBELET_WAIT_MS, () => kubelet.isRunning))) stayDown(`kubelet on ${hub.nodeName} is silent`);
-    if (hub.cloud.link.state === "online") return;
-    for (const { name, image, imagePullPolicy } of specsOf(pod).filter((spec) =>
-      running.some((each) => each.name === spec.name),
-    )) {
-      if (hub.settings["site-registries"].includes(registryOf(image))) continue;
-      if (imagePullPolicy === "Always") stayDown(`container ${name} has imagePullPolicy: Always, and the link is down`);
-      if (!(await this.runtime.image(image).catch(runtimeFailed)))
-        stayDown(`the image ${image} is no longer on the node, and the link is down`);
-    }
   }
 
-  private async stop({ spec }: Pod, running: Container[]): Promise<void> {
+  private async stop(pod: Pod, running: Container[]): Promise<void> {
+    const { restartPolicy = "Always", terminationGracePeriodSeconds = 30 } = pod.spec;
     // With `OnFailure`, a container that exits cleanly has finished. One that is killed has failed.
-    const mayExitCleanly = (spec.restartPolicy ?? "Always") === "Always";
-    const seconds = mayExitCleanly ? Math.min(Number(spec.terminationGracePeriodSeconds ?? 30), MAX_GRACE_SECONDS) : 0;
-    const isMain = ({ name }: Container): boolean => spec.containers.some((each) => each.name === name);
+    const seconds = restartPolicy === "Always" ? Math.min(Number(terminationGracePeriodSeconds), MAX_GRACE_SECONDS) : 0;
     // Sidecars stop last, as they do when kubelet ends a pod.
-    for (const group of [running.filter(isMain), running.filter((each) => !isMain(each))])
+    for (const group of [running.filter((each) => isMain(pod, each)), running.filter((each) => !isMain(pod, each))])
       await Promise.all(group.map(({ id }) => this.runtime.stopContainer(id, seconds))).catch(runtimeFailed);
   }
 
@@ -98,8 +90,12 @@ export class Restarts {
 
   private async outcome(before: Pod, stopped: Container[]): Promise<Restarted> {
     const { namespace = "", name } = before.metadata;
-    const wanted =
-      stopped.length > 0 ? stopped.map((each) => each.name) : before.spec.containers.map((each) => each.name);
+    const hasFinished = (container: string): boolean =>
+      before.spec.restartPolicy === "OnFailure" &&
+      before.status.containerStatuses?.find((each) => each.name === container)?.state?.terminated?.exitCode === 0;
+    const wanted = [...before.spec.containers.map((each) => each.name), ...sidecarsOf(before)].filter(
+      (each) => !hasFinished(each),
+    );
     let [pod, isRunning] = [before, false];
     await waitFor(START_WAIT_MS, async () => {
       pod = (await this.objects.pod(namespace, name))?.pod ?? refuse(404, `pod ${name} was deleted meanwhile`);
@@ -118,28 +114,13 @@ export class Restarts {
   }
 }
 
-function checkRestartable({ pod, inCloud }: OwnPod): void {
-  const { metadata, spec, status } = pod;
-  const cannot = (why: string): never => refuse(409, `pod ${metadata.name} cannot be restarted, since ${why}`);
-  if (metadata.deletionTimestamp) cannot("it is being deleted");
-  if (spec.restartPolicy === "Never") cannot("its restartPolicy is Never");
-  const ownRules = spec.containers.find(
-    ({ restartPolicy = "Always", restartPolicyRules }) => restartPolicy !== "Always" || restartPolicyRules,
-  );
-  if (ownRules) cannot(`container ${ownRules.name} has a restart policy of its own`);
-  if (hasEnded(inCloud.status)) cannot("the cloud knows that it has ended, and may have replaced it");
-  // Kubelet gives a reason only when it ends a pod itself, as by an eviction.
-  if (hasEnded(status) && (!status.reason || status.reason === "DeadlineExceeded"))
-    cannot(`it has ended: ${summaryOf(pod).word}`);
-}
-
-function specsOf({ spec }: Pod): ContainerSpec[] {
-  return [...spec.containers, ...(spec.initContainers ?? [])];
+function isMain({ spec }: Pod, { name }: Container): boolean {
+  return spec.containers.some((each) => each.name === name);
 }
 
 /** Whether kubelet starts it again. It does not for a debug container, and an init container is left to finish. */
-function isLasting(pod: Pod, { name }: Container): boolean {
-  return pod.spec.containers.some((each) => each.name === name) || sidecarsOf(pod).includes(name);
+function isLasting(pod: Pod, container: Container): boolean {
+  return isMain(pod, container) || sidecarsOf(pod).includes(container.name);
 }
 
 async function waitFor(ms: number, condition: () => boolean | Promise<boolean>): Promise<boolean> {

@@ -1,4 +1,5 @@
 /** Bounds the requests in progress. Watches and streams last, so these bounds are what keeps the hub free for kubelet. */
+import type { Socket } from "node:net";
 import { refuse } from "../../offline-writes/index.js";
 import type { Caller } from "./access.js";
 
@@ -7,6 +8,7 @@ const MAX_OPEN = { each: 32, technicians: 96 };
 
 export class OpenRequests {
   private readonly counts = new Map<string, number>();
+  private readonly kept = new Map<string, Set<Socket>>();
   total = 0;
 
   /** Throws a 429. Returns the function to call when the request ends. */
@@ -18,6 +20,15 @@ export class OpenRequests {
       refuse(429, `technicians have ${MAX_OPEN.technicians} requests and streams open on the site API; end some`);
     this.add(key, 1);
     return () => this.add(key, -1);
+  }
+
+  /** Whether the caller's connection may stay open for another request. */
+  mayKeep({ user }: Caller, socket: Socket): boolean {
+    const own = this.kept.get(user) ?? new Set<Socket>();
+    if (own.has(socket) || own.size >= MAX_OPEN.each) return own.has(socket);
+    this.kept.set(user, own.add(socket));
+    socket.once("close", () => own.delete(socket) && own.size === 0 && this.kept.delete(user));
+    return true;
   }
 
   private add(key: string, change: number): void {

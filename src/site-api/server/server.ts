@@ -17,7 +17,7 @@ import {
 } from "../../kube/index.js";
 import { everyOf } from "../../node/index.js";
 import { refuse } from "../../offline-writes/index.js";
-import { bufferedResponse, encode, errorResponse, type ProxyResponse } from "../../proxy/index.js";
+import { bufferedResponse, encode, errorResponse, type ProxyResponse, statusResponse } from "../../proxy/index.js";
 import type { Restarted, RestartRequest } from "../contract.js";
 import type { Parts } from "../feature.js";
 import { Converter } from "../objects/converter.js";
@@ -40,6 +40,8 @@ import { denialOf, POD_ACTIONS } from "./rights.js";
 
 /** How soon a stream ends after its certificate has expired, or its CA was replaced. */
 const RECHECK_MS = 5_000;
+/** What was converted is kept this long after the last request, as a peer's watch asks again every second. */
+const IDLE_MS = 15_000;
 
 interface Call {
   caller: Caller;
@@ -53,6 +55,7 @@ export async function openSiteServer(parts: Parts): Promise<SiteServer> {
 
 export class SiteServer {
   private readonly open = new OpenRequests();
+  private readonly idle = setTimeout(() => this.open.total === 0 && this.own.freeMemory(), IDLE_MS).unref();
   private readonly runtime: ContainerRuntime;
   private readonly own: NodeObjects;
   private readonly peers: Peers;
@@ -83,6 +86,7 @@ export class SiteServer {
       const caller = await authenticate(this.parts, message);
       onAuthenticated();
       signal.throwIfAborted();
+      response.shouldKeepAlive &&= this.open.mayKeep(caller, message.socket);
       const leave = this.open.enter(caller);
       const recheck = setInterval(
         () => authenticate(this.parts, message).catch(() => message.socket.destroy()),
@@ -91,7 +95,7 @@ export class SiteServer {
       signal.addEventListener("abort", () => {
         clearInterval(recheck);
         leave();
-        if (this.open.total === 0) this.own.freeMemory();
+        this.idle.refresh();
       });
       answer = await this.answer({ caller, message, signal });
     } catch (error) {
@@ -123,6 +127,12 @@ export class SiteServer {
     const reviewed = await review(caller, request, message);
     if (reviewed) return jsonResponse(reviewed, 201);
     const denial = denialOf(caller, request);
+    // kubectl before 1.31 ignores this refusal, and describes a Service as having no endpoints.
+    if (denial && request.resource === "endpoints")
+      return {
+        ...statusResponse(failure(403, denial), FROM_SITE),
+        warnings: ["Endpoints are not served; see `kubectl get endpointslices`"],
+      };
     if (denial) refuse(403, denial);
     const kind = kindFor(request);
     if (kind?.version !== request.version) return refuse(404, `the site API serves only version ${kind?.version}`);
