@@ -90,10 +90,10 @@ test("k9s lists the pods and shows a log", async () => {
   const node = shop.nodes[2];
   const k9s = await startK9s(viewer);
   for (const each of shop.nodes) await k9s.shows(talkerOn(each));
-  k9s.press(`/${talkerOn(node)}\r`);
-  await k9s.shows(`</${talkerOn(node)}>`);
-  k9s.press("l");
-  await k9s.shows(/run ([\w-]+)/.exec(node.podOutput(talkerOn(node)))[1]);
+  const filtered = await startK9s(viewer, `pods /${talkerOn(node)}`);
+  await filtered.shows("Running");
+  filtered.press("l");
+  await filtered.shows(/run ([\w-]+)/.exec(node.podOutput(talkerOn(node)))[1]);
 });
 
 test("root gets a kubeconfig and a support bundle with no preparation, and reaches only that node", async () => {

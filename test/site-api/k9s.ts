@@ -7,12 +7,12 @@ import { scratchDir, until } from "../lab/index.js";
 import { addOnProgram } from "../lab/tools.js";
 
 /** Runs k9s on a terminal that `script` makes. */
-export async function startK9s(kubeconfig: string) {
+export async function startK9s(kubeconfig: string, view = "pods") {
   const dir = scratchDir("k9s");
   // It would otherwise look for a newer release on the internet.
   writeFileSync(join(dir, "config.yaml"), "k9s:\n  skipLatestRevCheck: true\n");
   const command =
-    'stty cols 200 rows 60; exec "$K9S" --kubeconfig "$FILE" --all-namespaces --command pods --splashless';
+    'stty cols 200 rows 60; exec "$K9S" --kubeconfig "$FILE" --all-namespaces --command "$VIEW" --splashless';
   const env = {
     PATH: process.env.PATH,
     HOME: dir,
@@ -21,6 +21,7 @@ export async function startK9s(kubeconfig: string) {
     TERM: "xterm",
     K9S: await addOnProgram("k9s"),
     FILE: kubeconfig,
+    VIEW: view,
   };
   const child = spawn("script", ["--quiet", "--command", command, "/dev/null"], { env });
   onTestFinished(() => void child.kill());
