@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { createServer, type Socket } from "node:net";
+import { createServer, type Server, type Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Direction, LinkConnection, type Wire } from "./link-connection.js";
 import { freePort } from "./ports.js";
@@ -7,8 +7,16 @@ import { freePort } from "./ports.js";
 /** A slow link sends this many pieces a second, so that bytes keep moving and connections take turns. */
 const PIECES_PER_SECOND = 20;
 
+/** One address in the cloud, as the node reaches it over a link. */
+export interface Destination {
+  /** The port that the node dials, on the link's host. */
+  readonly port: number;
+  /** May be changed: later connections then reach another server at the same address. */
+  targetPort: number;
+}
+
 /** The line between a node and the cloud: a TCP relay to a loopback port, which can fail as real lines do. */
-export class Link implements Wire {
+export class Link implements Wire, Destination {
   /** Bytes delivered to the server, TLS included. */
   bytesUp = 0;
   /** Bytes delivered to the client. */
@@ -24,15 +32,28 @@ export class Link implements Wire {
   /** The directions in which a new connection delivers nothing. */
   #stalled: Direction[] = [];
   readonly #open = new Set<LinkConnection>();
-  readonly #listener = createServer({ noDelay: true, allowHalfOpen: true }, (socket) => this.#accept(socket));
+  readonly #listeners = new Map<Destination, Server>();
 
   constructor(
-    /** May be changed: later connections then reach another server at the same address. */
     public targetPort: number,
     readonly host: string,
     readonly port: number,
   ) {
     this.url = `https://${host}:${port}`;
+    this.#add(this);
+  }
+
+  /** The link's own port, and those added with `alsoTo`. */
+  get destinations(): Destination[] {
+    return [...this.#listeners.keys()];
+  }
+
+  /** Carries a second address, such as a gateway's. It shares the link's faults, bandwidth and counters. */
+  async alsoTo(targetPort: number): Promise<Destination> {
+    const destination = { port: await freePort(), targetPort };
+    this.#add(destination);
+    if (this.#listeners.get(this)?.listening) await this.#listen();
+    return destination;
   }
 
   get bytes(): number {
@@ -45,7 +66,7 @@ export class Link implements Wire {
 
   /** Resets every connection and refuses new ones. */
   async cut(): Promise<void> {
-    if (this.#listener.listening) this.#listener.close();
+    for (const listener of this.#listeners.values()) if (listener.listening) listener.close();
     for (const connection of this.#open) connection.reset();
   }
 
@@ -120,12 +141,18 @@ export class Link implements Wire {
   }
 
   async #listen(): Promise<void> {
-    if (!this.#listener.listening) await once(this.#listener.listen(this.port, this.host), "listening");
+    const closed = [...this.#listeners].filter(([, listener]) => !listener.listening);
+    await Promise.all(closed.map(([{ port }, listener]) => once(listener.listen(port, this.host), "listening")));
   }
 
-  #accept(socket: Socket): void {
+  #add(destination: Destination): void {
+    const accept = (socket: Socket) => this.#accept(socket, destination.targetPort);
+    this.#listeners.set(destination, createServer({ noDelay: true, allowHalfOpen: true }, accept));
+  }
+
+  #accept(socket: Socket, targetPort: number): void {
     this.connections++;
-    const connection = new LinkConnection(socket, this.targetPort, this, () => this.#open.delete(connection));
+    const connection = new LinkConnection(socket, targetPort, this, () => this.#open.delete(connection));
     this.#open.add(connection);
     connection.hold(this.#stalled);
     connection.connect();
