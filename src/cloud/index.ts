@@ -19,10 +19,19 @@ export { accessInCluster } from "./credentials/in-cluster.js";
 export { type Kubeconfig, loadKubeconfig } from "./credentials/kubeconfig.js";
 export { currentSections, type Section, textOf } from "./credentials/kubeconfig-document.js";
 export { certificatesIn, keyPairIn, type Pem } from "./credentials/pem.js";
-export { checkServerName, nodeNameOf, tlsTrustOptions, trustClients } from "./credentials/trust.js";
+export {
+  checkGatewayName,
+  checkServerName,
+  GATEWAY_NAME,
+  GATEWAY_SUBJECT,
+  nodeNameOf,
+  tlsTrustOptions,
+  trustClients,
+} from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
-export { type Dial, dialTcp } from "./transport/dial.js";
+export { type Dial, dialSite, dialTcp } from "./transport/dial.js";
 export { handshake, type Route, tunnelThroughProxy } from "./transport/handshake.js";
 export { destroySoon } from "./transport/http2.js";
+export { meteredBytes } from "./transport/meter.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";

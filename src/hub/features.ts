@@ -9,6 +9,7 @@ import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
 import { healthPaths } from "../health-paths/index.js";
+import { linkUsage } from "../link-usage/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
 import { operations } from "../operations/index.js";
 import { overlay } from "../overlay/index.js";
@@ -27,6 +28,7 @@ export const FEATURES: readonly FeatureDefinition[] = [
   encryption,
   auth,
   operations,
+  linkUsage,
   certificates,
   podNetwork,
   coordinator,

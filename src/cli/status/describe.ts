@@ -1,5 +1,6 @@
 /** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
+import { monthLines } from "./month.js";
 import { outageTopics } from "./outages.js";
 import { deadPeerLines, poolLines, siteLeaseLines } from "./pool.js";
 import { type CertificateStatus, EXIT, exitCodeOf, type OverlaidPod, type Report } from "./report.js";
@@ -22,6 +23,7 @@ export function describeStatus(report: Report, now = Date.now()): string {
     ["Journal", journal(report)],
     ["Cache", cache(report)],
     ["Certificates", Object.entries(report.certificates ?? {}).map(([kind, status]) => certificate(kind, status, now))],
+    ["This month", monthLines(report)],
     ["Link use", traffic(report)],
     ["Overlaid pods", overlay(report)],
     ["Containers", containers(report, now)],

@@ -1,6 +1,7 @@
 /** The hub's status as `edgehub status` reads it. The hub may be another release, so most fields are optional. */
 import type { OutageLimit } from "../../autonomy/index.js";
 import type { PublicProblem } from "../../base/index.js";
+import type { LinkUsage } from "../../link-usage/index.js";
 import type { Traffic } from "../../operations/index.js";
 import type { OutageSections } from "./outages.js";
 import type { PoolSections } from "./pool.js";
@@ -42,6 +43,7 @@ export interface Report extends OutageSections, PoolSections {
   overlay?: { pods?: OverlaidPod[] };
   runtime?: { state: string; detail?: string; differences?: { message: string; since: string }[] };
   collector?: { address: string; state: string; since: string; through?: string; detail?: string };
+  linkUsage?: LinkUsage;
   /** Link traffic by client since the hub started, largest first. */
   traffic?: Traffic[];
 }

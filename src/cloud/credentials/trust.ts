@@ -75,3 +75,19 @@ export function nodeNameOf({ subject }: Partial<PeerCertificate>): string | unde
   const isNode = typeof name === "string" && name.startsWith(NODE_PREFIX) && groups.includes("system:nodes");
   return isNode ? name.slice(NODE_PREFIX.length) : undefined;
 }
+
+/** The one name in a certificate that a gateway requests for itself. It resolves nowhere, and no node may have it. */
+export const GATEWAY_NAME = "edge-hub-gateway.invalid";
+/** Its common name. The signer demands a node's prefix, and the colon keeps it from being any node's. */
+export const GATEWAY_SUBJECT = `${NODE_PREFIX}edge-hub:gateway`;
+
+/**
+ * Accepts the gateway's own name at any address, or a certificate for `host` that is not a node's. A node can get one
+ * for any address that it lists in its status.
+ */
+export function checkGatewayName(host: string, certificate: PeerCertificate): Error | undefined {
+  if (!checkServerName(GATEWAY_NAME, certificate)) return undefined;
+  if (nodeNameOf(certificate) === undefined) return checkServerName(host, certificate);
+  const message = `the certificate at ${host} is a node's, and not a gateway's`;
+  return Object.assign(new Error(message), { code: "ERR_TLS_CERT_ALTNAME_INVALID" });
+}

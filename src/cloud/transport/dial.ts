@@ -3,6 +3,7 @@ import { lookup } from "node:dns/promises";
 import { connect, type Socket } from "node:net";
 import { constants } from "node:os";
 import { type HostPort, systemClock } from "../../base/index.js";
+import { meter } from "./meter.js";
 
 /** Opens the TCP connection to a server or its proxy. It rejects when `signal` aborts. */
 export type Dial = (address: HostPort, signal: AbortSignal) => Promise<Socket>;
@@ -13,7 +14,11 @@ const ADDRESS_ATTEMPT_MS = 2_000;
 /** Lets the kernel find dead connections that have no ping of their own: HTTP/1.1 and upgraded ones. */
 const KEEP_ALIVE_MS = 30_000;
 
-export const dialTcp: Dial = async ({ host, port }, signal) => {
+/** Dials the cloud, or a proxy on the way to it. The connection counts towards the link's bytes. */
+export const dialTcp: Dial = async (address, signal) => meter(await dialSite(address, signal));
+
+/** Dials a machine of the same site, whose network costs nothing. */
+export const dialSite: Dial = async ({ host, port }, signal) => {
   signal.throwIfAborted();
   const found = await new Promise<LookupAddress[]>((resolve, reject) => {
     // A lookup cannot be cancelled, so only the wait for it ends.

@@ -4,7 +4,7 @@ import { parseHostPort } from "../../base/index.js";
 import {
   checkServerName,
   type Dial,
-  dialTcp,
+  dialSite,
   LinkError,
   type NodeCredentials,
   nodeNameOf,
@@ -19,7 +19,7 @@ export function dialThrough(leader: Leader, credentials: NodeCredentials): Dial 
     const address = parseHostPort(leader.relayAddress);
     if (!address) throw new LinkError("unreachable", false, "the leader's relay address is not host:port");
     const { ca, cert, key } = credentials.current();
-    const tcp = await dialTcp(address, signal);
+    const tcp = await dialSite(address, signal);
     const socket = connect({
       socket: tcp,
       host: address.host,
