@@ -9,9 +9,9 @@ const SOURCE = fileURLToPath(new URL("../src", import.meta.url));
 const LAYERS = [
   ["cli"],
   ["installer"],
-  ["hub", "controller", "collector"],
+  ["hub", "controller", "collector", "gateway"],
   "features",
-  ["proxy", "fleet-api", "pool-api", "v8-tuning"],
+  ["proxy", "fleet-api", "gateway-api", "pool-api", "v8-tuning"],
   ["node", "container-runtime"],
   ["cache"],
   ["storage", "cloud"],

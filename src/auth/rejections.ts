@@ -19,6 +19,10 @@ export class RejectionReporter implements Cloud {
     this.linkChanged = cloud.linkChanged;
   }
 
+  get gateway(): Cloud["gateway"] {
+    return this.cloud.gateway;
+  }
+
   get roundTripMs(): number {
     return this.cloud.roundTripMs;
   }

@@ -36,7 +36,7 @@ export {
 export { decodeText, readSmallFile, readTextFile } from "./fs/text-file.js";
 export { Memo } from "./memo.js";
 export { canonicalIp, defaultPodAddress, isPodAddress, isWildcard, reachableAt } from "./net/addresses.js";
-export { addressOf, COLLECTOR, formatHostPort, type HostPort, parseHostPort } from "./net/host-port.js";
+export { addressOf, COLLECTOR, formatHostPort, GATEWAY, type HostPort, parseHostPort } from "./net/host-port.js";
 export { packageFile } from "./package-file.js";
 export type { Log } from "./runtime/log.js";
 export { Metrics, registerRoleMetrics, type TrafficLabels } from "./runtime/metrics.js";

@@ -15,6 +15,7 @@ const COMMANDS = new Map<string, { summary: string; load(): Promise<Command> }>(
   ["drill", { summary: "Rehearses an outage on this node", load: () => import("./drill-command.js") }],
   ["controller", { summary: "The autonomy controller, in the cloud", load: () => import("./controller-command.js") }],
   ["collector", { summary: "The view of every edge node, in the cloud", load: () => import("./collector-command.js") }],
+  ["gateway", { summary: "A cheaper link for hubs, in the cloud", load: () => import("./gateway-command.js") }],
   ["fleet", { summary: "What the collector knows, as tables", load: () => import("./fleet-command.js") }],
   ["install", { summary: "Turn this kubeadm node into an edge node", load: () => import("./install-command.js") }],
   ["uninstall", { summary: "Put back what install found", load: () => import("./uninstall-command.js") }],

@@ -1,19 +1,31 @@
 import type { Socket } from "node:net";
-import { addressOf, allOrNone, type Clock, Emitter, type Log, messageOf, type Problems } from "../base/index.js";
+import {
+  addressOf,
+  allOrNone,
+  type Clock,
+  Emitter,
+  formatHostPort,
+  GATEWAY,
+  type Log,
+  messageOf,
+  type Problems,
+} from "../base/index.js";
 import {
   type Cloud,
   type CloudRequest,
   type CloudResponse,
   type CredentialMode,
+  type GatewayRoutes,
   isLinkChange,
   type Link,
   LinkError,
   type UpgradeRoute,
 } from "./contract.js";
 import type { NodeCredentials } from "./credentials/credentials.js";
-import { type OnTraffic, Server } from "./server.js";
+import { type Gateway, type MakeGateway, type OnTraffic, Server, type ServerSettings } from "./server.js";
 import { type ConnectionAge, sumBytes } from "./transport/connection-pool.js";
 import { type Dial, dialTcp } from "./transport/dial.js";
+import type { Route } from "./transport/handshake.js";
 import { type Environment, proxyFor } from "./transport/proxy-choice.js";
 import type { WireBytes } from "./transport/upstream-stream.js";
 
@@ -29,6 +41,9 @@ export interface CloudSettings {
   problems: Problems;
   onTraffic: OnTraffic;
   dial?: Dial | undefined;
+  makeGateway?: MakeGateway | undefined;
+  /** Replaces `dial` for the gateway. */
+  dialGateway?: Dial | undefined;
   clock?: Clock | undefined;
 }
 
@@ -44,27 +59,37 @@ const MAX_UNSENT_RETRIES = 3;
 export class CloudClient implements Cloud {
   link: Link = { state: "connecting", since: new Date() };
   readonly linkChanged = new Emitter<[Link]>();
+  private readonly direct: Server[];
+  /** The direct servers, and then the gateway if there is one. */
   private readonly all: Server[];
+  private preferred: Gateway | undefined;
+  private readonly serverChanged = new Emitter();
   private readonly logged = new Map<Server, boolean>();
   private nextIndex = 0;
   private stopped = false;
   private isInDrill = false;
 
   constructor(private readonly settings: CloudSettings) {
-    const { tlsServerName, proxyUrl, env, userAgent, onTraffic, clock, dial = dialTcp } = settings;
     if (settings.servers.length === 0) throw new RangeError("the cloud needs at least one server");
-    this.all = settings.servers.map((url) => {
-      const route = { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial };
-      const server = new Server({
-        route,
-        credentials: () => settings.credentials.current(),
-        userAgent,
-        onTraffic,
-        clock,
-      });
-      server.changed.add(() => this.onServerChanged(server));
-      return server;
+    this.direct = settings.servers.map((url) => new Server({ route: this.routeTo(url), ...this.serverSettings() }));
+    this.all = [...this.direct];
+    for (const server of this.direct) server.changed.add(() => this.onServerChanged(server));
+    if (settings.makeGateway) this.useGateway(settings.makeGateway);
+  }
+
+  /** Sends requests through a gateway whenever that works. Call it once, before `run`. */
+  useGateway(make: MakeGateway): void {
+    const gateway = make(this.serverSettings(), (url) => {
+      const route = this.routeTo(url);
+      return { ...route, tlsServerName: undefined, dial: this.settings.dialGateway ?? route.dial };
     });
+    gateway.changed.add(() => this.onServerChanged(gateway));
+    this.preferred = gateway;
+    this.all.push(gateway);
+  }
+
+  get gateway(): GatewayRoutes | undefined {
+    return this.link.state === "online" && this.preferred?.healthy ? this.preferred : undefined;
   }
 
   /** Watches the servers' health until `signal` aborts, and then closes every connection. It may be run again. */
@@ -82,21 +107,20 @@ export class CloudClient implements Cloud {
       }
     });
     try {
-      await allOrNone(
-        signal,
-        this.all.map((server) => (running) => server.health.run(running)),
-      );
+      const checks = this.direct.map((server) => (running: AbortSignal) => server.health.run(running));
+      await (this.preferred?.run(this.direct, signal) ?? allOrNone(signal, checks));
     } finally {
       unsubscribe();
       this.stopped = true;
       const detail = "the hub is stopping";
       for (const server of this.all) server.pool.dropAll("unreachable", detail);
       if (!this.isInDrill) this.setLink({ state: "offline", since: new Date(), cause: "unreachable", detail });
+      this.serverChanged.emit();
     }
   }
 
   async request(request: CloudRequest): Promise<CloudResponse> {
-    if (this.link.state === "connecting") await this.firstVerdict(request.signal);
+    if (this.isUndecided) await this.verdict(request.signal);
     request.signal?.throwIfAborted();
     const candidates = this.candidates();
     const tried = new Set<Server>();
@@ -109,6 +133,9 @@ export class CloudClient implements Cloud {
       } catch (error) {
         if (!(error instanceof LinkError) || !mayRetry(request, error) || this.stopped || this.isInDrill) throw error;
         tried.add(server);
+        if (this.isUndecided) await this.verdict(request.signal);
+        request.signal?.throwIfAborted();
+        if (this.stopped || this.isInDrill) throw error;
         const next = [...candidates, ...this.all].find((each) => each.healthy && !tried.has(each));
         const maxRetries = error.failure === "unauthorized" ? 0 : error.maybeSent ? 1 : MAX_UNSENT_RETRIES;
         // If a connection was too slow to open, the retry may use any connection that is open by now.
@@ -120,15 +147,21 @@ export class CloudClient implements Cloud {
   }
 
   async upgradeRoute(credentialMode: CredentialMode): Promise<UpgradeRoute> {
-    if (this.link.state === "connecting") await this.firstVerdict(undefined);
+    if (this.isUndecided) await this.verdict(undefined);
     return this.candidates()[0].upgradeRoute(credentialMode);
   }
 
   /** Opens a tunnel for the pool's relay. `wanted`, a `host:port`, selects a healthy server and is never dialled. */
   async openTunnel(wanted: string, signal: AbortSignal): Promise<Socket> {
-    const candidates = this.candidates();
+    const usable = this.candidates();
+    if (wanted === formatHostPort(GATEWAY)) {
+      if (!this.preferred?.healthy) throw new LinkError("unreachable", false, "this hub uses no gateway");
+      return this.preferred.openTunnel(signal);
+    }
+    // The direct servers are not checked while the gateway is in use.
+    const candidates = usable[0] === this.preferred ? this.direct : usable;
     const named = candidates.find(({ url }) => `${url.hostname}:${addressOf(url).port}` === wanted);
-    return (named ?? candidates[0]).openTunnel(signal);
+    return (named ?? candidates[0] ?? usable[0]).openTunnel(signal);
   }
 
   /** Takes the link offline, whatever the servers' health. That is still checked, so `endDrill` acts at once. */
@@ -136,15 +169,18 @@ export class CloudClient implements Cloud {
     this.isInDrill = true;
     for (const server of this.all) server.pool.dropAll("drill", detail);
     this.setLink({ state: "offline", since: new Date(), cause: "drill", detail });
+    this.serverChanged.emit();
   }
 
   endDrill(): void {
     this.isInDrill = false;
-    if (!this.stopped) this.setLink(linkOf(this.all, this.link));
+    if (!this.stopped) this.setLink(this.derivedLink());
   }
 
+  /** While the gateway is in use it stands for the API servers, which are not checked then. */
   servers(): { url: string; healthy: boolean }[] {
-    return this.all.map((server) => ({ url: nameOf(server), healthy: server.healthy && !this.stopped }));
+    const listed = this.preferred?.healthy ? [this.preferred] : this.direct;
+    return listed.map((server) => ({ url: nameOf(server), healthy: server.healthy && !this.stopped }));
   }
 
   /** The longest measured round trip among the servers that are up, or 0. */
@@ -163,14 +199,37 @@ export class CloudClient implements Cloud {
     return counted.reduce((sum, server) => sum + server.pool.connections.size, 0);
   }
 
-  private firstVerdict(signal: AbortSignal | undefined): Promise<void> {
-    return this.linkChanged.next(signal ?? new AbortController().signal);
+  private serverSettings(): Omit<ServerSettings, "route"> {
+    const { credentials, userAgent, onTraffic, clock } = this.settings;
+    return { credentials: () => credentials.current(), userAgent, onTraffic, clock };
+  }
+
+  private routeTo(url: URL): Route {
+    const { tlsServerName, proxyUrl, env, dial = dialTcp } = this.settings;
+    return { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial };
+  }
+
+  /** Requests wait for the first verdict, and for that on the direct servers after the gateway has failed. */
+  private get isUndecided(): boolean {
+    const { state } = this.link;
+    if (state !== "online") return state === "connecting";
+    return this.preferred !== undefined && !this.all.some((server) => server.healthy);
+  }
+
+  private async verdict(signal = new AbortController().signal): Promise<void> {
+    while (this.isUndecided && !signal.aborted) await this.serverChanged.next(signal);
+  }
+
+  private derivedLink(): Link {
+    const { state } = this.link;
+    return linkOf(this.all, this.link, state === "connecting" || (state === "online" && this.preferred !== undefined));
   }
 
   /** The healthy servers, in the order in which to try them. Throws if there is none. */
   private candidates(): [Server, ...Server[]] {
     if (this.link.state === "offline") throw new LinkError(this.link.cause, false, this.link.detail);
-    const healthy = this.all.filter((server) => server.healthy);
+    if (this.preferred?.healthy) return [this.preferred];
+    const healthy = this.direct.filter((server) => server.healthy);
     const start = this.settings.balance === "rr" ? this.nextIndex++ % healthy.length : 0;
     const [first, ...rest] = [...healthy.slice(start), ...healthy.slice(0, start)];
     if (!first) throw new LinkError("unreachable", false, "no server is healthy");
@@ -181,7 +240,10 @@ export class CloudClient implements Cloud {
     if (this.stopped) return;
     this.reportRejection();
     const before = this.link.state;
-    if (!this.isInDrill) this.setLink(linkOf(this.all, this.link));
+    if (!this.isInDrill) this.setLink(this.derivedLink());
+    this.serverChanged.emit();
+    // The gateway's failure is reported as a problem.
+    if (server === this.preferred && before === this.link.state) return;
     const { verdict } = server.health;
     if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
     // A node that is still joining has tried no server. Its missing certificate is reported as a problem instead.
@@ -207,7 +269,7 @@ export class CloudClient implements Cloud {
   }
 
   private reportRejection(): void {
-    const server = this.all.find((each) => each.rejectsNode);
+    const server = this.direct.find((each) => each.rejectsNode);
     if (!server) this.settings.problems.clear(REJECTED);
     else {
       this.settings.problems.report({
@@ -223,12 +285,13 @@ function nameOf({ url }: Server): string {
   return url.origin + url.pathname.replace(/\/+$/, "");
 }
 
-function linkOf(servers: Server[], current: Link): Link {
+/** If `mayWait`, the link stays as it is while any server has no verdict. */
+function linkOf(servers: Server[], current: Link, mayWait: boolean): Link {
   const since = new Date();
   if (servers.some((server) => server.healthy)) return { state: "online", since };
   const verdicts = servers.map((server) => server.health.verdict);
   const down = verdicts.find((verdict) => verdict.state === "down");
-  const undecided = current.state === "connecting" && verdicts.some((verdict) => verdict.state === "unknown");
+  const undecided = mayWait && verdicts.some((verdict) => verdict.state === "unknown");
   return !down || undecided ? current : { state: "offline", since, cause: down.cause, detail: down.detail };
 }
 

@@ -4,6 +4,7 @@ import { InputError, type Log, type Metrics, Problems, type Runtime, USER_AGENT 
 import { CloudClient, type CloudSettings } from "./cloud.js";
 import { kubeconfigCredentials, type NodeCredentials } from "./credentials/credentials.js";
 import { loadKubeconfig } from "./credentials/kubeconfig.js";
+import type { MakeGateway } from "./server.js";
 
 /** The API servers, and the credentials with which to reach them. */
 export interface Access {
@@ -11,6 +12,8 @@ export interface Access {
   credentials: NodeCredentials;
   tlsServerName?: string | undefined;
   proxyUrl?: URL | undefined;
+  /** Set on a hub that has a gateway. Every link that is made afterwards prefers it. */
+  makeGateway?: MakeGateway | undefined;
 }
 
 /** If `servers` is not empty, it overrides the kubeconfig's server. */

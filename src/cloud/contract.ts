@@ -1,5 +1,6 @@
 /** The interface through which the rest of the hub reaches the cloud. */
 import type { Agent } from "node:http";
+import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import type { Emitter, TrafficLabels } from "../base/index.js";
 
@@ -91,12 +92,25 @@ export interface UpgradeRoute {
   headers: Record<string, string>;
 }
 
+/** A request to one of the gateway's own routes. Its response may be silent for any length of time. */
+export type GatewayRequest = Pick<CloudRequest, "method" | "path" | "headers" | "body" | "signal" | "account">;
+
+/** The way to the gateway's own routes, as the node. Both methods reject with a `LinkError`. */
+export interface GatewayRoutes {
+  /** Opens an HTTP/2 stream on a connection that other requests share. A streamed body may outlast the headers. */
+  openStream(request: GatewayRequest): Promise<CloudResponse>;
+  /** Opens a TLS connection for HTTP/1.1. It counts as the link's, and is closed when the gateway goes down. */
+  openConnection(): Promise<Socket>;
+}
+
 /** All of the API servers, used as if they were one. */
 export interface Cloud {
   readonly link: Link;
   readonly linkChanged: Emitter<[Link]>;
   /** The measured round trip to the cloud, or 0. A timeout for a response must allow for it. */
   readonly roundTripMs: number;
+  /** Set while requests go through a gateway. */
+  readonly gateway?: GatewayRoutes | undefined;
   /** Rejects with a `LinkError`, at once while offline. */
   request(request: CloudRequest): Promise<CloudResponse>;
   /** Rejects with a `LinkError` while offline. */

@@ -7,11 +7,14 @@ export {
   type CloudResponse,
   type CredentialMode,
   type Credentials,
+  type GatewayRequest,
+  type GatewayRoutes,
   type Headers,
   isDrill,
   isLinkChange,
   type Link,
   LinkError,
+  type LinkFailure,
   type UpgradeRoute,
 } from "./contract.js";
 export { type NodeCredentials, validityProblem } from "./credentials/credentials.js";
@@ -29,9 +32,13 @@ export {
   trustClients,
 } from "./credentials/trust.js";
 export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
+export { type Gateway, type MakeGateway, Server, type ServerSettings } from "./server.js";
+export type { Connection } from "./transport/connection.js";
+export type { ConnectionAge } from "./transport/connection-pool.js";
 export { type Dial, dialSite, dialTcp } from "./transport/dial.js";
 export { handshake, type Route, tunnelThroughProxy } from "./transport/handshake.js";
 export { destroySoon } from "./transport/http2.js";
 export { meteredBytes } from "./transport/meter.js";
 export { proxyFor } from "./transport/proxy-choice.js";
 export { tunnel } from "./transport/tunnel.js";
+export type { OutgoingRequest } from "./transport/upstream-stream.js";

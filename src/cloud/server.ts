@@ -3,10 +3,18 @@ import { Agent as HttpsAgent } from "node:https";
 import type { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import { addressOf, type Clock, Emitter } from "../base/index.js";
-import type { CloudRequest, CloudResponse, CredentialMode, Credentials, UpgradeRoute } from "./contract.js";
+import type {
+  CloudRequest,
+  CloudResponse,
+  CredentialMode,
+  Credentials,
+  GatewayRoutes,
+  UpgradeRoute,
+} from "./contract.js";
 import { Health } from "./health/health.js";
 import { assertReady, linkErrorOf } from "./health/probe.js";
 import { PROBE_GAP_MS } from "./health/timings.js";
+import type { Connection } from "./transport/connection.js";
 import { type ConnectionAge, ConnectionPool } from "./transport/connection-pool.js";
 import { type Route, tunnelThroughProxy } from "./transport/handshake.js";
 import type { Direction, OutgoingRequest } from "./transport/upstream-stream.js";
@@ -21,6 +29,15 @@ export interface ServerSettings {
   clock?: Clock | undefined;
 }
 
+/** A server that a link prefers to the API servers. It is `healthy` only while requests should go to it. */
+export interface Gateway extends Server, GatewayRoutes {
+  /** Checks its own health, and that of the `direct` servers while they may be needed. */
+  run(direct: readonly Server[], signal: AbortSignal): Promise<void>;
+}
+
+/** `routeTo` gives the link's own way to an address. */
+export type MakeGateway = (settings: Omit<ServerSettings, "route">, routeTo: (url: URL) => Route) => Gateway;
+
 const PROBE: CloudRequest = {
   credentialMode: "node",
   method: "GET",
@@ -29,6 +46,7 @@ const PROBE: CloudRequest = {
   account: { client: "edgehub", resource: "readyz", verb: "get" },
 };
 
+const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 const ENDLESS_PATH = /[?&](watch|follow)=(?!(false|0)(&|$))|^\/(api|apis\/[^/]+)\/[^/]+\/watch\//i;
 
 /**
@@ -48,18 +66,14 @@ export class Server {
   rejectsNode = false;
   private readonly prefix: string;
 
-  constructor(private readonly settings: ServerSettings) {
+  constructor(protected readonly settings: ServerSettings) {
     this.url = settings.route.url;
     this.prefix = this.url.pathname.replace(/\/+$/, "");
     this.pool = new ConnectionPool(settings.route, settings.credentials, {
       onFailure: (error) => this.health.onFailure(error),
       onSlowdown: () => this.health.onSlowdown(),
     });
-    this.health = new Health(
-      this.pool,
-      (connection, signal) => this.pool.probe(connection, this.outgoing({ ...PROBE, signal })),
-      settings.clock,
-    );
+    this.health = new Health(this.pool, (connection, signal) => this.probe(connection, signal), settings.clock);
     this.health.changed.add(() => {
       const { verdict } = this.health;
       this.rejectsNode = verdict.state === "down" && (this.rejectsNode || verdict.cause === "unauthorized");
@@ -113,12 +127,16 @@ export class Server {
     );
   }
 
+  protected probe(connection: Connection, signal: AbortSignal): Promise<CloudResponse> {
+    return this.pool.probe(connection, this.outgoing({ ...PROBE, signal }));
+  }
+
   private authHeaders(credentialMode: CredentialMode): Record<string, string> {
     const { token } = this.settings.credentials();
     return credentialMode === "node" && token ? { authorization: `Bearer ${token}` } : {};
   }
 
-  private outgoing({
+  protected outgoing({
     credentialMode,
     method,
     path,
@@ -142,6 +160,7 @@ export class Server {
       body: isEmpty ? undefined : body,
       signal,
       endless: account.verb === "watch" || ENDLESS_PATH.test(path),
+      isHeartbeat: credentialMode === "node" && HEARTBEAT_PATH.test(path),
       count: (direction, bytes) => this.settings.onTraffic(account, direction, bytes),
     };
   }

@@ -1,7 +1,15 @@
 /** Layers around the link and the cache's source. They pass everything through until this hub joins a pool. */
 import { Emitter, type Unsubscribe } from "../base/index.js";
 import { type CloudSource, type ClusterGuard, NODE_IDENTITY, type Source } from "../cache/index.js";
-import type { Cloud, CloudRequest, CloudResponse, CredentialMode, Link, UpgradeRoute } from "../cloud/index.js";
+import type {
+  Cloud,
+  CloudRequest,
+  CloudResponse,
+  CredentialMode,
+  GatewayRoutes,
+  Link,
+  UpgradeRoute,
+} from "../cloud/index.js";
 import { selectsAll, type WatchEvent } from "../kube/index.js";
 import type { CoreLayers } from "../proxy/index.js";
 
@@ -42,6 +50,10 @@ class ReplaceableCloud implements Cloud {
 
   get roundTripMs(): number {
     return this.inner.roundTripMs;
+  }
+
+  get gateway(): GatewayRoutes | undefined {
+    return this.inner.gateway;
   }
 
   request(request: CloudRequest): Promise<CloudResponse> {

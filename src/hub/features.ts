@@ -8,6 +8,7 @@ import { drill } from "../drill/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
+import { gatewayClient } from "../gateway-client/index.js";
 import { healthPaths } from "../health-paths/index.js";
 import { linkUsage } from "../link-usage/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
@@ -32,6 +33,7 @@ export const FEATURES: readonly FeatureDefinition[] = [
   certificates,
   podNetwork,
   coordinator,
+  gatewayClient,
   // It imports YurtHub's cache before the features below read ours.
   yurtHub,
   // The filters must see what the overlay has changed.

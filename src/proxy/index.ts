@@ -1,5 +1,5 @@
 /** The API ports: the request pipeline, its limits, and the `Feature` interface. */
-export { isForObjects, type RequestContext, readOf, type Share } from "./context.js";
+export { endToEnd, isForObjects, type RequestContext, readOf, type Share } from "./context.js";
 export { coreFlags } from "./core-flags.js";
 export { Exclusions } from "./exclusions.js";
 export {

@@ -12,6 +12,16 @@ export { type Answer, Client, type Json, KUBELET_HEADERS, PROTOBUF, type Request
 export { type ControlPlane, type ControlPlaneOptions, startControlPlane } from "./control-plane.js";
 export { Daemon } from "./daemon.js";
 export { type Etcd, startEtcd } from "./etcd.js";
+export {
+  GATEWAY_USER,
+  type GatewayOptions,
+  type GatewayReplica,
+  type GatewaySite,
+  type LabGateway,
+  startGateway,
+  startGatewaySite,
+  waitForGateway,
+} from "./gateway.js";
 export { EDGEHUB, type Hub, hubFlags, newHubPlace, runEdgehub, spawnEdgehub, startHub } from "./hub.js";
 export { kubectl, type Target, writeKubeconfig } from "./kubeconfig.js";
 export { type Link, startLink } from "./link.js";

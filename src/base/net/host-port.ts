@@ -17,6 +17,9 @@ export function addressOf(url: URL): HostPort {
  */
 export const COLLECTOR: HostPort = { host: "collector.invalid", port: 443 };
 
+/** The same for the leader's `--gateway-addr`. */
+export const GATEWAY: HostPort = { host: "gateway.invalid", port: 443 };
+
 /** Reads `host:port`, with an IPv6 address in brackets. */
 export function parseHostPort(text: string): HostPort | undefined {
   const isHostAndPort = /^([\w.-]+|\[[0-9a-f:.]+\]):[1-9]\d*$/i.test(text) && URL.canParse(`https://${text}`);

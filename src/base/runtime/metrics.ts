@@ -106,11 +106,11 @@ async function refill(metric: Gauge | Counter, read: ReadSamples): Promise<void>
   }
 }
 
-/** Registers the metrics that the hub, the controller and the collector all have. */
+/** Registers the metrics that every long-running command has. */
 export function registerRoleMetrics(
   metrics: Metrics,
   problems: Problems,
-  role: "hub" | "controller" | "collector",
+  role: "hub" | "controller" | "collector" | "gateway",
 ): void {
   metrics.gauge("edgehub_build_info", `The ${role}'s version.`, () => [[{ version: VERSION }, 1]], ["version"]);
   metrics.gauge(

@@ -43,6 +43,8 @@ function stalled(): LinkError {
 export class Health {
   verdict: Verdict = { state: "unknown" };
   readonly changed = new Emitter();
+  /** Emits when a probe has failed or is overdue, before the verdict. */
+  readonly doubted = new Emitter();
   /** Wakes the checking loop: at each tick, when a probe ends, and when one is requested. */
   private readonly wakeUp = new Emitter();
   /** Time is counted in ticks, so that a pause of this process is not mistaken for silence from the server. */
@@ -74,6 +76,12 @@ export class Health {
     } finally {
       this.cancelProbes();
     }
+  }
+
+  /** Call it after `run` has ended, for a server that is no longer checked. */
+  forgetVerdict(): void {
+    this.verdict = { state: "unknown" };
+    this.changed.emit();
   }
 
   /** Requests a probe, no sooner than `gapMs` after the last check. */
@@ -208,7 +216,9 @@ export class Health {
       // The probe is queued behind a transfer that makes progress.
       if (elapsed >= congestedMs && this.now - this.repliedAt < suspectMs) return undefined;
       const firstWaits = Math.max(first.connection?.silentMs ?? 0, first.connection?.replyDueMs ?? 0);
-      if (first.outcome || Math.min(elapsed, firstWaits) >= suspectMs) second ??= this.startProbe(true);
+      if (second || (!first.outcome && Math.min(elapsed, firstWaits) < suspectMs)) continue;
+      second = this.startProbe(true);
+      this.doubted.emit();
     }
   }
 
@@ -299,7 +309,8 @@ export class Health {
     this.changed.emit();
   }
 
-  private declareDown(error: LinkError): void {
+  /** Marks the server down, and fails all its requests. */
+  declareDown(error: LinkError): void {
     const { failure, message } = error;
     // A connection that has carried requests is never spared, because it could still deliver a write that has failed.
     const mayContinue = ({ outcome, connection }: Probe): boolean =>

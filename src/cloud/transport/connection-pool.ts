@@ -22,7 +22,6 @@ const RETIREMENT_MS = 60_000;
 
 /** Bytes in this many consecutive ticks mean a download. A heartbeat queued behind it could miss kubelet's timeout. */
 const BUSY_TICKS = 4;
-const HEARTBEAT_PATH = /\/namespaces\/kube-node-lease\/leases\b/;
 
 /** At most this many overdue connection attempts continue, for each credential mode. */
 const MAX_OVERDUE_ATTEMPTS = 8;
@@ -53,10 +52,9 @@ export class ConnectionPool {
   }
 
   async send(request: OutgoingRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {
-    const isHeartbeat = request.credentialMode === "node" && HEARTBEAT_PATH.test(request.path);
     const isSuitable = (each: Connection): boolean =>
       each.credentialMode === request.credentialMode &&
-      !(isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
+      !(request.isHeartbeat && (this.busyTicks.get(each) ?? 0) >= BUSY_TICKS) &&
       !each.isOverdue &&
       each.purpose === "requests" &&
       (connectionAge === "any" || each.ageMs < RECENT_MS || each.opening);

@@ -99,6 +99,7 @@ export class Connection {
 
   send(request: OutgoingRequest): Promise<CloudResponse> {
     if (!this.transport || !this.hasRoom) throw new LinkError("reset", false, "the connection closed as it opened");
+    if (request.bodyFor) request.body = request.bodyFor(this);
     const sentAt = this.ageMs;
     const onReply = (): void => {
       this.noteReply();

@@ -13,6 +13,8 @@ export interface Route {
   proxy: URL | undefined;
   tlsServerName: string | undefined;
   dial: Dial;
+  /** Replaces the usual check of the name in the server's certificate. */
+  checkServerIdentity?: typeof checkServerName | undefined;
 }
 
 const FAILURES: Record<string, LinkFailure> = {
@@ -68,11 +70,12 @@ export async function handshake(
   protocols: string[],
   signal: AbortSignal,
 ): Promise<Socket> {
-  const { url, tlsServerName } = route;
+  const { url, tlsServerName, checkServerIdentity } = route;
   const socket = await tunnelThroughProxy(tcp, route, signal, ca);
   if (url.protocol === "http:") return socket;
   const options = {
     ...tlsTrustOptions(ca),
+    ...(checkServerIdentity && { checkServerIdentity }),
     cert,
     key,
     rejectUnauthorized: !insecureSkipTlsVerify,

@@ -1,9 +1,16 @@
 import { once } from "node:events";
-import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } from "node:http2";
+import {
+  type ClientHttp2Session,
+  type ClientHttp2Stream,
+  connect,
+  constants,
+  type Http2Session,
+  type Http2Stream,
+} from "node:http2";
 import type { Socket } from "node:net";
 import { Cancellation } from "../../base/index.js";
 import { type Headers, LinkError } from "../contract.js";
-import type { StreamControl, Transport, UpstreamStream } from "./upstream-stream.js";
+import { SLICE_BYTES, type StreamControl, type Transport, type UpstreamStream } from "./upstream-stream.js";
 
 /** This bounds the memory of one unread response, and how much of a download can be queued ahead of others. */
 const STREAM_WINDOW_BYTES = 512 * 1024;
@@ -60,7 +67,7 @@ export async function openHttp2(
  * Destroys an HTTP/2 session or stream in the next turn of the event loop. Node runs listeners and promises while
  * nghttp2 is still reading, and a `destroy` there can free a stream that is in use, which crashes the process.
  */
-export function destroySoon(target: ClientHttp2Session | ClientHttp2Stream): void {
+export function destroySoon(target: Http2Session | Http2Stream): void {
   setImmediate(() => target.destroy());
 }
 
@@ -104,7 +111,11 @@ function send(session: ClientHttp2Session, url: URL, upstream: UpstreamStream): 
     // Node keeps a closed stream until the next full GC, and these listeners would keep the whole request alive.
     for (const name of ["response", "data", "end", "close"]) stream.removeAllListeners(name);
   });
-  if (body) upload(stream, upstream).catch(broken);
+  if (upstream.request.bodyFor && Buffer.isBuffer(body) && body.length <= SLICE_BYTES) {
+    // The headers, the body and its end then share one TLS record.
+    upstream.request.count("sent", body.length);
+    stream.end(body);
+  } else if (body) upload(stream, upstream).catch(broken);
   return { resume: () => stream.resume(), cancel: () => cancelled.abort() };
 }
 

@@ -8,6 +8,10 @@ export type WireBytes = Record<Direction, number>;
 export interface OutgoingRequest extends Omit<CloudRequest, "account"> {
   /** Whether this is a watch or a followed log, whose body may be silent for any length of time. */
   endless: boolean;
+  /** Whether it is for the node's Lease, and so must not wait behind a download. */
+  isHeartbeat?: boolean;
+  /** Makes the body once the connection is chosen, for a body that refers to what that connection has carried. */
+  bodyFor?(connection: object): Buffer | Readable;
   count(direction: Direction, bytes: number): void;
 }
 
@@ -29,7 +33,7 @@ export interface Transport {
 }
 
 /** The server acknowledges each slice, so even at 64 kbit/s an upload gets a reply twice a second. */
-const SLICE_BYTES = 4096;
+export const SLICE_BYTES = 4096;
 
 /** A smaller request body crosses even a 16 kbit/s link before the server can be taken for stalled. */
 const LARGE_UPLOAD_BYTES = 16 * 1024;

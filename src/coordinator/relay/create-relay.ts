@@ -1,7 +1,7 @@
 /** Builds both ends of the relay: the client that goes through the leader, and the server for this hub's peers. */
-import { COLLECTOR, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
+import { COLLECTOR, GATEWAY, messageOf, type Problems, parseHostPort, readTextFile } from "../../base/index.js";
 import { certificates } from "../../certificates/index.js";
-import { type Cloud, type CloudClient, certificatesIn, secondaryLink } from "../../cloud/index.js";
+import { type Cloud, type CloudClient, certificatesIn, type Dial, secondaryLink } from "../../cloud/index.js";
 import type { Hub, HubBase } from "../../proxy/index.js";
 import type { DialCollector, Leader, Pool, RelayApi } from "../contract.js";
 import type { poolFlags } from "../flags.js";
@@ -21,8 +21,11 @@ export interface Relay extends Omit<RelayApi, "shareCollector"> {
 
 function relayedLink({ access, metrics, ownLink, problems, log }: HubBase, pool: Pool): RelayedCloud {
   // The leader goes through its own proxy, if it has one.
-  const linkThrough = (leader: Leader): CloudClient =>
-    secondaryLink(access, metrics, { dial: dialThrough(leader, access.credentials), proxyUrl: undefined, env: {} });
+  const linkThrough = (leader: Leader): CloudClient => {
+    const dial = dialThrough(leader, access.credentials);
+    const dialGateway: Dial = (_, signal) => dial(GATEWAY, signal);
+    return secondaryLink(access, metrics, { dial, dialGateway, proxyUrl: undefined, env: {} });
+  };
   const cloud = new RelayedCloud({ ownLink, pool, linkThrough, problems, log });
   metrics.gauge("edgehub_link_relayed", "Whether the cloud is reached through the pool's leader.", () =>
     Number(cloud.link.state === "relayed"),

@@ -4,6 +4,7 @@ import {
   type CloudRequest,
   type CloudResponse,
   type CredentialMode,
+  type GatewayRoutes,
   isDrill,
   isLinkChange,
   type Link,
@@ -59,6 +60,10 @@ export class RelayedCloud implements Cloud {
 
   get roundTripMs(): number {
     return this.activeLink.roundTripMs;
+  }
+
+  get gateway(): GatewayRoutes | undefined {
+    return this.activeLink.gateway;
   }
 
   request(request: CloudRequest): Promise<CloudResponse> {

@@ -1,0 +1,12 @@
+import { type Flag, flag, parseHostPort } from "../base/index.js";
+
+const gatewayAddress: Flag<string> = {
+  ...flag.text("HOST:PORT", "The gateway through which to reach the API server. Without it, the hub goes direct."),
+  expects: "a host and a port, such as gateway.example.com:10274",
+  parse: (text) => (text === "" || parseHostPort(text) ? text : undefined),
+};
+
+export const gatewayClientFlags = {
+  "gateway-addr": gatewayAddress,
+  "gateway-ca-file": flag.text("FILE", "The authority of the gateway's certificate, where it is not the cluster's."),
+};

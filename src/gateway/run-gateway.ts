@@ -1,0 +1,59 @@
+import { createServer } from "node:http";
+import { Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
+import { accessByKubeconfig, accessInCluster, connectCloud } from "../cloud/index.js";
+import { PATHS } from "../gateway-api/index.js";
+import { listen, type Routes, serveManagement } from "../proxy/index.js";
+import type { GatewayContext, HubRoutes } from "./context.js";
+import { serveApi } from "./exchange.js";
+import type { GatewaySettings } from "./flags.js";
+import { HubPort } from "./hub-port.js";
+import { Impersonation } from "./impersonation.js";
+import { serveReadiness } from "./readiness.js";
+import { servingTlsFromFiles } from "./serving-tls.js";
+import { serveUpgrade } from "./upgrades.js";
+import { Upstream } from "./upstream.js";
+
+/** Resolves when the gateway has stopped. */
+export async function runGateway(settings: GatewaySettings): Promise<void> {
+  const runtime = new Runtime(settings["log-level"]);
+  const metrics = new Metrics();
+  registerRoleMetrics(metrics, runtime.problems, "gateway");
+  const tls = await servingTlsFromFiles(runtime, settings);
+  const access = settings.kubeconfig
+    ? await accessByKubeconfig(runtime, settings.kubeconfig, [])
+    : await accessInCluster(runtime, settings["service-account-dir"]);
+  const cloud = connectCloud(runtime, metrics, access, "priority");
+  const routes: HubRoutes = { streams: new Map(), upgrades: new Map() };
+  const gateway: GatewayContext = { settings, runtime, metrics, access, cloud, tls, routes };
+
+  addApiRoutes(gateway);
+
+  await new HubPort(gateway).open();
+  await openManagement(gateway);
+  runtime.log.info({ version: VERSION, port: settings.port, servePort: settings["serve-port"] }, "started");
+  await runtime.serve();
+}
+
+function addApiRoutes(gateway: GatewayContext): void {
+  const { cloud, routes } = gateway;
+  const upstream = new Upstream(cloud, new Impersonation(cloud));
+  routes.streams.set(`GET ${PATHS.ready}`, (call) => serveReadiness(upstream, call));
+  routes.streams.set(`POST ${PATHS.api}`, (call) => serveApi(upstream, call));
+  routes.upgrades.set(PATHS.upgrade, (call) => serveUpgrade(cloud, upstream, call));
+}
+
+async function openManagement({ settings, runtime, metrics, cloud }: GatewayContext): Promise<void> {
+  const routes: Routes = new Map();
+  routes.set("GET /healthz", () => ({ body: "OK" }));
+  routes.set("GET /readyz", () =>
+    cloud.link.state === "online" ? { body: "OK" } : { status: 503, body: "the API server cannot be reached\n" },
+  );
+  routes.set("GET /metrics", async () => ({ contentType: metrics.registry.contentType, body: await metrics.text() }));
+  const [host, port] = [settings["serve-bind-address"], settings["serve-port"]];
+  const listener = await listen(
+    createServer(),
+    { host, port, hostFlag: "--serve-bind-address", portFlag: "--serve-port" },
+    { request: (message, response) => void serveManagement(routes, message, response) },
+  );
+  runtime.beforeStop(() => listener.close());
+}
