@@ -12,6 +12,15 @@ const SLOW_TESTS = [
   "test/faults/link.test.ts",
   "test/model/pool.test.ts",
 ];
+/** These run through a gateway too. CI has no time for that. */
+const THROUGH_GATEWAY = [
+  "test/proxy/api/differential.test.ts",
+  "test/model/model.test.ts",
+  "test/model/pool.test.ts",
+  "test/model/writes.test.ts",
+  "test/faults/link.test.ts",
+];
+const GATEWAY_FAULTS = "test/gateway/faults.test.ts";
 const globalSetup = "test/lab/global-setup.ts";
 
 export default defineConfig({
@@ -25,13 +34,23 @@ export default defineConfig({
         test: {
           name: "default",
           include: ["test/**/*.test.ts"],
-          exclude: [UNIT_TESTS, KUBELET_TESTS, SHOP_TESTS, TOOL_TESTS, ...SLOW_TESTS],
+          exclude: [UNIT_TESTS, KUBELET_TESTS, SHOP_TESTS, TOOL_TESTS, GATEWAY_FAULTS, ...SLOW_TESTS],
           globalSetup,
           testTimeout: 120_000,
           hookTimeout: 180_000,
         },
       },
       { test: { name: "slow", include: SLOW_TESTS, globalSetup, testTimeout: 120_000, hookTimeout: 180_000 } },
+      ...["preferred", "only"].map((mode) => ({
+        test: {
+          name: `gateway-${mode}`,
+          include: [...THROUGH_GATEWAY, GATEWAY_FAULTS],
+          env: { EDGEHUB_LAB_GATEWAY: mode },
+          globalSetup,
+          testTimeout: 120_000,
+          hookTimeout: 180_000,
+        },
+      })),
       { test: { name: "tools", include: [TOOL_TESTS], globalSetup, testTimeout: 180_000, hookTimeout: 180_000 } },
       {
         test: {

@@ -2,6 +2,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect } from "vitest";
 import { type ControlPlane, type Site, until } from "../lab/index.js";
+import type { Destination } from "../lab/link.js";
 import type { Scene } from "../model/faults.js";
 import type { Random } from "../model/random.js";
 import type { Bystander } from "./link-bystander.js";
@@ -22,7 +23,7 @@ function tally({ outcomes }: Bystander, outcome: string): () => number {
 }
 
 /** Keeps kubelet at work for as long as `other` lasts, and until it has had an answer with this outcome. */
-async function workThrough(kubelet: Bystander, other: Promise<unknown>, outcome: string): Promise<void> {
+export async function workThrough(kubelet: Bystander, other: Promise<unknown>, outcome: string): Promise<void> {
   const count = tally(kubelet, outcome);
   let isOver = false;
   const work = async () => {
@@ -40,30 +41,35 @@ async function workThrough(kubelet: Bystander, other: Promise<unknown>, outcome:
   ]);
 }
 
-async function reroute({ link }: Site, port: number): Promise<void> {
-  link.targetPort = port;
-  await link.cut();
-  await link.restore();
+async function resetConnections({ link, gateway }: Site): Promise<void> {
+  for (const each of gateway ? [gateway.uplink, link] : [link]) {
+    await each.cut();
+    await each.restore();
+  }
 }
 
-async function behind({ site, cp }: Stage, impostor: Impostor, work: () => Promise<void>): Promise<void> {
+/** The impostor answers at all of `places`. */
+async function behind(site: Site, places: Destination[], impostor: Impostor, work: () => Promise<void>): Promise<void> {
+  const ports = places.map(({ targetPort }) => targetPort);
   try {
-    await reroute(site, impostor.port);
+    for (const place of places) place.targetPort = impostor.port;
+    await resetConnections(site);
     await until(() => impostor.visits > 0, "the hub to reach the impostor");
     await work();
   } finally {
-    await reroute(site, cp.port);
+    for (const [index, place] of places.entries()) place.targetPort = ports[index];
+    await resetConnections(site);
     impostor.stop();
   }
 }
 
 function grudging(code: 429 | 500, outcome: string): LinkFaults[string] {
-  return async (stage) => {
-    const { cp, site, random, kubelet, meanwhile } = stage;
+  return async ({ cp, site, random, kubelet, meanwhile }) => {
     // Probes pass, so the hub stays online. At first all else is refused, and then one request in two.
     let oneIn = 1;
     const refuses = (path: string) => path !== "/readyz" && random.oneIn(oneIn);
-    await behind(stage, await startGrudgingFront(cp, site.direct.target, code, refuses), async () => {
+    const apiServer = site.gateway ? [site.link, site.gateway.uplink] : [site.link];
+    await behind(site, apiServer, await startGrudgingFront(cp, site.direct.target, code, refuses), async () => {
       await site.hub.waitForLink("online");
       await workThrough(kubelet, meanwhile(), outcome);
       oneIn = 2;
@@ -106,12 +112,11 @@ export const LINK_FAULTS: LinkFaults = {
     await site.link.restoreNewConnectionsOnly();
   },
 
-  async "a captive portal"(stage) {
-    const { cp, site, random, kubelet, meanwhile } = stage;
+  async "a captive portal"({ cp, site, random, kubelet, meanwhile }) {
     const kinds = random.deal(PORTALS);
     for (const _ of PORTALS) {
       await site.hub.waitForLink("online");
-      await behind(stage, await startPortal(cp, kinds.next().value), async () => {
+      await behind(site, site.link.destinations, await startPortal(cp, kinds.next().value), async () => {
         await workThrough(kubelet, meanwhile(), "200 cache");
         await site.hub.waitForLink("offline");
       });

@@ -62,6 +62,7 @@ export async function expectRestoreFollowed(cp: ControlPlane, site: Site, restor
     await link.restore();
     if (restore.hub === "down") await hub.restart();
     await expectCurrent();
+    await site.byPreferredWay(() => create("made-last").then(expectCurrent));
     // The restored cloud has that version again, with another history before it. Each late client must list anew.
     for (let client = 0; restore.overtakes && client < 2; client++) {
       const query = `labelSelector=nodeName=${nodeName}&watch=true&timeoutSeconds=1&resourceVersion=${oldVersion}`;

@@ -41,6 +41,10 @@ export class LinkConnection {
     this.#toServer = this.#carry(client, "up");
   }
 
+  get isHeld(): boolean {
+    return this.#holds.size > 0;
+  }
+
   /** Nothing crosses in these directions from now on, not even the news that one end has closed. */
   hold(directions: Direction[] = ["up", "down"]): void {
     for (const direction of directions) {

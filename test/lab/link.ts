@@ -31,7 +31,7 @@ export class Link implements Wire, Destination {
   #busyUntil = { up: 0, down: 0 };
   /** The directions in which a new connection delivers nothing. */
   #stalled: Direction[] = [];
-  readonly #open = new Set<LinkConnection>();
+  readonly #open = new Map<LinkConnection, Destination>();
   readonly #listeners = new Map<Destination, Server>();
 
   constructor(
@@ -64,30 +64,35 @@ export class Link implements Wire, Destination {
     return this.#open.size;
   }
 
+  /** Held connections are left out, because the news of their end cannot cross. */
+  liveConnectionsTo(destination: Destination): number {
+    return [...this.#open].filter(([connection, to]) => to === destination && !connection.isHeld).length;
+  }
+
   /** Resets every connection and refuses new ones. */
   async cut(): Promise<void> {
     for (const listener of this.#listeners.values()) if (listener.listening) listener.close();
-    for (const connection of this.#open) connection.reset();
+    for (const connection of this.#open.keys()) connection.reset();
   }
 
   /** Accepts connections and bytes, and delivers nothing. */
   async blackHole(): Promise<void> {
     this.#stalled = ["up", "down"];
-    for (const connection of this.#open) connection.hold();
+    for (const connection of this.#open.keys()) connection.hold();
     await this.#listen();
   }
 
   /** Delivers nothing in one direction: "up" is towards the server. The other direction keeps working. */
   async stallOneWay(direction: Direction, connections: "all" | "existing" | "new" = "all"): Promise<void> {
     if (connections !== "existing") this.#stalled = [...new Set([...this.#stalled, direction])];
-    if (connections !== "new") for (const connection of this.#open) connection.hold([direction]);
+    if (connections !== "new") for (const connection of this.#open.keys()) connection.hold([direction]);
     await this.#listen();
   }
 
   /** Ends every fault, slowness included. Connections that were held carry on. */
   async restore(): Promise<void> {
     const listening = this.restoreNewConnectionsOnly();
-    for (const connection of this.#open) connection.release();
+    for (const connection of this.#open.keys()) connection.release();
     await listening;
   }
 
@@ -146,14 +151,14 @@ export class Link implements Wire, Destination {
   }
 
   #add(destination: Destination): void {
-    const accept = (socket: Socket) => this.#accept(socket, destination.targetPort);
+    const accept = (socket: Socket) => this.#accept(socket, destination);
     this.#listeners.set(destination, createServer({ noDelay: true, allowHalfOpen: true }, accept));
   }
 
-  #accept(socket: Socket, targetPort: number): void {
+  #accept(socket: Socket, destination: Destination): void {
     this.connections++;
-    const connection = new LinkConnection(socket, targetPort, this, () => this.#open.delete(connection));
-    this.#open.add(connection);
+    const connection = new LinkConnection(socket, destination.targetPort, this, () => this.#open.delete(connection));
+    this.#open.set(connection, destination);
     connection.hold(this.#stalled);
     connection.connect();
   }

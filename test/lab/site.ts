@@ -3,8 +3,12 @@ import type { ControlPlane } from "./control-plane.js";
 import { type Hub, type HubOptions, startHub } from "./hub.js";
 import { type Link, startLink } from "./link.js";
 import { type Meta, node } from "./objects.js";
+import { type GatewayMode, gatewayModeOfRun, type SiteGateway, startSiteGateway } from "./site-gateway.js";
 
-export interface SiteOptions extends Partial<Omit<HubOptions, "kubeconfig">>, Omit<Meta, "namespace"> {}
+export interface SiteOptions extends Partial<Omit<HubOptions, "kubeconfig">>, Omit<Meta, "namespace"> {
+  /** A gateway of its own. By default `EDGEHUB_LAB_GATEWAY` decides. */
+  gateway?: { mode: GatewayMode; replicas?: number };
+}
 
 export interface Site {
   nodeName: string;
@@ -14,6 +18,9 @@ export interface Site {
   kubeconfig: string;
   /** The node's identity, straight to the API server. */
   direct: Client;
+  gateway?: SiteGateway;
+  /** Runs `work`. If the site has a gateway, this proves that the hub used nothing else for it. */
+  byPreferredWay<Result>(work: () => Promise<Result>): Promise<Result>;
   /** Cuts the link and waits until the hub has noticed. */
   goOffline(): Promise<void>;
   /** Restores the link and waits until the hub has noticed. */
@@ -28,8 +35,10 @@ export async function startSite(cp: ControlPlane, options: SiteOptions = {}): Pr
   const nodeName = options.nodeName ?? `edge-${++sitesStarted}`;
   await cp.admin.apply(node(nodeName, options));
   const link = await startLink(cp.port);
-  const kubeconfig = await cp.nodeKubeconfig(nodeName, link.url);
-  const hub = await startHub({ ...options, kubeconfig, nodeName });
+  const { args = [], gateway: wanted = gatewayOfRun(args) } = options;
+  const gateway = wanted && (await startSiteGateway(cp, link, wanted));
+  const kubeconfig = await cp.nodeKubeconfig(nodeName, gateway?.directUrl ?? link.url);
+  const hub = await startHub({ ...options, args: gateway ? [gateway.hubFlag, ...args] : args, kubeconfig, nodeName });
   await hub.waitForLink("online");
   return {
     nodeName,
@@ -37,6 +46,8 @@ export async function startSite(cp: ControlPlane, options: SiteOptions = {}): Pr
     hub,
     kubeconfig,
     direct: await cp.nodeClient(nodeName),
+    gateway,
+    byPreferredWay: (work) => (gateway ? gateway.alone(hub, work) : work()),
     async goOffline() {
       await link.cut();
       await hub.waitForLink("offline");
@@ -48,6 +59,13 @@ export async function startSite(cp: ControlPlane, options: SiteOptions = {}): Pr
     async stop() {
       await hub.kill();
       await link.stop();
+      await gateway?.stop();
     },
   };
+}
+
+/** A hub that already has a gateway keeps it. */
+function gatewayOfRun(args: string[]): SiteOptions["gateway"] {
+  const mode = gatewayModeOfRun();
+  return mode && !args.some((arg) => arg.startsWith("--gateway-addr")) ? { mode } : undefined;
 }

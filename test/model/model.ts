@@ -112,6 +112,7 @@ class Model {
       // Some faults strike while the hub is still recovering from the one before.
       const settles = story.length === rounds || !this.#random.oneIn(4);
       await (settles && this.#violations.length === 0 ? this.#converge() : this.#judge());
+      if (settles && site.gateway && this.#violations.length === 0) await this.#checkGateway(site);
       if (settles && kubelet && this.#violations.length === 0) {
         await this.#checkOffline();
         await kubelet.site.hub.waitForLink("online");
@@ -209,6 +210,14 @@ class Model {
     this.#shareOfByteLimit = Math.max(this.#shareOfByteLimit, shareOfLimit);
     await this.#judge();
     this.#violations.push(...violations);
+  }
+
+  /** A hub that stayed direct after the fault, or left a watch there, would keep every other promise. */
+  async #checkGateway(site: Site): Promise<void> {
+    await site.byPreferredWay(async () => {
+      await this.#steps(site, STEPS.calm, true);
+      await this.#converge();
+    });
   }
 
   async #checkOffline(): Promise<void> {

@@ -19,9 +19,11 @@ export function roundsFor(faults: Faults): number {
   return Number(process.env.EDGEHUB_MODEL_ROUNDS ?? Object.keys(faults).length * (long ? 5 : 1));
 }
 
-export async function expectPromisesKept(options: Omit<ModelOptions, "seed" | "rounds">): Promise<void> {
+export async function expectPromisesKept(
+  options: Omit<ModelOptions, "seed" | "rounds"> & { rounds?: number },
+): Promise<void> {
   console.log(`EDGEHUB_MODEL_SEED=${seed}`);
-  const rounds = roundsFor(options.faults);
+  const { rounds = roundsFor(options.faults) } = options;
   const { violations, story, sightings, shareOfByteLimit } = await runModel({ ...options, seed, rounds });
   console.log(`${story.length} faults, ${sightings} answers and events checked`);
   console.log(`Catching up took at most ${Math.round(shareOfByteLimit * 100)}% of the link bytes that it may`);

@@ -33,14 +33,15 @@ async function forEachRow(rows, check) {
 }
 
 test.each(["with an empty cache", "with a warm one"])("online, every read gets the server's answer, %s", async () => {
-  await forEachRow(table, async (row) => {
+  const compare = async (row) => {
     const [direct, proxied] = await Promise.all([send(site.direct, row), send(site.hub, row)]);
     expect.soft(meaningOf(proxied, row), labelOf(row)).toEqual(meaningOf(direct, row));
     expect.soft(proxied.headers["x-edgehub-source"], labelOf(row)).toMatch(/^(cloud|cache)$/);
     expect.soft(proxied.headers.warning, labelOf(row)).toBe(direct.headers.warning);
     if (!row.headers["accept-encoding"]) expect.soft(proxied.headers["content-encoding"], labelOf(row)).toBeUndefined();
     if (row.offline === "kept") expect.soft([200, 404], labelOf(row)).toContain(direct.status);
-  });
+  };
+  await site.byPreferredWay(() => forEachRow(table, compare));
 });
 
 test("online, every write gets the server's answer", async () => {
@@ -53,7 +54,7 @@ test("online, every write gets the server's answer", async () => {
     return all;
   };
   const direct = await outcomes(site.direct);
-  expect(await outcomes(site.hub)).toEqual(direct);
+  expect(await site.byPreferredWay(() => outcomes(site.hub))).toEqual(direct);
   expect(direct.map(({ status }) => status)).toEqual(expect.arrayContaining([200, 201, 400, 404, 405, 409, 415, 422]));
 });
 
@@ -69,7 +70,7 @@ async function expectEtagToWork() {
   ]);
 }
 
-test("online, OpenAPI keeps its ETag", expectEtagToWork);
+test("online, OpenAPI keeps its ETag", () => site.byPreferredWay(expectEtagToWork));
 
 test("offline after a restart, what was read is the same, and the rest is a 503, or a 400 if malformed", async () => {
   // The writes have changed what the cluster-wide lists hold.
