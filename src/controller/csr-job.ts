@@ -8,6 +8,7 @@ import {
   type CsrSettings,
   type CsrSpec,
   concernsNodes,
+  isByGateway,
   objectionTo,
   purposeOf,
   requestingNode,
@@ -90,7 +91,9 @@ export function csrJob(
     async reconcile(key, writer) {
       const csr = csrs.get(key);
       const purpose = csr?.summary && purposeOf(csr.summary);
-      if (!csr?.summary || !purpose || !settings.purposes.includes(purpose)) return undefined;
+      if (!csr?.summary || !purpose) return undefined;
+      const isGateways = isByGateway(csr.summary, settings);
+      if (!isGateways && !settings.purposes.includes(purpose)) return undefined;
       const contents = await readCsr(csr.summary.request);
       if (!concernsNodes(csr.summary, contents)) return undefined;
       const certified = purpose === "serving" ? await certifiedServerAddresses() : [];
@@ -115,7 +118,8 @@ export function csrJob(
         await writer.report(subject, { type: "Warning", reason: "CertificateNotApproved", message });
         return RECHECK_MS;
       }
-      const message = `The requester, subject, usages and addresses fit a hub's ${purpose} certificate`;
+      const whose = isGateways ? "the gateway's" : "a hub's";
+      const message = `The requester, subject, usages and addresses fit ${whose} ${purpose} certificate`;
       await patch({ conditions: [{ type: "Approved", status: "True", reason: "EdgeHubApproved", message }] });
       await writer.report(subject, { type: "Normal", reason: "CertificateApproved", message });
       return undefined;

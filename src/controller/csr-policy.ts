@@ -1,4 +1,5 @@
 /** Pure functions that decide which certificate requests may be approved. */
+import { GATEWAY_NAME, GATEWAY_SUBJECT } from "../cloud/index.js";
 import { canonicalAddress, canonicalAddresses, isLinkLocal, isLoopback } from "./addresses.js";
 import type { CsrContents } from "./csr-contents.js";
 
@@ -18,6 +19,8 @@ export interface CsrSettings {
   clusterDomain: string;
   /** The addresses at which hubs listen for pods. Each is the same on every node, and never leaves the machine. */
   hubAddresses: string[];
+  /** The user name of the gateway's service account. */
+  gatewayUser?: string | undefined;
 }
 
 /** What the policy needs to know about the cluster. All addresses are canonical. */
@@ -56,6 +59,10 @@ export function purposeOf(spec: CsrSpec): Purpose | undefined {
   return spec.signerName === SERVING_SIGNER ? "serving" : isByToken(spec) ? "join" : "client";
 }
 
+export function isByGateway({ signerName, username }: CsrSpec, { gatewayUser }: Partial<CsrSettings>): boolean {
+  return signerName === SERVING_SIGNER && Boolean(gatewayUser) && username === gatewayUser;
+}
+
 /** Whether the request is by or for a node. Others, such as a person's own, are ignored and get no Event. */
 export function concernsNodes(spec: CsrSpec, { subject }: CsrContents): boolean {
   const namesNodes = subject.some(([, value]) => value.startsWith(NODE_USER) || value === NODES);
@@ -70,6 +77,7 @@ export function objectionTo(
   settings: Omit<CsrSettings, "purposes">,
 ): string | undefined {
   if (contents.fault) return contents.fault;
+  if (isByGateway(spec, settings)) return gatewayObjection(spec, contents);
   const [commonName = "", ...more] = valuesOf(contents, "CN");
   const node = commonName.slice(NODE_USER.length);
   if (!commonName.startsWith(NODE_USER) || !NODE_NAME.test(node) || more.length > 0)
@@ -100,6 +108,15 @@ export function clientObjection(spec: CsrSpec, contents: CsrContents): string | 
 export function sharedAddresses(spec: CsrSpec, { names }: CsrContents, cluster: Cluster): string[] {
   const addresses = canonicalAddresses(names.filter(({ type }) => type === "ip").map(({ value }) => value));
   return addresses.filter((address) => cluster.nodesAt(address).some((name) => name !== requestingNode(spec)));
+}
+
+/** The gateway gets one name, with which it can pose as neither the API server nor a kubelet. */
+function gatewayObjection(spec: CsrSpec, contents: CsrContents): string | undefined {
+  if (valuesOf(contents, "CN").join() !== GATEWAY_SUBJECT) return `the gateway's common name is ${GATEWAY_SUBJECT}`;
+  const [name, ...more] = contents.names;
+  if (name?.type !== "dns" || name.value !== GATEWAY_NAME || more.length > 0)
+    return `the gateway's only name is ${GATEWAY_NAME}`;
+  return subjectObjection(spec, contents) ?? usageObjection(spec.usages ?? [], "server auth");
 }
 
 function valuesOf({ subject }: CsrContents, wanted: string): string[] {

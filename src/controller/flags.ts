@@ -2,6 +2,7 @@ import { type Flag, flag, type Settings } from "../base/index.js";
 import { coreFlags } from "../proxy/index.js";
 import { canonicalAddress } from "./addresses.js";
 import { PURPOSES } from "./csr-policy.js";
+import { gatewayFlags } from "./gateway-flags.js";
 import { poolFlags } from "./pools/flags.js";
 
 export const DEFAULT_PORT = 10271;
@@ -37,6 +38,7 @@ export const controllerFlags = {
   ),
   "cluster-domain": name("The end of the kubernetes Service's full name.", "cluster.local"),
   ...poolFlags,
+  ...gatewayFlags,
   "leader-elect-resource-namespace": name("The namespace of the election's Lease.", "kube-system"),
   "leader-elect-resource-name": name("The election's Lease.", "edge-hub-controller"),
   "leader-elect-lease-duration": flag.duration("How long a standby waits for a silent leader.", "15s"),

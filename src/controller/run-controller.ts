@@ -17,6 +17,7 @@ import { type Listener, listen, type Reply, type Routes, serveManagement } from 
 import { Controller } from "./controller.js";
 import { csrJob } from "./csr-job.js";
 import { Election, type ElectionSettings } from "./election.js";
+import { enrolmentJob } from "./enrolment-job.js";
 import { type ControllerSettings, DEFAULT_PORT } from "./flags.js";
 import type { Job } from "./job.js";
 import { nodeJob } from "./node-job.js";
@@ -86,14 +87,15 @@ function electionSettings(settings: ControllerSettings, identity: string): Elect
 function jobsOf(cache: Cache, access: Access, settings: ControllerSettings): Job[] {
   const nodes = new ObjectIndex(cache, NODES);
   const jobs = [nodeJob(cache, nodes), podJob(cache, nodes)];
-  const purposes = settings["approve-certificates"];
+  if (settings["gateway-role"]) jobs.push(enrolmentJob(cache, settings["gateway-role"], settings["gateway-nodes"]));
+  const [purposes, gatewayUser] = [settings["approve-certificates"], settings["gateway-account"]];
   const [url] = access.servers;
-  if (purposes.length === 0 || !url) return jobs;
+  if ((purposes.length === 0 && !gatewayUser) || !url) return jobs;
   const { tlsServerName, proxyUrl, credentials } = access;
   const route = { url, proxy: proxyFor(url, proxyUrl, process.env), tlsServerName, dial: dialTcp };
   const certified = serverAddresses(route, () => credentials.current());
   const policy = { purposes, clusterDomain: settings["cluster-domain"], hubAddresses: settings["hub-addresses"] };
-  return [...jobs, csrJob(cache, nodes, certified, policy)];
+  return [...jobs, csrJob(cache, nodes, certified, { ...policy, gatewayUser })];
 }
 
 /** A standby is ready too. Otherwise a rolling update would never finish. */

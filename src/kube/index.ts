@@ -72,6 +72,7 @@ export {
 export {
   formatFieldTerm,
   formatLabelTerm,
+  type LabelTerm,
   labelsMatch,
   parseFieldSelector,
   parseLabelSelector,
