@@ -17,6 +17,8 @@ const COMMANDS = readdirSync(join(root, "src/cli"))
   .map((file) => `src/cli/${basename(file, ".ts")}`);
 /** This is the largest file. The hub's command opens kubelet's port before it loads it. */
 const HUB = "src/hub/run-hub";
+/** It uses the code of the feature `certificates`, which the other commands leave out. */
+const GATEWAY = "src/cli/gateway-command";
 const FILES = ["src/cli/main", ...COMMANDS, HUB, ...SHARED];
 
 /** A file is named after its source, or after its folder where the source is that folder's entry file. */
@@ -70,8 +72,8 @@ export async function buildInto(dist, plugins = []) {
     });
   const entryOf = (file) => ({ in: `${file}.ts`, out: nameOf(file) });
   const libraries = SHARED_LIBRARIES.map((name) => ({ in: name, out: name }));
-  const others = [...FILES.filter((file) => file !== HUB).map(entryOf), ...libraries];
-  const results = await Promise.all([bundle([entryOf(HUB)], true), bundle(others, false)]);
+  const others = [...FILES.filter((file) => file !== HUB && file !== GATEWAY).map(entryOf), ...libraries];
+  const results = await Promise.all([bundle([HUB, GATEWAY].map(entryOf), true), bundle(others, false)]);
   const outputFiles = results.flatMap((result) => result.outputFiles);
   rmSync(dist, { recursive: true, force: true });
   mkdirSync(join(dist, "cli"), { recursive: true });

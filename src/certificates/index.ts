@@ -9,7 +9,7 @@ export const certificates = defineFeature({
 
 export type CertificateTools = typeof import("./tools.js");
 
-/** Only the hub needs these, so the other commands' files do not have them. */
+/** Only the hub and the gateway need these, so the other commands' files do not have them. */
 export function loadCertificateTools(): Promise<CertificateTools> {
   return import("./tools.js");
 }

@@ -3,15 +3,17 @@ import { addressOf, publicProblem, readTextFile, VERSION } from "../base/index.j
 import { certificatesIn, dialTcp, proxyFor, tunnelThroughProxy } from "../cloud/index.js";
 import { ContainerRuntime } from "../container-runtime/index.js";
 import { coordinator, type DialCollector } from "../coordinator/index.js";
+import { gatewayClient } from "../gateway-client/index.js";
 import { OwnView } from "../node/index.js";
 import type { Feature, Hub } from "../proxy/index.js";
 import { comparesRuntime, type fleetFlags } from "./flags.js";
 import { LinkHistory } from "./link-history.js";
 import { observer } from "./observer.js";
 import { type PodInfo, readNode, readPod } from "./read-objects.js";
-import { Reporter } from "./reporter.js";
+import { Reporter, type Route } from "./reporter.js";
 import { ResourceGauge } from "./resources.js";
 import { RuntimeCheck } from "./runtime-check.js";
+import { dialThroughGateway } from "./through-gateway.js";
 
 /** The table has one record, which holds fifty changes. */
 const HISTORY_BOUNDS = { entries: 1, bytes: 64 * 1024 };
@@ -56,7 +58,7 @@ async function createReporter(
     ca: await caReader(settings["collector-ca-file"]),
     credentials: hub.access.credentials,
     problems,
-    route: () => poolApi.routeToCollector() ?? { through: undefined, dial },
+    route: () => preferGateway(hub, poolApi.routeToCollector() ?? { through: undefined, dial }),
     observe: observer({
       status: () => ({
         version: VERSION,
@@ -97,6 +99,18 @@ function checkRuntime({ problems, metrics }: Hub, socket: string, pods: OwnView<
     () => check.state.differences.length,
   );
   return check;
+}
+
+/** The gateway is tried first. With its address as `--collector-addr` there is no other way. */
+function preferGateway(hub: FleetHub, other: Route): Route {
+  const gateway = hub.use(gatewayClient);
+  if (!gateway) return other;
+  const isOnlyWay = gateway.address === hub.settings["collector-addr"];
+  const dial: Route["dial"] = (signal) =>
+    dialThroughGateway(gateway.current(), signal).catch((error) =>
+      isOnlyWay || signal.aborted ? Promise.reject(error) : other.dial(signal),
+    );
+  return { through: other.through, dial };
 }
 
 /** Dials the collector, through the API server's HTTP proxy if there is one. */

@@ -1,7 +1,7 @@
 import { type Flag, flag, parseHostPort } from "../base/index.js";
 
 const collectorAddress: Flag<string> = {
-  ...flag.text("HOST:PORT", "The collector that this node reports to."),
+  ...flag.text("HOST:PORT", "The collector that this node reports to. It may be the --gateway-addr."),
   expects: "a host and a port, such as fleet.example.com:10272",
   parse: (text) => (text === "" || parseHostPort(text) ? text : undefined),
 };

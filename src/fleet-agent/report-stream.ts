@@ -1,11 +1,15 @@
 import { once } from "node:events";
 import { type AddressInfo, createServer, isIP, type Socket } from "node:net";
+import type { Duplex } from "node:stream";
 import { createSecureContext } from "node:tls";
 import { Client, type ClientDuplexStream, credentials } from "@grpc/grpc-js";
 import { type Credentials, checkServerName, tlsTrustOptions } from "../cloud/index.js";
 import { methodOf, type Reply, type Report, reportingService } from "../fleet-api/index.js";
 
 export type ReportStream = ClientDuplexStream<Partial<Report>, Reply>;
+
+/** A connection to the collector: a socket, or a stream through the gateway. */
+export type Channel = Duplex & Pick<Socket, "bytesRead" | "bytesWritten">;
 
 const CONNECT = methodOf(reportingService(), "Connect");
 /** A reply is a few bytes. */
@@ -17,7 +21,7 @@ const MAX_REPLY_BYTES = 4096;
  * another process that reached the port first would gain nothing. Everything closes when `signal` aborts.
  */
 export async function openReportStream(
-  socket: Socket,
+  socket: Channel,
   host: string,
   { ca, cert, key }: Credentials,
   signal: AbortSignal,

@@ -1,18 +1,17 @@
 import { randomInt } from "node:crypto";
-import type { Socket } from "node:net";
 import type { ServiceError } from "@grpc/grpc-js";
 import { Backoff, codeOf, messageOf, type Problems, sleep } from "../base/index.js";
 import type { Cloud, Credentials, NodeCredentials } from "../cloud/index.js";
 import { causeIn } from "./grpc-error.js";
 import { UNREACHABLE } from "./observer.js";
 import { ReportSession, type ReportSessionOptions } from "./report-session.js";
-import { openReportStream } from "./report-stream.js";
+import { type Channel, openReportStream } from "./report-stream.js";
 
 /** How the collector is reached at the moment. */
 export interface Route {
   /** The pool's leader, if the connection is relayed through it. */
   through: string | undefined;
-  dial(signal: AbortSignal): Promise<Socket>;
+  dial(signal: AbortSignal): Promise<Channel>;
 }
 
 export interface ReporterOptions extends Omit<ReportSessionOptions, "nextSequence"> {
@@ -46,7 +45,7 @@ export class Reporter {
   state: ReporterState = { state: "disconnected", since: new Date(), detail: "it has not been tried yet" };
   private readonly epoch = randomInt(1, 2 ** 32);
   private sequence = 0;
-  private socket: Socket | undefined;
+  private socket: Channel | undefined;
   private closedBytes = 0;
   /** The bytes that came from a proxy or the pool's leader, before any from the collector. */
   private preambleBytes = 0;

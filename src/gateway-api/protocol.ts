@@ -12,6 +12,8 @@ export const PATHS = {
   api: `/${PROTOCOL_VERSION}/api`,
   /** GET. The bookmarks of all the watches on this connection. */
   bookmarks: `/${PROTOCOL_VERSION}/bookmarks`,
+  /** POST. Both bodies are the bytes of a TCP connection to the collector. */
+  collector: `/${PROTOCOL_VERSION}/collector`,
   /** Over HTTP/1.1, the prefix of an API path whose request asks for an upgrade. */
   upgrade: `/${PROTOCOL_VERSION}/upgrade`,
 };

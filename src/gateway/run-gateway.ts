@@ -6,10 +6,11 @@ import { listen, type Routes, serveManagement } from "../proxy/index.js";
 import type { GatewayContext, HubRoutes } from "./context.js";
 import { serveApi } from "./exchange.js";
 import type { GatewaySettings } from "./flags.js";
+import { addFleetRoute } from "./fleet.js";
 import { HubPort } from "./hub-port.js";
 import { Impersonation } from "./impersonation.js";
 import { serveReadiness } from "./readiness.js";
-import { servingTlsFromFiles } from "./serving-tls.js";
+import { servingTls } from "./serving-tls.js";
 import { serveUpgrade } from "./upgrades.js";
 import { Upstream } from "./upstream.js";
 
@@ -18,15 +19,16 @@ export async function runGateway(settings: GatewaySettings): Promise<void> {
   const runtime = new Runtime(settings["log-level"]);
   const metrics = new Metrics();
   registerRoleMetrics(metrics, runtime.problems, "gateway");
-  const tls = await servingTlsFromFiles(runtime, settings);
   const access = settings.kubeconfig
     ? await accessByKubeconfig(runtime, settings.kubeconfig, [])
     : await accessInCluster(runtime, settings["service-account-dir"]);
   const cloud = connectCloud(runtime, metrics, access, "priority");
+  const tls = await servingTls({ settings, runtime, metrics, access, cloud });
   const routes: HubRoutes = { streams: new Map(), upgrades: new Map() };
   const gateway: GatewayContext = { settings, runtime, metrics, access, cloud, tls, routes };
 
   addApiRoutes(gateway);
+  addFleetRoute(gateway);
 
   await new HubPort(gateway).open();
   await openManagement(gateway);
@@ -42,12 +44,13 @@ function addApiRoutes(gateway: GatewayContext): void {
   routes.upgrades.set(PATHS.upgrade, (call) => serveUpgrade(cloud, upstream, call));
 }
 
-async function openManagement({ settings, runtime, metrics, cloud }: GatewayContext): Promise<void> {
+async function openManagement({ settings, runtime, metrics, cloud, tls }: GatewayContext): Promise<void> {
   const routes: Routes = new Map();
   routes.set("GET /healthz", () => ({ body: "OK" }));
-  routes.set("GET /readyz", () =>
-    cloud.link.state === "online" ? { body: "OK" } : { status: 503, body: "the API server cannot be reached\n" },
-  );
+  routes.set("GET /readyz", () => {
+    if (cloud.link.state !== "online") return { status: 503, body: "the API server cannot be reached\n" };
+    return tls.current.cert ? { body: "OK" } : { status: 503, body: "it has no serving certificate yet\n" };
+  });
   routes.set("GET /metrics", async () => ({ contentType: metrics.registry.contentType, body: await metrics.text() }));
   const [host, port] = [settings["serve-bind-address"], settings["serve-port"]];
   const listener = await listen(

@@ -1,5 +1,6 @@
 /** Formats the status as text: a row for each topic, and then the problems. */
 import { age, count, duration, type PublicProblem, safeText, size, table } from "../../base/index.js";
+import { gatewayLines } from "./gateway.js";
 import { monthLines } from "./month.js";
 import { outageTopics } from "./outages.js";
 import { deadPeerLines, poolLines, siteLeaseLines } from "./pool.js";
@@ -14,6 +15,7 @@ const MAX_LINES = { traffic: 5, other: 10 };
 export function describeStatus(report: Report, now = Date.now()): string {
   const topics: [string, Lines][] = [
     ["Link", link(report, now)],
+    ["Gateway", gatewayLines(report, now)],
     ["Pool", poolLines(report)],
     ["Site Leases", siteLeaseLines(report)],
     ["Dead peers", deadPeerLines(report, now)],

@@ -43,6 +43,14 @@ export interface Report extends OutageSections, PoolSections {
   overlay?: { pods?: OverlaidPod[] };
   runtime?: { state: string; detail?: string; differences?: { message: string; since: string }[] };
   collector?: { address: string; state: string; since: string; through?: string; detail?: string };
+  gateway?: {
+    address: string;
+    state: string;
+    since: string;
+    detail?: string;
+    plainBytes?: number;
+    codedBytes?: number;
+  };
   linkUsage?: LinkUsage;
   /** Link traffic by client since the hub started, largest first. */
   traffic?: Traffic[];
