@@ -1,4 +1,4 @@
-# The hub, the controller and the collector. From a checkout: docker build -f deploy/Dockerfile -t edge-hub:0.1.0 .
+# The hub, the controller, the collector and the gateway. From a checkout: docker build -f deploy/Dockerfile -t edge-hub:0.1.0 .
 ARG BASE=node:22-bookworm-slim
 
 FROM ${BASE} AS package

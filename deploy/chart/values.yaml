@@ -56,6 +56,49 @@ collector:
   resources:
     requests: { cpu: 100m, memory: 256Mi }
 
+# Hubs with --gateway-addr reach the API server through it, with far fewer bytes. See docs/guide/gateway.md.
+gateway:
+  enabled: false
+  replicas: 2
+  # For its PodDisruptionBudget.
+  maxUnavailable: 1
+  # How it may act as nodes. `constrained` allows any node, and needs the feature ConstrainedImpersonation.
+  # `list` allows those that the controller lists. `auto` is `constrained` from Kubernetes 1.36, unless one of the next
+  # two values is set.
+  impersonation: auto
+  # A label selector for the list. Empty for all but control-plane nodes and openyurt.io/is-edge-worker=false.
+  nodes: ""
+  # For the list: the groups in the nodes' certificates besides system:nodes, such as openyurt:yurthub.
+  nodeGroups: []
+  # Keeps the controller from writing other rights into the list. It needs Kubernetes 1.30.
+  admissionPolicy: true
+  # Empty for a certificate that the cluster signs. Else a kubernetes.io/tls Secret for the host in --gateway-addr.
+  tlsSecret: ""
+  # The same as for the collector.
+  clientCaConfigMap: kube-root-ca.crt
+  # How the hubs reach it. A load balancer must pass TCP through.
+  service:
+    type: LoadBalancer
+    annotations: {}
+    port: 10274
+    nodePort: 0
+  # One more replica beside each API server, with the socket for kubectl logs and exec behind NAT.
+  egress:
+    enabled: false
+    # The host's folder for egress.sock, which the API server must mount.
+    hostPath: /etc/kubernetes/edge-hub-egress
+    # Empty for the control-plane nodes.
+    nodeSelector: {}
+    # A Secret whose key `key` has 32 or more random characters. Empty to have Helm make one.
+    existingSecret: ""
+  extraArgs: []
+  # The same as for the controller.
+  nodeSelector: {}
+  tolerations:
+    - { key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule }
+  resources:
+    requests: { cpu: 250m, memory: 512Mi }
+
 # The controller runs an etcd for each pool of nodes with the label node-restriction.kubernetes.io/edgehub-pool.
 managedPools:
   # It needs etcd.image.

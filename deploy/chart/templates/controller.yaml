@@ -46,6 +46,19 @@ spec:
             - --pool-namespace={{ .Values.managedPools.namespace | default "edge-hub-pools" }}
             - --pool-etcd-port={{ .Values.managedPools.port | default 10280 }}
             {{- end }}
+            {{- if (.Values.gateway).enabled }}
+            {{- if not .Values.gateway.tlsSecret }}
+            - --gateway-account={{ .Release.Namespace }}/edge-hub-gateway
+            {{- end }}
+            {{- if eq (include "edge-hub.impersonation" .) "list" }}
+            - --gateway-role=edge-hub-gateway-nodes
+            {{- with .Values.gateway.nodes }}
+            - {{ printf "--gateway-nodes=%s" . | quote }}
+            {{- end }}
+            {{- else if or .Values.gateway.nodes .Values.gateway.nodeGroups }}
+            {{- fail "gateway.nodes and gateway.nodeGroups need gateway.impersonation=list" }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.controller.extraArgs }}
             - {{ quote . }}
             {{- end }}
