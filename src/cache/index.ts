@@ -43,9 +43,10 @@ export {
   readObjectResponse,
   refusalOf,
 } from "./source/responses.js";
-export { type Listing, type Source, UpstreamStatusError } from "./source/source.js";
+export { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError } from "./source/source.js";
 export type { CacheTotals, ReadonlyCatalog } from "./views/catalog.js";
 export { keepCallersWithin } from "./views/eviction.js";
+export { withOwnMemory } from "./views/object-memory.js";
 export { type Changes, Objects } from "./views/objects.js";
 export type { View } from "./views/view.js";
 export {

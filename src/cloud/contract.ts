@@ -3,6 +3,7 @@ import type { Agent } from "node:http";
 import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import type { Emitter, TrafficLabels } from "../base/index.js";
+import type { RawObject, WatchEvent } from "../kube/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
@@ -57,6 +58,14 @@ export interface Credentials {
   missingReason?: string | undefined;
 }
 
+/** The view that a list or a watch is for. A gateway then sends only what differs from it. */
+export interface HeldView {
+  key: string;
+  objects: { sorted(): readonly RawObject[]; get(key: string): RawObject | undefined } | undefined;
+  /** The version of `objects`, if it is known. */
+  checkpoint?: number | undefined;
+}
+
 export interface CloudRequest {
   credentialMode: CredentialMode;
   method: string;
@@ -72,6 +81,8 @@ export interface CloudRequest {
    * goes only to a server that has just reported itself ready, and otherwise rejects with a `LinkError`.
    */
   requireReady?: boolean | undefined;
+  /** A watch that has this must read the response's `events`, if there are any. */
+  held?: HeldView | undefined;
   /** The labels under which the traffic metrics count this request. */
   account: TrafficLabels;
 }
@@ -81,6 +92,8 @@ export interface CloudResponse {
   headers: Headers;
   /** The raw body, which may be compressed. It fails with a `LinkError` if cut short. Read it all or destroy it. */
   body: Readable;
+  /** A watch's events in place of its body, if they have been parsed already. */
+  events?: AsyncIterable<WatchEvent[]>;
 }
 
 /** Where and how to open a connection that will be upgraded (exec, attach, port-forward). */

@@ -10,6 +10,7 @@ export {
   type GatewayRequest,
   type GatewayRoutes,
   type Headers,
+  type HeldView,
   isDrill,
   isLinkChange,
   type Link,

@@ -1,4 +1,23 @@
 /** What a hub and a gateway exchange. docs/internals/gateway.md describes the protocol. */
+
+export { applyDelta, encodeDelta } from "./delta.js";
+export {
+  Exchange,
+  FIRST_SLOT,
+  MAX_HEAD_BYTES,
+  MAX_WHOLE_BYTES,
+  type Request,
+  type RequestHead,
+  SLOTS,
+  type Slot,
+  slotBytes,
+  toKeep,
+  type ViewHint,
+  WrongBase,
+} from "./exchange.js";
+export { EMPTY, Fields, MESSAGE, type Message, MessageReader, message, pack, sized, uint32 } from "./messages.js";
+export { PIECE_BYTES, Pieces } from "./pieces.js";
+export { type Content, contentOf, identityOf, kindOf } from "./privacy.js";
 export {
   CALLER_HEADER,
   DETAIL_HEADER,
@@ -8,3 +27,4 @@ export {
   REFUSED,
   VERSIONS_HEADER,
 } from "./protocol.js";
+export { changeBase, separatorBefore, shortName } from "./views.js";

@@ -1,5 +1,7 @@
 import type { Socket } from "node:net";
+import type { Readable } from "node:stream";
 import type { Emitter } from "../base/index.js";
+import { readAll } from "../cache/index.js";
 import {
   type CloudRequest,
   type CloudResponse,
@@ -15,7 +17,9 @@ import {
   type ServerSettings,
   type UpgradeRoute,
 } from "../cloud/index.js";
-import { CALLER_HEADER, PATHS, REFUSED, VERSIONS_HEADER } from "../gateway-api/index.js";
+import { CALLER_HEADER, contentOf, MAX_WHOLE_BYTES, PATHS, REFUSED, VERSIONS_HEADER } from "../gateway-api/index.js";
+import { parseRequest } from "../kube/index.js";
+import { type Counts, Exchanges } from "./exchanges.js";
 import { Fallback } from "./fallback.js";
 import { linkErrorOf } from "./refusals.js";
 
@@ -28,10 +32,19 @@ export interface Shared {
   changed: Emitter;
   /** Why the gateway last failed, unless it has worked since. */
   failure: { cause: LinkFailure; detail: string } | undefined;
-  counts: { wrongBases: number; plainBytes: number; codedBytes: number };
+  counts: Counts;
 }
 
-const PROBE = { client: "edgehub", resource: "readyz", verb: "get" };
+/** A request to one of the gateway's own routes. */
+function own(path: string, resource: string): CloudRequest {
+  return {
+    credentialMode: "node",
+    method: "GET",
+    path,
+    headers: {},
+    account: { client: "edgehub", resource, verb: "get" },
+  };
+}
 
 /**
  * The gateway as one of a link's servers. Every connection proves the node by its certificate, and each request says
@@ -39,6 +52,7 @@ const PROBE = { client: "edgehub", resource: "readyz", verb: "get" };
  */
 export class GatewayServer extends Server implements Gateway {
   private readonly fallback = new Fallback(this);
+  private readonly exchanges: Exchanges;
 
   constructor(
     settings: ServerSettings,
@@ -46,6 +60,7 @@ export class GatewayServer extends Server implements Gateway {
   ) {
     const route = { ...settings.route, checkServerIdentity: checkGatewayName };
     super({ ...settings, route, credentials: () => gatewayCredentials(settings.credentials(), shared.ca) });
+    this.exchanges = new Exchanges(shared.counts);
   }
 
   override get healthy(): boolean {
@@ -64,16 +79,14 @@ export class GatewayServer extends Server implements Gateway {
   }
 
   override async request(request: CloudRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {
-    const { credentialMode, requireReady } = request;
-    const outgoing = this.outgoing(request);
-    const { method, path, headers } = outgoing;
-    const head = encodeURIComponent(JSON.stringify({ credentialMode, method, path, headers, requireReady }));
-    const response = await this.pool.send(
-      { ...outgoing, credentialMode: "node", method: "POST", path: PATHS.api, headers: { "edgehub-head": head } },
-      connectionAge,
-    );
-    this.check(response);
-    return { ...JSON.parse(decodeURIComponent(String(response.headers["edgehub-head"]))), body: response.body };
+    // This replaces the stream, so that the request can still go direct if the gateway turns out to be gone.
+    if (isShortStream(request))
+      Object.assign(request, { body: await readAll(request.body.iterator({ destroyOnReturn: false })) });
+    return this.exchanges.request(request, this.outgoing(request), {
+      send: async (outgoing) => this.checked(await this.pool.send(outgoing, connectionAge)),
+      openBookmarks: async (connection, signal) =>
+        connection.send({ ...this.outgoing({ ...own(PATHS.bookmarks, "bookmarks"), signal }), endless: true }),
+    });
   }
 
   override upgradeRoute(credentialMode: CredentialMode): UpgradeRoute {
@@ -90,16 +103,15 @@ export class GatewayServer extends Server implements Gateway {
   }
 
   protected override async probe(connection: Connection, signal: AbortSignal): Promise<CloudResponse> {
-    const probe = { credentialMode: "node", method: "GET", path: PATHS.ready, headers: {}, signal } as const;
-    const response = await this.pool.probe(connection, this.outgoing({ ...probe, account: PROBE }));
+    const response = await this.pool.probe(connection, this.outgoing({ ...own(PATHS.ready, "readyz"), signal }));
     if (response.status === 200 && response.headers[VERSIONS_HEADER]) return response;
     response.body.destroy();
     throw linkErrorOf(response);
   }
 
   /** Throws if the gateway refused the request, and takes it out of use if it says that it cannot serve. */
-  private check(response: CloudResponse): void {
-    if (response.status === 200) return;
+  private checked(response: CloudResponse): CloudResponse {
+    if (response.status === 200 || response.status === REFUSED.unknownBase) return response;
     response.body.destroy();
     const error = linkErrorOf(response);
     if (response.status === REFUSED.unavailable && this.healthy) this.health.declareDown(error);
@@ -112,4 +124,11 @@ export class GatewayServer extends Server implements Gateway {
 function gatewayCredentials({ token: _, ...node }: Credentials, ca: string | undefined): Credentials {
   const missingReason = node.missingReason ?? (node.cert ? undefined : "the node has no client certificate");
   return { ...node, ...(ca && { ca, insecureSkipTlsVerify: false }), missingReason };
+}
+
+/** Whether the body is an object that can be sent as one delta. */
+function isShortStream(request: CloudRequest): request is CloudRequest & { body: Readable } {
+  const { method, path, headers, body } = request;
+  if (!body || Buffer.isBuffer(body) || !(Number(headers["content-length"]) <= MAX_WHOLE_BYTES)) return false;
+  return contentOf(parseRequest(method, path)) !== "opaque";
 }

@@ -3,7 +3,6 @@ import { constants as crypto } from "node:crypto";
 import { once } from "node:events";
 import { createServer as createHttp1Server, type IncomingMessage, STATUS_CODES } from "node:http";
 import {
-  constants,
   type IncomingHttpHeaders,
   performServerHandshake,
   type ServerHttp2Session,
@@ -147,10 +146,10 @@ export class HubPort {
       await checked(from, route)({ peer: from.peer, stream, headers, signal });
     } catch (error) {
       if (signal.aborted || stream.closed || stream.destroyed) return;
-      if (stream.headersSent) return stream.close(constants.NGHTTP2_INTERNAL_ERROR);
+      if (stream.headersSent) return void setImmediate(() => stream.destroy(new Error(messageOf(error))));
       const refusal = this.refusalFor(from.peer, error);
       stream.respond({ ":status": refusal.status, ...refusalHeaders(refusal) }, { endStream: true });
-      stream.resume();
+      stream.removeAllListeners("readable").resume();
     }
   }
 

@@ -1,18 +1,13 @@
 import { createServer } from "node:http";
 import { Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
 import { accessByKubeconfig, accessInCluster, connectCloud } from "../cloud/index.js";
-import { PATHS } from "../gateway-api/index.js";
 import { listen, type Routes, serveManagement } from "../proxy/index.js";
+import { addApiRoutes } from "./api-routes.js";
 import type { GatewayContext, HubRoutes } from "./context.js";
-import { serveApi } from "./exchange.js";
 import type { GatewaySettings } from "./flags.js";
 import { addFleetRoute } from "./fleet.js";
 import { HubPort } from "./hub-port.js";
-import { Impersonation } from "./impersonation.js";
-import { serveReadiness } from "./readiness.js";
 import { servingTls } from "./serving-tls.js";
-import { serveUpgrade } from "./upgrades.js";
-import { Upstream } from "./upstream.js";
 
 /** Resolves when the gateway has stopped. */
 export async function runGateway(settings: GatewaySettings): Promise<void> {
@@ -34,14 +29,6 @@ export async function runGateway(settings: GatewaySettings): Promise<void> {
   await openManagement(gateway);
   runtime.log.info({ version: VERSION, port: settings.port, servePort: settings["serve-port"] }, "started");
   await runtime.serve();
-}
-
-function addApiRoutes(gateway: GatewayContext): void {
-  const { cloud, routes } = gateway;
-  const upstream = new Upstream(cloud, new Impersonation(cloud));
-  routes.streams.set(`GET ${PATHS.ready}`, (call) => serveReadiness(upstream, call));
-  routes.streams.set(`POST ${PATHS.api}`, (call) => serveApi(upstream, call));
-  routes.upgrades.set(PATHS.upgrade, (call) => serveUpgrade(cloud, upstream, call));
 }
 
 async function openManagement({ settings, runtime, metrics, cloud, tls }: GatewayContext): Promise<void> {

@@ -1,7 +1,7 @@
 /** Sends a client's request to the cloud, and streams or buffers the response. */
 import { Readable } from "node:stream";
 import { decompressedStream, FROM_CLOUD, isSameRefusal, readAll } from "../cache/index.js";
-import type { CloudResponse, Headers } from "../cloud/index.js";
+import type { CloudResponse, Headers, HeldView } from "../cloud/index.js";
 import { failure, groupResource, StatusError } from "../kube/index.js";
 import { endToEnd, type RequestContext, upstreamHeaders } from "./context.js";
 import type { BufferedResponse, ProxyResponse } from "./response.js";
@@ -18,6 +18,7 @@ export interface Overrides {
   /** Replaces the client's path and query. */
   path?: string | undefined;
   requireReady?: boolean | undefined;
+  held?: HeldView | undefined;
 }
 
 export function sendUpstream(context: RequestContext, overrides: Overrides): Promise<CloudResponse> {
@@ -32,6 +33,7 @@ export function sendUpstream(context: RequestContext, overrides: Overrides): Pro
     method: message.method ?? "GET",
     path: overrides.path ?? message.url ?? "/",
     requireReady: overrides.requireReady,
+    held: overrides.held,
     headers,
     body: overrides.body ?? (hasBody ? message : undefined),
     signal: overrides.signal ?? context.signal,

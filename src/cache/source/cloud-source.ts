@@ -1,5 +1,5 @@
 import { Emitter } from "../../base/index.js";
-import type { Cloud, CloudResponse } from "../../cloud/index.js";
+import type { Cloud, CloudResponse, HeldView } from "../../cloud/index.js";
 import {
   acceptHeader,
   asObject,
@@ -9,6 +9,7 @@ import {
   encodingOf,
   encodingOfContentType,
   groupResource,
+  isTable,
   JSON_TYPE,
   nameIn,
   type ObjectResponse,
@@ -22,7 +23,7 @@ import {
 } from "../../kube/index.js";
 import { NODE_IDENTITY, type Principal } from "../principal.js";
 import type { Objects } from "../views/objects.js";
-import { type ViewSpec, type ViewState, viewKey } from "../views/view-record.js";
+import { type ViewSpec, viewKey } from "../views/view-record.js";
 import { PagedLists } from "./paged-list.js";
 import {
   decompressedStream,
@@ -33,7 +34,7 @@ import {
   readObjectResponse,
   refusalOf,
 } from "./responses.js";
-import { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError } from "./source.js";
+import { type Listing, PARTIAL_EVENT, type Source, UpstreamStatusError, type WatchStart } from "./source.js";
 
 /**
  * The duration of one upstream watch, plus up to as much again of jitter. The server authorizes a watch only when it
@@ -83,8 +84,11 @@ export class CloudSource implements Source {
     const { query, asked } = spec;
     const meter = principal.memoryBudget?.meter(signal);
     let [metered, items] = [0, 0];
+    const key = viewKey(spec);
+    // The age cells of a Table change within a version.
+    const view = isTable(asked) ? undefined : { key, objects: held };
     return this.lists.list({
-      key: viewKey(spec),
+      key,
       size: held?.size(),
       signal,
       isLinkUp: () => this.origin() !== undefined,
@@ -96,7 +100,7 @@ export class CloudSource implements Source {
       fetchPage: async (limit, token, onRead) => {
         const paging = { ...(limit > 0 && { limit: String(limit) }), ...(token && { continue: token }) };
         const path = queryPath(query, { ...representationParams(asked), ...paging });
-        const response = await this.get(query, "list", path, acceptHeader(asked, true), principal, signal);
+        const response = await this.get(query, "list", path, acceptHeader(asked, true), principal, signal, view);
         let bytes = 0;
         const count = (more: number, itemsSoFar: number): void => {
           bytes += more;
@@ -135,11 +139,13 @@ export class CloudSource implements Source {
   }
 
   async watch(
-    { query }: ViewSpec,
-    from: ViewState,
+    spec: ViewSpec,
+    from: WatchStart,
     principal: Principal,
     signal: AbortSignal,
   ): Promise<AsyncIterable<WatchEvent[]>> {
+    const { query } = spec;
+    const view = from.held && !isTable(from.representation) ? { key: viewKey(spec), ...from.held } : undefined;
     const seconds = principal.identity === NODE_IDENTITY ? WATCH_SECONDS.node : WATCH_SECONDS.caller;
     const path = queryPath(query, {
       watch: "true",
@@ -148,9 +154,17 @@ export class CloudSource implements Source {
       timeoutSeconds: String(Math.round(seconds * (1 + Math.random()))),
       ...representationParams(from.representation),
     });
-    const response = await this.get(query, "watch", path, acceptHeader(from.representation, false), principal, signal);
+    const response = await this.get(
+      query,
+      "watch",
+      path,
+      acceptHeader(from.representation, false),
+      principal,
+      signal,
+      view,
+    );
     if (encodingOfContentType(response.headers["content-type"]) === encodingOf(from.representation))
-      return events(response, from.representation);
+      return response.events ?? events(response, from.representation);
     response.body.destroy();
     throw new WireError("the watch is in another encoding than its list");
   }
@@ -179,6 +193,7 @@ export class CloudSource implements Source {
     accept: string,
     principal: Principal,
     signal: AbortSignal,
+    held?: HeldView,
   ): Promise<CloudResponse> {
     const response = await this.cloud.request({
       credentialMode: principal.credentialMode,
@@ -187,6 +202,7 @@ export class CloudSource implements Source {
       headers: { ...principal.credentials, accept, "accept-encoding": "gzip", "user-agent": this.userAgent },
       signal,
       requireReady: principal.requireReady,
+      held,
       account: { client: principal.client, resource: groupResource(query), verb },
     });
     if (response.status !== 200) throw await refusalOf(response);

@@ -13,6 +13,11 @@ export interface Listing extends ViewState {
   isResumed?: boolean | undefined;
 }
 
+export interface WatchStart extends ViewState {
+  /** The view's objects now, and their version, which may be later than the start. */
+  held?: { objects: Objects; checkpoint: number } | undefined;
+}
+
 /** A watch yields this exact array when it has received only part of an event. */
 export const PARTIAL_EVENT: WatchEvent[] = [];
 
@@ -47,7 +52,7 @@ export interface Source {
   /** Resolves once the watch is accepted. It may end at any time, and is then resumed. */
   watch(
     spec: ViewSpec,
-    from: ViewState,
+    from: WatchStart,
     principal: Principal,
     signal: AbortSignal,
   ): Promise<AsyncIterable<WatchEvent[]>>;

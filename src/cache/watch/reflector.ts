@@ -256,10 +256,10 @@ export class Reflector {
     signal: AbortSignal,
   ): Promise<(WatchEvent & { type: "ERROR" }) | undefined> {
     const { mutableMirror: mirror, options } = this;
-    const { spec, representation, listEnvelope } = mirror.view.record;
+    const { spec, representation, listEnvelope, checkpoint } = mirror.view.record;
     const batches = await options.source.watch(
       spec,
-      { representation, listEnvelope, checkpoint: mirror.position },
+      { representation, listEnvelope, checkpoint: mirror.position, held: { objects: mirror.objects, checkpoint } },
       principal,
       signal,
     );

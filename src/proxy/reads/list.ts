@@ -10,7 +10,7 @@ import {
   viewKey,
 } from "../../cache/index.js";
 import { LinkError } from "../../cloud/index.js";
-import { ignoreWireError, type ListRead, queryPath } from "../../kube/index.js";
+import { ignoreWireError, isTable, type ListRead, queryPath } from "../../kube/index.js";
 import { asCloudResponse, asProxyResponse, consistentPath } from "../forward.js";
 import type { ProxyResponse } from "../response.js";
 import { staleIfError } from "../stale-if-error.js";
@@ -105,7 +105,9 @@ export class Lists {
     const spec = { ...context.spec, query: read.query };
     const before = read.freshness.need === "exact" || read.continueToken ? undefined : cache.catalog.find(spec);
     const [floor, lastChange] = [before?.record.checkpoint, before?.record.unchangedSinceVersion ?? 0];
-    const buffered = await forwardRead(context, attempt, path);
+    const hasBase = context.cloud.gateway && read.freshness.need !== "exact" && !isTable(spec.asked);
+    const base = hasBase ? { key: viewKey(spec), objects: await cache.catalog.find(spec)?.read() } : undefined;
+    const buffered = await forwardRead(context, attempt, path, base);
     if (buffered.status !== 200) {
       await cache.refused({
         spec: { ...spec, identity: principal.identity },

@@ -1,4 +1,5 @@
 import type { Attempt, ViewRead } from "../../cache/index.js";
+import type { HeldView } from "../../cloud/index.js";
 import { failure, type Read, type ResourceRequest, StatusError } from "../../kube/index.js";
 import type { RequestContext } from "../context.js";
 import { asProxyResponse, forwardBuffered } from "../forward.js";
@@ -24,9 +25,14 @@ export function cacheMiss(): StatusError {
 }
 
 /** Forwards a get or a list, with `path` in place of the client's if it is given. Throws for a 5xx. */
-export async function forwardRead(context: ReadContext, attempt: Attempt, path?: string): Promise<BufferedResponse> {
+export async function forwardRead(
+  context: ReadContext,
+  attempt: Attempt,
+  path?: string,
+  held?: HeldView,
+): Promise<BufferedResponse> {
   const { cache } = context;
-  const forwarding = forwardBuffered(context, { ...attempt, path });
+  const forwarding = forwardBuffered(context, { ...attempt, path, held });
   const buffered = await (cache.isPersistent ? cache.whenVerified(forwarding) : forwarding);
   if (buffered.status >= 500) throw new UpstreamServerError(asProxyResponse(buffered));
   return buffered;

@@ -1,0 +1,117 @@
+/** What one node may take of the gateway, over all its connections, so that it cannot hold up the others. */
+import type { ServerHttp2Stream } from "node:http2";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { LRUCache } from "lru-cache";
+import { REFUSED, SLOTS, type Slot, slotBytes } from "../gateway-api/index.js";
+import { Refusal } from "./context.js";
+
+/** Heartbeats have a lane of their own, and pods cannot fill the node's. */
+export type LaneName = "heartbeat" | "node" | "caller";
+
+/**
+ * For each lane: the requests that wait for the API server at one time, all its open requests with watches, and the
+ * answers that the hub does not read. Each of the last holds up to a megabyte.
+ */
+export const LANE_LIMITS = { running: 16, open: 2_000, unread: 64 };
+/** Streams whose request has not arrived yet. A hub that reconnects may fill a few connections at once. */
+const MAX_UNPARSED = 1_000;
+/** The requests in memory. The first bytes of each are free, so that a heartbeat always fits. */
+const REQUEST_BYTES = { max: 32 * 1024 * 1024, free: 8 * 1024 };
+/** A smaller chunk takes too little time to be worth a turn. */
+const TURN_BYTES = 4096;
+
+export class Lane {
+  private open = 0;
+  private running = 0;
+  private unread = 0;
+  private readonly waiting = new Set<() => void>();
+
+  /** Counts a request until `signal` aborts. Returns false if the lane is full. */
+  enter(signal: AbortSignal): boolean {
+    signal.throwIfAborted();
+    if (this.open >= LANE_LIMITS.open) return false;
+    this.open++;
+    signal.addEventListener("abort", () => this.open--);
+    return true;
+  }
+
+  /** Runs `work` when its turn comes. */
+  async run<Result>(signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
+    signal.throwIfAborted();
+    if (this.running < LANE_LIMITS.running) this.running++;
+    else {
+      await new Promise<void>((resolve, reject) => {
+        this.waiting.add(resolve);
+        signal.addEventListener("abort", () => this.waiting.delete(resolve) && reject(signal.reason));
+      });
+    }
+    try {
+      return await work();
+    } finally {
+      const [next] = this.waiting;
+      if (next && this.waiting.delete(next)) next();
+      else this.running--;
+    }
+  }
+
+  /** Resolves once the stream can take more. */
+  async write(stream: ServerHttp2Stream, messages: Buffer[]): Promise<void> {
+    if (stream.destroyed) throw new Error("the hub closed the stream");
+    if (messages.length === 0 || stream.write(Buffer.concat(messages))) return;
+    // A large write always fills the buffer. If the hub keeps up, that is empty again in the next turn.
+    await nextTurn();
+    if (!stream.writableNeedDrain) return;
+    if (this.unread >= LANE_LIMITS.unread) throw new Error("the hub leaves too many answers unread");
+    this.unread++;
+    await new Promise<void>((resolve) => {
+      const done = (): void => {
+        stream.off("drain", done).off("close", done);
+        resolve();
+      };
+      stream.on("drain", done).on("close", done);
+    });
+    this.unread--;
+  }
+}
+
+export class HubShare {
+  readonly lanes: Record<LaneName, Lane> = { heartbeat: new Lane(), node: new Lane(), caller: new Lane() };
+  /** By connection and number. A hub mostly has one connection, or two. */
+  readonly slots = new LRUCache<string, Slot & { identity: string }>({
+    maxSize: 2 * SLOTS.bytes,
+    sizeCalculation: (slot) => slotBytes(slot) + 1024,
+  });
+  connections = 0;
+  private unparsed = 0;
+  private requestBytes = 0;
+  private lastTurn: Promise<unknown> = Promise.resolve();
+
+  async whileUnparsed<Result>(parse: () => Promise<Result>): Promise<Result> {
+    if (this.unparsed >= MAX_UNPARSED) throw new Refusal(REFUSED.tooMany, "the node has too many unfinished requests");
+    this.unparsed++;
+    return parse().finally(() => this.unparsed--);
+  }
+
+  /** Counts a part of a request until `signal` aborts. */
+  take(bytes: number, signal: AbortSignal): void {
+    signal.throwIfAborted();
+    if (bytes <= REQUEST_BYTES.free) return;
+    if (this.requestBytes + bytes > REQUEST_BYTES.max)
+      throw new Refusal(REFUSED.tooMany, "the node's requests take too much memory");
+    this.requestBytes += bytes;
+    signal.addEventListener("abort", () => {
+      this.requestBytes -= bytes;
+    });
+  }
+
+  /** Yields a body's chunks. However many answers a node reads, it gets one large chunk in each turn of the loop. */
+  async *inTurns(body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
+    for await (const chunk of body) {
+      if (chunk.length > TURN_BYTES) {
+        this.lastTurn = this.lastTurn.then(() => nextTurn());
+        await this.lastTurn;
+      }
+      yield chunk;
+    }
+  }
+}
