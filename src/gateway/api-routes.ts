@@ -1,6 +1,6 @@
 /** The routes that carry a hub's requests to the API server. */
 import type { Http2Session } from "node:http2";
-import type { CloudRequest, CloudResponse } from "../cloud/index.js";
+import { type CloudRequest, type CloudResponse, secondaryLink } from "../cloud/index.js";
 import { PATHS } from "../gateway-api/index.js";
 import {
   type ApiRequest,
@@ -16,7 +16,7 @@ import { Answer } from "./answer.js";
 import { answerGzippedList, answerList } from "./answer-list.js";
 import { answerWatch } from "./answer-watch.js";
 import type { GatewayContext, StreamCall } from "./context.js";
-import { HubShare, LANE_LIMITS } from "./hub-share.js";
+import { HubShare, LANE_LIMITS, type LaneTotals } from "./hub-share.js";
 import { Impersonation } from "./impersonation.js";
 import { ObjectCopies } from "./object-copies.js";
 import { type HubRequest, readRequest } from "./read-request.js";
@@ -38,8 +38,10 @@ interface HubConnection {
 }
 
 export function addApiRoutes(gateway: GatewayContext): void {
-  const { cloud, routes, metrics } = gateway;
-  const upstream = new Upstream(cloud, new Impersonation(cloud));
+  const { cloud, routes, metrics, access, runtime } = gateway;
+  const unproven = secondaryLink(access, metrics, {});
+  runtime.start("link for new tokens", (signal) => unproven.run(signal));
+  const upstream = new Upstream(cloud, unproven, new Impersonation(cloud));
   const api = new ApiRoutes(upstream, new ObjectCopies(gateway.settings["max-delta-memory"]));
   routes.streams.set(`GET ${PATHS.ready}`, (call) => api.serveProbe(call));
   routes.streams.set(`POST ${PATHS.api}`, (call) => api.serveRequest(call));
@@ -58,12 +60,18 @@ export function addApiRoutes(gateway: GatewayContext): void {
   metrics.counter(
     "edgehub_gateway_throttled_total",
     "Requests that got 429 as their node had too many open.",
-    () => api.throttled,
+    () => api.totals.throttled,
+  );
+  metrics.gauge("edgehub_gateway_unread_answers", "Answers that wait for their hub to read.", () => api.totals.unread);
+  metrics.counter(
+    "edgehub_gateway_dropped_answers_total",
+    "Answers that were cut as their hub left too many unread.",
+    () => api.totals.dropped,
   );
 }
 
 class ApiRoutes {
-  throttled = 0;
+  readonly totals: LaneTotals = { throttled: 0, unread: 0, dropped: 0 };
   private readonly shares = new Map<string, HubShare>();
   private readonly connections = new WeakMap<Http2Session, HubConnection>();
   private connectionCount = 0;
@@ -100,7 +108,7 @@ class ApiRoutes {
     const outgoing = upstreamRequest(asked, request, signal);
     const send = (path: string): Promise<CloudResponse> =>
       lane.run(signal, () => this.upstream.request(peer, { ...outgoing, path }));
-    const response = lane.enter(signal) ? await send(head.path) : this.throttle();
+    const response = lane.enter(signal) ? await send(head.path) : throttled();
 
     const { view } = head;
     const encoding = response.status === 200 ? encodingOfContentType(response.headers["content-type"]) : undefined;
@@ -123,17 +131,11 @@ class ApiRoutes {
     return answerWatch(answer, response, { ...viewCall, from, bookmarks, signal, renew });
   }
 
-  private throttle(): CloudResponse {
-    this.throttled++;
-    const status = failure(429, `this node has ${LANE_LIMITS.open} requests open at the gateway`);
-    return statusAnswer(status, { "retry-after": "1" });
-  }
-
   private connectionOf({ peer: { node }, stream: { session } }: StreamCall): HubConnection {
     if (!session) throw new Error("the connection has closed");
     const known = this.connections.get(session);
     if (known) return known;
-    const share = this.shares.get(node) ?? new HubShare();
+    const share = this.shares.get(node) ?? new HubShare(this.totals);
     const connection = { number: ++this.connectionCount, share, bookmarks: new SharedBookmarks() };
     this.shares.set(node, share);
     this.connections.set(session, connection);
@@ -186,4 +188,9 @@ function renewer(path: string, { params }: ResourceRequest, send: (path: string)
     response.body.destroy();
     return undefined;
   };
+}
+
+function throttled(): CloudResponse {
+  const status = failure(429, `this node has ${LANE_LIMITS.open} requests open at the gateway`);
+  return statusAnswer(status, { "retry-after": "1" });
 }

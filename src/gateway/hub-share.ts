@@ -20,16 +20,28 @@ const REQUEST_BYTES = { max: 32 * 1024 * 1024, free: 8 * 1024 };
 /** A smaller chunk takes too little time to be worth a turn. */
 const TURN_BYTES = 4096;
 
+/** Over all nodes: the requests that got a 429, the answers that are unread now, and those dropped for that. */
+export interface LaneTotals {
+  throttled: number;
+  unread: number;
+  dropped: number;
+}
+
 export class Lane {
   private open = 0;
   private running = 0;
   private unread = 0;
   private readonly waiting = new Set<() => void>();
 
+  constructor(private readonly totals: LaneTotals) {}
+
   /** Counts a request until `signal` aborts. Returns false if the lane is full. */
   enter(signal: AbortSignal): boolean {
     signal.throwIfAborted();
-    if (this.open >= LANE_LIMITS.open) return false;
+    if (this.open >= LANE_LIMITS.open) {
+      this.totals.throttled++;
+      return false;
+    }
     this.open++;
     signal.addEventListener("abort", () => this.open--);
     return true;
@@ -61,8 +73,12 @@ export class Lane {
     // A large write always fills the buffer. If the hub keeps up, that is empty again in the next turn.
     await nextTurn();
     if (!stream.writableNeedDrain) return;
-    if (this.unread >= LANE_LIMITS.unread) throw new Error("the hub leaves too many answers unread");
+    if (this.unread >= LANE_LIMITS.unread) {
+      this.totals.dropped++;
+      throw new Error("the hub leaves too many answers unread");
+    }
     this.unread++;
+    this.totals.unread++;
     await new Promise<void>((resolve) => {
       const done = (): void => {
         stream.off("drain", done).off("close", done);
@@ -71,11 +87,12 @@ export class Lane {
       stream.on("drain", done).on("close", done);
     });
     this.unread--;
+    this.totals.unread--;
   }
 }
 
 export class HubShare {
-  readonly lanes: Record<LaneName, Lane> = { heartbeat: new Lane(), node: new Lane(), caller: new Lane() };
+  readonly lanes: Record<LaneName, Lane>;
   /** By connection and number. A hub mostly has one connection, or two. */
   readonly slots = new LRUCache<string, Slot & { identity: string }>({
     maxSize: 2 * SLOTS.bytes,
@@ -85,6 +102,10 @@ export class HubShare {
   private unparsed = 0;
   private requestBytes = 0;
   private lastTurn: Promise<unknown> = Promise.resolve();
+
+  constructor(totals: LaneTotals) {
+    this.lanes = { heartbeat: new Lane(totals), node: new Lane(totals), caller: new Lane(totals) };
+  }
 
   async whileUnparsed<Result>(parse: () => Promise<Result>): Promise<Result> {
     if (this.unparsed >= MAX_UNPARSED) throw new Refusal(REFUSED.tooMany, "the node has too many unfinished requests");

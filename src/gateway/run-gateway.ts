@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
-import { Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
-import { accessByKubeconfig, accessInCluster, connectCloud } from "../cloud/index.js";
+import { Emitter, Metrics, Runtime, registerRoleMetrics, VERSION } from "../base/index.js";
+import { type Access, accessByKubeconfig, accessInCluster, connectCloud } from "../cloud/index.js";
 import { listen, type Routes, serveManagement } from "../proxy/index.js";
 import { addApiRoutes } from "./api-routes.js";
 import type { GatewayContext, HubRoutes } from "./context.js";
@@ -14,9 +14,7 @@ export async function runGateway(settings: GatewaySettings): Promise<void> {
   const runtime = new Runtime(settings["log-level"]);
   const metrics = new Metrics();
   registerRoleMetrics(metrics, runtime.problems, "gateway");
-  const access = settings.kubeconfig
-    ? await accessByKubeconfig(runtime, settings.kubeconfig, [])
-    : await accessInCluster(runtime, settings["service-account-dir"]);
+  const access = await accessOf(runtime, settings);
   const cloud = connectCloud(runtime, metrics, access, "priority");
   const tls = await servingTls({ settings, runtime, metrics, access, cloud });
   const routes: HubRoutes = { streams: new Map(), upgrades: new Map() };
@@ -29,6 +27,21 @@ export async function runGateway(settings: GatewaySettings): Promise<void> {
   await openManagement(gateway);
   runtime.log.info({ version: VERSION, port: settings.port, servePort: settings["serve-port"] }, "started");
   await runtime.serve();
+}
+
+/** New credentials end every watch on the old ones. A token is only a header, so a new one is not announced. */
+async function accessOf(runtime: Runtime, settings: GatewaySettings): Promise<Access> {
+  const { credentials, ...access } = settings.kubeconfig
+    ? await accessByKubeconfig(runtime, settings.kubeconfig, [])
+    : await accessInCluster(runtime, settings["service-account-dir"]);
+  const withoutToken = (): string => JSON.stringify({ ...credentials.current(), token: undefined });
+  const changed = new Emitter();
+  let known = withoutToken();
+  credentials.changed.add(() => {
+    if (withoutToken() !== known) changed.emit();
+    known = withoutToken();
+  });
+  return { ...access, credentials: { current: () => credentials.current(), changed } };
 }
 
 async function openManagement({ settings, runtime, metrics, cloud, tls }: GatewayContext): Promise<void> {

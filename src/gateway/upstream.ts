@@ -1,5 +1,7 @@
 /** Sends a hub's request to the API server, under the name of its real caller. */
+import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
+import { LRUCache } from "lru-cache";
 import { messageOf } from "../base/index.js";
 import { decompressedStream, readAll } from "../cache/index.js";
 import {
@@ -12,7 +14,7 @@ import {
 } from "../cloud/index.js";
 import { REFUSED } from "../gateway-api/index.js";
 import { failure, JSON_TYPE, type Status } from "../kube/index.js";
-import { endToEnd } from "../proxy/index.js";
+import { endToEnd, Stalls } from "../proxy/index.js";
 import { type Peer, Refusal } from "./context.js";
 import { type Impersonation, type NodeIdentity, NotEnrolled } from "./impersonation.js";
 
@@ -20,11 +22,24 @@ import { type Impersonation, type NodeIdentity, NotEnrolled } from "./impersonat
 const IDENTITY_HEADER = /^(authorization$|impersonate-|x-remote-)/;
 const HEADER_NAME = /^[a-z0-9!#$%&'*+.^_`|~-]+$/;
 
+/** A hub gives up on a silent gateway after 4.2 s, and may then have sent a newer write by another way. */
+const STALE_WRITE_MS = 3_000;
+/** Ten tokens for each node of a large fleet. */
+const MAX_PROVEN_TOKENS = 100_000;
+
 export const OWN_IDENTITY = failure(403, "a node's request through the gateway cannot name an identity of its own");
 
 export class Upstream {
+  private readonly stalls = new Stalls();
+  private readonly provenTokens = new LRUCache<string, true>({ maxSize: MAX_PROVEN_TOKENS, sizeCalculation: () => 1 });
+
+  /**
+   * The API server closes a connection after a 401 or an anonymous request. So such requests, and those with a token
+   * that it has not accepted yet, take the `unproven` link, where they cannot disturb the other callers.
+   */
   constructor(
     private readonly cloud: Cloud,
+    private readonly unproven: Cloud,
     private readonly impersonation: Impersonation,
   ) {}
 
@@ -46,8 +61,10 @@ export class Upstream {
   async request(peer: Peer, request: CloudRequest): Promise<CloudResponse> {
     const headers = await this.headersFor(peer, request.credentialMode, request.headers);
     if (!headers) return statusAnswer(OWN_IDENTITY);
+    if (request.method !== "GET" && performance.now() - this.stalls.earliestArrival() > STALE_WRITE_MS)
+      throw new Refusal(REFUSED.unsent, "the request waited while the gateway did not run");
     try {
-      const response = await this.cloud.request({ ...request, headers });
+      const response = await this.send({ ...request, headers });
       if (response.status !== 403 || request.credentialMode !== "node") return response;
       const body = await readAll(decompressedStream(response));
       await this.checkRefusal(peer, headers, body);
@@ -56,6 +73,18 @@ export class Upstream {
     } catch (error) {
       throw this.refusalOf(error);
     }
+  }
+
+  private async send(request: CloudRequest): Promise<CloudResponse> {
+    if (request.credentialMode === "node") return this.cloud.request(request);
+    const { authorization } = request.headers;
+    const token = authorization && createHash("sha256").update(String(authorization)).digest("base64");
+    const isProven = token && this.provenTokens.get(token);
+    const link = isProven || this.unproven.link.state === "offline" ? this.cloud : this.unproven;
+    const response = await link.request(request);
+    if (token && response.status === 401) this.provenTokens.delete(token);
+    else if (token && response.status < 400) this.provenTokens.set(token, true);
+    return response;
   }
 
   /** Throws if the body of a node's 403 is about the gateway's rights. */

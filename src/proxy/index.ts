@@ -21,6 +21,7 @@ export { type BufferedResponse, bufferedResponse, type ProxyResponse, statusOf, 
 export { openEarly } from "./server/early-port.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
+export { Stalls } from "./server/stalls.js";
 export { staleIfError, UpstreamServerError } from "./stale-if-error.js";
 export {
   type Companion,
