@@ -10,6 +10,7 @@ const SLOW_TESTS = [
   "test/cloud/slow-join.test.ts",
   "test/coordinator/slow-network.test.ts",
   "test/faults/link.test.ts",
+  "test/gateway/rights-renewal.test.ts",
   "test/model/pool.test.ts",
 ];
 /** These run through a gateway too. CI has no time for that. */

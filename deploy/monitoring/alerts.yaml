@@ -3,7 +3,7 @@ groups:
   - name: edgehub-node
     rules:
       - alert: EdgeHubDown
-        expr: up{job=~"edgehub|edgehub-collector"} == 0
+        expr: up{job=~"edgehub|edgehub-collector|edgehub-gateway"} == 0
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -16,7 +16,7 @@ groups:
           summary: "{{ $labels.job }} on {{ $labels.instance }} has started {{ $value }} times in an hour"
           description: Read its log, and check its memory limit and the node's power.
       - alert: EdgeHubProblem
-        expr: edgehub_problem{code!~"cache-unwritable|yurthub-import-in-use"} == 1
+        expr: edgehub_problem{code!~"cache-unwritable|yurthub-import-in-use|gateway-unusable"} == 1
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -161,3 +161,41 @@ groups:
         annotations:
           summary: "{{ $value }} autonomous nodes would not survive a reboot without the cloud"
           description: edgehub fleet names them.
+
+  - name: edgehub-gateway
+    rules:
+      - alert: EdgeHubGatewayUnavailable
+        expr: max by (job) (up{job="edgehub-gateway"}) unless on (job) edgehub_link_up == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No gateway runs and reaches the API server
+          description: Hubs go direct, which costs more bytes, or are offline. Nodes behind NAT have no logs or exec.
+      - alert: EdgeHubGatewayRefusing
+        # A refused hub tries again at least every five minutes.
+        expr: rate(edgehub_gateway_refusals_total{reason="unavailable"}[10m]) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: The gateway {{ $labels.instance }} keeps sending hubs the direct way
+          description: Its log names a node. Usually the node is not on the controller's list.
+      - alert: EdgeHubGatewayPeerUnreachable
+        expr: rate(edgehub_gateway_egress_peer_failures_total[10m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The gateway {{ $labels.instance }} cannot reach another replica
+          description: kubectl logs and exec fail for that replica's nodes. Check the peers' port and their key.
+      - alert: EdgeHubGatewayBypassed
+        expr: edgehub_gateway_in_use == 0 and edgehub_link_up == 1
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} goes direct, and not through its gateway"
+          description: That costs more bytes. edgehub status gives the cause.
+      - alert: EdgeHubGatewayWrongBases
+        expr: increase(edgehub_gateway_wrong_bases_total[1h]) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: Deltas for {{ $labels.instance }} keep failing their checksum
+          description: It fetches those objects whole, so clients are safe. Check the node's memory and disk.

@@ -18,3 +18,7 @@ scrape_configs:
   - job_name: edgehub-collector
     static_configs:
       - targets: ["127.0.0.1:10273"]
+  - job_name: edgehub-gateway
+    static_configs:
+      # Scrape each replica, and not their Service.
+      - targets: ["127.0.0.1:10275"]

@@ -223,3 +223,48 @@ tests:
           - { labels: '{alertname="EdgeHubControllerFailing", instance="a"}', value: 1 }
           - { labels: '{alertname="EdgeHubNodesSilent", instance="c"}', value: 1 }
           - { labels: '{alertname="EdgeHubNodesAtRisk", instance="c"}', value: 1 }
+
+  - name: gateways that are lost one after the other
+    interval: 1m
+    input_series:
+      - { series: 'up{job="edgehub-gateway", instance="a"}', values: 0x40 }
+      - { series: 'up{job="edgehub-gateway", instance="b"}', values: 1x40 }
+      - { series: 'edgehub_link_up{job="edgehub-gateway", instance="b"}', values: 1x20 0x20 }
+      - { series: 'edgehub_link_up{job="edgehub", instance="hub"}', values: 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - { labels: '{alertname="EdgeHubDown", instance="a"}', value: 1 }
+      - expr: *firing
+        eval_time: 28m
+        exp_samples:
+          - { labels: '{alertname="EdgeHubDown", instance="a"}', value: 1 }
+          - { labels: '{alertname="EdgeHubGatewayUnavailable"}', value: 1 }
+
+  - name: a gateway that some hubs cannot use
+    interval: 1m
+    input_series:
+      - { series: 'edgehub_gateway_refusals_total{instance="a", reason="unavailable"}', values: 0+1x40 }
+      - { series: 'edgehub_gateway_refusals_total{instance="join", reason="unavailable"}', values: 0 2x40 }
+      - { series: 'edgehub_gateway_refusals_total{instance="scanned", reason="notANode"}', values: 0+9x40 }
+      - { series: 'edgehub_gateway_egress_peer_failures_total{instance="a"}', values: 0+1x40 }
+      - { series: 'edgehub_gateway_egress_peer_failures_total{instance="rollout"}', values: 0 3x40 }
+      - { series: 'edgehub_gateway_in_use{instance="direct"}', values: 0x40 }
+      - { series: 'edgehub_link_up{instance="direct"}', values: 1x40 }
+      - { series: 'edgehub_problem{instance="direct", code="gateway-unusable"}', values: 1x40 }
+      - { series: 'edgehub_gateway_in_use{instance="cut"}', values: 0x40 }
+      - { series: 'edgehub_link_up{instance="cut"}', values: 0x40 }
+      - { series: 'edgehub_gateway_wrong_bases_total{instance="faulty"}', values: 0+1x40 }
+      - { series: 'edgehub_gateway_wrong_bases_total{instance="once"}', values: 0 1x40 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 9m
+        exp_samples: []
+      - expr: *firing
+        eval_time: 35m
+        exp_samples:
+          - { labels: '{alertname="EdgeHubGatewayRefusing", instance="a"}', value: 1 }
+          - { labels: '{alertname="EdgeHubGatewayPeerUnreachable", instance="a"}', value: 1 }
+          - { labels: '{alertname="EdgeHubGatewayBypassed", instance="direct"}', value: 1 }
+          - { labels: '{alertname="EdgeHubGatewayWrongBases", instance="faulty"}', value: 1 }
