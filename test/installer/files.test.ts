@@ -36,6 +36,15 @@ async function edgehub(root: Root, command: string, ...args: string[]) {
   return stdout;
 }
 
+test("install passes --gateway-addr on to the hub, takes it away again, and refuses a malformed one", async () => {
+  const root = kubeadmRoot(joined);
+  await edgehub(root, "install", "--gateway-addr", "gateway.example.com:10274");
+  expect(parse(root.read(CONFIG))["gateway-addr"]).toBe("gateway.example.com:10274");
+  expect((await attempt(root, "install", "--gateway-addr", "gateway")).stderr).toContain("a host and a port");
+  await edgehub(root, "install", "--gateway-addr", "");
+  expect(parse(root.read(CONFIG))["gateway-addr"]).toBe("");
+});
+
 test("install needs no flag, changes no file of kubeadm's, and can be run twice; uninstall leaves no trace", async () => {
   const root = kubeadmRoot(joined);
   const before = root.snapshot();
