@@ -3,7 +3,7 @@ import { startPool } from "../coordinator/pool.js";
 import { relayFlags } from "../coordinator/relay-support.js";
 import { startCollector } from "../fleet/collector.js";
 import { useCloud } from "../hub/setup.js";
-import { type Hub, runEdgehub, startLink, until } from "../lab/index.js";
+import { type Hub, runEdgehub, startGateway, startGatewaySite, startLink, until } from "../lab/index.js";
 
 const cloud = useCloud();
 
@@ -33,6 +33,17 @@ test("the month's bytes are those of the link, the collector's too, and outlast 
   const { stdout } = await runEdgehub(["status", `--serve-port=${hub.ports.serve}`]);
   expect(stdout).toMatch(/^This month +[\d.]+ \w+: .* in, .* out, since \d{4}-.*\n +a projection needs an hour/m);
   expect(await hub.metrics()).toMatch(/^edgehub_link_month_bytes\{direction="received"\} \d+$/m);
+});
+
+test("the way through a gateway counts too", async () => {
+  const gateway = await startGateway(cloud.cp);
+  onTestFinished(() => gateway.stop());
+  const { hub, link, gatewayLink, stop } = await startGatewaySite(cloud.cp, gateway);
+  onTestFinished(stop);
+  await hub.request("GET", "/openapi/v2");
+  // The last bytes of a connection that the hub has closed may be counted at one end only.
+  const error = async () => Math.abs((await counted(hub)) / (link.bytes + gatewayLink.bytes) - 1);
+  await expect.poll(error, { timeout: 30_000 }).toBeLessThan(0.05);
 });
 
 test("what a leader relays counts on the leader, and not on the follower", async () => {
