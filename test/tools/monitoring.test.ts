@@ -1,4 +1,6 @@
+import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { request } from "node:http";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
@@ -9,7 +11,20 @@ import { startPool } from "../coordinator/pool.js";
 import { relayFlags } from "../coordinator/relay-support.js";
 import { startCollector } from "../fleet/collector.js";
 import { AS_KUBELET, podsOf } from "../hub/kubelet-requests.js";
-import { freePort, type Json, mustRun, node, pod, scratchDir, startControlPlane, until } from "../lab/index.js";
+import {
+  Client,
+  freePort,
+  type Json,
+  mustRun,
+  node,
+  pod,
+  scratchDir,
+  startControlPlane,
+  startGateway,
+  startLink,
+  until,
+  waitForGateway,
+} from "../lab/index.js";
 import { documentedMetrics, OUR_NAME } from "../monitoring/declared-metrics.js";
 import { shipped, startPrometheus } from "./prometheus.js";
 
@@ -29,7 +44,7 @@ test("promtool accepts the configuration, and each alert fires when it should an
   expect(rules.map(({ alert }) => alert).filter((alert) => !cases.includes(`alertname="${alert}"`))).toEqual([]);
 });
 
-describe("a real Prometheus that scrapes a pool, a controller and a collector", () => {
+describe("a real Prometheus that scrapes a pool, a controller, a collector and a gateway", () => {
   const stops: (() => Promise<unknown>)[] = [];
   let prometheus: Awaited<ReturnType<typeof startPrometheus>>;
   const names = { leader: "", relayed: "", offline: "" };
@@ -49,12 +64,18 @@ describe("a real Prometheus that scrapes a pool, a controller and a collector", 
     const pool = await startPool(cp, { size: 2, args: async () => [...(await relayFlags(cp)), ...reporting] });
     stops.push(() => pool.stop());
     const [leader, relayed] = pool.sites;
-    const offline = await pool.add({ ...ON, args: ["--nodepool-name=alone", "--site-leases=shop/*"] });
+    const socketPath = join(scratchDir(), "egress.sock");
+    const gateway = await startGateway(cp, { args: [`--egress-socket=${socketPath}`] });
+    const toGateway = await startLink(gateway.port);
+    stops.push(() => Promise.all([gateway.stop(), toGateway.stop()]));
+    const alone = ["--nodepool-name=alone", "--site-leases=shop/*", `--gateway-addr=127.0.0.1:${toGateway.port}`];
+    const offline = await pool.add({ ...ON, args: alone });
     Object.assign(names, { leader: leader.nodeName, relayed: relayed.nodeName, offline: offline.nodeName });
     prometheus = await startPrometheus({
       edgehub: Object.fromEntries(pool.sites.map(({ nodeName, hub }) => [nodeName, hub.ports.serve])),
       "edgehub-controller": { controller: controllerPort },
       "edgehub-collector": { collector: collector.httpPort },
+      "edgehub-gateway": { gateway: Number(new URL(gateway.replicas[0].management.url).port) },
     });
     stops.push(() => prometheus.stop());
 
@@ -71,6 +92,11 @@ describe("a real Prometheus that scrapes a pool, a controller and a collector", 
     });
     await relayed.link.cut();
     await relayed.hub.waitForLink("relayed");
+    await waitForGateway(offline.hub, "in-use");
+    await new Client({ url: `https://${gateway.address}`, ca: cp.ca.cert }).request("GET", "/").catch(() => {});
+    const egress = request({ socketPath, method: "CONNECT", path: `127.0.0.1:${collector.httpPort}` }).end();
+    (await once(egress, "connect"))[1].destroy();
+    await toGateway.cut();
     await offline.goOffline();
     await offline.hub.request("GET", "/api/v1/namespaces/default/secrets/absent", { headers: AS_KUBELET });
   });
