@@ -22,6 +22,7 @@ import {
   type UpgradeRoute,
 } from "./contract.js";
 import type { NodeCredentials } from "./credentials/credentials.js";
+import { TICK_MS } from "./health/timings.js";
 import { type Gateway, type MakeGateway, type OnTraffic, Server, type ServerSettings } from "./server.js";
 import { type ConnectionAge, sumBytes } from "./transport/connection-pool.js";
 import { type Dial, dialTcp } from "./transport/dial.js";
@@ -177,6 +178,11 @@ export class CloudClient implements Cloud {
     if (!this.stopped) this.setLink(this.derivedLink());
   }
 
+  /** Probes the servers soon, for a caller who has a reason to think that they are back. */
+  checkSoon(): void {
+    for (const server of this.all) server.health.requestProbe(TICK_MS);
+  }
+
   /** While the gateway is in use it stands for the API servers, which are not checked then. */
   servers(): { url: string; healthy: boolean }[] {
     const listed = this.preferred?.healthy ? [this.preferred] : this.direct;
@@ -245,7 +251,8 @@ export class CloudClient implements Cloud {
     // The gateway's failure is reported as a problem.
     if (server === this.preferred && before === this.link.state) return;
     const { verdict } = server.health;
-    if (verdict.state === "unknown" || this.logged.get(server) === server.healthy) return;
+    if (verdict.state === "unknown" || (verdict.state === "up" && !server.healthy)) return;
+    if (this.logged.get(server) === server.healthy && !(this.preferred && before !== this.link.state)) return;
     // A node that is still joining has tried no server. Its missing certificate is reported as a problem instead.
     if (this.settings.credentials.current().missingReason) return;
     this.logged.set(server, server.healthy);

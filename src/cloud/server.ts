@@ -29,7 +29,7 @@ export interface ServerSettings {
   clock?: Clock | undefined;
 }
 
-/** A server that a link prefers to the API servers. It is `healthy` only while requests should go to it. */
+/** A server that a link prefers to the API servers. */
 export interface Gateway extends Server, GatewayRoutes {
   /** Checks its own health, and that of the `direct` servers while they may be needed. */
   run(direct: readonly Server[], signal: AbortSignal): Promise<void>;
@@ -64,6 +64,8 @@ export class Server {
   /** Emits when `healthy` or `rejectsNode` may have changed. */
   readonly changed = new Emitter();
   rejectsNode = false;
+  /** While this holds, the server gets no requests even if it is up. */
+  isHeldBack: (() => boolean) | undefined;
   private readonly prefix: string;
 
   constructor(protected readonly settings: ServerSettings) {
@@ -82,7 +84,7 @@ export class Server {
   }
 
   get healthy(): boolean {
-    return this.health.verdict.state === "up";
+    return this.health.verdict.state === "up" && !this.isHeldBack?.();
   }
 
   async request(request: CloudRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {

@@ -27,4 +27,4 @@ export {
   REFUSED,
   VERSIONS_HEADER,
 } from "./protocol.js";
-export { changeBase, separatorBefore, shortName } from "./views.js";
+export { changeBase, separatorBefore, shortName, startOfEvent } from "./views.js";

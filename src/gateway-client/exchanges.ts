@@ -1,45 +1,24 @@
 /** Sends a request through the gateway in its coded form, and rebuilds the API server's answer. */
 import { createHash } from "node:crypto";
-import { Readable } from "node:stream";
+import type { Readable } from "node:stream";
 import { LRUCache } from "lru-cache";
+import type { CloudRequest, CloudResponse, Connection, OutgoingRequest } from "../cloud/index.js";
 import {
-  type CloudRequest,
-  type CloudResponse,
-  type Connection,
-  type HeldView,
-  type OutgoingRequest,
-} from "../cloud/index.js";
-import {
-  type Content,
   contentOf,
-  EMPTY,
-  Exchange,
   identityOf,
   kindOf,
-  MAX_WHOLE_BYTES,
   MESSAGE,
   type Message,
   MessageReader,
-  message,
   PATHS,
-  Pieces,
   REFUSED,
-  type RequestHead,
-  type ViewHint,
   WrongBase,
 } from "../gateway-api/index.js";
-import {
-  encodingOfContentType,
-  MAX_OBJECT_BYTES,
-  parseRequest,
-  type RawObject,
-  type WatchEvent,
-  WireError,
-} from "../kube/index.js";
+import { encodingOfContentType, MAX_OBJECT_BYTES, parseRequest, type WatchEvent, WireError } from "../kube/index.js";
+import { type Call, encodeRequest, releaseSlot } from "./call.js";
 import { ConnectionState } from "./connection-state.js";
 import { heldParts } from "./held-objects.js";
 import { asLinkError, bodyOf, bodyParts, release, verifyStart } from "./read-answer.js";
-import type { Topic } from "./slots.js";
 import { WatchDecoder } from "./watch-decoder.js";
 
 export interface Counts {
@@ -61,18 +40,6 @@ const MAX_ATTEMPTS = 4;
 /** A stored event has a few bytes around it. */
 const MAX_MESSAGE_BYTES = MAX_OBJECT_BYTES + 1024;
 
-/** One attempt at a request. */
-interface Call {
-  content: Content;
-  held: HeldView | undefined;
-  view: ViewHint | undefined;
-  /** The view's objects when it was sent. */
-  sorted: readonly RawObject[];
-  topic: Topic;
-  isWatch: boolean;
-  sent?: { state: ConnectionState; exchange: Exchange; keepIn: number };
-}
-
 export class Exchanges {
   private readonly states = new WeakMap<object, ConnectionState>();
   /** How far the views that have had a mismatch are trusted, until their next answer begins. */
@@ -88,9 +55,9 @@ export class Exchanges {
         return await this.attempt(call, request, outgoing, carrier);
       } catch (error) {
         releaseSlot(call);
+        call.upload?.destroy();
         // The gateway has done nothing with a request whose base it lacks. Any other mismatch is in a list.
-        const isReplayable = !outgoing.body || Buffer.isBuffer(outgoing.body);
-        if (!(error instanceof WrongBase) || attempt === MAX_ATTEMPTS || !isReplayable) throw asLinkError(error);
+        if (!(error instanceof WrongBase) || attempt === MAX_ATTEMPTS) throw asLinkError(error);
       }
     }
   }
@@ -132,10 +99,10 @@ export class Exchanges {
       bodyFor,
     });
     const { body: source } = response;
+    if (call.upload) source.once("close", () => call.upload?.destroy());
     try {
       if (response.status !== REFUSED.unknownBase) return await this.readAnswer(call, source);
       call.sent?.state.slots.clear();
-      this.counts.wrongBases++;
       throw new WrongBase("the gateway lacks the request's base");
     } catch (error) {
       source.destroy();
@@ -162,7 +129,7 @@ export class Exchanges {
     if (held && encoding) this.distrust.delete(held.key);
     if (held && encoding && view?.watch) {
       keep();
-      const decoder = new WatchDecoder(reader, encoding, held.objects, call.content === "objects" ? sorted : undefined);
+      const decoder = new WatchDecoder(reader, encoding, call.content === "objects" ? sorted : undefined);
       const remove = state.addWatch(view.watch, decoder);
       source.once("close", remove);
       return { status, headers, body: source, events: this.events(decoder, source, held.key, remove) };
@@ -217,43 +184,4 @@ export class Exchanges {
       release(source, isComplete);
     }
   }
-}
-
-function releaseSlot({ sent }: Call): void {
-  if (!sent) return;
-  sent.state.slots.release(sent.keepIn);
-  sent.keepIn = 0;
-}
-
-function encodeRequest(
-  call: Call,
-  request: CloudRequest,
-  outgoing: OutgoingRequest,
-  state: ConnectionState,
-): Buffer | Readable {
-  const { method, path, body = EMPTY } = outgoing;
-  const { authorization = "", ...headers } = outgoing.headers;
-  const { from, base, keepIn } = state.slots.choose(call.topic);
-  const exchange = new Exchange(base, call.content);
-  call.sent = { state, exchange, keepIn };
-  if (call.view && call.isWatch) call.view.watch = state.nextWatchNumber();
-  const head: RequestHead = {
-    mode: request.credentialMode,
-    method,
-    path,
-    headers,
-    requireReady: request.requireReady,
-    view: call.view,
-  };
-  const whole = Buffer.isBuffer(body) && body.length <= MAX_WHOLE_BYTES ? body : undefined;
-  const first = exchange.encodeRequest(from, keepIn, { head, authorization: String(authorization), body: whole });
-  if (whole) return first;
-  async function* messages(): AsyncGenerator<Buffer> {
-    const pieces = new Pieces(call.content === "objects");
-    yield first;
-    for await (const chunk of Buffer.isBuffer(body) ? [body] : body.iterator({ destroyOnReturn: false }))
-      yield* pieces.encode(Buffer.from(chunk));
-    yield message(MESSAGE.end);
-  }
-  return Readable.from(messages(), { objectMode: false });
 }

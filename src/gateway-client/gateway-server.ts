@@ -51,7 +51,6 @@ function own(path: string, resource: string): CloudRequest {
  * whether it is the node's or a caller's.
  */
 export class GatewayServer extends Server implements Gateway {
-  private readonly fallback = new Fallback(this);
   private readonly exchanges: Exchanges;
 
   constructor(
@@ -63,10 +62,6 @@ export class GatewayServer extends Server implements Gateway {
     this.exchanges = new Exchanges(shared.counts);
   }
 
-  override get healthy(): boolean {
-    return super.healthy && !this.fallback.isOnTrial;
-  }
-
   async run(direct: readonly Server[], signal: AbortSignal): Promise<void> {
     const report = (): void => {
       const { verdict } = this.health;
@@ -75,7 +70,7 @@ export class GatewayServer extends Server implements Gateway {
       this.shared.changed.emit();
     };
     const unsubscribe = this.changed.add(report);
-    await this.fallback.run(direct, signal).finally(unsubscribe);
+    await new Fallback(this, direct).run(signal).finally(unsubscribe);
   }
 
   override async request(request: CloudRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {

@@ -1,7 +1,6 @@
 /** Rebuilds the events of a view's watch, and verifies each by its checksum. */
 import { crc32 } from "node:zlib";
 import { PARTIAL_EVENT, withOwnMemory } from "../cache/index.js";
-import type { HeldView } from "../cloud/index.js";
 import {
   applyDelta,
   changeBase,
@@ -9,6 +8,7 @@ import {
   MESSAGE,
   type Message,
   type MessageReader,
+  startOfEvent,
   WrongBase,
 } from "../gateway-api/index.js";
 import {
@@ -29,6 +29,8 @@ export class WatchDecoder {
   plainBytes = 0;
   /** The view's objects as this watch has left them, by checksum. The view itself may be ahead or behind. */
   private readonly bases = new Map<number, RawObject>();
+  /** The checksums of the objects that events have brought, by key. */
+  private readonly changed = new Map<string, number>();
   private readonly read: (chunk: Buffer) => WatchEvent[];
   private readonly keepsBases: boolean;
   private lastEvent = EMPTY;
@@ -40,7 +42,6 @@ export class WatchDecoder {
   constructor(
     private readonly reader: MessageReader,
     encoding: Encoding,
-    private readonly held: HeldView["objects"],
     start: readonly RawObject[] | undefined,
   ) {
     this.keepsBases = start !== undefined;
@@ -102,14 +103,18 @@ export class WatchDecoder {
     this.events++;
     this.plainBytes += frame.length;
     if (!this.keepsBases) return event;
-    this.lastEvent = frame;
+    this.lastEvent = startOfEvent(frame);
     if (!("item" in event)) return event;
-    const replaced = base ? undefined : this.held?.get(keyOf(event.item));
-    if (baseId !== undefined) this.bases.delete(baseId);
-    else if (replaced) this.bases.delete(idOf(replaced));
+    const key = keyOf(event.item);
+    const replaced = baseId ?? this.changed.get(key);
+    if (replaced !== undefined) this.bases.delete(replaced);
+    this.changed.delete(key);
+    if (event.type === "DELETED") return event;
     // The view then keeps this same object, so a base takes no memory of its own.
     event.item = withOwnMemory(event.item);
-    if (event.type !== "DELETED") this.bases.set(idOf(event.item), event.item);
+    const id = idOf(event.item);
+    this.bases.set(id, event.item);
+    this.changed.set(key, id);
     return event;
   }
 }

@@ -2,7 +2,7 @@
 import { crc32 } from "node:zlib";
 import { LRUCache } from "lru-cache";
 import type { CloudResponse } from "../cloud/index.js";
-import { changeBase, EMPTY, encodeDelta, MESSAGE, message, uint32 } from "../gateway-api/index.js";
+import { changeBase, EMPTY, encodeDelta, MESSAGE, message, startOfEvent, uint32 } from "../gateway-api/index.js";
 import { codecFor, eventSplitter, keyOf, type WatchEvent } from "../kube/index.js";
 import type { Answer } from "./answer.js";
 import type { ViewCall } from "./answer-list.js";
@@ -76,7 +76,7 @@ class WatchEncoder {
     const checksum = crc32(frame);
     const base = held ? changeBase(this.lastEvent, held.raw) : this.lastEvent;
     const delta = this.mayCompress ? deltaOf(frame, checksum, base) : encodeDelta(frame, undefined);
-    if (this.mayCompress) this.lastEvent = frame;
+    if (this.mayCompress) this.lastEvent = startOfEvent(frame);
     return [
       message(held ? MESSAGE.change : MESSAGE.event, held ? uint32(held.checksum) : EMPTY, uint32(checksum), delta),
     ];
@@ -90,7 +90,10 @@ class WatchEncoder {
   }
 
   /** Records the event's object, and returns the one that the hub holds in its place. */
-  private replace({ type, item }: Extract<WatchEvent, { item: unknown }>): { raw: Buffer; checksum: number } | undefined {
+  private replace({
+    type,
+    item,
+  }: Extract<WatchEvent, { item: unknown }>): { raw: Buffer; checksum: number } | undefined {
     const { copies, copy, from, view } = this.call;
     if (copy?.watch !== this) return undefined;
     const held = copy.objects.get(keyOf(item));

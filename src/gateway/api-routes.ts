@@ -54,7 +54,7 @@ export function addApiRoutes(gateway: GatewayContext): void {
   );
   metrics.counter(
     "edgehub_gateway_delta_evictions_total",
-    "Views whose copies did not fit in that memory.",
+    "Watched views whose copies did not fit in that memory.",
     () => api.copies.evictions,
   );
   metrics.counter(
@@ -81,8 +81,9 @@ class ApiRoutes {
     readonly copies: ObjectCopies,
   ) {}
 
-  serveProbe(call: StreamCall): Promise<void> {
-    return this.connectionOf(call).share.lanes.heartbeat.run(call.signal, () => serveReadiness(this.upstream, call));
+  async serveProbe(call: StreamCall): Promise<void> {
+    await this.connectionOf(call).share.lanes.heartbeat.awaitTurn(call.signal);
+    return serveReadiness(this.upstream, call);
   }
 
   serveBookmarks(call: StreamCall): void {
@@ -106,13 +107,14 @@ class ApiRoutes {
     const lane = share.lanes[isHeartbeat ? "heartbeat" : head.mode];
     const answer = new Answer(stream, exchange, share, lane, asked.keep);
     const outgoing = upstreamRequest(asked, request, signal);
-    const send = (path: string): Promise<CloudResponse> =>
-      lane.run(signal, () => this.upstream.request(peer, { ...outgoing, path }));
-    const response = lane.enter(signal) ? await send(head.path) : throttled();
+    const send = (path: string): Promise<CloudResponse> => this.upstream.request(peer, { ...outgoing, path });
+    const { verb } = outgoing.account;
+    const isAdmitted = lane.enter(signal);
+    if (isAdmitted && verb !== "watch" && exchange.content !== "opaque") await lane.awaitTurn(signal);
+    const response = isAdmitted ? await send(head.path) : throttled();
 
     const { view } = head;
     const encoding = response.status === 200 ? encodingOfContentType(response.headers["content-type"]) : undefined;
-    const verb = request.kind === "resource" ? request.verb : undefined;
     if (!view || !encoding || request.kind !== "resource" || (verb !== "list" && verb !== "watch")) {
       answer.setHead(response);
       return answer.sendBody(response, exchange.content === "opaque" || (verb === "watch" && response.status === 200));

@@ -9,10 +9,10 @@ import { Refusal } from "./context.js";
 export type LaneName = "heartbeat" | "node" | "caller";
 
 /**
- * For each lane: the requests that wait for the API server at one time, all its open requests with watches, and the
- * answers that the hub does not read. Each of the last holds up to a megabyte.
+ * For each lane: all its open requests, those of them that are neither watches nor logs and may run at one time, and
+ * the answers that the hub does not read. Each of the last two holds up to a megabyte.
  */
-export const LANE_LIMITS = { running: 16, open: 2_000, unread: 64 };
+export const LANE_LIMITS = { open: 2_000, running: 64, unread: 64 };
 /** Streams whose request has not arrived yet. A hub that reconnects may fill a few connections at once. */
 const MAX_UNPARSED = 1_000;
 /** The requests in memory. The first bytes of each are free, so that a heartbeat always fits. */
@@ -47,23 +47,21 @@ export class Lane {
     return true;
   }
 
-  /** Runs `work` when its turn comes. */
-  async run<Result>(signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
+  /** Resolves when a request may run. It then counts until `signal` aborts. */
+  awaitTurn(signal: AbortSignal): Promise<void> {
     signal.throwIfAborted();
-    if (this.running < LANE_LIMITS.running) this.running++;
-    else {
-      await new Promise<void>((resolve, reject) => {
-        this.waiting.add(resolve);
-        signal.addEventListener("abort", () => this.waiting.delete(resolve) && reject(signal.reason));
+    return new Promise((resolve, reject) => {
+      if (this.running < LANE_LIMITS.running) {
+        this.running++;
+        resolve();
+      } else this.waiting.add(resolve);
+      signal.addEventListener("abort", () => {
+        if (this.waiting.delete(resolve)) return reject(signal.reason);
+        const [next] = this.waiting;
+        if (next && this.waiting.delete(next)) next();
+        else this.running--;
       });
-    }
-    try {
-      return await work();
-    } finally {
-      const [next] = this.waiting;
-      if (next && this.waiting.delete(next)) next();
-      else this.running--;
-    }
+    });
   }
 
   /** Resolves once the stream can take more. */

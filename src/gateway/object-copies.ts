@@ -103,19 +103,27 @@ export class ObjectCopies {
     node.bytes += ownBytes + sharedBytes;
   }
 
-  /** The nodes that have the most lose their views first, so a greedy one pushes out only its own. */
+  /** Views that no request uses go first. The nodes that have the most lose theirs first, so a greedy one pays. */
   private evict(): void {
     if (this.bytes <= this.maxBytes) return;
-    for (const node of [...this.nodes.values()].sort((a, b) => b.bytes - a.bytes)) {
-      for (const [id, view] of node.views) {
-        if (this.bytes <= EVICT_TO * this.maxBytes) return;
-        if (view.objects.size > 0) this.evictions++;
-        this.keepUpTo(view, -1);
-        if (view.requests > 0) continue;
-        node.views.delete(id);
-        this.count(node, -OVERHEAD_BYTES.view);
+    const nodes = [...this.nodes.values()].sort((a, b) => b.bytes - a.bytes);
+    for (const isInUse of [false, true]) {
+      for (const node of nodes) {
+        for (const [id, view] of node.views) {
+          if (this.bytes <= EVICT_TO * this.maxBytes) return;
+          if (view.requests > 0 === isInUse) this.drop(id, view);
+        }
       }
-      if (node.views.size === 0) this.nodes.delete(node.name);
     }
+  }
+
+  private drop(id: string, view: ViewCopy): void {
+    const { node } = view;
+    if (view.requests > 0 && view.objects.size > 0) this.evictions++;
+    this.keepUpTo(view, -1);
+    if (view.requests > 0) return;
+    node.views.delete(id);
+    this.count(node, -OVERHEAD_BYTES.view);
+    if (node.views.size === 0) this.nodes.delete(node.name);
   }
 }

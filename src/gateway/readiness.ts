@@ -14,6 +14,7 @@ export async function serveReadiness(upstream: Upstream, { peer, stream, signal 
     signal,
     account: ACCOUNT,
   } as const;
+  await upstream.recheck(signal);
   const { status, body } = await upstream.request(peer, probe);
   body.resume();
   if (status >= 500) throw new Refusal(REFUSED.unavailable, `the API server answers ${status} to /readyz`);

@@ -2,10 +2,11 @@
 import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
 import { LRUCache } from "lru-cache";
-import { messageOf } from "../base/index.js";
+import { messageOf, sleepUntil } from "../base/index.js";
 import { decompressedStream, readAll } from "../cache/index.js";
 import {
   type Cloud,
+  type CloudClient,
   type CloudRequest,
   type CloudResponse,
   type CredentialMode,
@@ -24,6 +25,8 @@ const HEADER_NAME = /^[a-z0-9!#$%&'*+.^_`|~-]+$/;
 
 /** A hub gives up on a silent gateway after 4.2 s, and may then have sent a newer write by another way. */
 const STALE_WRITE_MS = 3_000;
+/** This is less than a hub waits before it suspects the link. */
+const RECHECK_MS = 1_000;
 /** Ten tokens for each node of a large fleet. */
 const MAX_PROVEN_TOKENS = 100_000;
 
@@ -38,10 +41,17 @@ export class Upstream {
    * that it has not accepted yet, take the `unproven` link, where they cannot disturb the other callers.
    */
   constructor(
-    private readonly cloud: Cloud,
+    private readonly cloud: CloudClient,
     private readonly unproven: Cloud,
     private readonly impersonation: Impersonation,
   ) {}
+
+  /** A hub may see the API server return before the gateway does, and would then go direct. So this looks again. */
+  async recheck(signal: AbortSignal): Promise<void> {
+    if (this.cloud.link.state !== "offline") return;
+    this.cloud.checkSoon();
+    await sleepUntil(RECHECK_MS, [this.cloud.linkChanged], signal);
+  }
 
   /** Returns undefined if a node's request names an identity. A caller's keeps its own, and never gets the node's. */
   async headersFor(peer: Peer, mode: CredentialMode, given: Headers): Promise<Headers | undefined> {
