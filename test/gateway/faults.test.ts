@@ -8,6 +8,7 @@ import { configMap, type Site, until } from "../lab/index.js";
 import { gatewayModeOfRun } from "../lab/site-gateway.js";
 import { FAULTS, type Faults } from "../model/faults.js";
 import { GATEWAY_FAULTS, gatewayGoneForGood } from "../model/gateway-faults.js";
+import { mutant } from "../model/mutant.js";
 import { chosen, expectPromisesKept, long, ROUND_LIMIT_MS, roundsFor } from "../model/settings.js";
 
 const mode = gatewayModeOfRun() ?? "preferred";
@@ -76,6 +77,21 @@ test(
   async () => campaign(await siteWithGateway(2), faults),
   (roundsFor(faults) + 1) * ROUND_LIMIT_MS,
 );
+
+/** Of the objects that deltas refer to, this hub lacks some, and has a byte changed in others. */
+const WRONG_BASES = [
+  "gateway-client/exchanges.ts",
+  "held.objects?.sorted()",
+  `held.objects?.sorted().filter(({ version }) => version % 7 > 0).map((item) =>
+    item.version % 3 ? item : { ...item, raw: item.raw.map((byte, at, all) => byte ^ Number(at === all.length - 8)) })`,
+] as const;
+
+test("a hub that holds the wrong base for a delta gives no client what never was, and catches up", async () => {
+  const site = await cloud.mightySite({ gateway: { mode }, command: await mutant(...WRONG_BASES) });
+  const resumes = { cut: FAULTS.cut, "compaction during a cut": FAULTS["compaction during a cut"] };
+  await expectPromisesKept({ cp: cloud.cp, sites: [site], faults: resumes });
+  expect((await site.hub.status()).gateway.wrongBases).toBeGreaterThan(0);
+});
 
 if (mode === "preferred") {
   test("with the gateway gone for good, the hub goes direct, also after a restart, and its watches miss nothing", async () => {

@@ -27,6 +27,12 @@ export async function expectPromisesKept(
   const { violations, story, sightings, shareOfByteLimit } = await runModel({ ...options, seed, rounds });
   console.log(`${story.length} faults, ${sightings} answers and events checked`);
   console.log(`Catching up took at most ${Math.round(shareOfByteLimit * 100)}% of the link bytes that it may`);
+  for (const { hub } of options.sites.filter(({ gateway }) => gateway)) {
+    const { plainBytes, codedBytes, wrongBases } = (await hub.status()).gateway;
+    console.log(
+      `Since the hub's last start: ${plainBytes} bytes came as ${codedBytes}, with ${wrongBases} wrong bases`,
+    );
+  }
   expect(violations, `seed ${seed}, after:\n${story.join("\n")}\n`).toEqual([]);
   expect(sightings).toBeGreaterThan(rounds * 20);
 }
