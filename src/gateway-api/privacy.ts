@@ -3,7 +3,7 @@
  * chooses, the length shows how much of it they guessed.
  */
 import type { CredentialMode, Headers } from "../cloud/index.js";
-import { type ApiRequest, groupResource } from "../kube/index.js";
+import { type ApiRequest, groupResource, parseRequest } from "../kube/index.js";
 
 /**
  * - `objects`: the heads and the bodies are compressed.
@@ -14,7 +14,10 @@ export type Content = "objects" | "secret" | "opaque";
 
 const OBJECT_SUBRESOURCES = new Set(["", "status", "scale", "binding", "eviction", "approval", "finalize", "resize"]);
 
-export function contentOf(request: ApiRequest): Content {
+const HEALTH_PATH = /^\/(healthz|livez|readyz)$/;
+
+export function contentOf(method: string, path: string, request = parseRequest(method, path)): Content {
+  if (HEALTH_PATH.test(path)) return "objects";
   // OpenAPI is large, and the API server compresses it.
   if (request.kind === "document") return request.path.startsWith("/openapi") ? "opaque" : "objects";
   if (request.kind !== "resource" || request.verb === "other") return "opaque";

@@ -67,7 +67,14 @@ export class Exchanges {
     const [verb, name] = parsed.kind === "resource" ? [parsed.verb, `${parsed.namespace}/${parsed.name}`] : ["", path];
     const isOfMany = verb === "list" || verb === "watch";
     const topic = { identity: identityOf(credentialMode, headers), kind: kindOf(parsed), name: isOfMany ? verb : name };
-    const call = { content: contentOf(parsed), held, topic, isWatch: verb === "watch", view: undefined, sorted: [] };
+    const call = {
+      content: contentOf(method, path, parsed),
+      held,
+      topic,
+      isWatch: verb === "watch",
+      view: undefined,
+      sorted: [],
+    };
     if (!held || !isOfMany) return call;
     const level = this.distrust.get(held.key) ?? TRUSTED;
     const sorted = level === UNUSED ? [] : (held.objects?.sorted() ?? []);

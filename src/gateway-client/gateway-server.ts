@@ -18,7 +18,6 @@ import {
   type UpgradeRoute,
 } from "../cloud/index.js";
 import { CALLER_HEADER, contentOf, MAX_WHOLE_BYTES, PATHS, REFUSED, VERSIONS_HEADER } from "../gateway-api/index.js";
-import { parseRequest } from "../kube/index.js";
 import { type Counts, Exchanges } from "./exchanges.js";
 import { Fallback } from "./fallback.js";
 import { linkErrorOf } from "./refusals.js";
@@ -125,5 +124,5 @@ function gatewayCredentials({ token: _, ...node }: Credentials, ca: string | und
 function isShortStream(request: CloudRequest): request is CloudRequest & { body: Readable } {
   const { method, path, headers, body } = request;
   if (!body || Buffer.isBuffer(body) || !(Number(headers["content-length"]) <= MAX_WHOLE_BYTES)) return false;
-  return contentOf(parseRequest(method, path)) !== "opaque";
+  return contentOf(method, path) !== "opaque";
 }

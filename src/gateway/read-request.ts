@@ -20,7 +20,7 @@ import {
   toKeep,
   WrongBase,
 } from "../gateway-api/index.js";
-import { asObject, parseRequest, WireError } from "../kube/index.js";
+import { asObject, WireError } from "../kube/index.js";
 import { Refusal, type StreamCall } from "./context.js";
 import type { HubShare } from "./hub-share.js";
 
@@ -106,5 +106,5 @@ function classify(given: unknown): Content {
     (view !== undefined && !isView)
   )
     throw new WireError("the request's head is not valid");
-  return contentOf(parseRequest(method, path));
+  return contentOf(method, path);
 }

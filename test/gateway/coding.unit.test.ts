@@ -26,7 +26,7 @@ import {
 import { ConnectionState } from "../../src/gateway-client/connection-state.js";
 import { heldParts } from "../../src/gateway-client/held-objects.js";
 import { WatchDecoder } from "../../src/gateway-client/watch-decoder.js";
-import { codecFor, field, keyOf, parseRequest, type RawObject, WireError } from "../../src/kube/index.js";
+import { codecFor, field, keyOf, type RawObject, WireError } from "../../src/kube/index.js";
 import { until } from "../lab/until.js";
 
 const SEEDED = { seed: 1, numRuns: 60 };
@@ -141,7 +141,7 @@ test.for([
   ["GET /api/v1/pods/../secrets", "opaque"],
 ])("%s is coded as %s", ([request, content]) => {
   const [method, path] = request.split(" ");
-  expect(contentOf(parseRequest(method, path))).toBe(content);
+  expect(contentOf(method, path)).toBe(content);
 });
 
 test.for(["json", "protobuf"] as const)("a list in %s is rebuilt exactly, or is found wrong", async (encoding) => {
