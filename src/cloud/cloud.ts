@@ -42,6 +42,7 @@ export interface CloudSettings {
   problems: Problems;
   onTraffic: OnTraffic;
   dial?: Dial | undefined;
+  streamWindowBytes?: number | undefined;
   makeGateway?: MakeGateway | undefined;
   /** Replaces `dial` for the gateway. */
   dialGateway?: Dial | undefined;
@@ -211,8 +212,8 @@ export class CloudClient implements Cloud {
   }
 
   private routeTo(url: URL): Route {
-    const { tlsServerName, proxyUrl, env, dial = dialTcp } = this.settings;
-    return { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial };
+    const { tlsServerName, proxyUrl, env, dial = dialTcp, streamWindowBytes } = this.settings;
+    return { url, proxy: proxyFor(url, proxyUrl, env), tlsServerName, dial, streamWindowBytes };
   }
 
   /** Requests wait for the first verdict, and for that on the direct servers after the gateway has failed. */

@@ -12,6 +12,8 @@ export interface Access {
   credentials: NodeCredentials;
   tlsServerName?: string | undefined;
   proxyUrl?: URL | undefined;
+  /** Replaces the HTTP/2 window of each stream, which suits a far server. */
+  streamWindowBytes?: number | undefined;
   /** Set on a hub that has a gateway. Every link that is made afterwards prefers it. */
   makeGateway?: MakeGateway | undefined;
 }

@@ -137,6 +137,8 @@ export class Exchanges {
     if (held && encoding && view?.watch) {
       keep();
       const decoder = new WatchDecoder(reader, encoding, call.content === "objects" ? sorted : undefined);
+      // The request lasts as long as the watch, and must not keep replaced objects alive.
+      call.sorted = [];
       const remove = state.addWatch(view.watch, decoder);
       source.once("close", remove);
       return { status, headers, body: source, events: this.events(decoder, source, held.key, remove) };

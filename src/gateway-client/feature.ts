@@ -47,11 +47,11 @@ function create(hub: GatewayHub, shared: Shared): Feature<GatewayApi> {
   let now = { state: "connecting", since: new Date() };
   const update = (): void => {
     const link = cloud.link.state;
-    const state = cloud.gateway ? "in-use" : link === "online" || link === "relayed" ? "direct" : link;
+    const state = cloud.gateway ? "in-use" : link === "offline" ? link : shared.directLinks ? "direct" : "connecting";
     if (state !== now.state) now = { state, since: new Date() };
     // An outage has a problem of its own.
-    if (state !== "direct" || !shared.failure) problems.clear(UNUSABLE);
-    else {
+    if (state === "in-use" || state === "offline") problems.clear(UNUSABLE);
+    else if (state === "direct" && shared.failure) {
       problems.report({
         code: UNUSABLE,
         message: `the gateway at ${address} cannot be used: ${shared.failure.detail}`,

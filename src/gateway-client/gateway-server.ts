@@ -31,6 +31,8 @@ export interface Shared {
   changed: Emitter;
   /** Why the gateway last failed, unless it has worked since. */
   failure: { cause: LinkFailure; detail: string } | undefined;
+  /** How many links send their requests to an API server instead. */
+  directLinks?: number;
   counts: Counts;
 }
 
@@ -62,14 +64,23 @@ export class GatewayServer extends Server implements Gateway {
   }
 
   async run(direct: readonly Server[], signal: AbortSignal): Promise<void> {
+    let goesDirect = 0;
+    const noteDirect = (now: boolean): void => {
+      this.shared.directLinks = (this.shared.directLinks ?? 0) + Number(now) - goesDirect;
+      goesDirect = Number(now);
+      this.shared.changed.emit();
+    };
     const report = (): void => {
       const { verdict } = this.health;
       if (verdict.state === "down") this.shared.failure = { cause: verdict.cause, detail: verdict.detail };
       else if (this.healthy) this.shared.failure = undefined;
-      this.shared.changed.emit();
+      noteDirect(direct.some((server) => server.healthy));
     };
-    const unsubscribe = this.changed.add(report);
-    await new Fallback(this, direct).run(signal).finally(unsubscribe);
+    const subscriptions = [this, ...direct].map((server) => server.changed.add(report));
+    await new Fallback(this, direct).run(signal).finally(() => {
+      for (const unsubscribe of subscriptions) unsubscribe();
+      noteDirect(false);
+    });
   }
 
   override async request(request: CloudRequest, connectionAge: ConnectionAge): Promise<CloudResponse> {

@@ -6,6 +6,7 @@ import { changeBase, EMPTY, encodeDelta, MESSAGE, message, startOfEvent, uint32 
 import { codecFor, eventSplitter, keyOf, type WatchEvent } from "../kube/index.js";
 import type { Answer } from "./answer.js";
 import type { ViewCall } from "./answer-list.js";
+import { restoreCopies } from "./restore-copies.js";
 import type { SharedBookmarks } from "./shared-bookmarks.js";
 
 export interface WatchCall extends ViewCall {
@@ -13,9 +14,14 @@ export interface WatchCall extends ViewCall {
   from: number;
   bookmarks: SharedBookmarks;
   signal: AbortSignal;
+  /** Lists the view as the same caller, no older than `from`. */
+  list(signal: AbortSignal): Promise<CloudResponse>;
   /** Called when the server has ended the watch. It may watch again from `version`, in place of the hub. */
   renew(version: number): Promise<CloudResponse | undefined>;
 }
+
+/** After this many changes without a base, the bases are worth a list. */
+const RESTORE_AFTER = 3;
 
 /** Every hub gets the same change of a Service within moments. Equal input gives equal output, so it is coded once. */
 const recent = new LRUCache<number, { frame: Buffer; base: Buffer; delta: Buffer }>({
@@ -40,6 +46,7 @@ class WatchEncoder {
   version: number;
   hasFailed = false;
   private events = 0;
+  private missingBases = 0;
   private lastEvent = EMPTY;
   private readonly number: number;
 
@@ -97,6 +104,8 @@ class WatchEncoder {
     const { copies, copy, from, view } = this.call;
     if (copy?.watch !== this) return undefined;
     const held = copy.objects.get(keyOf(item));
+    if (type === "MODIFIED" && !held && view.version > 0 && ++this.missingBases === RESTORE_AFTER)
+      void restoreCopies(this.call, () => copy.watch === this);
     if (type === "DELETED") copies.delete(copy, keyOf(item));
     else copies.set(copy, item);
     // A watch may start before its view's version. The hub then lacks the objects that these events replace.

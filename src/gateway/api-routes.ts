@@ -62,6 +62,11 @@ export function addApiRoutes(gateway: GatewayContext): void {
     "Requests that got 429 as their node had too many open.",
     () => api.totals.throttled,
   );
+  metrics.counter(
+    "edgehub_gateway_delta_restorations_total",
+    "Lists that restored the copies for a watch that had none.",
+    () => api.copies.restorations,
+  );
   metrics.gauge("edgehub_gateway_unread_answers", "Answers that wait for their hub to read.", () => api.totals.unread);
   metrics.counter(
     "edgehub_gateway_dropped_answers_total",
@@ -130,7 +135,14 @@ class ApiRoutes {
     answer.setHead({ status: 200, headers: { "content-type": response.headers["content-type"] } });
     const from = parseVersion(request.params.get("resourceVersion"));
     const renew = head.mode === "caller" ? renewer(head.path, request, send) : async () => undefined;
-    return answerWatch(answer, response, { ...viewCall, from, bookmarks, signal, renew });
+    const list = (until: AbortSignal): Promise<CloudResponse> =>
+      this.upstream.request(peer, {
+        ...outgoing,
+        path: listPath(head.path, request),
+        signal: until,
+        account: { ...outgoing.account, verb: "list" },
+      });
+    return answerWatch(answer, response, { ...viewCall, from, bookmarks, signal, renew, list });
   }
 
   private connectionOf({ peer: { node }, stream: { session } }: StreamCall): HubConnection {
@@ -190,6 +202,11 @@ function renewer(path: string, { params }: ResourceRequest, send: (path: string)
     response.body.destroy();
     return undefined;
   };
+}
+
+function listPath(watchPath: string, { params }: ResourceRequest): string {
+  const kept = [...params].filter(([name]) => ["labelSelector", "fieldSelector", "resourceVersion"].includes(name));
+  return `${watchPath.split("?")[0]}?${new URLSearchParams(kept)}`;
 }
 
 function throttled(): CloudResponse {

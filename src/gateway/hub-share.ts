@@ -17,8 +17,8 @@ export const LANE_LIMITS = { open: 2_000, running: 64, unread: 64 };
 const MAX_UNPARSED = 1_000;
 /** The requests in memory. The first bytes of each are free, so that a heartbeat always fits. */
 const REQUEST_BYTES = { max: 32 * 1024 * 1024, free: 8 * 1024 };
-/** A smaller chunk takes too little time to be worth a turn. */
-const TURN_BYTES = 4096;
+/** A smaller chunk takes too little time to be worth a turn, and a larger one would take over a millisecond. */
+const TURN_BYTES = { min: 4096, max: 32 * 1024 };
 
 /** Over all nodes: the requests that got a 429, the answers that are unread now, and those dropped for that. */
 export interface LaneTotals {
@@ -125,12 +125,14 @@ export class HubShare {
 
   /** Yields a body's chunks. However many answers a node reads, it gets one large chunk in each turn of the loop. */
   async *inTurns(body: AsyncIterable<Buffer>): AsyncGenerator<Buffer> {
-    for await (const chunk of body) {
-      if (chunk.length > TURN_BYTES) {
-        this.lastTurn = this.lastTurn.then(() => nextTurn());
-        await this.lastTurn;
+    for await (const buffered of body) {
+      for (let at = 0; at < buffered.length; at += TURN_BYTES.max) {
+        if (buffered.length > TURN_BYTES.min) {
+          this.lastTurn = this.lastTurn.then(() => nextTurn());
+          await this.lastTurn;
+        }
+        yield buffered.subarray(at, at + TURN_BYTES.max);
       }
-      yield chunk;
     }
   }
 }

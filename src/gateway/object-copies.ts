@@ -40,10 +40,15 @@ interface NodeCopies {
 export class ObjectCopies {
   bytes = 0;
   evictions = 0;
+  restorations = 0;
   private readonly nodes = new Map<string, NodeCopies>();
   private readonly copies = new Map<string, Copy>();
 
   constructor(private readonly maxBytes: number) {}
+
+  get hasRoom(): boolean {
+    return this.bytes < EVICT_TO * this.maxBytes;
+  }
 
   /** The view `id` of a node. It may be emptied at any time, but stays the same object until `signal` aborts. */
   open(name: string, id: string, signal: AbortSignal): ViewCopy {

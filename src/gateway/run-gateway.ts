@@ -9,6 +9,9 @@ import { addFleetRoute } from "./fleet.js";
 import { HubPort } from "./hub-port.js";
 import { servingTls } from "./serving-tls.js";
 
+/** The API server is near, so a small window is fast enough. It bounds the memory of an answer that a hub does not read. */
+const STREAM_WINDOW_BYTES = 128 * 1024;
+
 /** Resolves when the gateway has stopped. */
 export async function runGateway(settings: GatewaySettings): Promise<void> {
   const runtime = new Runtime(settings["log-level"]);
@@ -41,7 +44,11 @@ async function accessOf(runtime: Runtime, settings: GatewaySettings): Promise<Ac
     if (withoutToken() !== known) changed.emit();
     known = withoutToken();
   });
-  return { ...access, credentials: { current: () => credentials.current(), changed } };
+  return {
+    ...access,
+    streamWindowBytes: STREAM_WINDOW_BYTES,
+    credentials: { current: () => credentials.current(), changed },
+  };
 }
 
 async function openManagement({ settings, runtime, metrics, cloud, tls }: GatewayContext): Promise<void> {

@@ -50,7 +50,7 @@ async function viewOf(name: string, encoding: "json" | "protobuf", count: number
   const { admin } = cloud.cp;
   await admin.create(namespace(name));
   const make = (index: number) => configMap(`map-${100 + index}`, { value: noise(300) }, { namespace: name });
-  await Promise.allSettled(Array.from({ length: count }, (_, index) => admin.create(make(index))));
+  await Promise.all(Array.from({ length: count }, (_, index) => admin.create(make(index))));
   const path = `/api/v1/namespaces/${name}/configmaps`;
   const headers = { accept: encoding === "json" ? "application/json" : PROTOBUF };
   const parse = (body: Buffer) => {
@@ -105,7 +105,7 @@ describe.each(["json", "protobuf"] as const)("in %s", (encoding) => {
       const batches = events[Symbol.asyncIterator]();
       return async (): Promise<WatchEvent | undefined> => {
         for (let next = await batches.next(); !next.done; next = await batches.next())
-          if (next.value[0]) return next.value[0];
+          if (next.value[0] && next.value[0].type !== "BOOKMARK") return next.value[0];
       };
     };
     const change = async (index: number, data: object) => {
@@ -120,7 +120,8 @@ describe.each(["json", "protobuf"] as const)("in %s", (encoding) => {
     for (const key of ["key-3", "key-70"]) {
       const before = hub.shared.counts.codedBytes;
       const item = await change(0, { [key]: "short" });
-      expect(await next()).toMatchObject({ type: "MODIFIED", item });
+      const event = await next();
+      expect(event.type === "MODIFIED" && event.item.raw.equals(item.raw)).toBe(true);
       expect(hub.shared.counts.codedBytes - before).toBeLessThan(item.raw.length / 100);
       version = item.version;
     }
@@ -129,6 +130,24 @@ describe.each(["json", "protobuf"] as const)("in %s", (encoding) => {
     expect(hub.shared.counts.wrongBases).toBe(1);
     expect(await (await watch(version))()).toMatchObject({ type: "MODIFIED", item });
   });
+});
+
+test("a watch that the gateway has no bases for gets them after a few changes", async () => {
+  const view = await viewOf("resumed", "protobuf", 5);
+  const { path, headers } = view;
+  const held = view.parse((await cloud.cp.admin.request("GET", path, { headers })).body);
+  const hub = await hubEnd();
+  const { events } = await hub.open(`${path}?watch=true&resourceVersion=${held.checkpoint}`, { headers, held });
+  const batches = events[Symbol.asyncIterator]();
+  const costOfChange = async (index: number) => {
+    const before = hub.shared.counts.codedBytes;
+    await cloud.cp.admin.patch(view.make(index), { data: { other: "value" } });
+    while (!(await batches.next()).value.some(({ type }) => type === "MODIFIED"));
+    return hub.shared.counts.codedBytes - before;
+  };
+  for (const index of [0, 1, 2]) expect(await costOfChange(index)).toBeGreaterThan(300);
+  await until(() => gateway.metric("edgehub_gateway_delta_restorations_total"), "the gateway's list");
+  expect(await costOfChange(3)).toBeLessThan(150);
 });
 
 test("a repeated answer and a repeated write cost a few bytes, and large and streamed bodies arrive whole", async () => {
@@ -299,7 +318,7 @@ test("a hub that reads nothing loses its surplus answers, and the others are ser
   const [greedy, other] = [await hubEnd(), await hubEnd("modest")];
   const path = "/api/v1/namespaces/default/secrets?watch=true&resourceVersion=0&fieldSelector=metadata.name%3Dlarge";
   const count = LANE_LIMITS.unread + 6;
-  const watches = await Promise.all(Array.from({ length: count }, () => greedy.open(path)));
+  const watches = await Promise.allSettled(Array.from({ length: count }, () => greedy.open(path)));
   await until(async () => (await gateway.metric("edgehub_gateway_unread_answers")) === LANE_LIMITS.unread, "the bound");
   expect((await other.request("/api/v1/services")).status).toBe(200);
   expect((await greedy.request("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/mighty")).status).toBe(

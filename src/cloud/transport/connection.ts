@@ -210,7 +210,7 @@ export class Connection {
     const protocols = this.purpose === "upgrade" ? ["http/1.1"] : ["h2", "http/1.1"];
     const socket = await handshake(tcp, route, credentials, protocols, signal);
     if ((socket as TLSSocket).alpnProtocol === "h2")
-      this.transport = await openHttp2(socket, route.url, signal, onError);
+      this.transport = await openHttp2(socket, route.url, signal, onError, route.streamWindowBytes);
     else if (this.purpose !== "upgrade") this.transport = await openHttp1(socket, route.url);
     signal.throwIfAborted();
     this.events.onRoundTrip(this.unansweredMs ?? 0);

@@ -13,6 +13,7 @@ export interface Route {
   proxy: URL | undefined;
   tlsServerName: string | undefined;
   dial: Dial;
+  streamWindowBytes?: number | undefined;
   /** Replaces the usual check of the name in the server's certificate. */
   checkServerIdentity?: typeof checkServerName | undefined;
 }

@@ -33,11 +33,12 @@ export async function openHttp2(
   url: URL,
   signal: AbortSignal,
   onError: (error: Error) => void,
+  streamWindowBytes = STREAM_WINDOW_BYTES,
 ): Promise<Transport> {
   const session = connect(url.origin, {
     createConnection: () => socket,
     maxSessionMemory: SESSION_MEMORY_MB,
-    settings: { enablePush: false, initialWindowSize: STREAM_WINDOW_BYTES },
+    settings: { enablePush: false, initialWindowSize: streamWindowBytes },
   });
   session.on("error", onError);
   // The server's settings carry the stream limit, and prove that it accepted our side of the TLS handshake.
