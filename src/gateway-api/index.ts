@@ -27,4 +27,6 @@ export {
   REFUSED,
   VERSIONS_HEADER,
 } from "./protocol.js";
+export { finishWrites, TUNNEL, TUNNEL_SESSION } from "./tunnel.js";
+export { joinStreams, TunnelConnection } from "./tunnel-connection.js";
 export { changeBase, separatorBefore, shortName, startOfEvent } from "./views.js";

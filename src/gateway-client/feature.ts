@@ -1,9 +1,10 @@
-import { Emitter, readTextFile, sleep } from "../base/index.js";
+import { Emitter, parseHostPort, readTextFile, sleep } from "../base/index.js";
 import { certificatesIn, type GatewayRoutes, type MakeGateway } from "../cloud/index.js";
 import { PROTOCOL_VERSION } from "../gateway-api/index.js";
 import type { Feature, Hub, HubBase } from "../proxy/index.js";
 import type { gatewayClientFlags } from "./flags.js";
 import { GatewayServer, type Shared } from "./gateway-server.js";
+import { KubeletTunnel } from "./tunnel.js";
 
 export interface GatewayApi {
   /** `--gateway-addr`. */
@@ -88,9 +89,11 @@ function create(hub: GatewayHub, shared: Shared): Feature<GatewayApi> {
       shared.ca = await readCa(caFile).catch(() => shared.ca);
     }
   }
+  const tunnel = new KubeletTunnel(hub, api, parseHostPort(settings["kubelet-addr"]));
   return {
     api,
     status: {
+      tunnel: () => tunnel.status(),
       gateway: () => ({
         address,
         protocol: PROTOCOL_VERSION,
@@ -99,7 +102,11 @@ function create(hub: GatewayHub, shared: Shared): Feature<GatewayApi> {
         ...counts,
       }),
     },
-    tasks: { "gateway's CA": rereadCa },
+    tasks: {
+      "gateway's CA": rereadCa,
+      tunnel: (signal) => tunnel.run(signal),
+      "tunnel's annotation": (signal) => tunnel.mark.run(signal),
+    },
   };
 }
 

@@ -2,6 +2,7 @@ import { isIP } from "node:net";
 import { type Flag, flag, parseHostPort, type Settings } from "../base/index.js";
 import { GATEWAY_PORTS } from "../gateway-api/index.js";
 import { coreFlags } from "../proxy/index.js";
+import { egressFlags } from "./egress/flags.js";
 
 function address(help: string, fallback: string): Flag<string> {
   const parse = (text: string): string | undefined => (text === fallback || isIP(text) ? text : undefined);
@@ -35,6 +36,7 @@ export const gatewayFlags = {
     parse: (text: string) => (text === "" || parseHostPort(text) ? text : undefined),
   },
   "max-delta-memory": flag.size("The memory for copies of the hubs' objects, against which events are coded.", "256Mi"),
+  ...egressFlags,
   "log-level": coreFlags["log-level"],
 };
 

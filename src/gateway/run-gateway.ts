@@ -4,6 +4,7 @@ import { type Access, accessByKubeconfig, accessInCluster, connectCloud } from "
 import { listen, type Routes, serveManagement } from "../proxy/index.js";
 import { addApiRoutes } from "./api-routes.js";
 import type { GatewayContext, HubRoutes } from "./context.js";
+import { addEgress } from "./egress/index.js";
 import type { GatewaySettings } from "./flags.js";
 import { addFleetRoute } from "./fleet.js";
 import { HubPort } from "./hub-port.js";
@@ -28,6 +29,8 @@ export async function runGateway(settings: GatewaySettings): Promise<void> {
 
   await new HubPort(gateway).open();
   await openManagement(gateway);
+  // Last, so that a start that fails leaves the socket to the process that has it.
+  await addEgress(gateway);
   runtime.log.info({ version: VERSION, port: settings.port, servePort: settings["serve-port"] }, "started");
   await runtime.serve();
 }

@@ -21,6 +21,7 @@ export interface ApiServerSetup {
   tokenKeyFile: string;
   audit: boolean;
   args: string[];
+  egressSocket?: string;
 }
 
 export class ApiServer extends Daemon {
@@ -57,6 +58,7 @@ export async function startApiServer({
   tokenKeyFile,
   audit,
   args,
+  egressSocket,
 }: ApiServerSetup): Promise<ApiServer> {
   const dir = scratchDir("apiserver");
   const port = await freePort();
@@ -84,7 +86,8 @@ export async function startApiServer({
     "--allow-privileged",
     `--kubelet-client-certificate=${admin.certFile}`,
     `--kubelet-client-key=${admin.keyFile}`,
-    "--kubelet-preferred-address-types=InternalIP",
+    `--kubelet-preferred-address-types=${egressSocket ? "Hostname," : ""}InternalIP`,
+    ...(egressSocket ? [`--egress-selector-config-file=${writeEgressConfig(dir, egressSocket)}`] : []),
     ...(audit ? [`--audit-policy-file=${policyFile}`, `--audit-log-path=${auditFile}`] : []),
     ...args,
   ];
@@ -92,4 +95,12 @@ export async function startApiServer({
   const server = new ApiServer(await tool("kube-apiserver"), flags, client, auditFile);
   await server.start();
   return server;
+}
+
+function writeEgressConfig(dir: string, udsName: string): string {
+  const file = join(dir, "egress.json");
+  const connection = { proxyProtocol: "HTTPConnect", transport: { uds: { udsName } } };
+  const kind = { apiVersion: "apiserver.k8s.io/v1beta1", kind: "EgressSelectorConfiguration" };
+  writeFileSync(file, JSON.stringify({ ...kind, egressSelections: [{ name: "cluster", connection }] }));
+  return file;
 }

@@ -17,6 +17,8 @@ export interface ControlPlaneOptions {
   /** By default a new root. */
   ca?: CertificateAuthority;
   apiServerArgs?: string[];
+  /** The API server reaches kubelets, by host name, and webhooks through the proxy on this socket. */
+  egressSocket?: string;
   /** Record every request, for `auditLog()`. */
   audit?: boolean;
   /** Run kube-controller-manager, with these extra flags if a list. Pods then get a token mounted, as usual. */
@@ -36,6 +38,7 @@ export async function startControlPlane(options: ControlPlaneOptions = {}) {
     admin: await ca.issue({ commonName: "lab-admin", groups: ["system:masters"] }),
     tokenKeyFile: writeTokenKey(),
     audit: options.audit ?? false,
+    egressSocket: options.egressSocket,
     args: [
       // These wait for work that only the controller manager does.
       ...(options.controllerManager ? [] : ["--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"]),
@@ -126,8 +129,8 @@ export async function startControlPlane(options: ControlPlaneOptions = {}) {
     },
 
     /** Another API server on the same etcd. */
-    async addApiServer(): Promise<ApiServer> {
-      const server = await startApiServer(setup);
+    async addApiServer(egressSocket = setup.egressSocket): Promise<ApiServer> {
+      const server = await startApiServer({ ...setup, egressSocket });
       apiServers.push(server);
       return server;
     },

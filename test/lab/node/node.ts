@@ -31,6 +31,8 @@ export interface NodeOptions {
   kubeletConfig?: Json;
   /** Joins the node and its pods to the others on this network. */
   siteNetwork?: SiteNetwork;
+  /** Puts the node behind a router that lets no connection in. All such nodes have the same address. */
+  nat?: boolean;
   /** False gives a node that is switched off, to arrange things before its first `powerOn()`. */
   powerOn?: boolean;
 }
@@ -46,7 +48,7 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
   const nodeName = options.nodeName ?? `node-${number}`;
   const podCidr = `10.244.${number % 256}.0/24`;
   const dir = scratchDir("node");
-  const network = await Network.create();
+  const network = await Network.create(options.nat);
   const sitePort = await options.siteNetwork?.addPort(network.nodeAddress, podCidr);
   const link = await startLink(cp.port, network.hostAddress);
   const links = [link];
@@ -83,8 +85,9 @@ export async function startNode(cp: ControlPlane, options: NodeOptions = {}) {
   const node = {
     nodeName,
     podCidr,
-    /** The node's InternalIP, which the host can reach. */
+    /** The node's InternalIP, which the host can reach unless it is behind NAT. */
     address: network.nodeAddress,
+    network,
     /** The host, as the node sees it. */
     hostAddress: network.hostAddress,
     /** The node's way to the API server. The API server's way to kubelet does not cross it. */
