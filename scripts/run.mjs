@@ -10,7 +10,7 @@ process.on("SIGINT", () => {});
 const [taskName, ...extra] = process.argv.slice(2);
 
 /** These take half an hour or more, and run only when named, or with `all`. */
-const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
+const LONG_BENCHMARKS = ["gateway-shop", "idle-autonomy", "soak"];
 
 /** This needs an argument, and so runs only when named. */
 const COMPARISON = "compare";
