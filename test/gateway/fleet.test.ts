@@ -1,4 +1,6 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { startPool } from "../coordinator/pool.js";
+import { relayFlags } from "../coordinator/relay-support.js";
 import { type Collector, startCollector } from "../fleet/collector.js";
 import { useCloud } from "../hub/setup.js";
 import { type Hub, type LabGateway, startGateway, startLink, until, waitForGateway } from "../lab/index.js";
@@ -31,6 +33,21 @@ test("with the gateway as their one address, two nodes report as themselves, and
   await collector.daemon.start();
   await untilReporting(hub);
   expect((await collector.http.request("POST", `/v1/nodes/${nodeName}/snapshot`)).status).toBe(200);
+});
+
+test("a relayed node reports through its leader and the gateway", async () => {
+  const lines = [await startLink(gateway.port), await startLink(gateway.port)];
+  const addresses = lines.map(({ port }) => `127.0.0.1:${port}`).values();
+  const args = async () => {
+    const address = addresses.next().value;
+    return [...(await relayFlags(cloud.cp)), `--gateway-addr=${address}`, `--collector-addr=${address}`];
+  };
+  const pool = await startPool(cloud.cp, { size: 2, args });
+  onTestFinished(async () => void (await Promise.all([pool, ...lines].map((each) => each.stop()))));
+  const [leader, follower] = pool.sites;
+  await Promise.all([follower.link.cut(), lines[1].cut()]);
+  await until(async () => (await follower.hub.status()).collector.through === leader.nodeName);
+  await collector.untilNode(follower.nodeName, ({ state }) => state === "relayed");
 });
 
 test("with the collector's own address, reports take the gateway, and go direct once it is gone", async () => {

@@ -7,6 +7,7 @@ import {
   Client,
   freePort,
   type Json,
+  runEdgehub,
   scratchDir,
   spawnEdgehub,
   startControlPlane,
@@ -95,6 +96,8 @@ test("after helm install alone, the chart's gateway gets a certificate and serve
   const site = await startSite(cp, { args: [`--gateway-addr=127.0.0.1:${port}`] });
   onTestFinished(() => site.stop());
   await waitForGateway(site.hub, "in-use", 60_000);
+  const status = async () => (await runEdgehub(["status", `--serve-port=${site.hub.ports.serve}`])).stdout;
+  await expect.poll(status, PATIENT).toMatch(/^Gateway +\S+ is in use for .*\n +for kubectl logs and exec: connected/m);
 
   await release({ replicas: 3 });
   expect([await peerKey(), await listedUsers(cp)]).toEqual([key, [`system:node:${site.nodeName}`]]);

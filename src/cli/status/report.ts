@@ -51,6 +51,7 @@ export interface Report extends OutageSections, PoolSections {
     plainBytes?: number;
     codedBytes?: number;
   };
+  tunnel?: { state: string; open: number };
   linkUsage?: LinkUsage;
   /** Link traffic by client since the hub started, largest first. */
   traffic?: Traffic[];
