@@ -36,7 +36,7 @@ export { ATTEMPT_MS, TICK_MS } from "./health/timings.js";
 export { type Gateway, type MakeGateway, Server, type ServerSettings } from "./server.js";
 export type { Connection } from "./transport/connection.js";
 export type { ConnectionAge } from "./transport/connection-pool.js";
-export { type Dial, dialSite, dialTcp } from "./transport/dial.js";
+export { type Dial, dialSite, dialTcp, hasLostPeer } from "./transport/dial.js";
 export { handshake, type Route, tunnelThroughProxy } from "./transport/handshake.js";
 export { destroySoon } from "./transport/http2.js";
 export { meteredBytes } from "./transport/meter.js";

@@ -2,7 +2,7 @@ import type { Http2Session, Http2Stream } from "node:http2";
 import type { Socket } from "node:net";
 import { Duplex } from "node:stream";
 import { Cancellation, sleep, waitAtMost } from "../base/index.js";
-import { destroySoon } from "../cloud/index.js";
+import { destroySoon, hasLostPeer } from "../cloud/index.js";
 import { Pacer } from "./tunnel-pacer.js";
 
 /** Node reopens this window as data arrives, read or not, so it only has to cover what is in flight. */
@@ -25,6 +25,7 @@ export class TunnelConnection {
   tunnels = 0;
   private check: { startedAt: number; bytesRead: number } | undefined;
   private checkPing: Promise<void> | undefined;
+  private resetWatch: Promise<void> | undefined;
   private lastWrite: Promise<unknown> = Promise.resolve();
   private readonly pacer = new Pacer(async () => {
     // HTTP/2 would let the ping overtake data that is not in the socket yet.
@@ -98,6 +99,7 @@ export class TunnelConnection {
       },
     });
     this.tunnels++;
+    this.resetWatch ??= this.watchForReset();
     stream.on("error", ignore).on("end", () => tunnel.push(null));
     stream.on("data", (chunk) => tunnel.push(chunk) || stream.pause());
     stream.once("close", () => {
@@ -118,6 +120,15 @@ export class TunnelConnection {
       await this.lastWrite;
       rest = rest.subarray(size);
     }
+  }
+
+  /** node:http2 can miss a reset that arrives during a write, so the kernel is asked while tunnels are open. */
+  private async watchForReset(): Promise<void> {
+    do {
+      await sleep(CHECK_STEP_MS, this.closed);
+      if (!this.closed.aborted && hasLostPeer(this.socket)) this.close();
+    } while (this.tunnels > 0 && !this.closed.aborted);
+    this.resetWatch = undefined;
   }
 
   private async watchSilence(): Promise<void> {

@@ -32,7 +32,7 @@ import { holdPings } from "./tunnel-pings.js";
 
 /** The pause between tries. Each costs a TLS handshake of about 4 kB. */
 const RETRY_MS = { first: 1_000, max: 300_000 };
-/** A connection that lasted this long was no failure. */
+/** A connection that lasted this long, or carried a tunnel, was no failure. */
 const STABLE_MS = 10_000;
 /** One or two tries fail whenever a replica restarts. */
 const FAILURES_TO_REPORT = 4;
@@ -114,6 +114,10 @@ export class KubeletTunnel {
     const session = performServerHandshake(socket, TUNNEL_SESSION);
     const connection = new TunnelConnection(session, socket, CHECK_MS);
     session.on("stream", (stream) => void serveTunnel(connection, stream, kubelet));
+    let wasUsed = false;
+    session.once("stream", () => {
+      wasUsed = true;
+    });
     const close = (): void => connection.close();
     signal.addEventListener("abort", close);
     const closed = new Promise((resolve) => connection.closed.addEventListener("abort", resolve));
@@ -125,7 +129,7 @@ export class KubeletTunnel {
     await closed;
     signal.removeEventListener("abort", close);
     this.connection = undefined;
-    if (!wasStable) throw new Error("the connection for tunnels was closed soon after it opened");
+    if (!wasStable && !wasUsed) throw new Error("the connection for tunnels was closed soon after it opened");
   }
 }
 

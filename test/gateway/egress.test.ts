@@ -251,7 +251,11 @@ test("tunnels that are dropped at any moment, by the caller, kubelet or the link
     socket.destroy();
   };
   for (let round = 0; round < ROUNDS; round++) {
-    await until(async () => (await who("b:10250")) === "b", "the node to be reached", 90_000);
+    await until(
+      async () => (await who("b:10250")) === "b",
+      () => `the node to be reached:\n${sites[1].hub.logs.slice(-2000)}`,
+      90_000,
+    );
     await Promise.all(Array.from({ length: 20 }, (_, index) => useAndDrop(20 * round + index)));
   }
   await noTunnelIsOpen();
