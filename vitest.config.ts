@@ -6,6 +6,7 @@ const UNIT_TESTS = "test/**/*.unit.test.ts";
 const TOOL_TESTS = "test/tools/**/*.test.ts";
 /** These spend minutes on a slow link or a time limit, which CI has no time for. */
 const SLOW_TESTS = [
+  "test/gateway/renewal.test.ts",
   "test/certificates/bad-link.test.ts",
   "test/cloud/slow-join.test.ts",
   "test/coordinator/slow-network.test.ts",

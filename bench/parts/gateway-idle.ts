@@ -20,21 +20,23 @@ const PODS = 100;
 const TARGET = 5;
 /** Kubelet sends its last events and status reports, and the watches have resumed, within this time. */
 const SETTLE_MS = 20_000;
-/** Kubelet renews a pod's token every 48 minutes, and the hub each watch every 22.5 on average. */
-const PER_HOUR = { tokenRounds: 60 / 48, watchRounds: 60 / 22.5 };
+/** Kubelet renews a pod's token every 48 minutes. */
+const TOKEN_ROUNDS_PER_HOUR = 60 / 48;
 const TOKEN_SAMPLES = 10;
 
-/** What an hour costs: the sample, and the renewals that it was too short to hold. */
+/**
+ * What an hour costs: the sample, and the tokens' renewals, which it is too short to hold. It also misses the renewals
+ * of watches, which only a direct link pays for. The last part is one reconnection.
+ */
 async function hourOf(cp: ControlPlane, node: LabNode, minutes: number): Promise<Traffic[]> {
   const { link, hub, nodeName } = node;
-  // A new connection opens every watch again, which costs a little more than renewing each.
   await link.cut();
   await hub.waitForLink("offline");
   const reopened = await startCounting(link);
   await link.restore();
   await hub.waitForLink("online");
   await sleep(SETTLE_MS);
-  const watches = scaled(await reopened(), PER_HOUR.watchRounds);
+  const reconnection = await reopened();
 
   const idle = await startCounting(link);
   for (let minute = 0; minute < minutes; minute++) {
@@ -53,7 +55,9 @@ async function hourOf(cp: ControlPlane, node: LabNode, minutes: number): Promise
     const answer = await hub.request("POST", path, { headers: KUBELET_HEADERS, body });
     if (answer.status !== 201) throw new Error(`A token was refused: ${answer.text}`);
   }
-  return [sample, watches, scaled(await renewed(), (PER_HOUR.tokenRounds * PODS) / items.length)];
+  // The hub goes on to ask who each token's user is.
+  await sleep(1_000);
+  return [sample, scaled(await renewed(), (TOKEN_ROUNDS_PER_HOUR * PODS) / items.length), reconnection];
 }
 
 export async function idleRows(minutes: number): Promise<string[][]> {
@@ -79,9 +83,8 @@ export async function idleRows(minutes: number): Promise<string[][]> {
     await gateway.kill();
     await waitForGateway(node.hub, "direct");
     const direct = await hourOf(cp, node, minutes);
-    const sum = (parts: Traffic[]) =>
-      parts.reduce((a, b) => ({ bytes: a.bytes + b.bytes, packets: a.packets + b.packets }));
-    const parts = ["Of that, heartbeats and bookmarks", "Renewed watches", "Renewed tokens"];
+    const sum = ([a, b]: Traffic[]) => ({ bytes: a.bytes + b.bytes, packets: a.packets + b.packets });
+    const parts = ["Of that, heartbeats and bookmarks", "Of that, renewed tokens", "One reconnection of that node"];
     return [
       trafficRow(`An idle node with ${PODS} pods, for an hour`, sum(through), sum(direct), {
         text: `1/${TARGET}`,

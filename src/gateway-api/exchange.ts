@@ -6,16 +6,15 @@ import { crc32 } from "node:zlib";
 import type { CredentialMode, Headers } from "../cloud/index.js";
 import { WireError } from "../kube/index.js";
 import { applyDelta, encodeDelta, expandedLength } from "./delta.js";
-import { EMPTY, type Fields, MESSAGE, message, sized, uint32 } from "./messages.js";
+import { EMPTY, Fields, MESSAGE, message, sized, uint32 } from "./messages.js";
 import type { Content } from "./privacy.js";
+import type { Slot } from "./slot.js";
+import { type IssuedTokens, joinTokens, REFERENCE_BYTES, splitTokens } from "./tokens.js";
 
 /** A longer body is sent in pieces, and is never a base. */
 export const MAX_WHOLE_BYTES = 512 * 1024;
 /** This is above what HTTP/2 would carry to the API server. */
 export const MAX_HEAD_BYTES = 256 * 1024;
-/** The hub's bounds for one connection. With 127 slots, each number takes one byte. */
-export const SLOTS = { count: 127, bytes: 1536 * 1024 };
-
 /** The hub's base is not the sender's. The receiver has done nothing with the message. */
 export class WrongBase extends WireError {}
 
@@ -41,50 +40,6 @@ export interface ViewHint {
   watch?: number | undefined;
 }
 
-/** One exchange, as both ends keep it. A body that may not be compressed is never kept. */
-export interface Slot {
-  authorization: string;
-  requestHead: Buffer;
-  requestBody: Buffer;
-  answerHead: Buffer;
-  answerBody: Buffer;
-}
-
-/** Slot 0. It is a part of the protocol, so a change to it needs a new version. */
-export const FIRST_SLOT: Slot = {
-  authorization: "",
-  requestHead: Buffer.from(
-    '{"mode":"caller","method":"POST","path":"/apis/discovery.k8s.io/v1/endpointslices?limit=500&labelSelector=' +
-      '","content-length":"","content-type":"application/json","user-agent":"kubelet/v1. (linux/amd64) kubernetes/"}}' +
-      '{"mode":"node","method":"GET","path":"/api/v1/namespaces/default/configmaps?fieldSelector=metadata.name%3D' +
-      '&watch=true&resourceVersion=&allowWatchBookmarks=true&timeoutSeconds=","headers":{"accept":"application/vnd.' +
-      'kubernetes.protobuf,application/json","accept-encoding":"gzip","user-agent":"edgehub/"},"view":{"id":"","version":,"watch":',
-  ),
-  requestBody: EMPTY,
-  answerHead: Buffer.from(
-    '[200,{"audit-id":"","cache-control":"no-cache, private","content-type":"application/vnd.kubernetes.protobuf;stream=watch' +
-      'application/json","x-kubernetes-pf-flowschema-uid":"","x-kubernetes-pf-prioritylevel-uid":"","content-length":"","date":" GMT"}]',
-  ),
-  answerBody: EMPTY,
-};
-
-export function slotBytes({ authorization, requestHead, requestBody, answerHead, answerBody }: Slot): number {
-  return authorization.length + requestHead.length + requestBody.length + answerHead.length + answerBody.length;
-}
-
-/** Gives each part memory of its own, as a slice would keep a network buffer alive. */
-export function toKeep(slot: Slot): Slot {
-  const own = (bytes: Buffer): Buffer => {
-    if (bytes.length === bytes.buffer.byteLength) return bytes;
-    const copy = Buffer.allocUnsafeSlow(bytes.length);
-    copy.set(bytes);
-    return copy;
-  };
-  const [requestHead, requestBody] = [own(slot.requestHead), own(slot.requestBody)];
-  const [answerHead, answerBody] = [own(slot.answerHead), own(slot.answerBody)];
-  return { authorization: slot.authorization, requestHead, requestBody, answerHead, answerBody };
-}
-
 export interface Request {
   head: RequestHead;
   authorization: string;
@@ -92,7 +47,7 @@ export interface Request {
   body: Buffer | undefined;
 }
 
-const [IS_STREAMED, HAS_NEW_TOKEN] = [1, 2];
+const [IS_STREAMED, HAS_NEW_TOKEN, HAS_ISSUED_TOKEN] = [1, 2, 4];
 const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
 
 /** One request and its answer. `slot` begins as the base, and takes each part once that has been coded or decoded. */
@@ -104,6 +59,7 @@ export class Exchange {
   constructor(
     private readonly base: Slot,
     public content: Content = "opaque",
+    private readonly issued?: IssuedTokens,
   ) {
     this.slot = { ...base };
   }
@@ -111,16 +67,17 @@ export class Exchange {
   encodeRequest(from: number, keepIn: number, { head, authorization, body }: Request): Buffer {
     const text = Buffer.from(JSON.stringify(head));
     const hasNewToken = authorization !== this.base.authorization;
+    const reference = hasNewToken ? this.issued?.referenceTo(authorization) : undefined;
     this.noteRequest(text, authorization, body);
     return message(
       MESSAGE.head,
       from,
       keepIn,
-      (body ? 0 : IS_STREAMED) + (hasNewToken ? HAS_NEW_TOKEN : 0),
+      (body ? 0 : IS_STREAMED) + (reference ? HAS_ISSUED_TOKEN : hasNewToken ? HAS_NEW_TOKEN : 0),
       uint32(this.baseChecksum()),
-      hasNewToken ? sized(Buffer.from(authorization, "latin1")) : EMPTY,
+      reference ?? (hasNewToken ? sized(Buffer.from(authorization, "latin1")) : EMPTY),
       sized(encodeDelta(text, this.content === "opaque" ? undefined : this.base.requestHead)),
-      encodeDelta(body ?? EMPTY, this.content === "objects" ? this.requestBase(head) : undefined),
+      encodeDelta(body ?? EMPTY, this.mayCompressRequest ? this.requestBase(head) : undefined),
     );
   }
 
@@ -135,7 +92,7 @@ export class Exchange {
     };
     const flags = fields.number();
     if (fields.uint32() !== this.baseChecksum()) throw new WrongBase("the slot holds another exchange");
-    const authorization = flags & HAS_NEW_TOKEN ? fields.sized().toString("latin1") : this.base.authorization;
+    const authorization = this.readAuthorization(flags, fields);
     const text = expand(fields.sized(), this.base.requestHead, MAX_HEAD_BYTES);
     const head = parsed(text) as RequestHead;
     this.content = classify(head);
@@ -166,23 +123,43 @@ export class Exchange {
   }
 
   encodeWhole(body: Buffer): Buffer {
-    const delta = encodeDelta(body, this.content === "objects" ? this.answerBase() : undefined);
-    if (this.content === "objects") this.slot.answerBody = body;
-    return message(MESSAGE.whole, uint32(crc32(body)), delta);
+    const split = this.content === "token" ? splitTokens(body) : undefined;
+    const mayCompress = this.content === "objects" || split !== undefined;
+    const rest = split?.rest ?? body;
+    const delta = encodeDelta(rest, mayCompress ? this.answerBase() : undefined);
+    if (mayCompress) this.slot.answerBody = rest;
+    if (split) this.issued?.addFrom(body);
+    const tokens = this.content === "token" ? sized(split?.tokens ?? EMPTY) : EMPTY;
+    return message(MESSAGE.whole, uint32(crc32(body)), tokens, delta);
   }
 
   decodeWhole(fields: Fields): Buffer {
     const checksum = fields.uint32();
-    const body = applyDelta(fields.rest(), this.answerBase(), MAX_WHOLE_BYTES);
+    const tokens = this.content === "token" ? fields.sized() : EMPTY;
+    const rest = applyDelta(fields.rest(), this.answerBase(), MAX_WHOLE_BYTES);
+    const body = tokens.length > 0 ? joinTokens(rest, new Fields(tokens)) : rest;
     if (crc32(body) !== checksum) throw new WrongBase("an answer fails its checksum");
-    if (this.content === "objects") this.slot.answerBody = body;
+    if (this.content === "objects" || tokens.length > 0) this.slot.answerBody = rest;
+    if (tokens.length > 0) this.issued?.addFrom(body);
     return body;
+  }
+
+  private readAuthorization(flags: number, fields: Fields): string {
+    if (flags & HAS_NEW_TOKEN) return fields.sized().toString("latin1");
+    if (!(flags & HAS_ISSUED_TOKEN)) return this.base.authorization;
+    const authorization = this.issued?.authorizationFor(fields.bytes(REFERENCE_BYTES));
+    if (!authorization) throw new WrongBase("the token is no longer known");
+    return authorization;
+  }
+
+  private get mayCompressRequest(): boolean {
+    return this.content === "objects" || this.content === "token";
   }
 
   private noteRequest(head: Buffer, authorization: string, body = EMPTY): void {
     this.slot.authorization = authorization;
     if (this.content !== "opaque") this.slot.requestHead = head;
-    if (this.content !== "objects" || body.length === 0) return;
+    if (!this.mayCompressRequest || body.length === 0) return;
     this.requestBody = body;
     this.slot.requestBody = body;
   }

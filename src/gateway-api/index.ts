@@ -3,15 +3,10 @@
 export { applyDelta, encodeDelta } from "./delta.js";
 export {
   Exchange,
-  FIRST_SLOT,
   MAX_HEAD_BYTES,
   MAX_WHOLE_BYTES,
   type Request,
   type RequestHead,
-  SLOTS,
-  type Slot,
-  slotBytes,
-  toKeep,
   type ViewHint,
   WrongBase,
 } from "./exchange.js";
@@ -27,6 +22,8 @@ export {
   REFUSED,
   VERSIONS_HEADER,
 } from "./protocol.js";
+export { FIRST_SLOT, SLOTS, type Slot, slotBytes, toKeep } from "./slot.js";
+export { IssuedTokens } from "./tokens.js";
 export { finishWrites, TUNNEL, TUNNEL_SESSION } from "./tunnel.js";
 export { joinStreams, TunnelConnection } from "./tunnel-connection.js";
 export { changeBase, separatorBefore, shortName, startOfEvent } from "./views.js";

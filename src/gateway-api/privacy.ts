@@ -7,10 +7,11 @@ import { type ApiRequest, groupResource, parseRequest } from "../kube/index.js";
 
 /**
  * - `objects`: the heads and the bodies are compressed.
+ * - `token`: the same, but the token in the answer is sent apart, as it is.
  * - `secret`: only the heads are. Even one Secret has labels that someone may set who may not read it.
  * - `opaque`: nothing is. Logs and proxied requests may hold anything.
  */
-export type Content = "objects" | "secret" | "opaque";
+export type Content = "objects" | "token" | "secret" | "opaque";
 
 const OBJECT_SUBRESOURCES = new Set(["", "status", "scale", "binding", "eviction", "approval", "finalize", "resize"]);
 
@@ -22,7 +23,7 @@ export function contentOf(method: string, path: string, request = parseRequest(m
   if (request.kind === "document") return request.path.startsWith("/openapi") ? "opaque" : "objects";
   if (request.kind !== "resource" || request.verb === "other") return "opaque";
   const { resource, subresource } = request;
-  if (subresource === "token") return "secret";
+  if (subresource === "token") return groupResource(request) === "serviceaccounts" ? "token" : "secret";
   if (!OBJECT_SUBRESOURCES.has(subresource)) return "opaque";
   return /secret|token|credential/i.test(resource) ? "secret" : "objects";
 }

@@ -48,7 +48,7 @@ export function encodeRequest(
   const { authorization = "", ...headers } = outgoing.headers;
   // A stream cannot be sent again, so it does not risk a base that the gateway has lost.
   const { from, base, keepIn } = Buffer.isBuffer(body) ? state.slots.choose(call.topic) : NO_SLOTS;
-  const exchange = new Exchange(base, call.content);
+  const exchange = new Exchange(base, call.content, Buffer.isBuffer(body) ? state.issued : undefined);
   call.sent = { state, exchange, keepIn };
   if (call.view && call.isWatch) call.view.watch = state.nextWatchNumber();
   const head: RequestHead = {

@@ -1,6 +1,6 @@
 import { Cancellation } from "../base/index.js";
 import type { CloudResponse } from "../cloud/index.js";
-import { MESSAGE, MessageReader } from "../gateway-api/index.js";
+import { IssuedTokens, MESSAGE, MessageReader } from "../gateway-api/index.js";
 import { WireError } from "../kube/index.js";
 import { Slots } from "./slots.js";
 import type { WatchDecoder } from "./watch-decoder.js";
@@ -11,6 +11,7 @@ const MAX_BOOKMARKS_BYTES = 64 * 1024;
 /** What the hub and one replica of the gateway know of each other. It lasts as long as their connection. */
 export class ConnectionState {
   readonly slots = new Slots();
+  readonly issued = new IssuedTokens({ max: 64, ttl: 20_000 });
   private readonly watches = new Map<number, WatchDecoder>();
   private watchCount = 0;
   private bookmarks: Cancellation | undefined;

@@ -110,6 +110,7 @@ export class Exchanges {
     try {
       if (response.status !== REFUSED.unknownBase) return await this.readAnswer(call, source);
       call.sent?.state.slots.clear();
+      call.sent?.state.issued.clear();
       throw new WrongBase("the gateway lacks the request's base");
     } catch (error) {
       source.destroy();

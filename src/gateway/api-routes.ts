@@ -26,10 +26,10 @@ import { serveUpgrade } from "./upgrades.js";
 import { statusAnswer, Upstream } from "./upstream.js";
 
 /**
- * A hub keeps a caller's watches short, so that the API server authorises them often. The gateway renews them for up
- * to `maxMs`, which costs the link nothing. A watch that ends over `earlyMs` before its time goes back to the hub.
+ * A hub gives its watches a time limit, so that the API server authorises them again. The gateway renews them, which
+ * costs the link nothing. A watch that ends over `earlyMs` before its time goes back to the hub.
  */
-const RENEWAL = { maxMs: 30 * 60_000, earlyMs: 3_000, minSeconds: 10 };
+const RENEWAL = { earlyMs: 3_000, minSeconds: 10 };
 
 interface HubConnection {
   number: number;
@@ -134,7 +134,7 @@ class ApiRoutes {
     // No client sees the headers of a view's watch.
     answer.setHead({ status: 200, headers: { "content-type": response.headers["content-type"] } });
     const from = parseVersion(request.params.get("resourceVersion"));
-    const renew = head.mode === "caller" ? renewer(head.path, request, send) : async () => undefined;
+    const renew = renewer(head.path, request, send, () => Date.now() < peer.expiresAt && !stream.session?.closed);
     const list = (until: AbortSignal): Promise<CloudResponse> =>
       this.upstream.request(peer, {
         ...outgoing,
@@ -185,14 +185,18 @@ function upstreamRequest(
   };
 }
 
-function renewer(path: string, { params }: ResourceRequest, send: (path: string) => Promise<CloudResponse>) {
+function renewer(
+  path: string,
+  { params }: ResourceRequest,
+  send: (path: string) => Promise<CloudResponse>,
+  isTrusted: () => boolean,
+) {
   const seconds = Number(params.get("timeoutSeconds"));
-  const firstAt = performance.now();
-  let startedAt = firstAt;
+  let startedAt = performance.now();
   return async (version: number): Promise<CloudResponse | undefined> => {
     const now = performance.now();
     const ranItsTime = seconds >= RENEWAL.minSeconds && now - startedAt >= seconds * 1000 - RENEWAL.earlyMs;
-    if (!ranItsTime || version === 0 || now - firstAt >= RENEWAL.maxMs) return undefined;
+    if (!ranItsTime || version === 0 || !isTrusted()) return undefined;
     startedAt = now;
     const next = new URLSearchParams(params);
     next.set("resourceVersion", String(version));

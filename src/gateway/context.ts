@@ -11,6 +11,8 @@ import type { ServingTls } from "./serving-tls.js";
 export interface Peer {
   node: string;
   groups: string[];
+  /** When the certificate expires, in milliseconds since 1970. */
+  expiresAt: number;
   /** The address that the connection comes from. */
   address: string;
 }

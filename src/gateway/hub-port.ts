@@ -38,7 +38,6 @@ const SESSION = { maxSessionMemory: 32, settings: { maxConcurrentStreams: 250, i
 
 interface Connected {
   peer: Peer;
-  expiresAt: number;
   session?: ServerHttp2Session;
   /** The byte counts when the hub was last heard, and the checks since. */
   heard?: { read: number; written: number; checks: number };
@@ -85,7 +84,13 @@ export class HubPort {
     // Hubs never resume a session, so a ticket would only cost them bytes.
     const useKeys = (): void => trustClients(server, { ...tls.current, secureOptions: crypto.SSL_OP_NO_TICKET });
     useKeys();
-    tls.changed.add(useKeys);
+    let { ca } = tls.current;
+    tls.changed.add(() => {
+      useKeys();
+      // New requests then need a new handshake, which a certificate from a removed CA fails.
+      if (tls.current.ca !== ca) for (const { session } of this.sockets.values()) session?.close();
+      ca = tls.current.ca;
+    });
     server.on("secureConnection", (socket) => this.accept(socket));
     server.on("tlsClientError", (_, socket) => socket.destroy());
     const [host, port] = [settings["bind-address"], settings.port];
@@ -119,8 +124,13 @@ export class HubPort {
       socket.destroy();
       return;
     }
-    const peer = { node, groups: [certificate.subject.O ?? []].flat(), address: socket.remoteAddress ?? "" };
-    const connected: Connected = { peer, expiresAt: Date.parse(certificate.valid_to) };
+    const peer = {
+      node,
+      expiresAt: Date.parse(certificate.valid_to),
+      groups: [certificate.subject.O ?? []].flat(),
+      address: socket.remoteAddress ?? "",
+    };
+    const connected: Connected = { peer };
     this.sockets.set(socket, connected);
     this.perNode.set(node, open + 1);
     socket.once("close", () => {
@@ -222,7 +232,7 @@ export class HubPort {
 }
 
 /** As at the API server, a certificate must be valid at each request, and not only at the handshake. */
-function checked<Route>({ expiresAt }: Connected, route: Route | undefined): Route {
+function checked<Route>({ peer: { expiresAt } }: Connected, route: Route | undefined): Route {
   if (Date.now() > expiresAt) throw new Refusal(REFUSED.notANode, "the node's certificate has expired");
   if (!route) throw new Refusal(REFUSED.unknownPath, `no such route; this gateway speaks ${PROTOCOL_VERSION}`);
   return route;

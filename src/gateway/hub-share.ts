@@ -2,7 +2,7 @@
 import type { ServerHttp2Stream } from "node:http2";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
-import { REFUSED, SLOTS, type Slot, slotBytes } from "../gateway-api/index.js";
+import { IssuedTokens, REFUSED, SLOTS, type Slot, slotBytes } from "../gateway-api/index.js";
 import { Refusal } from "./context.js";
 
 /** Heartbeats have a lane of their own, and pods cannot fill the node's. */
@@ -96,6 +96,7 @@ export class HubShare {
     maxSize: 2 * SLOTS.bytes,
     sizeCalculation: (slot) => slotBytes(slot) + 1024,
   });
+  readonly issued = new IssuedTokens({ max: 128, ttl: 60_000 });
   connections = 0;
   private unparsed = 0;
   private requestBytes = 0;

@@ -17,15 +17,15 @@ import {
 } from "../gateway-api/index.js";
 import { type Encoding, keyOf, type RawObject } from "../kube/index.js";
 
-/** Bounds the objects that one message names. */
-const MAX_NAMED = 512;
+/** A longer run is split, so that the hub sees progress. */
+const MAX_RUN = 512;
 
 interface Run {
   firstKey: string;
   count: number;
   checksum: number;
   /** The short name of each object after the first. Without them, the hub takes its next `count` objects. */
-  names: number[] | undefined;
+  names: number[];
 }
 
 export class ListEncoder {
@@ -37,7 +37,7 @@ export class ListEncoder {
   private run: Run | undefined;
   private lastKey = "";
   private isSorted = true;
-  /** A list that has shown no change so far has probably lost no object either. */
+  /** Whether the list so far is one run. If it stays so, it has probably lost no object either. */
   private isUnchanged: boolean;
 
   constructor(
@@ -65,6 +65,7 @@ export class ListEncoder {
 
   /** Returns the messages for all the bytes so far. */
   flush(): Buffer[] {
+    if (this.run && this.isUnchanged) this.run.names = [];
     this.add(Buffer.concat(this.unparsed.splice(0)), undefined);
     this.endLiteral();
     return this.messages.splice(0);
@@ -82,18 +83,18 @@ export class ListEncoder {
       return;
     }
     const { run } = this;
-    const hasRoom = run && this.isSorted && (run.names?.length ?? 0) < MAX_NAMED;
+    const hasRoom = run && this.isSorted && (this.isUnchanged || run.count < MAX_RUN);
     if (hasRoom && before.equals(separatorBefore(item.raw, this.encoding))) {
       run.count++;
       run.checksum = crc32(item.raw, run.checksum);
-      run.names?.push(shortName(key));
+      run.names.push(shortName(key));
       return;
     }
+    if (run) this.isUnchanged = false;
     this.endRun();
     this.addLiteral(before);
     this.endLiteral();
-    this.run = { firstKey: key, count: 1, checksum: crc32(item.raw), names: this.isUnchanged ? undefined : [] };
-    this.isUnchanged = false;
+    this.run = { firstKey: key, count: 1, checksum: crc32(item.raw), names: [] };
   }
 
   private addLiteral(bytes: Buffer): void {
@@ -109,7 +110,7 @@ export class ListEncoder {
 
   private endRun(): void {
     if (!this.run) return;
-    const { firstKey, count, checksum, names = [] } = this.run;
+    const { firstKey, count, checksum, names } = this.run;
     const packed = Buffer.allocUnsafe(2 * names.length);
     for (const [index, name] of names.entries()) packed.writeUInt16BE(name, 2 * index);
     this.messages.push(message(MESSAGE.held, sized(Buffer.from(firstKey)), count, uint32(checksum), packed));

@@ -60,7 +60,7 @@ export async function readRequest(
     if (type !== MESSAGE.head || keepIn > SLOTS.count) throw new WireError("the first message is not a request");
     const base = from === 0 ? undefined : share.slots.get(`${connection} ${from}`);
     if (from !== 0 && !base) throw new WrongBase("the slot is empty");
-    const exchange = new Exchange(base ?? FIRST_SLOT);
+    const exchange = new Exchange(base ?? FIRST_SLOT, "opaque", share.issued);
     const { head, authorization, body } = exchange.decodeRequest(fields, classify, (bytes) =>
       share.take(bytes, signal),
     );

@@ -98,7 +98,7 @@ test("messages survive any split, and a stream without its last bytes fails", as
 
 test("a request in this version of the protocol stays readable", () => {
   const fields = new Fields(
-    Buffer.from("c0050001021fa94962084265617265722074188603abc6935042b105697e4a6ab17e22111e033bbab61600087b7d", "hex"),
+    Buffer.from("a005000102a1dfbf87084265617265722074168603abc6939043b105697e4a6ab17e22b1a9b4b61600087b7d", "hex"),
   );
   expect([fields.number() % 16, fields.number(), fields.number()]).toEqual([MESSAGE.head, 0, 1]);
   const { head, authorization, body } = new Exchange(FIRST_SLOT).decodeRequest(
@@ -130,11 +130,29 @@ test("a request whose base is not the gateway's is refused before it is read", (
   ).toThrow(WrongBase);
 });
 
+test("a token costs the same whether or not the rest of its answer, or its base, repeats parts of it", () => {
+  const token = [30, 500, 256].map((length) => noise(length, length).toString("base64url")).join(".");
+  const costWith = (earlier: string, audience: string) => {
+    const answer = (text: string) => Buffer.from(JSON.stringify({ audience, token: text, more: "x y ".repeat(100) }));
+    const first = new Exchange(FIRST_SLOT, "token");
+    first.encodeWhole(answer(earlier));
+    const coded = new Exchange(first.slot, "token").encodeWhole(answer(token));
+    const fields = new Fields(coded);
+    fields.number();
+    expect(new Exchange(first.slot, "token").decodeWhole(fields).equals(answer(token))).toBe(true);
+    return coded.length;
+  };
+  const other = `${noise(780, 7).toString("base64url")}.ab.c`;
+  const cost = costWith(other, other.slice(0, 100));
+  expect([costWith(token, other.slice(0, 100)), costWith(other, token.slice(-100))]).toEqual([cost, cost]);
+  expect(cost).toBeLessThan(token.length);
+});
+
 test.for([
   ["GET /api/v1/pods", "objects"],
   ["PATCH /api/v1/nodes/a/status", "objects"],
   ["GET /api/v1/watch/namespaces/a/%73ecrets", "secret"],
-  ["POST /api/v1/namespaces/a/serviceaccounts/b/token", "secret"],
+  ["POST /api/v1/namespaces/a/serviceaccounts/b/token", "token"],
   ["POST /apis/authentication.k8s.io/v1/tokenreviews", "secret"],
   ["GET /api/v1/namespaces/a/pods/b/log", "opaque"],
   ["GET /api/v1/namespaces/a/services/b/proxy/status", "opaque"],

@@ -200,9 +200,15 @@ test("the length of a Secret, of a token or of another identity's answer does no
   const token = await cloud.cp.serviceAccountToken("default", "reader");
   await cloud.allowAll("system:serviceaccount:default:reader");
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
-  const request = { credentialMode: "caller", method: "POST", headers, body: Buffer.from('{"spec":{}}') };
-  for (const _ of [1, 2])
-    expect(await cost("/api/v1/namespaces/default/serviceaccounts/reader/token", request)).toBeGreaterThan(1);
+  const request = { credentialMode: "caller", method: "POST", headers, body: Buffer.from('{"spec":{}}') } as const;
+  for (const _ of [1, 2]) {
+    const { body, codedBytes } = await hub.request("/api/v1/namespaces/default/serviceaccounts/reader/token", request);
+    const issued: string = JSON.parse(body.toString()).status.token;
+    expect(codedBytes).toBeGreaterThan(0.75 * issued.length);
+    expect(
+      (await hub.request(secrets, { credentialMode: "caller", headers: { authorization: `Bearer ${issued}` } })).status,
+    ).toBe(200);
+  }
 
   await admin.create(configMap("read-by-two", { value: noise(3_000) }));
   const path = "/api/v1/namespaces/default/configmaps/read-by-two";

@@ -89,7 +89,8 @@ export class CloudSource implements Source {
     const view = isTable(asked) ? undefined : { key, objects: held };
     return this.lists.list({
       key,
-      size: held?.size(),
+      // Through a gateway, a large view costs the link only its changes, so it needs no pages until it is cut short.
+      size: view && this.cloud.gateway ? undefined : held?.size(),
       signal,
       isLinkUp: () => this.origin() !== undefined,
       onProgress(bytes) {
