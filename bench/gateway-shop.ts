@@ -37,6 +37,7 @@ async function measure(way: string, shop: Shop, others: OtherShops): Promise<Cou
   const [statesBefore, before] = [await states(), await countsOf(shop.nodes)];
   await others.flap(ms, flapsADay);
   const counts = difference(await countsOf(shop.nodes), before);
+  console.log(`${way}: ${counts.bytes} bytes in ${counts.packets} packets`);
   const statesAfter = await states();
   if (String(statesAfter) !== String(statesBefore)) throw new Error(`A hub changed its way: ${statesAfter.join("; ")}`);
   if ((await shop.cp.admin.request("GET", OPERATOR_LEASE)).status !== 404) throw new Error("The Lease left the site");

@@ -41,10 +41,10 @@ export class OtherShops {
 
   /** A link that lost the changes would look cheap. */
   async untilSeenBy(nodes: LabNode[]): Promise<void> {
-    const path = `${await this.cp.admin.pathOf(this.#lastChanged)}?resourceVersion=0`;
-    const { resourceVersion } = this.#lastChanged.metadata;
+    const path = "/apis/discovery.k8s.io/v1/endpointslices?resourceVersion=0";
+    const isLast = ({ metadata }: Json) => metadata.resourceVersion === this.#lastChanged.metadata.resourceVersion;
     for (const { hub, nodeName } of nodes) {
-      const hasIt = async () => (await hub.request("GET", path)).json.metadata.resourceVersion === resourceVersion;
+      const hasIt = async () => (await hub.request("GET", path)).json.items.some(isLast);
       await until(hasIt, `${nodeName} to have the last change`);
     }
   }
