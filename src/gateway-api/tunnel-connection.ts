@@ -100,7 +100,11 @@ export class TunnelConnection {
     });
     this.tunnels++;
     this.resetWatch ??= this.watchForReset();
-    stream.on("error", ignore).on("end", () => tunnel.push(null));
+    stream.on("error", ignore).on("end", () => {
+      tunnel.push(null);
+      // Node would keep a stream that was reset until its last write has been sent, which is never.
+      if (stream.closed) destroySoon(stream);
+    });
     stream.on("data", (chunk) => tunnel.push(chunk) || stream.pause());
     stream.once("close", () => {
       this.tunnels--;
@@ -164,6 +168,8 @@ export class TunnelConnection {
 export function joinStreams(caller: Duplex, target: Duplex): void {
   const finish = (stream: Duplex): void => {
     if (stream.destroyed) return;
+    // Its peer may take no more until its own output is read.
+    stream.unpipe().resume();
     const timer = setTimeout(() => stream.destroy(), LINGER_MS);
     stream.once("close", () => clearTimeout(timer)).end(() => stream.destroy());
   };

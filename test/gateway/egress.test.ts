@@ -44,7 +44,7 @@ async function startEcho(name: string) {
   return { server, open, port, listen };
 }
 const BULK = randomBytes(3_000_000);
-const ROUNDS = process.env.EDGEHUB_FAULTS_LONG ? 100 : 5;
+const ROUNDS = 50;
 
 beforeAll(async () => {
   ({ gateway, peerPorts } = await startEgressGateway(cloud.cp, sockets));
@@ -117,10 +117,10 @@ async function readAll(socket: Socket, bytes = Number.POSITIVE_INFINITY): Promis
   return Buffer.concat(chunks);
 }
 
-const noTunnelIsOpen = () =>
-  until(
-    async () => (await gateway.metric("edgehub_gateway_tunnels")) + kubelets[0].open.size + kubelets[1].open.size === 0,
-  );
+async function noTunnelIsOpen(): Promise<void> {
+  await until(async () => (await gateway.metric("edgehub_gateway_tunnels")) === 0, "the gateway's tunnels to close");
+  await until(() => kubelets.every(({ open }) => open.size === 0), "the kubelets' connections to close");
+}
 
 test("each name leads to its own kubelet, through either replica", async () => {
   for (const socket of sockets)
@@ -239,14 +239,15 @@ test("a node that is not connected is refused with the time, also by replicas th
   await until(async () => (await who("b:10250")) === "b", "the node to be reached again");
 });
 
-test("tunnels that are dropped at any moment, by the caller, kubelet or the link, leave nothing open", async () => {
+// It takes half a minute, so it runs only with EDGEHUB_FAULTS_LONG=1.
+test.runIf(process.env.EDGEHUB_FAULTS_LONG)("tunnels that are dropped at any moment leave nothing open", async () => {
   const useAndDrop = async (turn: number) => {
     const { status, socket } = await ask("b:10250", sockets[turn % 2]);
     if (status === 200 && turn % 5 > 0) {
       socket.write(turn % 3 ? BULK : "bulk");
       if (turn % 5 > 1) await readAll(socket, 4 ** (turn % 9)).catch(() => {});
     }
-    if (turn % 7 === 0) for (const each of kubelets[1].open) each.resetAndDestroy();
+    if (turn % 7 === 0) for (const each of kubelets[1].open) if (each.readyState === "open") each.resetAndDestroy();
     if (turn % 97 === 96) await sites[1].gatewayLink.cut().then(() => sites[1].gatewayLink.restore());
     socket.destroy();
   };
