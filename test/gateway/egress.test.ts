@@ -233,6 +233,7 @@ test("a node that is not connected is refused with the time, also by replicas th
   expect(await who("b:10250")).toMatch(/ or earlier; it may be at a replica that cannot be asked \(.*ECONNREFUSED/);
   expect(await who("a:10250")).toBe("a");
   await gateway.replicas[1].start();
+  await untilRouted(gateway, { tunnel: 2 });
   expect(await who("b:10250", sockets[1])).toMatch(/^503 .* or earlier; if its hub no longer uses the gateway/);
 
   await sites[1].goOnline();
