@@ -10,7 +10,7 @@ process.on("SIGINT", () => {});
 const [taskName, ...extra] = process.argv.slice(2);
 
 /** These take half an hour or more, and run only when named, or with `all`. */
-const LONG_BENCHMARKS = ["idle-autonomy", "soak"];
+const LONG_BENCHMARKS = ["gateway-shop", "idle-autonomy", "soak"];
 
 /** This needs an argument, and so runs only when named. */
 const COMPARISON = "compare";
@@ -28,6 +28,7 @@ const tasks = {
     script("scripts/fetch-servers.ts", ["--node", "--add-ons"]);
     vitest("shop", extra);
   },
+  "test:gateway": () => vitest("gateway-*", extra),
   "test:tools": () => vitest("tools", extra),
   "test:model": () => vitest("default", ["--project", "slow", "test/model/", ...extra], { EDGEHUB_MODEL_LONG: "1" }),
   "test:faults": () => {

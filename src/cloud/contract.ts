@@ -1,7 +1,9 @@
 /** The interface through which the rest of the hub reaches the cloud. */
 import type { Agent } from "node:http";
+import type { Socket } from "node:net";
 import type { Readable } from "node:stream";
 import type { Emitter, TrafficLabels } from "../base/index.js";
+import type { RawObject, WatchEvent } from "../kube/index.js";
 
 export type Headers = Record<string, string | string[] | undefined>;
 
@@ -56,6 +58,14 @@ export interface Credentials {
   missingReason?: string | undefined;
 }
 
+/** The view that a list or a watch is for. A gateway then sends only what differs from it. */
+export interface HeldView {
+  key: string;
+  objects: { sorted(): readonly RawObject[]; get(key: string): RawObject | undefined } | undefined;
+  /** The version of `objects`, if it is known. */
+  checkpoint?: number | undefined;
+}
+
 export interface CloudRequest {
   credentialMode: CredentialMode;
   method: string;
@@ -71,6 +81,8 @@ export interface CloudRequest {
    * goes only to a server that has just reported itself ready, and otherwise rejects with a `LinkError`.
    */
   requireReady?: boolean | undefined;
+  /** A watch that has this must read the response's `events`, if there are any. */
+  held?: HeldView | undefined;
   /** The labels under which the traffic metrics count this request. */
   account: TrafficLabels;
 }
@@ -80,6 +92,8 @@ export interface CloudResponse {
   headers: Headers;
   /** The raw body, which may be compressed. It fails with a `LinkError` if cut short. Read it all or destroy it. */
   body: Readable;
+  /** A watch's events in place of its body, if they have been parsed already. */
+  events?: AsyncIterable<WatchEvent[]>;
 }
 
 /** Where and how to open a connection that will be upgraded (exec, attach, port-forward). */
@@ -91,12 +105,25 @@ export interface UpgradeRoute {
   headers: Record<string, string>;
 }
 
+/** A request to one of the gateway's own routes. Its response may be silent for any length of time. */
+export type GatewayRequest = Pick<CloudRequest, "method" | "path" | "headers" | "body" | "signal" | "account">;
+
+/** The way to the gateway's own routes, as the node. Both methods reject with a `LinkError`. */
+export interface GatewayRoutes {
+  /** Opens an HTTP/2 stream on a connection that other requests share. A streamed body may outlast the headers. */
+  openStream(request: GatewayRequest): Promise<CloudResponse>;
+  /** Opens a TLS connection for HTTP/1.1. It counts as the link's, and is closed when the gateway goes down. */
+  openConnection(): Promise<Socket>;
+}
+
 /** All of the API servers, used as if they were one. */
 export interface Cloud {
   readonly link: Link;
   readonly linkChanged: Emitter<[Link]>;
   /** The measured round trip to the cloud, or 0. A timeout for a response must allow for it. */
   readonly roundTripMs: number;
+  /** Set while requests go through a gateway. */
+  readonly gateway?: GatewayRoutes | undefined;
   /** Rejects with a `LinkError`, at once while offline. */
   request(request: CloudRequest): Promise<CloudResponse>;
   /** Rejects with a `LinkError` while offline. */

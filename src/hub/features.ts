@@ -8,7 +8,9 @@ import { drill } from "../drill/index.js";
 import { encryption } from "../encryption/index.js";
 import { filters } from "../filters/index.js";
 import { fleetAgent } from "../fleet-agent/index.js";
+import { gatewayClient } from "../gateway-client/index.js";
 import { healthPaths } from "../health-paths/index.js";
+import { linkUsage } from "../link-usage/index.js";
 import { offlineWrites } from "../offline-writes/index.js";
 import { operations } from "../operations/index.js";
 import { overlay } from "../overlay/index.js";
@@ -28,9 +30,11 @@ export const FEATURES: readonly FeatureDefinition[] = [
   encryption,
   auth,
   operations,
+  linkUsage,
   certificates,
   podNetwork,
   coordinator,
+  gatewayClient,
   // It imports YurtHub's cache before the features below read ours.
   yurtHub,
   // The filters must see what the overlay has changed.

@@ -73,6 +73,7 @@ export {
   type FieldTerm,
   formatFieldTerm,
   formatLabelTerm,
+  type LabelTerm,
   labelsMatch,
   parseFieldSelector,
   parseLabelSelector,

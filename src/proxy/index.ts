@@ -25,6 +25,7 @@ export { encode } from "./server/encode.js";
 export { errorResponse } from "./server/failures.js";
 export { type ListenAddress, type Listener, listen, listenError } from "./server/listener.js";
 export { jsonReply, type Reply, type Route, RouteError, type Routes, serveManagement } from "./server/management.js";
+export { Stalls } from "./server/stalls.js";
 export { isUpgrade } from "./server/upgrade.js";
 export { staleIfError, UpstreamServerError } from "./stale-if-error.js";
 export {

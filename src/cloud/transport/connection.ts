@@ -99,6 +99,7 @@ export class Connection {
 
   send(request: OutgoingRequest): Promise<CloudResponse> {
     if (!this.transport || !this.hasRoom) throw new LinkError("reset", false, "the connection closed as it opened");
+    if (request.bodyFor) request.body = request.bodyFor(this);
     const sentAt = this.ageMs;
     const onReply = (): void => {
       this.noteReply();
@@ -209,7 +210,7 @@ export class Connection {
     const protocols = this.purpose === "upgrade" ? ["http/1.1"] : ["h2", "http/1.1"];
     const socket = await handshake(tcp, route, credentials, protocols, signal);
     if ((socket as TLSSocket).alpnProtocol === "h2")
-      this.transport = await openHttp2(socket, route.url, signal, onError);
+      this.transport = await openHttp2(socket, route.url, signal, onError, route.streamWindowBytes);
     else if (this.purpose !== "upgrade") this.transport = await openHttp1(socket, route.url);
     signal.throwIfAborted();
     this.events.onRoundTrip(this.unansweredMs ?? 0);
