@@ -106,4 +106,3 @@ metadata:
 spec:
   policyName: edge-hub-gateway-nodes
   validationActions: [Deny]
-

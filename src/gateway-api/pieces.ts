@@ -1,3 +1,4 @@
+import { WireError } from "../kube/index.js";
 import { applyDelta, encodeDelta, WINDOW_BYTES } from "./delta.js";
 import { EMPTY, type Fields, MESSAGE, message } from "./messages.js";
 
@@ -22,6 +23,7 @@ export class Pieces {
 
   decode(fields: Fields): Buffer {
     const piece = applyDelta(fields.rest(), this.history, PIECE_BYTES);
+    if (piece.length === 0) throw new WireError("a piece is empty");
     this.remember(piece);
     return piece;
   }

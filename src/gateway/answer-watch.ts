@@ -10,6 +10,7 @@ import { restoreCopies } from "./restore-copies.js";
 import type { SharedBookmarks } from "./shared-bookmarks.js";
 
 export interface WatchCall extends ViewCall {
+  node: string;
   /** The version from which it starts. */
   from: number;
   bookmarks: SharedBookmarks;

@@ -22,7 +22,7 @@ import { ObjectCopies } from "./object-copies.js";
 import { type HubRequest, readRequest } from "./read-request.js";
 import { serveReadiness } from "./readiness.js";
 import { SharedBookmarks } from "./shared-bookmarks.js";
-import { serveUpgrade } from "./upgrades.js";
+import { upgradeRoute } from "./upgrades.js";
 import { statusAnswer, Upstream } from "./upstream.js";
 
 /**
@@ -41,12 +41,17 @@ export function addApiRoutes(gateway: GatewayContext): void {
   const { cloud, routes, metrics, access, runtime } = gateway;
   const unproven = secondaryLink(access, metrics, {});
   runtime.start("link for new tokens", (signal) => unproven.run(signal));
+  const forUpgrades = secondaryLink(access, metrics, {});
+  runtime.start("link for upgrades", (signal) => forUpgrades.run(signal));
   const upstream = new Upstream(cloud, unproven, new Impersonation(cloud));
   const api = new ApiRoutes(upstream, new ObjectCopies(gateway.settings["max-delta-memory"]));
   routes.streams.set(`GET ${PATHS.ready}`, (call) => api.serveProbe(call));
   routes.streams.set(`POST ${PATHS.api}`, (call) => api.serveRequest(call));
   routes.streams.set(`GET ${PATHS.bookmarks}`, (call) => api.serveBookmarks(call));
-  routes.upgrades.set(PATHS.upgrade, (call) => serveUpgrade(cloud, upstream, call));
+  routes.upgrades.set(
+    PATHS.upgrade,
+    upgradeRoute(() => (forUpgrades.link.state === "offline" ? cloud : forUpgrades), upstream),
+  );
   metrics.gauge(
     "edgehub_gateway_delta_memory_bytes",
     "The memory of the copies that events are coded against.",
@@ -142,7 +147,7 @@ class ApiRoutes {
         signal: until,
         account: { ...outgoing.account, verb: "list" },
       });
-    return answerWatch(answer, response, { ...viewCall, from, bookmarks, signal, renew, list });
+    return answerWatch(answer, response, { ...viewCall, from, bookmarks, signal, renew, list, node: peer.node });
   }
 
   private connectionOf({ peer: { node }, stream: { session } }: StreamCall): HubConnection {

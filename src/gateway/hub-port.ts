@@ -88,7 +88,10 @@ export class HubPort {
     tls.changed.add(() => {
       useKeys();
       // New requests then need a new handshake, which a certificate from a removed CA fails.
-      if (tls.current.ca !== ca) for (const { session } of this.sockets.values()) session?.close();
+      for (const [socket, { session }] of tls.current.ca === ca ? [] : this.sockets) {
+        if (session) session.close();
+        else this.drop(socket);
+      }
       ca = tls.current.ca;
     });
     server.on("secureConnection", (socket) => this.accept(socket));

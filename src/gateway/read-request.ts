@@ -1,6 +1,7 @@
 /** Reads a hub's request. Nothing in it is trusted. */
 import { createHash } from "node:crypto";
 import { Readable } from "node:stream";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import type { Headers } from "../cloud/index.js";
 import {
   type Content,
@@ -85,6 +86,8 @@ function streamedBody(reader: MessageReader, content: Content): Readable {
     for (let next = await reader.read(); next.type !== MESSAGE.end; next = await reader.read()) {
       if (next.type !== MESSAGE.data) throw new WireError("a body has a message of another type");
       yield pieces.decode(next.fields);
+      // Even a tiny piece costs a copy of the history, so the other hubs get a turn after each.
+      await nextTurn();
     }
   }
   return Readable.from(read(), { objectMode: false }).on("error", () => {});

@@ -10,6 +10,8 @@ import type { WatchCall } from "./answer-watch.js";
 const LIMIT_MS = 10_000;
 /** Every hub's watches lose their bases at once, so the lists take turns. Each watch waits here at most once. */
 const oneAtATime = new Mutex();
+/** A node's lists wait for each other first, so one with many watches holds only one place in that line. */
+const lastOfNode = new Map<string, Promise<void>>();
 
 /** It never rejects. Without it, the first change of each object is only compressed. */
 export async function restoreCopies(call: WatchCall, isCurrent: () => boolean): Promise<void> {
@@ -26,5 +28,10 @@ export async function restoreCopies(call: WatchCall, isCurrent: () => boolean): 
     }
     copies.restorations++;
   };
-  await oneAtATime.run(() => withinTime(LIMIT_MS, call.signal, restore)).catch(() => {});
+  const turn = (lastOfNode.get(call.node) ?? Promise.resolve())
+    .then(() => oneAtATime.run(() => withinTime(LIMIT_MS, call.signal, restore)))
+    .catch(() => {});
+  lastOfNode.set(call.node, turn);
+  await turn;
+  if (lastOfNode.get(call.node) === turn) lastOfNode.delete(call.node);
 }

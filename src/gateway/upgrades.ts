@@ -8,7 +8,28 @@ import { CALLER_HEADER, PATHS, REFUSED } from "../gateway-api/index.js";
 import { Refusal, type UpgradeCall } from "./context.js";
 import { OWN_IDENTITY, type Upstream } from "./upstream.js";
 
-export async function serveUpgrade(cloud: Cloud, upstream: Upstream, call: UpgradeCall): Promise<void> {
+/** For a node's pods together, and as many for the node. Each takes a connection at both ends. */
+const MAX_UPGRADES = 32;
+
+/** `link` gives the link to use. Upgrades have one of their own, so that they cannot take the connections of watches. */
+export function upgradeRoute(link: () => Cloud, upstream: Upstream): (call: UpgradeCall) => Promise<void> {
+  const open = new Map<string, number>();
+  return async (call) => {
+    const key = `${call.peer.node} ${call.message.headers[CALLER_HEADER] === "node"}`;
+    const count = open.get(key) ?? 0;
+    if (count >= MAX_UPGRADES)
+      throw new Refusal(REFUSED.tooMany, `this node has ${count} upgraded connections; end some`);
+    open.set(key, count + 1);
+    call.signal.addEventListener("abort", () => {
+      const left = (open.get(key) ?? 1) - 1;
+      if (left > 0) open.set(key, left);
+      else open.delete(key);
+    });
+    return serveUpgrade(link(), upstream, call);
+  };
+}
+
+async function serveUpgrade(cloud: Cloud, upstream: Upstream, call: UpgradeCall): Promise<void> {
   const { peer, message, socket, signal } = call;
   const { [CALLER_HEADER]: mode, ...given } = message.headers;
   const path = message.url?.slice(PATHS.upgrade.length) ?? "";
@@ -39,6 +60,8 @@ export async function serveUpgrade(cloud: Cloud, upstream: Upstream, call: Upgra
     request.end();
   });
   if (upgraded) return join(socket, response, upgraded, signal);
+  if (response.statusCode === 401 && mode === "node")
+    throw new Refusal(REFUSED.unavailable, "the API server refuses its credentials");
   // Nothing more is read from the hub, whose next bytes would otherwise run with the gateway's credentials.
   const body = response.statusCode === 403 && mode === "node" ? await readAll(response) : undefined;
   if (body) await upstream.checkRefusal(peer, headers, body);

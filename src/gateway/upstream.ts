@@ -88,7 +88,10 @@ export class Upstream {
   private async send(request: CloudRequest): Promise<CloudResponse> {
     if (request.credentialMode === "node") return this.cloud.request(request);
     const { authorization } = request.headers;
-    const token = authorization && createHash("sha256").update(String(authorization)).digest("base64");
+    // The API server takes any other form for an anonymous request.
+    const token =
+      /^bearer [^ ]+$/i.test(String(authorization)) &&
+      createHash("sha256").update(String(authorization)).digest("base64");
     const isProven = token && this.provenTokens.get(token);
     const link = isProven || this.unproven.link.state === "offline" ? this.cloud : this.unproven;
     const response = await link.request(request);

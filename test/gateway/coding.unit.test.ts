@@ -273,3 +273,7 @@ test("a lane runs a bounded number of requests, in order, and refuses past its l
   expect(started.slice(running)).toEqual([running + 1]);
   expect(lane.enter(new Cancellation())).toBe(true);
 });
+
+test("an empty piece is refused, as it would cost a copy of the history and carry nothing", () => {
+  expect(() => new Pieces(true).decode(new Fields(encodeDelta(EMPTY, undefined)))).toThrow("a piece is empty");
+});

@@ -271,6 +271,22 @@ test("an upgraded connection runs as its real caller", async () => {
   await expect(open("node", { "impersonate-group": "system:masters" })).rejects.toThrow("403");
 });
 
+test("a node's upgraded connections are bounded", async () => {
+  const hub = await hubEnd();
+  const sockets = [];
+  const open = async () => {
+    const { target, agent, headers } = await hub.cloud.upgradeRoute("node");
+    const url = `wss://${target.host}${target.pathname}/api/v1/namespaces/default/services?watch=true&resourceVersion=0`;
+    sockets.push(new WebSocket(url, { agent, origin: "https://localhost", headers }));
+    return once(sockets.at(-1), "open");
+  };
+  for (let count = 0; count < 32; count++) await until(open);
+  await expect(open()).rejects.toThrow("429");
+  sockets[0].terminate();
+  await until(open);
+  for (const socket of sockets) socket.on("error", () => {}).terminate();
+});
+
 test("a caller without a node's certificate is refused", async () => {
   const { ca } = cloud.cp;
   const node = { commonName: "system:node:stranger", groups: ["system:nodes"] };

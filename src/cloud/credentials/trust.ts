@@ -86,8 +86,8 @@ export const GATEWAY_SUBJECT = `${NODE_PREFIX}edge-hub:gateway`;
  * for any address that it lists in its status.
  */
 export function checkGatewayName(host: string, certificate: PeerCertificate): Error | undefined {
-  if (!checkServerName(GATEWAY_NAME, certificate)) return undefined;
-  if (nodeNameOf(certificate) === undefined) return checkServerName(host, certificate);
+  if (certificate.subject?.CN === GATEWAY_SUBJECT || nodeNameOf(certificate) === undefined)
+    return checkServerName(GATEWAY_NAME, certificate) && checkServerName(host, certificate);
   const message = `the certificate at ${host} is a node's, and not a gateway's`;
   return Object.assign(new Error(message), { code: "ERR_TLS_CERT_ALTNAME_INVALID" });
 }

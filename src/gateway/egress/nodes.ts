@@ -137,7 +137,9 @@ function summarize({ metadata: { name, annotations }, status }: NodeJson): NodeS
   const addresses = status?.addresses ?? [];
   const ipOf = (wanted: string): string | undefined =>
     addresses.find(({ type, address }) => type === wanted && isIP(address))?.address;
-  const hostNames = addresses.map(({ address }) => address.toLowerCase()).filter((address) => !isIP(address));
+  // The API server dials a `Hostname` first, so no other names may push one past the limit.
+  const byUse = addresses.toSorted((a, b) => Number(b.type === "Hostname") - Number(a.type === "Hostname"));
+  const hostNames = byUse.map(({ address }) => address.toLowerCase()).filter((address) => !isIP(address));
   const ready = status?.conditions?.find(({ type }) => type === "Ready");
   return {
     name,
