@@ -101,7 +101,7 @@ async function besideBadHubs(): Promise<void> {
     { client: "", resource: "", verb: "list" },
   ];
   (await slow.cloud.request({ credentialMode: "node", method: "GET", path, headers: {}, account })).body.resume();
-  const endGreed = startGreedyHub(gateway.port, await cp.nodeTarget("greedy"));
+  const endGreed = await startGreedyHub(gateway.port, await cp.nodeTarget("greedy"));
   await changeSlices(CHANGES, PHASE_MS);
   print("The greedy hub", `${GREED.unread} answers unread`, `${await endGreed()} lists read`);
   leave.abort();
