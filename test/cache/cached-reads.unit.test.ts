@@ -93,3 +93,18 @@ test("an object that was seen in another form, and has left its selector, is not
   const steps = [{ verb: "list", selector: "", representation: "json" }, change("a"), narrow, change("c"), narrow];
   expect((await play(steps)).violations).toEqual([]);
 });
+
+test("a copy from a get gives way to a list with the same object, once its client has read that again", async () => {
+  const [world, catalog] = [new World(), catalogInMemory()];
+  const singles = new SingleObjects(catalog);
+  world.change("x", "a");
+  const get = () => singles.noteObject(principal, TYPE, "json", SHELL, world.items()[0]);
+  await get();
+  const list = await catalog.ensure({ identity: "node", query: queryOf(""), asked: "json", single: false });
+  const state = { representation: "json", listEnvelope: SHELL, checkpoint: world.version } as const;
+  await list.replace(nodePrincipal("other"), state, world.items());
+  expect(catalog.all()).toHaveLength(2);
+  await get();
+  await turn();
+  expect(catalog.all()).toEqual([list]);
+});

@@ -56,7 +56,13 @@ export class SingleObjects {
         return false;
       return (pinned || !isKubelet(principal)) && view.peek()?.get(keyOf(item))?.raw.equals(item.raw);
     });
-    if (listed) return listed.use(principal);
+    if (listed) {
+      await listed.use(principal);
+      // A copy that was stored while the list got this version would keep a live list from answering.
+      if (this.catalog.find(singleSpec(principal.identity, type, item, representation)))
+        this.dropSuperseded(listed, new Map([[keyOf(item), item]]), new Map());
+      return;
+    }
     const view = await this.catalog.ensure(singleSpec(principal.identity, type, item, representation));
     await view.replace(principal, { representation, listEnvelope, checkpoint: item.version }, [item], lazy);
   }
