@@ -39,7 +39,7 @@ export {
 export { type Cover, correctionsFor, coversOf, readCachedList, snapshotOf } from "./reads/cached-list.js";
 export type { CachedObject } from "./reads/cached-object.js";
 export { coverFor } from "./reads/list.js";
-export { cachedOrigin, FROM_CLOUD, fromPool, type Liveness, livenessOf } from "./reads/origin.js";
+export { cachedOrigin, FROM_CLOUD, FROM_SITE, fromPool, type Liveness, livenessOf } from "./reads/origin.js";
 export { CloudSource } from "./source/cloud-source.js";
 export {
   decompressedStream,

@@ -3,6 +3,7 @@ import type { Cache, Origin } from "../cache.js";
 import type { View } from "../views/view.js";
 
 export const FROM_CLOUD: Origin = { source: "cloud" };
+export const FROM_SITE: Origin = { source: "site" };
 
 /** A view is `live` when its reflector has caught up, to `checkpoint`. */
 export type Liveness = { kind: "live"; checkpoint: number } | { kind: "not-live" };

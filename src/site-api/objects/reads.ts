@@ -1,13 +1,14 @@
 /** Answers a get, a list or a watch. */
+
 import { createHash, randomInt } from "node:crypto";
 import type { IncomingMessage } from "node:http";
 import { Readable } from "node:stream";
 import { LRUCache } from "lru-cache";
 import { exactJson } from "../../base/index.js";
+import { FROM_SITE } from "../../cache/index.js";
 import { failure, flagOf, JSON_TYPE, type ResourceRequest } from "../../kube/index.js";
 import { refuse } from "../../offline-writes/index.js";
 import { bufferedResponse, isUpgrade, type ProxyResponse } from "../../proxy/index.js";
-import { FROM_SITE } from "../server/forward.js";
 import { shareThread } from "../share-thread.js";
 import { Format } from "./format.js";
 import type { Read, SiteObjects } from "./site-objects.js";

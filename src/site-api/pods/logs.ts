@@ -1,14 +1,15 @@
 /** `kubectl logs`: checks the options, and chooses the container as kubelet does. */
+
 import { open } from "node:fs/promises";
 import { Readable } from "node:stream";
 import { codeOf } from "../../base/index.js";
+import { FROM_SITE } from "../../cache/index.js";
 import type { ContainerRuntime } from "../../container-runtime/index.js";
 import { flagOf } from "../../kube/index.js";
 import { refuse } from "../../offline-writes/index.js";
 import type { ProxyResponse } from "../../proxy/index.js";
 import { idIn } from "../objects/runtime-status.js";
 import type { Pod } from "../objects/types.js";
-import { FROM_SITE } from "../server/forward.js";
 import { containerNameIn, listContainers, runtimeFailed } from "./containers.js";
 import { type LogOptions, readLog } from "./log-file.js";
 

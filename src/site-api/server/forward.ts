@@ -1,8 +1,8 @@
 /** Passes a request on to a peer or to the container runtime, and its answer back. It may be an upgrade. */
-import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from "node:http";
-import { endToEnd, isUpgrade, type ProxyResponse } from "../../proxy/index.js";
 
-export const FROM_SITE = { source: "site" } as const;
+import type { ClientRequest, IncomingMessage, OutgoingHttpHeaders } from "node:http";
+import { FROM_SITE } from "../../cache/index.js";
+import { endToEnd, isUpgrade, type ProxyResponse } from "../../proxy/index.js";
 
 /** The only headers that are passed on: those with which SPDY and WebSocket choose their protocol. */
 export function upgradeHeaders(message: IncomingMessage): OutgoingHttpHeaders {

@@ -1,6 +1,8 @@
 /** The path of a request to the site API: authenticate, bound, authorize, and then answer here or through a peer. */
+
 import { setMaxListeners } from "node:events";
 import type { IncomingMessage, ServerResponse } from "node:http";
+import { FROM_SITE } from "../../cache/index.js";
 import { ContainerRuntime } from "../../container-runtime/index.js";
 import {
   failure,
@@ -33,7 +35,6 @@ import { Restarts } from "../pods/restart.js";
 import { answerStream } from "../pods/streams.js";
 import { authenticate, type Caller, ROOT } from "./access.js";
 import { discoveryDocument, review, versionDocument } from "./discovery.js";
-import { FROM_SITE } from "./forward.js";
 import { OpenRequests } from "./open-requests.js";
 import { Peers } from "./peers.js";
 import { denialOf, POD_ACTIONS } from "./rights.js";

@@ -1,4 +1,5 @@
 /** Encodes the answers to one request in the representation that its client accepts. */
+import { FROM_SITE } from "../../cache/index.js";
 import {
   acceptedRepresentations,
   asString,
@@ -21,7 +22,6 @@ import type { Lease } from "../contract.js";
 import { LEASE, type LeaseFormats, YAML_TYPE } from "./formats.js";
 import { COLUMNS, cellsOf } from "./table.js";
 
-export const FROM_SITE = { source: "site" } as const;
 const METADATA = { apiVersion: "meta.k8s.io/v1", kind: "PartialObjectMetadata" };
 /** Bounds the work for a long `Accept` header. */
 const MAX_RANGES = 16;

@@ -1,12 +1,13 @@
 /** Serves one watch of the site's Leases. */
+
 import { once } from "node:events";
 import { PassThrough } from "node:stream";
 import { messageOf } from "../../base/index.js";
-import { expired } from "../../cache/index.js";
+import { expired, FROM_SITE } from "../../cache/index.js";
 import { failure, flagOf, keyOf, parseVersion, type Status, StatusError } from "../../kube/index.js";
 import { type ProxyResponse, watchLifetime } from "../../proxy/index.js";
 import type { Lease, LeaseEvent, LeaseStore } from "../contract.js";
-import { FROM_SITE, type Presenter } from "./presenter.js";
+import type { Presenter } from "./presenter.js";
 import { type Selection, startOf } from "./selection.js";
 
 /** As on the API server. */
